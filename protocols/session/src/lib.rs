@@ -1,0 +1,44 @@
+//! What the broker asks of a protocol: a state machine per connection, with no socket and no clock inside.
+
+mod output;
+
+use std::time::Duration;
+
+pub use output::Output;
+use weir_core::Time;
+
+/// A client must finish its protocol's handshake within this time of connecting.
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// One client connection.
+///
+/// A session is made with the [`Waker`](std::task::Waker) of whatever drives it. The driver calls
+/// [`poll`](Self::poll) after each [`receive`](Self::receive), on each wake, at the deadline, and when a full
+/// [`Output`] has drained. It calls [`disconnected`](Self::disconnected) last, exactly once.
+pub trait Session: Send {
+    /// Handles the whole frames at the start of `input`, and returns how many bytes they took. The driver offers
+    /// the rest again when more has arrived, so a frame's stated size must be checked as soon as it is visible.
+    fn receive(&mut self, input: &[u8], now: Time, out: &mut Output) -> usize;
+
+    /// Writes deliveries while `out` has room, and acts on timers.
+    fn poll(&mut self, now: Time, out: &mut Output) -> Status;
+
+    /// The broker is stopping. Says goodbye as the protocol does, and blames no message for it.
+    fn shut_down(&mut self, now: Time, out: &mut Output);
+
+    /// The connection is gone, whichever side ended it.
+    fn disconnected(&mut self, now: Time);
+}
+
+/// What a session needs from its driver next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Open {
+        /// Poll again by this time.
+        deadline: Option<Time>,
+        /// False while the client publishes faster than the broker can pass on. A wake follows.
+        wants_input: bool,
+    },
+    /// Send what has been written, then close.
+    Closing,
+}

@@ -1,0 +1,96 @@
+//! The neutral form through which a message crosses from one protocol to another.
+//!
+//! Each adapter reads its own [`Format`] into a [`View`] and writes a `View` in its own protocol, so none knows
+//! another. Neither step can fail: what a protocol cannot express is turned into something it can, or left out.
+//! A delivery on the publisher's own protocol does not come here.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use bytes::Bytes;
+use weir_core::{Format, Message, Time};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct View {
+    pub body: Bytes,
+    pub content_type: Option<String>,
+    pub content_encoding: Option<String>,
+    /// The publisher's own id for the message.
+    pub message_id: Option<Field>,
+    pub correlation_id: Option<Field>,
+    /// Passed on as written: a `$queue/` address means the same on every protocol.
+    pub reply_to: Option<String>,
+    /// AMQP 0.9.1's `type`, and AMQP 1.0's `subject`.
+    pub subject: Option<String>,
+    pub priority: Option<u8>,
+    pub created_at: Option<Time>,
+    pub time_to_live: Option<Duration>,
+    /// User properties, headers or application properties, in order. Only MQTT may repeat a name.
+    pub headers: Vec<(String, Field)>,
+}
+
+/// A typed value in a header or an id.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Field {
+    Null,
+    Bool(bool),
+    Integer(i64),
+    Float(f64),
+    Text(String),
+    Binary(Vec<u8>),
+    Timestamp(Time),
+    List(Vec<Field>),
+    Map(Vec<(String, Field)>),
+}
+
+impl Field {
+    /// Text if the bytes are UTF-8, for protocols that do not tell the two apart.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        str::from_utf8(bytes).map_or_else(|_| Self::Binary(bytes.to_vec()), |text| Self::Text(text.to_owned()))
+    }
+
+    /// The value where only text will do. Nested values, null and binary that is not UTF-8 have none.
+    pub fn to_text(&self) -> Option<Cow<'_, str>> {
+        Some(match self {
+            Self::Text(text) => text.into(),
+            Self::Binary(bytes) => str::from_utf8(bytes).ok()?.into(),
+            Self::Bool(flag) => flag.to_string().into(),
+            Self::Integer(number) => number.to_string().into(),
+            Self::Float(number) => number.to_string().into(),
+            Self::Timestamp(time) => time.unix_ms().to_string().into(),
+            Self::Null | Self::List(_) | Self::Map(_) => return None,
+        })
+    }
+
+    /// The value where any bytes will do.
+    pub fn to_bytes(&self) -> Option<Cow<'_, [u8]>> {
+        match self {
+            Self::Binary(bytes) => Some(bytes.into()),
+            Self::Text(text) => Some(text.as_bytes().into()),
+            other => other.to_text().map(|text| text.into_owned().into_bytes().into()),
+        }
+    }
+}
+
+/// An adapter's way of reading messages in its own format.
+pub type Reader = fn(&Message) -> View;
+
+/// Every adapter's [`Reader`]. The broker gathers them and hands them to each adapter.
+#[derive(Clone, Debug, Default)]
+pub struct Readers(Vec<(Format, Reader)>);
+
+impl Readers {
+    pub fn with(mut self, format: Format, reader: Reader) -> Self {
+        self.0.push((format, reader));
+        self
+    }
+
+    /// A message in a format that has no reader is just its body.
+    pub fn view(&self, message: &Message) -> View {
+        match self.0.iter().find(|(format, _)| *format == message.format()) {
+            Some((_, read)) => read(message),
+            None => View { body: message.share(message.body()), ..View::default() },
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! The strings that clients publish to and consume from.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Filter, Refusal};
+
+/// What a queue's address starts with, on every protocol.
+pub const QUEUE_PREFIX: &str = "$queue/";
+
+const DEAD_LETTER_SUFFIX: &str = ".dlq";
+/// Names and keys are copied into every delivery's headers, which must fit AMQP's smallest frames.
+pub(crate) const MAX_NAME_BYTES: usize = 255;
+const MAX_KEY_BYTES: usize = 1024;
+
+/// Whether `address` is in the queues' name space, and not an ordinary topic or a plain AMQP name.
+pub fn is_queue_address(address: &str) -> bool {
+    address.starts_with(QUEUE_PREFIX) || address == "$queue"
+}
+
+/// A queue's name: `orders`, for both `$queue/orders/eu` and the plain AMQP name `orders`.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct QueueName(Arc<str>);
+
+impl QueueName {
+    pub fn new(name: &str) -> Result<Self, Refusal> {
+        check_name(name).map_err(bad(name))?;
+        Ok(Self(name.into()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn holds_dead_letters(&self) -> bool {
+        self.0.ends_with(DEAD_LETTER_SUFFIX)
+    }
+
+    pub(crate) fn dead_letter_queue(&self) -> Self {
+        Self(format!("{}{DEAD_LETTER_SUFFIX}", self.0).into())
+    }
+}
+
+impl Borrow<str> for QueueName {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for QueueName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+/// Where a publish goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Target<'a> {
+    pub queue: &'a str,
+    pub action: Action<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action<'a> {
+    /// Store under this key, which may be empty.
+    Store(&'a str),
+    /// Store, if the queue has been declared.
+    StorePlain,
+    Command(Verb),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Ack,
+    Nack,
+    Reject,
+    Extend,
+    Commit,
+}
+
+impl Verb {
+    fn from_level(level: &str) -> Option<Self> {
+        Some(match level {
+            "$ack" => Self::Ack,
+            "$nack" => Self::Nack,
+            "$reject" => Self::Reject,
+            "$extend" => Self::Extend,
+            "$commit" => Self::Commit,
+            _ => return None,
+        })
+    }
+}
+
+impl<'a> Target<'a> {
+    pub(crate) fn parse(address: &'a str) -> Result<Self, Refusal> {
+        if !is_queue_address(address) {
+            return Ok(Self { queue: address, action: Action::StorePlain });
+        }
+        let (queue, key) = split(address).map_err(bad(address))?;
+        let key = key.unwrap_or_default();
+        // A command may follow a key, since clients append it to the topic that they were delivered.
+        let (before_last, last) = key.rsplit_once('/').unwrap_or(("", key));
+        let (key, action) = match Verb::from_level(last) {
+            Some(verb) => (before_last, Action::Command(verb)),
+            None => (key, Action::Store(key)),
+        };
+        check_literal(key).and_then(|()| check_levels(key)).map_err(bad(address))?;
+        Ok(Self { queue, action })
+    }
+}
+
+/// What a consumer reads: `$queue/<name>[/<filter>]`, or a plain AMQP name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub(crate) queue: QueueName,
+    pub(crate) filter: Filter,
+    pub(crate) plain: bool,
+}
+
+impl Source {
+    pub fn parse(address: &str) -> Result<Self, Refusal> {
+        if !is_queue_address(address) {
+            return Ok(Self { queue: QueueName::new(address)?, filter: Filter::default(), plain: true });
+        }
+        let (queue, pattern) = split(address).map_err(bad(address))?;
+        let pattern = pattern.unwrap_or("#");
+        let filter = check_levels(pattern).and_then(|()| Filter::parse(pattern)).map_err(bad(address))?;
+        Ok(Self { queue: QueueName::new(queue)?, filter, plain: false })
+    }
+
+    pub fn queue(&self) -> &QueueName {
+        &self.queue
+    }
+}
+
+fn bad(address: &str) -> impl Fn(&'static str) -> Refusal {
+    move |reason| Refusal::BadAddress { address: address.into(), reason }
+}
+
+/// Splits a `$queue/` address into a checked name and whatever follows it.
+fn split(address: &str) -> Result<(&str, Option<&str>), &'static str> {
+    let path = address.strip_prefix(QUEUE_PREFIX).unwrap_or_default();
+    let (name, rest) = path.split_once('/').map_or((path, None), |(name, rest)| (name, Some(rest)));
+    check_name(name)?;
+    check_literal(name)?;
+    check_levels(name)?;
+    Ok((name, rest))
+}
+
+fn check_name(name: &str) -> Result<(), &'static str> {
+    // The suffix is free, so that a queue with the longest name still has a dead-letter queue.
+    if name.strip_suffix(DEAD_LETTER_SUFFIX).unwrap_or(name).len() > MAX_NAME_BYTES {
+        Err("the queue's name is over 255 bytes")
+    } else if name.is_empty() {
+        Err("it names no queue")
+    } else if name.contains('\0') {
+        Err("it contains NUL")
+    } else {
+        Ok(())
+    }
+}
+
+fn check_literal(text: &str) -> Result<(), &'static str> {
+    if text.bytes().any(|byte| matches!(byte, b'+' | b'#' | 0)) {
+        return Err("+, # and NUL cannot be part of a queue's name or a key");
+    }
+    Ok(())
+}
+
+fn check_levels(levels: &str) -> Result<(), &'static str> {
+    if levels.len() > MAX_KEY_BYTES {
+        Err("the key or filter is over 1,024 bytes")
+    } else if levels.split('/').any(|level| level.starts_with('$')) {
+        Err("only a publish's last level may start with $, as $ack, $nack, $reject, $extend or $commit")
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_publish_address_is_a_queue_and_a_key_or_command() {
+        for (address, queue, action) in [
+            ("$queue/orders", "orders", Action::Store("")),
+            ("$queue/orders/eu/fr", "orders", Action::Store("eu/fr")),
+            ("$queue/orders/price$", "orders", Action::Store("price$")),
+            ("$queue/orders/$ack", "orders", Action::Command(Verb::Ack)),
+            ("$queue/orders/eu/$reject", "orders", Action::Command(Verb::Reject)),
+            ("orders/#", "orders/#", Action::StorePlain),
+        ] {
+            assert_eq!(Target::parse(address), Ok(Target { queue, action }));
+        }
+    }
+
+    #[test]
+    fn a_typing_error_is_not_a_publish_address() {
+        let long_key = format!("$queue/q/{}", "k".repeat(1025));
+        let long_name = format!("$queue/{}", "n".repeat(256));
+        let short =
+            "$queue $queue/ $queue//k $queue/# $queue/$ack $queue/q/$akc $queue/q/$ack/k $queue/q/+ $queue/q/\0";
+        for address in short.split(' ').chain([long_key.as_str(), &long_name]) {
+            assert!(matches!(Target::parse(address), Err(Refusal::BadAddress { .. })), "{address:?}");
+        }
+    }
+
+    #[test]
+    fn a_source_needs_a_literal_name_and_a_valid_filter() {
+        assert_eq!(Source::parse("$queue/orders"), Source::parse("$queue/orders/#"));
+        assert_eq!(Source::parse("$queue/orders/+/images").unwrap().filter.pattern(), Some("+/images"));
+        for address in ["", "$queue/#", "$queue/+/eu", "$queue/q/", "$queue/q/e#", "$queue/q/$ack"] {
+            assert!(matches!(Source::parse(address), Err(Refusal::BadAddress { .. })), "{address:?}");
+        }
+    }
+
+    #[test]
+    fn the_longest_name_has_a_dead_letter_queue() {
+        let dead_letters = QueueName::new(&"n".repeat(255)).unwrap().dead_letter_queue();
+        assert_eq!(QueueName::new(dead_letters.as_str()), Ok(dead_letters));
+    }
+}

@@ -1,0 +1,147 @@
+//! A message on its way to one member, and how the member answers.
+
+use std::sync::Arc;
+
+use crate::message::Cause;
+use crate::{Message, Offset, QueueName, Time, Value};
+
+/// What a publisher's property is prefixed with when the broker needs its name.
+pub const ORIGINAL_PREFIX: &str = "original-";
+
+const GROUP_PROPERTIES: [&str; 7] = ["message-id", "group-id", "queue", "offset", "key", "delivery-count", "receipt"];
+const DEAD_LETTER_PROPERTIES: [&str; 5] =
+    ["dead-letter-reason", "dead-letter-detail", "dead-letter-queue", "dead-letter-group", "dead-letter-offset"];
+
+/// Tells one delivery of a message from its others, across restarts too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Receipt(pub u64);
+
+impl Receipt {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        text.parse().ok().map(Self)
+    }
+}
+
+/// All that an adapter needs to keep in order to settle a delivery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub(crate) offset: Offset,
+    pub(crate) receipt: Receipt,
+}
+
+/// A member's answer to a delivery.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    Ack,
+    /// A failure: try again.
+    Nack,
+    /// A nack that AMQP 1.0's own delivery count leaves out: `released`, or `modified` without `delivery-failed`.
+    Release,
+    /// Dead-letter the message, with the client's reason if it gave one.
+    Reject(Option<String>),
+}
+
+/// What all of one member's deliveries have in common.
+#[derive(Debug)]
+pub(crate) struct Origin {
+    pub queue: QueueName,
+    pub group_id: String,
+    /// A plain consumer gets messages as they were published.
+    pub plain: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub(crate) origin: Arc<Origin>,
+    pub(crate) ticket: Ticket,
+    pub(crate) message: Message,
+    pub(crate) stored_at: Time,
+    pub(crate) count: u32,
+    pub(crate) released: u32,
+    pub(crate) stolen: bool,
+}
+
+impl Delivery {
+    pub fn message(&self) -> &Message {
+        &self.message
+    }
+
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
+    }
+
+    pub fn queue(&self) -> &QueueName {
+        &self.origin.queue
+    }
+
+    pub fn offset(&self) -> Offset {
+        self.ticket.offset
+    }
+
+    pub fn stored_at(&self) -> Time {
+        self.stored_at
+    }
+
+    /// The `delivery-count` property, from 1.
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    /// Earlier deliveries other than those [released](Outcome::Release), which is what AMQP 1.0's header counts.
+    pub fn earlier_attempts(&self) -> u32 {
+        self.count.saturating_sub(1).saturating_sub(self.released)
+    }
+
+    /// Whether some member may have seen the message before.
+    pub fn is_redelivery(&self) -> bool {
+        self.count > 1 || self.stolen
+    }
+
+    /// Calls `read` with `<queue>:<offset>`, unless the consumer is plain. AMQP's own `message-id` field takes it
+    /// where the publisher left that empty.
+    pub fn with_message_id<T>(&self, read: impl FnOnce(Option<&str>) -> T) -> T {
+        if self.origin.plain {
+            return read(None);
+        }
+        read(Some(&[self.queue().as_str(), ":", itoa::Buffer::new().format(self.offset().0)].concat()))
+    }
+
+    /// Whether the broker adds anything. If not, the message goes out as it came in.
+    pub fn adds_properties(&self) -> bool {
+        !self.origin.plain || self.message.dead_letter().is_some()
+    }
+
+    /// Whether the publisher's property `name` must be passed on behind [`ORIGINAL_PREFIX`].
+    pub fn reserves(&self, name: &str) -> bool {
+        (!self.origin.plain && GROUP_PROPERTIES.contains(&name))
+            || (DEAD_LETTER_PROPERTIES.contains(&name) && self.message.dead_letter().is_some())
+    }
+
+    /// Calls `add` with each property that the broker adds. Values are [`Value::Text`] or [`Value::Integer`].
+    pub fn added_properties(&self, mut add: impl FnMut(&'static str, Value<'_>)) {
+        self.with_message_id(|id| {
+            let Some(id) = id else { return };
+            let [message_id, group_id, queue, offset, key, delivery_count, receipt] = GROUP_PROPERTIES;
+            add(message_id, Value::Text(id));
+            add(group_id, Value::Text(&self.origin.group_id));
+            add(queue, Value::Text(self.queue().as_str()));
+            add(offset, Value::Integer(self.offset().0 as i64));
+            if !self.message.key().is_empty() {
+                add(key, Value::Text(self.message.key()));
+            }
+            add(delivery_count, Value::Integer(self.count.into()));
+            add(receipt, Value::Text(itoa::Buffer::new().format(self.ticket.receipt.0)));
+        });
+        if let Some(letter) = self.message.dead_letter() {
+            let [reason, detail, queue, group, offset] = DEAD_LETTER_PROPERTIES;
+            add(reason, Value::Text(if letter.cause == Cause::MaxDeliveries { "max-deliveries" } else { "rejected" }));
+            if let Cause::Rejected(Some(text)) = &letter.cause {
+                add(detail, Value::Text(text));
+            }
+            add(queue, Value::Text(letter.queue.as_str()));
+            add(group, Value::Text(&letter.group));
+            add(offset, Value::Integer(letter.offset.0 as i64));
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Filters on a message's key, in MQTT's syntax.
+
+use serde::{Deserialize, Serialize};
+
+/// Levels separated by `/`, where `+` stands for one level and a final `#` for any number, none included.
+///
+/// The default matches everything, and is what `#` alone parses to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Filter(Option<Box<str>>);
+
+impl Filter {
+    pub fn parse(pattern: &str) -> Result<Self, &'static str> {
+        Self::check(pattern)?;
+        Ok(Self((pattern != "#").then(|| pattern.into())))
+    }
+
+    /// Checks a pattern's syntax, and says what is wrong with it.
+    pub fn check(pattern: &str) -> Result<(), &'static str> {
+        if pattern.is_empty() {
+            return Err("the filter is empty");
+        }
+        if pattern.contains('\0') {
+            return Err("it contains NUL");
+        }
+        if pattern.split('/').any(|level| level.len() > 1 && level.contains(['+', '#'])) {
+            return Err("+ and # must each be a whole level");
+        }
+        if pattern.contains("#/") {
+            return Err("# must be the last level");
+        }
+        Ok(())
+    }
+
+    /// The pattern, unless this matches everything.
+    pub fn pattern(&self) -> Option<&str> {
+        self.0.as_deref()
+    }
+
+    /// An empty key has no levels at all, so `+` does not match it.
+    pub fn matches(&self, key: &str) -> bool {
+        let Some(pattern) = self.pattern() else { return true };
+        let mut levels = key.split('/');
+        for wanted in pattern.split('/') {
+            match (wanted, levels.next()) {
+                ("#", _) => return !key.is_empty(),
+                (_, Some(level)) if wanted == "+" || wanted == level => {}
+                _ => return false,
+            }
+        }
+        levels.next().is_none() && !key.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wildcards_match_as_in_mqtt() {
+        for (pattern, key, expected) in [
+            ("#", "", true),
+            ("eu/#", "eu", true),
+            ("eu/#", "eu/images/resize", true),
+            ("eu/#", "europe", false),
+            ("eu/#", "", false),
+            ("+/images/#", "eu/images/resize", true),
+            ("+/images/#", "eu/video", false),
+            ("+", "eu", true),
+            ("+", "eu/fr", false),
+            ("+", "", false),
+            ("+/#", "", false),
+            ("eu/+", "eu/", true),
+            ("eu/+", "eu", false),
+        ] {
+            assert_eq!(Filter::parse(pattern).unwrap().matches(key), expected, "{pattern:?} on {key:?}");
+        }
+    }
+
+    #[test]
+    fn misplaced_wildcards_are_refused() {
+        for pattern in ["", "eu#", "#/eu", "e+u", "eu/#/", "a\0"] {
+            assert!(Filter::parse(pattern).is_err(), "{pattern:?}");
+        }
+    }
+
+    #[test]
+    fn a_lone_hash_is_no_filter() {
+        assert_eq!(Filter::parse("#"), Ok(Filter::default()));
+    }
+}

@@ -1,0 +1,82 @@
+//! Why the core turned a client down.
+
+use std::fmt;
+
+/// A request that was not carried out. Its text is one short line, fit for a client and for the log.
+///
+/// Each adapter maps these to its protocol's codes in one place.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    #[error("bad address {address}: {reason}")]
+    BadAddress { address: Quoted, reason: &'static str },
+    #[error("bad {name} {value}: expected {expected}")]
+    BadOption { name: &'static str, value: Quoted, expected: &'static str },
+    /// A command that is incomplete, ambiguous, or names something never delivered.
+    #[error("{0}")]
+    BadCommand(String),
+    #[error("no queue {0}")]
+    NoSuchQueue(Quoted),
+    /// A publish to a plain name that nobody declared, which AMQP treats as unroutable and not as an error.
+    #[error("no queue {0} is declared")]
+    Unroutable(Quoted),
+    #[error("a message of {size} bytes is over the limit of {limit}")]
+    TooLarge { size: u64, limit: u64 },
+    /// The request contradicts what already exists.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0} is not supported")]
+    Unsupported(&'static str),
+}
+
+impl Refusal {
+    /// Logs and counts a refused publish. [`Publisher`](crate::Publisher) does so for those that reach it.
+    pub fn report_publish(&self, client: &str) {
+        tracing::warn!(?client, reason = %self, "publish refused");
+        metrics::counter!("weir_publishes_refused_total", "reason" => self.label()).increment(1);
+    }
+
+    fn label(&self) -> &'static str {
+        match self {
+            Self::BadAddress { .. } => "bad-address",
+            Self::BadOption { .. } => "bad-option",
+            Self::BadCommand(_) => "bad-command",
+            Self::NoSuchQueue(_) | Self::Unroutable(_) => "no-such-queue",
+            Self::TooLarge { .. } => "too-large",
+            Self::Conflict(_) => "conflict",
+            Self::Unsupported(_) => "unsupported",
+        }
+    }
+}
+
+/// A client's text, shortened, which displays in quotes with control characters escaped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Quoted(String);
+
+impl Quoted {
+    const MAX_BYTES: usize = 80;
+}
+
+impl From<&str> for Quoted {
+    fn from(text: &str) -> Self {
+        let kept = &text[..text.floor_char_boundary(Self::MAX_BYTES)];
+        Self(if kept.len() < text.len() { format!("{kept}...") } else { kept.to_owned() })
+    }
+}
+
+impl fmt::Display for Quoted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quoted_text_is_one_short_line() {
+        assert_eq!(Quoted::from("a\n\"b\"\x1b").to_string(), r#""a\n\"b\"\u{1b}""#);
+        assert_eq!(Quoted::from("é".repeat(500).as_str()).to_string(), format!("\"{}...\"", "é".repeat(40)));
+    }
+}

@@ -1,0 +1,100 @@
+//! What an operator can set. The broker's configuration file fills these in.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::QueueName;
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    pub defaults: QueueSettings,
+    /// Queues that exist from the start, with what each sets for itself.
+    pub queues: BTreeMap<QueueName, QueueOverrides>,
+    /// Whether the first use of a `$queue/` address creates the queue.
+    pub auto_create_queues: bool,
+    /// The limit on a message's body, and separately on its properties.
+    pub max_message_bytes: u64,
+    pub storage: StorageSettings,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            defaults: QueueSettings::default(),
+            queues: BTreeMap::new(),
+            auto_create_queues: true,
+            max_message_bytes: 16 << 20,
+            storage: StorageSettings::default(),
+        }
+    }
+}
+
+/// Declares the settings of a queue once, as values with defaults and as optional overrides of them.
+macro_rules! queue_settings {
+    ($($name:ident: $type:ty = $default:expr,)*) => {
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct QueueSettings {
+            $(pub $name: $type,)*
+        }
+
+        impl Default for QueueSettings {
+            fn default() -> Self {
+                Self { $($name: $default,)* }
+            }
+        }
+
+        /// The settings that one queue has of its own. Only these reach its plain consumers.
+        #[derive(Clone, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct QueueOverrides {
+            $(pub $name: Option<$type>,)*
+        }
+
+        impl QueueOverrides {
+            pub fn applied_to(&self, defaults: &QueueSettings) -> QueueSettings {
+                QueueSettings { $($name: self.$name.unwrap_or(defaults.$name),)* }
+            }
+        }
+    };
+}
+
+queue_settings! {
+    visibility_timeout: Duration = Duration::from_secs(30),
+    max_delivery_count: u32 = 5,
+    auto_commit_interval: Duration = Duration::from_secs(5),
+    consumer_timeout: Duration = Duration::from_secs(120),
+    steal_enabled: bool = true,
+    steal_interval: Duration = Duration::from_secs(5),
+    default_prefetch: u16 = 100,
+    group_expiry: Duration = Duration::from_hours(7 * 24),
+}
+
+/// Sizes inside the storage engine. Tests shrink them to reach every path with a few messages.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StorageSettings {
+    /// The log moves to a new file after this much.
+    pub log_file_bytes: u64,
+    /// This much log since the last checkpoint starts the next, and so bounds recovery.
+    pub checkpoint_log_bytes: u64,
+    /// This much memory in recent messages starts a checkpoint. Publishers wait at twice as much.
+    pub tail_bytes: u64,
+    /// The unit in which segments are indexed and read.
+    pub block_bytes: u64,
+    /// The memory for blocks that were read back.
+    pub cache_bytes: u64,
+}
+
+impl Default for StorageSettings {
+    fn default() -> Self {
+        Self {
+            log_file_bytes: 16 << 20,
+            checkpoint_log_bytes: 64 << 20,
+            tail_bytes: 12 << 20,
+            block_bytes: 128 << 10,
+            cache_bytes: 8 << 20,
+        }
+    }
+}

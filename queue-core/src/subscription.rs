@@ -1,0 +1,227 @@
+//! What a consumer asks for, and the group and terms that follow from it.
+
+use std::fmt;
+use std::task::Waker;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::address::MAX_NAME_BYTES;
+use crate::value::Given;
+use crate::{Delivery, Filter, Refusal, Source, Value};
+
+pub(crate) const DEFAULT_GROUP: &str = "default";
+
+/// How a protocol tells the broker what became of a delivery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feedback {
+    /// It does not: MQTT at QoS 0, AMQP 0.9.1 no-ack, AMQP 1.0 pre-settled.
+    None,
+    /// It says that the delivery arrived: MQTT's PUBACK.
+    Arrival,
+    /// It settles each delivery itself: AMQP.
+    Settlement,
+}
+
+/// What names the group when the `consumer-group` option is absent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Naming<'a> {
+    /// Nothing does: the group is `default`.
+    Anonymous,
+    /// An MQTT client id that the client chose.
+    ClientId(&'a str),
+    /// The name in MQTT's `$share/<name>/`.
+    Share(&'a str),
+}
+
+/// Whether a member can be sent a delivery at all, given the size limit that its client set.
+///
+/// It is called under the queue's lock, so it should be quick for messages well within the limit.
+pub type Fits = Box<dyn Fn(&Delivery) -> bool + Send>;
+
+/// A request to join a group, for [`Engine::subscribe`](crate::Engine::subscribe).
+#[non_exhaustive]
+pub struct Subscription<'a> {
+    pub source: Source,
+    pub options: ConsumerOptions,
+    pub feedback: Feedback,
+    /// Woken when [`Consumer::poll`](crate::Consumer::poll) has something to do.
+    pub waker: Waker,
+    /// Who is asking, for the log.
+    pub client: &'a str,
+    pub naming: Naming<'a>,
+    /// MQTT 5: the client settles by publishing commands, unless it asks for `ack-mode=auto`.
+    pub settles_by_command: bool,
+    /// The protocol's own limit on unsettled deliveries, such as `basic.qos`. The `prefetch` option overrides it.
+    pub prefetch: Option<u16>,
+    pub fits: Option<Fits>,
+}
+
+impl<'a> Subscription<'a> {
+    pub fn new(source: Source, options: ConsumerOptions, feedback: Feedback, waker: Waker, client: &'a str) -> Self {
+        let naming = Naming::Anonymous;
+        Self { source, options, feedback, waker, client, naming, settles_by_command: false, prefetch: None, fits: None }
+    }
+
+    /// The group, and whether the client named it, which keeps it from expiring.
+    pub(crate) fn group(&self) -> Result<(GroupId, bool), Refusal> {
+        let (name, named) = match (&self.options.group, self.naming) {
+            (Some(name), _) => (name.as_str(), true),
+            (None, Naming::Share(name)) => (group_name(Given { name: "share name", value: Value::Text(name) })?, true),
+            (None, Naming::ClientId(id)) => match id.split('-').next().unwrap_or_default() {
+                "" => (DEFAULT_GROUP, false),
+                prefix if prefix.len() <= MAX_NAME_BYTES => (prefix, false),
+                _ => return Err(Given { name: "client id", value: Value::Text(id) }.refuse("a - within 255 bytes")),
+            },
+            (None, Naming::Anonymous) => (DEFAULT_GROUP, false),
+        };
+        Ok((GroupId { name: name.into(), filter: self.source.filter.clone() }, named))
+    }
+
+    /// A plain name and no group: the client expects RabbitMQ.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.source.plain && self.options.group.is_none()
+    }
+
+    pub(crate) fn settling(&self) -> Settling {
+        match self.feedback {
+            _ if self.settles_by_command && !self.options.auto_ack => Settling::ByCommand,
+            Feedback::None => Settling::OnSending,
+            Feedback::Arrival => Settling::OnArrival,
+            Feedback::Settlement => Settling::ByProtocol,
+        }
+    }
+}
+
+/// What settles a member's deliveries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Settling {
+    OnSending,
+    OnArrival,
+    ByCommand,
+    ByProtocol,
+}
+
+/// A group within its queue. It displays as clients see it: `workers`, or `workers@eu/#`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct GroupId {
+    pub name: Box<str>,
+    pub filter: Filter,
+}
+
+impl GroupId {
+    /// Whether this displays as `text`.
+    pub(crate) fn is(&self, text: &str) -> bool {
+        match (text.strip_prefix(&*self.name), self.filter.pattern()) {
+            (Some(rest), Some(pattern)) => rest.strip_prefix('@') == Some(pattern),
+            (rest, _) => rest == Some(""),
+        }
+    }
+}
+
+impl fmt::Display for GroupId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.filter.pattern() {
+            Some(pattern) => write!(f, "{}@{pattern}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+/// The options on a SUBSCRIBE, a `basic.consume` or an attach.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ConsumerOptions {
+    pub(crate) group: Option<String>,
+    pub(crate) prefetch: Option<u16>,
+    pub(crate) auto_ack: bool,
+    pub(crate) visibility_timeout: Option<Duration>,
+}
+
+impl ConsumerOptions {
+    /// Picks out the options from a client's properties, and passes over the rest.
+    pub fn parse<'a>(properties: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Result<Self, Refusal> {
+        const NAMES: &[&str] =
+            &["consumer-group", "prefetch", "ack-mode", "visibility-timeout", "mode", "stream-offset"];
+        let mut options = Self::default();
+        for given in properties.into_iter().filter_map(|property| Given::among(NAMES, property)) {
+            match (given.name, given.text()) {
+                ("consumer-group", _) => options.group = Some(group_name(given)?.to_owned()),
+                ("prefetch", _) => options.prefetch = Some(prefetch(given)?),
+                ("visibility-timeout", _) => options.visibility_timeout = Some(given.duration()?),
+                ("ack-mode", Some(mode @ ("auto" | "manual"))) => options.auto_ack = mode == "auto",
+                ("ack-mode", _) => return Err(given.refuse("manual or auto")),
+                ("mode", Some("classic")) => {}
+                ("mode", Some("stream")) | ("stream-offset", _) => return Err(Refusal::Unsupported("stream mode")),
+                _ => return Err(given.refuse("classic or stream")),
+            }
+        }
+        Ok(options)
+    }
+}
+
+fn group_name(given: Given<'_>) -> Result<&str, Refusal> {
+    let usable = |name: &&str| (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(['@', '\0']);
+    given.text().filter(usable).ok_or_else(|| given.refuse("a name of 1 to 255 bytes without @"))
+}
+
+fn prefetch(given: Given<'_>) -> Result<u16, Refusal> {
+    let count = given.number().and_then(|count| u16::try_from(count).ok());
+    count.filter(|&count| count > 0).ok_or_else(|| given.refuse("a number from 1 to 65535"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn group_of(address: &str, option: Option<&str>, naming: Naming<'_>) -> (String, bool) {
+        let options = ConsumerOptions::parse(option.map(|name| ("consumer-group", Value::Text(name)))).unwrap();
+        let source = Source::parse(address).unwrap();
+        let mut subscription = Subscription::new(source, options, Feedback::None, Waker::noop().clone(), "test");
+        subscription.naming = naming;
+        let (id, named) = subscription.group().unwrap();
+        assert!(id.is(&id.to_string()));
+        (id.to_string(), named)
+    }
+
+    #[test]
+    fn every_way_of_naming_a_group() {
+        for (address, option, naming, id, named) in [
+            ("$queue/q/#", Some("workers"), Naming::ClientId("a-1"), "workers", true),
+            ("$queue/q/eu/#", Some("workers"), Naming::Share("other"), "workers@eu/#", true),
+            ("$queue/q", None, Naming::Share("pool"), "pool", true),
+            ("$queue/q", None, Naming::ClientId("worker-1-a"), "worker", false),
+            ("$queue/q/+", None, Naming::ClientId("solo"), "solo@+", false),
+            ("$queue/q", None, Naming::ClientId("-1"), "default", false),
+            ("q", None, Naming::Anonymous, "default", false),
+        ] {
+            assert_eq!(group_of(address, option, naming), (id.to_owned(), named));
+        }
+    }
+
+    #[test]
+    fn options_come_as_text_or_typed_and_with_or_without_a_prefix() {
+        let text = [("prefetch", Value::Text("7")), ("visibility-timeout", Value::Text("1m 30s"))];
+        let typed = [("x-prefetch", Value::Integer(7)), ("x-visibility-timeout", Value::Integer(90_000))];
+        let expected =
+            ConsumerOptions { prefetch: Some(7), visibility_timeout: Some(Duration::from_secs(90)), ..<_>::default() };
+        assert_eq!(ConsumerOptions::parse(text), Ok(expected.clone()));
+        assert_eq!(ConsumerOptions::parse(typed), Ok(expected));
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_by_name() {
+        for (name, value) in [
+            ("consumer-group", Value::Text("a@b")),
+            ("consumer-group", Value::Text("")),
+            ("prefetch", Value::Integer(0)),
+            ("prefetch", Value::Text("65536")),
+            ("ack-mode", Value::Bool(true)),
+            ("visibility-timeout", Value::Integer(-1)),
+            ("visibility-timeout", Value::Text("soon")),
+            ("mode", Value::Other),
+        ] {
+            let refusal = ConsumerOptions::parse([(name, value)]).unwrap_err().to_string();
+            assert!(refusal.starts_with(&format!("bad {name} ")), "{refusal}");
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Named values that clients and the broker attach to subscriptions and messages.
+
+use std::time::Duration;
+
+use crate::{Refusal, Time};
+
+/// An MQTT user property, an AMQP 0.9.1 table entry or an AMQP 1.0 map entry, as far as the core cares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value<'a> {
+    Text(&'a str),
+    Integer(i64),
+    Bool(bool),
+    Timestamp(Time),
+    /// Any other type. No option accepts it, and the broker never adds one.
+    Other,
+}
+
+/// An option as a client gave it, to be read as the type that the option has.
+#[derive(Clone, Copy)]
+pub(crate) struct Given<'a> {
+    pub name: &'static str,
+    pub value: Value<'a>,
+}
+
+impl<'a> Given<'a> {
+    /// Recognises one of the `known` options, with or without an `x-` prefix.
+    pub(crate) fn among(known: &[&'static str], (name, value): (&str, Value<'a>)) -> Option<Self> {
+        let bare = name.strip_prefix("x-").unwrap_or(name);
+        known.iter().find(|&&name| name == bare).map(|&name| Self { name, value })
+    }
+
+    pub(crate) fn refuse(self, expected: &'static str) -> Refusal {
+        let value = match self.value {
+            Value::Text(text) => text.into(),
+            Value::Integer(number) => number.to_string().as_str().into(),
+            Value::Bool(flag) => flag.to_string().as_str().into(),
+            Value::Timestamp(_) => "(a timestamp)".into(),
+            Value::Other => "(a value of another type)".into(),
+        };
+        Refusal::BadOption { name: self.name, value, expected }
+    }
+
+    pub(crate) fn text(self) -> Option<&'a str> {
+        match self.value {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn number(self) -> Option<u64> {
+        match self.value {
+            Value::Integer(number) => number.try_into().ok(),
+            _ => self.text()?.parse().ok(),
+        }
+    }
+
+    pub(crate) fn duration(self) -> Result<Duration, Refusal> {
+        let millis = self.number().map(Duration::from_millis);
+        millis
+            .or_else(|| humantime::parse_duration(self.text()?).ok())
+            .filter(|duration| duration.as_millis() > 0)
+            .ok_or_else(|| self.refuse("a positive duration such as 30s, or milliseconds"))
+    }
+}
