@@ -1,23 +1,44 @@
 //! Weir's queues, consumer groups and storage. It knows no protocol, holds no socket and reads no clock.
+//!
+//! Start at [`Engine`]. A connection sends through a [`Publisher`] and receives through [`Consumer`]s, and
+//! [`Workers`] do whatever touches the [`Disk`] or waits for a time.
 
 mod address;
+mod catalog;
+mod consumer;
 mod delivery;
+mod engine;
 mod filter;
+mod ledger;
 mod message;
+mod meters;
+mod offset_set;
 mod position;
+mod publisher;
+mod queue;
+mod record;
+mod recovery;
 mod refusal;
 mod settings;
+mod signal;
+mod storage;
 mod subscription;
 mod time;
 mod value;
+mod workers;
 
 pub use address::{QUEUE_PREFIX, QueueName, Source, is_queue_address};
+pub use consumer::{Consumer, Departure, Room};
 pub use delivery::{Delivery, ORIGINAL_PREFIX, Outcome, Ticket};
+pub use engine::{Declared, Engine};
 pub use filter::Filter;
 pub use message::{Content, Format, Message};
 pub use position::{Lsn, Offset};
+pub use publisher::Publisher;
 pub use refusal::{Quoted, Refusal};
 pub use settings::{QueueOverrides, QueueSettings, Settings, StorageSettings};
+pub use storage::{Disk, DiskFile, FileDisk, MemoryDisk, StorageError};
 pub use subscription::{ConsumerOptions, Feedback, Fits, Naming, Subscription};
 pub use time::Time;
 pub use value::Value;
+pub use workers::{Step, Worker, Workers};

@@ -124,6 +124,15 @@ impl Message {
         self.0.len()
     }
 
+    pub(crate) fn as_stored(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// A copy in an allocation of its own.
+    pub(crate) fn unshared(&self) -> Self {
+        Self(Bytes::copy_from_slice(&self.0))
+    }
+
     pub(crate) fn dead_letter(&self) -> Option<DeadLetter> {
         self.notes().into_iter().map(|Note::DeadLetter(letter)| letter).next_back()
     }

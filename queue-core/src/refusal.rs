@@ -25,6 +25,8 @@ pub enum Refusal {
     /// The request contradicts what already exists.
     #[error("{0}")]
     Conflict(String),
+    #[error("the limit of {limit} {what} is reached")]
+    TooMany { what: &'static str, limit: usize },
     #[error("{0} is not supported")]
     Unsupported(&'static str),
 }
@@ -44,6 +46,7 @@ impl Refusal {
             Self::NoSuchQueue(_) | Self::Unroutable(_) => "no-such-queue",
             Self::TooLarge { .. } => "too-large",
             Self::Conflict(_) => "conflict",
+            Self::TooMany { .. } => "too-many",
             Self::Unsupported(_) => "unsupported",
         }
     }

@@ -1,0 +1,163 @@
+//! A connection's handle on one member of a group.
+
+use std::sync::Arc;
+use std::thread;
+
+use crate::engine::Shared;
+use crate::queue::{Bell, Group, MemberKey, Queue, Terms, Turn, effective_window};
+use crate::record::GroupKey;
+use crate::subscription::Settling;
+use crate::{Delivery, Outcome, Ticket, Time};
+
+/// What a connection can take just now.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    /// The protocol's own window, such as link credit. Prefetch is the core's business.
+    pub messages: usize,
+    /// The last delivery may overshoot this.
+    pub bytes: usize,
+}
+
+/// Why a member goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// The delivery that it was working on has failed.
+    Left,
+    /// No message is to blame.
+    BrokerStopping,
+}
+
+/// The member's state when its consumer last held the lock.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Standing {
+    pub window: usize,
+    pub exhausted: bool,
+    pub spent: bool,
+    pub lapsed: bool,
+}
+
+/// A member of a group. It gathers settlements, so that a batch of them and the deliveries that they make room for
+/// cost one lock.
+pub struct Consumer {
+    shared: Arc<Shared>,
+    queue: Arc<Queue>,
+    group: GroupKey,
+    member: MemberKey,
+    terms: Terms,
+    bell: Arc<Bell>,
+    answers: Vec<(Ticket, Outcome)>,
+    new_prefetch: Option<Option<u16>>,
+    standing: Standing,
+    /// For leaving when this is dropped.
+    departure: (Time, Departure),
+}
+
+impl Consumer {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        queue: Arc<Queue>,
+        (group, member): (GroupKey, MemberKey),
+        terms: Terms,
+        bell: Arc<Bell>,
+        now: Time,
+    ) -> Self {
+        let (answers, new_prefetch, standing) = Default::default();
+        Self {
+            shared,
+            queue,
+            group,
+            member,
+            terms,
+            bell,
+            answers,
+            new_prefetch,
+            standing,
+            departure: (now, Departure::Left),
+        }
+    }
+
+    /// Notes the protocol's answer to a delivery, at most once each. It takes effect at the next other call.
+    ///
+    /// It may be late. It means nothing from a member that settles by command.
+    pub fn settle(&mut self, ticket: Ticket, outcome: Outcome) {
+        if matches!(self.terms.settling, Settling::OnArrival | Settling::ByProtocol) {
+            self.answers.push((ticket, outcome));
+        }
+    }
+
+    /// The protocol's limit on unsettled deliveries has changed.
+    pub fn set_prefetch(&mut self, prefetch: Option<u16>) {
+        self.new_prefetch = Some(prefetch);
+    }
+
+    /// Appends the deliveries that there is `room` for. They are committed, and their leases start now.
+    ///
+    /// What is left of `room.messages` stands as the member's credit until the next call. When nothing has changed
+    /// this takes no lock, so call it freely.
+    pub fn poll(&mut self, now: Time, room: Room, deliveries: &mut Vec<Delivery>) {
+        self.departure.0 = now;
+        let has_news = self.bell.has_rung() || effective_window(room.messages) != self.standing.window;
+        if has_news || !self.answers.is_empty() || self.new_prefetch.is_some() {
+            self.standing = self.visit(now, |group, member, turn| {
+                group.collect(member, room, deliveries, turn);
+                group.standing(member)
+            });
+        }
+    }
+
+    /// Whether, at the last poll, nothing more was ready or on its way. If not, and credit is left, a wake follows.
+    pub fn is_exhausted(&self) -> bool {
+        self.standing.exhausted
+    }
+
+    /// Stops deliveries. Those that are out can still be settled; keep polling until the member [is spent](Self::is_spent).
+    pub fn cancel(&mut self, now: Time) {
+        self.standing = self.visit(now, |group, member, turn| {
+            group.cancel(member);
+            group.dispatch(turn);
+            group.standing(member)
+        });
+    }
+
+    /// Whether it is cancelled and holds nothing.
+    pub fn is_spent(&self) -> bool {
+        self.standing.spent
+    }
+
+    /// When to disconnect the client, if nothing arrives from it after `last_heard`. That is never, unless the
+    /// member has let a lease expire; a wake announces it.
+    pub fn stale_at(&self, last_heard: Time) -> Option<Time> {
+        self.terms.silence.filter(|_| self.standing.lapsed).map(|silence| last_heard + silence)
+    }
+
+    /// Leaves the group, which takes back what the member holds. Dropping does so too, as of the last poll.
+    pub fn close(mut self, now: Time, departure: Departure) {
+        self.departure = (now, departure);
+    }
+
+    fn visit<T>(&mut self, now: Time, act: impl FnOnce(&mut Group, MemberKey, &mut Turn<'_>) -> T) -> T {
+        self.queue.turn(&self.shared, now, |groups, turn| {
+            let group = groups.get(self.group);
+            if !self.answers.is_empty() {
+                group.answer(self.member, self.answers.drain(..), turn);
+            }
+            if let Some(prefetch) = self.new_prefetch.take() {
+                group.set_prefetch(self.member, prefetch);
+            }
+            act(group, self.member, turn)
+        })
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        // A panic may have left the queue half changed, and nothing more should be logged on top of that.
+        if !thread::panicking() {
+            let (now, departure) = self.departure;
+            self.visit(now, |group, member, turn| {
+                group.leave(member, departure, turn);
+                group.dispatch(turn);
+            });
+        }
+    }
+}

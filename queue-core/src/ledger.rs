@@ -1,0 +1,204 @@
+//! A queue's durable state: which messages it holds, and what each group still owes.
+//!
+//! Only [`Ledger::apply`] and [`Ledger::mark_moved`] change it, and checkpoints store it as it is.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::message::Cause;
+use crate::offset_set::OffsetSet;
+use crate::record::{Change, GroupChange, GroupKey};
+use crate::subscription::GroupId;
+use crate::{Offset, Time};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Ledger {
+    pub next_offset: Offset,
+    /// A message is held while it is unclaimed or some group owes it.
+    pub held: OffsetSet,
+    /// The messages that no group has settled yet.
+    pub unclaimed: OffsetSet,
+    pub next_group: GroupKey,
+    pub groups: BTreeMap<GroupKey, Progress>,
+}
+
+/// One group's durable state.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub id: GroupId,
+    pub named: bool,
+    pub idle_since: Option<Time>,
+    pub owed: OffsetSet,
+    /// Messages older than the group whose keys it has yet to look at. It owes them all until it has.
+    pub unsifted: Range<Offset>,
+    /// Nothing from here on has been delivered.
+    pub delivered_below: Offset,
+    /// The owed messages that have been delivered. Retries go out first, so prefetch bounds their number.
+    pub pending: FxHashMap<Offset, Attempts>,
+    pub condemned: BTreeMap<Offset, Condemned>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Attempts {
+    pub deliveries: u32,
+    pub failures: u32,
+    pub releases: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Condemned {
+    Waiting(Cause),
+    /// The dead-letter queue has it, and only the settlement here is missing.
+    Moved,
+}
+
+impl Ledger {
+    /// Applies a change, and calls `release` for each message that is no longer held as a result.
+    pub(crate) fn apply(&mut self, change: &Change, mut release: impl FnMut(Offset)) {
+        match change {
+            Change::Store { first, messages, .. } => {
+                self.next_offset = *first;
+                messages.iter().for_each(|message| self.store(message.key()));
+            }
+            Change::CreateGroup { group, id, named } => {
+                self.next_group = GroupKey(group.0 + 1);
+                self.groups.insert(*group, self.new_progress(id, *named));
+            }
+            Change::DeleteGroup { group } => {
+                if let Some(progress) = self.groups.remove(group) {
+                    self.release_unwanted(progress.owed.iter(), &mut release);
+                }
+            }
+            Change::Group { group, change } => {
+                let Some(progress) = self.groups.get_mut(group) else { return };
+                progress.apply(change);
+                match change {
+                    GroupChange::Settle(offsets) => {
+                        offsets.iter().for_each(|&offset| _ = self.unclaimed.remove(offset));
+                        self.release_unwanted(offsets.iter().copied(), &mut release);
+                    }
+                    GroupChange::Sift { misses, .. } => self.release_unwanted(misses.iter(), &mut release),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// The other half of a [`Move`](crate::record::Record::Move). It commutes with every change, so recovery may
+    /// apply it to a snapshot from before or after.
+    pub(crate) fn mark_moved(&mut self, group: GroupKey, offset: Offset) {
+        if let Some(condemned) = self.groups.get_mut(&group).and_then(|progress| progress.condemned.get_mut(&offset)) {
+            *condemned = Condemned::Moved;
+        }
+    }
+
+    pub(crate) fn find(&self, id: &GroupId) -> Option<GroupKey> {
+        self.groups.iter().find(|(_, progress)| progress.id == *id).map(|(&key, _)| key)
+    }
+
+    /// Whether `group` is done with the message. Settled offsets are not remembered one by one, so one that the
+    /// group's filter passed over and another group settled counts too.
+    pub(crate) fn has_settled(&self, group: &Progress, offset: Offset) -> bool {
+        group.condemned.contains_key(&offset)
+            || (offset < group.delivered_below && !group.owed.contains(offset) && !self.unclaimed.contains(offset))
+    }
+
+    fn store(&mut self, key: &str) {
+        let offset = self.next_offset;
+        self.next_offset = offset.next();
+        self.held.insert(offset);
+        self.unclaimed.insert(offset);
+        for progress in self.groups.values_mut().filter(|progress| progress.id.filter.matches(key)) {
+            progress.owed.insert(offset);
+        }
+    }
+
+    fn new_progress(&self, id: &GroupId, named: bool) -> Progress {
+        let first_to_sift = id.filter.pattern().and(self.held.first());
+        Progress {
+            id: id.clone(),
+            named,
+            idle_since: None,
+            owed: self.held.clone(),
+            unsifted: first_to_sift.unwrap_or(self.next_offset)..self.next_offset,
+            delivered_below: Offset(0),
+            pending: FxHashMap::default(),
+            condemned: BTreeMap::new(),
+        }
+    }
+
+    fn release_unwanted(&mut self, offsets: impl Iterator<Item = Offset>, release: &mut impl FnMut(Offset)) {
+        for offset in offsets {
+            let wanted =
+                self.unclaimed.contains(offset) || self.groups.values().any(|group| group.owed.contains(offset));
+            if !wanted && self.held.remove(offset) {
+                release(offset);
+            }
+        }
+    }
+}
+
+impl Progress {
+    /// The first message from `cursor` on that may be offered.
+    pub(crate) fn next_from(&self, mut cursor: Offset) -> Option<Offset> {
+        loop {
+            let offset = self.owed.first_from(cursor)?;
+            if !self.unsifted.is_empty() && offset >= self.unsifted.start {
+                return None;
+            }
+            if !self.condemned.contains_key(&offset) {
+                return Some(offset);
+            }
+            cursor = offset.next();
+        }
+    }
+
+    /// Whether the message has been delivered and can still be settled.
+    pub(crate) fn is_pending(&self, offset: Offset) -> bool {
+        self.pending.contains_key(&offset)
+    }
+
+    pub(crate) fn attempts(&self, offset: Offset) -> Attempts {
+        let known = if offset < self.delivered_below { self.pending.get(&offset) } else { None };
+        known.copied().unwrap_or_default()
+    }
+
+    fn apply(&mut self, change: &GroupChange) {
+        match change {
+            GroupChange::Name => self.named = true,
+            GroupChange::Idle(since) => self.idle_since = *since,
+            GroupChange::Sift { below, misses } => {
+                self.unsifted.start = *below;
+                misses.iter().for_each(|offset| _ = self.owed.remove(offset));
+            }
+            GroupChange::Deliver(offsets) => {
+                for &offset in offsets {
+                    self.delivered_below = self.delivered_below.max(offset.next());
+                    self.count(offset, |attempts| &mut attempts.deliveries);
+                }
+            }
+            GroupChange::Settle(offsets) => {
+                for &offset in offsets {
+                    self.delivered_below = self.delivered_below.max(offset.next());
+                    self.owed.remove(offset);
+                    self.pending.remove(&offset);
+                    self.condemned.remove(&offset);
+                }
+            }
+            GroupChange::Fail(offset) => self.count(*offset, |attempts| &mut attempts.failures),
+            GroupChange::Release(offset) => self.count(*offset, |attempts| &mut attempts.releases),
+            GroupChange::Condemn(offset, cause) => {
+                self.pending.remove(offset);
+                self.condemned.insert(*offset, Condemned::Waiting(cause.clone()));
+            }
+        }
+    }
+
+    fn count(&mut self, offset: Offset, which: impl FnOnce(&mut Attempts) -> &mut u32) {
+        let count = which(self.pending.entry(offset).or_default());
+        *count = count.saturating_add(1);
+    }
+}

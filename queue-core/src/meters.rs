@@ -1,0 +1,43 @@
+//! The core's counters, looked up once so that the registry stays off the per-message path.
+
+use metrics::{Counter, counter, describe_counter};
+
+pub(crate) struct Meters {
+    pub stored: Counter,
+    pub delivered: Counter,
+    pub acknowledged: Counter,
+    pub failed: Counter,
+    pub stolen: Counter,
+    pub dead_lettered: Counter,
+    pub discarded: Counter,
+    pub log_syncs: Counter,
+    pub log_bytes: Counter,
+    pub checkpoints: Counter,
+    pub blocks_read: Counter,
+    pub storage_errors: Counter,
+}
+
+impl Meters {
+    pub(crate) fn register() -> Self {
+        describe_counter!("weir_publishes_refused_total", "Publishes and commands that were refused, by reason.");
+        Self {
+            stored: meter("weir_messages_stored_total", "Messages stored in queues."),
+            delivered: meter("weir_deliveries_total", "Deliveries from queues, repeats included."),
+            acknowledged: meter("weir_acknowledgements_total", "Messages that a group settled as done."),
+            failed: meter("weir_delivery_failures_total", "Nacks and lost leases that count towards a limit."),
+            stolen: meter("weir_steals_total", "Deliveries that an idle member took from a busy one."),
+            dead_lettered: meter("weir_dead_letters_total", "Messages moved to a dead-letter queue."),
+            discarded: meter("weir_messages_discarded_total", "Rejected messages that had no dead-letter queue."),
+            log_syncs: meter("weir_log_syncs_total", "Batches written to the log and synced."),
+            log_bytes: meter("weir_log_bytes_total", "Bytes written to the log."),
+            checkpoints: meter("weir_checkpoints_total", "Checkpoints completed."),
+            blocks_read: meter("weir_blocks_read_total", "Blocks read back from segments for consumers."),
+            storage_errors: meter("weir_storage_errors_total", "Failed reads and checkpoints, which are retried."),
+        }
+    }
+}
+
+fn meter(name: &'static str, help: &'static str) -> Counter {
+    describe_counter!(name, help);
+    counter!(name)
+}

@@ -1,0 +1,173 @@
+//! A set of offsets that costs about a bit each at worst, and next to nothing for long runs.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::iter;
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Offset;
+
+const WORDS: usize = 16;
+const CHUNK_BITS: u64 = 64 * WORDS as u64;
+const FULL: [u64; WORDS] = [u64::MAX; WORDS];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct OffsetSet {
+    /// An empty chunk is absent.
+    chunks: BTreeMap<u64, Chunk>,
+    len: u64,
+}
+
+/// `None` is a chunk with every bit set.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Chunk(Option<Box<[u64; WORDS]>>);
+
+impl Chunk {
+    fn words(&self) -> &[u64; WORDS] {
+        self.0.as_deref().unwrap_or(&FULL)
+    }
+
+    fn words_mut(&mut self) -> &mut [u64; WORDS] {
+        self.0.get_or_insert_with(|| Box::new(FULL))
+    }
+}
+
+/// The chunk, the word in it, and the mask of the bit in that.
+fn locate(Offset(offset): Offset) -> (u64, usize, u64) {
+    (offset / CHUNK_BITS, (offset % CHUNK_BITS / 64) as usize, 1 << (offset % 64))
+}
+
+impl OffsetSet {
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub(crate) fn contains(&self, offset: Offset) -> bool {
+        let (chunk, word, bit) = locate(offset);
+        self.chunks.get(&chunk).is_some_and(|chunk| chunk.words()[word] & bit != 0)
+    }
+
+    pub(crate) fn insert(&mut self, offset: Offset) {
+        let (chunk, word, bit) = locate(offset);
+        let chunk = self.chunks.entry(chunk).or_insert_with(|| Chunk(Some(Box::default())));
+        if chunk.words()[word] & bit == 0 {
+            self.len += 1;
+            let words = chunk.words_mut();
+            words[word] |= bit;
+            if words[word] == u64::MAX && *words == FULL {
+                *chunk = Chunk(None);
+            }
+        }
+    }
+
+    /// Returns whether the offset was there.
+    pub(crate) fn remove(&mut self, offset: Offset) -> bool {
+        let (chunk, word, bit) = locate(offset);
+        let Entry::Occupied(mut chunk) = self.chunks.entry(chunk) else { return false };
+        if chunk.get().words()[word] & bit == 0 {
+            return false;
+        }
+        self.len -= 1;
+        let words = chunk.get_mut().words_mut();
+        words[word] &= !bit;
+        if words[word] == 0 && *words == [0; WORDS] {
+            chunk.remove();
+        }
+        true
+    }
+
+    pub(crate) fn first(&self) -> Option<Offset> {
+        self.first_from(Offset(0))
+    }
+
+    /// The lowest offset that is `from` or higher.
+    pub(crate) fn first_from(&self, from: Offset) -> Option<Offset> {
+        self.words_from(from).next().map(|(base, word)| Offset(base + u64::from(word.trailing_zeros())))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Offset> {
+        self.iter_from(Offset(0))
+    }
+
+    pub(crate) fn iter_from(&self, from: Offset) -> impl Iterator<Item = Offset> {
+        self.words_from(from).flat_map(|(base, word)| {
+            iter::successors(Some(word), |word| Some(word & (word - 1)).filter(|&rest| rest != 0))
+                .map(move |word| Offset(base + u64::from(word.trailing_zeros())))
+        })
+    }
+
+    pub(crate) fn count_in(&self, range: RangeInclusive<Offset>) -> u64 {
+        let Offset(last) = *range.end();
+        let words = self.words_from(*range.start()).take_while(|&(base, _)| base <= last);
+        words.map(|(base, word)| u64::from((word << 63u64.saturating_sub(last - base)).count_ones())).sum()
+    }
+
+    /// Each word that has a bit at `from` or higher, with the offset of its lowest bit.
+    fn words_from(&self, Offset(from): Offset) -> impl Iterator<Item = (u64, u64)> {
+        self.chunks.range(from / CHUNK_BITS..).flat_map(move |(&index, chunk)| {
+            let chunk_base = index * CHUNK_BITS;
+            let words = chunk.words().iter().enumerate().skip((from.saturating_sub(chunk_base) / 64) as usize);
+            words.filter_map(move |(index, word)| {
+                let base = chunk_base + 64 * index as u64;
+                let word = word & u64::MAX << from.saturating_sub(base);
+                (word != 0).then_some((base, word))
+            })
+        })
+    }
+}
+
+impl FromIterator<Offset> for OffsetSet {
+    fn from_iter<I: IntoIterator<Item = Offset>>(offsets: I) -> Self {
+        let mut set = Self::default();
+        offsets.into_iter().for_each(|offset| set.insert(offset));
+        set
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+
+        #[test]
+        fn agrees_with_a_tree(runs in prop::collection::vec((any::<bool>(), 0..4000u64, 0..1500u64), 1..8)) {
+            let (mut set, mut tree) = (OffsetSet::default(), BTreeSet::new());
+            for (add, start, len) in runs {
+                for offset in (start..start + len).map(Offset) {
+                    if add {
+                        set.insert(offset);
+                        tree.insert(offset);
+                    } else {
+                        prop_assert_eq!(set.remove(offset), tree.remove(&offset));
+                    }
+                }
+                let (low, high) = (Offset(start.min(len)), Offset(start.max(len)));
+                prop_assert_eq!(set.len(), tree.len() as u64);
+                prop_assert_eq!(set.contains(low), tree.contains(&low));
+                prop_assert_eq!(set.count_in(low..=high), tree.range(low..=high).count() as u64);
+                prop_assert_eq!(set.first_from(high), tree.range(high..).next().copied());
+                prop_assert!(set.iter_from(low).eq(tree.range(low..).copied()));
+                prop_assert_eq!(&set, &tree.iter().copied().collect());
+            }
+        }
+    }
+
+    #[test]
+    fn a_long_run_is_stored_in_a_few_bytes_per_thousand() {
+        let set: OffsetSet = (0..100 * CHUNK_BITS).map(Offset).collect();
+        assert!(postcard::to_stdvec(&set).unwrap().len() < 300);
+    }
+}

@@ -1,0 +1,215 @@
+//! Getting a group's messages to its members: first into an outbox, then, when the connection collects, under a lease.
+
+use super::Turn;
+use super::group::{Group, Holder, Retry};
+use super::member::{Member, MemberKey};
+use super::members::Preference;
+use crate::consumer::Standing;
+use crate::ledger::Attempts;
+use crate::offset_set::OffsetSet;
+use crate::record::GroupChange;
+use crate::subscription::Settling;
+use crate::{Delivery, Lsn, Message, Offset, Room, Ticket, Time};
+
+/// A message about to be given to some member.
+#[derive(Clone)]
+struct Offer {
+    ticket: Ticket,
+    message: Message,
+    stored_at: Time,
+    visible_at: Lsn,
+    attempts: Attempts,
+    stolen: bool,
+}
+
+impl Offer {
+    fn fits(&self, member: &Member) -> bool {
+        member.fits.as_ref().is_none_or(|fits| fits(&self.clone().into_delivery(member)))
+    }
+
+    fn assign(self, member: &mut Member, turn: &mut Turn<'_>) {
+        let visible_at = self.visible_at;
+        member.assign(self.into_delivery(member), visible_at, turn);
+    }
+
+    fn into_delivery(self, member: &Member) -> Delivery {
+        Delivery {
+            origin: member.origin.clone(),
+            ticket: self.ticket,
+            message: self.message,
+            stored_at: self.stored_at,
+            count: self.attempts.deliveries.saturating_add((!self.stolen).into()),
+            released: self.attempts.releases,
+            stolen: self.stolen,
+        }
+    }
+}
+
+/// Dispatch cannot go on until the loader has read a block.
+struct Loading;
+
+impl Group {
+    /// Does all that can be done now. Call it after anything that may have freed a member or a message.
+    pub(crate) fn dispatch(&mut self, turn: &mut Turn<'_>) {
+        self.bury_condemned(turn);
+        let sifting = self.sift(turn).is_err();
+        let loading = self.offer_oversized(turn).and_then(|()| self.offer_in_turn(turn)).is_err() || sifting;
+        // A member that is draining its link waits to hear that nothing more is coming.
+        if self.loading && !loading {
+            self.members.iter().filter(|(_, member)| member.room() > 0).for_each(|(_, member)| member.ring(turn));
+        }
+        self.loading = loading;
+    }
+
+    /// The message to offer next: retries first, lowest offset first.
+    pub(super) fn next_ready(&self, turn: &Turn<'_>) -> Option<(Offset, Retry)> {
+        match self.retries.first_key_value() {
+            Some((&offset, &retry)) => Some((offset, retry)),
+            None => turn.progress(self.key).next_from(self.cursor).map(|offset| (offset, Retry::default())),
+        }
+    }
+
+    fn offer_in_turn(&mut self, turn: &mut Turn<'_>) -> Result<(), Loading> {
+        while self.members.any_has_room()
+            && let Some((offset, retry)) = self.next_ready(turn)
+        {
+            let offer = self.prepare(offset, retry.stolen, turn)?;
+            if self.retries.pop_first().is_none() {
+                self.cursor = offset.next();
+            }
+            if let Some(offer) = self.place(offer, retry.preference, turn) {
+                self.oversized.insert(offset);
+                self.members
+                    .iter_mut()
+                    .filter(|member| offer.fits(member))
+                    .for_each(|member| member.untried.insert(offset));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives an offer to the member whose turn it is, or back if it fits none that has room.
+    fn place(&mut self, offer: Offer, preference: Preference, turn: &mut Turn<'_>) -> Option<Offer> {
+        let Some(key) = self.members.pick(preference, |member| offer.fits(member)) else { return Some(offer) };
+        offer.assign(&mut self.members[key], turn);
+        self.members.enqueue(key);
+        None
+    }
+
+    fn offer_oversized(&mut self, turn: &mut Turn<'_>) -> Result<(), Loading> {
+        if self.oversized.is_empty() {
+            return Ok(());
+        }
+        for key in self.members.keys() {
+            while self.members[key].room() > 0
+                && let Some(offset) = self.members[key].untried.first()
+            {
+                if self.oversized.contains(offset) {
+                    let offer = self.prepare(offset, false, turn)?;
+                    if offer.fits(&self.members[key]) {
+                        self.oversized.remove(offset);
+                        offer.assign(&mut self.members[key], turn);
+                    }
+                }
+                self.members[key].untried.remove(offset);
+            }
+        }
+        Ok(())
+    }
+
+    fn prepare(&self, offset: Offset, stolen: bool, turn: &mut Turn<'_>) -> Result<Offer, Loading> {
+        let stored = turn.fetch(offset).ok_or(Loading)?;
+        Ok(Offer {
+            message: stored.to_message(),
+            stored_at: stored.at,
+            visible_at: stored.lsn,
+            ticket: Ticket { offset, receipt: turn.next_receipt() },
+            attempts: turn.progress(self.key).attempts(offset),
+            stolen,
+        })
+    }
+
+    /// Runs the filter over the messages that are older than the group, once, as far as they are in memory.
+    /// Newer ones are filtered as they are stored.
+    fn sift(&mut self, turn: &mut Turn<'_>) -> Result<(), Loading> {
+        let progress = turn.progress(self.key);
+        let unsifted = progress.unsifted.clone();
+        if unsifted.is_empty() {
+            return Ok(());
+        }
+        let mut misses = OffsetSet::default();
+        let mut offsets = progress.owed.iter_from(unsifted.start).take_while(|&offset| offset < unsifted.end);
+        let on_disk = offsets.find(|&offset| match turn.contents.store.get(offset) {
+            Some(stored) if progress.id.filter.matches(stored.message.key()) => false,
+            Some(_) => {
+                misses.insert(offset);
+                false
+            }
+            None => true,
+        });
+        drop(offsets);
+        let below = on_disk.unwrap_or(unsifted.end);
+        if below > unsifted.start {
+            turn.change_group(self.key, GroupChange::Sift { below, misses });
+        }
+        on_disk.inspect(|&offset| turn.load(offset)).map_or(Ok(()), |_| Err(Loading))
+    }
+
+    /// A member's connection takes what it has room for.
+    pub(crate) fn collect(&mut self, key: MemberKey, room: Room, into: &mut Vec<Delivery>, turn: &mut Turn<'_>) {
+        let (committed, first) = (turn.shared.log.committed(), into.len());
+        if room.bytes > 0 || room.messages == 0 {
+            self.members[key].set_window(room.messages);
+        }
+        self.fit_outbox(key);
+        self.dispatch(turn);
+
+        let (member, mut bytes) = (&mut self.members[key], 0);
+        while bytes < room.bytes
+            && let Some(delivery) = member.collect(committed, turn.now)
+        {
+            bytes += delivery.message.size();
+            into.push(delivery);
+        }
+        let collected = &into[first..];
+        if !collected.is_empty() {
+            member.set_window(room.messages - collected.len());
+            self.hand_over(key, collected, turn);
+            self.members.enqueue(key);
+            self.dispatch(turn);
+        }
+        self.members[key].looked(room.bytes > 0, turn);
+    }
+
+    fn hand_over(&mut self, key: MemberKey, deliveries: &[Delivery], turn: &mut Turn<'_>) {
+        turn.shared.meters.delivered.increment(deliveries.len() as u64);
+        let member = &mut self.members[key];
+        if member.terms.settling == Settling::OnSending {
+            return self.record_acks(deliveries.iter().map(Delivery::offset).collect(), turn);
+        }
+        member.unanswered += deliveries.len();
+        for &Delivery { ticket, .. } in deliveries {
+            member.line.push(ticket, turn.now);
+            self.leases.insert(ticket.offset, Holder { member: key, receipt: ticket.receipt });
+        }
+        if let Some(deadline) = member.deadline() {
+            turn.tick_by(deadline);
+        }
+        if member.terms.stealing {
+            turn.tick_by(*self.next_steal.get_or_insert(turn.now + turn.queue.settings.steal_interval));
+        }
+        let counted = deliveries.iter().filter(|delivery| !delivery.stolen).map(Delivery::offset).collect();
+        turn.change_group(self.key, GroupChange::Deliver(counted));
+    }
+
+    pub(crate) fn standing(&self, key: MemberKey) -> Standing {
+        let member = &self.members[key];
+        let awaits_disk = self.loading && member.room() > 0;
+        Standing {
+            window: member.window(),
+            exhausted: !(member.has_mail() || awaits_disk),
+            spent: member.cancelled && member.holds_nothing(),
+            lapsed: member.conduct.lapsed,
+        }
+    }
+}

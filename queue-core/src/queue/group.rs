@@ -1,0 +1,170 @@
+//! A live group: members coming and going, and time passing.
+//!
+//! Each message that the group owes is in exactly one place: ahead of the cursor, among the retries, set aside as
+//! oversized, in a member's outbox, under a lease, or condemned.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Turn;
+use super::member::{Member, MemberKey};
+use super::members::{Members, Preference};
+use crate::delivery::Receipt;
+use crate::ledger::Progress;
+use crate::offset_set::OffsetSet;
+use crate::record::{GroupChange, GroupKey};
+use crate::subscription::Settling;
+use crate::{Departure, Offset, Time};
+
+pub(crate) struct Group {
+    pub(super) key: GroupKey,
+    pub(super) members: Members,
+    /// Owed messages from here on have not been offered since the broker started.
+    pub(super) cursor: Offset,
+    pub(super) retries: BTreeMap<Offset, Retry>,
+    /// Messages too large for every member that had room.
+    pub(super) oversized: OffsetSet,
+    pub(super) leases: FxHashMap<Offset, Holder>,
+    /// Pending messages that have been stolen, which happens to each only once.
+    pub(super) stolen: FxHashSet<Offset>,
+    pub(super) next_steal: Option<Time>,
+    /// Condemned messages that are not on their way to the dead-letter queue yet.
+    pub(super) unburied: BTreeSet<Offset>,
+    /// Whether dispatch is held up by a read from disk.
+    pub(super) loading: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Retry {
+    pub preference: Preference,
+    /// A stolen message carries on as the same delivery.
+    pub stolen: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Holder {
+    pub member: MemberKey,
+    pub receipt: Receipt,
+}
+
+impl Group {
+    pub(super) fn new(key: GroupKey, progress: &Progress) -> Self {
+        Self {
+            key,
+            members: Members::default(),
+            cursor: Offset(0),
+            retries: BTreeMap::new(),
+            oversized: OffsetSet::default(),
+            leases: FxHashMap::default(),
+            stolen: FxHashSet::default(),
+            next_steal: None,
+            unburied: progress.condemned.keys().copied().collect(),
+            loading: false,
+        }
+    }
+
+    pub(super) fn join(&mut self, mut member: Member, turn: &mut Turn<'_>) -> MemberKey {
+        if turn.progress(self.key).idle_since.is_some() {
+            turn.change_group(self.key, GroupChange::Idle(None));
+        }
+        member.untried = self.oversized.clone();
+        self.members.add(member)
+    }
+
+    pub(crate) fn set_prefetch(&mut self, key: MemberKey, protocol_limit: Option<u16>) {
+        let member = &mut self.members[key];
+        member.prefetch = member.terms.prefetch(protocol_limit);
+        self.fit_outbox(key);
+    }
+
+    pub(crate) fn cancel(&mut self, key: MemberKey) {
+        self.members[key].cancelled = true;
+        self.fit_outbox(key);
+    }
+
+    pub(crate) fn leave(&mut self, key: MemberKey, departure: Departure, turn: &mut Turn<'_>) {
+        self.cancel(key);
+        for mut lost in self.members[key].line.abandoned() {
+            lost.is_failure &= departure == Departure::Left;
+            self.lose(lost, turn);
+        }
+        self.members.remove(key);
+        // The time for which the broker is down does not count against a group that was in use.
+        if departure == Departure::Left {
+            self.start_idling(turn);
+        }
+    }
+
+    fn start_idling(&mut self, turn: &mut Turn<'_>) {
+        let progress = turn.progress(self.key);
+        if self.members.is_empty() && !progress.named && progress.idle_since.is_none() {
+            turn.change_group(self.key, GroupChange::Idle(Some(turn.now)));
+        }
+        if let Some(expiry) = self.expiry(turn) {
+            turn.tick_by(expiry);
+        }
+    }
+
+    /// When the group is to be deleted, if nobody named it and it has no members.
+    pub(super) fn expiry(&self, turn: &Turn<'_>) -> Option<Time> {
+        let progress = turn.progress(self.key);
+        // A condemned message must reach the dead-letter queue first.
+        let may_expire = !progress.named && progress.condemned.is_empty();
+        progress.idle_since.filter(|_| may_expire).map(|since| since + turn.queue.settings.group_expiry)
+    }
+
+    /// Acts on all that has come due, and asks for the next tick.
+    pub(super) fn tick(&mut self, turn: &mut Turn<'_>) {
+        for key in self.members.keys() {
+            self.expire_leases(key, turn);
+            let member = &mut self.members[key];
+            if member.is_stalled(turn.now) {
+                member.set_window(0);
+                member.ring(turn);
+                self.fit_outbox(key);
+            }
+        }
+        self.dispatch(turn);
+        self.steal_if_due(turn);
+        self.start_idling(turn);
+        let deadlines = self.members.iter().filter_map(|(_, member)| member.deadline());
+        if let Some(deadline) = deadlines.chain(self.next_steal).min() {
+            turn.tick_by(deadline);
+        }
+    }
+
+    fn expire_leases(&mut self, key: MemberKey, turn: &mut Turn<'_>) {
+        let Some(timeout) = self.members[key].terms.lease else { return };
+        while let Some(lost) = self.members[key].line.expired(timeout, turn.now) {
+            self.lose(lost, turn);
+            self.note_lapse(key, turn);
+        }
+    }
+
+    fn note_lapse(&mut self, key: MemberKey, turn: &mut Turn<'_>) {
+        let member = &mut self.members[key];
+        if !member.conduct.lapsed {
+            member.conduct.lapsed = true;
+            member.ring(turn);
+        }
+        if member.terms.settling == Settling::ByCommand && !member.conduct.knows_how_to_settle {
+            member.conduct.knows_how_to_settle = true;
+            tracing::warn!(
+                client = ?member.client,
+                queue = ?turn.queue.name,
+                group = ?member.origin.group_id,
+                "this consumer's messages time out because it settles none: publish to $queue/<name>/$ack with each \
+                 one's message-id and group-id, or subscribe with the user property ack-mode=auto",
+            );
+        }
+    }
+
+    /// Brings a member's outbox and its place in the rotation into line with the room that it now has.
+    pub(super) fn fit_outbox(&mut self, key: MemberKey) {
+        while let Some(delivery) = self.members[key].take_surplus() {
+            self.retries.insert(delivery.offset(), Retry { stolen: delivery.stolen, ..Retry::default() });
+        }
+        self.members.enqueue(key);
+    }
+}

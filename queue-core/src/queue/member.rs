@@ -1,0 +1,196 @@
+//! One consumer in a group, as the queue sees it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Waker;
+use std::time::Duration;
+
+use super::line::Line;
+use super::{Terms, Turn};
+use crate::delivery::Origin;
+use crate::offset_set::OffsetSet;
+use crate::subscription::Settling;
+use crate::{Delivery, Fits, Lsn, Offset, Subscription, Time};
+
+/// An outbox is a connection's next write. It is kept small, since it holds messages in memory and from others.
+const OUTBOX_MESSAGES: usize = 512;
+const OUTBOX_BYTES: usize = 512 << 10;
+/// A member that does not collect its outbox in this time has a full socket, and others get the messages.
+const COLLECT_WITHIN: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct MemberKey(pub(super) u64);
+
+/// Tells a [`Consumer`](crate::Consumer), without the queue's lock, that its member has news.
+pub(crate) struct Bell {
+    rung: AtomicBool,
+    waker: Waker,
+}
+
+impl Bell {
+    pub(crate) fn new(waker: Waker) -> Arc<Self> {
+        Arc::new(Self { rung: true.into(), waker })
+    }
+
+    pub(crate) fn has_rung(&self) -> bool {
+        self.rung.load(Ordering::Acquire)
+    }
+
+    fn set(&self, rung: bool) {
+        self.rung.store(rung, Ordering::Release);
+    }
+}
+
+pub(super) struct Member {
+    pub origin: Arc<Origin>,
+    pub client: Box<str>,
+    pub terms: Terms,
+    pub prefetch: usize,
+    pub line: Line,
+    /// Deliveries that the client has not answered, including those whose leases are gone.
+    pub unanswered: usize,
+    pub cancelled: bool,
+    pub conduct: Conduct,
+    /// The group's oversized messages that may fit this member.
+    pub untried: OffsetSet,
+    pub fits: Option<Fits>,
+    /// Whether it is in the group's rotation.
+    pub queued: bool,
+    /// Deliveries that are the member's once its connection collects them. They have no lease yet.
+    outbox: VecDeque<(Delivery, Lsn)>,
+    outbox_bytes: usize,
+    collect_by: Time,
+    /// How many deliveries the connection last said it could take, those in the outbox included.
+    window: usize,
+    bell: Arc<Bell>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Conduct {
+    /// It has let a lease expire, and settled nothing since.
+    pub lapsed: bool,
+    /// It has settled something, or been told how to.
+    pub knows_how_to_settle: bool,
+}
+
+/// A member holds no more than an outbox, so larger windows need not be told apart.
+pub(crate) fn effective_window(window: usize) -> usize {
+    window.min(OUTBOX_MESSAGES)
+}
+
+impl Member {
+    pub(super) fn new(subscription: Subscription<'_>, origin: Origin, terms: Terms, bell: Arc<Bell>) -> Self {
+        Self {
+            origin: origin.into(),
+            client: subscription.client.into(),
+            terms,
+            prefetch: terms.prefetch(subscription.prefetch),
+            line: Line::default(),
+            unanswered: 0,
+            cancelled: false,
+            conduct: Conduct::default(),
+            untried: OffsetSet::default(),
+            fits: subscription.fits,
+            queued: false,
+            outbox: VecDeque::new(),
+            outbox_bytes: 0,
+            collect_by: Time::default(),
+            window: 0,
+            bell,
+        }
+    }
+
+    /// The prefetch slots in use. An AMQP client counts a delivery until it settles it, so the broker does too.
+    pub(super) fn slots_used(&self) -> usize {
+        if self.terms.settling == Settling::ByProtocol { self.unanswered } else { self.line.len() }
+    }
+
+    /// How many more deliveries its outbox may be given.
+    pub(super) fn room(&self) -> usize {
+        if self.outbox_bytes >= OUTBOX_BYTES { 0 } else { self.capacity().saturating_sub(self.outbox.len()) }
+    }
+
+    fn capacity(&self) -> usize {
+        if self.cancelled { 0 } else { self.window.min(self.prefetch.saturating_sub(self.slots_used())) }
+    }
+
+    pub(super) fn holds_nothing(&self) -> bool {
+        self.slots_used() == 0 && !self.has_mail()
+    }
+
+    pub(super) fn has_mail(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
+    pub(super) fn window(&self) -> usize {
+        self.window
+    }
+
+    pub(super) fn set_window(&mut self, window: usize) {
+        self.window = effective_window(window);
+    }
+
+    pub(super) fn assign(&mut self, delivery: Delivery, visible_at: Lsn, turn: &mut Turn<'_>) {
+        if !self.has_mail() {
+            self.collect_by = turn.now + COLLECT_WITHIN;
+            turn.tick_by(self.collect_by);
+            self.ring_at(visible_at, turn);
+        }
+        self.outbox_bytes += delivery.message.size();
+        self.outbox.push_back((delivery, visible_at));
+    }
+
+    /// The next delivery in the outbox, if it is committed.
+    pub(super) fn collect(&mut self, committed: Lsn, now: Time) -> Option<Delivery> {
+        let (delivery, _) = self.outbox.pop_front_if(|(_, visible_at)| *visible_at <= committed)?;
+        self.outbox_bytes -= delivery.message.size();
+        self.collect_by = now + COLLECT_WITHIN;
+        Some(delivery)
+    }
+
+    /// Takes back the last delivery in the outbox, if the member no longer has room for it.
+    pub(super) fn take_surplus(&mut self) -> Option<Delivery> {
+        let is_over = self.outbox.len() > self.capacity();
+        let (delivery, _) = self.outbox.pop_back_if(|_| is_over)?;
+        self.outbox_bytes -= delivery.message.size();
+        Some(delivery)
+    }
+
+    pub(super) fn unassign(&mut self, offset: Offset) {
+        let index = self.outbox.iter().position(|(delivery, _)| delivery.offset() == offset);
+        if let Some((delivery, _)) = index.and_then(|index| self.outbox.remove(index)) {
+            self.outbox_bytes -= delivery.message.size();
+        }
+    }
+
+    pub(super) fn is_stalled(&self, now: Time) -> bool {
+        self.has_mail() && self.collect_by <= now
+    }
+
+    pub(super) fn deadline(&self) -> Option<Time> {
+        Time::sooner(
+            self.has_mail().then_some(self.collect_by),
+            self.terms.lease.and_then(|time| self.line.expiry(time)),
+        )
+    }
+
+    /// Makes the connection look at its member.
+    pub(super) fn ring(&self, turn: &mut Turn<'_>) {
+        self.ring_at(Lsn::default(), turn);
+    }
+
+    fn ring_at(&self, lsn: Lsn, turn: &mut Turn<'_>) {
+        self.bell.set(true);
+        turn.wake(lsn, &self.bell.waker);
+    }
+
+    /// The connection has looked. If it left mail and has room, it is woken when that can be collected. If it has
+    /// none, the bell stays rung for when it comes back.
+    pub(super) fn looked(&self, has_room: bool, turn: &mut Turn<'_>) {
+        match self.outbox.front() {
+            Some(&(_, visible_at)) if has_room => self.ring_at(visible_at, turn),
+            mail => self.bell.set(mail.is_some()),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! How a delivery ends: by an answer, on time or late, or by losing its lease.
+
+use super::Turn;
+use super::group::{Group, Holder, Retry};
+use super::line::Lost;
+use super::member::{Conduct, MemberKey};
+use super::members::Preference;
+use crate::delivery::Receipt;
+use crate::message::Cause;
+use crate::record::GroupChange;
+use crate::{Offset, Outcome, Ticket};
+
+/// A client's reason travels in a dead letter's headers, which must stay small.
+const MAX_REASON_BYTES: usize = 256;
+
+/// Acknowledged offsets, gathered so that a batch of them is one record.
+pub(super) type Acks = Vec<Offset>;
+
+impl Group {
+    /// Applies the answers that came over a member's own connection.
+    pub(crate) fn answer(
+        &mut self,
+        key: MemberKey,
+        answers: impl ExactSizeIterator<Item = (Ticket, Outcome)>,
+        turn: &mut Turn<'_>,
+    ) {
+        let mut acks = Acks::with_capacity(answers.len());
+        for (Ticket { offset, receipt }, outcome) in answers {
+            let member = &mut self.members[key];
+            member.unanswered = member.unanswered.saturating_sub(1);
+            self.credit(Holder { member: key, receipt }, turn);
+            self.settle(offset, receipt, outcome, &mut acks, turn);
+        }
+        self.record_acks(acks, turn);
+        self.members.enqueue(key);
+    }
+
+    /// Applies a command, which may come from anywhere. Without a receipt it is about the current delivery.
+    pub(super) fn command(
+        &mut self,
+        offset: Offset,
+        receipt: Option<Receipt>,
+        outcome: Outcome,
+        acks: &mut Acks,
+        turn: &mut Turn<'_>,
+    ) {
+        let current = self.leases.get(&offset).filter(|holder| receipt.is_none_or(|given| given == holder.receipt));
+        match current.copied() {
+            Some(holder) => {
+                self.credit(holder, turn);
+                self.settle(offset, holder.receipt, outcome, acks, turn);
+            }
+            None => self.settle_late(offset, outcome, acks, turn),
+        }
+    }
+
+    /// The member is alive and working through its line.
+    fn credit(&mut self, Holder { member, receipt }: Holder, turn: &mut Turn<'_>) {
+        let member = &mut self.members[member];
+        member.line.restart_behind(receipt, turn.now);
+        if member.conduct.lapsed {
+            member.ring(turn);
+        }
+        member.conduct = Conduct { lapsed: false, knows_how_to_settle: true };
+    }
+
+    fn settle(&mut self, offset: Offset, receipt: Receipt, outcome: Outcome, acks: &mut Acks, turn: &mut Turn<'_>) {
+        let Some(holder) = self.leases.get(&offset).filter(|holder| holder.receipt == receipt).copied() else {
+            return self.settle_late(offset, outcome, acks, turn);
+        };
+        self.end_lease(offset, turn);
+        match outcome {
+            Outcome::Ack => acks.push(offset),
+            Outcome::Nack => self.fail(offset, holder.member, turn),
+            Outcome::Release => {
+                turn.change_group(self.key, GroupChange::Release(offset));
+                self.fail(offset, holder.member, turn);
+            }
+            Outcome::Reject(reason) => self.reject(offset, holder.member, reason, turn),
+        }
+    }
+
+    /// A late ack counts, since the work was done. Anything else would disturb the message's new holder.
+    fn settle_late(&mut self, offset: Offset, outcome: Outcome, acks: &mut Acks, turn: &mut Turn<'_>) {
+        if outcome != Outcome::Ack || !turn.progress(self.key).is_pending(offset) {
+            return;
+        }
+        acks.push(offset);
+        let withdrawn = self.end_lease(offset, turn).is_some()
+            || self.retries.remove(&offset).is_some()
+            || self.oversized.remove(offset);
+        if !withdrawn {
+            for key in self.members.keys() {
+                self.members[key].unassign(offset);
+                self.members.enqueue(key);
+            }
+        }
+    }
+
+    pub(super) fn record_acks(&mut self, acks: Acks, turn: &mut Turn<'_>) {
+        let owed = turn.progress(self.key).owed.len();
+        self.finish(acks, turn);
+        // Both copies of a stolen message may have been acknowledged.
+        turn.shared.meters.acknowledged.increment(owed - turn.progress(self.key).owed.len());
+    }
+
+    /// The group is done with these messages.
+    pub(super) fn finish(&mut self, offsets: Vec<Offset>, turn: &mut Turn<'_>) {
+        if !offsets.is_empty() {
+            offsets.iter().for_each(|offset| _ = self.stolen.remove(offset));
+            turn.change_group(self.key, GroupChange::Settle(offsets));
+        }
+    }
+
+    pub(super) fn lose(&mut self, Lost { ticket, is_failure }: Lost, turn: &mut Turn<'_>) {
+        match self.end_lease(ticket.offset, turn) {
+            Some(member) if is_failure => self.fail(ticket.offset, member, turn),
+            Some(member) => self.retry(ticket.offset, member),
+            None => {}
+        }
+    }
+
+    /// Returns who held it.
+    pub(super) fn end_lease(&mut self, offset: Offset, turn: &mut Turn<'_>) -> Option<MemberKey> {
+        let holder = self.leases.remove(&offset)?;
+        let member = &mut self.members[holder.member];
+        member.line.remove(holder.receipt, turn.now);
+        if member.cancelled && member.line.is_empty() {
+            member.ring(turn);
+        }
+        self.members.enqueue(holder.member);
+        Some(holder.member)
+    }
+
+    fn retry(&mut self, offset: Offset, last_holder: MemberKey) {
+        self.retries.insert(offset, Retry { preference: Preference::NotThis(last_holder), stolen: false });
+    }
+
+    fn fail(&mut self, offset: Offset, member: MemberKey, turn: &mut Turn<'_>) {
+        let Some(limit) = self.members[member].terms.failure_limit else { return self.retry(offset, member) };
+        turn.shared.meters.failed.increment(1);
+        if turn.progress(self.key).attempts(offset).failures + 1 >= limit {
+            self.condemn(offset, Cause::MaxDeliveries, turn);
+        } else {
+            turn.change_group(self.key, GroupChange::Fail(offset));
+            self.retry(offset, member);
+        }
+    }
+
+    fn reject(&mut self, offset: Offset, member: MemberKey, mut reason: Option<String>, turn: &mut Turn<'_>) {
+        if let Some(reason) = &mut reason {
+            reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
+        }
+        let member = &self.members[member];
+        if member.terms.dead_letters {
+            return self.condemn(offset, Cause::Rejected(reason), turn);
+        }
+        // Discarding is all that a plain consumer's reject ever does, so it is no news there.
+        if turn.queue.name.holds_dead_letters() {
+            let (queue, client) = (&turn.queue.name, &member.client);
+            tracing::warn!(?queue, %offset, ?client, ?reason, "discarded a dead letter that was rejected");
+        }
+        turn.shared.meters.discarded.increment(1);
+        self.finish(vec![offset], turn);
+    }
+}

@@ -1,0 +1,60 @@
+//! The rules that apply to one member's deliveries.
+
+use std::time::Duration;
+
+use super::Queue;
+use crate::subscription::Settling;
+use crate::{Feedback, Subscription};
+
+/// With no limit from the client, as many as AMQP's `basic.qos` could have asked for.
+const UNLIMITED_PREFETCH: u16 = u16::MAX;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
+    pub settling: Settling,
+    pub lease: Option<Duration>,
+    /// The failure that makes a message a dead letter.
+    pub failure_limit: Option<u32>,
+    /// Whether a rejected message goes to the dead-letter queue. If not, it is discarded.
+    pub dead_letters: bool,
+    /// Whether the member steals, and is stolen from.
+    pub stealing: bool,
+    /// How long the member's connection may be silent once it has let a lease expire.
+    pub silence: Option<Duration>,
+    prefetch_option: Option<u16>,
+    default_prefetch: u16,
+}
+
+impl Terms {
+    pub(crate) fn new(queue: &Queue, subscription: &Subscription<'_>) -> Self {
+        let (all, own) = (&queue.settings, &queue.overrides);
+        // A plain consumer expects RabbitMQ, so it gets only what was set for this very queue.
+        let (lease, failure_limit, stealing, silence) = if subscription.is_plain() {
+            (own.visibility_timeout, own.max_delivery_count, own.steal_enabled == Some(true), None)
+        } else {
+            (Some(all.visibility_timeout), Some(all.max_delivery_count), all.steal_enabled, Some(all.consumer_timeout))
+        };
+        let failure_limit = failure_limit.filter(|_| !queue.name.holds_dead_letters());
+        Self {
+            settling: subscription.settling(),
+            lease: subscription.options.visibility_timeout.or(lease),
+            failure_limit,
+            dead_letters: failure_limit.is_some(),
+            stealing,
+            silence,
+            prefetch_option: subscription.options.prefetch,
+            default_prefetch: match subscription.feedback {
+                Feedback::Settlement => UNLIMITED_PREFETCH,
+                Feedback::None | Feedback::Arrival => all.default_prefetch,
+            },
+        }
+    }
+
+    /// How many unsettled deliveries the member may hold, given its protocol's own limit.
+    pub(crate) fn prefetch(&self, protocol: Option<u16>) -> usize {
+        match self.settling {
+            Settling::OnSending => usize::MAX,
+            _ => self.prefetch_option.or(protocol.filter(|&limit| limit > 0)).unwrap_or(self.default_prefetch).into(),
+        }
+    }
+}

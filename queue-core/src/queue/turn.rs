@@ -1,0 +1,151 @@
+//! One stay under a queue's lock.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::dead_letter::Burial;
+use super::{Contents, Queue};
+use crate::delivery::Receipt;
+use crate::engine::Shared;
+use crate::ledger::Progress;
+use crate::record::{Change, Grave, GroupChange, GroupKey, Record};
+use crate::storage::store::Stored;
+use crate::{Lsn, Message, Offset, Time};
+
+pub(crate) struct Turn<'a> {
+    pub queue: &'a Queue,
+    pub shared: &'a Shared,
+    pub contents: &'a mut Contents,
+    pub now: Time,
+    volatile: &'a mut Volatile,
+    effects: Effects,
+}
+
+/// What turns remember between them, and a restart forgets.
+pub(super) struct Volatile {
+    last_receipt: Receipt,
+    /// When the timer will next give the queue a tick.
+    alarm: Option<Time>,
+    /// This queue's share of the broker's count.
+    counted_tail_bytes: u64,
+}
+
+impl Volatile {
+    pub(super) fn new(now: Time) -> Self {
+        // No run issues a million receipts per millisecond, so the next one starts above them all.
+        Self { last_receipt: Receipt(now.unix_ms() << 20), alarm: None, counted_tail_bytes: 0 }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Effects {
+    logged: bool,
+    made_garbage: bool,
+    alarm: Option<Time>,
+    wakes: Vec<(Lsn, Waker)>,
+    loads: Vec<Offset>,
+    burials: Vec<Burial>,
+}
+
+impl<'a> Turn<'a> {
+    pub(super) fn begin(
+        queue: &'a Queue,
+        shared: &'a Shared,
+        contents: &'a mut Contents,
+        volatile: &'a mut Volatile,
+        now: Time,
+    ) -> Self {
+        Self { queue, shared, contents, now, volatile, effects: Effects::default() }
+    }
+
+    pub(super) fn end(self) -> Effects {
+        let store = &mut self.contents.store;
+        self.shared.pressure.tail_resized(self.volatile.counted_tail_bytes, store.tail_bytes());
+        self.volatile.counted_tail_bytes = store.tail_bytes();
+        Effects { made_garbage: store.take_garbage_flag(), ..self.effects }
+    }
+
+    /// Logs a change and applies it at once, so that the next decision sees it. Clients do not, until it commits.
+    pub(super) fn change(&mut self, change: Change) {
+        let lsn = self.shared.log.append(&Record::Change { queue: self.queue.key, change: &change });
+        self.apply(change, lsn);
+    }
+
+    pub(super) fn change_group(&mut self, group: GroupKey, change: GroupChange) {
+        self.change(Change::Group { group, change });
+    }
+
+    /// Stores messages. A dead letter names where it comes `from`, which makes the move one record.
+    pub(super) fn store(&mut self, messages: Vec<Message>, from: Option<Grave>) {
+        self.shared.meters.stored.increment(messages.len() as u64);
+        let change = Change::Store { first: self.contents.ledger.next_offset, at: self.now, messages };
+        let Some(from) = from else { return self.change(change) };
+        let lsn = self.shared.log.append(&Record::Move { queue: self.queue.key, change: &change, from });
+        self.apply(change, lsn);
+    }
+
+    fn apply(&mut self, change: Change, lsn: Lsn) {
+        self.contents.apply(change, lsn);
+        self.effects.logged = true;
+    }
+
+    pub(super) fn progress(&self, group: GroupKey) -> &Progress {
+        &self.contents.ledger.groups[&group]
+    }
+
+    /// A held message. If it is not in memory the loader is asked for it, and dispatches when it is.
+    pub(super) fn fetch(&mut self, offset: Offset) -> Option<&Stored> {
+        if self.contents.store.get(offset).is_none() {
+            self.load(offset);
+        }
+        self.contents.store.get(offset)
+    }
+
+    pub(super) fn load(&mut self, offset: Offset) {
+        self.effects.loads.extend(self.contents.store.request(offset));
+    }
+
+    pub(super) fn next_receipt(&mut self) -> Receipt {
+        self.volatile.last_receipt.0 += 1;
+        self.volatile.last_receipt
+    }
+
+    /// Wakes a connection once `lsn` is committed.
+    pub(super) fn wake(&mut self, lsn: Lsn, waker: &Waker) {
+        self.effects.wakes.push((lsn, waker.clone()));
+    }
+
+    /// Asks for a tick no later than `deadline`.
+    pub(super) fn tick_by(&mut self, deadline: Time) {
+        if self.volatile.alarm.is_none_or(|alarm| deadline < alarm) {
+            self.volatile.alarm = Some(deadline);
+            self.effects.alarm = Some(deadline);
+        }
+    }
+
+    /// The tick has come, so whatever still needs one must ask again.
+    pub(super) fn clear_alarm(&mut self) {
+        self.volatile.alarm = None;
+    }
+
+    pub(super) fn bury(&mut self, burial: Burial) {
+        self.effects.burials.push(burial);
+    }
+}
+
+impl Effects {
+    pub(super) fn carry_out(self, queue: &Arc<Queue>, shared: &Shared, now: Time) {
+        if self.logged {
+            shared.log.flush();
+        }
+        if self.made_garbage {
+            shared.pressure.garbage_made();
+        }
+        if let Some(deadline) = self.alarm {
+            shared.alarms.set(queue, deadline);
+        }
+        self.wakes.iter().for_each(|(lsn, waker)| shared.log.wake_at(*lsn, waker));
+        self.loads.into_iter().for_each(|block| shared.loads.request(queue, block));
+        self.burials.into_iter().for_each(|burial| burial.carry_out(queue, shared, now));
+    }
+}

@@ -1,0 +1,76 @@
+//! Every durable change there is. These are the log's format: add variants only at the end, and change none.
+//!
+//! A record holds the result of a decision, with its times and ids, so applying it needs nothing else and gives
+//! the same state on recovery as it did live.
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::Cause;
+use crate::offset_set::OffsetSet;
+use crate::subscription::GroupId;
+use crate::{Message, Offset, QueueName, Time};
+
+/// Stands for a queue in records, and is never reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct QueueKey(pub u64);
+
+/// Stands for a group within its queue, and is never reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct GroupKey(pub u64);
+
+/// Generic so that a change is written by reference, and read as a value.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Record<C = Change> {
+    CreateQueue {
+        queue: QueueKey,
+        name: QueueName,
+    },
+    Change {
+        queue: QueueKey,
+        change: C,
+    },
+    /// A change that stores a dead letter, and in the same step marks it as moved where it was condemned.
+    Move {
+        queue: QueueKey,
+        change: C,
+        from: Grave,
+    },
+}
+
+/// A condemned message, by where it is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Grave {
+    pub queue: QueueKey,
+    pub group: GroupKey,
+    pub offset: Offset,
+}
+
+/// A change to one queue.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Change {
+    Store { first: Offset, at: Time, messages: Vec<Message> },
+    CreateGroup { group: GroupKey, id: GroupId, named: bool },
+    DeleteGroup { group: GroupKey },
+    Group { group: GroupKey, change: GroupChange },
+}
+
+/// A change to one group's progress.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum GroupChange {
+    /// A client named the group, so it never expires.
+    Name,
+    /// Since when the group has had no members, if it has none.
+    Idle(Option<Time>),
+    /// The messages older than the group have been filtered up to here, and these do not match.
+    Sift {
+        below: Offset,
+        misses: OffsetSet,
+    },
+    Deliver(Vec<Offset>),
+    Settle(Vec<Offset>),
+    Fail(Offset),
+    /// A delivery was given back with [`Outcome::Release`](crate::Outcome::Release).
+    Release(Offset),
+    /// The message is never offered again, and waits to be moved to the dead-letter queue.
+    Condemn(Offset, Cause),
+}

@@ -1,0 +1,85 @@
+//! From what is on disk to what the broker had: the checkpoint, and then the log since.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+
+use crate::queue::Contents;
+use crate::record::{Change, QueueKey, Record};
+use crate::storage::Context;
+use crate::storage::checkpoint::{CHECKPOINT_FILE, Checkpoint, Segments};
+use crate::storage::log::{LOG_FILES, LogEnd, Salt, replay};
+use crate::storage::segment::SEGMENT_FILES;
+use crate::{Disk, Lsn, QueueName, StorageError, Time};
+
+type Queues = BTreeMap<QueueKey, (QueueName, Contents)>;
+
+pub(crate) struct Recovered {
+    pub queues: Queues,
+    pub next_queue: QueueKey,
+    pub segments: Segments,
+    pub salt: Salt,
+    pub replayed_from: Lsn,
+    pub log_end: LogEnd,
+}
+
+/// Removes nothing unless all that the checkpoint and the log promise is there.
+pub(crate) fn recover(disk: &dyn Disk, now: Time) -> Result<Recovered, StorageError> {
+    // What a killed process renamed is visible, but must be durable too before anything is built on it.
+    disk.sync_names()?;
+    if !disk.names()?.iter().any(|name| name == CHECKPOINT_FILE) {
+        initialise(disk, now)?;
+    }
+    let names = disk.names()?;
+    let Checkpoint { salt, replay_from, mut next_queue, segments, queues } = Checkpoint::read(disk)?;
+    let present = SEGMENT_FILES.among(&names);
+    if let Some(&missing) = segments.sizes.keys().find(|segment| present.binary_search(segment).is_err()) {
+        return Err(StorageError::damaged(&SEGMENT_FILES.name(missing), "the file is missing"));
+    }
+
+    let newest = queues.iter().map(|image| image.applied).max().unwrap_or_default();
+    let mut queues: Queues =
+        queues.into_iter().map(|image| (image.key, (image.name.clone(), Contents::restore(image)))).collect();
+    let log_end = replay(disk, &names, replay_from, salt, |lsn, record| match record {
+        Record::CreateQueue { queue, name } => {
+            next_queue = QueueKey(queue.0 + 1);
+            queues.insert(queue, (name, Contents::empty(lsn)));
+        }
+        Record::Change { queue, change } => apply(&mut queues, queue, change, lsn),
+        Record::Move { queue, change, from } => {
+            apply(&mut queues, queue, change, lsn);
+            if let Some((_, source)) = queues.get_mut(&from.queue) {
+                source.ledger.mark_moved(from.group, from.offset);
+            }
+        }
+    })?;
+    if log_end.last() < newest {
+        return Err(StorageError::damaged("the log", format!("it ends before record {}", newest.0)));
+    }
+    segments.remove_others(disk)?;
+    Ok(Recovered { queues, next_queue, segments, salt, replayed_from: replay_from, log_end })
+}
+
+/// A queue's image may be newer than the start of the replay.
+fn apply(queues: &mut Queues, queue: QueueKey, change: Change, lsn: Lsn) {
+    if let Some((_, contents)) = queues.get_mut(&queue).filter(|(_, contents)| lsn > contents.applied) {
+        contents.apply(change, lsn);
+    }
+}
+
+/// Makes an empty log and then a checkpoint, so that from then on the absence of either is damage.
+fn initialise(disk: &dyn Disk, now: Time) -> Result<(), StorageError> {
+    let (names, first) = (disk.names()?, Lsn(1));
+    let log = LOG_FILES.name(first.0);
+    let has_records = match LOG_FILES.among(&names)[..] {
+        [] => false,
+        [only] if only == first.0 => !disk.read(&log)?.is_empty(),
+        _ => true,
+    };
+    if has_records || !SEGMENT_FILES.among(&names).is_empty() {
+        return Err(StorageError::damaged(CHECKPOINT_FILE, "the file is missing, though there is data"));
+    }
+    disk.create(&log).to("create", &log)?;
+    let salt = Salt(RandomState::new().hash_one(now) as u32);
+    let (next_queue, segments) = Default::default();
+    Checkpoint { salt, replay_from: first, next_queue, segments, queues: Vec::new() }.write(disk)
+}

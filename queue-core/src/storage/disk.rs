@@ -1,0 +1,43 @@
+//! All that storage asks of a disk, so that a test can stand in for one.
+
+use std::io;
+
+use super::{Context, StorageError};
+
+/// One flat directory. Creating, renaming and removing are durable only after [`sync`](Self::sync).
+pub trait Disk: Send + Sync {
+    fn list(&self) -> io::Result<Vec<String>>;
+    fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;
+    /// Makes an empty file, in place of any that has the name.
+    fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// Writes are durable only after [`sync`](Self::sync). Until then any part of any of them may be lost.
+pub trait DiskFile: Send {
+    fn size(&self) -> io::Result<u64>;
+    fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()>;
+    fn write_all_at(&self, bytes: &[u8], position: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+impl dyn Disk + '_ {
+    pub(crate) fn read(&self, name: &str) -> Result<Vec<u8>, StorageError> {
+        let file = self.open(name).to("open", name)?;
+        let mut bytes = vec![0; file.size().to("read", name)? as usize];
+        file.read_exact_at(&mut bytes, 0).to("read", name)?;
+        Ok(bytes)
+    }
+
+    pub(crate) fn names(&self) -> Result<Vec<String>, StorageError> {
+        self.list().to("list", DIRECTORY)
+    }
+
+    pub(crate) fn sync_names(&self) -> Result<(), StorageError> {
+        self.sync().syncing(DIRECTORY)
+    }
+}
+
+const DIRECTORY: &str = "the data directory";

@@ -1,0 +1,88 @@
+//! The real disk.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{self, Path, PathBuf};
+
+use super::{Context, Disk, DiskFile, StorageError};
+
+/// A data directory, locked against other processes for as long as this lives.
+#[derive(Debug)]
+pub struct FileDisk {
+    path: PathBuf,
+    /// Holds the lock. Being open already, it can be synced even when file descriptors have run out.
+    directory: File,
+}
+
+impl FileDisk {
+    /// Creates the directory if need be, private to its owner.
+    pub fn open(path: &Path) -> Result<Self, StorageError> {
+        let shown = format!("the data directory {}", path.display());
+        create_durably(path).to("create", &shown)?;
+        let directory = File::open(path).to("open", &shown)?;
+        match directory.try_lock() {
+            Ok(()) => Ok(Self { path: path.to_owned(), directory }),
+            Err(TryLockError::WouldBlock) => Err(StorageError::Locked(path.to_owned())),
+            Err(TryLockError::Error(cause)) => Err(cause).to("lock", &shown),
+        }
+    }
+
+    fn open_with(&self, name: &str, fresh: bool) -> io::Result<Box<dyn DiskFile>> {
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(fresh).truncate(fresh).mode(0o600);
+        Ok(Box::new(options.open(self.path.join(name))?))
+    }
+}
+
+/// A new directory, and all that is later synced inside it, can vanish until its parent is synced.
+fn create_durably(path: &Path) -> io::Result<()> {
+    let path = path::absolute(path)?;
+    let missing = path.ancestors().take_while(|directory| !directory.exists()).count();
+    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+impl Disk for FileDisk {
+    fn list(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
+        self.open_with(name, false)
+    }
+
+    fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
+        self.open_with(name, true)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path.join(name))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.directory.sync_all()
+    }
+}
+
+impl DiskFile for File {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        FileExt::read_exact_at(self, buffer, position)
+    }
+
+    fn write_all_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
+        FileExt::write_all_at(self, bytes, position)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

@@ -1,0 +1,77 @@
+//! A batch of records in a log file. Numbers are little-endian.
+//!
+//! ```text
+//! magic: 8 bytes | term: u64 | index: u64 | first record: u64 | records: u64 | length: u64
+//! CRC32C of the records: u32 | CRC32C of all the above: u32 | the records
+//! ```
+
+use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
+
+use crate::Lsn;
+use crate::storage::magic;
+
+pub(super) const MAGIC: [u8; 8] = magic(*b"LOG");
+pub(super) const HEADER_BYTES: usize = 56;
+
+/// Seeds the checksums of one data directory, so that a message whose body looks like a batch is not taken for one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Salt(pub u32);
+
+/// Where the next batch goes in the sequence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    /// The leader's term, which a single node never leaves.
+    pub term: u64,
+    pub index: u64,
+    pub first: Lsn,
+}
+
+impl Place {
+    pub(crate) const START: Self = Self { term: 0, index: 1, first: Lsn(1) };
+
+    pub(super) fn after(self, records: u64) -> Self {
+        Self { index: self.index + 1, first: Lsn(self.first.0 + records), ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Header {
+    pub place: Place,
+    /// A batch of no records is a seal: it says that all before it was synced, and the next batch overwrites it.
+    pub records: u64,
+    len: u64,
+    crc: u32,
+}
+
+/// Fills in the header at the start of `batch`.
+pub(super) fn finish(batch: &mut [u8], place: Place, records: u64, salt: Salt) {
+    let (header, payload) = batch.split_at_mut(HEADER_BYTES);
+    let (checked, mut checksum) = header.split_at_mut(HEADER_BYTES - 4);
+    let mut fields = &mut *checked;
+    fields.put_slice(&MAGIC);
+    for number in [place.term, place.index, place.first.0, records, payload.len() as u64] {
+        fields.put_u64_le(number);
+    }
+    fields.put_u32_le(crc32c::crc32c(payload));
+    checksum.put_u32_le(crc32c::crc32c_append(salt.0, checked));
+}
+
+impl Header {
+    /// The header at the start of `bytes`, if there is an intact one.
+    pub(super) fn read(bytes: &[u8], salt: Salt) -> Option<Self> {
+        let (checked, mut checksum) = bytes.get(..HEADER_BYTES)?.split_at(HEADER_BYTES - 4);
+        let mut fields = checked.strip_prefix(&MAGIC)?;
+        (checksum.get_u32_le() == crc32c::crc32c_append(salt.0, checked)).then(|| Self {
+            place: Place { term: fields.get_u64_le(), index: fields.get_u64_le(), first: Lsn(fields.get_u64_le()) },
+            records: fields.get_u64_le(),
+            len: fields.get_u64_le(),
+            crc: fields.get_u32_le(),
+        })
+    }
+
+    /// The records of the batch at the start of `bytes`, if they are intact.
+    pub(super) fn payload(self, bytes: &[u8]) -> Option<&[u8]> {
+        bytes[HEADER_BYTES..].get(..self.len as usize).filter(|payload| crc32c::crc32c(payload) == self.crc)
+    }
+}

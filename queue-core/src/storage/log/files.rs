@@ -1,0 +1,83 @@
+//! The log's files, each named by its first record. Syncing over written blocks takes half as long as growing a
+//! file, so those that a checkpoint has made obsolete are used again.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::storage::{Context, Disk, DiskFile, Numbered, StorageError};
+use crate::{Lsn, StorageSettings};
+
+pub(crate) const LOG_FILES: Numbered = Numbered("log");
+
+pub(crate) struct LogFiles {
+    disk: Arc<dyn Disk>,
+    file_bytes: u64,
+    /// As many as the log fills from one checkpoint to the next.
+    spares_wanted: usize,
+    state: Mutex<State>,
+}
+
+struct State {
+    live: VecDeque<Lsn>,
+    spare: Vec<Lsn>,
+}
+
+impl LogFiles {
+    pub(crate) fn new(disk: Arc<dyn Disk>, names: &[String], settings: &StorageSettings) -> Self {
+        let live = LOG_FILES.among(names).into_iter().map(Lsn).collect();
+        Self {
+            disk,
+            file_bytes: settings.log_file_bytes,
+            spares_wanted: settings.checkpoint_log_bytes.div_ceil(settings.log_file_bytes) as usize + 1,
+            state: Mutex::new(State { live, spare: Vec::new() }),
+        }
+    }
+
+    pub(super) fn is_full(&self, position: u64) -> bool {
+        position >= self.file_bytes
+    }
+
+    /// Makes the file whose first record will be `first`. Unless the error is a failed sync, no such file exists
+    /// after one, and the log may go on in its present file.
+    pub(super) fn begin(&self, first: Lsn) -> Result<Box<dyn DiskFile>, StorageError> {
+        let name = LOG_FILES.name(first.0);
+        let (exists, spare) = {
+            let mut state = self.state.lock();
+            if state.live.back() == Some(&first) { (true, None) } else { (false, state.spare.pop()) }
+        };
+        let file = match spare.map(|spare| LOG_FILES.name(spare.0)) {
+            Some(spare) => {
+                let file = self.disk.open(&spare).to("open", &spare)?;
+                self.disk.rename(&spare, &name).to("rename", &spare)?;
+                file
+            }
+            None if exists => return self.disk.open(&name).to("open", &name),
+            None => self.disk.create(&name).to("create", &name)?,
+        };
+        self.disk.sync_names()?;
+        self.state.lock().live.push_back(first);
+        Ok(file)
+    }
+
+    /// Gives up the files that hold nothing from `needed` on.
+    pub(crate) fn retire_before(&self, needed: Lsn) -> Result<(), StorageError> {
+        while let Some(obsolete) = self.take_obsolete(needed) {
+            let name = LOG_FILES.name(obsolete.0);
+            // One huge batch must not leave a huge file in use for ever.
+            let oversized = self.disk.open(&name).and_then(|file| file.size()).to("open", &name)? > 2 * self.file_bytes;
+            if oversized || self.state.lock().spare.len() >= self.spares_wanted {
+                self.disk.remove(&name).to("remove", &name)?;
+            } else {
+                self.state.lock().spare.push(obsolete);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_obsolete(&self, needed: Lsn) -> Option<Lsn> {
+        let live = &mut self.state.lock().live;
+        if *live.get(1)? <= needed { live.pop_front() } else { None }
+    }
+}

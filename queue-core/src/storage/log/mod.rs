@@ -1,0 +1,103 @@
+//! The write-ahead log that all queues share.
+//!
+//! Anyone appends to a buffer in memory. The [`Writer`] writes what has gathered as one batch, syncs it and
+//! advances the committed position; what arrived meanwhile is the next batch.
+
+mod batch;
+mod files;
+mod replay;
+mod writer;
+
+use std::mem;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
+
+pub(crate) use batch::Salt;
+pub(crate) use files::{LOG_FILES, LogFiles};
+use parking_lot::Mutex;
+pub(crate) use replay::{LogEnd, replay};
+pub(crate) use writer::Writer;
+
+use crate::Lsn;
+use crate::record::{Change, Record};
+use crate::signal::Signal;
+
+/// With this much waiting for the writer, publishers wait too.
+const BACKLOG_LIMIT_BYTES: usize = 2 << 20;
+
+pub(crate) struct Log {
+    open: Mutex<OpenBatch>,
+    committed: AtomicU64,
+    waiters: Mutex<Vec<(Lsn, Waker)>>,
+    writer: Signal,
+}
+
+struct OpenBatch {
+    /// Room for the header, then the records.
+    bytes: Vec<u8>,
+    last: Lsn,
+}
+
+impl Log {
+    pub(crate) fn new(committed: Lsn) -> Self {
+        Self {
+            open: Mutex::new(OpenBatch { bytes: vec![0; batch::HEADER_BYTES], last: committed }),
+            committed: committed.0.into(),
+            waiters: Mutex::default(),
+            writer: Signal::default(),
+        }
+    }
+
+    /// Adds a record to the next batch. Call [`flush`](Self::flush) once no lock is held.
+    pub(crate) fn append(&self, record: &Record<&Change>) -> Lsn {
+        let mut open = self.open.lock();
+        postcard::to_io(record, &mut open.bytes).expect("records are plain data");
+        open.last = open.last.next();
+        open.last
+    }
+
+    /// Wakes the writer if it is idle.
+    pub(crate) fn flush(&self) {
+        self.writer.notify();
+    }
+
+    pub(crate) fn appended(&self) -> Lsn {
+        self.open.lock().last
+    }
+
+    pub(crate) fn committed(&self) -> Lsn {
+        Lsn(self.committed.load(Ordering::Acquire))
+    }
+
+    pub(crate) fn is_backlogged(&self) -> bool {
+        self.open.lock().bytes.len() > BACKLOG_LIMIT_BYTES
+    }
+
+    pub(crate) fn wake_at(&self, lsn: Lsn, waker: &Waker) {
+        if lsn > self.committed() {
+            let mut waiters = self.waiters.lock();
+            // `commit` advances under this lock, so looking again cannot miss it.
+            if lsn > self.committed() {
+                return waiters.push((lsn, waker.clone()));
+            }
+        }
+        waker.wake_by_ref();
+    }
+
+    /// Exchanges the open batch for `empty`, unless it has no records. Returns the last record's position.
+    fn close_batch(&self, empty: &mut Vec<u8>) -> Option<Lsn> {
+        let mut open = self.open.lock();
+        (open.bytes.len() > batch::HEADER_BYTES).then(|| {
+            mem::swap(&mut open.bytes, empty);
+            open.last
+        })
+    }
+
+    fn commit(&self, through: Lsn) {
+        let mut waiters = self.waiters.lock();
+        self.committed.store(through.0, Ordering::Release);
+        let due: Vec<_> = waiters.extract_if(.., |(lsn, _)| *lsn <= through).collect();
+        drop(waiters);
+        due.into_iter().for_each(|(_, waker)| waker.wake());
+    }
+}

@@ -1,0 +1,89 @@
+//! Reads the log back, and tells a torn tail from damage.
+//!
+//! A batch is written only once the one before it is synced. So a batch that cannot be read was committed exactly
+//! if anything later exists: a later file, or a later header in the same one.
+
+use memchr::memmem;
+
+use super::LOG_FILES;
+use super::batch::{HEADER_BYTES, Header, MAGIC, Place, Salt};
+use crate::Lsn;
+use crate::record::Record;
+use crate::storage::{Context, Disk, StorageError};
+
+pub(crate) struct LogEnd {
+    /// Where the log continues.
+    pub next: Place,
+    /// The size of what was replayed.
+    pub bytes: u64,
+}
+
+impl LogEnd {
+    pub(crate) fn last(&self) -> Lsn {
+        Lsn(self.next.first.0 - 1)
+    }
+}
+
+/// Calls `apply` with each committed record from `from` on.
+pub(crate) fn replay(
+    disk: &dyn Disk,
+    names: &[String],
+    from: Lsn,
+    salt: Salt,
+    mut apply: impl FnMut(Lsn, Record),
+) -> Result<LogEnd, StorageError> {
+    let files = LOG_FILES.among(names);
+    let missing = || StorageError::damaged("the log", format!("record {} is missing", from.0));
+    let files = &files[files.iter().rposition(|&first| first <= from.0).ok_or_else(missing)?..];
+    let mut next = Place { first: Lsn(files[0]), ..Place::START };
+    let mut replayed = 0;
+    for (index, &first) in files.iter().enumerate() {
+        let name = LOG_FILES.name(first);
+        // After a killed process the last batch may be readable and yet not durable.
+        disk.open(&name).to("open", &name)?.sync().syncing(&name)?;
+        let bytes = disk.read(&name)?;
+        let mut rest = &bytes[..];
+        while let Some((header, payload)) = batch_at(rest, next.first, salt) {
+            next = header.place.after(header.records);
+            if next.first > from {
+                decode(header, payload, from, &mut apply).map_err(|error| StorageError::damaged(&name, error))?;
+                replayed += (HEADER_BYTES + payload.len()) as u64;
+            }
+            rest = &rest[HEADER_BYTES + payload.len()..];
+        }
+        let whole = match files.get(index + 1) {
+            Some(&following) => next.first.0 == following,
+            None => !has_batch_after(rest, next.first, salt),
+        };
+        if !whole {
+            let what = format!("record {} at byte {} cannot be read", next.first.0, bytes.len() - rest.len());
+            return Err(StorageError::damaged(&name, what));
+        }
+        if let Some(seal) = Header::read(rest, salt).filter(|header| header.place.first == next.first) {
+            next = seal.place;
+        }
+    }
+    if next.first < from { Err(missing()) } else { Ok(LogEnd { next, bytes: replayed }) }
+}
+
+/// A reused file ends in old batches, which their record numbers give away.
+fn batch_at(bytes: &[u8], first: Lsn, salt: Salt) -> Option<(Header, &[u8])> {
+    let header = Header::read(bytes, salt).filter(|header| header.place.first == first && header.records > 0)?;
+    Some((header, header.payload(bytes)?))
+}
+
+fn has_batch_after(bytes: &[u8], first: Lsn, salt: Salt) -> bool {
+    let mut headers = memmem::find_iter(bytes, &MAGIC).filter_map(|at| Header::read(&bytes[at..], salt));
+    headers.any(|header| header.place.first > first)
+}
+
+fn decode(header: Header, mut payload: &[u8], from: Lsn, apply: &mut impl FnMut(Lsn, Record)) -> postcard::Result<()> {
+    for lsn in (header.place.first.0..).take(header.records as usize).map(Lsn) {
+        let record;
+        (record, payload) = postcard::take_from_bytes(payload)?;
+        if lsn >= from {
+            apply(lsn, record);
+        }
+    }
+    Ok(())
+}

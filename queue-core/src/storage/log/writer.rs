@@ -1,0 +1,70 @@
+//! The one place where the log is written, synced and committed.
+
+use std::task::Waker;
+
+use super::batch::{self, HEADER_BYTES, Place, Salt};
+use super::{BACKLOG_LIMIT_BYTES, LOG_FILES, Log, LogFiles};
+use crate::storage::{Context, DiskFile, StorageError};
+
+pub(crate) struct Writer {
+    file: Box<dyn DiskFile>,
+    name: String,
+    position: u64,
+    next: Place,
+    salt: Salt,
+    sealed: bool,
+    buffer: Vec<u8>,
+}
+
+impl Writer {
+    /// Always starts a file, so that nothing is ever written after the remains of a torn batch.
+    pub(crate) fn begin(files: &LogFiles, next: Place, salt: Salt) -> Result<Self, StorageError> {
+        let (file, name) = (files.begin(next.first)?, LOG_FILES.name(next.first.0));
+        Ok(Self { file, name, position: 0, next, salt, sealed: false, buffer: vec![0; HEADER_BYTES] })
+    }
+
+    /// Commits what has been appended, and returns its size. If there is nothing, `waker` hears when there is.
+    pub(crate) fn write_batch(&mut self, log: &Log, files: &LogFiles, waker: &Waker) -> Result<u64, StorageError> {
+        let last = log.close_batch(&mut self.buffer).or_else(|| {
+            log.writer.listen(waker);
+            log.close_batch(&mut self.buffer)
+        });
+        let Some(last) = last else { return self.seal().map(|()| 0) };
+
+        let (records, len) = (last.0 + 1 - self.next.first.0, self.buffer.len() as u64);
+        self.write(records)?;
+        self.file.sync().syncing(&self.name)?;
+        log.commit(last);
+
+        self.next = self.next.after(records);
+        self.position += len;
+        self.buffer.truncate(HEADER_BYTES);
+        self.buffer.shrink_to(2 * BACKLOG_LIMIT_BYTES);
+        if files.is_full(self.position) {
+            self.rotate(files)?;
+        }
+        Ok(len)
+    }
+
+    /// Without a batch after it, damage to the last one would look like a torn write. The seal needs no sync: if
+    /// it is lost, so is only that distinction.
+    fn seal(&mut self) -> Result<(), StorageError> {
+        if self.sealed { Ok(()) } else { self.write(0) }
+    }
+
+    fn write(&mut self, records: u64) -> Result<(), StorageError> {
+        self.sealed = records == 0;
+        batch::finish(&mut self.buffer, self.next, records, self.salt);
+        self.file.write_all_at(&self.buffer, self.position).to("write", &self.name)
+    }
+
+    fn rotate(&mut self, files: &LogFiles) -> Result<(), StorageError> {
+        match files.begin(self.next.first) {
+            Ok(file) => (self.file, self.name, self.position) = (file, LOG_FILES.name(self.next.first.0), 0),
+            Err(error @ StorageError::Sync { .. }) => return Err(error),
+            // Such as no free file descriptor. The present file grows, and the next batch tries again.
+            Err(error) => tracing::debug!(%error, "the log stays in its file"),
+        }
+        Ok(())
+    }
+}

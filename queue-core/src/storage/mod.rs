@@ -1,0 +1,43 @@
+//! What is on disk: a write-ahead log, immutable segments, and a checkpoint that ties them together.
+
+pub(crate) mod checkpoint;
+mod disk;
+mod error;
+mod file_disk;
+pub(crate) mod log;
+mod memory_disk;
+pub(crate) mod pressure;
+pub(crate) mod segment;
+pub(crate) mod spill;
+pub(crate) mod store;
+
+pub use disk::{Disk, DiskFile};
+pub(crate) use error::Context;
+pub use error::StorageError;
+pub use file_disk::FileDisk;
+pub use memory_disk::MemoryDisk;
+
+/// The last byte of every file's magic number.
+pub(crate) const FORMAT_VERSION: u8 = 1;
+
+const fn magic([a, b, c]: [u8; 3]) -> [u8; 8] {
+    [b'W', b'E', b'I', b'R', a, b, c, FORMAT_VERSION]
+}
+
+/// Files are named by a kind and a number, never by anything that a client chose.
+#[derive(Clone, Copy)]
+pub(crate) struct Numbered(&'static str);
+
+impl Numbered {
+    pub(crate) fn name(self, number: u64) -> String {
+        format!("{}-{number:020}", self.0)
+    }
+
+    /// The numbers of the files of this kind among `names`, in order.
+    pub(crate) fn among(self, names: &[String]) -> Vec<u64> {
+        let number = |name: &String| name.strip_prefix(self.0)?.strip_prefix('-')?.parse().ok();
+        let mut numbers: Vec<u64> = names.iter().filter_map(number).collect();
+        numbers.sort_unstable();
+        numbers
+    }
+}

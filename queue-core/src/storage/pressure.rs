@@ -1,0 +1,102 @@
+//! What makes a checkpoint due, and publishers wait for one.
+
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::task::Waker;
+
+use parking_lot::Mutex;
+
+use crate::StorageSettings;
+use crate::signal::Signal;
+
+pub(crate) struct Pressure {
+    tail_limit: u64,
+    log_limit: u64,
+    /// The memory in every queue's tail.
+    tail_bytes: AtomicU64,
+    /// The log that recovery would have to replay.
+    log_bytes: AtomicU64,
+    /// Whether segments hold messages that were released since the last checkpoint.
+    has_garbage: AtomicBool,
+    blocked: Mutex<Vec<Waker>>,
+    pub checkpointer: Signal,
+}
+
+impl Pressure {
+    pub(crate) fn new(settings: &StorageSettings) -> Self {
+        Self {
+            tail_limit: settings.tail_bytes,
+            log_limit: settings.checkpoint_log_bytes,
+            tail_bytes: 0.into(),
+            log_bytes: 0.into(),
+            has_garbage: false.into(),
+            blocked: Mutex::default(),
+            checkpointer: Signal::default(),
+        }
+    }
+
+    /// Call it under the queue's lock, so that a queue's bytes are never subtracted before they were added.
+    pub(crate) fn tail_resized(&self, from: u64, to: u64) {
+        if from != to {
+            self.tail_bytes.fetch_add(to.wrapping_sub(from), Relaxed);
+        }
+    }
+
+    /// Whatever grows a tail is logged too, so this is the only place that need look at both.
+    pub(crate) fn log_grew(&self, bytes: u64) {
+        self.log_bytes.fetch_add(bytes, Relaxed);
+        if self.is_due() {
+            self.checkpointer.notify();
+        }
+    }
+
+    pub(crate) fn garbage_made(&self) {
+        if !self.has_garbage.swap(true, Relaxed) {
+            self.checkpointer.notify();
+        }
+    }
+
+    pub(crate) fn has_garbage(&self) -> bool {
+        self.has_garbage.load(Relaxed)
+    }
+
+    pub(crate) fn is_due(&self) -> bool {
+        self.exceeds(1)
+    }
+
+    /// Returns the log bytes that the checkpoint will cover, for [`checkpoint_done`](Self::checkpoint_done).
+    pub(crate) fn checkpoint_begun(&self) -> u64 {
+        self.has_garbage.store(false, Relaxed);
+        self.log_bytes.load(Relaxed)
+    }
+
+    pub(crate) fn checkpoint_done(&self, log_bytes: u64) {
+        self.log_bytes.fetch_sub(log_bytes, Relaxed);
+    }
+
+    /// Whether checkpoints have fallen so far behind that publishers must wait. If so, `waker` hears when to ask again.
+    pub(crate) fn blocks(&self, waker: &Waker) -> bool {
+        if !self.exceeds(2) {
+            return false;
+        }
+        let mut blocked = self.blocked.lock();
+        if !blocked.iter().any(|known| known.will_wake(waker)) {
+            blocked.push(waker.clone());
+        }
+        self.checkpointer.notify();
+        true
+    }
+
+    pub(crate) fn unblock(&self) {
+        if !self.exceeds(2) {
+            let blocked = mem::take(&mut *self.blocked.lock());
+            blocked.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    fn exceeds(&self, times: u64) -> bool {
+        self.tail_bytes.load(Relaxed) >= times * self.tail_limit
+            || self.log_bytes.load(Relaxed) >= times * self.log_limit
+    }
+}

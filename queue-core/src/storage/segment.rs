@@ -1,0 +1,136 @@
+//! Segments: immutable files of messages that outlived their stay in memory. Numbers are little-endian.
+//!
+//! ```text
+//! segment: magic: 8 bytes | blocks
+//! block:   CRC32C of the rest: u32 | length of the entries: u32 | queue: u64 | entries
+//! entry:   offset: u64 | time stored: u64 | length: u32 | message
+//! ```
+
+use std::ops::RangeInclusive;
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
+
+use super::store::Stored;
+use super::{Context, Disk, DiskFile, Numbered, StorageError, magic};
+use crate::record::QueueKey;
+use crate::{Lsn, Message, Offset, Time};
+
+pub(crate) const SEGMENT_FILES: Numbered = Numbered("segment");
+
+const MAGIC: [u8; 8] = magic(*b"SEG");
+const BLOCK_HEADER_BYTES: usize = 16;
+const ENTRY_HEADER_BYTES: usize = 20;
+
+/// An entry of the sparse index: where one queue's messages from `first` to `last` are. Every message in that
+/// range that the queue still holds is in the block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Block {
+    pub first: Offset,
+    pub last: Offset,
+    pub messages: u32,
+    pub newest: Time,
+    pub segment: u64,
+    pub position: u64,
+    pub len: u32,
+}
+
+impl Block {
+    pub(crate) fn offsets(&self) -> RangeInclusive<Offset> {
+        self.first..=self.last
+    }
+
+    /// The block's messages, which share one buffer.
+    pub(crate) fn read(&self, disk: &dyn Disk) -> Result<Vec<(Offset, Stored)>, StorageError> {
+        let name = SEGMENT_FILES.name(self.segment);
+        let mut bytes = vec![0; self.len as usize];
+        disk.open(&name).and_then(|file| file.read_exact_at(&mut bytes, self.position)).to("read", &name)?;
+        self.decode(bytes.into()).ok_or_else(|| {
+            let what = format!("offsets {} to {} at byte {} cannot be read", self.first, self.last, self.position);
+            StorageError::damaged(&name, what)
+        })
+    }
+
+    fn decode(&self, mut bytes: Bytes) -> Option<Vec<(Offset, Stored)>> {
+        if bytes.try_get_u32_le().ok()? != crc32c::crc32c(&bytes) {
+            return None;
+        }
+        bytes.advance(BLOCK_HEADER_BYTES - 4);
+        let mut entries = Vec::with_capacity(self.messages as usize);
+        while !bytes.is_empty() {
+            let offset = Offset(bytes.try_get_u64_le().ok()?);
+            let at = Time::from_unix_ms(bytes.try_get_u64_le().ok()?);
+            let len = bytes.try_get_u32_le().ok().filter(|&len| len as usize <= bytes.len())?;
+            let message = Message::try_from(bytes.split_to(len as usize)).ok()?;
+            entries.push((offset, Stored { message, at, lsn: Lsn::default() }));
+        }
+        (entries.first()?.0 == self.first && entries.last()?.0 == self.last).then_some(entries)
+    }
+}
+
+/// The bytes that a message takes in a block.
+pub(crate) fn entry_bytes(message: &Message) -> u64 {
+    (ENTRY_HEADER_BYTES + message.size()) as u64
+}
+
+/// Writes one segment, block by block.
+pub(crate) struct SegmentWriter {
+    file: Box<dyn DiskFile>,
+    name: String,
+    number: u64,
+    position: u64,
+    /// The block being filled, and its bytes so far.
+    open: Option<(QueueKey, Block)>,
+    buffer: Vec<u8>,
+}
+
+impl SegmentWriter {
+    pub(crate) fn create(disk: &dyn Disk, number: u64) -> Result<Self, StorageError> {
+        let name = SEGMENT_FILES.name(number);
+        let file = disk.create(&name).to("create", &name)?;
+        file.write_all_at(&MAGIC, 0).to("write", &name)?;
+        Ok(Self { file, name, number, position: MAGIC.len() as u64, open: None, buffer: Vec::new() })
+    }
+
+    /// The size of the block being filled.
+    pub(crate) fn block_bytes(&self) -> u64 {
+        self.buffer.len() as u64
+    }
+
+    /// Adds a message to the block being filled. A block takes one queue's messages, in order.
+    pub(crate) fn add(&mut self, queue: QueueKey, offset: Offset, stored: &Stored) {
+        let (_, block) = self.open.get_or_insert_with(|| {
+            self.buffer.resize(BLOCK_HEADER_BYTES, 0);
+            let (segment, position) = (self.number, self.position);
+            (queue, Block { first: offset, last: offset, messages: 0, newest: stored.at, segment, position, len: 0 })
+        });
+        block.last = offset;
+        block.messages += 1;
+        block.newest = block.newest.max(stored.at);
+        self.buffer.put_u64_le(offset.0);
+        self.buffer.put_u64_le(stored.at.unix_ms());
+        self.buffer.put_u32_le(stored.message.size() as u32);
+        self.buffer.extend_from_slice(stored.message.as_stored());
+    }
+
+    /// Writes out the block being filled, if there is one.
+    pub(crate) fn end_block(&mut self) -> Result<Option<Block>, StorageError> {
+        let Some((queue, block)) = self.open.take() else { return Ok(None) };
+        let len = self.buffer.len() as u32;
+        let (mut checksum, rest) = self.buffer.split_at_mut(4);
+        let mut header = &mut *rest;
+        header.put_u32_le(len - BLOCK_HEADER_BYTES as u32);
+        header.put_u64_le(queue.0);
+        checksum.put_u32_le(crc32c::crc32c(rest));
+        self.file.write_all_at(&self.buffer, self.position).to("write", &self.name)?;
+        self.position += u64::from(len);
+        self.buffer.clear();
+        Ok(Some(Block { len, ..block }))
+    }
+
+    /// Syncs the segment, and returns its number and size.
+    pub(crate) fn finish(self) -> Result<(u64, u64), StorageError> {
+        self.file.sync().syncing(&self.name)?;
+        Ok((self.number, self.position))
+    }
+}

@@ -1,0 +1,183 @@
+//! The part of a checkpoint that writes segments: it moves the messages in memory to disk, and what is still held
+//! out of segments that are mostly garbage.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+
+use super::checkpoint::{QueueImage, Segments};
+use super::segment::{Block, SegmentWriter, entry_bytes};
+use super::store::Stored;
+use super::{Disk, StorageError};
+use crate::record::QueueKey;
+use crate::{Offset, StorageSettings};
+
+/// A queue with this many blocks to write gets a segment to itself. The rest share one, because a sync per queue
+/// would make a checkpoint of a thousand quiet queues take a thousand syncs.
+const OWN_SEGMENT_FROM_BLOCKS: u64 = 8;
+
+/// A queue as a checkpoint found it.
+pub(crate) struct Snapshot {
+    pub image: QueueImage,
+    /// The held messages that are in no block yet.
+    pub tail: Vec<(Offset, Stored)>,
+}
+
+impl Snapshot {
+    /// The bytes of `block` that are still held, taking its messages to be of one size.
+    fn live_bytes(&self, block: &Block) -> u64 {
+        u64::from(block.len) * self.image.ledger.held.count_in(block.offsets()) / u64::from(block.messages)
+    }
+}
+
+pub(crate) struct Spill<'a> {
+    disk: &'a dyn Disk,
+    settings: &'a StorageSettings,
+    segments: &'a mut Segments,
+    sparse: BTreeSet<u64>,
+    shared: Option<SegmentWriter>,
+}
+
+impl<'a> Spill<'a> {
+    /// Writes and syncs new segments, and updates `segments` to match. Returns the queues with their new indexes,
+    /// and whether sparse segments are left for another checkpoint.
+    pub(crate) fn run(
+        disk: &'a dyn Disk,
+        settings: &'a StorageSettings,
+        segments: &'a mut Segments,
+        mut snapshots: Vec<Snapshot>,
+    ) -> Result<(Vec<QueueImage>, bool), StorageError> {
+        let (sparse, unfinished) = sparse_segments(&mut snapshots, segments, settings.tail_bytes);
+        let mut spill = Self { disk, settings, segments, sparse, shared: None };
+        let images =
+            snapshots.into_iter().map(|snapshot| spill.write_queue(snapshot)).collect::<Result<Vec<_>, _>>()?;
+        if let Some(shared) = spill.shared.take() {
+            spill.finish(shared)?;
+        }
+        let used: BTreeSet<u64> = images.iter().flat_map(|image| &image.blocks).map(|block| block.segment).collect();
+        spill.segments.sizes.retain(|segment, _| used.contains(segment));
+        Ok((images, unfinished))
+    }
+
+    fn write_queue(&mut self, mut snapshot: Snapshot) -> Result<QueueImage, StorageError> {
+        let blocks = mem::take(&mut snapshot.image.blocks);
+        let tail_bytes = snapshot.tail.iter().map(|(_, stored)| entry_bytes(&stored.message)).sum();
+        let merge_from = self.first_to_merge(&snapshot, &blocks, tail_bytes);
+        let rewrites: Vec<bool> = blocks
+            .iter()
+            .enumerate()
+            .map(|(at, block)| at >= merge_from || self.sparse.contains(&block.segment))
+            .collect();
+        let rewritten = blocks.iter().zip(&rewrites).filter(|&(_, &rewrite)| rewrite);
+        let bytes = tail_bytes + rewritten.map(|(block, _)| snapshot.live_bytes(block)).sum::<u64>();
+        if bytes == 0 {
+            return Ok(QueueImage { blocks, ..snapshot.image });
+        }
+
+        let shares = bytes < OWN_SEGMENT_FROM_BLOCKS * self.settings.block_bytes;
+        let writer = self.shared.take_if(|_| shares).map_or_else(|| self.create(), Ok)?;
+        let (queue, block_bytes) = (snapshot.image.key, self.settings.block_bytes);
+        let mut index = IndexBuilder { writer, queue, block_bytes, blocks: Vec::new() };
+        for (block, rewrite) in blocks.into_iter().zip(rewrites) {
+            match rewrite.then(|| block.read(self.disk)) {
+                Some(Ok(entries)) => {
+                    index.write(entries.iter().filter(|(offset, _)| snapshot.image.ledger.held.contains(*offset)))?
+                }
+                Some(Err(error)) => {
+                    tracing::error!(queue = ?snapshot.image.name, %error, "a block stays where it is");
+                    index.keep(block)?;
+                }
+                None => index.keep(block)?,
+            }
+        }
+        index.write(&snapshot.tail)?;
+        index.end_block()?;
+        if shares {
+            self.shared = Some(index.writer);
+        } else {
+            self.finish(index.writer)?;
+        }
+        Ok(QueueImage { blocks: index.blocks, ..snapshot.image })
+    }
+
+    /// A quiet queue would gain a tiny block, and so an index entry, at every checkpoint. Its last blocks are
+    /// merged with the new messages while they are not much larger, which rewrites each only a few times.
+    fn first_to_merge(&self, snapshot: &Snapshot, blocks: &[Block], mut bytes: u64) -> usize {
+        let merged = blocks.iter().rev().take_while(|block| {
+            let live = snapshot.live_bytes(block);
+            let worthwhile = live <= 2 * bytes && live + bytes <= self.settings.block_bytes;
+            bytes += live;
+            worthwhile
+        });
+        blocks.len() - merged.count()
+    }
+
+    fn create(&mut self) -> Result<SegmentWriter, StorageError> {
+        self.segments.next += 1;
+        SegmentWriter::create(self.disk, self.segments.next - 1)
+    }
+
+    fn finish(&mut self, writer: SegmentWriter) -> Result<(), StorageError> {
+        let (number, size) = writer.finish()?;
+        self.segments.sizes.insert(number, size);
+        Ok(())
+    }
+}
+
+/// Drops the blocks that hold nothing, and picks the segments under half full, emptiest first, until about
+/// `budget` bytes are to be copied. Also says whether any were left out.
+fn sparse_segments(snapshots: &mut [Snapshot], segments: &Segments, budget: u64) -> (BTreeSet<u64>, bool) {
+    let mut live = BTreeMap::<u64, u64>::new();
+    for snapshot in snapshots {
+        let mut blocks = mem::take(&mut snapshot.image.blocks);
+        blocks.retain(|block| match snapshot.live_bytes(block) {
+            0 => false,
+            bytes => {
+                *live.entry(block.segment).or_default() += bytes;
+                true
+            }
+        });
+        snapshot.image.blocks = blocks;
+    }
+    let mut sparse: Vec<_> = live.into_iter().filter(|(segment, bytes)| 2 * bytes < segments.sizes[segment]).collect();
+    sparse.sort_by_key(|&(_, bytes)| bytes);
+    let mut copied = 0;
+    let within_budget = sparse.iter().take_while(|(_, bytes)| {
+        copied += bytes;
+        copied - bytes < budget
+    });
+    let chosen: BTreeSet<u64> = within_budget.map(|&(segment, _)| segment).collect();
+    let unfinished = chosen.len() < sparse.len();
+    (chosen, unfinished)
+}
+
+/// One queue's new index, in order: blocks that stay where they are, and new ones between them.
+struct IndexBuilder {
+    writer: SegmentWriter,
+    queue: QueueKey,
+    block_bytes: u64,
+    blocks: Vec<Block>,
+}
+
+impl IndexBuilder {
+    fn keep(&mut self, block: Block) -> Result<(), StorageError> {
+        self.end_block()?;
+        self.blocks.push(block);
+        Ok(())
+    }
+
+    fn write<'a>(&mut self, entries: impl IntoIterator<Item = &'a (Offset, Stored)>) -> Result<(), StorageError> {
+        for (offset, stored) in entries {
+            // A large message gets a block to itself, so that a small one that is stuck cannot pin it.
+            if self.writer.block_bytes() + entry_bytes(&stored.message) > self.block_bytes {
+                self.end_block()?;
+            }
+            self.writer.add(self.queue, *offset, stored);
+        }
+        Ok(())
+    }
+
+    fn end_block(&mut self) -> Result<(), StorageError> {
+        self.blocks.extend(self.writer.end_block()?);
+        Ok(())
+    }
+}

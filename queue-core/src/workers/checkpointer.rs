@@ -1,0 +1,132 @@
+//! Takes checkpoints, which bound memory, the log and the time to recover, and give disk space back.
+//!
+//! Queues are copied one at a time, so nothing waits for more than its own queue's copy.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::{Step, Worker};
+use crate::catalog::Cut;
+use crate::engine::Shared;
+use crate::queue::Turn;
+use crate::storage::checkpoint::{Checkpoint, QueueImage, Segments};
+use crate::storage::log::Salt;
+use crate::storage::spill::{Snapshot, Spill};
+use crate::{Lsn, StorageError, Time};
+
+/// Garbage in segments is left this long, so that a burst of settlements costs one checkpoint.
+const RECLAIM_AFTER: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub(super) struct Checkpointer {
+    shared: Arc<Shared>,
+    salt: Salt,
+    segments: Segments,
+    begun: Option<Begun>,
+    reclaim_at: Option<Time>,
+    retry_at: Time,
+}
+
+/// Queues apply a record before it commits, so their copies wait here until the log has caught up with them.
+struct Begun {
+    cut: Cut,
+    snapshots: Vec<Snapshot>,
+    newest: Lsn,
+    log_bytes: u64,
+}
+
+impl Checkpointer {
+    pub(super) fn new(shared: Arc<Shared>, salt: Salt, segments: Segments) -> Self {
+        // The last run may have stopped before it got to its garbage.
+        if !segments.sizes.is_empty() {
+            shared.pressure.garbage_made();
+        }
+        Self { shared, salt, segments, begun: None, reclaim_at: None, retry_at: Time::default() }
+    }
+
+    fn due_at(&mut self, now: Time) -> Option<Time> {
+        let pressure = &self.shared.pressure;
+        if pressure.has_garbage() {
+            self.reclaim_at.get_or_insert(now + RECLAIM_AFTER);
+        }
+        Time::sooner(pressure.is_due().then_some(now), self.reclaim_at).map(|due| due.max(self.retry_at))
+    }
+
+    fn begin(&mut self, now: Time) -> Begun {
+        let shared = &*self.shared;
+        self.reclaim_at = None;
+        let log_bytes = shared.pressure.checkpoint_begun();
+        let cut = {
+            let _no_moves = shared.checkpoint_gate.write();
+            shared.catalog.cut(&shared.log)
+        };
+        let snapshots = cut.queues.iter().map(|queue| queue.turn(shared, now, |_, turn| snapshot(turn))).collect();
+        Begun { cut, snapshots, newest: shared.log.appended(), log_bytes }
+    }
+
+    fn complete(&mut self, begun: Begun, now: Time) -> Result<(), StorageError> {
+        let (shared, disk) = (&*self.shared, &*self.shared.disk);
+        let Begun { cut, snapshots, log_bytes, .. } = begun;
+        // A failed attempt's segments are in nobody's index, so the next attempt may write over them.
+        let mut segments = self.segments.clone();
+        let (queues, unfinished) = Spill::run(disk, &shared.settings.storage, &mut segments, snapshots)?;
+        let (replay_from, next_queue) = (cut.replay_from, cut.next_key);
+        let checkpoint = Checkpoint { salt: self.salt, replay_from, next_queue, segments, queues };
+        checkpoint.write(disk)?;
+
+        self.segments = checkpoint.segments;
+        for (queue, image) in cut.queues.iter().zip(checkpoint.queues) {
+            queue.turn(shared, now, |_, turn| turn.contents.install(image));
+        }
+        shared.pressure.checkpoint_done(log_bytes);
+        shared.pressure.unblock();
+        shared.meters.checkpoints.increment(1);
+        if unfinished {
+            self.reclaim_at = Some(now);
+        }
+        // Reads that began before the new indexes were in place end here.
+        drop(shared.segment_gate.write());
+        shared.log_files.retire_before(replay_from)?;
+        self.segments.remove_others(disk)
+    }
+}
+
+fn snapshot(turn: &Turn<'_>) -> Snapshot {
+    let (queue, contents) = (turn.queue, &*turn.contents);
+    let (blocks, tail) = contents.store.snapshot();
+    let (key, name, ledger) = (queue.key, queue.name.clone(), contents.ledger.clone());
+    Snapshot { image: QueueImage { key, name, applied: contents.applied, ledger, blocks }, tail }
+}
+
+impl Worker for Checkpointer {
+    fn step(&mut self, now: Time, waker: &Waker) -> Result<Step, StorageError> {
+        self.shared.pressure.checkpointer.listen(waker);
+        self.shared.pressure.unblock();
+        let Some(begun) = self.begun.take() else {
+            return Ok(match self.due_at(now) {
+                Some(due) if due <= now => {
+                    self.begun = Some(self.begin(now));
+                    Step::Busy
+                }
+                until => Step::Idle { until },
+            });
+        };
+        if begun.newest > self.shared.log.committed() {
+            self.shared.log.wake_at(begun.newest, waker);
+            self.begun = Some(begun);
+            return Ok(Step::Idle { until: None });
+        }
+        match self.complete(begun, now) {
+            Ok(()) => {}
+            Err(error @ StorageError::Sync { .. }) => return Err(error),
+            Err(error) => {
+                tracing::error!(%error, "a checkpoint failed, and will be tried again");
+                self.shared.meters.storage_errors.increment(1);
+                self.retry_at = now + RETRY_AFTER;
+                self.reclaim_at = Some(self.retry_at);
+            }
+        }
+        Ok(Step::Busy)
+    }
+}
