@@ -1,0 +1,66 @@
+//! Single values. Each is read from its text, so quotes around it make no difference.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::de::{DeserializeSeed, Deserializer, Error, Visitor};
+use weir_core::{QueueName, Quoted, is_queue_address};
+
+/// Judges a value while the YAML reader is still on it, so that a refusal names its key and line.
+pub(super) struct Scalar<F>(pub F);
+
+impl<'de, T, F: FnOnce(&str) -> Result<T, String>> DeserializeSeed<'de> for Scalar<F> {
+    type Value = T;
+
+    fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<T, D::Error> {
+        yaml.deserialize_str(self)
+    }
+}
+
+impl<T, F: FnOnce(&str) -> Result<T, String>> Visitor<'_> for Scalar<F> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a single value")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
+        self.0(text).map_err(E::custom)
+    }
+}
+
+/// Declares functions for `deserialize_with`, each of which fills a field of its type, or an `Option` of it.
+macro_rules! scalars {
+    ($($name:ident -> $type:ty, $expected:literal, $parse:expr;)*) => {$(
+        pub(super) fn $name<'de, D: Deserializer<'de>, T: From<$type>>(yaml: D) -> Result<T, D::Error> {
+            let parse: fn(&str) -> Option<$type> = $parse;
+            let refuse = |text: &str| format!("expected {}, found {}", $expected, Quoted::from(text));
+            Scalar(|text: &str| parse(text).map(T::from).ok_or_else(|| refuse(text))).deserialize(yaml)
+        }
+    )*};
+}
+
+scalars! {
+    flag -> bool, "true or false", |text| text.to_ascii_lowercase().parse().ok();
+    count -> u32, "a number from 1 to 4294967295", |text| text.parse().ok().map(NonZeroU32::get);
+    prefetch -> u16, "a number from 1 to 65535", |text| text.parse().ok().map(NonZeroU16::get);
+    duration -> Duration, "a duration of at least 1ms with its unit, such as 30s, 2m or 7d", |text| {
+        humantime::parse_duration(text).ok().filter(|duration| duration.as_millis() > 0)
+    };
+    message_size -> u64, "a size from 1B to 256MiB, such as 16MiB", |text| {
+        text.parse().ok().map(|ByteSize(bytes)| bytes).filter(|bytes| (1..=256 << 20).contains(bytes))
+    };
+    directory -> PathBuf, "the path of a directory", |text| (!matches!(text, "" | "~" | "null")).then(|| text.into());
+    endpoint -> String, "host:port, such as localhost:1883 or \"[::1]:1883\"", |text| {
+        let (host, port) = text.rsplit_once(':')?;
+        let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        (is_name && port.parse::<u16>().is_ok() || text.parse::<SocketAddr>().is_ok()).then(|| text.to_owned())
+    };
+    queue_name -> QueueName, "a name of 1 to 255 bytes, without $queue/", |text| {
+        QueueName::new(text).ok().filter(|_| !is_queue_address(text))
+    };
+}

@@ -1,0 +1,111 @@
+use super::*;
+
+const SHIPPED: &str = include_str!("../../../config.yaml");
+
+fn read(text: &str) -> String {
+    format!("{:#?}", Config::parse(text).unwrap())
+}
+
+fn defaults() -> String {
+    format!("{:#?}", Config::default())
+}
+
+#[test]
+fn the_shipped_file_spells_out_the_defaults() {
+    assert_eq!(read(SHIPPED), defaults());
+}
+
+#[test]
+fn what_is_empty_leaves_the_defaults() {
+    let sections = "listeners:\nlimits: {}\nqueue_manager: ~\nqueues:\n  # - name: orders\n";
+    for text in ["", "\n\n", "# nothing yet\n", "---\n", "\u{feff}", "{}", sections] {
+        assert_eq!(read(text), defaults(), "{text:?}");
+    }
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_the_same() {
+    let text = "data_dir: /srv/weir\nqueue_manager:\n  visibility_timeout: 45s\n";
+    assert_eq!(read(&format!("\u{feff}{}", text.replace('\n', "\r\n"))), read(text));
+    assert_ne!(read(text), defaults());
+}
+
+#[test]
+fn every_key_reaches_its_setting() {
+    let config = Config::parse(
+        r#"
+        data_dir: /srv/weir
+        listeners: { mqtt: "[::1]:1", amqp: 0.0.0.0:2, http: broker-1.internal:0 }
+        allow_anonymous: true
+        limits: { max_message_size: 256MiB }
+        queue_manager:
+          visibility_timeout: "1m 30s"
+          max_delivery_count: 2
+          auto_commit_interval: 3s
+          consumer_timeout: 4h
+          steal_enabled: false
+          steal_interval: 500ms
+          default_prefetch: "6"
+          group_expiry: 1d
+          auto_create_queues: false
+        queues:
+          - name: orders
+            type: classic
+            max_delivery_count: 9
+          - name: 2024
+        "#,
+    )
+    .unwrap();
+    assert_eq!(config.data_dir, Path::new("/srv/weir"));
+    let Listeners { mqtt, amqp, http } = config.listeners;
+    assert_eq!([mqtt, amqp, http], ["[::1]:1", "0.0.0.0:2", "broker-1.internal:0"]);
+    assert!(config.allow_anonymous);
+
+    let Settings { defaults, queues, auto_create_queues, max_message_bytes, .. } = config.settings;
+    assert_eq!((auto_create_queues, max_message_bytes), (false, 256 << 20));
+    assert_eq!(defaults.visibility_timeout, Duration::from_secs(90));
+    assert_eq!(defaults.auto_commit_interval, Duration::from_secs(3));
+    assert_eq!(defaults.consumer_timeout, Duration::from_hours(4));
+    assert_eq!(defaults.steal_interval, Duration::from_millis(500));
+    assert_eq!(defaults.group_expiry, Duration::from_hours(24));
+    assert_eq!((defaults.max_delivery_count, defaults.steal_enabled, defaults.default_prefetch), (2, false, 6));
+
+    let mut own = QueueOverrides::default();
+    assert_eq!(queues["2024"], own);
+    own.max_delivery_count = Some(9);
+    assert_eq!(queues["orders"], own);
+}
+
+#[test]
+fn a_fault_is_reported_with_its_line_key_and_reason() {
+    let faults = [
+        ("datadir: x", "line 1: unknown field `datadir`, expected one of `data_dir`"),
+        ("data_dir:", "line 1: data_dir: expected the path of a directory"),
+        ("data_dir: a\nlimits:\ndata_dir: b", "line 3: \"data_dir\" is given twice"),
+        ("data_dir:\u{a0}a\n# ports\nlisteners:", "line 1: invalid type: string \"data_dir:\\u{a0}a\""),
+        ("allow_anonymous: yes", "line 1: allow_anonymous: expected true or false, found \"yes\""),
+        ("listeners: localhost:1883", "line 1: listeners: invalid type: string"),
+        ("listeners:\n  mqtt: 1883", "line 2: listeners.mqtt: expected host:port"),
+        ("listeners:\n  mqtt: :1883", "line 2: listeners.mqtt: expected host:port"),
+        ("listeners:\n  amqp: localhost:70000", "line 2: listeners.amqp: expected host:port"),
+        ("listeners:\n  http: http://localhost:80", "line 2: listeners.http: expected host:port"),
+        ("listeners:\n  mqtt: a:1\n  mqtt: b:1", "line 3: listeners: \"mqtt\" is given twice"),
+        ("listeners:\n\tmqtt: a:1", "line 2: found character that cannot start any token"),
+        ("limits:\n  max_message_size: 257MiB", "line 2: limits.max_message_size: expected a size from 1B to 256MiB"),
+        ("limits:\n  max_message_size: 0", "line 2: limits.max_message_size: expected a size"),
+        ("queue_manager:\n  steal_interval: 30", "line 2: queue_manager.steal_interval: expected a duration"),
+        ("queue_manager:\n  group_expiry: 0s", "line 2: queue_manager.group_expiry: expected a duration"),
+        ("queue_manager:\n  consumer_timeout: 5us", "line 2: queue_manager.consumer_timeout: expected a duration"),
+        ("queue_manager:\n  max_delivery_count: 0", "line 2: queue_manager.max_delivery_count: expected a number"),
+        ("queue_manager:\n  default_prefetch: 65536", "line 2: queue_manager.default_prefetch: expected a number"),
+        ("queues:\n- name: a\n- name: b\n- name: a", "line 4: queues[2].name: \"a\" is given twice"),
+        ("queues:\n- name: a\n- type: classic", "line 3: queues[1]: missing field `name`"),
+        ("queues:\n- name: $queue/a", "line 2: queues[0].name: expected a name"),
+        ("queues:\n- name: a\n  type: ring", "line 3: queues[0].type: unknown variant `ring`, expected `classic`"),
+        ("queues:\n- name: a\n  visibility: 1s", "line 3: queues[0]: unknown field `visibility`"),
+    ];
+    for (text, expected) in faults {
+        let report = line_first(&Config::parse(text).expect_err(text));
+        assert!(report.starts_with(expected), "{text:?} gave: {report}");
+    }
+}

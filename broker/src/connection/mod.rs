@@ -1,0 +1,194 @@
+//! Drives one [`Session`] over one stream, in turns: a read, a poll and a write, each a whole batch.
+
+mod alarm;
+mod input;
+#[cfg(test)]
+mod tests;
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::task::yield_now;
+use tokio::time::timeout;
+use weir_core::{Engine, Lsn};
+use weir_session::{Output, Session, Status};
+
+use self::alarm::Alarm;
+use self::input::{BATCH_BYTES, Batch, Input};
+use crate::clock;
+use crate::service::Stop;
+
+/// A client that leaves this much in replies unread is not read from either.
+const REPLY_BACKLOG_BYTES: usize = 1 << 20;
+const SLICES_PER_WRITE: usize = 128;
+/// More than a socket's receive buffer holds. It cuts off a client that never stops sending.
+const LAST_INPUT_BYTES: usize = 16 << 20;
+/// A socket that stays silent for this long has nothing more to give.
+const QUIET_TIME: Duration = Duration::from_millis(20);
+/// For a client to take its last bytes.
+const FLUSH_TIME: Duration = Duration::from_secs(3);
+/// For a client to close its side in turn.
+const LINGER_TIME: Duration = Duration::from_secs(1);
+
+/// Any ordered, two-way flow of bytes.
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+
+/// Must run on the task whose waker the session was made with.
+pub(crate) struct Connection<S> {
+    stream: S,
+    session: Box<dyn Session>,
+    engine: Engine,
+    input: Input,
+    out: Output,
+    alarm: Alarm,
+    wants_input: bool,
+    /// The size of `out` when deliveries were last welcome. Whatever it has grown by since is replies.
+    delivered_bytes: usize,
+    /// The last position that the log was asked to wake this task at.
+    watched: Lsn,
+}
+
+/// Why a connection stopped taking turns.
+enum End {
+    /// The session or the client is done.
+    Closed,
+    WriteFailed,
+    BrokerStopping,
+}
+
+impl<S: Stream> Connection<S> {
+    pub(crate) fn new(stream: S, session: Box<dyn Session>, engine: Engine) -> Self {
+        Self {
+            stream,
+            session,
+            engine,
+            input: Input::default(),
+            out: Output::default(),
+            alarm: Alarm::new(),
+            wants_input: true,
+            delivered_bytes: 0,
+            watched: Lsn::default(),
+        }
+    }
+
+    /// `opening` is what has been read from the stream already.
+    pub(crate) async fn run(mut self, opening: Vec<u8>, stop: &mut Stop) {
+        if !opening.is_empty() {
+            self.input.append(&opening, |bytes| self.session.receive(bytes, clock::now(), &mut self.out));
+        }
+        let end = tokio::select! {
+            biased;
+            () = stop.requested() => End::BrokerStopping,
+            end = self.take_turns() => end,
+        };
+        match end {
+            End::Closed => {}
+            End::WriteFailed => self.receive_last_input().await,
+            End::BrokerStopping => {
+                self.receive_last_input().await;
+                self.session.shut_down(clock::now(), &mut self.out);
+            }
+        }
+        self.session.disconnected(clock::now());
+        if let Ok(Ok(())) = timeout(FLUSH_TIME, poll_fn(|cx| self.poll_send(cx))).await {
+            let _ = timeout(LINGER_TIME, self.linger()).await;
+        }
+    }
+
+    async fn take_turns(&mut self) -> End {
+        loop {
+            match poll_fn(|cx| self.turn(cx)).await {
+                Some(end) => return end,
+                None => yield_now().await,
+            }
+        }
+    }
+
+    /// Pending until the next wake, or ready with `None` if there is more to do once others have had their turn.
+    fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Option<End>> {
+        let now = clock::now();
+        let had_room = self.out.room() > 0;
+        let batch = self
+            .is_reading()
+            .then(|| self.input.read(&mut self.stream, cx, |bytes| self.session.receive(bytes, now, &mut self.out)));
+        if batch == Some(Batch::Last) {
+            return Poll::Ready(Some(End::Closed));
+        }
+
+        let Status::Open { deadline, wants_input } = self.session.poll(now, &mut self.out) else {
+            return Poll::Ready(Some(End::Closed));
+        };
+        self.wants_input = wants_input;
+        if had_room {
+            self.delivered_bytes = self.out.len();
+        }
+
+        let was_full = self.out.room() == 0;
+        if let Poll::Ready(Err(_)) = self.poll_send(cx) {
+            return Poll::Ready(Some(End::WriteFailed));
+        }
+
+        let can_deliver = was_full && self.out.room() > 0;
+        let can_read = batch != Some(Batch::Drained) && self.is_reading();
+        if self.alarm.has_rung(deadline, cx) || can_deliver || can_read { Poll::Ready(None) } else { Poll::Pending }
+    }
+
+    fn is_reading(&self) -> bool {
+        self.wants_input && self.out.len() <= self.delivered_bytes + REPLY_BACKLOG_BYTES
+    }
+
+    /// Sends what the log has committed. Ready once nothing is left.
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while let Some(awaited) = self.out.awaited() {
+            let committed = self.engine.committed();
+            if awaited > committed {
+                if self.watched != awaited {
+                    self.watched = awaited;
+                    self.engine.wake_at(awaited, cx.waker());
+                }
+                ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+                return Poll::Pending;
+            }
+            let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
+            let mut count = 0;
+            for chunk in self.out.ready(committed).take(SLICES_PER_WRITE) {
+                slices[count] = IoSlice::new(chunk);
+                count += 1;
+            }
+            match ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, &slices[..count]))? {
+                0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
+                sent => self.out.advance(sent),
+            }
+        }
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    /// Handles what the socket still holds, so that no acknowledgement in it is lost. Delivers nothing more.
+    async fn receive_last_input(&mut self) {
+        for _ in 0..LAST_INPUT_BYTES / BATCH_BYTES {
+            let next_batch = poll_fn(|cx| {
+                let mut heard = false;
+                let batch = self.input.read(&mut self.stream, cx, |bytes| {
+                    heard = true;
+                    self.session.receive(bytes, clock::now(), &mut self.out)
+                });
+                if heard || batch == Batch::Last { Poll::Ready(batch) } else { Poll::Pending }
+            });
+            if let Ok(Batch::Last) | Err(_) = timeout(QUIET_TIME, next_batch).await {
+                return;
+            }
+        }
+    }
+
+    /// Closing a socket with unread input resets it, and the client may then never see why it was closed.
+    async fn linger(&mut self) -> io::Result<u64> {
+        self.stream.shutdown().await?;
+        tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await
+    }
+}

@@ -1,0 +1,13 @@
+//! The `weir` program: the sockets, threads and clock around the queue core and the protocol adapters.
+
+mod adapters;
+mod cli;
+mod clock;
+mod config;
+mod connection;
+mod http;
+mod listener;
+mod service;
+mod workers;
+
+pub use cli::main;

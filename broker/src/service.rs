@@ -1,0 +1,117 @@
+//! The broker from its start to its clean stop.
+
+use std::future::poll_fn;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::task::Poll;
+
+use anyhow::Result;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use weir_core::{Engine, FileDisk};
+
+use crate::adapters::{Adapters, Port};
+use crate::config::Config;
+use crate::listener::{self, Listener};
+use crate::{clock, http, workers};
+
+/// What `/readyz` reports.
+#[derive(Clone, Copy)]
+pub(crate) enum Phase {
+    Recovering,
+    Serving,
+    Stopping,
+}
+
+/// Tells a task that the broker is stopping. The stop waits until every one of these has been dropped.
+#[derive(Clone)]
+pub(crate) struct Stop(watch::Receiver<bool>);
+
+impl Stop {
+    pub(crate) fn new() -> (watch::Sender<bool>, Self) {
+        let (sender, receiver) = watch::channel(false);
+        (sender, Self(receiver))
+    }
+
+    pub(crate) async fn requested(&mut self) {
+        let _ = self.0.wait_for(|stopping| *stopping).await;
+    }
+}
+
+/// Serves until a signal asks for a stop, or a worker fails.
+pub(crate) async fn run(config: Config) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let disk = FileDisk::open(&config.data_dir)?;
+    let bind = |name, endpoint| Listener::bind(name, endpoint, config.allow_anonymous);
+    let mqtt = bind("mqtt", &config.listeners.mqtt)?;
+    let amqp = bind("amqp", &config.listeners.amqp)?;
+    let http = bind("http", &config.listeners.http)?;
+    let banner = format!("{mqtt}\n{amqp}\n{http}\n");
+
+    let phase = watch::Sender::new(Phase::Recovering);
+    let routes = http::routes(http::record_metrics()?, phase.subscribe());
+    for socket in http.sockets {
+        tokio::spawn(axum::serve(socket, routes.clone()).into_future());
+    }
+
+    let (engine, workers) = Engine::open(Arc::new(disk), config.settings, clock::now())?;
+    let mut failures = workers::spawn(workers)?;
+    let stopping = accept_clients(&engine, [(Port::Mqtt, mqtt), (Port::Amqp, amqp)]);
+    phase.send_replace(Phase::Serving);
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?config.data_dir, "ready");
+    // Nobody has to be reading.
+    let _ = io::stdout().write_all(banner.as_bytes());
+
+    let serve_until_signal = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        phase.send_replace(Phase::Stopping);
+        tracing::info!("stopping");
+        stopping.send_replace(true);
+        stopping.closed().await;
+        commit_everything(&engine).await;
+        tracing::info!("stopped");
+    };
+    tokio::select! {
+        () = serve_until_signal => Ok(()),
+        Some(failure) = failures.recv() => Err(failure),
+    }
+}
+
+fn accept_clients(engine: &Engine, listeners: [(Port, Listener); 2]) -> watch::Sender<bool> {
+    let adapters = Arc::new(Adapters::new(engine));
+    let (stopping, stop) = Stop::new();
+    for (port, listener) in listeners {
+        for socket in listener.sockets {
+            tokio::spawn(accept_on(socket, port, adapters.clone(), stop.clone()));
+        }
+    }
+    stopping
+}
+
+async fn accept_on(socket: TcpListener, port: Port, adapters: Arc<Adapters>, mut stop: Stop) {
+    loop {
+        let (stream, peer) = tokio::select! {
+            connection = listener::accept(&socket) => connection,
+            () = stop.requested() => return,
+        };
+        // Writes are batched already. This fails only on a dead socket, which the first read will show.
+        let _ = stream.set_nodelay(true);
+        tokio::spawn(adapters.clone().serve(port, stream, peer, stop.clone()));
+    }
+}
+
+async fn commit_everything(engine: &Engine) {
+    let last = engine.appended();
+    poll_fn(|cx| {
+        if engine.committed() >= last {
+            return Poll::Ready(());
+        }
+        engine.wake_at(last, cx.waker());
+        Poll::Pending
+    })
+    .await;
+}

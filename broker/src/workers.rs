@@ -1,0 +1,53 @@
+//! A thread for each of the core's workers, since they block on the disk.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::thread::{self, Thread};
+
+use anyhow::{Context, Error, Result, anyhow};
+use tokio::sync::mpsc;
+use weir_core::{Step, StorageError, Worker, Workers};
+
+use crate::clock;
+
+/// Starts the workers. They run until the process ends, and the first to fail reports on the returned channel.
+pub(crate) fn spawn(workers: Workers) -> Result<mpsc::UnboundedReceiver<Error>> {
+    let Workers { log, loader, checkpoints, timers, .. } = workers;
+    let (report, failures) = mpsc::unbounded_channel();
+    for (name, worker) in [("log", log), ("loader", loader), ("checkpoints", checkpoints), ("timers", timers)] {
+        let report = report.clone();
+        let body = move || {
+            let _ = report.send(run_to_failure(worker).context(format!("the {name} worker failed")));
+        };
+        thread::Builder::new().name(name.to_owned()).spawn(body).context("cannot start a thread")?;
+    }
+    Ok(failures)
+}
+
+fn run_to_failure(mut worker: Box<dyn Worker>) -> Error {
+    match panic::catch_unwind(AssertUnwindSafe(|| run(&mut *worker))) {
+        Ok(error) => error.into(),
+        Err(_) => anyhow!("it panicked"),
+    }
+}
+
+fn run(worker: &mut dyn Worker) -> StorageError {
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    loop {
+        match worker.step(clock::now(), &waker) {
+            Ok(Step::Busy) => {}
+            Ok(Step::Idle { until: Some(deadline) }) => thread::park_timeout(clock::until(deadline)),
+            Ok(Step::Idle { until: None }) => thread::park(),
+            Err(error) => return error,
+        }
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}

@@ -1,0 +1,36 @@
+# Weir's defaults. Every key is optional: `weir serve` without a file runs on exactly these values.
+# Use a file with `weir serve --config config.yaml`. The reference is docs/configuration.md.
+
+# Where queues are kept. One broker at a time may use a directory.
+data_dir: ./data
+
+# host:port. A host name binds every address it resolves to, and port 0 picks a free port.
+listeners:
+  mqtt: localhost:1883          # MQTT 3.1, 3.1.1 and 5
+  amqp: localhost:5672          # AMQP 0.9.1 and 1.0
+  http: localhost:8080          # /healthz, /readyz, /metrics
+
+# Any credentials, or none, are accepted. Weir listens beyond loopback only if this is true.
+allow_anonymous: false
+
+limits:
+  max_message_size: 16MiB       # at most 256MiB
+
+# The settings of every queue that does not have its own.
+queue_manager:
+  visibility_timeout: "30s"     # a delivery that is not settled in this time is offered again
+  max_delivery_count: 5         # this many failures move a message to <name>.dlq
+  auto_commit_interval: "5s"    # for stream mode; classic queues ignore it
+  consumer_timeout: "2m"        # disconnects a member that let a lease expire and is silent for this long
+  steal_enabled: true           # an idle member takes waiting messages from the busiest one
+  steal_interval: "5s"          # how often, and how long a message must have waited
+  default_prefetch: 100         # unsettled deliveries that an MQTT member may hold
+  group_expiry: "7d"            # a group that nobody named is deleted after this long without members
+  auto_create_queues: true      # the first use of a $queue/ address creates the queue
+
+# Queues that exist from the start. An entry may set any queue_manager key but auto_create_queues.
+queues:
+# - name: reports
+#   type: classic
+#   visibility_timeout: "10m"
+#   steal_enabled: false

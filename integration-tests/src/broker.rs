@@ -1,0 +1,147 @@
+//! A broker process with a data directory and ports of its own.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::{env, thread};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::wait_until;
+
+const FREE_PORTS: &str = "listeners: { mqtt: 127.0.0.1:0, amqp: 127.0.0.1:0, http: 127.0.0.1:0 }\n";
+
+/// The `weir` program, with no arguments yet.
+pub fn weir() -> Command {
+    let program = env::var_os("CARGO_BIN_EXE_weir-under-test").expect("tests are run by cargo");
+    let mut command = Command::new(program);
+    command.env_remove("RUST_LOG").stdin(Stdio::null());
+    command
+}
+
+/// A running broker. Dropping it kills it, and shows its log if the test is failing.
+pub struct Broker {
+    process: Child,
+    ports: [u16; 3],
+    home: TempDir,
+}
+
+impl Broker {
+    pub fn start() -> Self {
+        Self::with_config("")
+    }
+
+    /// `config` is YAML without `data_dir` and `listeners`.
+    pub fn with_config(config: &str) -> Self {
+        let home = tempfile::tempdir().unwrap();
+        fs::write(home.path().join("config.yaml"), format!("{config}\n{FREE_PORTS}")).unwrap();
+        let mut broker = Self { process: launch(home.path()), ports: [0; 3], home };
+        broker.read_ports();
+        broker
+    }
+
+    pub fn mqtt_port(&self) -> u16 {
+        self.ports[0]
+    }
+
+    pub fn amqp_port(&self) -> u16 {
+        self.ports[1]
+    }
+
+    pub fn http_port(&self) -> u16 {
+        self.ports[2]
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.home.path().join("data")
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    pub fn stop(&mut self) -> ExitStatus {
+        self.signal(Signal::TERM);
+        self.wait_for_exit()
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        assert_eq!(self.process.try_wait().unwrap(), None, "the broker has exited");
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    pub fn wait_for_exit(&mut self) -> ExitStatus {
+        wait_until("the broker to exit", || self.process.try_wait().unwrap().is_some());
+        self.process.wait().unwrap()
+    }
+
+    /// Starts again on the same data, with new ports. A broker that is still running is killed first.
+    pub fn restart(&mut self) {
+        self.kill();
+        self.process = launch(self.home.path());
+        self.read_ports();
+    }
+
+    /// Everything logged so far, across restarts.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.home.path().join("log")).unwrap()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        wait_until(&format!("{text:?} in the log"), || self.log().contains(text));
+    }
+
+    /// The status code and body of an HTTP GET.
+    pub fn get(&self, path: &str) -> (u16, String) {
+        let mut socket = TcpStream::connect(("127.0.0.1", self.http_port())).unwrap();
+        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        let mut response = String::new();
+        socket.read_to_string(&mut response).unwrap();
+        let (head, body) = response.split_once("\r\n\r\n").unwrap();
+        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
+    }
+
+    /// The value of a series, named as `/metrics` prints it: `weir_connections{protocol="mqtt"}`.
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        self.get("/metrics").1.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    fn read_ports(&mut self) {
+        let mut banner = BufReader::new(self.process.stdout.take().unwrap()).lines();
+        self.ports = ["mqtt", "amqp", "http"].map(|name| {
+            let line = banner.next().expect("the broker did not start").unwrap();
+            line.strip_prefix(&format!("{name} listening on ")).unwrap().parse::<SocketAddr>().unwrap().port()
+        });
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.kill();
+        let log = self.log();
+        if thread::panicking() {
+            eprintln!("--- the broker's log ---\n{log}");
+        } else {
+            // A panic in one connection's task leaves the process running, so a test could miss it.
+            assert!(!log.contains("panicked at"), "the broker panicked:\n{log}");
+        }
+    }
+}
+
+fn launch(home: &Path) -> Child {
+    let log = File::options().create(true).append(true).open(home.join("log")).unwrap();
+    let mut command = weir();
+    command.args(["serve", "--config", "config.yaml"]).current_dir(home).stdout(Stdio::piped()).stderr(log);
+    command.spawn().unwrap()
+}

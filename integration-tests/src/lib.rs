@@ -1,0 +1,7 @@
+//! The real broker as a child process, and third-party clients to talk to it.
+
+mod broker;
+mod wait;
+
+pub use broker::{Broker, weir};
+pub use wait::{soon, wait_until};

@@ -1,0 +1,4 @@
+//! The broker as an operator sees it: starting, refusing to start, being watched, and stopping.
+
+mod running;
+mod starting;

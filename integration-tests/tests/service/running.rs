@@ -1,0 +1,47 @@
+use std::net::TcpStream;
+
+use rustix::process::Signal;
+use weir_tests::Broker;
+
+#[test]
+fn it_answers_probes() {
+    let broker = Broker::start();
+    assert_eq!(broker.get("/healthz"), (200, "ok\n".to_owned()));
+    assert_eq!(broker.get("/readyz"), (200, "ready\n".to_owned()));
+    assert_eq!(broker.metric("weir_messages_stored_total"), Some(0.0));
+    assert_eq!(broker.get("/elsewhere").0, 404);
+}
+
+#[test]
+fn either_signal_stops_it_cleanly_while_clients_say_nothing() {
+    let mut broker = Broker::start();
+    for signal in [Signal::TERM, Signal::INT] {
+        let ports = [broker.mqtt_port(), broker.amqp_port(), broker.http_port()];
+        let _silent = ports.map(|port| TcpStream::connect(("127.0.0.1", port)).unwrap());
+        broker.signal(signal);
+        assert_eq!(broker.wait_for_exit().code(), Some(0));
+        broker.restart();
+    }
+    assert_eq!(broker.log().matches("stopped").count(), 2);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn it_outlasts_running_out_of_file_descriptors() {
+    use std::io::{Read, Write};
+
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let broker = Broker::start();
+    let pid = Pid::from_raw(broker.pid().try_into().unwrap());
+    prlimit(pid, Resource::Nofile, Rlimit { current: Some(48), maximum: Some(48) }).unwrap();
+    let connect = || TcpStream::connect(("127.0.0.1", broker.amqp_port())).unwrap();
+    let crowd: Vec<_> = (0..64).map(|_| connect()).collect();
+    broker.wait_for_log("cannot accept a connection");
+    drop(crowd);
+
+    let mut client = connect();
+    client.set_read_timeout(Some(std::time::Duration::from_secs(20))).unwrap();
+    client.write_all(b"AMQP\0\0\0\0").unwrap();
+    client.read_to_end(&mut Vec::new()).unwrap();
+}
