@@ -1,0 +1,89 @@
+//! The CONNECT packet, which also says how to read all the others.
+
+use super::properties::{AUTHENTICATION_DATA, AUTHENTICATION_METHOD, Allowed};
+use super::wire::{self, Reader};
+use super::{Fault, Properties, Qos, Reason, Version, is_topic_name};
+
+const RESERVED: u8 = 0x01;
+const CLEAN_START: u8 = 0x02;
+const WILL: u8 = 0x04;
+const WILL_QOS: u8 = 0x18;
+const WILL_RETAIN: u8 = 0x20;
+const PASSWORD: u8 = 0x40;
+const USER_NAME: u8 = 0x80;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Connect<'a> {
+    pub version: Version,
+    pub clean_start: bool,
+    pub keep_alive_secs: u16,
+    pub properties: Properties<'a>,
+    pub client_id: &'a str,
+    pub will: Option<Will<'a>>,
+    pub user_name: Option<&'a str>,
+    pub password: Option<&'a [u8]>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Will<'a> {
+    pub properties: Properties<'a>,
+    pub topic: &'a str,
+    pub payload: &'a [u8],
+    pub qos: Qos,
+    pub retain: bool,
+}
+
+impl<'a> Connect<'a> {
+    /// The version alone, which decides the form of a refusal when the rest is at fault.
+    pub(crate) fn version(body: &[u8]) -> Result<Version, Fault> {
+        read_version(&mut Reader(body))
+    }
+
+    pub(crate) fn decode(body: &'a [u8]) -> Result<Self, Fault> {
+        let mut reader = Reader(body);
+        let version = read_version(&mut reader)?;
+        let flags = reader.u8()?;
+        let has = |flag: u8| flags & flag != 0;
+        Fault::malformed("CONNECT's reserved flag is set").when(has(RESERVED))?;
+        Fault::malformed("will flags are set without a will").when(!has(WILL) && has(WILL_QOS | WILL_RETAIN))?;
+        Fault::malformed("a password has no user name")
+            .when(version != Version::V5 && has(PASSWORD) && !has(USER_NAME))?;
+        let connect = Self {
+            version,
+            clean_start: has(CLEAN_START),
+            keep_alive_secs: reader.u16()?,
+            properties: Properties::read(&mut reader, version, Allowed::CONNECT)?,
+            client_id: reader.text()?,
+            will: has(WILL).then(|| read_will(&mut reader, version, flags)).transpose()?,
+            user_name: has(USER_NAME).then(|| reader.text()).transpose()?,
+            password: has(PASSWORD).then(|| reader.binary()).transpose()?,
+        };
+        reader.finish()?;
+        Fault::protocol("authentication data has no method")
+            .when(connect.properties.has(AUTHENTICATION_DATA) && !connect.properties.has(AUTHENTICATION_METHOD))?;
+        Ok(connect)
+    }
+}
+
+fn read_version(reader: &mut Reader<'_>) -> Result<Version, Fault> {
+    match (reader.binary()?, reader.u8()?) {
+        (b"MQIsdp", 3) => Ok(Version::V31),
+        (b"MQTT", 4) => Ok(Version::V311),
+        (b"MQTT", 5) => Ok(Version::V5),
+        (b"MQTT" | b"MQIsdp", _) => Err(Fault::new(Reason::UNSUPPORTED_VERSION, "the version is not 3.1, 3.1.1 or 5")),
+        _ => Err(Fault::malformed("the protocol's name is not MQTT")),
+    }
+}
+
+fn read_will<'a>(reader: &mut Reader<'a>, version: Version, flags: u8) -> Result<Will<'a>, Fault> {
+    let will = Will {
+        qos: wire::qos(flags >> 3).ok_or(Fault::malformed("the will's QoS is 3"))?,
+        retain: flags & WILL_RETAIN != 0,
+        properties: Properties::read(reader, version, Allowed::WILL)?,
+        topic: reader.text()?,
+        payload: reader.binary()?,
+    };
+    Fault::new(Reason::TOPIC_INVALID, "the will's topic is empty or has a wildcard")
+        .unless(is_topic_name(will.topic))?;
+    Ok(will)
+}

@@ -1,0 +1,134 @@
+//! The packets that a server sends.
+
+use bytes::BufMut;
+
+use super::properties::{self, Datum, REASON_STRING};
+use super::wire::{put_binary, put_varint, varint_len};
+use super::{Fault, Kind, MAX_PACKET_BYTES, PacketId, Publish, Qos, Reason, Version};
+
+/// Writes packets in the form that one client asked for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Encoder {
+    pub version: Version,
+    pub max_packet_bytes: usize,
+    /// Request Problem Information: whether acknowledgements may have reason strings.
+    pub explains: bool,
+}
+
+impl Encoder {
+    pub(crate) fn new(version: Version) -> Self {
+        Self { version, max_packet_bytes: MAX_PACKET_BYTES, explains: true }
+    }
+
+    pub(crate) fn is_v5(self) -> bool {
+        self.version == Version::V5
+    }
+
+    /// A CONNACK for a new session.
+    pub(crate) fn accept(self, buffer: &mut Vec<u8>, properties: &[u8]) {
+        self.packet(buffer, Kind::ConnAck, &[0, 0], properties, &[]);
+    }
+
+    /// A CONNACK that refuses, unless the version has no code for the fault.
+    pub(crate) fn refuse(self, buffer: &mut Vec<u8>, fault: Fault) {
+        let code = match fault.reason {
+            reason if self.is_v5() => reason.0,
+            Reason::UNSUPPORTED_VERSION => 1,
+            Reason::CLIENT_ID_INVALID => 2,
+            _ => return,
+        };
+        self.explained(buffer, Kind::ConnAck, &[0, code], Some(fault.detail), &[]);
+    }
+
+    /// MQTT 3 has no DISCONNECT from the server.
+    pub(crate) fn disconnect(self, buffer: &mut Vec<u8>, fault: Fault) {
+        if self.is_v5() {
+            self.explained(buffer, Kind::Disconnect, &[fault.reason.0], Some(fault.detail), &[]);
+        }
+    }
+
+    pub(crate) fn ping_response(self, buffer: &mut Vec<u8>) {
+        put_header(buffer, Kind::PingResp, 0, 0);
+    }
+
+    /// PUBACK, PUBREC, PUBREL or PUBCOMP.
+    pub(crate) fn ack(self, buffer: &mut Vec<u8>, kind: Kind, id: PacketId, reason: Reason, why: Option<&str>) {
+        let [high, low] = id.to_be_bytes();
+        if reason == Reason::SUCCESS || !self.is_v5() {
+            buffer.extend_from_slice(&[(kind as u8) << 4 | kind.flags(), 2, high, low]);
+        } else {
+            self.explained(buffer, kind, &[high, low, reason.0], why.filter(|_| self.explains), &[]);
+        }
+    }
+
+    pub(crate) fn suback(self, buffer: &mut Vec<u8>, id: PacketId, reasons: &[Reason], why: Option<&str>) {
+        let code = |reason: &Reason| if self.is_v5() { reason.0 } else { reason.0.min(Reason::UNSPECIFIED.0) };
+        let codes: Vec<u8> = reasons.iter().map(code).collect();
+        self.explained(buffer, Kind::SubAck, &id.to_be_bytes(), why.filter(|_| self.explains), &codes);
+    }
+
+    pub(crate) fn unsuback(self, buffer: &mut Vec<u8>, id: PacketId, reasons: &[Reason]) {
+        let codes: Vec<u8> = reasons.iter().filter(|_| self.is_v5()).map(|reason| reason.0).collect();
+        self.packet(buffer, Kind::UnsubAck, &id.to_be_bytes(), &[], &codes);
+    }
+
+    /// Whether the client accepts a packet of this size.
+    pub(crate) fn fits(self, publish: &Publish<'_>) -> bool {
+        packet_len(self.publish_len(publish)) <= self.max_packet_bytes
+    }
+
+    /// All of a PUBLISH that [fits](Self::fits) but its payload, which the caller may share and not copy.
+    pub(crate) fn publish_head(self, buffer: &mut Vec<u8>, publish: &Publish<'_>) {
+        let flags = (publish.qos as u8) << 1 | u8::from(publish.retain);
+        put_header(buffer, Kind::Publish, flags, self.publish_len(publish));
+        put_binary(buffer, publish.topic.as_bytes());
+        if publish.qos != Qos::AtMostOnce {
+            buffer.put_u16(publish.id);
+        }
+        self.put_properties(buffer, publish.properties.0);
+    }
+
+    fn publish_len(self, publish: &Publish<'_>) -> usize {
+        let id_len = if publish.qos == Qos::AtMostOnce { 0 } else { 2 };
+        2 + publish.topic.len() + id_len + self.properties_len(publish.properties.0) + publish.payload.len()
+    }
+
+    /// A packet with a reason string, unless that would make it too large for the client.
+    fn explained(self, buffer: &mut Vec<u8>, kind: Kind, head: &[u8], why: Option<&str>, tail: &[u8]) {
+        let mut properties = Vec::new();
+        if let Some(why) = why {
+            properties::put(&mut properties, REASON_STRING, Datum::Text(why));
+        }
+        if packet_len(head.len() + self.properties_len(&properties) + tail.len()) > self.max_packet_bytes {
+            properties.clear();
+        }
+        self.packet(buffer, kind, head, &properties, tail);
+    }
+
+    fn packet(self, buffer: &mut Vec<u8>, kind: Kind, head: &[u8], properties: &[u8], tail: &[u8]) {
+        put_header(buffer, kind, kind.flags(), head.len() + self.properties_len(properties) + tail.len());
+        buffer.extend_from_slice(head);
+        self.put_properties(buffer, properties);
+        buffer.extend_from_slice(tail);
+    }
+
+    fn properties_len(self, properties: &[u8]) -> usize {
+        if self.is_v5() { varint_len(properties.len()) + properties.len() } else { 0 }
+    }
+
+    fn put_properties(self, buffer: &mut Vec<u8>, properties: &[u8]) {
+        if self.is_v5() {
+            put_varint(buffer, properties.len());
+            buffer.extend_from_slice(properties);
+        }
+    }
+}
+
+fn packet_len(body_len: usize) -> usize {
+    1 + varint_len(body_len) + body_len
+}
+
+fn put_header(buffer: &mut Vec<u8>, kind: Kind, flags: u8, body_len: usize) {
+    buffer.push((kind as u8) << 4 | flags);
+    put_varint(buffer, body_len);
+}

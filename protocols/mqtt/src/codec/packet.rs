@@ -1,0 +1,259 @@
+//! The fixed header, and the packets that a client sends after CONNECT.
+
+use weir_core::Filter;
+
+use super::properties::{Allowed, SUBSCRIPTION_ID, TOPIC_ALIAS};
+use super::wire::{self, Reader};
+use super::{Fault, PacketId, Properties, Qos, Reason, Version};
+
+const DUP: u8 = 0b1000;
+const RETAIN: u8 = 0b0001;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Connect = 1,
+    ConnAck,
+    Publish,
+    PubAck,
+    PubRec,
+    PubRel,
+    PubComp,
+    Subscribe,
+    SubAck,
+    Unsubscribe,
+    UnsubAck,
+    PingReq,
+    PingResp,
+    Disconnect,
+    Auth,
+}
+
+impl Kind {
+    fn from_first_byte(byte: u8) -> Option<Self> {
+        use Kind::*;
+        #[rustfmt::skip]
+        const ALL: [Kind; 15] = [
+            Connect, ConnAck, Publish, PubAck, PubRec, PubRel, PubComp, Subscribe, SubAck, Unsubscribe, UnsubAck,
+            PingReq, PingResp, Disconnect, Auth,
+        ];
+        ALL.get(usize::from(byte >> 4).checked_sub(1)?).copied()
+    }
+
+    /// The flags that every packet of this kind has. PUBLISH adds its own.
+    pub(super) fn flags(self) -> u8 {
+        if matches!(self, Self::PubRel | Self::Subscribe | Self::Unsubscribe) { 0b0010 } else { 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub kind: Kind,
+    flags: u8,
+    header_len: usize,
+    /// The whole packet's, this header included.
+    pub packet_len: usize,
+}
+
+impl Header {
+    /// The header at the start of `input`, once all of it is there.
+    pub(crate) fn peek(input: &[u8]) -> Result<Option<Self>, Fault> {
+        let Some((&first, rest)) = input.split_first() else { return Ok(None) };
+        let kind = Kind::from_first_byte(first).ok_or(Fault::malformed("the packet type is 0"))?;
+        let header =
+            |(len, width)| Self { kind, flags: first & 0xF, header_len: 1 + width, packet_len: 1 + width + len };
+        Ok(wire::varint(rest)?.map(header))
+    }
+
+    /// What follows this header in `input`, once all of it is there.
+    pub(crate) fn body(self, input: &[u8]) -> Option<&[u8]> {
+        input.get(self.header_len..self.packet_len)
+    }
+
+    pub(crate) fn check_flags(self, version: Version) -> Result<(), Fault> {
+        // MQTT 3.1 marks any packet that it sends again as a duplicate.
+        let free = if version == Version::V31 { DUP } else { 0 };
+        Fault::malformed("the fixed header's reserved flags are wrong")
+            .unless(self.kind == Kind::Publish || self.flags & !free == self.kind.flags())
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Packet<'a> {
+    Publish(Publish<'a>),
+    PubAck(Ack<'a>),
+    PubRec(Ack<'a>),
+    PubRel(Ack<'a>),
+    PubComp(Ack<'a>),
+    Subscribe(Subscribe<'a>),
+    Unsubscribe(Unsubscribe<'a>),
+    PingReq,
+    Disconnect(Reason, Properties<'a>),
+    Auth,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Publish<'a> {
+    pub topic: &'a str,
+    pub qos: Qos,
+    /// Zero at QoS 0, which has none.
+    pub id: PacketId,
+    pub retain: bool,
+    pub properties: Properties<'a>,
+    pub payload: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ack<'a> {
+    pub id: PacketId,
+    pub reason: Reason,
+    pub properties: Properties<'a>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Subscribe<'a> {
+    pub id: PacketId,
+    pub properties: Properties<'a>,
+    pub requests: Vec<Request<'a>>,
+}
+
+/// One filter in a SUBSCRIBE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Request<'a> {
+    /// As the client wrote it.
+    pub filter: &'a str,
+    /// The name and the filter in `$share/<name>/<filter>`.
+    pub share: Option<(&'a str, &'a str)>,
+    pub qos: Qos,
+    pub no_local: bool,
+}
+
+impl<'a> Request<'a> {
+    /// The filter that topics must match.
+    pub(crate) fn address(&self) -> &'a str {
+        self.share.map_or(self.filter, |(_, filter)| filter)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Unsubscribe<'a> {
+    pub id: PacketId,
+    pub filters: Vec<&'a str>,
+}
+
+impl<'a> Packet<'a> {
+    pub(crate) fn decode(header: Header, body: &'a [u8], version: Version) -> Result<Self, Fault> {
+        header.check_flags(version)?;
+        let mut body = Reader(body);
+        let reader = &mut body;
+        let packet = match header.kind {
+            Kind::Publish => return publish(body, header.flags, version).map(Self::Publish),
+            Kind::PubAck => Self::PubAck(ack(reader, version, PUBLISH_REASONS)?),
+            Kind::PubRec => Self::PubRec(ack(reader, version, PUBLISH_REASONS)?),
+            Kind::PubRel => Self::PubRel(ack(reader, version, RELEASE_REASONS)?),
+            Kind::PubComp => Self::PubComp(ack(reader, version, RELEASE_REASONS)?),
+            Kind::Subscribe => Self::Subscribe(subscribe(reader, version)?),
+            Kind::Unsubscribe => Self::Unsubscribe(unsubscribe(reader, version)?),
+            Kind::PingReq => Self::PingReq,
+            Kind::Disconnect => {
+                let (reason, properties) = outcome(reader, version, DISCONNECT_REASONS, Allowed::DISCONNECT)?;
+                Self::Disconnect(reason, properties)
+            }
+            Kind::Auth => {
+                Fault::malformed("MQTT 3 has no AUTH").unless(version == Version::V5)?;
+                outcome(reader, version, AUTH_REASONS, Allowed::AUTH)?;
+                Self::Auth
+            }
+            Kind::Connect => return Err(Fault::protocol("a second CONNECT")),
+            Kind::ConnAck | Kind::SubAck | Kind::UnsubAck | Kind::PingResp => {
+                return Err(Fault::protocol("only a server sends this packet"));
+            }
+        };
+        body.finish().map(|()| packet)
+    }
+}
+
+const PUBLISH_REASONS: &[u8] = &[0x00, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99];
+const RELEASE_REASONS: &[u8] = &[0x00, 0x92];
+const AUTH_REASONS: &[u8] = &[0x00, 0x18, 0x19];
+const DISCONNECT_REASONS: &[u8] = &[
+    0x00, 0x04, 0x80, 0x81, 0x82, 0x83, 0x87, 0x89, 0x8B, 0x8D, 0x8E, 0x8F, 0x90, 0x93, 0x94, 0x95, 0x96, 0x97, 0x98,
+    0x99, 0x9A, 0x9B, 0x9C, 0x9D, 0x9E, 0x9F, 0xA0, 0xA1, 0xA2,
+];
+
+fn publish(mut reader: Reader<'_>, flags: u8, version: Version) -> Result<Publish<'_>, Fault> {
+    let qos = wire::qos(flags >> 1).ok_or(Fault::malformed("the QoS is 3"))?;
+    Fault::malformed("DUP is set at QoS 0").when(qos == Qos::AtMostOnce && flags & DUP != 0)?;
+    let topic = reader.text()?;
+    let id = if qos == Qos::AtMostOnce { 0 } else { reader.packet_id()? };
+    let properties = Properties::read(&mut reader, version, Allowed::PUBLISH)?;
+    Fault::protocol("the topic is empty").when(topic.is_empty() && !properties.has(TOPIC_ALIAS))?;
+    Fault::protocol("a client's PUBLISH has a subscription identifier").when(properties.has(SUBSCRIPTION_ID))?;
+    Ok(Publish { topic, qos, id, retain: flags & RETAIN != 0, properties, payload: reader.0 })
+}
+
+fn ack<'a>(reader: &mut Reader<'a>, version: Version, reasons: &[u8]) -> Result<Ack<'a>, Fault> {
+    let id = reader.packet_id()?;
+    let (reason, properties) = outcome(reader, version, reasons, Allowed::ACK)?;
+    Ok(Ack { id, reason, properties })
+}
+
+/// A reason code and properties at the end of a packet, which may stop before either.
+fn outcome<'a>(
+    reader: &mut Reader<'a>,
+    version: Version,
+    reasons: &[u8],
+    allowed: Allowed,
+) -> Result<(Reason, Properties<'a>), Fault> {
+    if version != Version::V5 || reader.is_empty() {
+        return Ok((Reason::SUCCESS, Properties::default()));
+    }
+    let code = reader.u8()?;
+    Fault::malformed("the reason code does not belong in this packet").unless(reasons.contains(&code))?;
+    let properties =
+        if reader.is_empty() { Properties::default() } else { Properties::read(reader, version, allowed)? };
+    Ok((Reason(code), properties))
+}
+
+fn subscribe<'a>(reader: &mut Reader<'a>, version: Version) -> Result<Subscribe<'a>, Fault> {
+    Ok(Subscribe {
+        id: reader.packet_id()?,
+        properties: Properties::read(reader, version, Allowed::SUBSCRIBE)?,
+        requests: one_or_more(reader, |reader| request(reader, version))?,
+    })
+}
+
+fn unsubscribe<'a>(reader: &mut Reader<'a>, version: Version) -> Result<Unsubscribe<'a>, Fault> {
+    let id = reader.packet_id()?;
+    Properties::read(reader, version, Allowed::UNSUBSCRIBE)?;
+    Ok(Unsubscribe { id, filters: one_or_more(reader, filter)? })
+}
+
+fn one_or_more<'a, T>(
+    reader: &mut Reader<'a>,
+    read: impl Fn(&mut Reader<'a>) -> Result<T, Fault>,
+) -> Result<Vec<T>, Fault> {
+    Fault::protocol("the packet has no topic filter").when(reader.is_empty())?;
+    std::iter::from_fn(|| (!reader.is_empty()).then(|| read(reader))).collect()
+}
+
+fn filter<'a>(reader: &mut Reader<'a>) -> Result<&'a str, Fault> {
+    let filter = reader.text()?;
+    Filter::check(filter).map(|()| filter).map_err(Fault::malformed)
+}
+
+fn request<'a>(reader: &mut Reader<'a>, version: Version) -> Result<Request<'a>, Fault> {
+    let (filter, options) = (filter(reader)?, reader.u8()?);
+    let reserved = if version == Version::V5 { 0b1100_0000 } else { 0b1111_1100 };
+    Fault::malformed("reserved subscription options are set").when(options & reserved != 0)?;
+    Fault::protocol("Retain Handling is 3").when(options >> 4 == 3)?;
+    let qos = wire::qos(options).ok_or(Fault::protocol("the subscription's QoS is 3"))?;
+    let no_local = options & 0b0100 != 0;
+    let share = filter.strip_prefix("$share/").map(share).transpose()?;
+    Fault::protocol("a shared subscription has No Local").when(no_local && share.is_some())?;
+    Ok(Request { filter, share, qos, no_local })
+}
+
+fn share(rest: &str) -> Result<(&str, &str), Fault> {
+    let parts = rest.split_once('/').filter(|(name, filter)| wire::is_topic_name(name) && !filter.is_empty());
+    parts.ok_or(Fault::malformed("a shared subscription is not $share/<name>/<filter>"))
+}

@@ -1,0 +1,95 @@
+//! MQTT 5's reason codes, and which one each refusal gets.
+
+use weir_core::Refusal;
+use weir_topics::SubscribeError;
+
+use super::Qos;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Reason(pub u8);
+
+impl Reason {
+    pub(crate) const SUCCESS: Self = Self(0x00);
+    pub(crate) const NO_SUBSCRIPTION_EXISTED: Self = Self(0x11);
+    pub(crate) const UNSPECIFIED: Self = Self(0x80);
+    pub(crate) const MALFORMED_PACKET: Self = Self(0x81);
+    pub(crate) const PROTOCOL_ERROR: Self = Self(0x82);
+    pub(crate) const IMPLEMENTATION_SPECIFIC: Self = Self(0x83);
+    pub(crate) const UNSUPPORTED_VERSION: Self = Self(0x84);
+    pub(crate) const CLIENT_ID_INVALID: Self = Self(0x85);
+    pub(crate) const SHUTTING_DOWN: Self = Self(0x8B);
+    pub(crate) const BAD_AUTHENTICATION_METHOD: Self = Self(0x8C);
+    pub(crate) const KEEP_ALIVE_TIMEOUT: Self = Self(0x8D);
+    pub(crate) const TAKEN_OVER: Self = Self(0x8E);
+    pub(crate) const FILTER_INVALID: Self = Self(0x8F);
+    pub(crate) const TOPIC_INVALID: Self = Self(0x90);
+    pub(crate) const PACKET_ID_NOT_FOUND: Self = Self(0x92);
+    pub(crate) const TOPIC_ALIAS_INVALID: Self = Self(0x94);
+    pub(crate) const PACKET_TOO_LARGE: Self = Self(0x95);
+    pub(crate) const QUOTA_EXCEEDED: Self = Self(0x97);
+    pub(crate) const ADMINISTRATIVE_ACTION: Self = Self(0x98);
+    pub(crate) const RETAIN_UNSUPPORTED: Self = Self(0x9A);
+    pub(crate) const SHARED_UNSUPPORTED: Self = Self(0x9E);
+    pub(crate) const SUBSCRIPTION_IDS_UNSUPPORTED: Self = Self(0xA1);
+
+    pub(crate) fn is_failure(self) -> bool {
+        self.0 >= 0x80
+    }
+
+    pub(crate) fn granted(qos: Qos) -> Self {
+        Self(qos as u8)
+    }
+
+    /// Among the codes that PUBACK and PUBREC allow.
+    pub(crate) fn for_publish(refusal: &Refusal) -> Self {
+        match refusal {
+            Refusal::BadAddress { .. } | Refusal::NoSuchQueue(_) | Refusal::Unroutable(_) => Self::TOPIC_INVALID,
+            Refusal::TooLarge { .. } => Self::QUOTA_EXCEEDED,
+            _ => Self::IMPLEMENTATION_SPECIFIC,
+        }
+    }
+
+    /// Among the codes that SUBACK allows.
+    pub(crate) fn for_queue_subscription(refusal: &Refusal) -> Self {
+        match refusal {
+            Refusal::BadAddress { .. } | Refusal::NoSuchQueue(_) => Self::FILTER_INVALID,
+            _ => Self::IMPLEMENTATION_SPECIFIC,
+        }
+    }
+
+    pub(crate) fn for_topic_subscription(error: SubscribeError) -> Self {
+        match error {
+            SubscribeError::TooMany => Self::QUOTA_EXCEEDED,
+            _ => Self::FILTER_INVALID,
+        }
+    }
+}
+
+/// Why the broker ends a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Fault {
+    pub reason: Reason,
+    pub detail: &'static str,
+}
+
+impl Fault {
+    pub(crate) const fn new(reason: Reason, detail: &'static str) -> Self {
+        Self { reason, detail }
+    }
+
+    pub(crate) const fn malformed(detail: &'static str) -> Self {
+        Self::new(Reason::MALFORMED_PACKET, detail)
+    }
+
+    pub(crate) const fn protocol(detail: &'static str) -> Self {
+        Self::new(Reason::PROTOCOL_ERROR, detail)
+    }
+
+    pub(crate) fn unless(self, condition: bool) -> Result<(), Self> {
+        if condition { Ok(()) } else { Err(self) }
+    }
+
+    pub(crate) fn when(self, condition: bool) -> Result<(), Self> {
+        self.unless(!condition)
+    }
+}

@@ -1,0 +1,154 @@
+//! A message's properties and payload: as they are stored, and as they cross to and from other protocols.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use weir_core::{Content, Format, Message};
+use weir_session::Output;
+use weir_view::{Field, Readers, View};
+
+use crate::codec::properties::{
+    self, CONTENT_TYPE, CORRELATION_DATA, Datum, MESSAGE_EXPIRY, RESPONSE_TOPIC, USER_PROPERTY,
+};
+use crate::codec::{MAX_FIELD_BYTES, Properties, Publish, is_topic_name, legal_text};
+
+/// Another protocol's headers stop being converted once they take this much, since text can be far longer.
+pub(crate) const MAX_CONVERTED_BYTES: usize = 1 << 20;
+
+/// The stored form, which is a disk format: the properties are a PUBLISH packet's, as MQTT 5 encodes them, without the
+/// length before them. They never have a topic alias or a subscription identifier. MQTT 3 stores none.
+pub(crate) fn content_of<'a>(publish: &Publish<'a>) -> Content<'a> {
+    Content { format: Format::Mqtt, properties: publish.properties.0, body: publish.payload }
+}
+
+/// Reads a message that was published over MQTT.
+pub fn read_view(message: &Message) -> View {
+    let mut view = View::default();
+    view.body = message.share(message.body());
+    for property in Properties(message.properties()).iter() {
+        match property {
+            (CONTENT_TYPE, Datum::Text(text)) => view.content_type = Some(text.to_owned()),
+            (RESPONSE_TOPIC, Datum::Text(topic)) => view.reply_to = Some(topic.to_owned()),
+            (CORRELATION_DATA, Datum::Binary(bytes)) => view.correlation_id = Some(Field::from_bytes(bytes)),
+            (MESSAGE_EXPIRY, Datum::Long(secs)) => view.time_to_live = Some(Duration::from_secs(secs.into())),
+            (_, Datum::Pair(name, value)) => view.headers.push((name.to_owned(), Field::Text(value.to_owned()))),
+            _ => {}
+        }
+    }
+    view
+}
+
+/// Any message, in MQTT's terms.
+pub(crate) enum Outgoing<'a> {
+    Native(&'a Message),
+    Converted { properties: Vec<u8>, payload: Bytes },
+}
+
+impl<'a> Outgoing<'a> {
+    pub(crate) fn new(message: &'a Message, readers: &Readers) -> Self {
+        if message.format() == Format::Mqtt {
+            return Self::Native(message);
+        }
+        let view = readers.view(message);
+        Self::Converted { properties: properties_of(&view), payload: view.body }
+    }
+
+    pub(crate) fn properties(&self) -> Properties<'_> {
+        match self {
+            Self::Native(message) => Properties(message.properties()),
+            Self::Converted { properties, .. } => Properties(properties),
+        }
+    }
+
+    pub(crate) fn payload(&self) -> &[u8] {
+        match self {
+            Self::Native(message) => message.body(),
+            Self::Converted { payload, .. } => payload,
+        }
+    }
+
+    pub(crate) fn put_payload(&self, out: &mut Output) {
+        match self {
+            Self::Native(message) => out.put_body(message.body(), |part| message.share(part)),
+            Self::Converted { payload, .. } => out.put_body(payload, |_| payload.clone()),
+        }
+    }
+}
+
+fn properties_of(view: &View) -> Vec<u8> {
+    let mut buffer = Vec::new();
+    let mut put = |id, datum: Datum<'_>| {
+        if buffer.len() < MAX_CONVERTED_BYTES {
+            properties::put(&mut buffer, id, datum);
+        }
+    };
+    if let Some(content_type) = &view.content_type {
+        put(CONTENT_TYPE, Datum::Text(content_type));
+    }
+    if let Some(id) = view.correlation_id.as_ref().and_then(Field::to_bytes).filter(|id| id.len() <= MAX_FIELD_BYTES) {
+        put(CORRELATION_DATA, Datum::Binary(&id));
+    }
+    match view.reply_to.as_deref() {
+        None | Some("") => {}
+        Some(topic) if is_topic_name(topic) && legal_text(topic) == topic => put(RESPONSE_TOPIC, Datum::Text(topic)),
+        Some(address) => put(USER_PROPERTY, Datum::Pair("reply-to", address)),
+    }
+    if let Some(ttl) = view.time_to_live {
+        put(MESSAGE_EXPIRY, Datum::Long(ttl.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX)));
+    }
+    for (name, value) in &view.headers {
+        if let Some(value) = value.to_text() {
+            put(USER_PROPERTY, Datum::Pair(name, &value));
+        }
+    }
+    buffer
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn converted(view: &View) -> View {
+        let content = Content { format: Format::Mqtt, properties: &properties_of(view), body: &view.body };
+        read_view(&Message::new("", content))
+    }
+
+    fn text(name: &str, value: &str) -> (String, Field) {
+        (name.to_owned(), Field::Text(value.to_owned()))
+    }
+
+    #[test]
+    fn what_mqtt_can_say_survives_conversion() {
+        let mut view = View::default();
+        view.body = "body".into();
+        view.content_type = Some("text/plain".into());
+        view.correlation_id = Some(Field::Binary(vec![0xFF, 0]));
+        view.reply_to = Some("$queue/replies".into());
+        view.time_to_live = Some(Duration::from_secs(60));
+        view.headers = vec![text("a", "1"), text("a", "2")];
+        assert_eq!(converted(&view), view);
+    }
+
+    #[test]
+    fn what_mqtt_cannot_say_is_changed_or_left_out() {
+        let mut view = View::default();
+        view.correlation_id = Some(Field::Binary(vec![0; MAX_FIELD_BYTES + 1]));
+        view.reply_to = Some("replies.#".into());
+        view.time_to_live = Some(Duration::from_millis(1500));
+        view.headers = vec![
+            text("nul\0", "two\nlines"),
+            text("long", &"é".repeat(40_000)),
+            ("nested".into(), Field::List(Vec::new())),
+            ("number".into(), Field::Integer(-7)),
+        ];
+        let mut expected = View::default();
+        expected.time_to_live = Some(Duration::from_secs(2));
+        expected.headers = vec![
+            text("reply-to", "replies.#"),
+            text("nul\u{FFFD}", "two\u{FFFD}lines"),
+            text("long", &"é".repeat(32_767)),
+            text("number", "-7"),
+        ];
+        assert_eq!(converted(&view), expected);
+    }
+}

@@ -1,0 +1,136 @@
+use std::time::Duration;
+
+use mqttbytes::v5;
+use weir_session::{HANDSHAKE_TIMEOUT, Status};
+
+use crate::rig::*;
+
+fn connect_with_will(id: &str, topic: &str) -> Vec<u8> {
+    packet(0x10, &[b"\0\x04MQTT\x05\x06\0\0\0", &text(id), b"\x05\x18\0\0\0\x09", &text(topic), &text("gone")])
+}
+
+#[test]
+fn connack_assigns_an_id_and_promises_only_what_is_built() {
+    let rig = Rig::new();
+    let connack = rig.open().ask(&connect("", 0, b"\x11\0\0\x01\0")).remove(0);
+    let Ok(v5::Packet::ConnAck(connack)) = v5::read(&mut connack[..].into(), usize::MAX) else { panic!() };
+    let terms = connack.properties.unwrap();
+    assert!(!connack.session_present && terms.assigned_client_identifier.unwrap().starts_with("default-"));
+    assert_eq!((terms.session_expiry_interval, terms.topic_alias_max), (Some(0), None));
+    let features =
+        [terms.retain_available, terms.shared_subscription_available, terms.subscription_identifiers_available];
+    assert_eq!(features, [Some(0); 3]);
+}
+
+#[test]
+fn a_bad_connect_is_refused_in_its_own_version() {
+    let rig = Rig::new();
+    for (connect, code) in [
+        (packet(0x10, &[b"\0\x04MQTT\x06\x02\0\0\0\0"]), Some(1)),
+        (packet(0x10, &[b"\0\x04MQTT\x04\0\0\0\0\0"]), Some(2)),
+        (packet(0x10, &[b"\0\x06MQIsdp\x03\x02\0\0\0\0"]), Some(2)),
+        (packet(0x10, &[b"\0\x04MQTT\x04\x03\0\0\0\0"]), None),
+        (packet(0x10, &[b"\0\x04MQTT\x05\x03\0\0\0\0\0"]), Some(0x81)),
+        (connect("c", 0, b"\x21\0\0"), Some(0x82)),
+        (connect("c", 0, b"\x15\0\x01x"), Some(0x8C)),
+        (connect_with_will("c", "a/#"), Some(0x90)),
+        (connect_with_will("c", "$queue/q/$akc"), Some(0x90)),
+        (b"GET / HTTP/1.1".to_vec(), None),
+        (b"\x10\xFF\xFF\xFF\x7F".to_vec(), None),
+    ] {
+        let mut peer = rig.open();
+        assert_eq!(peer.ask(&connect).first().map(|connack| connack[3]), code, "{connect:02x?}");
+        assert_eq!(peer.status, Status::Closing);
+    }
+}
+
+#[test]
+fn packets_may_arrive_a_byte_at_a_time() {
+    let mut peer = Rig::new().open();
+    [&connect_v3("c"), PING].concat().chunks(1).for_each(|byte| peer.send(byte));
+    assert_eq!(peer.read(), [b"\x20\x02\0\0", PONG]);
+}
+
+#[test]
+fn a_handshake_that_drags_on_is_closed() {
+    let rig = Rig::new();
+    let mut peer = rig.open();
+    let deadline = Some(rig.now.get() + HANDSHAKE_TIMEOUT);
+    rig.pass(HANDSHAKE_TIMEOUT / 2);
+    peer.send(b"\x10");
+    assert_eq!(peer.status, Status::Open { deadline, wants_input: true });
+    rig.pass(HANDSHAKE_TIMEOUT / 2);
+    peer.read();
+    assert_eq!(peer.status, Status::Closing);
+}
+
+#[test]
+fn silence_for_one_and_a_half_keep_alives_ends_the_connection() {
+    let rig = Rig::new();
+    let mut peer = rig.connect(connect("c", 10, &[]));
+    rig.pass(Duration::from_secs(14));
+    assert_eq!(peer.ask(PING), [PONG]);
+    assert_eq!(
+        peer.status,
+        Status::Open { deadline: Some(rig.now.get() + Duration::from_secs(15)), wants_input: true }
+    );
+    rig.pass(Duration::from_secs(15));
+    assert_eq!(peer.closed_with(), 0x8D);
+}
+
+#[test]
+fn a_violation_gets_a_disconnect_with_its_code() {
+    let rig = Rig::new();
+    for (bytes, code) in [
+        (packet(0x36, &[]), 0x81),
+        (connect("again", 0, &[]), 0x82),
+        (packet(0xF0, &[]), 0x82),
+        (publish("a/+", 1, 1, &[], b""), 0x90),
+        (packet(0x30, &[&text("a"), b"\x03\x23\0\x01"]), 0x94),
+        (b"\x30\xFF\xFF\xFF\x7F".to_vec(), 0x95),
+        (b"\x82\x80\x80\x80\x01".to_vec(), 0x95),
+        (packet(0x31, &[&text("a"), b"\0"]), 0x9A),
+        (packet(0x82, &[b"\0\x01\x02\x0B\x01", &text("a"), b"\0"]), 0xA1),
+    ] {
+        let mut peer = rig.client("c");
+        peer.send(&bytes);
+        assert_eq!(peer.closed_with(), code, "{bytes:02x?}");
+    }
+}
+
+#[test]
+fn a_takeover_publishes_the_old_will_before_anything_new() {
+    let rig = Rig::new();
+    let mut watcher = rig.client("watcher");
+    watcher.subscribe("status", 0, &[]);
+    let mut old = rig.connect(connect_with_will("c", "status"));
+    let mut new = rig.client("c");
+    new.send(&publish("status", 0, 0, &[], b"back"));
+    assert_eq!(old.closed_with(), 0x8E);
+    assert_eq!(watcher.read(), [publish("status", 0, 0, &[], b"gone"), publish("status", 0, 0, &[], b"back")]);
+
+    drop(old);
+    let _newest = rig.client("c");
+    assert_eq!(new.closed_with(), 0x8E);
+}
+
+#[test]
+fn only_a_normal_disconnect_withdraws_the_will() {
+    for topic in ["status", "$queue/status"] {
+        for (goodbye, wills) in [(&b""[..], 1), (b"\xE0\x01\x04", 1), (b"\0\0", 1), (b"\xE0\0", 0)] {
+            let rig = Rig::new();
+            let mut watcher = rig.client("watcher");
+            watcher.subscribe(topic, 0, &[]);
+            rig.connect(connect_with_will("c", topic)).send(goodbye);
+            assert_eq!(watcher.deliveries().len(), wills, "{topic} {goodbye:?}");
+        }
+    }
+}
+
+#[test]
+fn a_stopping_broker_says_so() {
+    let rig = Rig::new();
+    let mut peer = rig.client("c");
+    peer.session.shut_down(rig.now.get(), &mut peer.out);
+    assert_eq!(peer.closed_with(), 0x8B);
+}

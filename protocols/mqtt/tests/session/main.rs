@@ -1,0 +1,6 @@
+//! Sessions against the real engine, with bytes for a socket and virtual time.
+
+mod connecting;
+mod queues;
+mod rig;
+mod topics;

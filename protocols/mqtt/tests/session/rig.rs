@@ -1,0 +1,175 @@
+//! A broker in memory, and clients that write their packets by hand.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use mqttbytes::v5;
+use weir_core::{Engine, MemoryDisk, Settings, Time, Workers};
+use weir_mqtt::Server;
+use weir_session::{Output, Session, Status};
+
+pub(crate) const PING: &[u8] = b"\xC0\0";
+pub(crate) const PONG: &[u8] = b"\xD0\0";
+
+pub(crate) struct Rig {
+    engine: Engine,
+    workers: RefCell<Workers>,
+    server: Server,
+    pub now: Cell<Time>,
+}
+
+impl Rig {
+    pub(crate) fn new() -> Rc<Self> {
+        Self::with(|_| ())
+    }
+
+    pub(crate) fn with(adjust: impl FnOnce(&mut Settings)) -> Rc<Self> {
+        let (mut settings, now) = (Settings::default(), Time::from_unix_ms(1_000_000));
+        adjust(&mut settings);
+        let (engine, workers) = Engine::open(Arc::new(MemoryDisk::default()), settings, now).unwrap();
+        let server = Server::new(engine.clone(), Default::default(), Default::default());
+        Rc::new(Self { engine, workers: workers.into(), server, now: now.into() })
+    }
+
+    pub(crate) fn pass(&self, duration: Duration) {
+        self.now.set(self.now.get() + duration);
+    }
+
+    pub(crate) fn open(self: &Rc<Self>) -> Peer {
+        let session = self.server.accept(([127, 0, 0, 1], 1).into(), Waker::noop().clone(), self.now.get());
+        Peer { rig: self.clone(), session, input: Vec::new(), out: Output::default(), status: Status::Closing }
+    }
+
+    pub(crate) fn connect(self: &Rc<Self>, connect: Vec<u8>) -> Peer {
+        let mut peer = self.open();
+        let connack = peer.ask(&connect).remove(0);
+        assert_eq!((connack[0], connack[3]), (0x20, 0), "{connack:02x?}");
+        peer
+    }
+
+    pub(crate) fn client(self: &Rc<Self>, id: &str) -> Peer {
+        self.connect(connect(id, 0, &[]))
+    }
+}
+
+pub(crate) struct Peer {
+    rig: Rc<Rig>,
+    pub session: Box<dyn Session>,
+    input: Vec<u8>,
+    pub out: Output,
+    pub status: Status,
+}
+
+impl Peer {
+    pub(crate) fn send(&mut self, bytes: &[u8]) {
+        self.input.extend(bytes);
+        let used = self.session.receive(&self.input, self.rig.now.get(), &mut self.out);
+        self.input.drain(..used);
+        self.status = self.session.poll(self.rig.now.get(), &mut self.out);
+    }
+
+    /// What may be sent without the disk doing anything more.
+    pub(crate) fn ready(&mut self) -> Vec<u8> {
+        self.out.take_ready(self.rig.engine.committed())
+    }
+
+    /// The packets that arrive once the broker has caught up.
+    pub(crate) fn read(&mut self) -> Vec<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for _ in 0..3 {
+            self.rig.workers.borrow_mut().run_until_idle(self.rig.now.get()).unwrap();
+            self.status = self.session.poll(self.rig.now.get(), &mut self.out);
+            bytes.extend(self.ready());
+        }
+        let mut rest = &bytes[..];
+        let next = || rest.split_off(..mqttbytes::check(rest.iter(), usize::MAX).ok()?.frame_length());
+        std::iter::from_fn(next).map(<[u8]>::to_vec).collect()
+    }
+
+    pub(crate) fn ask(&mut self, bytes: &[u8]) -> Vec<Vec<u8>> {
+        self.send(bytes);
+        self.read()
+    }
+
+    /// Subscribes over MQTT 5, and returns SUBACK's code.
+    pub(crate) fn subscribe(&mut self, filter: &str, options: u8, user: &[(&str, &str)]) -> u8 {
+        *self.ask(&subscribe(filter, options, user))[0].last().unwrap()
+    }
+
+    pub(crate) fn deliveries(&mut self) -> Vec<v5::Publish> {
+        self.read().iter().map(|packet| delivery(packet)).collect()
+    }
+
+    /// The code in the DISCONNECT that closes the connection.
+    pub(crate) fn closed_with(&mut self) -> u8 {
+        let last = self.read().pop().expect("a DISCONNECT");
+        assert_eq!((last[0], self.status), (0xE0, Status::Closing));
+        last[2]
+    }
+
+    pub(crate) fn wants_input(&self) -> bool {
+        matches!(self.status, Status::Open { wants_input: true, .. })
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        self.session.disconnected(self.rig.now.get());
+    }
+}
+
+pub(crate) fn delivery(packet: &[u8]) -> v5::Publish {
+    match v5::read(&mut BytesMut::from(packet), usize::MAX) {
+        Ok(v5::Packet::Publish(publish)) => publish,
+        other => panic!("not a delivery: {other:?}"),
+    }
+}
+
+pub(crate) fn property<'a>(delivery: &'a v5::Publish, name: &str) -> Option<&'a str> {
+    delivery.properties.as_ref()?.user_properties.iter().find(|pair| pair.0 == name).map(|pair| &*pair.1)
+}
+
+pub(crate) fn sized(bytes: &[u8]) -> Vec<u8> {
+    let mut digits: Vec<u8> =
+        (0..4).map(|n| bytes.len() >> (7 * n)).take_while(|&rest| rest > 0).map(|rest| rest as u8 | 0x80).collect();
+    let last = digits.pop().unwrap_or_default() & 0x7F;
+    [&digits[..], &[last], bytes].concat()
+}
+
+pub(crate) fn packet(first: u8, parts: &[&[u8]]) -> Vec<u8> {
+    [vec![first], sized(&parts.concat())].concat()
+}
+
+pub(crate) fn text(text: &str) -> Vec<u8> {
+    [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat()
+}
+
+fn user_properties(pairs: &[(&str, &str)]) -> Vec<u8> {
+    sized(&pairs.iter().flat_map(|(name, value)| [vec![0x26], text(name), text(value)].concat()).collect::<Vec<_>>())
+}
+
+pub(crate) fn connect(id: &str, keep_alive: u8, properties: &[u8]) -> Vec<u8> {
+    packet(0x10, &[b"\0\x04MQTT\x05\x02\0", &[keep_alive], &sized(properties), &text(id)])
+}
+
+pub(crate) fn connect_v3(id: &str) -> Vec<u8> {
+    packet(0x10, &[b"\0\x04MQTT\x04\x02\0\0", &text(id)])
+}
+
+pub(crate) fn subscribe(filter: &str, options: u8, user: &[(&str, &str)]) -> Vec<u8> {
+    packet(0x82, &[&[0, 1], &user_properties(user), &text(filter), &[options]])
+}
+
+pub(crate) fn publish(topic: &str, qos: u8, id: u8, user: &[(&str, &str)], payload: &[u8]) -> Vec<u8> {
+    let id = if qos == 0 { &[][..] } else { &[0, id] };
+    packet(0x30 | qos << 1, &[&text(topic), id, &user_properties(user), payload])
+}
+
+/// PUBACK, PUBREC, PUBREL or PUBCOMP by its first byte.
+pub(crate) fn ack(first: u8, id: u16) -> Vec<u8> {
+    packet(first, &[&id.to_be_bytes()])
+}

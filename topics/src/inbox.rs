@@ -1,0 +1,142 @@
+//! What waits for one subscriber, and what happens when that is too much.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use weir_core::{Message, Time};
+
+use crate::{Qos, count_dropped};
+
+/// Publishers wait for a subscriber that is this far behind.
+pub const BACKLOG_BYTES: usize = 2 << 20;
+/// How long they wait for one that takes nothing.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// Each publisher adds a batch before it waits, and new ones can keep coming. A backlog this large counts as a stall.
+const CEILING_BYTES: usize = 256 << 20;
+
+/// The subscriber stalled, and a message came that may not be dropped. It gets no more, and must be told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the subscriber has stalled")]
+pub struct Overrun;
+
+/// Messages in a row from one publisher to the same subscribers, who share them for one reference count each.
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub messages: Arc<[Message]>,
+    pub bytes: usize,
+    pub qos: Qos,
+}
+
+/// What a message costs in memory, with the most that its bookkeeping can take.
+pub(crate) fn weight(message: &Message) -> usize {
+    message.size() + size_of::<Message>() + size_of::<Run>()
+}
+
+pub(crate) struct Inbox {
+    state: Mutex<State>,
+    subscriber: Waker,
+}
+
+#[derive(Default)]
+struct State {
+    runs: VecDeque<Run>,
+    /// Includes what the subscriber has collected and not yet sent.
+    bytes: usize,
+    /// When the subscriber last took something, or last had room.
+    moved_at: Time,
+    closed: bool,
+    waiting: Vec<Waker>,
+}
+
+impl State {
+    fn is_full(&self) -> bool {
+        !self.closed && self.bytes >= BACKLOG_BYTES
+    }
+
+    fn has_stalled(&self, now: Time) -> bool {
+        self.is_full() && (now >= self.moved_at + STALL_TIMEOUT || self.bytes >= CEILING_BYTES)
+    }
+}
+
+impl Inbox {
+    pub(crate) fn new(subscriber: Waker) -> Self {
+        Self { state: Mutex::default(), subscriber }
+    }
+
+    /// Adds a publisher's batch, and says whether the inbox is now full.
+    pub(crate) fn add<'a>(&self, runs: impl Iterator<Item = &'a Run> + Clone, now: Time) -> bool {
+        let mut state = self.state.lock();
+        if state.closed {
+            return false;
+        }
+        if state.has_stalled(now) {
+            drop(state);
+            self.turn_away(runs);
+            return false;
+        }
+        if !state.is_full() {
+            state.moved_at = now;
+        }
+        let already_woken = !state.runs.is_empty();
+        state.bytes += runs.clone().map(|run| run.bytes).sum::<usize>();
+        state.runs.extend(runs.cloned());
+        let full = state.is_full();
+        drop(state);
+        if !already_woken {
+            self.subscriber.wake_by_ref();
+        }
+        full
+    }
+
+    fn turn_away<'a>(&self, mut runs: impl Iterator<Item = &'a Run> + Clone) {
+        count_dropped("stalled", runs.clone().map(|run| run.messages.len()).sum());
+        if runs.any(|run| run.qos > Qos::AtMostOnce) {
+            self.close();
+            self.subscriber.wake_by_ref();
+        }
+    }
+
+    /// If a publisher must wait: until when at most. It is woken if there is room sooner.
+    pub(crate) fn wait(&self, publisher: &Waker, now: Time) -> Option<Time> {
+        let mut state = self.state.lock();
+        if !state.is_full() || state.has_stalled(now) {
+            return None;
+        }
+        if !state.waiting.iter().any(|waker| waker.will_wake(publisher)) {
+            state.waiting.push(publisher.clone());
+        }
+        Some(state.moved_at + STALL_TIMEOUT)
+    }
+
+    /// Moves what has arrived to the end of `runs`. It still counts until it is [released](Self::release).
+    pub(crate) fn collect(&self, runs: &mut VecDeque<Run>) -> Result<(), Overrun> {
+        let mut state = self.state.lock();
+        if runs.is_empty() {
+            *runs = mem::take(&mut state.runs);
+        } else {
+            runs.extend(mem::take(&mut state.runs));
+        }
+        if state.closed { Err(Overrun) } else { Ok(()) }
+    }
+
+    pub(crate) fn release(&self, bytes: usize, now: Time) {
+        let mut state = self.state.lock();
+        state.bytes -= bytes;
+        state.moved_at = now;
+        let waiting = if state.is_full() { Vec::new() } else { mem::take(&mut state.waiting) };
+        drop(state);
+        waiting.into_iter().for_each(Waker::wake);
+    }
+
+    pub(crate) fn close(&self) {
+        let mut state = self.state.lock();
+        state.closed = true;
+        let waiting = mem::take(&mut state.waiting);
+        drop(state);
+        waiting.into_iter().for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,144 @@
+//! Fan-out and its flow control, in virtual time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use weir_core::{Content, Format, Time};
+use weir_topics::Qos::{AtLeastOnce, AtMostOnce, ExactlyOnce};
+use weir_topics::{BACKLOG_BYTES, Overrun, Publisher, Qos, STALL_TIMEOUT, SubscribeError, Subscriber, Terms, Topics};
+
+const START: Time = Time::from_unix_ms(1_000_000);
+
+#[derive(Default)]
+struct Wakes(AtomicUsize);
+
+impl Wake for Wakes {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+impl Wakes {
+    fn take(&self) -> usize {
+        self.0.swap(0, Ordering::Relaxed)
+    }
+}
+
+fn subscriber(topics: &Topics, filter: &str, qos: Qos) -> Subscriber {
+    let mut subscriber = topics.subscriber(Waker::noop().clone());
+    subscriber.subscribe(filter, qos.into()).unwrap();
+    subscriber
+}
+
+fn publish(publisher: &mut Publisher, topics: &[&str], bytes: usize, qos: Qos, now: Time) {
+    let content = Content { format: Format::Mqtt, properties: &[], body: &vec![0; bytes] };
+    topics.iter().for_each(|topic| publisher.push(topic, content, qos, now));
+    publisher.flush(now);
+}
+
+fn take(subscriber: &mut Subscriber, count: usize, now: Time) -> Vec<(String, Qos)> {
+    let mut taken = Vec::new();
+    let take = |message: &weir_core::Message, qos| {
+        let wanted = taken.len() < count;
+        taken.extend(wanted.then(|| (message.key().to_owned(), qos)));
+        wanted
+    };
+    subscriber.poll(now, take).unwrap();
+    taken
+}
+
+fn topics_of(subscriber: &mut Subscriber, now: Time) -> Vec<String> {
+    take(subscriber, usize::MAX, now).into_iter().map(|(topic, _)| topic).collect()
+}
+
+#[test]
+fn a_batch_keeps_its_order_and_wakes_a_subscriber_once() {
+    let (topics, wakes) = (Topics::default(), Arc::new(Wakes::default()));
+    let mut all = topics.subscriber(wakes.clone().into());
+    all.subscribe("#", Terms::default()).unwrap();
+    let mut some = subscriber(&topics, "a/+", AtMostOnce);
+    publish(&mut topics.publisher(Waker::noop().clone()), &["a/1", "b", "$SYS/x", "a/2", "a/2"], 1, AtMostOnce, START);
+    assert_eq!(wakes.take(), 1);
+    assert_eq!(topics_of(&mut all, START), ["a/1", "b", "a/2", "a/2"]);
+    assert_eq!(topics_of(&mut some, START), ["a/1", "a/2", "a/2"]);
+}
+
+#[test]
+fn overlapping_filters_give_one_copy_at_the_best_level_both_sides_allow() {
+    let topics = Topics::default();
+    let mut subscriber = subscriber(&topics, "a/#", AtMostOnce);
+    subscriber.subscribe("+/b", AtLeastOnce.into()).unwrap();
+    let mut publisher = topics.publisher(Waker::noop().clone());
+    publish(&mut publisher, &["a/b", "a/c"], 1, ExactlyOnce, START);
+    publish(&mut publisher, &["a/b"], 1, AtMostOnce, START);
+    let expected = [("a/b".into(), AtLeastOnce), ("a/c".into(), AtMostOnce), ("a/b".into(), AtMostOnce)];
+    assert_eq!(take(&mut subscriber, 9, START), expected);
+}
+
+#[test]
+fn a_publisher_follows_changes_to_subscriptions() {
+    let topics = Topics::default();
+    let mut publisher = topics.publisher(Waker::noop().clone());
+    publish(&mut publisher, &["a"], 1, AtMostOnce, START);
+    let mut subscriber = subscriber(&topics, "a", AtMostOnce);
+    publish(&mut publisher, &["a"], 1, AtMostOnce, START);
+    assert!(subscriber.unsubscribe("a"));
+    publish(&mut publisher, &["a"], 1, AtMostOnce, START);
+    assert_eq!(topics_of(&mut subscriber, START), ["a"]);
+}
+
+#[test]
+fn a_slow_subscriber_holds_the_publisher_back_and_loses_nothing() {
+    let (topics, wakes) = (Topics::default(), Arc::new(Wakes::default()));
+    let mut slow = subscriber(&topics, "#", AtMostOnce);
+    let mut publisher = topics.publisher(wakes.clone().into());
+    publish(&mut publisher, &["a"; 4], BACKLOG_BYTES / 2, AtMostOnce, START);
+    let mut now = START;
+    for _ in 0..3 {
+        assert_eq!((publisher.blocked_until(now), wakes.take()), (Some(now + STALL_TIMEOUT), 0));
+        now = now + (STALL_TIMEOUT - Duration::from_millis(1));
+        assert_eq!(take(&mut slow, 1, now).len(), 1);
+    }
+    assert_eq!((wakes.take(), publisher.blocked_until(now)), (1, None));
+    publish(&mut publisher, &["b"], 1, AtMostOnce, now);
+    assert_eq!(topics_of(&mut slow, now), ["a", "b"]);
+}
+
+#[test]
+fn a_stalled_subscriber_misses_what_may_be_dropped_and_is_overrun_by_the_rest() {
+    let topics = Topics::default();
+    let (mut lossy, mut strict) = (subscriber(&topics, "#", AtMostOnce), subscriber(&topics, "#", AtLeastOnce));
+    let mut publisher = topics.publisher(Waker::noop().clone());
+    publish(&mut publisher, &["fills"], BACKLOG_BYTES, AtLeastOnce, START);
+    let later = publisher.blocked_until(START).unwrap();
+    publish(&mut publisher, &["missed"], 1, AtLeastOnce, later);
+    assert_eq!(publisher.blocked_until(later), None);
+    assert_eq!(strict.poll(later, |_, _| true), Err(Overrun));
+    assert_eq!(topics_of(&mut lossy, later), ["fills"]);
+    publish(&mut publisher, &["recovered"], 1, AtLeastOnce, later);
+    assert_eq!(topics_of(&mut lossy, later), ["recovered"]);
+}
+
+#[test]
+fn a_subscriber_that_leaves_frees_its_publishers() {
+    let (topics, wakes) = (Topics::default(), Arc::new(Wakes::default()));
+    let subscriber = subscriber(&topics, "#", AtMostOnce);
+    let mut publisher = topics.publisher(wakes.clone().into());
+    publish(&mut publisher, &["a"], BACKLOG_BYTES, AtMostOnce, START);
+    assert!(publisher.blocked_until(START).is_some());
+    drop(subscriber);
+    assert_eq!((wakes.take(), publisher.blocked_until(START)), (1, None));
+}
+
+#[test]
+fn filters_are_bounded_in_depth_and_in_total() {
+    let mut subscriber = subscriber(&Topics::default(), &"/".repeat(127), AtMostOnce);
+    assert!(matches!(subscriber.subscribe(&"/".repeat(128), Terms::default()), Err(SubscribeError::BadFilter(_))));
+    let deep = |n| format!("{}{n}", "/".repeat(127));
+    let refused = (0..5000).find_map(|n| subscriber.subscribe(&deep(n), Terms::default()).err());
+    assert_eq!(refused, Some(SubscribeError::TooMany));
+    subscriber.unsubscribe(&deep(1000));
+    assert_eq!(subscriber.subscribe(&deep(9999), Terms::default()), Ok(()));
+}
