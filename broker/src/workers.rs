@@ -51,3 +51,44 @@ impl Wake for Unpark {
         self.0.unpark();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use weir_core::Time;
+
+    use super::*;
+
+    struct Steps<F>(F);
+
+    impl<F: FnMut(Time, &Waker) -> Result<Step, StorageError> + Send> Worker for Steps<F> {
+        fn step(&mut self, now: Time, waker: &Waker) -> Result<Step, StorageError> {
+            self.0(now, waker)
+        }
+    }
+
+    #[test]
+    fn a_worker_is_stepped_after_a_wake_and_at_its_deadline_until_it_fails() {
+        let mut steps = 0;
+        let worker = Steps(move |now: Time, waker: &Waker| {
+            steps += 1;
+            match steps {
+                1 => Ok(Step::Busy),
+                2 => Ok(Step::Idle { until: Some(now + Duration::from_millis(1)) }),
+                3 => {
+                    waker.wake_by_ref();
+                    Ok(Step::Idle { until: None })
+                }
+                _ => Err(StorageError::Sync { file: "log".into(), cause: std::io::Error::other("the disk is gone") }),
+            }
+        });
+        assert_eq!(run_to_failure(Box::new(worker)).to_string(), "cannot sync log: the disk is gone");
+    }
+
+    #[test]
+    fn a_panic_is_a_failure() {
+        let worker = Steps(|_: Time, _: &Waker| panic!("on purpose"));
+        assert_eq!(run_to_failure(Box::new(worker)).to_string(), "it panicked");
+    }
+}
