@@ -8,8 +8,9 @@ use std::task::{Poll, Waker};
 use metrics::Gauge;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
-use weir_core::{Engine, Time};
+use weir_core::{Engine, Format, Time};
 use weir_session::{HANDSHAKE_TIMEOUT, Session};
+use weir_topics::Topics;
 use weir_view::Readers;
 
 use crate::clock;
@@ -32,9 +33,14 @@ pub(crate) struct Adapters {
 
 impl Adapters {
     pub(crate) fn new(engine: &Engine) -> Self {
-        let readers = Readers::default();
-        let _ = (readers, Adapter::new::<()>);
-        Self { engine: engine.clone(), mqtt: None, amqp091: None, amqp10: None }
+        let readers = Readers::default().with(Format::Mqtt, weir_mqtt::read_view);
+        let mqtt = weir_mqtt::Server::new(engine.clone(), readers.clone(), Topics::default());
+        Self {
+            engine: engine.clone(),
+            mqtt: Some(Adapter::new("mqtt", mqtt, weir_mqtt::Server::accept)),
+            amqp091: None,
+            amqp10: None,
+        }
     }
 
     /// Serves one connection to its end.
