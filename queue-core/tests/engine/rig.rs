@@ -1,0 +1,215 @@
+//! An engine on one thread, with a clock that the test moves.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use proptest::test_runner::{Config, RngSeed};
+use weir_core::*;
+
+pub(crate) const NONE: [u64; 0] = [];
+
+pub(crate) fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// Storage so small that a few messages go through checkpoints, segments, compaction and reused log files.
+pub(crate) fn tiny_storage(settings: &mut Settings) {
+    let storage = &mut settings.storage;
+    (storage.log_file_bytes, storage.checkpoint_log_bytes, storage.tail_bytes) = (500, 1500, 600);
+    (storage.block_bytes, storage.cache_bytes) = (150, 400);
+}
+
+pub(crate) struct Rig {
+    pub engine: Engine,
+    pub workers: Workers,
+    pub disk: MemoryDisk,
+    pub settings: Settings,
+    pub now: Time,
+}
+
+impl Rig {
+    pub(crate) fn new() -> Self {
+        Self::with(|_| {})
+    }
+
+    /// Stealing is off unless `configure` turns it on, so that it does not muddle tests of other things.
+    pub(crate) fn with(configure: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Settings::default();
+        settings.defaults.steal_enabled = false;
+        configure(&mut settings);
+        Self::open(MemoryDisk::default(), settings, Time::from_unix_ms(1_700_000_000_000)).unwrap()
+    }
+
+    pub(crate) fn open(disk: MemoryDisk, settings: Settings, now: Time) -> Result<Self, StorageError> {
+        let (engine, workers) = Engine::open(Arc::new(disk.clone()), settings.clone(), now)?;
+        Ok(Self { engine, workers, disk, settings, now })
+    }
+
+    /// Cuts the power, losing all that was not synced, and starts again. Members of the old engine count no more.
+    pub(crate) fn crash(&mut self) {
+        let now = self.now + Duration::from_millis(1);
+        *self = Self::open(self.disk.after_power_loss(|| false), self.settings.clone(), now).unwrap();
+        self.run();
+    }
+
+    pub(crate) fn run(&mut self) {
+        self.workers.run_until_idle(self.now).unwrap();
+    }
+
+    pub(crate) fn wait(&mut self, seconds: u64) {
+        self.now = self.now + Duration::from_secs(seconds);
+        self.run();
+    }
+
+    /// Publishes without running the workers, so nothing is committed yet.
+    pub(crate) fn send(&mut self, address: &str, body: &[u8], headers: &[(&str, &str)]) -> Result<Lsn, Refusal> {
+        let mut publisher = self.engine.publisher(Waker::noop().clone(), "test");
+        publisher.push(address, Content { format: Format::Mqtt, properties: b"", body }, texts(headers), (), self.now);
+        let (lsn, mut results) = publisher.flush(self.now);
+        results.next().unwrap().1.map(|()| lsn)
+    }
+
+    pub(crate) fn publish(&mut self, address: &str, count: usize) {
+        for _ in 0..count {
+            self.send(address, b"job", &[]).unwrap();
+            self.run();
+        }
+    }
+
+    pub(crate) fn command(&mut self, address: &str, headers: &[(&str, &str)]) -> Result<(), Refusal> {
+        let result = self.send(address, b"", headers);
+        self.run();
+        result.map(drop)
+    }
+
+    /// A member that settles as AMQP does.
+    pub(crate) fn join(&mut self, address: &str, options: &[(&str, &str)]) -> Member {
+        self.try_join(address, options, |_| {}).unwrap()
+    }
+
+    pub(crate) fn worker(&mut self, prefetch: u16) -> Member {
+        self.join("$queue/q", &[("consumer-group", "workers"), ("prefetch", &prefetch.to_string())])
+    }
+
+    /// A member that settles by command, as MQTT 5 does.
+    pub(crate) fn commander(&mut self, address: &str, options: &[(&str, &str)]) -> Member {
+        let like_mqtt = |subscription: &mut Subscription<'_>| {
+            (subscription.feedback, subscription.settles_by_command) = (Feedback::Arrival, true);
+        };
+        self.try_join(address, options, like_mqtt).unwrap()
+    }
+
+    pub(crate) fn try_join(
+        &mut self,
+        address: &str,
+        options: &[(&str, &str)],
+        adjust: impl FnOnce(&mut Subscription<'_>),
+    ) -> Result<Member, Refusal> {
+        let woken = Arc::new(Woken(true.into()));
+        let (source, options) = (Source::parse(address)?, ConsumerOptions::parse(texts(options))?);
+        let mut subscription = Subscription::new(source, options, Feedback::Settlement, woken.clone().into(), "test");
+        adjust(&mut subscription);
+        let (consumer, _) = self.engine.subscribe(subscription, self.now)?;
+        let mut member = Member { consumer, woken, window: usize::MAX, inbox: Vec::new(), seen: BTreeMap::new() };
+        member.poll(self.now);
+        Ok(member)
+    }
+
+    /// What the member is delivered before all goes quiet. It polls only when woken, as a connection does.
+    pub(crate) fn deliveries(&mut self, member: &mut Member) -> Vec<Delivery> {
+        self.run();
+        while member.poll_if_woken(self.now) {
+            self.run();
+        }
+        std::mem::take(&mut member.inbox)
+    }
+
+    pub(crate) fn offsets(&mut self, member: &mut Member) -> Vec<u64> {
+        self.deliveries(member).iter().map(|delivery| delivery.offset().0).collect()
+    }
+
+    /// The offsets delivered, each with its `delivery-count`.
+    pub(crate) fn counts(&mut self, member: &mut Member) -> Vec<(u64, u32)> {
+        self.deliveries(member).iter().map(|delivery| (delivery.offset().0, delivery.count())).collect()
+    }
+
+    /// Answers the member's latest delivery of `offset`.
+    pub(crate) fn settle(&mut self, member: &mut Member, offset: u64, outcome: Outcome) {
+        member.consumer.settle(member.seen[&offset].ticket(), outcome);
+        member.poll(self.now);
+        self.run();
+    }
+
+    pub(crate) fn leave(&mut self, member: Member) {
+        member.consumer.close(self.now, Departure::Left);
+        self.run();
+    }
+
+    /// How many messages a new group would start with. The queue must have no `default` group.
+    pub(crate) fn held(&mut self, queue: &str) -> u64 {
+        self.run();
+        self.engine.declare(&Source::parse(queue).unwrap(), true, self.now).map_or(0, |declared| declared.messages)
+    }
+}
+
+fn texts<'a>(pairs: &'a [(&str, &str)]) -> impl Iterator<Item = (&'a str, Value<'a>)> {
+    pairs.iter().map(|&(name, value)| (name, Value::Text(value)))
+}
+
+pub(crate) struct Member {
+    pub consumer: Consumer,
+    /// Like link credit: deliveries use it up.
+    pub window: usize,
+    pub inbox: Vec<Delivery>,
+    pub seen: BTreeMap<u64, Delivery>,
+    woken: Arc<Woken>,
+}
+
+impl Member {
+    pub(crate) fn poll(&mut self, now: Time) {
+        let before = self.inbox.len();
+        self.consumer.poll(now, Room { messages: self.window, bytes: 1 << 16 }, &mut self.inbox);
+        self.window -= self.inbox.len() - before;
+        self.seen.extend(self.inbox[before..].iter().map(|delivery| (delivery.offset().0, delivery.clone())));
+    }
+
+    pub(crate) fn poll_if_woken(&mut self, now: Time) -> bool {
+        let woken = self.woken.take();
+        if woken {
+            self.poll(now);
+        }
+        woken
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Woken(AtomicBool);
+
+impl Woken {
+    pub(crate) fn take(&self) -> bool {
+        self.0.swap(false, SeqCst)
+    }
+}
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+/// What the broker adds to a delivery, as text.
+pub(crate) fn properties(delivery: &Delivery) -> BTreeMap<&'static str, String> {
+    let mut properties = BTreeMap::new();
+    delivery.added_properties(|name, value| {
+        let text = match value {
+            Value::Text(text) => text.to_owned(),
+            Value::Integer(number) => number.to_string(),
+            other => panic!("{name} is {other:?}"),
+        };
+        properties.insert(name, text);
+    });
+    properties
+}

@@ -1,0 +1,160 @@
+//! Damage, reclaiming and back-pressure.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use weir_core::{Content, Disk, FileDisk, Format, MemoryDisk, Outcome, StorageError};
+
+use crate::rig::{NONE, Rig, Woken, tiny_storage};
+
+fn files(disk: &MemoryDisk, kind: &str) -> Vec<String> {
+    disk.list().unwrap().into_iter().filter(|name| name.starts_with(kind)).collect()
+}
+
+fn read(disk: &MemoryDisk, name: &str) -> Vec<u8> {
+    let file = disk.open(name).unwrap();
+    let mut bytes = vec![0; file.size().unwrap() as usize];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    bytes
+}
+
+fn flip(disk: &MemoryDisk, name: &str, position: usize) {
+    let byte = read(disk, name)[position] ^ 0x10;
+    disk.open(name).unwrap().write_all_at(&[byte], position as u64).unwrap();
+}
+
+fn reopen(rig: &Rig, disk: &MemoryDisk) -> Result<Rig, StorageError> {
+    Rig::open(disk.clone(), rig.settings.clone(), rig.now)
+}
+
+#[test]
+fn a_flipped_bit_anywhere_in_the_log_is_reported_and_never_taken_for_a_torn_tail() {
+    let mut rig = Rig::new();
+    rig.publish("$queue/q", 3);
+    let log = files(&rig.disk, "log").remove(0);
+    let seal_bytes = 56;
+    for position in 0..read(&rig.disk, &log).len() - seal_bytes {
+        let disk = rig.disk.after_power_loss(|| true);
+        flip(&disk, &log, position);
+        assert!(matches!(reopen(&rig, &disk), Err(StorageError::Damaged { file, .. }) if file == log), "at {position}");
+    }
+}
+
+#[test]
+fn a_zeroed_tail_then_more_writes_then_another_crash_loses_nothing() {
+    let mut rig = Rig::new();
+    rig.publish("$queue/q", 2);
+    let log = rig.disk.open(&files(&rig.disk, "log")[0]).unwrap();
+    log.write_all_at(&[0; 4096], log.size().unwrap() - 56).unwrap();
+    log.sync().unwrap();
+    for held in [3, 4] {
+        rig.crash();
+        rig.publish("$queue/q", 1);
+        assert_eq!(rig.held("q"), held);
+    }
+}
+
+#[test]
+fn a_bad_or_missing_file_stops_the_start_and_nothing_is_deleted() {
+    let mut rig = Rig::with(tiny_storage);
+    rig.publish("$queue/q", 30);
+    let segment = files(&rig.disk, "segment").remove(0);
+    type Harm<'a> = &'a dyn Fn(&MemoryDisk);
+    let harms: [(Harm<'_>, &str); 5] = [
+        (&|disk| flip(disk, "checkpoint", 20), "checkpoint is damaged: its checksum is wrong"),
+        (&|disk| flip(disk, "checkpoint", 7), "the data is in format 17, and this release reads format 1"),
+        (&|disk| disk.remove("checkpoint").unwrap(), "checkpoint is damaged: the file is missing"),
+        (&|disk| disk.remove(&segment).unwrap(), &format!("{segment} is damaged: the file is missing")),
+        (&|disk| files(disk, "log").iter().for_each(|log| disk.remove(log).unwrap()), "the log is damaged: record"),
+    ];
+    for (harm, expected) in harms {
+        let disk = rig.disk.after_power_loss(|| true);
+        harm(&disk);
+        let before = (disk.list().unwrap(), disk.used_bytes());
+        let error = reopen(&rig, &disk).err().unwrap().to_string();
+        assert!(error.starts_with(expected), "{error}");
+        assert_eq!((disk.list().unwrap(), disk.used_bytes()), before);
+    }
+}
+
+#[test]
+fn a_damaged_block_is_never_skipped() {
+    let mut rig = Rig::with(tiny_storage);
+    rig.publish("$queue/q", 30);
+    let segment = files(&rig.disk, "segment").remove(0);
+    flip(&rig.disk, &segment, 40);
+    let mut worker = rig.worker(100);
+    assert_eq!(rig.offsets(&mut worker), NONE);
+    flip(&rig.disk, &segment, 40);
+    rig.wait(5);
+    assert_eq!(rig.offsets(&mut worker), Vec::from_iter(0..30));
+}
+
+#[test]
+fn a_failed_write_or_sync_is_fatal_and_confirms_nothing() {
+    for operations in [0, 1] {
+        let mut rig = Rig::new();
+        rig.publish("$queue/q", 1);
+        let lsn = rig.send("$queue/q", b"job", &[]).unwrap();
+        rig.disk.fail_after(Some(operations));
+        assert!(rig.workers.run_until_idle(rig.now).is_err());
+        assert!(rig.engine.committed() < lsn);
+    }
+}
+
+#[test]
+fn forty_messages_that_are_never_acknowledged_do_not_pin_the_disk() {
+    let mut rig = Rig::with(|settings| {
+        let storage = &mut settings.storage;
+        (storage.log_file_bytes, storage.checkpoint_log_bytes, storage.tail_bytes) = (8 << 10, 32 << 10, 64 << 10);
+        storage.block_bytes = 2 << 10;
+    });
+    for _ in 0..8000 {
+        rig.send("$queue/q", &[7; 200], &[]).unwrap();
+        rig.run();
+    }
+    assert!(rig.disk.used_bytes() > 1600 << 10);
+    let mut plain = rig.join("q", &[]);
+    for offset in rig.offsets(&mut plain).into_iter().filter(|offset| offset % 200 != 0) {
+        rig.settle(&mut plain, offset, Outcome::Ack);
+    }
+    rig.wait(5);
+    assert!(rig.disk.used_bytes() < 100 << 10, "{} bytes", rig.disk.used_bytes());
+    rig.crash();
+    let mut plain = rig.join("q", &[]);
+    assert_eq!(rig.offsets(&mut plain), Vec::from_iter((0..8000).step_by(200)));
+}
+
+#[test]
+fn a_checkpoint_of_many_quiet_queues_writes_one_segment() {
+    let mut rig = Rig::with(|settings| settings.storage.tail_bytes = 10_000);
+    (0..200).for_each(|queue| _ = rig.send(&format!("$queue/q{queue}"), b"job", &[]).unwrap());
+    rig.run();
+    assert_eq!(files(&rig.disk, "segment").len(), 1);
+    rig.crash();
+    let mut member = rig.join("q199", &[]);
+    assert_eq!(rig.offsets(&mut member), [0]);
+}
+
+#[test]
+fn a_publisher_waits_while_memory_is_full_and_is_woken_afterwards() {
+    let mut rig = Rig::with(tiny_storage);
+    let woken = Arc::new(Woken::default());
+    let mut publisher = rig.engine.publisher(woken.clone().into(), "flood");
+    let mut bystander = rig.engine.publisher::<()>(Waker::noop().clone(), "bystander");
+    publisher.push("$queue/q", Content { format: Format::Mqtt, properties: b"", body: &[0; 2000] }, [], (), rig.now);
+    assert_eq!(publisher.flush(rig.now).1.count(), 1);
+    assert!(publisher.is_blocked() && !bystander.is_blocked());
+    rig.run();
+    assert!(woken.take() && !publisher.is_blocked());
+}
+
+#[test]
+fn a_data_directory_has_one_user_at_a_time() {
+    let parent = tempfile::tempdir().unwrap();
+    let path = parent.path().join("new/data");
+    let first = FileDisk::open(&path).unwrap();
+    assert!(matches!(FileDisk::open(&path), Err(StorageError::Locked(_))));
+    drop(first);
+    assert!(FileDisk::open(&path).is_ok());
+}
