@@ -83,3 +83,41 @@ fn initialise(disk: &dyn Disk, now: Time) -> Result<(), StorageError> {
     let (next_queue, segments) = Default::default();
     Checkpoint { salt, replay_from: first, next_queue, segments, queues: Vec::new() }.write(disk)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::message::Cause;
+    use crate::record::{Grave, GroupChange, GroupKey};
+    use crate::storage::log::{Log, LogFiles, Writer};
+    use crate::subscription::GroupId;
+    use crate::{Content, Engine, Filter, Format, MemoryDisk, Message, Offset, Settings, Source};
+
+    /// Only the writer's thread can end a batch between a move and its settlement, so this writes such a log itself.
+    #[test]
+    fn a_dead_letter_that_was_moved_and_not_yet_settled_is_not_moved_again() {
+        let (disk, settings, now) = (Arc::new(MemoryDisk::default()), Settings::default(), Time::default());
+        let Recovered { log_end, salt, .. } = recover(&*disk, now).unwrap();
+        let (source, dead, group, offset) = (QueueKey(0), QueueKey(1), GroupKey(0), Offset(0));
+        let message = Message::new("", Content { format: Format::Mqtt, properties: b"", body: b"job" });
+        let store = Change::Store { first: offset, at: now, messages: vec![message] };
+        let id = GroupId { name: "workers".into(), filter: Filter::default() };
+        let condemn = Change::Group { group, change: GroupChange::Condemn(offset, Cause::MaxDeliveries) };
+
+        let log = Log::new(log_end.last());
+        log.append(&Record::CreateQueue { queue: source, name: QueueName::new("q").unwrap() });
+        log.append(&Record::CreateQueue { queue: dead, name: QueueName::new("q.dlq").unwrap() });
+        for change in [&store, &Change::CreateGroup { group, id, named: true }, &condemn] {
+            log.append(&Record::Change { queue: source, change });
+        }
+        log.append(&Record::Move { queue: dead, change: &store, from: Grave { queue: source, group, offset } });
+        let files = LogFiles::new(disk.clone(), &disk.list().unwrap(), &settings.storage);
+        Writer::begin(&files, log_end.next, salt).unwrap().write_batch(&log, &files, std::task::Waker::noop()).unwrap();
+
+        let (engine, _) = Engine::open(disk, settings, now).unwrap();
+        let held = |name| engine.declare(&Source::parse(name).unwrap(), true, now).unwrap().messages;
+        assert_eq!((held("q"), held("q.dlq")), (0, 1));
+    }
+}
