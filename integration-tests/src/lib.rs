@@ -1,6 +1,7 @@
 //! The real broker as a child process, and third-party clients to talk to it.
 
 mod broker;
+pub mod mqtt;
 mod wait;
 
 pub use broker::{Broker, weir};

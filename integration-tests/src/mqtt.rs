@@ -1,0 +1,153 @@
+//! An MQTT 5 client on `rumqttc`, whose calls wait for the broker's answer.
+
+use std::collections::VecDeque;
+
+pub use rumqttc::v5::MqttOptions;
+pub use rumqttc::v5::mqttbytes::QoS;
+use rumqttc::v5::mqttbytes::v5::Packet;
+pub use rumqttc::v5::mqttbytes::v5::{
+    PubAck, PubAckReason, Publish, PublishProperties, SubAck, SubscribeProperties, SubscribeReasonCode,
+};
+use rumqttc::v5::{AsyncClient, ConnectionError, Event};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use crate::{Broker, soon};
+
+/// Dropping it closes the socket without a DISCONNECT.
+pub struct MqttClient {
+    /// For requests that the methods here do not make.
+    pub raw: AsyncClient,
+    incoming: mpsc::UnboundedReceiver<Result<Packet, ConnectionError>>,
+    deliveries: VecDeque<Publish>,
+    task: JoinHandle<()>,
+}
+
+impl MqttClient {
+    pub fn options(broker: &Broker, id: &str) -> MqttOptions {
+        let mut options = MqttOptions::new(id, "127.0.0.1", broker.mqtt_port());
+        options.set_max_packet_size(Some(128 << 20));
+        options
+    }
+
+    pub async fn connect(broker: &Broker, id: &str) -> Self {
+        Self::connect_with(Self::options(broker, id)).await
+    }
+
+    pub async fn connect_with(options: MqttOptions) -> Self {
+        let (raw, mut events) = AsyncClient::new(options, 1024);
+        let (sender, incoming) = mpsc::unbounded_channel();
+        let task = tokio::spawn(async move {
+            loop {
+                match events.poll().await {
+                    Ok(Event::Incoming(packet)) => drop(sender.send(Ok(packet))),
+                    Ok(Event::Outgoing(_)) => {}
+                    Err(error) => return drop(sender.send(Err(error))),
+                }
+            }
+        });
+        let mut client = Self { raw, incoming, deliveries: VecDeque::new(), task };
+        assert!(matches!(client.reply().await, Packet::ConnAck(_)));
+        client
+    }
+
+    /// A client that has subscribed at QoS 1 with these consumer options.
+    pub async fn member(broker: &Broker, id: &str, filter: &str, options: &[(&str, &str)]) -> Self {
+        let mut client = Self::connect(broker, id).await;
+        let suback = client.subscribe(filter, QoS::AtLeastOnce, options).await;
+        assert_eq!(suback.return_codes, [SubscribeReasonCode::Success(QoS::AtLeastOnce)], "{suback:?}");
+        client
+    }
+
+    pub async fn subscribe(&mut self, filter: &str, qos: QoS, options: &[(&str, &str)]) -> SubAck {
+        let properties = SubscribeProperties { id: None, user_properties: owned(options) };
+        self.raw.subscribe_with_properties(filter, qos, properties).await.unwrap();
+        match self.reply().await {
+            Packet::SubAck(suback) => suback,
+            other => panic!("expected SUBACK, got {other:?}"),
+        }
+    }
+
+    /// Publishes at QoS 1, and panics unless that is confirmed.
+    pub async fn publish(&mut self, topic: &str, payload: impl AsRef<[u8]>) {
+        let puback = self.publish_with(topic, payload, PublishProperties::default()).await;
+        assert_eq!(puback.reason, PubAckReason::Success, "{puback:?}");
+    }
+
+    /// Publishes at QoS 1.
+    pub async fn publish_with(
+        &mut self,
+        topic: &str,
+        payload: impl AsRef<[u8]>,
+        properties: PublishProperties,
+    ) -> PubAck {
+        let payload = payload.as_ref().to_vec();
+        self.raw.publish_with_properties(topic, QoS::AtLeastOnce, false, payload, properties).await.unwrap();
+        match self.reply().await {
+            Packet::PubAck(puback) => puback,
+            other => panic!("expected PUBACK, got {other:?}"),
+        }
+    }
+
+    /// Sends `command`, such as `$ack`, for a delivery, and panics unless that is confirmed.
+    pub async fn settle(&mut self, delivery: &Publish, command: &str) {
+        let get = |name| property(delivery, name).expect("a delivery from a queue");
+        let properties = user_properties(&["message-id", "group-id"].map(|name| (name, get(name))));
+        let puback = self.publish_with(&format!("$queue/{}/{command}", get("queue")), "", properties).await;
+        assert_eq!(puback.reason, PubAckReason::Success, "{puback:?}");
+    }
+
+    /// The next delivery. Its PUBACK is sent for it, unless the options ask for manual acks.
+    pub async fn next(&mut self) -> Publish {
+        while self.deliveries.is_empty() {
+            self.step().await.unwrap();
+        }
+        self.deliveries.pop_front().unwrap()
+    }
+
+    /// The next packet that is not a delivery.
+    pub async fn reply(&mut self) -> Packet {
+        loop {
+            if let Some(packet) = self.step().await.unwrap() {
+                return packet;
+            }
+        }
+    }
+
+    /// Waits for the connection to end, and says how it did.
+    pub async fn closed(&mut self) -> ConnectionError {
+        loop {
+            if let Err(error) = self.step().await {
+                return error;
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<Option<Packet>, ConnectionError> {
+        match soon(self.incoming.recv()).await.expect("the connection has already ended")? {
+            Packet::Publish(delivery) => self.deliveries.push_back(delivery),
+            Packet::PingResp(_) => {}
+            packet => return Ok(Some(packet)),
+        }
+        Ok(None)
+    }
+}
+
+impl Drop for MqttClient {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// A delivery's first user property of this name.
+pub fn property<'a>(delivery: &'a Publish, name: &str) -> Option<&'a str> {
+    delivery.properties.as_ref()?.user_properties.iter().find(|pair| pair.0 == name).map(|pair| pair.1.as_str())
+}
+
+pub fn user_properties(pairs: &[(&str, &str)]) -> PublishProperties {
+    PublishProperties { user_properties: owned(pairs), ..PublishProperties::default() }
+}
+
+fn owned(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
+    pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect()
+}

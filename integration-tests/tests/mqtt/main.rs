@@ -1,0 +1,6 @@
+//! MQTT through `rumqttc`.
+
+mod examples;
+mod queues;
+mod topics;
+mod version3;
