@@ -8,7 +8,7 @@ use weir_core::{Departure, Outcome, Time};
 use weir_session::{Output, Status};
 
 use crate::codec::encode::Encoder;
-use crate::codec::properties::REASON_STRING;
+use crate::codec::properties::{REASON_STRING, SESSION_EXPIRY};
 use crate::codec::{Ack, Fault, Header, Kind, Packet, Reason};
 use crate::inbound::{Inbound, StoredWill};
 use crate::parked::Parked;
@@ -22,8 +22,18 @@ pub(crate) struct Link {
     pub shared: Arc<Shared>,
     pub presence: Arc<Presence>,
     pub id_assigned: bool,
+    /// Whether CONNECT had a Session Expiry Interval above 0.
+    pub asked_to_persist: bool,
     pub encoder: Encoder,
     pub waker: Waker,
+}
+
+impl Link {
+    /// The client id for the log, where 64 KiB of it would not do.
+    pub(crate) fn label(&self) -> &str {
+        let id = &self.presence.id;
+        &id[..id.floor_char_boundary(128)]
+    }
 }
 
 /// Why a client's connection ends.
@@ -65,8 +75,8 @@ impl Client {
         Self { link, session, inbound, parked: Parked::default(), patience, last_heard: now, listening: true }
     }
 
-    pub(crate) fn id(&self) -> &str {
-        &self.link.presence.id
+    pub(crate) fn label(&self) -> &str {
+        self.link.label()
     }
 
     /// Handles the whole packets at the start of `input`, and returns how many bytes they took.
@@ -183,7 +193,9 @@ impl Client {
             Packet::Unsubscribe(unsubscribe) => subscriptions.unsubscribe(link, &unsubscribe, now, out),
             Packet::PingReq => link.encoder.ping_response(out.buffer()),
             Packet::Auth => return Err(Fault::protocol("AUTH without an authentication method").into()),
-            Packet::Disconnect(reason, _) => {
+            Packet::Disconnect(reason, properties) => {
+                Fault::protocol("DISCONNECT extends a session that CONNECT did not ask to keep")
+                    .when(properties.number(SESSION_EXPIRY) > Some(0) && !link.asked_to_persist)?;
                 if reason == Reason::SUCCESS {
                     link.presence.take_will();
                 }

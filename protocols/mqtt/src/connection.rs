@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use tracing::{debug, info, warn};
-use weir_core::{Departure, Quoted, Time};
+use weir_core::{Departure, Time};
 use weir_session::{HANDSHAKE_TIMEOUT, Output, Session, Status};
 
 use crate::client::{Client, End};
@@ -45,7 +45,7 @@ impl Connection {
         let connect = Connect::decode(body)?;
         *encoder = handshake::encoder_for(&connect);
         let client = handshake::admit(&self.shared, &connect, &self.waker, now, out)?;
-        debug!(peer = %self.peer, client = ?client.id(), version = ?connect.version, "MQTT client connected");
+        debug!(peer = %self.peer, client = ?client.label(), version = ?connect.version, "MQTT client connected");
         self.phase = Phase::Open(Box::new(client));
         Ok(header.packet_len)
     }
@@ -57,16 +57,17 @@ impl Connection {
 
     fn close(&mut self, end: End, now: Time, out: &mut Output) {
         let Phase::Open(client) = mem::replace(&mut self.phase, Phase::Closed) else { return };
-        let (peer, id) = (self.peer, Quoted::from(client.id()));
+        let (peer, id) = (self.peer, client.label());
         let mut departure = Departure::Left;
         match end {
-            End::Left => debug!(%peer, client = %id, "MQTT client left"),
+            End::Left => debug!(%peer, client = ?id, "MQTT client left"),
             End::Fault(Fault { reason: Reason::SHUTTING_DOWN, .. }) => departure = Departure::BrokerStopping,
             End::Fault(Fault { reason: Reason::TAKEN_OVER, .. }) => {
-                info!(%peer, client = %id, "MQTT client id taken over")
+                info!(%peer, client = ?id, "MQTT client id taken over")
             }
             End::Fault(Fault { reason, detail }) => {
-                warn!(%peer, client = %id, code = format_args!("{:#04x}", reason.0), reason = detail, "MQTT connection closed");
+                let code = format!("{:#04x}", reason.0);
+                warn!(%peer, client = ?id, %code, reason = detail, "MQTT connection closed");
             }
         }
         client.close(end, departure, now, out);

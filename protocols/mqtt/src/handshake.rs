@@ -41,8 +41,14 @@ pub(crate) fn admit(
     let encoder = encoder_for(connect);
     encoder.accept(out.buffer(), &terms(shared, connect, assigned_id.as_deref()));
 
-    let link =
-        Link { shared: shared.clone(), presence, id_assigned: assigned_id.is_some(), encoder, waker: waker.clone() };
+    let link = Link {
+        shared: shared.clone(),
+        presence,
+        id_assigned: assigned_id.is_some(),
+        asked_to_persist: connect.properties.number(properties::SESSION_EXPIRY) > Some(0),
+        encoder,
+        waker: waker.clone(),
+    };
     let receive_maximum = connect.properties.number(properties::RECEIVE_MAXIMUM).unwrap_or(u16::MAX.into());
     // A client may be silent for one and a half times its keep-alive.
     let patience =

@@ -41,7 +41,7 @@ impl StoredWill {
 
 impl Inbound {
     pub(crate) fn new(link: &Link, topics: weir_topics::Publisher) -> Self {
-        let queues = link.shared.engine.publisher(link.waker.clone(), &link.presence.id);
+        let queues = link.shared.engine.publisher(link.waker.clone(), link.label());
         Self { queues, topics, unreleased: FxHashSet::default(), retry_at: None }
     }
 
@@ -102,7 +102,7 @@ impl Inbound {
             self.topics.push(publish.topic, content_of(publish), publish.qos, now);
             return Ok(());
         };
-        refusal.report_publish(&link.presence.id);
+        refusal.report_publish(link.label());
         Err(refusal)
     }
 

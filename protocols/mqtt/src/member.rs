@@ -48,32 +48,21 @@ struct Scratch {
     properties: Vec<u8>,
 }
 
-/// What a SUBSCRIBE asks of a queue, checked.
-pub(crate) struct Application<'a> {
-    request: Request<'a>,
-    source: Source,
-    options: ConsumerOptions,
-}
-
-impl<'a> Application<'a> {
-    pub(crate) fn new(request: Request<'a>, properties: Properties<'_>) -> Result<Self, Refusal> {
-        Ok(Self {
-            request,
-            source: Source::parse(request.address())?,
-            options: ConsumerOptions::parse(properties.user())?,
-        })
-    }
-}
-
 impl Member {
-    pub(crate) fn join(id: u64, link: &Link, application: Application<'_>, now: Time) -> Result<(Self, Lsn), Refusal> {
-        let Application { request, source, options } = application;
+    pub(crate) fn join(
+        id: u64,
+        link: &Link,
+        request: Request<'_>,
+        source: Source,
+        options: ConsumerOptions,
+        now: Time,
+    ) -> Result<(Self, Lsn), Refusal> {
         let address = [QUEUE_PREFIX, source.queue().as_str()].concat();
         let (qos, shows_key) = (request.qos.min(Qos::AtLeastOnce), request.address() != address);
         let form = Form { shared: link.shared.clone(), encoder: link.encoder, qos, address, shows_key };
 
         let feedback = if qos == Qos::AtMostOnce { Feedback::None } else { Feedback::Arrival };
-        let mut subscription = Subscription::new(source, options, feedback, link.waker.clone(), &link.presence.id);
+        let mut subscription = Subscription::new(source, options, feedback, link.waker.clone(), link.label());
         subscription.settles_by_command = link.encoder.is_v5();
         subscription.fits = form.size_check();
         subscription.naming = match request.share {

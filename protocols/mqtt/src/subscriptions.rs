@@ -1,14 +1,14 @@
 //! A client's subscriptions to queues and ordinary topics, which take turns at its window.
 
-use weir_core::{Departure, Message, Outcome, Quoted, Refusal, Time, is_queue_address};
+use weir_core::{ConsumerOptions, Departure, Message, Outcome, Quoted, Refusal, Source, Time, is_queue_address};
 use weir_session::Output;
 use weir_topics::{Subscriber, Terms};
 
 use crate::client::Link;
 use crate::codec::properties::SUBSCRIPTION_ID;
-use crate::codec::{Fault, Properties, Publish, Qos, Reason, Request, Subscribe, Unsubscribe, Version, legal_text};
+use crate::codec::{Fault, Publish, Qos, Reason, Request, Subscribe, Unsubscribe, Version, legal_text};
 use crate::content::Outgoing;
-use crate::member::{Application, Member};
+use crate::member::Member;
 use crate::window::{Claim, Window};
 
 /// Includes those that were ended and still hold deliveries.
@@ -31,8 +31,8 @@ struct Denial {
 
 impl Denial {
     fn logged(self, link: &Link, request: Request<'_>) -> Self {
-        let (client, filter) = (Quoted::from(&*link.presence.id), Quoted::from(request.filter));
-        tracing::warn!(%client, %filter, reason = %self.text, "subscription refused");
+        let (client, filter) = (link.label(), Quoted::from(request.filter));
+        tracing::warn!(?client, %filter, reason = %self.text, "subscription refused");
         self
     }
 }
@@ -57,10 +57,11 @@ impl Subscriptions {
     ) -> Result<(), Fault> {
         Fault::new(Reason::SUBSCRIPTION_IDS_UNSUPPORTED, "subscription identifiers are not supported")
             .when(packet.properties.has(SUBSCRIPTION_ID))?;
+        let options = ConsumerOptions::parse(packet.properties.user());
         let (mut reasons, mut why) = (Vec::new(), None);
         for &request in &packet.requests {
             let granted = if is_queue_address(request.address()) {
-                self.join_queue(link, request, packet.properties, now, out)
+                self.join_queue(link, request, &options, now, out)
             } else {
                 self.join_topic(request).map_err(|denial| denial.logged(link, request))
             };
@@ -94,7 +95,7 @@ impl Subscriptions {
         &mut self,
         link: &Link,
         request: Request<'_>,
-        properties: Properties<'_>,
+        options: &Result<ConsumerOptions, Refusal>,
         now: Time,
         out: &mut Output,
     ) -> Result<Qos, Denial> {
@@ -102,9 +103,10 @@ impl Subscriptions {
             let text = format!("a connection may have {MAX_QUEUE_SUBSCRIPTIONS} subscriptions to queues");
             return Err(Denial { reason: Reason::QUOTA_EXCEEDED, text }.logged(link, request));
         }
-        let application =
-            Application::new(request, properties).map_err(|refusal| Denial::from(refusal).logged(link, request))?;
-        let (member, lsn) = Member::join(self.next_member_id, link, application, now)?;
+        let unusable = |refusal: Refusal| Denial::from(refusal).logged(link, request);
+        let source = Source::parse(request.address()).map_err(unusable)?;
+        let options = options.clone().map_err(unusable)?;
+        let (member, lsn) = Member::join(self.next_member_id, link, request, source, options, now)?;
         out.hold_until(lsn);
         self.next_member_id += 1;
         // A subscription replaces the one with the same filter.

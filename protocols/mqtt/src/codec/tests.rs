@@ -92,13 +92,14 @@ proptest! {
 
     #[test]
     fn a_connect_from_mqttbytes_is_read(id in TEXT, keep_alive: u16, clean: bool, will in option::of(TOPIC)) {
+        let qos = mqttbytes::QoS::AtLeastOnce;
         let mut old = v4::Connect { keep_alive, clean_session: clean, ..v4::Connect::new(&id) };
         let mut new = v5::Connect { keep_alive, clean_session: clean, ..v5::Connect::new(&id) };
-        old.set_login("ann", "secret").last_will = will.as_ref().map(|topic| v4::LastWill::new(topic, "gone", mqttbytes::QoS::AtLeastOnce, true));
-        new.set_login("ann", "secret").last_will = will.as_ref().map(|topic| v5::LastWill::new(topic, "gone", mqttbytes::QoS::AtLeastOnce, true));
+        old.set_login("ann", "secret").last_will = will.as_ref().map(|to| v4::LastWill::new(to, "gone", qos, true));
+        new.set_login("ann", "secret").last_will = will.as_ref().map(|to| v5::LastWill::new(to, "gone", qos, true));
         for (version, bytes) in [(Version::V311, written(|b| old.write(b))), (Version::V5, written(|b| new.write(b)))] {
-            let properties = Properties::default();
-            let will = will.as_deref().map(|topic| Will { properties, topic, payload: b"gone", qos: Qos::AtLeastOnce, retain: true });
+            let (properties, qos) = (Properties::default(), Qos::AtLeastOnce);
+            let will = will.as_deref().map(|topic| Will { properties, topic, payload: b"gone", qos, retain: true });
             let expected = Connect {
                 version, clean_start: clean, keep_alive_secs: keep_alive, properties, client_id: &id, will,
                 user_name: Some("ann"), password: Some(b"secret"),
@@ -109,9 +110,13 @@ proptest! {
     }
 
     #[test]
-    fn a_subscribe_from_mqttbytes_is_read(pkid in 1..=u16::MAX, filters in vec(("[a-z]{1,9}(/\\+)?(/#)?", 0..3u8, any::<bool>()), 1..30)) {
+    fn a_subscribe_from_mqttbytes_is_read(
+        pkid in 1..=u16::MAX,
+        filters in vec(("[a-z]{1,9}(/\\+)?(/#)?", 0..3u8, any::<bool>()), 1..30),
+    ) {
         let theirs = filters.iter().map(|(path, qos, nolocal)| {
-            v5::SubscribeFilter { nolocal: *nolocal, ..v5::SubscribeFilter::new(path.clone(), mqttbytes::qos(*qos).unwrap()) }
+            let filter = v5::SubscribeFilter::new(path.clone(), mqttbytes::qos(*qos).unwrap());
+            v5::SubscribeFilter { nolocal: *nolocal, ..filter }
         });
         let bytes = written(|bytes| v5::Subscribe { pkid, ..v5::Subscribe::new_many(theirs) }.write(bytes));
         let Ok(Packet::Subscribe(ours)) = decode(&bytes, Version::V5) else { panic!("{bytes:?}") };
@@ -124,7 +129,8 @@ proptest! {
         let reason = Reason::TOPIC_INVALID;
         let mut bytes = encoded(|bytes| Encoder::new(Version::V5).ack(bytes, Kind::PubAck, id, reason, Some(&why)));
         let Ok(Packet::PubAck(ours)) = decode(&bytes, Version::V5) else { panic!("{bytes:?}") };
-        prop_assert_eq!((ours.id, ours.reason, ours.properties.text(properties::REASON_STRING)), (id, reason, Some(&*why)));
+        prop_assert_eq!((ours.id, ours.reason), (id, reason));
+        prop_assert_eq!(ours.properties.text(properties::REASON_STRING), Some(&*why));
         let Ok(v5::Packet::PubAck(theirs)) = v5::read(&mut bytes, usize::MAX) else { panic!("{why}") };
         prop_assert_eq!((theirs.pkid, theirs.reason), (id, v5::PubAckReason::TopicNameInvalid));
         prop_assert_eq!(theirs.properties.unwrap().reason_string, Some(why));
@@ -143,7 +149,10 @@ proptest! {
     }
 
     #[test]
-    fn any_text_is_written_as_a_legal_string(chars in vec(any::<char>(), 0..8), repeat in prop_oneof![Just(1), Just(9000)]) {
+    fn any_text_is_written_as_a_legal_string(
+        chars in vec(any::<char>(), 0..8),
+        repeat in prop_oneof![Just(1), Just(9000)],
+    ) {
         let mut bytes = Vec::new();
         properties::put(&mut bytes, properties::CONTENT_TYPE, Datum::Text(&String::from_iter(chars).repeat(repeat)));
         prop_assert_eq!(Properties(&bytes).iter().count(), 1);

@@ -85,6 +85,7 @@ fn a_violation_gets_a_disconnect_with_its_code() {
         (packet(0x36, &[]), 0x81),
         (connect("again", 0, &[]), 0x82),
         (packet(0xF0, &[]), 0x82),
+        (packet(0xE0, &[b"\0\x05\x11\0\0\0\x01"]), 0x82),
         (publish("a/+", 1, 1, &[], b""), 0x90),
         (packet(0x30, &[&text("a"), b"\x03\x23\0\x01"]), 0x94),
         (b"\x30\xFF\xFF\xFF\x7F".to_vec(), 0x95),

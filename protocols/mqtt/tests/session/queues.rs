@@ -86,7 +86,11 @@ fn a_repeated_qos_2_publish_is_stored_once() {
     assert_eq!(publisher.ask(&publish("$queue/q", 2, 1, &[], b"").repeat(2)), [ack(0x50, 1), ack(0x50, 1)]);
     assert_eq!(worker.deliveries().len(), 1);
     let refusals = publisher.ask(&publish("$queue/q/$typo", 2, 2, &[], b"").repeat(2));
-    assert_eq!([refusals[0][..].contains(&0x90), refusals[1][..].contains(&0x90)], [true; 2]);
+    let code = |pubrec: &Vec<u8>| match mqttbytes::v5::read(&mut pubrec[..].into(), usize::MAX) {
+        Ok(mqttbytes::v5::Packet::PubRec(pubrec)) => pubrec.reason as u8,
+        other => panic!("not a PUBREC: {other:?}"),
+    };
+    assert_eq!(refusals.iter().map(code).collect::<Vec<_>>(), [0x90; 2], "a refused publish has no repeat");
 }
 
 #[test]
