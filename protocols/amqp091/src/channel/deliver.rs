@@ -1,0 +1,93 @@
+//! A delivery as frames.
+
+use weir_core::{Delivery, Fits, Format, ORIGINAL_PREFIX, QUEUE_PREFIX};
+use weir_session::Output;
+
+use super::Context;
+use crate::convert;
+use crate::wire::frame::{self, FrameMax};
+use crate::wire::properties::{Envelope, Property};
+use crate::wire::table::{self, Table};
+use crate::wire::{MAX_SHORT_BYTES, method, put_short, shorten};
+
+/// Keeps from a consumer with small frames any message whose own properties outgrow them, since its client would
+/// drop the connection at each attempt. A converted message is made to fit.
+pub(super) fn fits(frame_max: FrameMax) -> Option<Fits> {
+    let fits = move |delivery: &Delivery| {
+        let message = delivery.message();
+        message.format() != Format::Amqp091
+            || Envelope::open(message.properties()).properties.len() <= frame_max.property_bytes()
+    };
+    (frame_max < FrameMax::OFFERED).then(|| Box::new(fits) as Fits)
+}
+
+pub(super) fn write(delivery: &Delivery, channel: u16, consumer_tag: &str, tag: u64, cx: &Context, out: &mut Output) {
+    let (message, frame_max) = (delivery.message(), cx.tuning.frame_max);
+    let put_head = |buffer: &mut Vec<u8>, envelope: Envelope<'_>, body_size| {
+        method::put_deliver(buffer, channel, consumer_tag, tag, delivery.is_redelivery(), envelope.route);
+        frame::put_header(buffer, channel, body_size, |buffer| put_properties(buffer, envelope, delivery, frame_max));
+    };
+    if message.format() == Format::Amqp091 {
+        put_head(out.buffer(), Envelope::open(message.properties()), message.body().len());
+        frame::put_body(out, channel, frame_max, message.body(), |part| message.share(part));
+    } else {
+        let view = cx.readers.view(message);
+        let mut envelope = default_route(delivery);
+        convert::put_properties(&mut envelope, &view, frame_max.property_bytes());
+        put_head(out.buffer(), Envelope::open(&envelope), view.body.len());
+        frame::put_body(out, channel, frame_max, &view.body, |part| view.body.slice_ref(part));
+    }
+}
+
+/// The exchange and routing key by which an AMQP 0.9.1 client would have published the message.
+fn default_route(delivery: &Delivery) -> Vec<u8> {
+    let message = delivery.message();
+    let prefix = if message.is_plain() { "" } else { QUEUE_PREFIX };
+    let mut address = [prefix, delivery.queue().as_str()].concat();
+    if !message.key().is_empty() && address.len() + 1 + message.key().len() <= MAX_SHORT_BYTES {
+        address.extend(["/", message.key()]);
+    }
+    let mut route = vec![0];
+    put_short(&mut route, shorten(&address).as_bytes());
+    route
+}
+
+/// The broker's additions give way if the frame has no room for them: the client settles by delivery tag anyway.
+fn put_properties(buffer: &mut Vec<u8>, envelope: Envelope<'_>, delivery: &Delivery, frame_max: FrameMax) {
+    if delivery.adds_properties() {
+        let start = buffer.len();
+        delivery.with_message_id(|id| {
+            let mut properties = envelope.parse();
+            if let Some(id) = id.filter(|id| id.len() <= MAX_SHORT_BYTES)
+                && properties.get(Property::MessageId).is_none_or(<[u8]>::is_empty)
+            {
+                properties.set(Property::MessageId, id.as_bytes());
+            }
+            properties.put_with_headers(buffer, |buffer| put_headers(buffer, properties.headers(), delivery));
+        });
+        if buffer.len() - start <= frame_max.property_bytes() {
+            return;
+        }
+        buffer.truncate(start);
+    }
+    buffer.extend_from_slice(envelope.properties);
+}
+
+fn put_headers(buffer: &mut Vec<u8>, published: Table<'_>, delivery: &Delivery) {
+    let reserved = |name: &[u8]| str::from_utf8(name).is_ok_and(|name| delivery.reserves(name));
+    let mut renamed: Vec<&[u8]> = published.entries().map(|entry| entry.name).filter(|name| reserved(name)).collect();
+    renamed.sort_unstable();
+    for entry in published.entries() {
+        let original_of = entry.name.strip_prefix(ORIGINAL_PREFIX.as_bytes());
+        if reserved(entry.name) {
+            put_short(buffer, &[ORIGINAL_PREFIX.as_bytes(), entry.name].concat());
+        } else if original_of.is_some_and(|name| renamed.binary_search(&name).is_ok()) {
+            // A forwarded message has this from its last delivery, and a table cannot repeat a name.
+            continue;
+        } else {
+            put_short(buffer, entry.name);
+        }
+        buffer.extend_from_slice(entry.encoded);
+    }
+    delivery.added_properties(|name, value| table::put_entry(buffer, name, value.into()));
+}

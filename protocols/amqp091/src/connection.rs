@@ -1,0 +1,229 @@
+//! One connection: its phases, its timers, and the way of each frame to its channel.
+
+use std::time::Duration;
+
+use amq_protocol::protocol::AMQPClass;
+use amq_protocol::protocol::connection::{AMQPMethod, CloseOk};
+use weir_core::{Departure, Time};
+use weir_session::{HANDSHAKE_TIMEOUT, Output, Session, Status};
+
+use crate::channel::{Channels, Context};
+use crate::fault::{Code, Fault};
+use crate::handshake::{self, Awaiting, PROTOCOL_HEADER};
+use crate::wire::frame::{self, Frame, Kind};
+use crate::wire::method::{self, CONNECTION_CLOSE, CONNECTION_CLOSE_OK, Method};
+
+/// How long a client has to answer `connection.close`.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    ProtocolHeader,
+    Handshake(Awaiting),
+    Open,
+    /// `connection.close` is sent. Reading on until the answer keeps a TCP reset from overtaking the reason.
+    Closing {
+        until: Time,
+    },
+    Closed,
+}
+
+pub(crate) struct Connection {
+    phase: Phase,
+    context: Context,
+    channels: Channels,
+    accepted_at: Time,
+    last_heard: Time,
+    last_heartbeat: Time,
+    /// Whether the driver was last told to stop reading.
+    blocked: bool,
+}
+
+impl Connection {
+    pub(crate) fn new(context: Context, now: Time) -> Self {
+        Self {
+            phase: Phase::ProtocolHeader,
+            context,
+            channels: Channels::default(),
+            accepted_at: now,
+            last_heard: now,
+            last_heartbeat: now,
+            blocked: false,
+        }
+    }
+
+    fn greet(&mut self, input: &mut &[u8], out: &mut Output) {
+        if let Some(rest) = input.strip_prefix(PROTOCOL_HEADER) {
+            *input = rest;
+            method::put(out.buffer(), 0, &handshake::start());
+            self.phase = Phase::Handshake(Awaiting::StartOk);
+        } else if !PROTOCOL_HEADER.starts_with(input) {
+            out.buffer().extend(PROTOCOL_HEADER);
+            self.log_closing("the protocol header is not AMQP 0.9.1's or 1.0's");
+            self.phase = Phase::Closed;
+        }
+    }
+
+    fn take_frames(&mut self, input: &mut &[u8], now: Time, out: &mut Output) {
+        while !matches!(self.phase, Phase::ProtocolHeader | Phase::Closed) {
+            match Frame::take(input, self.context.tuning.frame_max) {
+                Ok(None) => break,
+                Ok(Some(frame)) => {
+                    if let Err(fault) = self.handle(frame, now, out) {
+                        self.fail(&fault, now, out);
+                    }
+                }
+                // With the framing lost, no answer could be recognised.
+                Err(fault) => self.abort(&fault, now, out),
+            }
+        }
+    }
+
+    fn handle(&mut self, frame: Frame<'_>, now: Time, out: &mut Output) -> Result<(), Fault> {
+        match (self.phase, frame.kind, frame.channel) {
+            (_, Kind::Heartbeat, 0) => Ok(()),
+            (_, Kind::Method, 0) => {
+                let id = method::id(frame.payload)?;
+                match (self.phase, id) {
+                    (_, CONNECTION_CLOSE) => {
+                        self.end(Departure::Left, now, out);
+                        reply(out, AMQPMethod::CloseOk(CloseOk {}));
+                    }
+                    (Phase::Closing { .. }, CONNECTION_CLOSE_OK) => self.phase = Phase::Closed,
+                    (Phase::Closing { .. }, _) => {}
+                    _ => self.negotiate(frame.payload, out).map_err(|fault| fault.during(id))?,
+                }
+                Ok(())
+            }
+            (Phase::Closing { .. }, ..) => Ok(()),
+            (_, Kind::Heartbeat, _) => Err(Code::UnexpectedFrame.because("a heartbeat on a channel other than 0")),
+            (_, _, 0) => Err(Code::UnexpectedFrame.because("content on channel 0")),
+            (Phase::Open, ..) => self.channels.handle(frame, &mut self.context, now, out),
+            _ => Err(Code::ChannelError.because("a channel was used before connection.open")),
+        }
+    }
+
+    fn negotiate(&mut self, payload: &[u8], out: &mut Output) -> Result<(), Fault> {
+        let (Phase::Handshake(awaiting), Method::Rare(AMQPClass::Connection(method), _)) =
+            (self.phase, Method::parse(payload)?)
+        else {
+            return Err(Code::CommandInvalid.because("unexpected method on channel 0"));
+        };
+        let (next, answer) = awaiting.advance(method, &mut self.context.tuning)?;
+        self.phase = next.map_or(Phase::Open, Phase::Handshake);
+        if let Some(answer) = answer {
+            reply(out, answer);
+        }
+        Ok(())
+    }
+
+    /// Delivers and keeps time on an open connection, and returns the next deadline.
+    fn serve(&mut self, now: Time, out: &mut Output) -> Result<Option<Time>, Fault> {
+        // The client's silence means nothing while its bytes are left unread.
+        if self.blocked {
+            self.last_heard = now;
+        }
+        self.blocked = self.context.publisher.is_blocked();
+
+        let silence = self.context.tuning.heartbeat.map(|timeout| timeout * 2);
+        let dead_at = silence.map(|silence| self.last_heard + silence);
+        if dead_at.is_some_and(|at| at <= now) {
+            return Err(Code::ConnectionForced.because("missed heartbeats"));
+        }
+        self.channels.deliver(&self.context, now, out);
+        let stale_at = self.channels.stale_at(self.last_heard);
+        if stale_at.is_some_and(|at| at <= now) {
+            return Err(Code::ConnectionForced.because("consumer_timeout: a lease expired and the client is silent"));
+        }
+        Ok(Time::sooner(Time::sooner(dead_at, stale_at), self.beat(now, out)))
+    }
+
+    /// Sends a heartbeat if one is due, and returns when the next is.
+    fn beat(&mut self, now: Time, out: &mut Output) -> Option<Time> {
+        let interval = self.context.tuning.heartbeat? / 2;
+        if self.last_heartbeat + interval <= now {
+            self.last_heartbeat = now;
+            if out.is_empty() {
+                frame::put(out.buffer(), Kind::Heartbeat, 0, |_| {});
+            }
+        }
+        Some(self.last_heartbeat + interval)
+    }
+
+    /// Sends `connection.close`, and waits for the answer.
+    fn fail(&mut self, fault: &Fault, now: Time, out: &mut Output) {
+        self.abort(fault, now, out);
+        self.phase = Phase::Closing { until: now + CLOSE_TIMEOUT };
+    }
+
+    /// Sends `connection.close`, and does not wait.
+    fn abort(&mut self, fault: &Fault, now: Time, out: &mut Output) {
+        if !matches!(self.phase, Phase::Closing { .. }) {
+            self.log_closing(fault);
+        }
+        self.say_goodbye(fault, Departure::Left, now, out);
+    }
+
+    fn say_goodbye(&mut self, fault: &Fault, departure: Departure, now: Time, out: &mut Output) {
+        let owed = matches!(self.phase, Phase::Handshake(_) | Phase::Open);
+        self.end(departure, now, out);
+        if owed {
+            method::put(out.buffer(), 0, &fault.connection_close());
+        }
+    }
+
+    fn end(&mut self, departure: Departure, now: Time, out: &mut Output) {
+        self.channels.flush(&mut self.context, now, out);
+        self.channels.close_all(departure, now);
+        self.phase = Phase::Closed;
+    }
+
+    fn log_closing(&self, reason: impl std::fmt::Display) {
+        tracing::warn!(client = ?self.context.client, %reason, "closing an AMQP 0.9.1 connection");
+    }
+}
+
+impl Session for Connection {
+    fn receive(&mut self, input: &[u8], now: Time, out: &mut Output) -> usize {
+        self.last_heard = now;
+        let mut rest = input;
+        if self.phase == Phase::ProtocolHeader {
+            self.greet(&mut rest, out);
+        }
+        self.take_frames(&mut rest, now, out);
+        self.channels.flush(&mut self.context, now, out);
+        if self.phase == Phase::Closed { input.len() } else { input.len() - rest.len() }
+    }
+
+    fn poll(&mut self, now: Time, out: &mut Output) -> Status {
+        let handshake_ends = self.accepted_at + HANDSHAKE_TIMEOUT;
+        let wait = |until| Status::Open { deadline: Some(until), wants_input: true };
+        match self.phase {
+            Phase::Open => match self.serve(now, out) {
+                Ok(deadline) => return Status::Open { deadline, wants_input: !self.blocked },
+                Err(fault) => self.abort(&fault, now, out),
+            },
+            Phase::ProtocolHeader | Phase::Handshake(_) if now < handshake_ends => return wait(handshake_ends),
+            Phase::ProtocolHeader | Phase::Handshake(_) => {
+                self.abort(&Code::ConnectionForced.because("the handshake took too long"), now, out);
+            }
+            Phase::Closing { until } if now < until => return wait(until),
+            Phase::Closing { .. } | Phase::Closed => {}
+        }
+        Status::Closing
+    }
+
+    fn shut_down(&mut self, now: Time, out: &mut Output) {
+        let fault = Code::ConnectionForced.because("the broker is stopping");
+        self.say_goodbye(&fault, Departure::BrokerStopping, now, out);
+    }
+
+    fn disconnected(&mut self, now: Time) {
+        self.channels.close_all(Departure::Left, now);
+        self.phase = Phase::Closed;
+    }
+}
+
+fn reply(out: &mut Output, method: AMQPMethod) {
+    method::put(out.buffer(), 0, &AMQPClass::Connection(method));
+}

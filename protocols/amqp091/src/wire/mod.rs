@@ -1,0 +1,106 @@
+//! The codec. It parses in place, and leaves a publisher's properties in the bytes that they came in.
+
+pub(crate) mod frame;
+pub(crate) mod method;
+pub(crate) mod properties;
+pub(crate) mod table;
+#[cfg(test)]
+mod tests;
+
+use crate::fault::{Code, Fault};
+
+/// A method's class and its number within the class.
+pub(crate) type MethodId = (u16, u16);
+
+pub(crate) const MAX_SHORT_BYTES: usize = u8::MAX as usize;
+
+/// Bytes that break AMQP's grammar.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Malformed(pub &'static str);
+
+impl From<Malformed> for Fault {
+    fn from(Malformed(reason): Malformed) -> Self {
+        Code::FrameError.because(reason)
+    }
+}
+
+const TRUNCATED: Malformed = Malformed("a field runs past the end of its frame or table");
+
+/// The bytes still to be parsed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub(crate) fn take(&mut self, count: usize) -> Result<&'a [u8], Malformed> {
+        self.0.split_off(..count).ok_or(TRUNCATED)
+    }
+
+    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
+        let (bytes, rest) = self.0.split_first_chunk().ok_or(TRUNCATED)?;
+        self.0 = rest;
+        Ok(*bytes)
+    }
+
+    pub(crate) fn u8(&mut self) -> Result<u8, Malformed> {
+        self.array().map(u8::from_be_bytes)
+    }
+
+    pub(crate) fn u16(&mut self) -> Result<u16, Malformed> {
+        self.array().map(u16::from_be_bytes)
+    }
+
+    pub(crate) fn u32(&mut self) -> Result<u32, Malformed> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    pub(crate) fn u64(&mut self) -> Result<u64, Malformed> {
+        self.array().map(u64::from_be_bytes)
+    }
+
+    /// A short string, which need not be UTF-8.
+    pub(crate) fn short(&mut self) -> Result<&'a [u8], Malformed> {
+        let length = self.u8()?;
+        self.take(length.into())
+    }
+
+    /// A long string, a table or an array.
+    pub(crate) fn long(&mut self) -> Result<&'a [u8], Malformed> {
+        let length = self.u32()?;
+        self.take(length as usize)
+    }
+
+    /// Runs `read`, and also returns the bytes that it went over.
+    pub(crate) fn spanning<T>(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<(T, &'a [u8]), Malformed> {
+        let before = self.0;
+        let value = read(self)?;
+        Ok((value, &before[..before.len() - self.0.len()]))
+    }
+
+    pub(crate) fn finish(self) -> Result<(), Malformed> {
+        if self.0.is_empty() { Ok(()) } else { Err(Malformed("bytes follow a frame's last field")) }
+    }
+}
+
+/// As much of `text` as a short string holds.
+pub(crate) fn shorten(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_SHORT_BYTES)]
+}
+
+/// Appends a short string. The caller has seen to it that `bytes` fit.
+pub(crate) fn put_short(buffer: &mut Vec<u8>, bytes: &[u8]) {
+    debug_assert!(bytes.len() <= MAX_SHORT_BYTES);
+    buffer.push(bytes.len() as u8);
+    buffer.extend_from_slice(bytes);
+}
+
+/// Appends what `write` does, behind its 32-bit length.
+pub(crate) fn put_sized(buffer: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    buffer.extend_from_slice(&[0; 4]);
+    let start = buffer.len();
+    write(buffer);
+    let length = (buffer.len() - start) as u32;
+    buffer[start - 4..start].copy_from_slice(&length.to_be_bytes());
+}

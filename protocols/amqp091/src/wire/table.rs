@@ -1,0 +1,186 @@
+//! Field tables, walked in place. The type letters are RabbitMQ's, which differ from the specification's.
+
+use std::iter;
+
+use bytes::BufMut;
+use weir_core::{Time, Value};
+
+use super::{Malformed, Reader, put_short, put_sized};
+
+/// How deep tables and arrays may nest. It bounds the stack of everything that recurses over them.
+pub(crate) const MAX_DEPTH: usize = 32;
+
+/// A table's entries, without their leading length.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Table<'a>(pub &'a [u8]);
+
+/// An array's items, without their leading length.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Array<'a>(&'a [u8]);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Item<'a> {
+    Void,
+    Bool(bool),
+    Integer(i64),
+    /// A float of either width, or a decimal.
+    Float(f64),
+    /// A long string, which need not be UTF-8.
+    String(&'a [u8]),
+    Bytes(&'a [u8]),
+    Timestamp(Time),
+    Array(Array<'a>),
+    Table(Table<'a>),
+}
+
+pub(crate) struct Entry<'a> {
+    pub name: &'a [u8],
+    pub item: Item<'a>,
+    /// The item as it was encoded, type letter included.
+    pub encoded: &'a [u8],
+}
+
+impl<'a> Table<'a> {
+    /// Checks every size, type and level. Walking a table that fails this stops at the damage.
+    pub(crate) fn check(self) -> Result<Self, Malformed> {
+        Item::Table(self).check(0).map(|()| self)
+    }
+
+    pub(crate) fn entries(self) -> impl Iterator<Item = Entry<'a>> {
+        walk(self.0, Entry::read).map_while(Result::ok)
+    }
+
+    /// The entries as the core reads options.
+    pub(crate) fn values(self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
+        self.entries().filter_map(|entry| Some((str::from_utf8(entry.name).ok()?, entry.item.value())))
+    }
+}
+
+impl<'a> Array<'a> {
+    pub(crate) fn items(self) -> impl Iterator<Item = Item<'a>> {
+        walk(self.0, Item::read).map_while(Result::ok)
+    }
+}
+
+impl<'a> Entry<'a> {
+    fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let name = reader.short()?;
+        let (item, encoded) = reader.spanning(Item::read)?;
+        Ok(Self { name, item, encoded })
+    }
+}
+
+impl<'a> Item<'a> {
+    fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        Ok(match reader.u8()? {
+            b'V' => Self::Void,
+            b't' => Self::Bool(reader.u8()? != 0),
+            b'b' => Self::Integer(reader.u8()?.cast_signed().into()),
+            b'B' => Self::Integer(reader.u8()?.into()),
+            b's' | b'U' => Self::Integer(reader.u16()?.cast_signed().into()),
+            b'u' => Self::Integer(reader.u16()?.into()),
+            b'I' => Self::Integer(reader.u32()?.cast_signed().into()),
+            b'i' => Self::Integer(reader.u32()?.into()),
+            b'l' | b'L' => Self::Integer(reader.u64()?.cast_signed()),
+            b'f' => Self::Float(f32::from_bits(reader.u32()?).into()),
+            b'd' => Self::Float(f64::from_bits(reader.u64()?)),
+            b'D' => {
+                let (scale, digits) = (reader.u8()?, reader.u32()?.cast_signed());
+                Self::Float(f64::from(digits) / 10_f64.powi(scale.into()))
+            }
+            b'S' => Self::String(reader.long()?),
+            b'x' => Self::Bytes(reader.long()?),
+            b'T' => Self::Timestamp(time_from_seconds(reader.u64()?)),
+            b'A' => Self::Array(Array(reader.long()?)),
+            b'F' => Self::Table(Table(reader.long()?)),
+            _ => return Err(Malformed("a table has a field of an unknown type")),
+        })
+    }
+
+    fn check(self, depth: usize) -> Result<(), Malformed> {
+        match self {
+            Self::Table(_) | Self::Array(_) if depth == MAX_DEPTH => Err(Malformed("tables are nested too deeply")),
+            Self::Table(table) => walk(table.0, Entry::read).try_for_each(|entry| entry?.item.check(depth + 1)),
+            Self::Array(array) => walk(array.0, Item::read).try_for_each(|item| item?.check(depth + 1)),
+            _ => Ok(()),
+        }
+    }
+
+    fn value(self) -> Value<'a> {
+        match self {
+            Self::Bool(flag) => Value::Bool(flag),
+            Self::Integer(number) => Value::Integer(number),
+            Self::String(bytes) | Self::Bytes(bytes) => str::from_utf8(bytes).map_or(Value::Other, Value::Text),
+            Self::Timestamp(time) => Value::Timestamp(time),
+            Self::Void | Self::Float(_) | Self::Array(_) | Self::Table(_) => Value::Other,
+        }
+    }
+
+    /// Appends the item, numbers at 64 bits.
+    pub(crate) fn put(self, buffer: &mut Vec<u8>) {
+        let mut fixed = |letter, bits: u64| {
+            buffer.push(letter);
+            buffer.put_u64(bits);
+        };
+        match self {
+            Self::Integer(number) => fixed(b'l', number.cast_unsigned()),
+            Self::Float(number) => fixed(b'd', number.to_bits()),
+            Self::Timestamp(time) => fixed(b'T', seconds(time)),
+            Self::Void => buffer.push(b'V'),
+            Self::Bool(flag) => buffer.extend([b't', flag.into()]),
+            Self::String(bytes) => put_long(buffer, b'S', |buffer| buffer.put_slice(bytes)),
+            Self::Bytes(bytes) => put_long(buffer, b'x', |buffer| buffer.put_slice(bytes)),
+            Self::Array(array) => put_array(buffer, |buffer| buffer.put_slice(array.0)),
+            Self::Table(table) => put_table(buffer, |buffer| buffer.put_slice(table.0)),
+        }
+    }
+}
+
+impl<'a> From<Value<'a>> for Item<'a> {
+    fn from(value: Value<'a>) -> Self {
+        match value {
+            Value::Text(text) => Self::String(text.as_bytes()),
+            Value::Integer(number) => Self::Integer(number),
+            Value::Bool(flag) => Self::Bool(flag),
+            Value::Timestamp(time) => Self::Timestamp(time),
+            Value::Other => Self::Void,
+        }
+    }
+}
+
+pub(crate) fn put_entry(buffer: &mut Vec<u8>, name: &str, item: Item<'_>) {
+    put_short(buffer, name.as_bytes());
+    item.put(buffer);
+}
+
+/// Appends a nested table whose entries are what `write` appends.
+pub(crate) fn put_table(buffer: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    put_long(buffer, b'F', write);
+}
+
+/// Appends an array whose items are what `write` appends.
+pub(crate) fn put_array(buffer: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    put_long(buffer, b'A', write);
+}
+
+fn put_long(buffer: &mut Vec<u8>, letter: u8, write: impl FnOnce(&mut Vec<u8>)) {
+    buffer.push(letter);
+    put_sized(buffer, write);
+}
+
+pub(crate) fn time_from_seconds(seconds: u64) -> Time {
+    Time::from_unix_ms(seconds.saturating_mul(1000))
+}
+
+pub(crate) fn seconds(time: Time) -> u64 {
+    time.unix_ms() / 1000
+}
+
+/// Applies `read` until `bytes` are used up. The caller stops at the first error.
+fn walk<'a, T>(
+    bytes: &'a [u8],
+    read: impl Fn(&mut Reader<'a>) -> Result<T, Malformed>,
+) -> impl Iterator<Item = Result<T, Malformed>> {
+    let mut reader = Reader(bytes);
+    iter::from_fn(move || (!reader.0.is_empty()).then(|| read(&mut reader)))
+}
