@@ -33,12 +33,14 @@ pub(crate) struct Adapters {
 
 impl Adapters {
     pub(crate) fn new(engine: &Engine) -> Self {
-        let readers = Readers::default().with(Format::Mqtt, weir_mqtt::read_view);
+        let readers =
+            Readers::default().with(Format::Mqtt, weir_mqtt::read_view).with(Format::Amqp091, weir_amqp091::read_view);
         let mqtt = weir_mqtt::Server::new(engine.clone(), readers.clone(), Topics::default());
+        let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone());
         Self {
             engine: engine.clone(),
             mqtt: Some(Adapter::new("mqtt", mqtt, weir_mqtt::Server::accept)),
-            amqp091: None,
+            amqp091: Some(Adapter::new("amqp091", amqp091, weir_amqp091::Server::accept)),
             amqp10: None,
         }
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::{env, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 
 use crate::wait_until;
@@ -78,6 +78,12 @@ impl Broker {
     pub fn signal(&mut self, signal: Signal) {
         assert_eq!(self.process.try_wait().unwrap(), None, "the broker has exited");
         kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    /// Freezes the process until it is sent SIGCONT.
+    pub fn pause(&mut self) {
+        self.signal(Signal::STOP);
+        waitpid(Some(Pid::from_child(&self.process)), WaitOptions::UNTRACED).unwrap();
     }
 
     pub fn wait_for_exit(&mut self) -> ExitStatus {
