@@ -22,6 +22,9 @@ pub enum Refusal {
     Unroutable(Quoted),
     #[error("a message of {size} bytes is over the limit of {limit}")]
     TooLarge { size: u64, limit: u64 },
+    /// A message that its adapter could not read.
+    #[error("a malformed message: {0}")]
+    Malformed(&'static str),
     /// The request contradicts what already exists.
     #[error("{0}")]
     Conflict(String),
@@ -45,6 +48,7 @@ impl Refusal {
             Self::BadCommand(_) => "bad-command",
             Self::NoSuchQueue(_) | Self::Unroutable(_) => "no-such-queue",
             Self::TooLarge { .. } => "too-large",
+            Self::Malformed(_) => "malformed",
             Self::Conflict(_) => "conflict",
             Self::TooMany { .. } => "too-many",
             Self::Unsupported(_) => "unsupported",
