@@ -1,0 +1,225 @@
+//! A connection: hands frames to its sessions, and keeps its timers.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::time::Duration;
+
+use weir_core::{Departure, Time};
+use weir_session::{HANDSHAKE_TIMEOUT, Output, Status};
+
+use crate::codec::descriptor;
+use crate::codec::frame::{self, Frame, Layer};
+use crate::codec::performative::{Begin, Performative};
+use crate::context::Context;
+use crate::error::{Condition, Error};
+use crate::handshake::{CHANNEL_MAX, Handshake, IDLE_TIMEOUT, write_close};
+use crate::link::write_confirms;
+use crate::session::Session;
+
+pub(crate) struct Connection {
+    phase: Phase,
+    context: Context,
+    sessions: BTreeMap<u16, Session>,
+    /// The channel that is served first.
+    turn: u16,
+    last_heard: Time,
+    /// Whether the driver was told to stop reading, so that silence says nothing about the client.
+    paused: bool,
+    heartbeat: Option<Heartbeat>,
+}
+
+enum Phase {
+    Opening { handshake: Handshake, deadline: Time },
+    Open,
+    Closed,
+}
+
+struct Heartbeat {
+    interval: Duration,
+    due: Time,
+}
+
+impl Connection {
+    pub(crate) fn new(context: Context, now: Time) -> Self {
+        let phase = Phase::Opening { handshake: Handshake::FirstHeader, deadline: now + HANDSHAKE_TIMEOUT };
+        Self { phase, context, sessions: BTreeMap::new(), turn: 0, last_heard: now, paused: false, heartbeat: None }
+    }
+
+    fn read(&mut self, input: &mut &[u8], now: Time, out: &mut Output) -> Result<(), Error> {
+        if let Phase::Opening { handshake, .. } = &mut self.phase
+            && let Some(terms) = handshake.advance(input, out)?
+        {
+            self.context.frame_bytes = terms.frame_bytes;
+            self.heartbeat = terms.heartbeat_interval.map(|interval| Heartbeat { interval, due: now + interval });
+            self.phase = Phase::Open;
+        }
+        while matches!(self.phase, Phase::Open)
+            && let Some(frame) = Frame::take(input, Layer::Amqp)?
+        {
+            if !frame.body.is_empty() {
+                self.handle(frame.channel, &Performative::read(frame.body)?, now, out)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn handle(
+        &mut self,
+        channel: u16,
+        performative: &Performative<'_>,
+        now: Time,
+        out: &mut Output,
+    ) -> Result<(), Error> {
+        // Anything else could observe the publishes so far, or take away the link that their confirms are for.
+        if !matches!(performative, Performative::Transfer(_) | Performative::Disposition(_) | Performative::Flow(_)) {
+            self.flush(now, out);
+        }
+        let no_session = || Condition::IllegalState.because(format!("channel {channel} has no session"));
+        let session = self.sessions.get_mut(&channel).ok_or_else(no_session);
+        let context = &mut self.context;
+        match performative {
+            Performative::Transfer(transfer) => session?.transfer(transfer, context, now, out),
+            Performative::Disposition(disposition) => session?.disposition(disposition, out),
+            Performative::Flow(flow) => session?.flow(flow, out),
+            Performative::Attach(attach) => session?.attach(attach, context, now, out),
+            &Performative::Detach { handle, closed } => session?.detach(handle, closed, context, now, out),
+            Performative::Begin(begin) => self.begin(channel, begin, out),
+            Performative::End => {
+                self.sessions.remove(&channel).ok_or_else(no_session)?.close(context, now, Departure::Left);
+                frame::write(out, channel, descriptor::END, |_| {});
+                Ok(())
+            }
+            Performative::Close => {
+                write_close(None, out);
+                self.close(now, Departure::Left);
+                Ok(())
+            }
+            Performative::Open(_) | Performative::SaslInit { .. } => {
+                Err(Condition::IllegalState.because("the connection is open already"))
+            }
+        }
+    }
+
+    fn begin(&mut self, channel: u16, begin: &Begin, out: &mut Output) -> Result<(), Error> {
+        if channel > CHANNEL_MAX {
+            return Err(Condition::Framing.because(format!("channel {channel} is over the limit of {CHANNEL_MAX}")));
+        }
+        if self.sessions.contains_key(&channel) {
+            return Err(Condition::IllegalState.because(format!("channel {channel} has a session already")));
+        }
+        self.sessions.insert(channel, Session::begin(channel, begin, &self.context, out));
+        Ok(())
+    }
+
+    /// Stores what has been published, and confirms it once that is durable.
+    fn flush(&mut self, now: Time, out: &mut Output) {
+        if self.context.publisher.is_empty() {
+            return;
+        }
+        let (lsn, results) = self.context.publisher.flush(now);
+        out.hold_until(lsn);
+        for (confirm, error) in write_confirms(results, out) {
+            if let Some(session) = self.sessions.get_mut(&confirm.channel) {
+                session.expel(confirm.handle, &error, &mut self.context, now, out);
+            }
+        }
+    }
+
+    /// When a session uses up the output's room, the next poll starts after it.
+    fn deliver(&mut self, now: Time, out: &mut Output) {
+        for channels in [self.turn..u16::MAX, 0..self.turn] {
+            for (channel, session) in self.sessions.range_mut(channels) {
+                let had_room = out.room() > 0;
+                session.poll(&self.context, now, out);
+                if had_room && out.room() == 0 {
+                    self.turn = channel + 1;
+                }
+            }
+        }
+    }
+
+    /// Acts on the timers of an open connection, and returns the next deadline.
+    fn keep_time(&mut self, now: Time, out: &mut Output) -> Result<Time, Error> {
+        let was_paused = mem::replace(&mut self.paused, self.context.publisher.is_blocked());
+        if was_paused {
+            self.last_heard = now;
+        }
+        let stale_at = self.sessions.values().filter_map(|session| session.stale_at(self.last_heard)).min();
+        if stale_at.is_some_and(|time| time <= now) {
+            let description = "consumer_timeout: a lease expired, and the client has gone silent";
+            return Err(Condition::ResourceLimitExceeded.because(description));
+        }
+        let idle_at = self.last_heard + IDLE_TIMEOUT;
+        if idle_at <= now {
+            return Err(Condition::ResourceLimitExceeded.because("the idle time-out expired"));
+        }
+        if let Some(heartbeat) = self.heartbeat.as_mut().filter(|heartbeat| heartbeat.due <= now) {
+            heartbeat.due = now + heartbeat.interval;
+            if out.is_empty() {
+                out.buffer().extend_from_slice(&frame::EMPTY);
+            }
+        }
+        let heartbeat_at = self.heartbeat.as_ref().map(|heartbeat| heartbeat.due);
+        Ok(stale_at.into_iter().chain(heartbeat_at).fold(idle_at, Time::min))
+    }
+
+    fn fail(&mut self, error: &Error, now: Time, out: &mut Output) {
+        tracing::warn!(client = ?self.context.client, reason = %error, "closing an AMQP 1.0 connection");
+        match self.phase {
+            Phase::Opening { handshake, .. } => handshake.refuse(error, out),
+            Phase::Open => write_close(Some(error), out),
+            Phase::Closed => {}
+        }
+        self.close(now, Departure::Left);
+    }
+
+    fn close(&mut self, now: Time, departure: Departure) {
+        self.phase = Phase::Closed;
+        for session in mem::take(&mut self.sessions).into_values() {
+            session.close(&mut self.context, now, departure);
+        }
+    }
+}
+
+impl weir_session::Session for Connection {
+    fn receive(&mut self, input: &[u8], now: Time, out: &mut Output) -> usize {
+        self.last_heard = now;
+        let mut rest = input;
+        let result = self.read(&mut rest, now, out);
+        self.flush(now, out);
+        if let Err(error) = result {
+            self.fail(&error, now, out);
+        }
+        if matches!(self.phase, Phase::Closed) { input.len() } else { input.len() - rest.len() }
+    }
+
+    fn poll(&mut self, now: Time, out: &mut Output) -> Status {
+        let deadline = match self.phase {
+            Phase::Closed => return Status::Closing,
+            Phase::Opening { deadline, .. } if now < deadline => Ok(deadline),
+            Phase::Opening { .. } => Err(Condition::ResourceLimitExceeded.because("the handshake took too long")),
+            Phase::Open => {
+                self.deliver(now, out);
+                self.keep_time(now, out)
+            }
+        };
+        match deadline {
+            Ok(deadline) => Status::Open { deadline: Some(deadline), wants_input: !self.paused },
+            Err(error) => {
+                self.fail(&error, now, out);
+                Status::Closing
+            }
+        }
+    }
+
+    fn shut_down(&mut self, now: Time, out: &mut Output) {
+        if matches!(self.phase, Phase::Open) {
+            write_close(Some(&Condition::Forced.because("the broker is stopping")), out);
+        }
+        self.close(now, Departure::BrokerStopping);
+    }
+
+    fn disconnected(&mut self, now: Time) {
+        self.close(now, Departure::Left);
+    }
+}

@@ -1,0 +1,43 @@
+//! AMQP 1.0 for Weir: a codec, and the connection, session and link state machines over it.
+//!
+//! The codec is our own. Transfers, dispositions and message sections have to be read in place and passed on
+//! undecoded, and `serde_amqp` can do neither. It also trusts stated sizes and depths, so every frame would need a
+//! validating pass first, and that pass is most of a reader. The tests check the codec against `serde_amqp`.
+
+mod codec;
+mod connection;
+mod context;
+mod error;
+mod handshake;
+mod link;
+mod message;
+mod session;
+mod window;
+
+use std::net::SocketAddr;
+use std::task::Waker;
+
+pub use message::read_view;
+use weir_core::{Engine, Time};
+use weir_view::Readers;
+
+use crate::connection::Connection;
+use crate::context::Context;
+
+/// Makes a state machine for each AMQP 1.0 connection.
+pub struct Server {
+    engine: Engine,
+    readers: Readers,
+}
+
+impl Server {
+    pub fn new(engine: Engine, readers: Readers) -> Self {
+        Self { engine, readers }
+    }
+
+    /// The session expects the connection from its first byte, protocol header included.
+    pub fn accept(&self, peer: SocketAddr, waker: Waker, now: Time) -> Box<dyn weir_session::Session> {
+        let context = Context::new(self.engine.clone(), self.readers.clone(), peer, waker);
+        Box::new(Connection::new(context, now))
+    }
+}

@@ -1,0 +1,45 @@
+//! Links: one-way routes between a client and a queue.
+
+mod attach;
+mod confirm;
+mod consuming;
+mod publishing;
+mod transmitter;
+
+pub(crate) use attach::attach;
+pub(crate) use confirm::{Confirm, write_confirms};
+pub(crate) use consuming::ConsumingLink;
+pub(crate) use publishing::PublishingLink;
+pub(crate) use transmitter::Transmitter;
+use weir_core::{Departure, Time};
+use weir_session::Output;
+
+use crate::codec::{descriptor, frame};
+use crate::context::Context;
+use crate::error::Error;
+
+pub(crate) enum Link {
+    /// The client sends.
+    Publishing(PublishingLink),
+    /// The client receives.
+    Consuming(ConsumingLink),
+    /// The broker has detached it. What the client sent before it knew is dropped.
+    Detached,
+}
+
+impl Link {
+    pub(crate) fn close(self, context: &mut Context, now: Time, departure: Departure) {
+        match self {
+            Self::Publishing(link) => link.close(context),
+            Self::Consuming(link) => link.close(now, departure),
+            Self::Detached => {}
+        }
+    }
+}
+
+pub(crate) fn write_detach(channel: u16, handle: u32, closed: bool, error: Option<&Error>, out: &mut Output) {
+    frame::write(out, channel, descriptor::DETACH, |fields| {
+        fields.uint(handle).bool(closed);
+        error.inspect(|error| error.write(fields));
+    });
+}

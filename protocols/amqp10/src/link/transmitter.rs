@@ -1,0 +1,120 @@
+//! A session's deliveries: numbers them, cuts them into frames, and remembers them until they are settled.
+
+use std::collections::BTreeMap;
+
+use bytes::{Buf, Bytes};
+use weir_core::Ticket;
+use weir_session::Output;
+
+use crate::codec::{descriptor, frame};
+use crate::window::Windows;
+
+/// At least what a transfer frame takes before its payload.
+const TRANSFER_BYTES: usize = 48;
+
+pub(crate) struct Transmitter {
+    payload_bytes: usize,
+    /// Delivery ids are the low half of these numbers, which never wrap and so stay in order. They start at 2^32.
+    next_number: u64,
+    /// Each delivery's link and ticket.
+    unsettled: BTreeMap<u64, (u32, Ticket)>,
+    /// The message inside which the window closed, and what is left of its two parts.
+    interrupted: Option<(Envelope, Vec<u8>, Bytes)>,
+}
+
+#[derive(Clone, Copy)]
+struct Envelope {
+    handle: u32,
+    delivery_id: u32,
+    settled: bool,
+}
+
+impl Transmitter {
+    pub(crate) fn new(frame_bytes: usize) -> Self {
+        let payload_bytes = frame_bytes - TRANSFER_BYTES;
+        Self { payload_bytes, next_number: 1 << 32, unsettled: BTreeMap::new(), interrupted: None }
+    }
+
+    /// Starts a delivery, settled if it has no ticket. The window must be open, and [`resume`](Self::resume) called
+    /// since it opened.
+    pub(super) fn send(
+        &mut self,
+        handle: u32,
+        ticket: Option<Ticket>,
+        (start, rest): (&[u8], Bytes),
+        windows: &mut Windows,
+        out: &mut Output,
+    ) {
+        let envelope = Envelope { handle, delivery_id: self.next_number as u32, settled: ticket.is_none() };
+        if let Some(ticket) = ticket {
+            self.unsettled.insert(self.next_number, (handle, ticket));
+        }
+        self.next_number += 1;
+        self.write_frames(envelope, start, rest, windows, out);
+    }
+
+    /// Goes on with an interrupted message.
+    pub(crate) fn resume(&mut self, windows: &mut Windows, out: &mut Output) {
+        if let Some((envelope, start, rest)) = self.interrupted.take_if(|_| windows.sendable() > 0) {
+            self.write_frames(envelope, &start, rest, windows, out);
+        }
+    }
+
+    pub(super) fn is_sending_on(&self, handle: u32) -> bool {
+        self.interrupted.as_ref().is_some_and(|(envelope, ..)| envelope.handle == handle)
+    }
+
+    fn write_frames(
+        &mut self,
+        envelope: Envelope,
+        mut start: &[u8],
+        mut rest: Bytes,
+        windows: &mut Windows,
+        out: &mut Output,
+    ) {
+        while windows.sendable() > 0 {
+            let from_start = start.len().min(self.payload_bytes);
+            let from_rest = rest.len().min(self.payload_bytes - from_start);
+            let more = from_start + from_rest < start.len() + rest.len();
+            frame::write_before_payload(
+                out,
+                windows.channel(),
+                descriptor::TRANSFER,
+                from_start + from_rest,
+                |fields| {
+                    let (tag, message_format) = (envelope.delivery_id.to_be_bytes(), 0);
+                    fields.uint(envelope.handle).uint(envelope.delivery_id).binary(&tag).uint(message_format);
+                    fields.bool(envelope.settled).bool(more);
+                },
+            );
+            out.buffer().extend_from_slice(&start[..from_start]);
+            out.put_body(&rest[..from_rest], |part| rest.slice_ref(part));
+            windows.count_sent();
+            if !more {
+                return;
+            }
+            start.advance(from_start);
+            rest.advance(from_rest);
+        }
+        self.interrupted = Some((envelope, start.to_vec(), rest));
+    }
+
+    /// Removes the unsettled deliveries from `first` to `last`. The cost is in those found, not in the range's width.
+    pub(crate) fn take_unsettled(&mut self, first: u32, last: u32, mut each: impl FnMut(u32, Ticket)) {
+        // In serial number arithmetic, such a range runs backwards.
+        if last.wrapping_sub(first) > i32::MAX as u32 && last < first {
+            return;
+        }
+        // The latest number that has the id `first`.
+        let newest = self.next_number - 1;
+        let from = newest - u64::from((newest as u32).wrapping_sub(first));
+        let range = from..=from + u64::from(last.wrapping_sub(first));
+        self.unsettled.extract_if(range, |_, _| true).for_each(|(_, (handle, ticket))| each(handle, ticket));
+    }
+
+    /// Drops what belongs to a link that has gone.
+    pub(crate) fn forget(&mut self, handle: u32) {
+        self.unsettled.retain(|_, (owner, _)| *owner != handle);
+        self.interrupted.take_if(|(envelope, ..)| envelope.handle == handle);
+    }
+}

@@ -1,0 +1,91 @@
+//! Writes another protocol's message as AMQP 1.0 sections.
+
+use std::collections::HashSet;
+
+use weir_view::{Field, View};
+
+use crate::codec::{Writer, descriptor};
+
+/// The stored properties that the message would have if it had been published with one data section.
+pub(super) fn properties(view: &View) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(256);
+    let mut to = Writer::new(&mut bytes);
+    to.described(descriptor::HEADER).list(|fields| {
+        let ttl_ms = view.time_to_live.map(|ttl| ttl.as_millis().try_into().unwrap_or(u32::MAX));
+        fields.bool(true).or_null(view.priority, Writer::ubyte).or_null(ttl_ms, Writer::uint);
+    });
+
+    // Application properties may not hold lists or maps. Annotations may, under ASCII names that start with `x-`.
+    let (nested, simple): (Vec<_>, Vec<_>) =
+        view.headers.iter().partition(|(_, value)| matches!(value, Field::List(_) | Field::Map(_)));
+    if !nested.is_empty() {
+        let named = nested.into_iter().filter(|(name, _)| name.is_ascii());
+        let named = named.map(|(name, value)| (format!("x-{}", name.strip_prefix("x-").unwrap_or(name)), value));
+        to.described(descriptor::MESSAGE_ANNOTATIONS).map(|map| {
+            for (name, value) in first_of_each_name(named) {
+                write_field(map.symbol(&name), value);
+            }
+        });
+    }
+    to.described(descriptor::PROPERTIES).list(|fields| write_properties(fields, view));
+    if !simple.is_empty() {
+        write_map(to.described(descriptor::APPLICATION_PROPERTIES), simple);
+    }
+    to.described(descriptor::DATA).binary_prefix(view.body.len());
+    bytes
+}
+
+fn write_properties(fields: &mut Writer<'_>, view: &View) {
+    write_id(fields, view.message_id.as_ref());
+    fields.null().null(); // user-id, to
+    fields.or_null(view.subject.as_deref(), Writer::string).or_null(view.reply_to.as_deref(), Writer::string);
+    write_id(fields, view.correlation_id.as_ref());
+    for text in [&view.content_type, &view.content_encoding] {
+        fields.or_null(text.as_deref().filter(|text| text.is_ascii()), Writer::symbol);
+    }
+    fields.null(); // absolute-expiry-time
+    fields.or_null(view.created_at.map(|time| time.unix_ms()), Writer::timestamp);
+}
+
+/// An id can only be an unsigned number, binary or a string.
+fn write_id(to: &mut Writer<'_>, id: Option<&Field>) {
+    match id {
+        Some(&Field::Integer(number @ 0..)) => to.ulong(number as u64),
+        Some(Field::Binary(bytes)) => to.binary(bytes),
+        _ => to.or_null(id.and_then(Field::to_text).as_deref(), Writer::string),
+    };
+}
+
+fn write_field(to: &mut Writer<'_>, field: &Field) {
+    match field {
+        Field::Null => to.null(),
+        Field::Bool(flag) => to.bool(*flag),
+        Field::Integer(number) => to.long(*number),
+        Field::Float(number) => to.double(*number),
+        Field::Text(text) => to.string(text),
+        Field::Binary(bytes) => to.binary(bytes),
+        Field::Timestamp(time) => to.timestamp(time.unix_ms()),
+        Field::List(fields) => to.list(|list| fields.iter().for_each(|field| write_field(list, field))),
+        Field::Map(entries) => write_map(to, entries),
+    };
+}
+
+fn write_map<'a, 'w, 'b>(
+    to: &'w mut Writer<'b>,
+    entries: impl IntoIterator<Item = &'a (String, Field)>,
+) -> &'w mut Writer<'b> {
+    to.map(|map| {
+        for (name, value) in first_of_each_name(entries.into_iter().map(|(name, value)| (name, value))) {
+            write_field(map.string(name), value);
+        }
+    })
+}
+
+/// MQTT may repeat a name, and a map may not.
+fn first_of_each_name<N, V>(entries: impl Iterator<Item = (N, V)>) -> impl Iterator<Item = (N, V)>
+where
+    N: Clone + Eq + std::hash::Hash,
+{
+    let mut seen = HashSet::new();
+    entries.filter(move |(name, _)| seen.insert(name.clone()))
+}

@@ -1,0 +1,10 @@
+//! Messages: how they are stored, delivered, and converted to and from other protocols.
+
+mod from_view;
+mod outgoing;
+mod sections;
+mod to_view;
+
+pub(crate) use outgoing::{encode, fits};
+pub(crate) use sections::Published;
+pub use to_view::read_view;

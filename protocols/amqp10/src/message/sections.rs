@@ -1,0 +1,131 @@
+//! Finds the sections of a message, and decides how it is stored.
+//!
+//! This is a disk format. A stored message's `properties` and `body` are the publisher's bytes, cut in two:
+//!
+//! - If the message ends with its only body section, and that holds binary or text, the cut is just before those
+//!   bytes. `body` is then what every protocol means by a body, and `properties` ends with the section's start.
+//! - Otherwise the cut is before the first body section, and `body` is the encoded body sections and footer.
+
+use weir_core::{Content, Format};
+
+use crate::codec::descriptor::{
+    APPLICATION_PROPERTIES, DATA, DELIVERY_ANNOTATIONS, FOOTER, HEADER, MESSAGE_ANNOTATIONS, PROPERTIES, SEQUENCE,
+    VALUE,
+};
+use crate::codec::{Decoded, Item, Items, Malformed, Typed, take_descriptor};
+
+const OUT_OF_PLACE: Malformed = Malformed("a section is unknown or out of place");
+
+/// The sections before the body. Delivery annotations are for one hop, and are not kept here.
+#[derive(Default)]
+pub(super) struct Head<'a> {
+    pub header: Header<'a>,
+    pub annotations: Section<'a>,
+    pub properties: Section<'a>,
+    pub application_properties: Section<'a>,
+    /// What follows these sections.
+    pub rest: &'a [u8],
+}
+
+/// The publisher's part of the header, as it was encoded.
+#[derive(Default)]
+pub(super) struct Header<'a> {
+    pub durable: Item<'a>,
+    pub priority: Item<'a>,
+    pub ttl: Item<'a>,
+}
+
+/// A section that is absent has no bytes and no items.
+#[derive(Default)]
+pub(super) struct Section<'a> {
+    pub encoded: &'a [u8],
+    pub items: Items<'a>,
+}
+
+impl<'a> Head<'a> {
+    /// Reads a stored message's properties, which were validated when they were published.
+    pub(super) fn stored(properties: &'a [u8]) -> Self {
+        Self::read(properties, |_| Ok(())).unwrap_or_default()
+    }
+
+    fn read(bytes: &'a [u8], check: impl Fn(Item<'a>) -> Decoded<()>) -> Decoded<Self> {
+        let mut head = Self { rest: bytes, ..Self::default() };
+        let mut previous = 0;
+        while !head.rest.is_empty() {
+            let mut after = head.rest;
+            let Some(kind @ HEADER..=APPLICATION_PROPERTIES) = take_descriptor(&mut after)? else { break };
+            if kind <= previous {
+                return Err(OUT_OF_PLACE);
+            }
+            let value = Item::take(&mut after)?;
+            check(value)?;
+            let encoded = &head.rest[..head.rest.len() - after.len()];
+            match kind {
+                HEADER => head.header = Header::read(value)?,
+                DELIVERY_ANNOTATIONS => {}
+                MESSAGE_ANNOTATIONS => head.annotations = Section { encoded, items: value.map()? },
+                PROPERTIES => head.properties = Section { encoded, items: value.list()? },
+                _ => head.application_properties = Section { encoded, items: value.map()? },
+            }
+            (head.rest, previous) = (after, kind);
+        }
+        Ok(head)
+    }
+}
+
+impl<'a> Header<'a> {
+    fn read(list: Item<'a>) -> Decoded<Self> {
+        let [durable, priority, ttl] = list.fields()?;
+        durable.flag().and(priority.number::<u8>()).and(ttl.number::<u32>())?;
+        Ok(Self { durable, priority, ttl })
+    }
+}
+
+/// A publisher's message, validated.
+pub(crate) struct Published<'a> {
+    pub content: Content<'a>,
+    pub application_properties: Items<'a>,
+}
+
+impl<'a> Published<'a> {
+    pub(crate) fn read(payload: &'a [u8]) -> Decoded<Self> {
+        let head = Head::read(payload, Item::validate)?;
+        let (properties, body) = payload.split_at(payload.len() - stored_body(head.rest)?.len());
+        let content = Content { format: Format::Amqp10, properties, body };
+        Ok(Self { content, application_properties: head.application_properties.items })
+    }
+}
+
+/// Checks the body sections and footer, without looking inside structured values, and returns the end to store as
+/// the body.
+fn stored_body(sections: &[u8]) -> Decoded<&[u8]> {
+    let mut previous = None;
+    for section in body_sections(sections) {
+        let (kind, value, is_last) = section?;
+        let in_order = match previous {
+            None => true,
+            Some(FOOTER) => false,
+            Some(previous) => kind == FOOTER || (kind == previous && kind != VALUE),
+        };
+        match (kind, value.typed()?) {
+            _ if !in_order => return Err(OUT_OF_PLACE),
+            (DATA | VALUE, Typed::Binary(bytes)) if previous.is_none() && is_last => return Ok(bytes),
+            (VALUE, Typed::Text(text)) if is_last => return Ok(text.as_bytes()),
+            (DATA, Typed::Binary(_)) | (SEQUENCE, Typed::List(_)) | (VALUE, _) => {}
+            (FOOTER, Typed::Map(_) | Typed::Null) => value.validate()?,
+            _ => return Err(Malformed("a section has the wrong type")),
+        }
+        previous = Some(kind);
+    }
+    Ok(sections)
+}
+
+/// Each section's descriptor and value, and whether it is the last. Stop at the first error.
+pub(super) fn body_sections(mut rest: &[u8]) -> impl Iterator<Item = Decoded<(u8, Item<'_>, bool)>> {
+    std::iter::from_fn(move || {
+        (!rest.is_empty()).then(|| match take_descriptor(&mut rest)? {
+            Some(kind @ DATA..=FOOTER) => Ok((kind, Item::take(&mut rest)?, rest.is_empty())),
+            _ => Err(OUT_OF_PLACE),
+        })
+    })
+}

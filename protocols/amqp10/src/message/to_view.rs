@@ -1,0 +1,103 @@
+//! Reads a stored AMQP 1.0 message into the neutral view.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+use uuid::Uuid;
+use weir_core::{Message, Time};
+use weir_view::{Field, View};
+
+use super::sections::{Head, body_sections};
+use crate::codec::descriptor::FOOTER;
+use crate::codec::{Item, Typed};
+
+/// How many values of one message are converted. An array can state billions in a few bytes.
+const MAX_VALUES: usize = 65_536;
+/// RabbitMQ's name for a body that is left in AMQP 1.0's encoding.
+const ENCODED_BODY_TYPE: &str = "message/vnd.rabbitmq.amqp";
+
+/// Reads a message that was published over AMQP 1.0, for a consumer on another protocol.
+pub fn read_view(message: &Message) -> View {
+    let head = Head::stored(message.properties());
+    let mut converter = Converter { values_left: MAX_VALUES };
+    let mut given = head.properties.items.flatten();
+    let [message_id, _user_id, _to, subject, reply_to, correlation_id, content_type, content_encoding, _, created] =
+        std::array::from_fn(|_| given.next().unwrap_or_default());
+    let text = |item: Item<'_>| item.text().ok().flatten().map(str::to_owned);
+
+    let mut view = View::default();
+    view.message_id = converter.convert(message_id).filter(|id| *id != Field::Null);
+    view.correlation_id = converter.convert(correlation_id).filter(|id| *id != Field::Null);
+    (view.subject, view.reply_to) = (text(subject), text(reply_to));
+    (view.content_type, view.content_encoding) = (text(content_type), text(content_encoding));
+    view.priority = head.header.priority.number().ok().flatten();
+    view.time_to_live = head.header.ttl.number().ok().flatten().map(Duration::from_millis);
+    if let Some(Field::Timestamp(time)) = converter.convert(created) {
+        view.created_at = Some(time);
+    }
+
+    let annotations = head.annotations.items.named().filter(|(name, _)| name.starts_with("x-"));
+    let mut seen = HashSet::new();
+    let headers = head.application_properties.items.named().chain(annotations).filter(|(name, _)| seen.insert(*name));
+    view.headers = headers.map_while(|(name, value)| Some((name.to_owned(), converter.convert(value)?))).collect();
+
+    let is_bare = !head.rest.is_empty();
+    view.body = message.share(message.body());
+    if !is_bare {
+        match joined(message.body()) {
+            Some(body) => view.body = body,
+            None => _ = view.content_type.get_or_insert_with(|| ENCODED_BODY_TYPE.to_owned()),
+        }
+    }
+    view
+}
+
+/// The bytes that the body sections hold, unless they hold structured values.
+fn joined(sections: &[u8]) -> Option<Bytes> {
+    let mut body = Vec::new();
+    for section in body_sections(sections) {
+        let (kind, value, _) = section.ok()?;
+        match value.typed().ok()? {
+            _ if kind == FOOTER => {}
+            Typed::Binary(bytes) => body.extend_from_slice(bytes),
+            Typed::Text(text) => body.extend_from_slice(text.as_bytes()),
+            Typed::Null => {}
+            _ => return None,
+        }
+    }
+    Some(body.into())
+}
+
+struct Converter {
+    values_left: usize,
+}
+
+impl Converter {
+    /// None once [`MAX_VALUES`] have been converted. Validation has bounded the depth.
+    fn convert(&mut self, item: Item<'_>) -> Option<Field> {
+        self.values_left = self.values_left.checked_sub(1)?;
+        Some(match item.typed().unwrap_or(Typed::Null) {
+            Typed::Null => Field::Null,
+            Typed::Bool(flag) => Field::Bool(flag),
+            Typed::Unsigned(number) => {
+                number.try_into().map_or_else(|_| Field::Text(number.to_string()), Field::Integer)
+            }
+            Typed::Timestamp(ms @ 0..) => Field::Timestamp(Time::from_unix_ms(ms as u64)),
+            Typed::Signed(number) | Typed::Timestamp(number) => Field::Integer(number),
+            Typed::Float(number) => Field::Float(number),
+            Typed::Char(char) => Field::Text(char.to_string()),
+            Typed::Uuid(uuid) => Field::Text(Uuid::from_u128(uuid).to_string()),
+            Typed::Decimal(bytes) | Typed::Binary(bytes) => Field::Binary(bytes.to_vec()),
+            Typed::Text(text) => Field::Text(text.to_owned()),
+            Typed::List(items) | Typed::Array(items) => {
+                Field::List(items.flatten().map_while(|item| self.convert(item)).collect())
+            }
+            Typed::Map(items) => {
+                let entries = items.entries().map_while(|(key, value)| self.convert(key).zip(self.convert(value)));
+                Field::Map(entries.filter_map(|(key, value)| Some((key.to_text()?.into_owned(), value))).collect())
+            }
+            Typed::Described(value) => self.convert(value)?,
+        })
+    }
+}

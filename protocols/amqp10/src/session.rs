@@ -1,0 +1,183 @@
+//! A session: the links on one channel, and the frames that they share.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use weir_core::{Departure, Outcome, Refusal, Time};
+use weir_session::Output;
+
+use crate::codec::performative::{Attach, Begin, Disposition, Flow, Role, State, Transfer};
+use crate::codec::{descriptor, frame};
+use crate::context::Context;
+use crate::error::{Condition, Error};
+use crate::link::{self, Link, Transmitter, write_detach};
+use crate::window::Windows;
+
+const HANDLE_MAX: u32 = 4095;
+/// In all of a connection's sessions together.
+const MAX_LINKS: usize = 4096;
+/// A rejection's reason is copied for each delivery in its range.
+const MAX_REASON_BYTES: usize = 1024;
+
+/// The broker begins no session and attaches no link of its own, so it uses the client's channel and handles.
+pub(crate) struct Session {
+    windows: Windows,
+    transmitter: Transmitter,
+    links: BTreeMap<u32, Link>,
+    /// The handle that is served first.
+    turn: u32,
+}
+
+impl Session {
+    pub(crate) fn begin(channel: u16, begin: &Begin, context: &Context, out: &mut Output) -> Self {
+        let windows = Windows::new(channel, begin);
+        frame::write(out, channel, descriptor::BEGIN, |fields| {
+            windows.write_for_begin(fields.ushort(channel));
+            fields.uint(HANDLE_MAX);
+        });
+        Self { windows, transmitter: Transmitter::new(context.frame_bytes), links: BTreeMap::new(), turn: 0 }
+    }
+
+    pub(crate) fn attach(
+        &mut self,
+        attach: &Attach<'_>,
+        context: &mut Context,
+        now: Time,
+        out: &mut Output,
+    ) -> Result<(), Error> {
+        let handle = attach.handle;
+        if handle > HANDLE_MAX {
+            return Err(Condition::Framing.because(format!("handle {handle} is over the limit of {HANDLE_MAX}")));
+        }
+        if self.links.contains_key(&handle) {
+            return Err(Condition::HandleInUse.because(format!("handle {handle} is in use")));
+        }
+        if context.links == MAX_LINKS {
+            return Err(Condition::ResourceLimitExceeded.because(format!("a connection may have {MAX_LINKS} links")));
+        }
+        self.links.insert(handle, link::attach(attach, context, &mut self.windows, now, out)?);
+        context.links += 1;
+        Ok(())
+    }
+
+    pub(crate) fn detach(
+        &mut self,
+        handle: u32,
+        closed: bool,
+        context: &mut Context,
+        now: Time,
+        out: &mut Output,
+    ) -> Result<(), Error> {
+        let link = self.links.remove(&handle).ok_or_else(|| unattached(handle))?;
+        context.links -= 1;
+        if !matches!(link, Link::Detached) {
+            write_detach(self.windows.channel(), handle, closed, None, out);
+        }
+        self.transmitter.forget(handle);
+        link.close(context, now, Departure::Left);
+        Ok(())
+    }
+
+    /// Detaches a publishing link from the broker's side.
+    pub(crate) fn expel(&mut self, handle: u32, error: &Error, context: &mut Context, now: Time, out: &mut Output) {
+        if let Some(link @ Link::Publishing(_)) = self.links.get_mut(&handle) {
+            mem::replace(link, Link::Detached).close(context, now, Departure::Left);
+            write_detach(self.windows.channel(), handle, true, Some(error), out);
+        }
+    }
+
+    pub(crate) fn flow(&mut self, flow: &Flow, out: &mut Output) -> Result<(), Error> {
+        self.windows.update(flow);
+        match flow.handle {
+            Some(handle) => match self.links.get_mut(&handle).ok_or_else(|| unattached(handle))? {
+                Link::Publishing(link) => link.flow(flow, &mut self.windows, out),
+                Link::Consuming(link) => link.flow(flow),
+                Link::Detached => {}
+            },
+            None if flow.echo => self.windows.write_flow(None, out),
+            None => {}
+        }
+        Ok(())
+    }
+
+    pub(crate) fn transfer(
+        &mut self,
+        transfer: &Transfer<'_>,
+        context: &mut Context,
+        now: Time,
+        out: &mut Output,
+    ) -> Result<(), Error> {
+        self.windows.count_received(out);
+        match self.links.get_mut(&transfer.handle).ok_or_else(|| unattached(transfer.handle))? {
+            Link::Publishing(link) => link.transfer(transfer, context, &mut self.windows, now, out),
+            Link::Consuming(_) => Err(Condition::IllegalState.because("a transfer came from a link's receiver")),
+            Link::Detached => Ok(()),
+        }
+    }
+
+    pub(crate) fn disposition(&mut self, disposition: &Disposition<'_>, out: &mut Output) -> Result<(), Error> {
+        let &Disposition { role, first, last, settled, state } = disposition;
+        // The broker settles what it receives, so a sender has nothing to add.
+        if role == Role::Sender || (state == State::Undecided && !settled) {
+            return Ok(());
+        }
+        let (outcome, confirmed_as) = match state {
+            State::Accepted => (Outcome::Ack, descriptor::ACCEPTED),
+            State::Released | State::Undecided => (Outcome::Release, descriptor::RELEASED),
+            State::Modified { delivery_failed: false } => (Outcome::Release, descriptor::MODIFIED),
+            State::Modified { delivery_failed: true } => (Outcome::Nack, descriptor::MODIFIED),
+            State::Rejected(reason) => {
+                let reason = reason.map(|text| text[..text.floor_char_boundary(MAX_REASON_BYTES)].to_owned());
+                (Outcome::Reject(reason), descriptor::REJECTED)
+            }
+            State::Transactional => return Err(Refusal::Unsupported("a transaction").into()),
+        };
+        self.transmitter.take_unsettled(first, last, |handle, ticket| {
+            if let Some(Link::Consuming(link)) = self.links.get_mut(&handle) {
+                link.settle(ticket, outcome.clone());
+            }
+        });
+        // In receiver settle mode `second`, the client waits for the broker to settle.
+        if !settled {
+            frame::write(out, self.windows.channel(), descriptor::DISPOSITION, |fields| {
+                let (as_receiver, settled) = (false, true);
+                fields.bool(as_receiver).uint(first).uint(last).bool(settled).described(confirmed_as).empty_list();
+            });
+        }
+        Ok(())
+    }
+
+    /// Writes deliveries. When a link uses up the window or the output's room, the next poll starts after it.
+    pub(crate) fn poll(&mut self, context: &Context, now: Time, out: &mut Output) {
+        self.transmitter.resume(&mut self.windows, out);
+        let can_send = |windows: &Windows, out: &Output| windows.sendable() > 0 && out.room() > 0;
+        for handles in [self.turn..u32::MAX, 0..self.turn] {
+            for (handle, link) in self.links.range_mut(handles) {
+                let Link::Consuming(link) = link else { continue };
+                let could_send = can_send(&self.windows, out);
+                link.poll(context, &mut self.transmitter, &mut self.windows, now, out);
+                if could_send && !can_send(&self.windows, out) {
+                    self.turn = handle + 1;
+                }
+            }
+        }
+    }
+
+    /// When the first of its consumers counts as stale.
+    pub(crate) fn stale_at(&self, last_heard: Time) -> Option<Time> {
+        let stale_at = |link: &Link| match link {
+            Link::Consuming(link) => link.stale_at(last_heard),
+            _ => None,
+        };
+        self.links.values().filter_map(stale_at).min()
+    }
+
+    pub(crate) fn close(self, context: &mut Context, now: Time, departure: Departure) {
+        context.links -= self.links.len();
+        self.links.into_values().for_each(|link| link.close(context, now, departure));
+    }
+}
+
+fn unattached(handle: u32) -> Error {
+    Condition::UnattachedHandle.because(format!("handle {handle} is not attached"))
+}
