@@ -26,22 +26,25 @@ pub(crate) enum Port {
 
 pub(crate) struct Adapters {
     engine: Engine,
-    mqtt: Option<Adapter>,
-    amqp091: Option<Adapter>,
-    amqp10: Option<Adapter>,
+    mqtt: Adapter,
+    amqp091: Adapter,
+    amqp10: Adapter,
 }
 
 impl Adapters {
     pub(crate) fn new(engine: &Engine) -> Self {
-        let readers =
-            Readers::default().with(Format::Mqtt, weir_mqtt::read_view).with(Format::Amqp091, weir_amqp091::read_view);
+        let readers = Readers::default()
+            .with(Format::Mqtt, weir_mqtt::read_view)
+            .with(Format::Amqp091, weir_amqp091::read_view)
+            .with(Format::Amqp10, weir_amqp10::read_view);
         let mqtt = weir_mqtt::Server::new(engine.clone(), readers.clone(), Topics::default());
         let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone());
+        let amqp10 = weir_amqp10::Server::new(engine.clone(), readers);
         Self {
             engine: engine.clone(),
-            mqtt: Some(Adapter::new("mqtt", mqtt, weir_mqtt::Server::accept)),
-            amqp091: Some(Adapter::new("amqp091", amqp091, weir_amqp091::Server::accept)),
-            amqp10: None,
+            mqtt: Adapter::new("mqtt", mqtt, weir_mqtt::Server::accept),
+            amqp091: Adapter::new("amqp091", amqp091, weir_amqp091::Server::accept),
+            amqp10: Adapter::new("amqp10", amqp10, weir_amqp10::Server::accept),
         }
     }
 
@@ -57,7 +60,6 @@ impl Adapters {
                 None => return,
             },
         };
-        let Some(adapter) = adapter else { return };
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let session = (adapter.accept)(peer, waker, connected_at);
         adapter.connections.increment(1);
