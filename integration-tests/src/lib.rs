@@ -1,5 +1,6 @@
 //! The real broker as a child process, and third-party clients to talk to it.
 
+pub mod amqp091;
 mod broker;
 pub mod mqtt;
 mod wait;

@@ -1,0 +1,202 @@
+//! An AMQP 0.9.1 client, on `amqprs`.
+
+use amqprs::callbacks::ChannelCallback;
+use amqprs::channel::{
+    BasicAckArguments, BasicConsumeArguments, BasicNackArguments, BasicPublishArguments, BasicQosArguments,
+    BasicRejectArguments, Channel, ConfirmSelectArguments, ConsumerMessage, QueueDeclareArguments,
+};
+use amqprs::connection::{Connection, OpenConnectionArguments};
+use amqprs::error::Error;
+use amqprs::{Ack, Cancel, CloseChannel, Nack, Return};
+pub use amqprs::{BasicProperties, FieldTable, FieldValue};
+use async_trait::async_trait;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use crate::{Broker, soon};
+
+/// What the broker said on a channel without being asked.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// Every publish up to this sequence number that was not nacked.
+    Acked(u64),
+    Nacked(u64),
+    Returned(Vec<u8>),
+    Closed(u16),
+}
+
+/// A connection with one channel, in confirm mode.
+pub struct Client {
+    pub connection: Connection,
+    pub channel: Channel,
+    notices: UnboundedReceiver<Notice>,
+    published: u64,
+}
+
+impl Client {
+    pub async fn connect(broker: &Broker) -> Self {
+        let arguments = OpenConnectionArguments::new("127.0.0.1", broker.amqp_port(), "guest", "guest");
+        let connection = soon(Connection::open(&arguments)).await.unwrap();
+        let channel = soon(connection.open_channel(None)).await.unwrap();
+        let (sender, notices) = unbounded_channel();
+        channel.register_callback(Listener(sender)).await.unwrap();
+        soon(channel.confirm_select(ConfirmSelectArguments::default())).await.unwrap();
+        Self { connection, channel, notices, published: 0 }
+    }
+
+    /// Returns the counts of messages and consumers.
+    pub async fn declare(&self, queue: &str) -> (u32, u32) {
+        let declared = soon(self.channel.queue_declare(QueueDeclareArguments::durable_client_named(queue))).await;
+        let (_, messages, consumers) = declared.unwrap().unwrap();
+        (messages, consumers)
+    }
+
+    /// Publishes, and waits for the confirm.
+    pub async fn publish(&mut self, address: &str, body: impl Into<Vec<u8>>) {
+        self.publish_with(address, BasicProperties::default(), body).await;
+    }
+
+    pub async fn publish_with(&mut self, address: &str, properties: BasicProperties, body: impl Into<Vec<u8>>) {
+        let sequence = self.send(address, properties, body).await;
+        self.confirmed(sequence).await;
+    }
+
+    /// Publishes as mandatory without waiting, and returns the sequence number.
+    pub async fn send(&mut self, address: &str, properties: BasicProperties, body: impl Into<Vec<u8>>) -> u64 {
+        let arguments = BasicPublishArguments::new("", address).mandatory(true).finish();
+        soon(self.channel.basic_publish(properties, body.into(), arguments)).await.unwrap();
+        self.published += 1;
+        self.published
+    }
+
+    /// Waits until all up to `sequence` is acked, and panics at any other notice.
+    pub async fn confirmed(&mut self, sequence: u64) {
+        loop {
+            match self.notice().await {
+                Notice::Acked(through) if through >= sequence => return,
+                Notice::Acked(_) => {}
+                other => panic!("waiting for confirm {sequence}, got {other:?}"),
+            }
+        }
+    }
+
+    pub async fn notice(&mut self) -> Notice {
+        soon(self.notices.recv()).await.expect("the connection ended")
+    }
+
+    pub async fn qos(&self, prefetch: u16) {
+        soon(self.channel.basic_qos(BasicQosArguments::new(0, prefetch, false))).await.unwrap();
+    }
+
+    /// Consumes as a member of `group`.
+    pub async fn join(&self, address: &str, group: &str) -> Consumer {
+        self.consume(address, &[("x-consumer-group", group)]).await
+    }
+
+    pub async fn consume(&self, address: &str, options: &[(&str, &str)]) -> Consumer {
+        let arguments = BasicConsumeArguments::new(address, "").arguments(table(options)).finish();
+        let (tag, messages) = soon(self.channel.basic_consume_rx(arguments)).await.unwrap();
+        Consumer { tag, messages }
+    }
+
+    pub async fn ack(&self, delivery: &Delivery) {
+        self.channel.basic_ack(BasicAckArguments::new(delivery.tag, false)).await.unwrap();
+    }
+
+    /// With requeue.
+    pub async fn nack(&self, delivery: &Delivery) {
+        self.channel.basic_nack(BasicNackArguments::new(delivery.tag, false, true)).await.unwrap();
+    }
+
+    /// Without requeue.
+    pub async fn reject(&self, delivery: &Delivery) {
+        self.channel.basic_reject(BasicRejectArguments::new(delivery.tag, false)).await.unwrap();
+    }
+
+    pub async fn close(self) {
+        soon(self.channel.close()).await.unwrap();
+        soon(self.connection.close()).await.unwrap();
+    }
+}
+
+pub struct Consumer {
+    pub tag: String,
+    messages: UnboundedReceiver<ConsumerMessage>,
+}
+
+impl Consumer {
+    pub async fn next(&mut self) -> Delivery {
+        let message = soon(self.messages.recv()).await.expect("the consumer ended");
+        let deliver = message.deliver.unwrap();
+        Delivery {
+            tag: deliver.delivery_tag(),
+            redelivered: deliver.redelivered(),
+            routing_key: deliver.routing_key().clone(),
+            properties: message.basic_properties.unwrap(),
+            body: message.content.unwrap_or_default(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Delivery {
+    pub tag: u64,
+    pub redelivered: bool,
+    pub routing_key: String,
+    pub properties: BasicProperties,
+    pub body: Vec<u8>,
+}
+
+impl Delivery {
+    pub fn text(&self) -> &str {
+        str::from_utf8(&self.body).unwrap()
+    }
+
+    pub fn header(&self, name: &str) -> Option<FieldValue> {
+        self.properties.headers()?.get(&name.try_into().unwrap()).cloned()
+    }
+}
+
+pub fn table(entries: &[(&str, &str)]) -> FieldTable {
+    let mut table = FieldTable::new();
+    for &(name, value) in entries {
+        table.insert(name.try_into().unwrap(), value.into());
+    }
+    table
+}
+
+struct Listener(UnboundedSender<Notice>);
+
+impl Listener {
+    fn tell(&self, notice: Notice) {
+        // A test that has dropped its client has stopped listening.
+        self.0.send(notice).ok();
+    }
+}
+
+#[async_trait]
+impl ChannelCallback for Listener {
+    async fn close(&mut self, _: &Channel, close: CloseChannel) -> Result<(), Error> {
+        self.tell(Notice::Closed(close.reply_code()));
+        Ok(())
+    }
+
+    async fn cancel(&mut self, _: &Channel, _: Cancel) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn flow(&mut self, _: &Channel, active: bool) -> Result<bool, Error> {
+        Ok(active)
+    }
+
+    async fn publish_ack(&mut self, _: &Channel, ack: Ack) {
+        self.tell(Notice::Acked(ack.delivery_tag()));
+    }
+
+    async fn publish_nack(&mut self, _: &Channel, nack: Nack) {
+        self.tell(Notice::Nacked(nack.delivery_tag()));
+    }
+
+    async fn publish_return(&mut self, _: &Channel, _: Return, _: BasicProperties, body: Vec<u8>) {
+        self.tell(Notice::Returned(body));
+    }
+}

@@ -1,0 +1,4 @@
+//! AMQP 0.9.1 clients against the real broker.
+
+mod groups;
+mod publishing;

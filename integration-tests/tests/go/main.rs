@@ -1,0 +1,80 @@
+//! Workers on amqp091-go, built from Debian's `golang-go` and `golang-github-rabbitmq-amqp091-go-dev`.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::LazyLock;
+
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout, Command};
+use weir_tests::amqp091::Client;
+use weir_tests::{Broker, soon};
+
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+    let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let program = scratch.join("go-worker");
+    let status = std::process::Command::new("go")
+        .args(["build", "-o"])
+        .arg(&program)
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/go/worker.go"))
+        .envs([("GO111MODULE", "off"), ("GOPATH", "/usr/share/gocode"), ("CGO_ENABLED", "0")])
+        .env("GOCACHE", scratch.join("go-cache"))
+        .status();
+    assert!(status.expect("go is installed").success());
+    program
+});
+
+struct Worker {
+    _process: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+impl Worker {
+    async fn start(broker: &Broker, address: &str, consumer_tag: &str) -> Self {
+        let url = format!("amqp://127.0.0.1:{}/", broker.amqp_port());
+        let mut command = Command::new(&*PROGRAM);
+        let mut process =
+            command.args([&url, address, consumer_tag]).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let mut worker = Self { lines: BufReader::new(process.stdout.take().unwrap()).lines(), _process: process };
+        assert_eq!(worker.line().await, "ready");
+        worker
+    }
+
+    async fn line(&mut self) -> String {
+        soon(self.lines.next_line()).await.unwrap().expect("the worker ended")
+    }
+}
+
+#[tokio::test]
+async fn a_pool_of_workers_takes_tasks_in_turn() {
+    let broker = Broker::start();
+    let mut workers = Vec::new();
+    for _ in 0..3 {
+        workers.push(Worker::start(&broker, "$queue/tasks/#", "").await);
+    }
+    let mut publisher = Client::connect(&broker).await;
+    for body in ["a", "b", "c"] {
+        publisher.publish("$queue/tasks", body).await;
+    }
+    let mut lines = Vec::new();
+    for worker in &mut workers {
+        lines.push(worker.line().await);
+    }
+    lines.sort();
+    assert_eq!(lines, ["a tasks:0 workers 1", "b tasks:1 workers 1", "c tasks:2 workers 1"]);
+}
+
+#[tokio::test]
+async fn a_worker_acks_nacks_and_rejects() {
+    let broker = Broker::start();
+    let mut publisher = Client::connect(&broker).await;
+    for body in ["flaky", "poison", "good"] {
+        publisher.publish("$queue/orders/eu", body).await;
+    }
+    let mut worker = Worker::start(&broker, "$queue/orders/#", "consumer-tag").await;
+    for line in
+        ["flaky orders:0 workers 1", "flaky orders:0 workers 2", "poison orders:1 workers 1", "good orders:2 workers 1"]
+    {
+        assert_eq!(worker.line().await, line);
+    }
+    assert_eq!(publisher.consume("orders.dlq", &[]).await.next().await.text(), "poison");
+}
