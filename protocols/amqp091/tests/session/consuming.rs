@@ -224,3 +224,17 @@ fn a_header_frame_never_outgrows_a_consumers_frames() {
     assert_eq!(received.body, b"1");
     assert_eq!(received.header("delivery-count"), Some(AMQPValue::LongLongInt(1)));
 }
+
+#[test]
+fn consumers_are_bounded_across_channels() {
+    let broker = Broker::new();
+    let mut client = broker.connect();
+    let consume = |on: u16| {
+        method_frame(on, method!(Basic, basic::Consume { queue: format!("$queue/{on}").into(), nowait: true }))
+    };
+    (2..=100).for_each(|channel| client.open(channel));
+    client.feed(&(1..=100).flat_map(|channel| consume(channel).repeat(100)).collect::<Vec<_>>());
+    assert_eq!(client.events(), []);
+    client.feed(&consume(1));
+    assert_eq!(client.closed(), (0, 530));
+}

@@ -1,6 +1,7 @@
 //! Publishes, confirms, returns and refusals.
 
 use weir_core::Settings;
+use weir_session::Status;
 use weir_view::Readers;
 
 use crate::client::*;
@@ -152,4 +153,16 @@ fn a_close_is_answered_after_the_publishes_before_it_are_on_disk() {
     assert_eq!(client.out.take_ready(broker.engine.committed()), b"");
     assert_eq!(client.methods(), [method!(Connection, connection::CloseOk {})]);
     assert_eq!(broker.connect().declare("q"), (1, 0));
+}
+
+#[test]
+fn a_publisher_that_outruns_the_disk_is_paused_and_not_taken_for_dead() {
+    let mut settings = Settings::default();
+    settings.storage.tail_bytes = 1024;
+    let broker = Broker::with(settings, Readers::default());
+    let mut client = broker.connect_tuned(131_072, 1);
+    client.feed(&message("$queue/q", NO_PROPERTIES, &[0; 100_000]));
+    assert!(matches!(client.poll(), Status::Open { wants_input: false, .. }));
+    broker.wait(10);
+    assert!(matches!(client.poll(), Status::Open { wants_input: true, .. }));
 }
