@@ -97,3 +97,21 @@ async fn read_amqp_header(stream: &mut impl Stream, peer: SocketAddr, stop: &mut
         () = stop.requested() => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn half_a_protocol_header_is_waited_for_only_as_long_as_a_handshake() {
+        let (mut client, mut server) = tokio::io::duplex(64);
+        let (_stopping, mut stop) = Stop::new();
+        let start = Instant::now();
+        client.write_all(b"AMQP").await.unwrap();
+        assert_eq!(read_amqp_header(&mut server, ([127, 0, 0, 1], 1).into(), &mut stop).await, None);
+        assert_eq!(start.elapsed(), HANDSHAKE_TIMEOUT);
+    }
+}

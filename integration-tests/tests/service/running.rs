@@ -1,7 +1,30 @@
+use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use weir_tests::Broker;
+
+/// The first eight bytes that the AMQP port answers `opening` with.
+fn amqp_answer(broker: &Broker, opening: &[u8]) -> [u8; 8] {
+    let mut client = TcpStream::connect(("127.0.0.1", broker.amqp_port())).unwrap();
+    client.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+    client.write_all(opening).unwrap();
+    let mut answer = [0; 8];
+    client.read_exact(&mut answer).unwrap();
+    answer
+}
+
+#[test]
+fn the_protocol_header_picks_the_amqp_version() {
+    let broker = Broker::start();
+    assert_eq!(amqp_answer(&broker, b"AMQP\0\0\x09\x01")[..3], [1, 0, 0], "a method frame on channel 0");
+    for header in [b"AMQP\0\x01\0\0", b"AMQP\x03\x01\0\0"] {
+        assert_eq!(&amqp_answer(&broker, header), header);
+    }
+    assert_eq!(amqp_answer(&broker, b"AMQP\x02\x01\0\0")[5..], [1, 0, 0], "TLS is declined with a 1.0 header");
+    assert_eq!(&amqp_answer(&broker, b"GET / HTTP/1.1\r\n\r\n"), b"AMQP\0\0\x09\x01");
+}
 
 #[test]
 fn it_answers_probes() {
@@ -28,8 +51,6 @@ fn either_signal_stops_it_cleanly_while_clients_say_nothing() {
 #[cfg(target_os = "linux")]
 #[test]
 fn it_outlasts_running_out_of_file_descriptors() {
-    use std::io::{Read, Write};
-
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
     let broker = Broker::start();
@@ -39,9 +60,5 @@ fn it_outlasts_running_out_of_file_descriptors() {
     let crowd: Vec<_> = (0..64).map(|_| connect()).collect();
     broker.wait_for_log("cannot accept a connection");
     drop(crowd);
-
-    let mut client = connect();
-    client.set_read_timeout(Some(std::time::Duration::from_secs(20))).unwrap();
-    client.write_all(b"AMQP\0\0\0\0").unwrap();
-    client.read_to_end(&mut Vec::new()).unwrap();
+    assert_eq!(&amqp_answer(&broker, b"AMQP\0\x01\0\0"), b"AMQP\0\x01\0\0");
 }

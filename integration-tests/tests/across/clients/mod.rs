@@ -1,0 +1,119 @@
+//! One face for three third-party clients. A lost connection shows as `None`, since tests kill the broker.
+
+mod amqp091;
+mod amqp10;
+mod mqtt;
+
+use std::collections::BTreeMap;
+
+use weir_tests::{Broker, soon};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Mqtt,
+    Amqp091,
+    Amqp10,
+}
+
+pub(crate) const PROTOCOLS: [Protocol; 3] = [Protocol::Mqtt, Protocol::Amqp091, Protocol::Amqp10];
+
+/// The parts of a message that every protocol has.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Letter {
+    pub body: Vec<u8>,
+    pub content_type: Option<String>,
+    pub correlation_id: Option<String>,
+    pub reply_to: Option<String>,
+    pub properties: BTreeMap<String, String>,
+}
+
+impl Letter {
+    pub(crate) fn new(body: impl Into<Vec<u8>>) -> Self {
+        Self { body: body.into(), ..Self::default() }
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        str::from_utf8(&self.body).unwrap()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Verdict {
+    Ack,
+    Nack,
+}
+
+macro_rules! on_any {
+    ($value:expr, $client:ident => $call:expr) => {
+        match $value {
+            Self::Mqtt($client) => soon($call).await,
+            Self::Amqp091($client) => soon($call).await,
+            Self::Amqp10($client) => soon($call).await,
+        }
+    };
+}
+
+pub(crate) enum Publisher {
+    Mqtt(Box<mqtt::Publisher>),
+    Amqp091(Box<amqp091::Publisher>),
+    Amqp10(Box<amqp10::Publisher>),
+}
+
+impl Publisher {
+    pub(crate) async fn connect(protocol: Protocol, broker: &Broker, address: &str) -> Self {
+        match protocol {
+            Protocol::Mqtt => Self::Mqtt(soon(mqtt::Publisher::connect(broker, address)).await.into()),
+            Protocol::Amqp091 => Self::Amqp091(soon(amqp091::Publisher::connect(broker, address)).await.into()),
+            Protocol::Amqp10 => Self::Amqp10(soon(amqp10::Publisher::connect(broker, address)).await.into()),
+        }
+    }
+
+    /// Sends them all at once, and reports each confirm as it arrives.
+    pub(crate) async fn try_publish(&mut self, letters: &[Letter], confirmed: impl FnMut(&Letter)) -> Option<()> {
+        on_any!(self, client => client.publish(letters, confirmed))
+    }
+
+    pub(crate) async fn publish(&mut self, letters: &[Letter]) {
+        self.try_publish(letters, |_| ()).await.expect("the connection was lost");
+    }
+}
+
+/// A member of a group, which holds one message at a time unless its prefetch says more.
+pub(crate) enum Member {
+    Mqtt(Box<mqtt::Member>),
+    Amqp091(Box<amqp091::Member>),
+    Amqp10(Box<amqp10::Member>),
+}
+
+impl Member {
+    pub(crate) async fn join(protocol: Protocol, broker: &Broker, address: &str, group: &str, prefetch: u16) -> Self {
+        let options = [("consumer-group", group.to_owned()), ("prefetch", prefetch.to_string())];
+        match protocol {
+            Protocol::Mqtt => Self::Mqtt(soon(mqtt::Member::join(broker, address, &options)).await.into()),
+            Protocol::Amqp091 => Self::Amqp091(soon(amqp091::Member::join(broker, address, &options)).await.into()),
+            Protocol::Amqp10 => Self::Amqp10(soon(amqp10::Member::join(broker, address, &options)).await.into()),
+        }
+    }
+
+    pub(crate) async fn try_next(&mut self) -> Option<Letter> {
+        on_any!(self, client => client.next())
+    }
+
+    /// Settles the latest delivery.
+    pub(crate) async fn try_settle(&mut self, verdict: Verdict) -> Option<()> {
+        on_any!(self, client => client.settle(verdict))
+    }
+
+    pub(crate) async fn next(&mut self) -> Letter {
+        self.try_next().await.expect("the connection was lost")
+    }
+
+    /// Receives a message and settles it.
+    pub(crate) async fn handle(&mut self, verdict: Verdict) -> Letter {
+        let letter = self.next().await;
+        self.try_settle(verdict).await.expect("the connection was lost");
+        letter
+    }
+}
+
+type Options = [(&'static str, String)];

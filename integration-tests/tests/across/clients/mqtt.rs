@@ -1,0 +1,116 @@
+//! MQTT 5, through rumqttc.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use rumqttc::v5::mqttbytes::QoS;
+use rumqttc::v5::mqttbytes::v5::{Packet, PubAckReason, PublishProperties, SubscribeProperties};
+use rumqttc::v5::{AsyncClient, Event};
+use tokio::sync::mpsc::{self, UnboundedReceiver};
+use weir_tests::Broker;
+use weir_tests::mqtt::MqttClient;
+
+use super::{Letter, Options, Verdict};
+
+async fn connect(broker: &Broker) -> (AsyncClient, UnboundedReceiver<Packet>) {
+    static CLIENTS: AtomicU32 = AtomicU32::new(0);
+    let id = format!("client-{}", CLIENTS.fetch_add(1, Ordering::Relaxed));
+    let (client, mut events) = AsyncClient::new(MqttClient::options(broker, &id), 1024);
+    let (sender, mut packets) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                event = events.poll() => match event {
+                    Ok(Event::Incoming(packet)) => drop(sender.send(packet)),
+                    Ok(Event::Outgoing(_)) => {}
+                    Err(_) => return,
+                },
+                () = sender.closed() => return,
+            }
+        }
+    });
+    assert!(matches!(packets.recv().await, Some(Packet::ConnAck(_))));
+    (client, packets)
+}
+
+pub(crate) struct Publisher {
+    client: AsyncClient,
+    packets: UnboundedReceiver<Packet>,
+    topic: String,
+}
+
+impl Publisher {
+    pub(super) async fn connect(broker: &Broker, address: &str) -> Self {
+        let (client, packets) = connect(broker).await;
+        Self { client, packets, topic: address.to_owned() }
+    }
+
+    pub(super) async fn publish(&mut self, letters: &[Letter], mut confirmed: impl FnMut(&Letter)) -> Option<()> {
+        for letter in letters.iter().cloned() {
+            let properties = PublishProperties {
+                content_type: letter.content_type,
+                correlation_data: letter.correlation_id.map(Into::into),
+                response_topic: letter.reply_to,
+                user_properties: letter.properties.into_iter().collect(),
+                ..PublishProperties::default()
+            };
+            self.client
+                .publish_with_properties(&self.topic, QoS::AtLeastOnce, false, letter.body, properties)
+                .await
+                .ok()?;
+        }
+        for letter in letters {
+            let Packet::PubAck(ack) = self.packets.recv().await? else { return None };
+            assert_eq!(ack.reason, PubAckReason::Success);
+            confirmed(letter);
+        }
+        Some(())
+    }
+}
+
+pub(crate) struct Member {
+    client: AsyncClient,
+    packets: UnboundedReceiver<Packet>,
+    latest: Letter,
+}
+
+impl Member {
+    pub(super) async fn join(broker: &Broker, address: &str, options: &Options) -> Self {
+        let (client, mut packets) = connect(broker).await;
+        let user_properties = options.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
+        let properties = SubscribeProperties { id: None, user_properties };
+        client.subscribe_with_properties(address, QoS::AtLeastOnce, properties).await.unwrap();
+        assert!(matches!(packets.recv().await, Some(Packet::SubAck(_))));
+        Self { client, packets, latest: Letter::default() }
+    }
+
+    pub(super) async fn next(&mut self) -> Option<Letter> {
+        let publish = loop {
+            match self.packets.recv().await? {
+                Packet::Publish(publish) => break publish,
+                Packet::PubAck(ack) => assert_eq!(ack.reason, PubAckReason::Success),
+                _ => {}
+            }
+        };
+        let properties = publish.properties.unwrap();
+        self.latest = Letter {
+            body: publish.payload.into(),
+            content_type: properties.content_type,
+            correlation_id: properties.correlation_data.map(|data| String::from_utf8(data.into()).unwrap()),
+            reply_to: properties.response_topic,
+            properties: properties.user_properties.into_iter().collect(),
+        };
+        Some(self.latest.clone())
+    }
+
+    pub(super) async fn settle(&mut self, verdict: Verdict) -> Option<()> {
+        let command = match verdict {
+            Verdict::Ack => "$ack",
+            Verdict::Nack => "$nack",
+        };
+        let given = &self.latest.properties;
+        let topic = format!("$queue/{}/{command}", given["queue"]);
+        let user_properties = ["message-id", "group-id"].map(|name| (name.to_owned(), given[name].clone())).into();
+        let properties = PublishProperties { user_properties, ..PublishProperties::default() };
+        self.client.publish_with_properties(topic, QoS::AtLeastOnce, false, "", properties).await.ok()
+    }
+}
