@@ -1,6 +1,7 @@
 //! The real broker as a child process, and third-party clients to talk to it.
 
 pub mod amqp091;
+pub mod amqp10;
 mod broker;
 pub mod mqtt;
 mod wait;

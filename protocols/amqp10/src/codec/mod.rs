@@ -4,6 +4,8 @@ pub(crate) mod descriptor;
 pub(crate) mod frame;
 pub(crate) mod performative;
 mod read;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub(crate) use read::{Item, Items, Typed, take_descriptor};

@@ -1,0 +1,124 @@
+use fe2o3_amqp_types::definitions::SenderSettleMode;
+use weir_session::Status;
+use weir_view::View;
+
+use crate::client::*;
+
+const ACCEPTED: DeliveryState = DeliveryState::Accepted(Accepted {});
+
+fn consumer_of(messages: usize, change: impl FnOnce(&mut Attach)) -> Client {
+    let mut client = Client::open();
+    client.publish(&vec![data(b"job"); messages]);
+    client.consume(QUEUE, change);
+    client
+}
+
+#[test]
+fn deliveries_never_exceed_credit() {
+    let mut client = consumer_of(10, |_| {});
+    for (seen, granted, delivered) in [(0, 0, 0), (0, 3, 3), (0, 3, 0), (1, 3, 1), (0, 1, 0), (4, u32::MAX, 6)] {
+        client.send(credit(seen, granted), &[]);
+        assert_eq!(client.frames().len(), delivered);
+    }
+}
+
+#[test]
+fn drain_sends_what_there_is_and_uses_up_the_rest() {
+    let mut client = consumer_of(2, |_| {});
+    client.send(Flow { drain: true, incoming_window: 0, ..credit(0, 5) }, &[]);
+    assert!(client.frames().is_empty());
+    client.send(Flow { handle: None, ..credit(0, 0) }, &[]);
+    let [_, _, (Performative::Flow(flow), _)] = &client.frames()[..] else { panic!("not drained") };
+    assert_eq!((flow.delivery_count, flow.link_credit, flow.drain), (Some(5), Some(0), true));
+    client.publish(&[data(b"late")]);
+    client.send(Flow { echo: true, ..credit(5, 2) }, &[]);
+    assert!(matches!(client.frames()[..], [_, (Performative::Flow(Flow { link_credit: Some(1), .. }), _)]));
+}
+
+#[test]
+fn the_window_counts_frames_of_the_clients_size() {
+    let mut client = Client::connected(|_| View::default()).opened(512, None, 0);
+    let message = data(&(0..2000).map(|n| n as u8).collect::<Vec<_>>());
+    client.publish(&[message.clone(), message.clone()]);
+    client.consume("q", |_| {});
+    let (mut received, mut whole) = (Vec::new(), 0);
+    for seen in (0..10).step_by(2) {
+        client.send(Flow { next_incoming_id: Some(seen), incoming_window: 2, ..credit(0, 2) }, &[]);
+        let frames = client.frames();
+        assert_eq!(frames.len(), 2);
+        for (performative, payload) in frames {
+            received.extend(payload);
+            if matches!(performative, Performative::Transfer(Transfer { more: false, .. })) {
+                assert_eq!(decode(&std::mem::take(&mut received)).body, decode(&message).body);
+                whole += 1;
+            }
+        }
+    }
+    assert!(whole == 2 && client.largest_frame <= 512);
+}
+
+#[test]
+fn only_a_failed_delivery_raises_the_headers_count() {
+    let mut client = consumer_of(1, |_| {});
+    client.send(credit(0, 10), &[]);
+    let modified =
+        |failed| Modified { delivery_failed: Some(failed), undeliverable_here: None, message_annotations: None };
+    let answers = [Released {}.into(), modified(true).into(), modified(false).into(), ACCEPTED];
+    for ((id, state), header_count) in (0..).zip(answers).zip([0, 0, 1, 1]) {
+        let message = client.messages().remove(0);
+        let header = message.header.unwrap();
+        assert_eq!((header.first_acquirer, header.delivery_count), (id == 0, header_count));
+        assert_eq!(message.application_properties.unwrap().0.get("delivery-count"), Some(&i64::from(id + 1).into()));
+        client.dispose(id, id, true, state);
+    }
+    assert!(client.frames().is_empty() && client.wait(31).is_empty());
+}
+
+#[test]
+fn a_range_of_any_width_settles_what_lies_in_it() {
+    for (first, last, left) in [(1, 2, 2), (1, u32::MAX, 1), (u32::MAX - 5, 0, 3), (2, 1, 4), (9, 1 << 30, 4)] {
+        let mut client = consumer_of(4, |_| {});
+        client.send(credit(0, 100), &[]);
+        assert_eq!(client.frames().len(), 4);
+        client.dispose(first, last, true, ACCEPTED);
+        client.dispose(0, 3, true, Released {}.into());
+        assert_eq!(client.frames().len(), left, "{first} to {last}");
+    }
+}
+
+#[test]
+fn an_unsettled_outcome_is_settled_by_the_broker() {
+    let mut client = consumer_of(2, |_| {});
+    client.send(credit(0, 10), &[]);
+    client.frames();
+    client.dispose(0, 1, false, ACCEPTED);
+    assert_eq!(client.outcomes(), ["0-1 accepted"]);
+    assert!(client.wait(31).is_empty());
+}
+
+#[test]
+fn presettled_deliveries_are_acknowledged_on_sending() {
+    let mut client = consumer_of(1, |attach| attach.snd_settle_mode = SenderSettleMode::Settled);
+    client.send(credit(0, 10), &[]);
+    assert!(matches!(client.frames()[..], [(Performative::Transfer(Transfer { settled: Some(true), .. }), _)]));
+    assert!(client.wait(31).is_empty());
+}
+
+#[test]
+fn a_message_over_the_clients_limit_is_not_offered() {
+    let mut client = Client::open();
+    client.publish(&[data(&[0; 990]), data(b"small")]);
+    client.consume(QUEUE, |attach| attach.max_message_size = Some(1000));
+    client.send(credit(0, 10), &[]);
+    assert!(matches!(&client.frames()[..], [(_, payload)] if payload.ends_with(b"small")));
+}
+
+#[test]
+fn a_silent_member_that_let_a_lease_expire_is_disconnected() {
+    let mut client = consumer_of(1, |_| {});
+    client.send(credit(0, 1), &[]);
+    assert_eq!(client.frames().len(), 1);
+    assert!(client.wait(44).is_empty());
+    client.wait(1);
+    assert_eq!(client.status, Status::Closing);
+}

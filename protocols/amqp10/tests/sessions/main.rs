@@ -1,0 +1,7 @@
+//! The adapter over a real engine in virtual time. `fe2o3-amqp-types` writes and reads the client's frames.
+
+mod client;
+mod connections;
+mod consuming;
+mod conversion;
+mod publishing;
