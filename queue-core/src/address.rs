@@ -95,6 +95,12 @@ impl Verb {
 }
 
 impl<'a> Target<'a> {
+    /// Storing an ordinary publish, whose topic becomes its key.
+    pub(crate) fn topic(queue: &'a QueueName, topic: &'a str) -> Result<Self, Refusal> {
+        check_key_length(topic).map_err(bad(topic))?;
+        Ok(Self { queue: queue.as_str(), action: Action::Store(topic) })
+    }
+
     pub(crate) fn parse(address: &'a str) -> Result<Self, Refusal> {
         if !is_queue_address(address) {
             return Ok(Self { queue: address, action: Action::StorePlain });
@@ -134,6 +140,11 @@ impl Source {
     pub fn queue(&self) -> &QueueName {
         &self.queue
     }
+
+    /// The queue, for a request that acts on all of it and so would surprise someone who gave a filter.
+    pub(crate) fn whole_queue(&self) -> Result<&QueueName, Refusal> {
+        self.filter.pattern().map_or(Ok(&self.queue), |pattern| Err(bad(pattern)("a filter has no place here")))
+    }
 }
 
 fn bad(address: &str) -> impl Fn(&'static str) -> Refusal {
@@ -170,10 +181,13 @@ fn check_literal(text: &str) -> Result<(), &'static str> {
     Ok(())
 }
 
+fn check_key_length(key: &str) -> Result<(), &'static str> {
+    if key.len() > MAX_KEY_BYTES { Err("the key or filter is over 1,024 bytes") } else { Ok(()) }
+}
+
 fn check_levels(levels: &str) -> Result<(), &'static str> {
-    if levels.len() > MAX_KEY_BYTES {
-        Err("the key or filter is over 1,024 bytes")
-    } else if levels.split('/').any(|level| level.starts_with('$')) {
+    check_key_length(levels)?;
+    if levels.split('/').any(|level| level.starts_with('$')) {
         Err("only a publish's last level may start with $, as $ack, $nack, $reject, $extend or $commit")
     } else {
         Ok(())

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::thread;
 
 use crate::engine::Shared;
-use crate::queue::{Bell, Group, MemberKey, Queue, Terms, Turn, effective_window};
-use crate::record::GroupKey;
+use crate::queue::{Bell, Group, MemberKey, Queue, Seat, Turn, effective_window};
 use crate::subscription::Settling;
 use crate::{Delivery, Outcome, Ticket, Time};
 
@@ -34,6 +33,11 @@ pub(crate) struct Standing {
     pub exhausted: bool,
     pub spent: bool,
     pub lapsed: bool,
+    pub deleted: bool,
+}
+
+impl Standing {
+    const DELETED: Self = Self { window: 0, exhausted: true, spent: true, lapsed: false, deleted: true };
 }
 
 /// A member of a group. It gathers settlements, so that a batch of them and the deliveries that they make room for
@@ -41,9 +45,7 @@ pub(crate) struct Standing {
 pub struct Consumer {
     shared: Arc<Shared>,
     queue: Arc<Queue>,
-    group: GroupKey,
-    member: MemberKey,
-    terms: Terms,
+    seat: Seat,
     bell: Arc<Bell>,
     answers: Vec<(Ticket, Outcome)>,
     new_prefetch: Option<Option<u16>>,
@@ -53,34 +55,16 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub(crate) fn new(
-        shared: Arc<Shared>,
-        queue: Arc<Queue>,
-        (group, member): (GroupKey, MemberKey),
-        terms: Terms,
-        bell: Arc<Bell>,
-        now: Time,
-    ) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, queue: Arc<Queue>, seat: Seat, bell: Arc<Bell>, now: Time) -> Self {
         let (answers, new_prefetch, standing) = Default::default();
-        Self {
-            shared,
-            queue,
-            group,
-            member,
-            terms,
-            bell,
-            answers,
-            new_prefetch,
-            standing,
-            departure: (now, Departure::Left),
-        }
+        Self { shared, queue, seat, bell, answers, new_prefetch, standing, departure: (now, Departure::Left) }
     }
 
     /// Notes the protocol's answer to a delivery, at most once each. It takes effect at the next other call.
     ///
     /// It may be late. It means nothing from a member that settles by command.
     pub fn settle(&mut self, ticket: Ticket, outcome: Outcome) {
-        if matches!(self.terms.settling, Settling::OnArrival | Settling::ByProtocol) {
+        if matches!(self.seat.terms.settling, Settling::OnArrival | Settling::ByProtocol) {
             self.answers.push((ticket, outcome));
         }
     }
@@ -98,10 +82,7 @@ impl Consumer {
         self.departure.0 = now;
         let has_news = self.bell.has_rung() || effective_window(room.messages) != self.standing.window;
         if has_news || !self.answers.is_empty() || self.new_prefetch.is_some() {
-            self.standing = self.visit(now, |group, member, turn| {
-                group.collect(member, room, deliveries, turn);
-                group.standing(member)
-            });
+            self.visit(now, |group, member, turn| group.collect(member, room, deliveries, turn));
         }
     }
 
@@ -112,10 +93,9 @@ impl Consumer {
 
     /// Stops deliveries. Those that are out can still be settled; keep polling until the member [is spent](Self::is_spent).
     pub fn cancel(&mut self, now: Time) {
-        self.standing = self.visit(now, |group, member, turn| {
+        self.visit(now, |group, member, turn| {
             group.cancel(member);
             group.dispatch(turn);
-            group.standing(member)
         });
     }
 
@@ -124,10 +104,15 @@ impl Consumer {
         self.standing.spent
     }
 
+    /// Whether its queue has been deleted, which a wake announces. Tell the client, and close it.
+    pub fn is_deleted(&self) -> bool {
+        self.standing.deleted
+    }
+
     /// When to disconnect the client, if nothing arrives from it after `last_heard`. That is never, unless the
     /// member has let a lease expire; a wake announces it.
     pub fn stale_at(&self, last_heard: Time) -> Option<Time> {
-        self.terms.silence.filter(|_| self.standing.lapsed).map(|silence| last_heard + silence)
+        self.seat.terms.silence.filter(|_| self.standing.lapsed).map(|silence| last_heard + silence)
     }
 
     /// Leaves the group, which takes back what the member holds. Dropping does so too, as of the last poll.
@@ -135,17 +120,18 @@ impl Consumer {
         self.departure = (now, departure);
     }
 
-    fn visit<T>(&mut self, now: Time, act: impl FnOnce(&mut Group, MemberKey, &mut Turn<'_>) -> T) -> T {
-        self.queue.turn(&self.shared, now, |groups, turn| {
-            let group = groups.get(self.group);
-            if !self.answers.is_empty() {
-                group.answer(self.member, self.answers.drain(..), turn);
-            }
+    fn visit(&mut self, now: Time, act: impl FnOnce(&mut Group, MemberKey, &mut Turn<'_>)) {
+        let Seat { group, member, .. } = self.seat;
+        let answers = self.answers.drain(..);
+        self.standing = self.queue.turn(&self.shared, now, |groups, turn| {
+            let Some(group) = groups.get(group) else { return Standing::DELETED };
+            group.answer(member, answers, turn);
             if let Some(prefetch) = self.new_prefetch.take() {
-                group.set_prefetch(self.member, prefetch);
+                group.set_prefetch(member, prefetch);
             }
-            act(group, self.member, turn)
-        })
+            act(group, member, turn);
+            group.standing(member)
+        });
     }
 }
 
@@ -154,9 +140,8 @@ impl Drop for Consumer {
         // A panic may have left the queue half changed, and nothing more should be logged on top of that.
         if !thread::panicking() {
             let (now, departure) = self.departure;
-            self.visit(now, |group, member, turn| {
-                group.leave(member, departure, turn);
-                group.dispatch(turn);
+            self.queue.turn(&self.shared, now, |groups, turn| {
+                groups.leave(self.seat, self.answers.drain(..), departure, turn)
             });
         }
     }

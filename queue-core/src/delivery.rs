@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use crate::message::Cause;
-use crate::{Message, Offset, QueueName, Time, Value};
+use crate::{Message, Mode, Offset, QueueName, Time, Value};
 
 /// What a publisher's property is prefixed with when the broker needs its name.
 pub const ORIGINAL_PREFIX: &str = "original-";
 
 const GROUP_PROPERTIES: [&str; 7] = ["message-id", "group-id", "queue", "offset", "key", "delivery-count", "receipt"];
+const STREAM_PROPERTIES: [&str; 2] = ["x-stream-offset", "x-stream-timestamp"];
 const DEAD_LETTER_PROPERTIES: [&str; 5] =
     ["dead-letter-reason", "dead-letter-detail", "dead-letter-queue", "dead-letter-group", "dead-letter-offset"];
 
 /// Tells one delivery of a message from its others, across restarts too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Receipt(pub u64);
 
 impl Receipt {
@@ -49,6 +50,17 @@ pub(crate) struct Origin {
     pub group_id: String,
     /// A plain consumer gets messages as they were published.
     pub plain: bool,
+    pub mode: Mode,
+}
+
+impl Origin {
+    fn stream_properties(&self) -> &'static [&'static str] {
+        match self.mode {
+            Mode::Classic => &[],
+            Mode::Stream if self.plain => &STREAM_PROPERTIES[..1],
+            Mode::Stream => &STREAM_PROPERTIES,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -109,12 +121,13 @@ impl Delivery {
 
     /// Whether the broker adds anything. If not, the message goes out as it came in.
     pub fn adds_properties(&self) -> bool {
-        !self.origin.plain || self.message.dead_letter().is_some()
+        !self.origin.plain || self.origin.mode == Mode::Stream || self.message.dead_letter().is_some()
     }
 
     /// Whether the publisher's property `name` must be passed on behind [`ORIGINAL_PREFIX`].
     pub fn reserves(&self, name: &str) -> bool {
         (!self.origin.plain && GROUP_PROPERTIES.contains(&name))
+            || self.origin.stream_properties().contains(&name)
             || (DEAD_LETTER_PROPERTIES.contains(&name) && self.message.dead_letter().is_some())
     }
 
@@ -133,6 +146,9 @@ impl Delivery {
             add(delivery_count, Value::Integer(self.count.into()));
             add(receipt, Value::Text(itoa::Buffer::new().format(self.ticket.receipt.0)));
         });
+        for (name, number) in self.origin.stream_properties().iter().zip([self.offset().0, self.stored_at.unix_ms()]) {
+            add(name, Value::Integer(number as i64));
+        }
         if let Some(letter) = self.message.dead_letter() {
             let [reason, detail, queue, group, offset] = DEAD_LETTER_PROPERTIES;
             add(reason, Value::Text(if letter.cause == Cause::MaxDeliveries { "max-deliveries" } else { "rejected" }));

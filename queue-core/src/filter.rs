@@ -36,6 +36,12 @@ impl Filter {
         self.0.as_deref()
     }
 
+    /// As an MQTT subscription matches a topic: a leading wildcard does not match one that starts with `$`.
+    pub(crate) fn matches_topic(&self, topic: &str) -> bool {
+        let is_literal = || self.pattern().is_some_and(|pattern| !pattern.starts_with('+'));
+        self.matches(topic) && (!topic.starts_with('$') || is_literal())
+    }
+
     /// An empty key has no levels at all, so `+` does not match it.
     pub fn matches(&self, key: &str) -> bool {
         let Some(pattern) = self.pattern() else { return true };

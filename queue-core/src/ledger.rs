@@ -12,12 +12,18 @@ use crate::message::Cause;
 use crate::offset_set::OffsetSet;
 use crate::record::{Change, GroupChange, GroupKey};
 use crate::subscription::GroupId;
-use crate::{Offset, Time};
+use crate::{Mode, Offset, QueueArguments, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ledger {
+    pub mode: Mode,
+    /// What the queue was first declared with, if it ever was.
+    pub arguments: Option<QueueArguments>,
+    pub deleted: bool,
     pub next_offset: Offset,
-    /// A message is held while it is unclaimed or some group owes it.
+    /// When the last message was stored.
+    pub newest: Time,
+    /// A stream holds a message until it is dropped, and a classic queue while it is unclaimed or some group owes it.
     pub held: OffsetSet,
     /// The messages that no group has settled yet.
     pub unclaimed: OffsetSet,
@@ -30,7 +36,10 @@ pub(crate) struct Ledger {
 pub(crate) struct Progress {
     pub id: GroupId,
     pub named: bool,
+    pub mode: Mode,
     pub idle_since: Option<Time>,
+    /// Where a stream group resumes. Such a group owes nothing.
+    pub committed: Offset,
     pub owed: OffsetSet,
     /// Messages older than the group whose keys it has yet to look at. It owes them all until it has.
     pub unsifted: Range<Offset>,
@@ -56,21 +65,35 @@ pub(crate) enum Condemned {
 }
 
 impl Ledger {
-    /// Applies a change, and calls `release` for each message that is no longer held as a result.
+    /// Applies a change, and calls `release` for each message that groups no longer need held.
     pub(crate) fn apply(&mut self, change: &Change, mut release: impl FnMut(Offset)) {
         match change {
-            Change::Store { first, messages, .. } => {
-                self.next_offset = *first;
+            Change::Store { first, at, messages } => {
+                (self.next_offset, self.newest) = (*first, *at);
                 messages.iter().for_each(|message| self.store(message.key()));
             }
-            Change::CreateGroup { group, id, named } => {
+            Change::CreateGroup { group, id, named, mode } => {
                 self.next_group = GroupKey(group.0 + 1);
-                self.groups.insert(*group, self.new_progress(id, *named));
+                self.groups.insert(*group, self.new_progress(id, *named, *mode));
             }
             Change::DeleteGroup { group } => {
                 if let Some(progress) = self.groups.remove(group) {
                     self.release_unwanted(progress.owed.iter(), &mut release);
                 }
+            }
+            Change::Declare(arguments) => self.arguments = Some(arguments.clone()),
+            Change::BecomeStream => {
+                self.mode = Mode::Stream;
+                self.arguments = None;
+            }
+            Change::Drop(offsets) => {
+                self.held.subtract(offsets);
+                self.unclaimed.subtract(offsets);
+                self.groups.values_mut().for_each(|progress| progress.forget(offsets));
+            }
+            Change::Delete => {
+                self.deleted = true;
+                self.groups.clear();
             }
             Change::Group { group, change } => {
                 let Some(progress) = self.groups.get_mut(group) else { return };
@@ -106,23 +129,38 @@ impl Ledger {
             || (offset < group.delivered_below && !group.owed.contains(offset) && !self.unclaimed.contains(offset))
     }
 
+    /// How many of these held messages were still to be worked on.
+    pub(crate) fn count_wanted(&self, offsets: &OffsetSet) -> u64 {
+        if self.mode == Mode::Classic {
+            return offsets.len();
+        }
+        let mut unwanted = offsets.clone();
+        self.groups.values().for_each(|progress| unwanted.subtract(&progress.owed));
+        offsets.len() - unwanted.len()
+    }
+
     fn store(&mut self, key: &str) {
         let offset = self.next_offset;
         self.next_offset = offset.next();
         self.held.insert(offset);
         self.unclaimed.insert(offset);
-        for progress in self.groups.values_mut().filter(|progress| progress.id.filter.matches(key)) {
-            progress.owed.insert(offset);
+        for progress in self.groups.values_mut() {
+            if progress.mode == Mode::Classic && progress.id.filter.matches(key) {
+                progress.owed.insert(offset);
+            }
         }
     }
 
-    fn new_progress(&self, id: &GroupId, named: bool) -> Progress {
-        let first_to_sift = id.filter.pattern().and(self.held.first());
+    fn new_progress(&self, id: &GroupId, named: bool, mode: Mode) -> Progress {
+        let owed = if mode == Mode::Classic { self.held.clone() } else { OffsetSet::default() };
+        let first_to_sift = id.filter.pattern().and(owed.first());
         Progress {
             id: id.clone(),
             named,
+            mode,
             idle_since: None,
-            owed: self.held.clone(),
+            committed: Offset(0),
+            owed,
             unsifted: first_to_sift.unwrap_or(self.next_offset)..self.next_offset,
             delivered_below: Offset(0),
             pending: FxHashMap::default(),
@@ -131,6 +169,9 @@ impl Ledger {
     }
 
     fn release_unwanted(&mut self, offsets: impl Iterator<Item = Offset>, release: &mut impl FnMut(Offset)) {
+        if self.mode == Mode::Stream {
+            return;
+        }
         for offset in offsets {
             let wanted =
                 self.unclaimed.contains(offset) || self.groups.values().any(|group| group.owed.contains(offset));
@@ -188,6 +229,8 @@ impl Progress {
                     self.condemned.remove(&offset);
                 }
             }
+            GroupChange::Reach(below) => self.delivered_below = *below,
+            GroupChange::Commit(position) => self.committed = *position,
             GroupChange::Fail(offset) => self.count(*offset, |attempts| &mut attempts.failures),
             GroupChange::Release(offset) => self.count(*offset, |attempts| &mut attempts.releases),
             GroupChange::Condemn(offset, cause) => {
@@ -195,6 +238,17 @@ impl Progress {
                 self.condemned.insert(*offset, Condemned::Waiting(cause.clone()));
             }
         }
+    }
+
+    fn forget(&mut self, dropped: &OffsetSet) {
+        for offset in dropped.iter().take_while(|&offset| offset < self.delivered_below) {
+            if self.pending.is_empty() && self.condemned.is_empty() {
+                break;
+            }
+            self.pending.remove(&offset);
+            self.condemned.remove(&offset);
+        }
+        self.owed.subtract(dropped);
     }
 
     fn count(&mut self, offset: Offset, which: impl FnOnce(&mut Attempts) -> &mut u32) {

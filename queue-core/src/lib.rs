@@ -4,6 +4,7 @@
 //! [`Workers`] do whatever touches the [`Disk`] or waits for a time.
 
 mod address;
+mod arguments;
 mod catalog;
 mod consumer;
 mod delivery;
@@ -28,15 +29,16 @@ mod value;
 mod workers;
 
 pub use address::{QUEUE_PREFIX, QueueName, Source, is_queue_address};
+pub use arguments::QueueArguments;
 pub use consumer::{Consumer, Departure, Room};
 pub use delivery::{Delivery, ORIGINAL_PREFIX, Outcome, Ticket};
-pub use engine::{Declared, Engine};
+pub use engine::{Declared, DeleteIf, Engine, Removed};
 pub use filter::Filter;
 pub use message::{Content, Format, Message};
 pub use position::{Lsn, Offset};
 pub use publisher::Publisher;
 pub use refusal::{Quoted, Refusal};
-pub use settings::{QueueOverrides, QueueSettings, Settings, StorageSettings};
+pub use settings::{Mode, Overflow, QueueOverrides, QueueSettings, Retention, Settings, StorageSettings};
 pub use storage::{Disk, DiskFile, FileDisk, MemoryDisk, StorageError};
 pub use subscription::{ConsumerOptions, Feedback, Fits, Naming, Subscription};
 pub use time::Time;

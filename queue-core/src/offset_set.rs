@@ -29,6 +29,10 @@ impl Chunk {
         self.0.as_deref().unwrap_or(&FULL)
     }
 
+    fn len(&self) -> u64 {
+        self.words().iter().map(|word| u64::from(word.count_ones())).sum()
+    }
+
     fn words_mut(&mut self) -> &mut [u64; WORDS] {
         self.0.get_or_insert_with(|| Box::new(FULL))
     }
@@ -84,6 +88,40 @@ impl OffsetSet {
 
     pub(crate) fn first(&self) -> Option<Offset> {
         self.first_from(Offset(0))
+    }
+
+    pub(crate) fn last(&self) -> Option<Offset> {
+        self.iter_from(Offset(self.chunks.last_key_value()?.0 * CHUNK_BITS)).last()
+    }
+
+    /// The part of this that is below `end`.
+    pub(crate) fn below(&self, end: Offset) -> Self {
+        let last_chunk = end.0 / CHUNK_BITS;
+        let chunks: BTreeMap<_, _> =
+            self.chunks.range(..last_chunk).map(|(&index, chunk)| (index, chunk.clone())).collect();
+        let mut part = Self { len: chunks.values().map(Chunk::len).sum(), chunks };
+        let rest = self.iter_from(Offset(last_chunk * CHUNK_BITS)).take_while(|&offset| offset < end);
+        rest.for_each(|offset| part.insert(offset));
+        part
+    }
+
+    /// Removes every offset that is in `other`, a chunk at a time.
+    pub(crate) fn subtract(&mut self, other: &Self) {
+        let span = self.chunks.keys().next().copied().zip(self.chunks.keys().next_back().copied());
+        for (&index, unwanted) in span.into_iter().flat_map(|(first, last)| other.chunks.range(first..=last)) {
+            let Entry::Occupied(mut chunk) = self.chunks.entry(index) else { continue };
+            self.len -= chunk.get().len();
+            chunk
+                .get_mut()
+                .words_mut()
+                .iter_mut()
+                .zip(unwanted.words())
+                .for_each(|(word, unwanted)| *word &= !unwanted);
+            match chunk.get().len() {
+                0 => _ = chunk.remove(),
+                left => self.len += left,
+            }
+        }
     }
 
     /// The lowest offset that is `from` or higher.
@@ -160,6 +198,11 @@ mod tests {
                 prop_assert_eq!(set.count_in(low..=high), tree.range(low..=high).count() as u64);
                 prop_assert_eq!(set.first_from(high), tree.range(high..).next().copied());
                 prop_assert!(set.iter_from(low).eq(tree.range(low..).copied()));
+                prop_assert_eq!(set.last(), tree.last().copied());
+                let (mut rest, part) = (set.clone(), set.below(high));
+                rest.subtract(&part);
+                prop_assert_eq!(part, tree.range(..high).copied().collect());
+                prop_assert_eq!(rest, tree.range(high..).copied().collect());
                 prop_assert_eq!(&set, &tree.iter().copied().collect());
             }
         }

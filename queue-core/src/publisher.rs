@@ -27,6 +27,8 @@ pub struct Publisher<T> {
 struct Batch {
     queue: Arc<Queue>,
     messages: Vec<Message>,
+    /// The index of each message's result.
+    results: Vec<usize>,
     /// Each with the index of its result.
     commands: Vec<(usize, Command)>,
 }
@@ -48,12 +50,23 @@ impl<T> Publisher<T> {
         token: T,
         now: Time,
     ) {
-        let result = self.add(address, content, headers, now);
-        match &result {
-            Ok(()) | Err(Refusal::Unroutable(_)) => {}
-            Err(refusal) => refusal.report_publish(&self.client),
+        let result = Target::parse(address).and_then(|target| match target.action {
+            Action::Command(verb) => self.add_command(target, Command::parse(verb, target.queue, headers)?, now),
+            Action::Store(_) | Action::StorePlain => self.add_message(target, content, now),
+        });
+        self.report(result, token);
+    }
+
+    /// Adds an ordinary publish to each queue whose `topics` match it. Its result is `Ok` if there is none.
+    pub fn push_topic(&mut self, topic: &str, content: Content<'_>, token: T, now: Time) {
+        if self.shared.topic_queues.is_empty() {
+            return self.push_result(Ok(()), token);
         }
-        self.push_result(result, token);
+        let shared = self.shared.clone();
+        let mut queues =
+            shared.topic_queues.iter().filter(|(_, filters)| filters.iter().any(|it| it.matches_topic(topic)));
+        let result = queues.try_for_each(|(queue, _)| self.add_message(Target::topic(queue, topic)?, content, now));
+        self.report(result, token);
     }
 
     /// Adds a result that the adapter decided by itself, so that it comes out in order with the others.
@@ -69,11 +82,12 @@ impl<T> Publisher<T> {
     pub fn flush(&mut self, now: Time) -> (Lsn, impl Iterator<Item = (T, Result<(), Refusal>)> + '_) {
         let mut last = Lsn::default();
         self.batch_of = FxHashMap::default();
-        for Batch { queue, messages, commands } in mem::take(&mut self.batches) {
+        for Batch { queue, mut messages, results, commands } in mem::take(&mut self.batches) {
             let (stores, mut refused) = (!messages.is_empty(), Vec::new());
             let applied = queue.turn(&self.shared, now, |groups, turn| {
                 groups.run_commands(commands, turn, |index, refusal| refused.push((index, refusal)));
                 if stores {
+                    groups.admit(&mut messages, turn, |index, refusal| refused.push((results[index], refusal)));
                     groups.store(messages, None, turn);
                 }
                 turn.contents.applied
@@ -91,36 +105,45 @@ impl<T> Publisher<T> {
     /// Whether storage is behind and this publisher has just added to it, so that its input should wait for a wake.
     pub fn is_blocked(&mut self) -> bool {
         let Some(lsn) = self.last_stored else { return false };
-        let Shared { log, pressure, .. } = &*self.shared;
+        let Shared { log, pressure, space, .. } = &*self.shared;
         if lsn > log.committed() && log.is_backlogged() {
             log.wake_at(lsn, &self.waker);
-        } else if !pressure.blocks(&self.waker) {
+        } else if space.is_low() || !pressure.blocks(&self.waker) {
             self.last_stored = None;
         }
         self.last_stored.is_some()
     }
 
-    fn add<'a>(
-        &mut self,
-        address: &str,
-        content: Content<'_>,
-        headers: impl IntoIterator<Item = (&'a str, Value<'a>)>,
-        now: Time,
-    ) -> Result<(), Refusal> {
-        let target = Target::parse(address)?;
-        let (size, limit) =
-            (content.body.len().max(content.properties.len()) as u64, self.shared.settings.max_message_bytes);
+    fn report(&mut self, result: Result<(), Refusal>, token: T) {
+        match &result {
+            Ok(()) | Err(Refusal::Unroutable(_)) => {}
+            Err(refusal) => refusal.report_publish(&self.client),
+        }
+        self.push_result(result, token);
+    }
+
+    fn add_message(&mut self, target: Target<'_>, content: Content<'_>, now: Time) -> Result<(), Refusal> {
+        let size = content.body.len().max(content.properties.len()) as u64;
+        let limit = self.shared.settings.max_message_bytes;
         if size > limit {
             return Err(Refusal::TooLarge { size, limit });
         }
-        match target.action {
-            Action::Store(key) => self.batch_for(target, now)?.messages.push(Message::new(key, content)),
-            Action::StorePlain => self.batch_for(target, now)?.messages.push(Message::plain(content)),
-            Action::Command(verb) => {
-                let command = (self.results.len(), Command::parse(verb, target.queue, headers)?);
-                self.batch_for(target, now)?.commands.push(command);
-            }
+        if self.shared.space.is_low() {
+            return Err(Refusal::DiskFull);
         }
+        let result = self.results.len();
+        let batch = self.batch_for(target, now)?;
+        batch.results.push(result);
+        batch.messages.push(match target.action {
+            Action::Store(key) => Message::new(key, content),
+            _ => Message::plain(content),
+        });
+        Ok(())
+    }
+
+    fn add_command(&mut self, target: Target<'_>, command: Command, now: Time) -> Result<(), Refusal> {
+        let result = self.results.len();
+        self.batch_for(target, now)?.commands.push((result, command));
         Ok(())
     }
 
@@ -135,6 +158,6 @@ impl<T> Publisher<T> {
             Action::Command(_) => catalog.find(target.queue)?,
         };
         self.batch_of.insert(queue.name.clone(), self.batches.len());
-        Ok(self.batches.push_mut(Batch { queue, messages: Vec::new(), commands: Vec::new() }))
+        Ok(self.batches.push_mut(Batch { queue, messages: Vec::new(), results: Vec::new(), commands: Vec::new() }))
     }
 }

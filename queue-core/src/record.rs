@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::message::Cause;
 use crate::offset_set::OffsetSet;
 use crate::subscription::GroupId;
-use crate::{Message, Offset, QueueName, Time};
+use crate::{Message, Mode, Offset, QueueArguments, QueueName, Time};
 
 /// Stands for a queue in records, and is never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub(crate) enum Record<C = Change> {
     CreateQueue {
         queue: QueueKey,
         name: QueueName,
+        mode: Mode,
+        first: Offset,
     },
     Change {
         queue: QueueKey,
@@ -48,10 +50,29 @@ pub(crate) struct Grave {
 /// A change to one queue.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Change {
-    Store { first: Offset, at: Time, messages: Vec<Message> },
-    CreateGroup { group: GroupKey, id: GroupId, named: bool },
-    DeleteGroup { group: GroupKey },
-    Group { group: GroupKey, change: GroupChange },
+    Store {
+        first: Offset,
+        at: Time,
+        messages: Vec<Message>,
+    },
+    CreateGroup {
+        group: GroupKey,
+        id: GroupId,
+        named: bool,
+        mode: Mode,
+    },
+    DeleteGroup {
+        group: GroupKey,
+    },
+    Group {
+        group: GroupKey,
+        change: GroupChange,
+    },
+    Declare(QueueArguments),
+    BecomeStream,
+    /// These held messages go, whoever owes them.
+    Drop(OffsetSet),
+    Delete,
 }
 
 /// A change to one group's progress.
@@ -73,4 +94,8 @@ pub(crate) enum GroupChange {
     Release(Offset),
     /// The message is never offered again, and waits to be moved to the dead-letter queue.
     Condemn(Offset, Cause),
+    /// A stream group has been delivered the offset before this one.
+    Reach(Offset),
+    /// A stream group resumes from here.
+    Commit(Offset),
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
+use crate::catalog::History;
 use crate::queue::Contents;
 use crate::record::{Change, QueueKey, Record};
 use crate::storage::Context;
@@ -15,7 +16,7 @@ type Queues = BTreeMap<QueueKey, (QueueName, Contents)>;
 
 pub(crate) struct Recovered {
     pub queues: Queues,
-    pub next_queue: QueueKey,
+    pub history: History,
     pub segments: Segments,
     pub salt: Salt,
     pub replayed_from: Lsn,
@@ -30,7 +31,7 @@ pub(crate) fn recover(disk: &dyn Disk, now: Time) -> Result<Recovered, StorageEr
         initialise(disk, now)?;
     }
     let names = disk.names()?;
-    let Checkpoint { salt, replay_from, mut next_queue, segments, queues } = Checkpoint::read(disk)?;
+    let Checkpoint { salt, replay_from, mut history, segments, queues } = Checkpoint::read(disk)?;
     let present = SEGMENT_FILES.among(&names);
     if let Some(&missing) = segments.sizes.keys().find(|segment| present.binary_search(segment).is_err()) {
         return Err(StorageError::damaged(&SEGMENT_FILES.name(missing), "the file is missing"));
@@ -40,9 +41,14 @@ pub(crate) fn recover(disk: &dyn Disk, now: Time) -> Result<Recovered, StorageEr
     let mut queues: Queues =
         queues.into_iter().map(|image| (image.key, (image.name.clone(), Contents::restore(image)))).collect();
     let log_end = replay(disk, &names, replay_from, salt, |lsn, record| match record {
-        Record::CreateQueue { queue, name } => {
-            next_queue = QueueKey(queue.0 + 1);
-            queues.insert(queue, (name, Contents::empty(lsn)));
+        Record::CreateQueue { queue, name, mode, first } => {
+            history.created(queue, &name);
+            queues.insert(queue, (name, Contents::empty(mode, first, lsn)));
+        }
+        Record::Change { queue, change: Change::Delete } => {
+            if let Some((name, contents)) = queues.remove(&queue) {
+                history.deleted(queue, name, contents.ledger.next_offset);
+            }
         }
         Record::Change { queue, change } => apply(&mut queues, queue, change, lsn),
         Record::Move { queue, change, from } => {
@@ -56,7 +62,7 @@ pub(crate) fn recover(disk: &dyn Disk, now: Time) -> Result<Recovered, StorageEr
         return Err(StorageError::damaged("the log", format!("it ends before record {}", newest.0)));
     }
     segments.remove_others(disk)?;
-    Ok(Recovered { queues, next_queue, segments, salt, replayed_from: replay_from, log_end })
+    Ok(Recovered { queues, history, segments, salt, replayed_from: replay_from, log_end })
 }
 
 /// A queue's image may be newer than the start of the replay.
@@ -80,8 +86,8 @@ fn initialise(disk: &dyn Disk, now: Time) -> Result<(), StorageError> {
     }
     disk.create(&log).to("create", &log)?;
     let salt = Salt(RandomState::new().hash_one(now) as u32);
-    let (next_queue, segments) = Default::default();
-    Checkpoint { salt, replay_from: first, next_queue, segments, queues: Vec::new() }.write(disk)
+    let (history, segments) = Default::default();
+    Checkpoint { salt, replay_from: first, history, segments, queues: Vec::new() }.write(disk)
 }
 
 #[cfg(test)]
@@ -106,10 +112,10 @@ mod tests {
         let id = GroupId { name: "workers".into(), filter: Filter::default() };
         let condemn = Change::Group { group, change: GroupChange::Condemn(offset, Cause::MaxDeliveries) };
 
-        let log = Log::new(log_end.last());
-        log.append(&Record::CreateQueue { queue: source, name: QueueName::new("q").unwrap() });
-        log.append(&Record::CreateQueue { queue: dead, name: QueueName::new("q.dlq").unwrap() });
-        for change in [&store, &Change::CreateGroup { group, id, named: true }, &condemn] {
+        let (log, mode) = (Log::new(log_end.last()), crate::Mode::Classic);
+        log.append(&Record::CreateQueue { queue: source, name: QueueName::new("q").unwrap(), mode, first: offset });
+        log.append(&Record::CreateQueue { queue: dead, name: QueueName::new("q.dlq").unwrap(), mode, first: offset });
+        for change in [&store, &Change::CreateGroup { group, id, named: true, mode }, &condemn] {
             log.append(&Record::Change { queue: source, change });
         }
         log.append(&Record::Move { queue: dead, change: &store, from: Grave { queue: source, group, offset } });
@@ -117,7 +123,7 @@ mod tests {
         Writer::begin(&files, log_end.next, salt).unwrap().write_batch(&log, &files, std::task::Waker::noop()).unwrap();
 
         let (engine, _) = Engine::open(disk, settings, now).unwrap();
-        let held = |name| engine.declare(&Source::parse(name).unwrap(), true, now).unwrap().messages;
+        let held = |name| engine.declare(&Source::parse(name).unwrap(), None, now).unwrap().messages;
         assert_eq!((held("q"), held("q.dlq")), (0, 1));
     }
 }

@@ -25,6 +25,10 @@ pub enum Refusal {
     /// A message that its adapter could not read.
     #[error("a malformed message: {0}")]
     Malformed(&'static str),
+    #[error("the queue {0} is full")]
+    QueueFull(Quoted),
+    #[error("the broker's disk is full")]
+    DiskFull,
     /// The request contradicts what already exists.
     #[error("{0}")]
     Conflict(String),
@@ -49,6 +53,8 @@ impl Refusal {
             Self::NoSuchQueue(_) | Self::Unroutable(_) => "no-such-queue",
             Self::TooLarge { .. } => "too-large",
             Self::Malformed(_) => "malformed",
+            Self::QueueFull(_) => "queue-full",
+            Self::DiskFull => "disk-full",
             Self::Conflict(_) => "conflict",
             Self::TooMany { .. } => "too-many",
             Self::Unsupported(_) => "unsupported",

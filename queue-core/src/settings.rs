@@ -1,9 +1,12 @@
 //! What an operator can set. The broker's configuration file fills these in.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
-use crate::QueueName;
+use serde::{Deserialize, Serialize};
+
+use crate::{Filter, QueueName};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -30,6 +33,42 @@ impl Default for Settings {
     }
 }
 
+/// A queue's type, or a group's way of consuming. Either kind of group can be on either kind of queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    /// The queue holds a message until it is settled. The group leases and settles each one.
+    #[default]
+    Classic,
+    /// The queue holds messages for as long as its retention says. The group is a cursor.
+    Stream,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Classic => "classic",
+            Self::Stream => "stream",
+        })
+    }
+}
+
+/// Limits on what a queue holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Retention {
+    pub max_age: Option<Duration>,
+    pub max_bytes: Option<u64>,
+    pub max_messages: Option<u64>,
+}
+
+/// What a full classic queue does. A stream always drops its oldest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Overflow {
+    Refuse,
+    DropOldest,
+}
+
 /// Declares the settings of a queue once, as values with defaults and as optional overrides of them.
 macro_rules! queue_settings {
     ($($name:ident: $type:ty = $default:expr,)*) => {
@@ -49,6 +88,10 @@ macro_rules! queue_settings {
         #[derive(Clone, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
         pub struct QueueOverrides {
+            /// The queue's type. If unset, a new queue is classic and an existing one stays as it is.
+            pub mode: Option<Mode>,
+            /// Ordinary publishes that match one of these are stored in the queue too.
+            pub topics: Vec<Filter>,
             $(pub $name: Option<$type>,)*
         }
 
@@ -69,9 +112,11 @@ queue_settings! {
     steal_interval: Duration = Duration::from_secs(5),
     default_prefetch: u16 = 100,
     group_expiry: Duration = Duration::from_hours(7 * 24),
+    retention: Retention = Retention::default(),
+    overflow: Overflow = Overflow::Refuse,
 }
 
-/// Sizes inside the storage engine. Tests shrink them to reach every path with a few messages.
+/// Sizes in the storage engine. Tests shrink them to reach every path with a few messages.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StorageSettings {
@@ -85,6 +130,8 @@ pub struct StorageSettings {
     pub block_bytes: u64,
     /// The memory for blocks that were read back.
     pub cache_bytes: u64,
+    /// With less disk space than this, publishes are refused.
+    pub reserve_bytes: u64,
 }
 
 impl Default for StorageSettings {
@@ -95,6 +142,7 @@ impl Default for StorageSettings {
             tail_bytes: 12 << 20,
             block_bytes: 128 << 10,
             cache_bytes: 8 << 20,
+            reserve_bytes: 128 << 20,
         }
     }
 }

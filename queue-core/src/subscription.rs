@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::MAX_NAME_BYTES;
 use crate::value::Given;
-use crate::{Delivery, Filter, Refusal, Source, Value};
+use crate::{Delivery, Filter, Mode, Offset, Refusal, Source, Time, Value};
 
 pub(crate) const DEFAULT_GROUP: &str = "default";
 
@@ -83,9 +83,9 @@ impl<'a> Subscription<'a> {
         self.source.plain && self.options.group.is_none()
     }
 
-    pub(crate) fn settling(&self) -> Settling {
+    pub(crate) fn settling(&self, mode: Mode) -> Settling {
         match self.feedback {
-            _ if self.settles_by_command && !self.options.auto_ack => Settling::ByCommand,
+            _ if mode == Mode::Classic && self.settles_by_command && !self.options.auto_ack => Settling::ByCommand,
             Feedback::None => Settling::OnSending,
             Feedback::Arrival => Settling::OnArrival,
             Feedback::Settlement => Settling::ByProtocol,
@@ -135,28 +135,68 @@ pub struct ConsumerOptions {
     pub(crate) prefetch: Option<u16>,
     pub(crate) auto_ack: bool,
     pub(crate) visibility_timeout: Option<Duration>,
+    mode: Option<Mode>,
+    pub(crate) start: Option<Start>,
+    pub(crate) manual_commit: bool,
+}
+
+/// Where a stream consumer asks to begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Start {
+    First,
+    Last,
+    Next,
+    Offset(Offset),
+    Time(Time),
+    Age(Duration),
 }
 
 impl ConsumerOptions {
     /// Picks out the options from a client's properties, and passes over the rest.
     pub fn parse<'a>(properties: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Result<Self, Refusal> {
         const NAMES: &[&str] =
-            &["consumer-group", "prefetch", "ack-mode", "visibility-timeout", "mode", "stream-offset"];
+            &["consumer-group", "prefetch", "ack-mode", "visibility-timeout", "mode", "stream-offset", "auto-commit"];
         let mut options = Self::default();
         for given in properties.into_iter().filter_map(|property| Given::among(NAMES, property)) {
             match (given.name, given.text()) {
                 ("consumer-group", _) => options.group = Some(group_name(given)?.to_owned()),
                 ("prefetch", _) => options.prefetch = Some(prefetch(given)?),
                 ("visibility-timeout", _) => options.visibility_timeout = Some(given.duration()?),
+                ("stream-offset", _) => options.start = Some(start(given)?),
+                ("auto-commit", _) => options.manual_commit = !given.flag()?,
                 ("ack-mode", Some(mode @ ("auto" | "manual"))) => options.auto_ack = mode == "auto",
                 ("ack-mode", _) => return Err(given.refuse("manual or auto")),
-                ("mode", Some("classic")) => {}
-                ("mode", Some("stream")) | ("stream-offset", _) => return Err(Refusal::Unsupported("stream mode")),
+                ("mode", Some("classic")) => options.mode = Some(Mode::Classic),
+                ("mode", Some("stream")) => options.mode = Some(Mode::Stream),
                 _ => return Err(given.refuse("classic or stream")),
             }
         }
+        if options.mode == Some(Mode::Classic) && options.start.is_some() {
+            return Err(
+                Given { name: "mode", value: Value::Text("classic") }.refuse("stream, as stream-offset is given")
+            );
+        }
         Ok(options)
     }
+
+    /// The mode that the consumer asks for, outright or by giving a `stream-offset`.
+    pub(crate) fn mode(&self) -> Option<Mode> {
+        self.mode.or(self.start.map(|_| Mode::Stream))
+    }
+}
+
+fn start(given: Given<'_>) -> Result<Start, Refusal> {
+    let after = |prefix| given.text()?.strip_prefix(prefix)?.parse().ok();
+    let start = match given.value {
+        Value::Text("first") => Some(Start::First),
+        Value::Text("last") => Some(Start::Last),
+        Value::Text("next") => Some(Start::Next),
+        Value::Timestamp(time) => Some(Start::Time(time)),
+        _ => (given.number().or_else(|| after("offset=")).map(|offset| Start::Offset(Offset(offset))))
+            .or_else(|| after("timestamp=").map(|ms| Start::Time(Time::from_unix_ms(ms))))
+            .or_else(|| given.age().map(Start::Age)),
+    };
+    start.ok_or_else(|| given.refuse("first, last, next, an offset, offset=N, timestamp=<ms> or an age such as 1h"))
 }
 
 fn group_name(given: Given<'_>) -> Result<&str, Refusal> {
@@ -219,6 +259,9 @@ mod tests {
             ("visibility-timeout", Value::Integer(-1)),
             ("visibility-timeout", Value::Text("soon")),
             ("mode", Value::Other),
+            ("stream-offset", Value::Integer(-1)),
+            ("stream-offset", Value::Text("offset=soon")),
+            ("auto-commit", Value::Text("no")),
         ] {
             let refusal = ConsumerOptions::parse([(name, value)]).unwrap_err().to_string();
             assert!(refusal.starts_with(&format!("bad {name} ")), "{refusal}");

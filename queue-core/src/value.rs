@@ -25,8 +25,11 @@ pub(crate) struct Given<'a> {
 impl<'a> Given<'a> {
     /// Recognises one of the `known` options, with or without an `x-` prefix.
     pub(crate) fn among(known: &[&'static str], (name, value): (&str, Value<'a>)) -> Option<Self> {
-        let bare = name.strip_prefix("x-").unwrap_or(name);
-        known.iter().find(|&&name| name == bare).map(|&name| Self { name, value })
+        Self::exactly(known, (name.strip_prefix("x-").unwrap_or(name), value))
+    }
+
+    pub(crate) fn exactly(known: &[&'static str], (name, value): (&str, Value<'a>)) -> Option<Self> {
+        known.iter().find(|&&known| known == name).map(|&name| Self { name, value })
     }
 
     pub(crate) fn refuse(self, expected: &'static str) -> Refusal {
@@ -52,6 +55,18 @@ impl<'a> Given<'a> {
             Value::Integer(number) => number.try_into().ok(),
             _ => self.text()?.parse().ok(),
         }
+    }
+
+    pub(crate) fn flag(self) -> Result<bool, Refusal> {
+        match self.value {
+            Value::Bool(flag) => Ok(flag),
+            _ => self.text().and_then(|text| text.parse().ok()).ok_or_else(|| self.refuse("true or false")),
+        }
+    }
+
+    /// A duration with its unit. RabbitMQ spells days and years `D` and `Y`.
+    pub(crate) fn age(self) -> Option<Duration> {
+        humantime::parse_duration(&self.text()?.replace('D', "d").replace('Y', "y")).ok().filter(|age| !age.is_zero())
     }
 
     pub(crate) fn duration(self) -> Result<Duration, Refusal> {

@@ -1,10 +1,10 @@
 //! A queue's durable state together with its messages.
 
-use crate::Lsn;
 use crate::ledger::Ledger;
 use crate::record::Change;
 use crate::storage::checkpoint::QueueImage;
 use crate::storage::store::{Store, Stored};
+use crate::{Lsn, Mode, Offset};
 
 pub(crate) struct Contents {
     pub ledger: Ledger,
@@ -14,8 +14,9 @@ pub(crate) struct Contents {
 }
 
 impl Contents {
-    pub(crate) fn empty(created: Lsn) -> Self {
-        Self { ledger: Ledger::default(), store: Store::default(), applied: created }
+    pub(crate) fn empty(mode: Mode, first: Offset, created: Lsn) -> Self {
+        let ledger = Ledger { mode, next_offset: first, ..Ledger::default() };
+        Self { ledger, store: Store::new(Vec::new(), first), applied: created }
     }
 
     pub(crate) fn restore(image: QueueImage) -> Self {
@@ -34,8 +35,12 @@ impl Contents {
     pub(crate) fn apply(&mut self, change: Change, lsn: Lsn) {
         self.applied = lsn;
         self.ledger.apply(&change, |offset| self.store.release(offset));
-        if let Change::Store { at, messages, .. } = change {
-            messages.into_iter().for_each(|message| self.store.push(Stored { message, at, lsn }));
+        match change {
+            Change::Store { at, messages, .. } => {
+                messages.into_iter().for_each(|message| self.store.push(Stored { message, at, lsn }));
+            }
+            Change::Drop(offsets) => self.store.release_all(&offsets),
+            _ => {}
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::engine::Shared;
 use crate::ledger::Condemned;
 use crate::message::{Cause, DeadLetter, Note};
 use crate::record::{Grave, GroupChange};
-use crate::{Message, Offset, Time};
+use crate::{Message, Mode, Offset, Time};
 
 /// Steps 2 and 3, for after the turn.
 pub(super) struct Burial {
@@ -55,13 +55,13 @@ impl Burial {
     pub(super) fn carry_out(self, source: &Arc<Queue>, shared: &Shared, now: Time) {
         let Self { grave, message, letter } = self;
         let message = message.with_note(Note::DeadLetter(letter));
-        let target = shared.catalog.ensure(&source.name.dead_letter_queue(), shared, now);
+        let target = shared.catalog.ensure(&source.name.dead_letter_queue(), Mode::Classic, shared, now);
 
         // A checkpoint that began between the two steps would cover the move and miss the settlement.
         let no_checkpoint = shared.checkpoint_gate.read();
         let ((), stored) = target.locked(shared, now, |groups, turn| groups.store(vec![message], Some(grave), turn));
         let ((), settled) = source.locked(shared, now, |groups, turn| {
-            let group = groups.get(grave.group);
+            let Some(group) = groups.get(grave.group) else { return };
             group.finish(vec![grave.offset], turn);
             if let Some(expiry) = group.expiry(turn) {
                 turn.tick_by(expiry);

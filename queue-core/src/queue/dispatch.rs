@@ -46,14 +46,15 @@ impl Offer {
 }
 
 /// Dispatch cannot go on until the loader has read a block.
-struct Loading;
+pub(super) struct Loading;
 
 impl Group {
     /// Does all that can be done now. Call it after anything that may have freed a member or a message.
     pub(crate) fn dispatch(&mut self, turn: &mut Turn<'_>) {
         self.bury_condemned(turn);
         let sifting = self.sift(turn).is_err();
-        let loading = self.offer_oversized(turn).and_then(|()| self.offer_in_turn(turn)).is_err() || sifting;
+        let offering = self.prepare_to_read(turn).and_then(|()| self.offer_oversized(turn));
+        let loading = offering.and_then(|()| self.offer_in_turn(turn)).is_err() || sifting;
         // A member that is draining its link waits to hear that nothing more is coming.
         if self.loading && !loading {
             self.members.iter().filter(|(_, member)| member.room() > 0).for_each(|(_, member)| member.ring(turn));
@@ -62,16 +63,24 @@ impl Group {
     }
 
     /// The message to offer next: retries first, lowest offset first.
-    pub(super) fn next_ready(&self, turn: &Turn<'_>) -> Option<(Offset, Retry)> {
-        match self.retries.first_key_value() {
-            Some((&offset, &retry)) => Some((offset, retry)),
-            None => turn.progress(self.key).next_from(self.cursor).map(|offset| (offset, Retry::default())),
+    pub(super) fn next_ready(&mut self, turn: &mut Turn<'_>) -> Result<Option<(Offset, Retry)>, Loading> {
+        while let Some(retry) = self.retries.first_entry() {
+            if turn.contents.ledger.held.contains(*retry.key()) {
+                return Ok(Some((*retry.key(), *retry.get())));
+            }
+            // A stream group holds nothing, so what it has yet to offer can go at any time.
+            retry.remove();
         }
+        let fresh = match self.reading {
+            Some(_) => self.next_to_read(turn)?,
+            None => turn.progress(self.key).next_from(self.cursor),
+        };
+        Ok(fresh.map(|offset| (offset, Retry::default())))
     }
 
     fn offer_in_turn(&mut self, turn: &mut Turn<'_>) -> Result<(), Loading> {
         while self.members.any_has_room()
-            && let Some((offset, retry)) = self.next_ready(turn)
+            && let Some((offset, retry)) = self.next_ready(turn)?
         {
             let offer = self.prepare(offset, retry.stolen, turn)?;
             if self.retries.pop_first().is_none() {
@@ -104,7 +113,7 @@ impl Group {
             while self.members[key].room() > 0
                 && let Some(offset) = self.members[key].untried.first()
             {
-                if self.oversized.contains(offset) {
+                if self.oversized.contains(offset) && turn.contents.ledger.held.contains(offset) {
                     let offer = self.prepare(offset, false, turn)?;
                     if offer.fits(&self.members[key]) {
                         self.oversized.remove(offset);
@@ -124,7 +133,11 @@ impl Group {
             stored_at: stored.at,
             visible_at: stored.lsn,
             ticket: Ticket { offset, receipt: turn.next_receipt() },
-            attempts: turn.progress(self.key).attempts(offset),
+            attempts: if self.reading.is_some() {
+                Attempts::default()
+            } else {
+                turn.progress(self.key).attempts(offset)
+            },
             stolen,
         })
     }
@@ -132,7 +145,7 @@ impl Group {
     /// Runs the filter over the messages that are older than the group, once, as far as they are in memory.
     /// Newer ones are filtered as they are stored.
     fn sift(&mut self, turn: &mut Turn<'_>) -> Result<(), Loading> {
-        let progress = turn.progress(self.key);
+        let Some(progress) = turn.contents.ledger.groups.get(&self.key) else { return Ok(()) };
         let unsifted = progress.unsifted.clone();
         if unsifted.is_empty() {
             return Ok(());
@@ -183,6 +196,9 @@ impl Group {
 
     fn hand_over(&mut self, key: MemberKey, deliveries: &[Delivery], turn: &mut Turn<'_>) {
         turn.shared.meters.delivered.increment(deliveries.len() as u64);
+        if self.reading.is_some() {
+            return self.hand_over_to_reader(key, deliveries, turn);
+        }
         let member = &mut self.members[key];
         if member.terms.settling == Settling::OnSending {
             return self.record_acks(deliveries.iter().map(Delivery::offset).collect(), turn);
@@ -210,6 +226,7 @@ impl Group {
             exhausted: !(member.has_mail() || awaits_disk),
             spent: member.cancelled && member.holds_nothing(),
             lapsed: member.conduct.lapsed,
+            deleted: false,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A live group: members coming and going, and time passing.
 //!
-//! Each message that the group owes is in exactly one place: ahead of the cursor, among the retries, set aside as
+//! Each message that a classic group owes is in exactly one place: ahead of the cursor, among the retries, set aside as
 //! oversized, in a member's outbox, under a lease, or condemned.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,17 +10,20 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Turn;
 use super::member::{Member, MemberKey};
 use super::members::{Members, Preference};
+use super::stream::Reading;
 use crate::delivery::Receipt;
 use crate::ledger::Progress;
 use crate::offset_set::OffsetSet;
 use crate::record::{GroupChange, GroupKey};
 use crate::subscription::Settling;
-use crate::{Departure, Offset, Time};
+use crate::{Departure, Mode, Offset, Time};
 
 pub(crate) struct Group {
     pub(super) key: GroupKey,
     pub(super) members: Members,
-    /// Owed messages from here on have not been offered since the broker started.
+    /// Set in stream mode, which has no leases and so none of the state that follows from them.
+    pub(super) reading: Option<Reading>,
+    /// Messages from here on are yet to be offered.
     pub(super) cursor: Offset,
     pub(super) retries: BTreeMap<Offset, Retry>,
     /// Messages too large for every member that had room.
@@ -49,9 +52,15 @@ pub(super) struct Holder {
 }
 
 impl Group {
-    pub(super) fn new(key: GroupKey, progress: &Progress) -> Self {
+    pub(super) fn of(key: GroupKey, progress: &Progress) -> Self {
+        let reading = (progress.mode == Mode::Stream).then(|| Reading::new(progress.id.filter.clone(), false));
+        Self { unburied: progress.condemned.keys().copied().collect(), ..Self::new(key, reading) }
+    }
+
+    pub(super) fn new(key: GroupKey, reading: Option<Reading>) -> Self {
         Self {
             key,
+            reading,
             members: Members::default(),
             cursor: Offset(0),
             retries: BTreeMap::new(),
@@ -59,17 +68,21 @@ impl Group {
             leases: FxHashMap::default(),
             stolen: FxHashSet::default(),
             next_steal: None,
-            unburied: progress.condemned.keys().copied().collect(),
+            unburied: BTreeSet::new(),
             loading: false,
         }
     }
 
     pub(super) fn join(&mut self, mut member: Member, turn: &mut Turn<'_>) -> MemberKey {
-        if turn.progress(self.key).idle_since.is_some() {
+        if !self.is_private() && turn.progress(self.key).idle_since.is_some() {
             turn.change_group(self.key, GroupChange::Idle(None));
         }
         member.untried = self.oversized.clone();
         self.members.add(member)
+    }
+
+    pub(super) fn active_members(&self) -> u64 {
+        self.members.iter().filter(|(_, member)| !member.cancelled).count() as u64
     }
 
     pub(crate) fn set_prefetch(&mut self, key: MemberKey, protocol_limit: Option<u16>) {
@@ -85,9 +98,13 @@ impl Group {
 
     pub(crate) fn leave(&mut self, key: MemberKey, departure: Departure, turn: &mut Turn<'_>) {
         self.cancel(key);
-        for mut lost in self.members[key].line.abandoned() {
-            lost.is_failure &= departure == Departure::Left;
-            self.lose(lost, turn);
+        if self.reading.is_some() {
+            self.rewind_for(key, turn);
+        } else {
+            for mut lost in self.members[key].line.abandoned() {
+                lost.is_failure &= departure == Departure::Left;
+                self.lose(lost, turn);
+            }
         }
         self.members.remove(key);
         // The time for which the broker is down does not count against a group that was in use.
@@ -97,7 +114,7 @@ impl Group {
     }
 
     fn start_idling(&mut self, turn: &mut Turn<'_>) {
-        let progress = turn.progress(self.key);
+        let Some(progress) = turn.contents.ledger.groups.get(&self.key) else { return };
         if self.members.is_empty() && !progress.named && progress.idle_since.is_none() {
             turn.change_group(self.key, GroupChange::Idle(Some(turn.now)));
         }
@@ -108,7 +125,7 @@ impl Group {
 
     /// When the group is to be deleted, if nobody named it and it has no members.
     pub(super) fn expiry(&self, turn: &Turn<'_>) -> Option<Time> {
-        let progress = turn.progress(self.key);
+        let progress = turn.contents.ledger.groups.get(&self.key)?;
         // A condemned message must reach the dead-letter queue first.
         let may_expire = !progress.named && progress.condemned.is_empty();
         progress.idle_since.filter(|_| may_expire).map(|since| since + turn.queue.settings.group_expiry)
@@ -127,9 +144,11 @@ impl Group {
         }
         self.dispatch(turn);
         self.steal_if_due(turn);
+        self.commit_if_due(turn);
         self.start_idling(turn);
+        let next_commit = self.reading.as_ref().and_then(|reading| reading.next_commit);
         let deadlines = self.members.iter().filter_map(|(_, member)| member.deadline());
-        if let Some(deadline) = deadlines.chain(self.next_steal).min() {
+        if let Some(deadline) = deadlines.chain(self.next_steal).chain(next_commit).min() {
             turn.tick_by(deadline);
         }
     }
@@ -157,6 +176,29 @@ impl Group {
                 "this consumer's messages time out because it settles none: publish to $queue/<name>/$ack with each \
                  one's message-id and group-id, or subscribe with the user property ack-mode=auto",
             );
+        }
+    }
+
+    /// These messages are about to be dropped. What a stream group is waiting to offer is checked when it does.
+    pub(super) fn forget(&mut self, dropped: &OffsetSet, turn: &mut Turn<'_>) {
+        self.unburied.retain(|&offset| !dropped.contains(offset));
+        if self.reading.is_none() {
+            let offered = turn.progress(self.key).owed.iter().take_while(|&offset| offset < self.cursor);
+            let last = dropped.last().unwrap_or_default();
+            let offered: Vec<_> =
+                offered.take_while(|&offset| offset <= last).filter(|&offset| dropped.contains(offset)).collect();
+            for offset in offered {
+                self.stolen.remove(&offset);
+                self.withdraw(offset, turn);
+            }
+        }
+    }
+
+    pub(super) fn empty_outbox(&mut self, key: MemberKey) {
+        let window = self.members[key].window();
+        for window in [0, window] {
+            self.members[key].set_window(window);
+            self.fit_outbox(key);
         }
     }
 

@@ -5,70 +5,149 @@ use std::sync::Arc;
 
 use super::group::Group;
 use super::member::{Bell, Member, MemberKey};
+use super::stream::Reading;
 use super::{Terms, Turn};
 use crate::delivery::Origin;
 use crate::ledger::Ledger;
+use crate::offset_set::OffsetSet;
 use crate::record::{Change, Grave, GroupChange, GroupKey};
-use crate::subscription::{DEFAULT_GROUP, GroupId};
-use crate::{Declared, Filter, Message, Refusal, Subscription};
+use crate::subscription::{DEFAULT_GROUP, GroupId, Start};
+use crate::{Declared, Departure, Filter, Message, Mode, Outcome, Refusal, Subscription, Ticket};
 
 /// Each publish visits every group, and clients with random ids make one each.
 const MAX_GROUPS: usize = 10_000;
 
-/// Has an entry for each group in the ledger.
-pub(crate) struct Groups(BTreeMap<GroupKey, Group>);
+/// Has an entry for each group in the ledger, and for each private cursor.
+pub(crate) struct Groups {
+    all: BTreeMap<GroupKey, Group>,
+    /// Private cursors count down from the top, where the ledger's keys never get to.
+    last_private: GroupKey,
+}
+
+/// A member's place in a queue.
+#[derive(Clone, Copy)]
+pub(crate) struct Seat {
+    pub group: GroupKey,
+    pub member: MemberKey,
+    pub terms: Terms,
+}
 
 impl Groups {
     pub(super) fn of(ledger: &Ledger) -> Self {
-        Self(ledger.groups.iter().map(|(&key, progress)| (key, Group::new(key, progress))).collect())
+        let all = ledger.groups.iter().map(|(&key, progress)| (key, Group::of(key, progress))).collect();
+        Self { all, last_private: GroupKey(u64::MAX) }
     }
 
-    pub(crate) fn get(&mut self, key: GroupKey) -> &mut Group {
-        self.0.get_mut(&key).expect("a group with members or condemned messages is never deleted")
+    /// A group with members goes only when its queue is deleted.
+    pub(crate) fn get(&mut self, key: GroupKey) -> Option<&mut Group> {
+        self.all.get_mut(&key)
     }
 
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Group> {
+        self.all.values_mut()
+    }
+
+    /// A publish that raced with the queue's deletion counts as having come just before it.
     pub(crate) fn store(&mut self, messages: Vec<Message>, from: Option<Grave>, turn: &mut Turn<'_>) {
-        turn.store(messages, from);
-        self.dispatch(turn);
+        if !messages.is_empty() && !turn.contents.ledger.deleted {
+            turn.store(messages, from);
+            // Members with room get the messages before a limit can take them.
+            self.iter_mut().for_each(|group| group.dispatch(turn));
+            self.retain(turn);
+        }
     }
 
-    pub(crate) fn dispatch(&mut self, turn: &mut Turn<'_>) {
-        self.0.values_mut().for_each(|group| group.dispatch(turn));
+    /// Carries on with whatever was waiting for a block.
+    pub(crate) fn resume(&mut self, turn: &mut Turn<'_>) {
+        self.drop_expired(turn);
+        self.retain(turn);
+        self.iter_mut().for_each(|group| group.dispatch(turn));
     }
 
     pub(crate) fn join(
         &mut self,
         subscription: Subscription<'_>,
         (id, named): (GroupId, bool),
-        terms: Terms,
         bell: Arc<Bell>,
         turn: &mut Turn<'_>,
-    ) -> Result<(GroupKey, MemberKey), Refusal> {
-        let origin =
-            Origin { queue: turn.queue.name.clone(), group_id: id.to_string(), plain: subscription.is_plain() };
-        let key = match turn.contents.ledger.find(&id) {
-            Some(key) => key,
-            None => self.create(id, named, turn)?,
-        };
-        if named && !turn.progress(key).named {
-            turn.change_group(key, GroupChange::Name);
+    ) -> Result<Seat, Refusal> {
+        let (asked, plain) = (subscription.options.mode(), subscription.is_plain());
+        let group_id = id.to_string();
+        let group = self.find_or_create(id, named, asked, turn)?;
+        let mode = if group.reading.is_some() { Mode::Stream } else { Mode::Classic };
+        if mode == Mode::Stream {
+            let start = subscription.options.start.or(plain.then_some(Start::Next));
+            group.position_for(start, subscription.client, turn);
         }
-        Ok((key, self.get(key).join(Member::new(subscription, origin, terms, bell), turn)))
+        let origin = Origin { queue: turn.queue.name.clone(), group_id, plain, mode };
+        let terms = Terms::new(turn.queue, &subscription, mode);
+        let member = group.join(Member::new(subscription, origin, terms, bell), turn);
+        group.dispatch(turn);
+        Ok(Seat { group: group.key, member, terms })
     }
 
-    fn create(&mut self, id: GroupId, named: bool, turn: &mut Turn<'_>) -> Result<GroupKey, Refusal> {
-        if self.0.len() >= MAX_GROUPS {
+    fn find_or_create(
+        &mut self,
+        id: GroupId,
+        named: bool,
+        asked: Option<Mode>,
+        turn: &mut Turn<'_>,
+    ) -> Result<&mut Group, Refusal> {
+        let ledger = &turn.contents.ledger;
+        if ledger.deleted {
+            return Err(Refusal::NoSuchQueue(turn.queue.name.as_str().into()));
+        }
+        let mode = asked.unwrap_or(ledger.mode);
+        let private = mode == Mode::Stream && *id.name == *DEFAULT_GROUP;
+        if let Some(key) = ledger.find(&id).filter(|_| !private) {
+            let progress = turn.progress(key);
+            if asked.is_some_and(|asked| asked != progress.mode) {
+                return Err(Refusal::Conflict(format!(
+                    "the group was created in {} mode, and keeps it",
+                    progress.mode
+                )));
+            }
+            if named && !progress.named {
+                turn.change_group(key, GroupChange::Name);
+            }
+            return Ok(self.all.get_mut(&key).expect("every group in the ledger is here"));
+        }
+        if self.all.len() >= MAX_GROUPS {
             return Err(Refusal::TooMany { what: "groups on a queue", limit: MAX_GROUPS });
         }
-        let key = turn.contents.ledger.next_group;
-        turn.change(Change::CreateGroup { group: key, id, named });
-        self.0.entry(key).or_insert(Group::new(key, turn.progress(key))).dispatch(turn);
-        Ok(key)
+        let group = if private {
+            self.last_private.0 -= 1;
+            Group::new(self.last_private, Some(Reading::new(id.filter, true)))
+        } else {
+            let key = ledger.next_group;
+            turn.change(Change::CreateGroup { group: key, id, named, mode });
+            Group::of(key, turn.progress(key))
+        };
+        Ok(self.all.entry(group.key).or_insert(group))
+    }
+
+    /// A member goes, with its last answers. A private cursor ends with it.
+    pub(crate) fn leave(
+        &mut self,
+        seat: Seat,
+        answers: impl ExactSizeIterator<Item = (Ticket, Outcome)>,
+        departure: Departure,
+        turn: &mut Turn<'_>,
+    ) {
+        let Some(group) = self.get(seat.group) else { return };
+        group.answer(seat.member, answers, turn);
+        group.leave(seat.member, departure, turn);
+        group.dispatch(turn);
+        if group.is_private() {
+            self.all.remove(&seat.group);
+        }
     }
 
     pub(crate) fn tick(&mut self, turn: &mut Turn<'_>) {
-        turn.clear_alarm();
-        self.0.retain(|&key, group| {
+        turn.begin_tick();
+        self.drop_expired(turn);
+        self.retain(turn);
+        self.all.retain(|&key, group| {
             let expired = group.expiry(turn).is_some_and(|expiry| expiry <= turn.now);
             if expired {
                 let group = turn.progress(key).id.to_string();
@@ -81,15 +160,37 @@ impl Groups {
         });
     }
 
-    /// The queue as AMQP's `queue.declare-ok` describes it, which is by its `default` group.
-    pub(crate) fn describe(&mut self, turn: &Turn<'_>) -> Declared {
-        let (ledger, lsn) = (&turn.contents.ledger, turn.contents.applied);
-        let Some(key) = ledger.find(&GroupId { name: DEFAULT_GROUP.into(), filter: Filter::default() }) else {
-            return Declared { messages: ledger.held.len(), consumers: 0, lsn };
-        };
-        let (group, progress) = (self.get(key), turn.progress(key));
-        let messages = progress.owed.len() - (group.leases.len() + progress.condemned.len()) as u64;
-        let consumers = group.members.iter().filter(|(_, member)| !member.cancelled).count() as u64;
-        Declared { messages, consumers, lsn }
+    /// Ends the queue, and tells its members.
+    pub(crate) fn delete(&mut self, turn: &mut Turn<'_>) {
+        let groups = std::mem::take(&mut self.all);
+        groups.values().flat_map(|group| group.members.iter()).for_each(|(_, member)| member.ring(turn));
+        turn.change(Change::Drop(turn.contents.ledger.held.clone()));
+        turn.change(Change::Delete);
+    }
+
+    /// The messages that are out with a member of some group.
+    pub(super) fn leased(&self) -> OffsetSet {
+        self.all.values().flat_map(|group| group.leases.keys().copied()).collect()
+    }
+
+    /// How many messages are held and not out with a member.
+    pub(crate) fn waiting(&self, turn: &Turn<'_>) -> u64 {
+        turn.contents.ledger.held.len() - self.leased().len()
+    }
+
+    pub(crate) fn has_members(&self) -> bool {
+        self.all.values().any(|group| group.active_members() > 0)
+    }
+
+    /// The queue as AMQP's `queue.declare-ok` describes it, which is by its `default` group and private cursors.
+    pub(crate) fn describe(&self, turn: &Turn<'_>) -> Declared {
+        let ledger = &turn.contents.ledger;
+        let default = ledger.find(&GroupId { name: DEFAULT_GROUP.into(), filter: Filter::default() });
+        let messages = default.map_or(ledger.held.len(), |key| {
+            let progress = turn.progress(key);
+            progress.owed.len() - (self.all[&key].leases.len() + progress.condemned.len()) as u64
+        });
+        let counted = self.all.values().filter(|group| Some(group.key) == default || group.is_private());
+        Declared { messages, consumers: counted.map(Group::active_members).sum(), lsn: turn.contents.applied }
     }
 }

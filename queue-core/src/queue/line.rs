@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::delivery::Receipt;
-use crate::{Ticket, Time};
+use crate::{Offset, Ticket, Time};
 
 #[derive(Default)]
 pub(super) struct Line {
@@ -63,6 +63,10 @@ impl Line {
         if index == 0 {
             self.first_since = now;
         }
+    }
+
+    pub(super) fn offsets(&self) -> impl Iterator<Item = Offset> {
+        self.leases.iter().map(|lease| lease.ticket.offset)
     }
 
     pub(super) fn expiry(&self, timeout: Duration) -> Option<Time> {

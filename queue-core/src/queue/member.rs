@@ -157,6 +157,10 @@ impl Member {
         Some(delivery)
     }
 
+    pub(super) fn assigned(&self) -> impl Iterator<Item = Offset> {
+        self.outbox.iter().map(|(delivery, _)| delivery.offset())
+    }
+
     pub(super) fn unassign(&mut self, offset: Offset) {
         let index = self.outbox.iter().position(|(delivery, _)| delivery.offset() == offset);
         if let Some((delivery, _)) = index.and_then(|index| self.outbox.remove(index)) {

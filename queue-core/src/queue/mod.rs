@@ -6,14 +6,17 @@
 mod command;
 mod contents;
 mod dead_letter;
+mod declare;
 mod dispatch;
 mod group;
 mod groups;
 mod line;
 mod member;
 mod members;
+mod retention;
 mod settle;
 mod steal;
+mod stream;
 mod terms;
 mod turn;
 
@@ -22,7 +25,7 @@ use std::sync::Arc;
 pub(crate) use command::Command;
 pub(crate) use contents::Contents;
 pub(crate) use group::Group;
-pub(crate) use groups::Groups;
+pub(crate) use groups::{Groups, Seat};
 pub(crate) use member::{Bell, MemberKey, effective_window};
 use parking_lot::Mutex;
 pub(crate) use terms::Terms;

@@ -24,6 +24,10 @@ impl Group {
         answers: impl ExactSizeIterator<Item = (Ticket, Outcome)>,
         turn: &mut Turn<'_>,
     ) {
+        if self.reading.is_some() {
+            answers.for_each(|(ticket, _)| self.acknowledge_read(key, ticket, turn.now));
+            return self.members.enqueue(key);
+        }
         let mut acks = Acks::with_capacity(answers.len());
         for (Ticket { offset, receipt }, outcome) in answers {
             let member = &mut self.members[key];
@@ -82,10 +86,14 @@ impl Group {
 
     /// A late ack counts, since the work was done. Anything else would disturb the message's new holder.
     fn settle_late(&mut self, offset: Offset, outcome: Outcome, acks: &mut Acks, turn: &mut Turn<'_>) {
-        if outcome != Outcome::Ack || !turn.progress(self.key).is_pending(offset) {
-            return;
+        if outcome == Outcome::Ack && turn.progress(self.key).is_pending(offset) {
+            acks.push(offset);
+            self.withdraw(offset, turn);
         }
-        acks.push(offset);
+    }
+
+    /// Takes an offered message out of wherever it is.
+    pub(super) fn withdraw(&mut self, offset: Offset, turn: &mut Turn<'_>) {
         let withdrawn = self.end_lease(offset, turn).is_some()
             || self.retries.remove(&offset).is_some()
             || self.oversized.remove(offset);

@@ -13,7 +13,7 @@ impl Group {
         for thief in self.members.keys() {
             let member = &self.members[thief];
             if member.terms.stealing && member.holds_nothing() && member.room() > 0 {
-                if self.loading || self.next_ready(turn).is_some() || !self.steal_for(thief, turn) {
+                if self.loading || !matches!(self.next_ready(turn), Ok(None)) || !self.steal_for(thief, turn) {
                     break;
                 }
                 self.dispatch(turn);

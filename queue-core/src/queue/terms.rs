@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Queue;
 use crate::subscription::Settling;
-use crate::{Feedback, Subscription};
+use crate::{Feedback, Mode, Subscription};
 
 /// With no limit from the client, as many as AMQP's `basic.qos` could have asked for.
 const UNLIMITED_PREFETCH: u16 = u16::MAX;
@@ -21,27 +21,31 @@ pub(crate) struct Terms {
     pub stealing: bool,
     /// How long the member's connection may be silent once it has let a lease expire.
     pub silence: Option<Duration>,
+    pub auto_commit: bool,
     prefetch_option: Option<u16>,
     default_prefetch: u16,
 }
 
 impl Terms {
-    pub(crate) fn new(queue: &Queue, subscription: &Subscription<'_>) -> Self {
+    pub(crate) fn new(queue: &Queue, subscription: &Subscription<'_>, mode: Mode) -> Self {
         let (all, own) = (&queue.settings, &queue.overrides);
-        // A plain consumer expects RabbitMQ, so it gets only what was set for this very queue.
-        let (lease, failure_limit, stealing, silence) = if subscription.is_plain() {
+        let (lease, failure_limit, stealing, silence) = if mode == Mode::Stream {
+            (None, None, false, None)
+        } else if subscription.is_plain() {
+            // It expects RabbitMQ, so it gets only what was set for this very queue.
             (own.visibility_timeout, own.max_delivery_count, own.steal_enabled == Some(true), None)
         } else {
             (Some(all.visibility_timeout), Some(all.max_delivery_count), all.steal_enabled, Some(all.consumer_timeout))
         };
         let failure_limit = failure_limit.filter(|_| !queue.name.holds_dead_letters());
         Self {
-            settling: subscription.settling(),
-            lease: subscription.options.visibility_timeout.or(lease),
+            settling: subscription.settling(mode),
+            lease: subscription.options.visibility_timeout.or(lease).filter(|_| mode == Mode::Classic),
             failure_limit,
             dead_letters: failure_limit.is_some(),
             stealing,
             silence,
+            auto_commit: !subscription.options.manual_commit,
             prefetch_option: subscription.options.prefetch,
             default_prefetch: match subscription.feedback {
                 Feedback::Settlement => UNLIMITED_PREFETCH,

@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use super::dead_letter::Burial;
+use super::dispatch::Loading;
 use super::{Contents, Queue};
 use crate::delivery::Receipt;
 use crate::engine::Shared;
 use crate::ledger::Progress;
 use crate::record::{Change, Grave, GroupChange, GroupKey, Record};
-use crate::storage::store::Stored;
+use crate::storage::store::{OnDisk, Stored};
 use crate::{Lsn, Message, Offset, Time};
+
+/// A queue that keeps dropping messages says so this often.
+const REPORT_DROPS_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) struct Turn<'a> {
     pub queue: &'a Queue,
@@ -22,18 +27,21 @@ pub(crate) struct Turn<'a> {
 }
 
 /// What turns remember between them, and a restart forgets.
+#[derive(Default)]
 pub(super) struct Volatile {
     last_receipt: Receipt,
     /// When the timer will next give the queue a tick.
     alarm: Option<Time>,
     /// This queue's share of the broker's count.
     counted_tail_bytes: u64,
+    unreported_drops: u64,
+    next_drop_report: Time,
 }
 
 impl Volatile {
     pub(super) fn new(now: Time) -> Self {
         // No run issues a million receipts per millisecond, so the next one starts above them all.
-        Self { last_receipt: Receipt(now.unix_ms() << 20), alarm: None, counted_tail_bytes: 0 }
+        Self { last_receipt: Receipt(now.unix_ms() << 20), ..Self::default() }
     }
 }
 
@@ -66,7 +74,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Logs a change and applies it at once, so that the next decision sees it. Clients do not, until it commits.
-    pub(super) fn change(&mut self, change: Change) {
+    pub(crate) fn change(&mut self, change: Change) {
         let lsn = self.shared.log.append(&Record::Change { queue: self.queue.key, change: &change });
         self.apply(change, lsn);
     }
@@ -78,7 +86,9 @@ impl<'a> Turn<'a> {
     /// Stores messages. A dead letter names where it comes `from`, which makes the move one record.
     pub(super) fn store(&mut self, messages: Vec<Message>, from: Option<Grave>) {
         self.shared.meters.stored.increment(messages.len() as u64);
-        let change = Change::Store { first: self.contents.ledger.next_offset, at: self.now, messages };
+        let ledger = &self.contents.ledger;
+        // Seeking needs times in order, and neither two threads nor two runs of the broker share a clock exactly.
+        let change = Change::Store { first: ledger.next_offset, at: self.now.max(ledger.newest), messages };
         let Some(from) = from else { return self.change(change) };
         let lsn = self.shared.log.append(&Record::Move { queue: self.queue.key, change: &change, from });
         self.apply(change, lsn);
@@ -105,6 +115,35 @@ impl<'a> Turn<'a> {
         self.effects.loads.extend(self.contents.store.request(offset));
     }
 
+    /// The first offset from which every message was stored at `time` or later.
+    pub(super) fn first_at(&mut self, time: Time) -> Result<Offset, Loading> {
+        self.contents.store.first_at(time).map_err(|OnDisk(offset)| {
+            self.load(offset);
+            Loading
+        })
+    }
+
+    /// Counts and logs messages that were dropped before they had been worked on.
+    pub(super) fn report_dropped(&mut self, count: u64, reason: &'static str) {
+        if count > 0 {
+            metrics::counter!("weir_messages_dropped_total", "reason" => reason).increment(count);
+            self.volatile.unreported_drops += count;
+            self.log_drops();
+        }
+    }
+
+    fn log_drops(&mut self) {
+        if self.volatile.unreported_drops == 0 {
+            return;
+        }
+        if self.now < self.volatile.next_drop_report {
+            return self.tick_by(self.volatile.next_drop_report);
+        }
+        let count = std::mem::take(&mut self.volatile.unreported_drops);
+        tracing::warn!(queue = ?self.queue.name, count, "dropped messages that were not settled");
+        self.volatile.next_drop_report = self.now + REPORT_DROPS_EVERY;
+    }
+
     pub(super) fn next_receipt(&mut self) -> Receipt {
         self.volatile.last_receipt.0 += 1;
         self.volatile.last_receipt
@@ -124,8 +163,9 @@ impl<'a> Turn<'a> {
     }
 
     /// The tick has come, so whatever still needs one must ask again.
-    pub(super) fn clear_alarm(&mut self) {
+    pub(super) fn begin_tick(&mut self) {
         self.volatile.alarm = None;
+        self.log_drops();
     }
 
     pub(super) fn bury(&mut self, burial: Burial) {

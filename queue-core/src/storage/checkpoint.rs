@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::log::Salt;
 use super::segment::{Block, SEGMENT_FILES};
 use super::{Context, Disk, FORMAT_VERSION, StorageError, magic};
+use crate::catalog::History;
 use crate::ledger::Ledger;
 use crate::record::QueueKey;
 use crate::{Lsn, QueueName};
@@ -24,7 +25,7 @@ pub(crate) struct Checkpoint {
     pub salt: Salt,
     /// The list of queues is exact as of here. Each queue was copied a little later, and says when.
     pub replay_from: Lsn,
-    pub next_queue: QueueKey,
+    pub history: History,
     pub segments: Segments,
     pub queues: Vec<QueueImage>,
 }

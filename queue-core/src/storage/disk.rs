@@ -13,10 +13,13 @@ pub trait Disk: Send + Sync {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    fn available_bytes(&self) -> io::Result<u64>;
 }
 
 /// Writes are durable only after [`sync`](Self::sync). Until then any part of any of them may be lost.
 pub trait DiskFile: Send {
+    /// Takes this much disk space, for a file that is never read.
+    fn allocate(&self, bytes: u64) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;
     fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()>;
     fn write_all_at(&self, bytes: &[u8], position: u64) -> io::Result<()>;

@@ -1,9 +1,10 @@
 //! How storage fails.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use super::FORMAT_VERSION;
+use crate::QueueName;
 
 /// Its text is one line that names the file and the cause.
 #[derive(Debug, thiserror::Error)]
@@ -20,9 +21,16 @@ pub enum StorageError {
     Damaged { file: String, what: String },
     #[error("the data is in format {0}, and this release reads format {FORMAT_VERSION}")]
     UnknownFormat(u8),
+    #[error("the queue {0:?} is a stream, and as a classic queue would lose its history: delete it first")]
+    IsStream(QueueName),
 }
 
 impl StorageError {
+    /// Whether a write found no room. Unlike a failed sync, it can be tried again.
+    pub(crate) fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+    }
+
     pub(crate) fn damaged(file: &str, what: impl ToString) -> Self {
         Self::Damaged { file: file.to_owned(), what: what.to_string() }
     }

@@ -22,6 +22,7 @@ struct State {
     /// Each change to the directory since it was synced, as the names that it set or cleared together.
     unsynced_names: Vec<Vec<(String, Option<Inode>)>>,
     operations_left: Option<u64>,
+    capacity_bytes: Option<u64>,
 }
 
 type Directory = BTreeMap<String, Inode>;
@@ -30,6 +31,8 @@ type Inode = Arc<Mutex<Data>>;
 #[derive(Default)]
 struct Data {
     bytes: Vec<u8>,
+    /// Space that is taken without any bytes behind it.
+    allocated: u64,
     synced: Vec<u8>,
     unsynced: Vec<(usize, Vec<u8>)>,
 }
@@ -48,12 +51,17 @@ impl MemoryDisk {
         state.unsynced_names.iter().filter(|_| survives()).for_each(|change| rebind(&mut names, change));
         for inode in names.values_mut() {
             let bytes = inode.lock().after_power_loss(&mut survives);
-            *inode = Arc::new(Mutex::new(Data { synced: bytes.clone(), bytes, unsynced: Vec::new() }));
+            *inode = Arc::new(Mutex::new(Data { synced: bytes.clone(), bytes, ..Data::default() }));
         }
         Self(Arc::new(Mutex::new(State { synced_names: names.clone(), names, ..State::default() })))
     }
 
-    /// The size of all files together.
+    /// Makes writes fail that would take the disk beyond this size.
+    pub fn set_capacity(&self, bytes: Option<u64>) {
+        self.0.lock().capacity_bytes = bytes;
+    }
+
+    /// All that has been written, in all files together.
     pub fn used_bytes(&self) -> u64 {
         self.0.lock().names.values().map(|inode| inode.lock().bytes.len() as u64).sum()
     }
@@ -68,6 +76,11 @@ impl MemoryDisk {
 }
 
 impl State {
+    fn available_bytes(&self) -> u64 {
+        let used = || self.names.values().map(|inode| inode.lock().size()).sum();
+        self.capacity_bytes.map_or(u64::MAX, |capacity| capacity.saturating_sub(used()))
+    }
+
     fn find(&self, name: &str) -> io::Result<Inode> {
         self.names.get(name).cloned().ok_or(ErrorKind::NotFound.into())
     }
@@ -88,6 +101,10 @@ fn rebind(names: &mut Directory, change: &[(String, Option<Inode>)]) {
 }
 
 impl Data {
+    fn size(&self) -> u64 {
+        self.allocated.max(self.bytes.len() as u64)
+    }
+
     fn after_power_loss(&self, survives: &mut impl FnMut() -> bool) -> Vec<u8> {
         let mut bytes = self.synced.clone();
         for (position, written) in &self.unsynced {
@@ -139,6 +156,10 @@ impl Disk for MemoryDisk {
         state.unsynced_names.clear();
         Ok(())
     }
+
+    fn available_bytes(&self) -> io::Result<u64> {
+        Ok(self.0.lock().available_bytes())
+    }
 }
 
 struct MemoryFile {
@@ -151,11 +172,22 @@ impl MemoryFile {
         drop(self.disk.operate()?);
         Ok(self.inode.lock())
     }
+
+    fn grow_to(&self, size: u64) -> io::Result<MutexGuard<'_, Data>> {
+        let available = self.disk.operate()?.available_bytes();
+        let data = self.inode.lock();
+        if size.saturating_sub(data.size()) > available { Err(ErrorKind::StorageFull.into()) } else { Ok(data) }
+    }
 }
 
 impl DiskFile for MemoryFile {
+    fn allocate(&self, bytes: u64) -> io::Result<()> {
+        self.grow_to(bytes)?.allocated = bytes;
+        Ok(())
+    }
+
     fn size(&self) -> io::Result<u64> {
-        Ok(self.operate()?.bytes.len() as u64)
+        Ok(self.operate()?.size())
     }
 
     fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
@@ -166,7 +198,7 @@ impl DiskFile for MemoryFile {
     }
 
     fn write_all_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
-        let mut data = self.operate()?;
+        let mut data = self.grow_to(position + bytes.len() as u64)?;
         overwrite(&mut data.bytes, position as usize, bytes);
         data.unsynced.push((position as usize, bytes.to_vec()));
         Ok(())

@@ -8,8 +8,11 @@ pub(crate) mod log;
 mod memory_disk;
 pub(crate) mod pressure;
 pub(crate) mod segment;
+pub(crate) mod space;
 pub(crate) mod spill;
 pub(crate) mod store;
+mod tail;
+pub(crate) mod weight;
 
 pub use disk::{Disk, DiskFile};
 pub(crate) use error::Context;

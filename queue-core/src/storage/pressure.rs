@@ -88,8 +88,9 @@ impl Pressure {
         true
     }
 
-    pub(crate) fn unblock(&self) {
-        if !self.exceeds(2) {
+    /// Wakes the blocked publishers if they may go on, or if they are to be `refused` anyway.
+    pub(crate) fn unblock(&self, refused: bool) {
+        if refused || !self.exceeds(2) {
             let blocked = mem::take(&mut *self.blocked.lock());
             blocked.into_iter().for_each(Waker::wake);
         }

@@ -12,6 +12,7 @@ use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
 use super::store::Stored;
+use super::weight::Weight;
 use super::{Context, Disk, DiskFile, Numbered, StorageError, magic};
 use crate::record::QueueKey;
 use crate::{Lsn, Message, Offset, Time};
@@ -29,6 +30,8 @@ pub(crate) struct Block {
     pub first: Offset,
     pub last: Offset,
     pub messages: u32,
+    pub weight: Weight,
+    pub oldest: Time,
     pub newest: Time,
     pub segment: u64,
     pub position: u64,
@@ -101,12 +104,14 @@ impl SegmentWriter {
     pub(crate) fn add(&mut self, queue: QueueKey, offset: Offset, stored: &Stored) {
         let (_, block) = self.open.get_or_insert_with(|| {
             self.buffer.resize(BLOCK_HEADER_BYTES, 0);
-            let (segment, position) = (self.number, self.position);
-            (queue, Block { first: offset, last: offset, messages: 0, newest: stored.at, segment, position, len: 0 })
+            let (segment, position, weight) = (self.number, self.position, Weight::default());
+            let (first, last, oldest, newest) = (offset, offset, stored.at, stored.at);
+            (queue, Block { first, last, messages: 0, weight, oldest, newest, segment, position, len: 0 })
         });
         block.last = offset;
         block.messages += 1;
-        block.newest = block.newest.max(stored.at);
+        block.weight = block.weight + Weight::of(&stored.message);
+        block.newest = stored.at;
         self.buffer.put_u64_le(offset.0);
         self.buffer.put_u64_le(stored.at.unix_ms());
         self.buffer.put_u32_le(stored.message.size() as u32);

@@ -1,18 +1,19 @@
 //! Where one queue's messages are: recent ones in memory, the rest in blocks that are read back on demand.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::ops::RangeInclusive;
 
 use super::segment::Block;
+use super::tail::Tail;
+use super::weight::Weight;
+use crate::offset_set::OffsetSet;
 use crate::{Lsn, Message, Offset, Time};
-
-/// What a message in the tail costs besides its own bytes: allocator headers and its reference count.
-const ALLOCATION_OVERHEAD_BYTES: u64 = 48;
-const SLOT_BYTES: u64 = size_of::<Option<Stored>>() as u64;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Stored {
     pub message: Message,
+    /// Never earlier than that of the message before.
     pub at: Time,
     /// The record that stored it, which must commit before it is delivered. Zero if it came from a block.
     pub lsn: Lsn,
@@ -23,55 +24,135 @@ impl Stored {
     pub(crate) fn to_message(&self) -> Message {
         if self.lsn == Lsn::default() { self.message.unshared() } else { self.message.clone() }
     }
-
-    fn weight(&self) -> u64 {
-        self.message.size() as u64 + ALLOCATION_OVERHEAD_BYTES
-    }
 }
+
+/// The answer needs the block that has this offset.
+pub(crate) struct OnDisk(pub Offset);
 
 /// It knows where messages are, not whether they are held: ask only for those that the ledger holds.
 #[derive(Default)]
 pub(crate) struct Store {
-    /// The messages since the last checkpoint, one slot per offset from `tail_start`. A released one is `None`.
-    tail: VecDeque<Option<Stored>>,
-    tail_start: Offset,
-    tail_message_bytes: u64,
+    tail: Tail,
     blocks: Vec<Block>,
     /// Blocks that were read back, by their first offset. No two overlap.
     cached: BTreeMap<Offset, Vec<(Offset, Stored)>>,
     /// The first offsets of the blocks that the loader has been asked for.
     requested: BTreeSet<Offset>,
     has_new_garbage: bool,
+    scales: Scales,
+}
+
+/// What is held of each block. Only a queue with a limit on bytes ever asks, so it is worked out on demand.
+#[derive(Default)]
+struct Scales {
+    /// Empty until asked, and again whenever the blocks change.
+    weights: Vec<Weight>,
+    total: Weight,
+    /// The blocks that touch this range need weighing again.
+    stale: Option<RangeInclusive<Offset>>,
+}
+
+impl Scales {
+    fn disturb(&mut self, range: RangeInclusive<Offset>) {
+        let (first, last) = self.stale.take().unwrap_or(range.clone()).into_inner();
+        self.stale = Some(first.min(*range.start())..=last.max(*range.end()));
+    }
 }
 
 impl Store {
     pub(crate) fn new(blocks: Vec<Block>, next_offset: Offset) -> Self {
-        Self { blocks, tail_start: next_offset, ..Self::default() }
+        Self { blocks, tail: Tail::starting_at(next_offset), ..Self::default() }
     }
 
     pub(crate) fn push(&mut self, stored: Stored) {
-        self.tail_message_bytes += stored.weight();
-        self.tail.push_back(Some(stored));
+        self.tail.push(stored);
     }
 
     pub(crate) fn release(&mut self, offset: Offset) {
-        let Some(index) = self.tail_index(offset) else { return self.has_new_garbage = true };
-        self.tail_message_bytes -= self.tail[index].take().map_or(0, |stored| stored.weight());
-        self.trim_tail(self.tail_start);
+        if offset >= self.tail.start() {
+            self.tail.release(offset);
+        } else {
+            self.release_cold(offset..=offset);
+        }
+    }
+
+    /// Releases many messages, in a time that does not depend on how many of them are on disk.
+    pub(crate) fn release_all(&mut self, offsets: &OffsetSet) {
+        if let Some((first, last)) = offsets.first().filter(|&first| first < self.tail.start()).zip(offsets.last()) {
+            self.release_cold(first..=last);
+        }
+        offsets.iter_from(self.tail.start()).for_each(|offset| self.tail.release(offset));
+    }
+
+    fn release_cold(&mut self, range: RangeInclusive<Offset>) {
+        self.has_new_garbage = true;
+        self.scales.disturb(range);
     }
 
     /// The message, if it is in memory.
     pub(crate) fn get(&self, offset: Offset) -> Option<&Stored> {
-        if let Some(index) = self.tail_index(offset) {
-            return self.tail.get(index)?.as_ref();
+        if offset >= self.tail.start() {
+            return self.tail.get(offset);
         }
         let (_, entries) = self.cached.range(..=offset).next_back()?;
-        entries.binary_search_by_key(&offset, |&(offset, _)| offset).ok().map(|index| &entries[index].1)
+        // A block seldom has gaps, and then the offset gives the index.
+        let guess = entries.get((offset.0 - entries[0].0.0) as usize).filter(|entry| entry.0 == offset);
+        let search = || entries.binary_search_by_key(&offset, |entry| entry.0).ok().map(|index| &entries[index]);
+        guess.or_else(search).map(|(_, stored)| stored)
+    }
+
+    /// The first offset from which every message was stored at `time` or later. It takes at most one block to tell.
+    pub(crate) fn first_at(&self, time: Time) -> Result<Offset, OnDisk> {
+        let Some(block) = self.blocks.get(self.blocks.partition_point(|block| block.newest < time)) else {
+            return Ok(self.tail.first_at(time));
+        };
+        if block.oldest >= time {
+            return Ok(block.first);
+        }
+        let entries = self.entries_of(block).ok_or(OnDisk(block.first))?;
+        Ok(entries[entries.partition_point(|(_, stored)| stored.at < time)].0)
+    }
+
+    /// A time at or before which a held message was stored, and exactly then if it is in memory.
+    pub(crate) fn stored_no_sooner(&self, offset: Offset) -> Option<Time> {
+        self.get(offset).map(|stored| stored.at).or_else(|| Some(self.block_of(offset)?.oldest))
+    }
+
+    /// A held message's bytes, by its block's average if it is not in memory.
+    pub(crate) fn weight_of(&self, offset: Offset) -> Option<Weight> {
+        let average = || self.block_of(offset).map(|block| block.weight.share(1, block.messages.into()));
+        self.get(offset).map(|stored| Weight::of(&stored.message)).or_else(average)
+    }
+
+    /// The bytes held. A block that is partly released and not in memory counts by its messages' average size.
+    pub(crate) fn weigh(&mut self, held: &OffsetSet) -> Weight {
+        if self.scales.weights.is_empty() {
+            self.scales.weights.resize(self.blocks.len(), Weight::default());
+            self.scales.disturb(Offset(0)..=self.tail.start());
+        }
+        if let Some(stale) = self.scales.stale.take() {
+            let first = self.block_index(*stale.start());
+            for index in first..self.blocks.partition_point(|block| block.first <= *stale.end()) {
+                let weight = self.weigh_block(&self.blocks[index], held);
+                self.scales.total = self.scales.total + weight - mem::replace(&mut self.scales.weights[index], weight);
+            }
+        }
+        self.scales.total + self.tail.weight()
+    }
+
+    pub(crate) fn weigh_block(&self, block: &Block, held: &OffsetSet) -> Weight {
+        let (part, all) = (held.count_in(block.offsets()), block.messages.into());
+        match self.entries_of(block) {
+            Some(entries) if 0 < part && part < all => {
+                entries.iter().filter(|(offset, _)| held.contains(*offset)).map(|(_, it)| Weight::of(&it.message)).sum()
+            }
+            _ => block.weight.share(part, all),
+        }
     }
 
     /// The memory that the tail takes.
     pub(crate) fn tail_bytes(&self) -> u64 {
-        self.tail_message_bytes + self.tail.len() as u64 * SLOT_BYTES
+        self.tail.memory_bytes()
     }
 
     /// Whether a message in a block has been released since this was last asked.
@@ -80,8 +161,16 @@ impl Store {
     }
 
     pub(crate) fn block_of(&self, offset: Offset) -> Option<Block> {
-        let index = self.blocks.partition_point(|block| block.last < offset);
-        self.blocks.get(index).filter(|block| block.first <= offset).copied()
+        self.blocks.get(self.block_index(offset)).filter(|block| block.first <= offset).copied()
+    }
+
+    fn block_index(&self, offset: Offset) -> usize {
+        self.blocks.partition_point(|block| block.last < offset)
+    }
+
+    fn entries_of(&self, block: &Block) -> Option<&[(Offset, Stored)]> {
+        let entries = self.cached.get(&block.first)?;
+        (entries.last()?.0 == block.last).then_some(entries)
     }
 
     /// Notes that the block with `offset` is wanted. Returns its first offset, unless it has been asked for already.
@@ -96,6 +185,7 @@ impl Store {
             // A checkpoint may have merged blocks that are still cached apart.
             self.cached.extract_if(first..=last, |_, _| true).for_each(drop);
             self.cached.insert(first, entries);
+            self.scales.disturb(first..=last);
         }
     }
 
@@ -105,27 +195,14 @@ impl Store {
 
     /// For a checkpoint: the index, and the messages that are in no block yet.
     pub(crate) fn snapshot(&self) -> (Vec<Block>, Vec<(Offset, Stored)>) {
-        let slots = (self.tail_start.0..).map(Offset).zip(&self.tail);
-        (self.blocks.clone(), slots.filter_map(|(offset, slot)| Some((offset, slot.clone()?))).collect())
+        (self.blocks.clone(), self.tail.snapshot())
     }
 
     /// After a checkpoint: `blocks` have all that is held below `below`.
     pub(crate) fn install(&mut self, blocks: Vec<Block>, below: Offset, has_garbage: bool) {
         self.blocks = blocks;
+        self.scales = Scales::default();
         self.has_new_garbage |= has_garbage;
-        self.trim_tail(below);
-        self.tail.shrink_to(2 * self.tail.len());
-    }
-
-    fn tail_index(&self, offset: Offset) -> Option<usize> {
-        offset.0.checked_sub(self.tail_start.0).map(|index| index as usize)
-    }
-
-    /// Drops the slots below `below`, and the empty ones that follow.
-    fn trim_tail(&mut self, below: Offset) {
-        while let Some(slot) = self.tail.pop_front_if(|slot| slot.is_none() || self.tail_start < below) {
-            self.tail_message_bytes -= slot.map_or(0, |stored| stored.weight());
-            self.tail_start = self.tail_start.next();
-        }
+        self.tail.spilled(below);
     }
 }

@@ -68,11 +68,12 @@ impl Checkpointer {
     fn complete(&mut self, begun: Begun, now: Time) -> Result<(), StorageError> {
         let (shared, disk) = (&*self.shared, &*self.shared.disk);
         let Begun { cut, snapshots, log_bytes, .. } = begun;
-        // A failed attempt's segments are in nobody's index, so the next attempt may write over them.
         let mut segments = self.segments.clone();
-        let (queues, unfinished) = Spill::run(disk, &shared.settings.storage, &mut segments, snapshots)?;
-        let (replay_from, next_queue) = (cut.replay_from, cut.next_key);
-        let checkpoint = Checkpoint { salt: self.salt, replay_from, next_queue, segments, queues };
+        let (queues, unfinished) = Spill::run(disk, &shared.settings.storage, &mut segments, snapshots)
+            // What a failed attempt wrote is in nobody's index, and may be what fills the disk.
+            .inspect_err(|_| _ = self.segments.remove_others(disk))?;
+        let (replay_from, history) = (cut.replay_from, cut.history);
+        let checkpoint = Checkpoint { salt: self.salt, replay_from, history, segments, queues };
         checkpoint.write(disk)?;
 
         self.segments = checkpoint.segments;
@@ -80,7 +81,7 @@ impl Checkpointer {
             queue.turn(shared, now, |_, turn| turn.contents.install(image));
         }
         shared.pressure.checkpoint_done(log_bytes);
-        shared.pressure.unblock();
+        shared.pressure.unblock(false);
         shared.meters.checkpoints.increment(1);
         if unfinished {
             self.reclaim_at = Some(now);
@@ -102,7 +103,7 @@ fn snapshot(turn: &Turn<'_>) -> Snapshot {
 impl Worker for Checkpointer {
     fn step(&mut self, now: Time, waker: &Waker) -> Result<Step, StorageError> {
         self.shared.pressure.checkpointer.listen(waker);
-        self.shared.pressure.unblock();
+        self.shared.pressure.unblock(self.shared.space.is_low());
         let Some(begun) = self.begun.take() else {
             return Ok(match self.due_at(now) {
                 Some(due) if due <= now => {
@@ -121,6 +122,9 @@ impl Worker for Checkpointer {
             Ok(()) => {}
             Err(error @ StorageError::Sync { .. }) => return Err(error),
             Err(error) => {
+                if error.is_disk_full() {
+                    self.shared.space.ran_out();
+                }
                 tracing::error!(%error, "a checkpoint failed, and will be tried again");
                 self.shared.meters.storage_errors.increment(1);
                 self.retry_at = now + RETRY_AFTER;

@@ -65,7 +65,7 @@ impl Loader {
         // Dispatching in the same turn means progress however small the cache is.
         queue.turn(shared, now, |groups, turn| {
             turn.contents.store.fulfil(request, entries);
-            groups.dispatch(turn);
+            groups.resume(turn);
         });
         Ok(())
     }

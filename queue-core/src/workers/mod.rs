@@ -6,6 +6,7 @@ mod timers;
 
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use checkpointer::Checkpointer;
 use loader::Loader;
@@ -48,7 +49,7 @@ pub struct Workers {
 impl Workers {
     pub(crate) fn new(shared: &Arc<Shared>, writer: Writer, salt: Salt, segments: Segments) -> Self {
         Self {
-            log: Box::new(Committer { shared: shared.clone(), writer }),
+            log: Box::new(Committer { shared: shared.clone(), writer, measured: Time::default(), unmeasured_bytes: 0 }),
             loader: Box::new(Loader::new(shared.clone())),
             checkpoints: Box::new(Checkpointer::new(shared.clone(), salt, segments)),
             timers: Box::new(Timers(shared.clone())),
@@ -69,17 +70,32 @@ impl Workers {
     }
 }
 
+/// Free space is measured after this much log, and this often because other programs use the disk too.
+const MEASURE_SPACE_BYTES: u64 = 1 << 20;
+const MEASURE_SPACE_EVERY: Duration = Duration::from_secs(1);
+
 struct Committer {
     shared: Arc<Shared>,
     writer: Writer,
+    measured: Time,
+    unmeasured_bytes: u64,
 }
 
 impl Worker for Committer {
-    fn step(&mut self, _: Time, waker: &Waker) -> Result<Step, StorageError> {
-        let Shared { log, log_files, pressure, meters, .. } = &*self.shared;
-        let bytes = self.writer.write_batch(log, log_files, waker)?;
+    fn step(&mut self, now: Time, waker: &Waker) -> Result<Step, StorageError> {
+        let Shared { log, log_files, pressure, space, meters, .. } = &*self.shared;
+        let idle = Step::Idle { until: Some(now + MEASURE_SPACE_EVERY) };
+        let bytes = match self.writer.write_batch(log, log_files, waker) {
+            Err(error) if error.is_disk_full() => return Ok(if space.ran_out() { Step::Busy } else { idle }),
+            written => written?,
+        };
+        self.unmeasured_bytes += bytes;
+        if self.unmeasured_bytes >= MEASURE_SPACE_BYTES || now.since(self.measured) >= MEASURE_SPACE_EVERY {
+            (self.unmeasured_bytes, self.measured) = (0, now);
+            space.measure();
+        }
         if bytes == 0 {
-            return Ok(Step::Idle { until: None });
+            return Ok(idle);
         }
         meters.log_syncs.increment(1);
         meters.log_bytes.increment(bytes);

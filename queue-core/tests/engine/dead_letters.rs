@@ -70,7 +70,7 @@ fn a_message_whose_move_fails_is_neither_lost_nor_offered_again() {
     rig.workers.log.step(rig.now, Waker::noop()).unwrap();
     rig.disk.fail_after(Some(0));
     rig.workers.loader.step(rig.now, Waker::noop()).unwrap();
-    assert!(rig.engine.declare(&Source::parse("q.dlq").unwrap(), true, rig.now).is_err());
+    assert!(rig.engine.declare(&Source::parse("q.dlq").unwrap(), None, rig.now).is_err());
 
     rig.crash();
     assert_eq!((rig.held("q"), rig.held("q.dlq")), (19, 1));

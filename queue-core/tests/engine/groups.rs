@@ -96,7 +96,7 @@ fn without_auto_create_a_queue_must_be_declared() {
     let mut rig = Rig::with(|settings| settings.auto_create_queues = false);
     assert!(matches!(rig.send("$queue/q", b"", &[]), Err(Refusal::NoSuchQueue(_))));
     assert!(matches!(rig.try_join("$queue/q", &[], |_| {}), Err(Refusal::NoSuchQueue(_))));
-    rig.engine.declare(&Source::parse("$queue/q/#").unwrap(), false, rig.now).unwrap();
+    rig.engine.declare(&Source::parse("$queue/q/#").unwrap(), Some(&Default::default()), rig.now).unwrap();
     assert!(rig.send("$queue/q", b"", &[]).is_ok());
 }
 
@@ -113,7 +113,7 @@ fn declare_counts_the_default_group() {
     rig.publish("$queue/q", 5);
     let (mut plain, _other_group) = (rig.join("q", &[("prefetch", "2")]), rig.worker(1));
     rig.deliveries(&mut plain);
-    let declared = rig.engine.declare(&Source::parse("q").unwrap(), true, rig.now).unwrap();
+    let declared = rig.engine.declare(&Source::parse("q").unwrap(), None, rig.now).unwrap();
     assert_eq!((declared.messages, declared.consumers), (3, 1));
 }
 

@@ -151,7 +151,7 @@ impl Rig {
     /// How many messages a new group would start with. The queue must have no `default` group.
     pub(crate) fn held(&mut self, queue: &str) -> u64 {
         self.run();
-        self.engine.declare(&Source::parse(queue).unwrap(), true, self.now).map_or(0, |declared| declared.messages)
+        self.engine.declare(&Source::parse(queue).unwrap(), None, self.now).map_or(0, |declared| declared.messages)
     }
 }
 

@@ -4,6 +4,7 @@ use std::task::Waker;
 
 use super::batch::{self, HEADER_BYTES, Place, Salt};
 use super::{BACKLOG_LIMIT_BYTES, LOG_FILES, Log, LogFiles};
+use crate::Lsn;
 use crate::storage::{Context, DiskFile, StorageError};
 
 pub(crate) struct Writer {
@@ -14,28 +15,32 @@ pub(crate) struct Writer {
     salt: Salt,
     sealed: bool,
     buffer: Vec<u8>,
+    /// The last record in `buffer`, while that has any.
+    unwritten: Option<Lsn>,
 }
 
 impl Writer {
     /// Always starts a file, so that nothing is ever written after the remains of a torn batch.
     pub(crate) fn begin(files: &LogFiles, next: Place, salt: Salt) -> Result<Self, StorageError> {
         let (file, name) = (files.begin(next.first)?, LOG_FILES.name(next.first.0));
-        Ok(Self { file, name, position: 0, next, salt, sealed: false, buffer: vec![0; HEADER_BYTES] })
+        Ok(Self { file, name, position: 0, next, salt, sealed: false, buffer: vec![0; HEADER_BYTES], unwritten: None })
     }
 
     /// Commits what has been appended, and returns its size. If there is nothing, `waker` hears when there is.
+    /// If the disk is full, the next call tries the same batch again.
     pub(crate) fn write_batch(&mut self, log: &Log, files: &LogFiles, waker: &Waker) -> Result<u64, StorageError> {
-        let last = log.close_batch(&mut self.buffer).or_else(|| {
+        self.unwritten = self.unwritten.or_else(|| log.close_batch(&mut self.buffer)).or_else(|| {
             log.writer.listen(waker);
             log.close_batch(&mut self.buffer)
         });
-        let Some(last) = last else { return self.seal().map(|()| 0) };
+        let Some(last) = self.unwritten else { return self.seal().map(|()| 0) };
 
         let (records, len) = (last.0 + 1 - self.next.first.0, self.buffer.len() as u64);
         self.write(records)?;
         self.file.sync().syncing(&self.name)?;
         log.commit(last);
 
+        self.unwritten = None;
         self.next = self.next.after(records);
         self.position += len;
         self.buffer.truncate(HEADER_BYTES);

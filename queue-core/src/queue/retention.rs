@@ -1,0 +1,180 @@
+//! Limits on what a queue holds: refusing new messages, or dropping the oldest.
+
+use std::time::Duration;
+
+use super::{Groups, Turn};
+use crate::offset_set::OffsetSet;
+use crate::record::Change;
+use crate::storage::weight::Weight;
+use crate::{Message, Mode, Offset, Overflow, Refusal, Retention};
+
+/// Messages expire in batches, at most this late, so that a busy queue does not need a tick for each.
+const EXPIRY_GRAIN: Duration = Duration::from_millis(100);
+
+/// A queue can have two of these: its `retention`, and its arguments.
+#[derive(Clone, Copy)]
+struct Bound {
+    limits: Retention,
+    overflow: Overflow,
+    /// As RabbitMQ limits a classic queue: only bodies count, and only of messages that are not out with a member.
+    by_waiting_bodies: bool,
+}
+
+/// An amount of messages, in a bound's measure.
+#[derive(Clone, Copy, Default)]
+struct Load {
+    messages: u64,
+    bytes: u64,
+}
+
+impl Bound {
+    fn all_of(turn: &Turn<'_>) -> impl Iterator<Item = Self> + use<> {
+        let (ledger, settings) = (&turn.contents.ledger, &turn.queue.settings);
+        let is_classic = ledger.mode == Mode::Classic;
+        let bound = |limits, overflow, by_waiting_bodies| Self {
+            limits,
+            overflow: if is_classic { overflow } else { Overflow::DropOldest },
+            by_waiting_bodies,
+        };
+        let declared = ledger
+            .arguments
+            .as_ref()
+            .map(|it| bound(it.limits, it.overflow.unwrap_or(Overflow::DropOldest), is_classic));
+        let configured = bound(settings.retention, settings.overflow, false);
+        declared.into_iter().chain([configured]).filter(|bound| bound.limits != Retention::default())
+    }
+
+    fn bytes(self, weight: Weight) -> u64 {
+        if self.by_waiting_bodies { weight.bodies } else { weight.whole }
+    }
+
+    /// By how much `load` is over.
+    fn excess(self, load: Load) -> Option<Load> {
+        let over = |amount: u64, limit: Option<u64>| limit.map_or(0, |limit| amount.saturating_sub(limit));
+        let messages = over(load.messages, self.limits.max_messages);
+        let bytes = over(load.bytes, self.limits.max_bytes);
+        (messages > 0 || bytes > 0).then_some(Load { messages, bytes })
+    }
+}
+
+impl Load {
+    fn plus(self, messages: u64, bytes: u64) -> Self {
+        Self { messages: self.messages + messages, bytes: self.bytes + bytes }
+    }
+
+    fn minus(self, messages: u64, bytes: u64) -> Self {
+        Self { messages: self.messages.saturating_sub(messages), bytes: self.bytes.saturating_sub(bytes) }
+    }
+
+    fn is_zero(self) -> bool {
+        self.messages == 0 && self.bytes == 0
+    }
+}
+
+impl Groups {
+    /// Takes out the messages that a full queue has no room for, and calls `refuse` with the index of each.
+    pub(crate) fn admit(
+        &self,
+        messages: &mut Vec<Message>,
+        turn: &mut Turn<'_>,
+        mut refuse: impl FnMut(usize, Refusal),
+    ) {
+        let refusing = Bound::all_of(turn).filter(|bound| bound.overflow == Overflow::Refuse);
+        let mut loads: Vec<_> = refusing.map(|bound| (bound, self.load(bound, turn).0)).collect();
+        if loads.is_empty() {
+            return;
+        }
+        let mut index = 0;
+        messages.retain(|message| {
+            let with_message = |&(bound, load): &(Bound, Load)| load.plus(1, bound.bytes(Weight::of(message)));
+            let fits = loads.iter().all(|entry| entry.0.excess(with_message(entry)).is_none());
+            if fits {
+                loads.iter_mut().for_each(|entry| entry.1 = with_message(entry));
+            } else {
+                refuse(index, Refusal::QueueFull(turn.queue.name.as_str().into()));
+            }
+            index += 1;
+            fits
+        });
+    }
+
+    /// Drops the oldest messages of a queue that is over a limit, and sets the timer for the next to grow too old.
+    pub(super) fn retain(&mut self, turn: &mut Turn<'_>) {
+        for bound in Bound::all_of(turn) {
+            if bound.overflow == Overflow::DropOldest {
+                let (load, spared) = self.load(bound, turn);
+                if let Some(excess) = bound.excess(load) {
+                    let below = end_of_oldest(excess, bound, &spared, turn);
+                    self.drop_below(below, &spared, "limit", turn);
+                }
+            }
+            if let Some(max_age) = bound.limits.max_age
+                && let Some(oldest) = turn.contents.ledger.held.first()
+                && let Some(stored) = turn.contents.store.stored_no_sooner(oldest)
+            {
+                turn.tick_by((stored + max_age).max(turn.now + EXPIRY_GRAIN));
+            }
+        }
+    }
+
+    pub(super) fn drop_expired(&mut self, turn: &mut Turn<'_>) {
+        let Some(max_age) = Bound::all_of(turn).filter_map(|bound| bound.limits.max_age).min() else { return };
+        if let Ok(below) = turn.first_at(turn.now.before(max_age) + Duration::from_millis(1)) {
+            self.drop_below(below, &OffsetSet::default(), "age", turn);
+        }
+    }
+
+    /// Drops every message that is not out with a member, and returns how many that was.
+    pub(crate) fn purge(&mut self, turn: &mut Turn<'_>) -> u64 {
+        self.drop_below(turn.contents.ledger.next_offset, &self.leased(), "purge", turn)
+    }
+
+    /// What counts against a bound, and which messages do not.
+    fn load(&self, bound: Bound, turn: &mut Turn<'_>) -> (Load, OffsetSet) {
+        let (held, store) = (&turn.contents.ledger.held, &mut turn.contents.store);
+        let bytes = bound.limits.max_bytes.map_or(0, |_| bound.bytes(store.weigh(held)));
+        let spared = if bound.by_waiting_bodies { self.leased() } else { OffsetSet::default() };
+        let spared_weight = spared.iter().filter_map(|offset| store.weight_of(offset)).sum();
+        (Load { messages: held.len(), bytes }.minus(spared.len(), bound.bytes(spared_weight)), spared)
+    }
+
+    fn drop_below(&mut self, below: Offset, spared: &OffsetSet, reason: &'static str, turn: &mut Turn<'_>) -> u64 {
+        let ledger = &turn.contents.ledger;
+        let mut dropped = ledger.held.below(below);
+        dropped.subtract(spared);
+        let count = dropped.len();
+        if count > 0 {
+            turn.report_dropped(ledger.count_wanted(&dropped), reason);
+            self.iter_mut().for_each(|group| group.forget(&dropped, turn));
+            turn.change(Change::Drop(dropped));
+        }
+        count
+    }
+}
+
+/// Where the oldest messages that make up `excess` end. If that is inside a block on disk, it asks for the block
+/// and gives as much as is certain.
+fn end_of_oldest(mut excess: Load, bound: Bound, spared: &OffsetSet, turn: &mut Turn<'_>) -> Offset {
+    let mut end = Offset(0);
+    while !excess.is_zero()
+        && let (held, store) = (&turn.contents.ledger.held, &turn.contents.store)
+        && let Some(offset) = held.first_from(end)
+    {
+        if spared.contains(offset) {
+            end = offset.next();
+        } else if let Some(bytes) =
+            store.get(offset).map(|it| bound.bytes(Weight::of(&it.message))).or((excess.bytes == 0).then_some(0))
+        {
+            (excess, end) = (excess.minus(1, bytes), offset.next());
+        } else if let Some(block) = store.block_of(offset).filter(|block| spared.count_in(block.offsets()) == 0)
+            && let bytes = bound.bytes(store.weigh_block(&block, held))
+            && bound.bytes(block.weight) <= excess.bytes
+        {
+            (excess, end) = (excess.minus(held.count_in(block.offsets()), bytes), block.last.next());
+        } else {
+            turn.load(offset);
+            break;
+        }
+    }
+    end
+}

@@ -1,0 +1,142 @@
+//! Stream mode: a group that is a cursor over the queue, and removes nothing.
+
+use std::collections::BTreeMap;
+
+use super::Turn;
+use super::dispatch::Loading;
+use super::group::Group;
+use super::member::MemberKey;
+use crate::offset_set::OffsetSet;
+use crate::record::GroupChange;
+use crate::subscription::{Settling, Start};
+use crate::{Delivery, Filter, Offset, Ticket, Time};
+
+/// What a stream group has besides its cursor.
+pub(super) struct Reading {
+    filter: Filter,
+    /// A private cursor is not in the ledger, and ends with its one member.
+    pub private: bool,
+    /// A time to seek to, until the block that decides it has been read.
+    seeking: Option<Time>,
+    pub next_commit: Option<Time>,
+}
+
+impl Reading {
+    pub(super) fn new(filter: Filter, private: bool) -> Self {
+        Self { filter, private, seeking: None, next_commit: None }
+    }
+}
+
+impl Group {
+    pub(super) fn is_private(&self) -> bool {
+        self.reading.as_ref().is_some_and(|reading| reading.private)
+    }
+
+    /// Places the cursor for a member that is about to join. Only a lone member may move it.
+    pub(super) fn position_for(&mut self, start: Option<Start>, client: &str, turn: &mut Turn<'_>) {
+        if self.members.iter().any(|(_, member)| !member.cancelled) {
+            if start.is_some() {
+                let (queue, group) = (&turn.queue.name, turn.progress(self.key).id.to_string());
+                tracing::info!(?client, ?queue, ?group, "stream-offset is ignored, as the group has other members");
+            }
+            return;
+        }
+        let ledger = &turn.contents.ledger;
+        let committed = ledger.groups.get(&self.key).map_or(Offset(0), |progress| progress.committed);
+        let (cursor, seeking) = match start {
+            None => (committed, None),
+            Some(Start::First) => (Offset(0), None),
+            Some(Start::Last) => (ledger.held.last().unwrap_or(ledger.next_offset), None),
+            Some(Start::Next) => (ledger.next_offset, None),
+            Some(Start::Offset(offset)) => (offset.min(ledger.next_offset), None),
+            Some(Start::Time(time)) => (committed, Some(time)),
+            Some(Start::Age(age)) => (committed, Some(turn.now.before(age))),
+        };
+        (self.cursor, self.retries, self.oversized) = (cursor, BTreeMap::new(), OffsetSet::default());
+        if let Some(reading) = &mut self.reading {
+            reading.seeking = seeking;
+        }
+    }
+
+    /// Finishes a seek, and sees to it that what happens next is committed in time.
+    pub(super) fn prepare_to_read(&mut self, turn: &mut Turn<'_>) -> Result<(), Loading> {
+        let Some(reading) = &mut self.reading else { return Ok(()) };
+        if !reading.private && !self.members.is_empty() {
+            turn.tick_by(*reading.next_commit.get_or_insert(turn.now + turn.queue.settings.auto_commit_interval));
+        }
+        if let Some(time) = reading.seeking {
+            self.cursor = turn.first_at(time)?;
+            reading.seeking = None;
+        }
+        Ok(())
+    }
+
+    /// Moves the cursor to the next message that matches, for good: no message is looked at twice.
+    pub(super) fn next_to_read(&mut self, turn: &mut Turn<'_>) -> Result<Option<Offset>, Loading> {
+        let Some(Reading { filter, .. }) = &self.reading else { return Ok(None) };
+        while let Some(offset) = turn.contents.ledger.held.first_from(self.cursor) {
+            self.cursor = offset;
+            if filter.pattern().is_none() || filter.matches(turn.fetch(offset).ok_or(Loading)?.message.key()) {
+                return Ok(Some(offset));
+            }
+            self.cursor = offset.next();
+        }
+        Ok(None)
+    }
+
+    pub(super) fn hand_over_to_reader(&mut self, key: MemberKey, deliveries: &[Delivery], turn: &mut Turn<'_>) {
+        let member = &mut self.members[key];
+        if member.terms.settling != Settling::OnSending {
+            member.unanswered += deliveries.len();
+            deliveries.iter().for_each(|delivery| member.line.push(delivery.ticket, turn.now));
+        }
+        let reached = deliveries.iter().map(|delivery| delivery.offset().next()).max().unwrap_or_default();
+        if !self.is_private() && reached > turn.progress(self.key).delivered_below {
+            turn.change_group(self.key, GroupChange::Reach(reached));
+        }
+    }
+
+    /// There are no retries in a stream, so any answer acknowledges.
+    pub(super) fn acknowledge_read(&mut self, key: MemberKey, ticket: Ticket, now: Time) {
+        let member = &mut self.members[key];
+        member.unanswered = member.unanswered.saturating_sub(1);
+        member.line.remove(ticket.receipt, now);
+    }
+
+    /// A member is leaving. The cursor goes back to the first delivery that it did not acknowledge.
+    pub(super) fn rewind_for(&mut self, key: MemberKey, turn: &mut Turn<'_>) {
+        if let Some(first) = self.members[key].line.offsets().min().filter(|&first| first < self.cursor) {
+            for member in self.members.keys() {
+                self.empty_outbox(member);
+            }
+            self.cursor = first;
+            self.retries.split_off(&first);
+        }
+        self.auto_commit(turn);
+    }
+
+    pub(super) fn commit_if_due(&mut self, turn: &mut Turn<'_>) {
+        if self.reading.as_mut().and_then(|reading| reading.next_commit.take_if(|due| *due <= turn.now)).is_some() {
+            self.auto_commit(turn);
+        }
+    }
+
+    /// Stores the position below which all is acknowledged, unless some member commits by hand.
+    fn auto_commit(&mut self, turn: &mut Turn<'_>) {
+        let members = || self.members.iter().map(|(_, member)| member);
+        let is_placed = self.reading.as_ref().is_some_and(|reading| !reading.private && reading.seeking.is_none());
+        if !is_placed || self.members.is_empty() || members().any(|member| !member.terms.auto_commit) {
+            return;
+        }
+        let outstanding = members().flat_map(|member| member.line.offsets().chain(member.assigned()));
+        let waiting = self.retries.keys().next().copied().into_iter().chain(self.first_oversized(turn));
+        let position = outstanding.chain(waiting).fold(self.cursor, Offset::min);
+        if position != turn.progress(self.key).committed {
+            turn.change_group(self.key, GroupChange::Commit(position));
+        }
+    }
+
+    fn first_oversized(&self, turn: &Turn<'_>) -> Option<Offset> {
+        self.oversized.iter().find(|&offset| turn.contents.ledger.held.contains(offset))
+    }
+}
