@@ -15,18 +15,21 @@ allow_anonymous: false
 
 limits:
   max_message_size: 16MiB       # at most 256MiB
+  disk_reserve: 128MiB          # with less disk space free, publishes are refused
 
 # The settings of every queue that does not have its own.
 queue_manager:
   visibility_timeout: "30s"     # a delivery that is not settled in this time is offered again
   max_delivery_count: 5         # this many failures move a message to <name>.dlq
-  auto_commit_interval: "5s"    # for stream mode; classic queues ignore it
+  auto_commit_interval: "5s"    # how often a stream group's position is stored
   consumer_timeout: "2m"        # disconnects a member that let a lease expire and is silent for this long
   steal_enabled: true           # an idle member takes waiting messages from the busiest one
   steal_interval: "5s"          # how often, and how long a message must have waited
   default_prefetch: 100         # unsettled deliveries that an MQTT member may hold
   group_expiry: "7d"            # a group that nobody named is deleted after this long without members
   auto_create_queues: true      # the first use of a $queue/ address creates the queue
+  retention: {}                 # any of max_age, max_bytes and max_messages; no limit by default
+  overflow: refuse              # or drop-oldest: what a full classic queue does
 
 # Queues that exist from the start. An entry may set any queue_manager key but auto_create_queues.
 queues:
@@ -34,3 +37,7 @@ queues:
 #   type: classic
 #   visibility_timeout: "10m"
 #   steal_enabled: false
+# - name: readings
+#   type: stream
+#   topics: ["sensors/#"]       # also store ordinary MQTT publishes that match
+#   retention: { max_age: "7d", max_bytes: 10GiB }

@@ -1,9 +1,9 @@
 //! The command line, the log, and the one line that says why the broker gave up.
 
-use std::env;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
+use std::{env, panic};
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
@@ -13,6 +13,9 @@ use tracing_subscriber::prelude::*;
 
 use crate::config::Config;
 use crate::service;
+
+/// What Rust exits with when the main thread panics.
+const PANIC_STATUS: i32 = 101;
 
 #[derive(Parser)]
 #[command(name = "weir", bin_name = "weir", version, about)]
@@ -39,6 +42,7 @@ struct Serve {
 
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
+    exit_on_panic();
     let outcome = match Cli::parse().command {
         Some(Command::Serve(arguments)) => serve(arguments),
         None => serve(Serve::default()),
@@ -50,6 +54,15 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// A panic may leave a queue half changed in memory, and recovery from the disk is the only safe way on.
+fn exit_on_panic() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::exit(PANIC_STATUS);
+    }));
 }
 
 fn serve(arguments: Serve) -> Result<()> {
@@ -73,4 +86,24 @@ fn start_log() -> Result<()> {
     }
     tracing_subscriber::registry().with(lines).with(filter).init();
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_in_a_task_ends_the_process() {
+        const IN_CHILD: &str = "WEIR_TEST_PANIC";
+        if env::var_os(IN_CHILD).is_some() {
+            exit_on_panic();
+            let runtime = Runtime::new().unwrap();
+            return drop(runtime.block_on(runtime.spawn(async { panic!("on purpose") })));
+        }
+        let mut this_test = process::Command::new(env::current_exe().unwrap());
+        this_test.args(["a_panic_in_a_task_ends_the_process", "--nocapture"]).env(IN_CHILD, "1");
+        let output = this_test.output().unwrap();
+        assert_eq!(output.status.code(), Some(PANIC_STATUS));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("on purpose"));
+    }
 }

@@ -112,6 +112,11 @@ impl Engine {
         self.0.settings.max_message_bytes
     }
 
+    /// Whether any queue has `topics`. If not, ordinary publishes need not come to [`Publisher::push_topic`].
+    pub fn stores_topics(&self) -> bool {
+        !self.0.topic_queues.is_empty()
+    }
+
     /// How far the log is durable.
     pub fn committed(&self) -> Lsn {
         self.0.log.committed()

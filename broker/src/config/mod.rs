@@ -11,7 +11,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
-use weir_core::{QueueName, QueueOverrides, Settings};
+use serde::de::Error;
+use weir_core::{Mode, Overflow, QueueName, QueueOverrides, Quoted, Settings};
+
+use self::scalars::TopicFilter;
 
 #[derive(Debug)]
 pub(crate) struct Config {
@@ -32,13 +35,13 @@ impl Config {
         // serde_yaml counts a byte-order mark as indentation.
         let text = text.trim_start_matches('\u{feff}');
         repeats::refuse(text)?;
-        Ok(serde_yaml::from_str::<Option<File>>(text)?.unwrap_or_default().into())
+        serde_yaml::from_str::<Option<File>>(text)?.unwrap_or_default().try_into().map_err(Error::custom)
     }
 }
 
 impl Default for Config {
     fn default() -> Self {
-        File::default().into()
+        File::default().try_into().expect("an empty file contradicts nothing")
     }
 }
 
@@ -63,26 +66,33 @@ struct File {
     queues: Option<Vec<Queue>>,
 }
 
-impl From<File> for Config {
-    fn from(file: File) -> Self {
+impl TryFrom<File> for Config {
+    /// Keys that contradict each other.
+    type Error = String;
+
+    fn try_from(file: File) -> Result<Self, String> {
         let mut settings = Settings::default();
         if let Some(limits) = file.limits {
             settings.max_message_bytes = limits.max_message_size.unwrap_or(settings.max_message_bytes);
+            settings.storage.reserve_bytes = limits.disk_reserve.unwrap_or(settings.storage.reserve_bytes);
         }
         if let Some(manager) = file.queue_manager {
-            settings.defaults = manager.overrides().applied_to(&settings.defaults);
+            let overrides = manager.overrides().map_err(|fault| format!("queue_manager: {fault}"))?;
+            settings.defaults = overrides.applied_to(&settings.defaults);
             settings.auto_create_queues = manager.auto_create_queues.unwrap_or(settings.auto_create_queues);
         }
         for queue in file.queues.unwrap_or_default() {
-            let QueueType::Classic = queue.r#type;
-            settings.queues.insert(queue.name.clone(), queue.overrides());
+            let name = queue.name.clone();
+            let own =
+                queue.into_overrides().map_err(|fault| format!("queue {}: {fault}", Quoted::from(name.as_str())))?;
+            settings.queues.insert(name, own);
         }
-        Self {
+        Ok(Self {
             data_dir: file.data_dir.unwrap_or_else(|| "./data".into()),
             listeners: file.listeners.unwrap_or_default(),
             allow_anonymous: file.allow_anonymous,
             settings,
-        }
+        })
     }
 }
 
@@ -109,13 +119,34 @@ impl Default for Listeners {
 struct Limits {
     #[serde(default, deserialize_with = "scalars::message_size")]
     max_message_size: Option<u64>,
+    #[serde(default, deserialize_with = "scalars::size")]
+    disk_reserve: Option<u64>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum QueueType {
-    #[default]
-    Classic,
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "keys with values")]
+struct Retention {
+    #[serde(deserialize_with = "scalars::duration")]
+    max_age: Option<Duration>,
+    #[serde(deserialize_with = "scalars::positive_size")]
+    max_bytes: Option<u64>,
+    #[serde(deserialize_with = "scalars::large_count")]
+    max_messages: Option<u64>,
+    /// It may be written here or beside `retention`.
+    #[serde(deserialize_with = "scalars::overflow")]
+    overflow: Option<Overflow>,
+}
+
+impl Retention {
+    fn apply(self, overrides: &mut QueueOverrides) -> Result<(), &'static str> {
+        if self.overflow.zip(overrides.overflow).is_some_and(|(inside, beside)| inside != beside) {
+            return Err("overflow and retention.overflow differ");
+        }
+        overrides.overflow = overrides.overflow.or(self.overflow);
+        let limits = overrides.retention.insert(Default::default());
+        (limits.max_age, limits.max_bytes, limits.max_messages) = (self.max_age, self.max_bytes, self.max_messages);
+        Ok(())
+    }
 }
 
 /// Declares a section that has a queue's settings besides its own keys. `#[serde(flatten)]` would do the same, but
@@ -132,6 +163,7 @@ macro_rules! with_queue_settings {
             steal_interval: Duration = "scalars::duration",
             default_prefetch: u16 = "scalars::prefetch",
             group_expiry: Duration = "scalars::duration",
+            overflow: Overflow = "scalars::overflow",
         }
     };
     ($section:ident { $($own:tt)* } $($key:ident: $type:ty = $reader:literal,)*) => {
@@ -139,14 +171,16 @@ macro_rules! with_queue_settings {
         #[serde(deny_unknown_fields, expecting = "keys with values")]
         struct $section {
             $($own)*
+            retention: Option<Retention>,
             $(#[serde(default, deserialize_with = $reader)] $key: Option<$type>,)*
         }
 
         impl $section {
-            fn overrides(&self) -> QueueOverrides {
+            fn overrides(&self) -> Result<QueueOverrides, &'static str> {
                 let mut overrides = QueueOverrides::default();
                 $(overrides.$key = self.$key;)*
-                overrides
+                self.retention.map_or(Ok(()), |retention| retention.apply(&mut overrides))?;
+                Ok(overrides)
             }
         }
     };
@@ -163,7 +197,20 @@ with_queue_settings! {
     struct Queue {
         #[serde(deserialize_with = "scalars::queue_name")]
         name: QueueName,
-        #[serde(default)]
-        r#type: QueueType,
+        #[serde(default, deserialize_with = "scalars::queue_type")]
+        r#type: Option<Mode>,
+        topics: Option<Vec<TopicFilter>>,
+    }
+}
+
+impl Queue {
+    fn into_overrides(self) -> Result<QueueOverrides, &'static str> {
+        let mut own = self.overrides()?;
+        if (self.r#type, own.overflow) == (Some(Mode::Stream), Some(Overflow::Refuse)) {
+            return Err("a stream always drops its oldest, so overflow cannot be refuse");
+        }
+        own.mode = self.r#type;
+        own.topics = self.topics.into_iter().flatten().map(|TopicFilter(filter)| filter).collect();
+        Ok(own)
     }
 }

@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::num::{NonZeroU16, NonZeroU32};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use serde::de::{DeserializeSeed, Deserializer, Error, Visitor};
-use weir_core::{QueueName, Quoted, is_queue_address};
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, Visitor};
+use weir_core::{Filter, Mode, Overflow, QueueName, Quoted, is_queue_address};
 
 /// Judges a value while the YAML reader is still on it, so that a refusal names its key and line.
 pub(super) struct Scalar<F>(pub F);
@@ -47,12 +47,25 @@ macro_rules! scalars {
 scalars! {
     flag -> bool, "true or false", |text| text.to_ascii_lowercase().parse().ok();
     count -> u32, "a number from 1 to 4294967295", |text| text.parse().ok().map(NonZeroU32::get);
+    large_count -> u64, "a number from 1 up", |text| text.parse().ok().map(NonZeroU64::get);
     prefetch -> u16, "a number from 1 to 65535", |text| text.parse().ok().map(NonZeroU16::get);
     duration -> Duration, "a duration of at least 1ms with its unit, such as 30s, 2m or 7d", |text| {
         humantime::parse_duration(text).ok().filter(|duration| duration.as_millis() > 0)
     };
+    size -> u64, "a size such as 128MiB, or 0", bytes;
+    positive_size -> u64, "a size of at least 1B, such as 10GiB", |text| bytes(text).filter(|&bytes| bytes > 0);
     message_size -> u64, "a size from 1B to 256MiB, such as 16MiB", |text| {
-        text.parse().ok().map(|ByteSize(bytes)| bytes).filter(|bytes| (1..=256 << 20).contains(bytes))
+        bytes(text).filter(|bytes| (1..=256 << 20).contains(bytes))
+    };
+    queue_type -> Mode, "classic or stream", |text| match text {
+        "classic" => Some(Mode::Classic),
+        "stream" => Some(Mode::Stream),
+        _ => None,
+    };
+    overflow -> Overflow, "refuse or drop-oldest", |text| match text {
+        "refuse" => Some(Overflow::Refuse),
+        "drop-oldest" => Some(Overflow::DropOldest),
+        _ => None,
     };
     directory -> PathBuf, "the path of a directory", |text| (!matches!(text, "" | "~" | "null")).then(|| text.into());
     endpoint -> String, "host:port, such as localhost:1883 or \"[::1]:1883\"", |text| {
@@ -63,4 +76,22 @@ scalars! {
     queue_name -> QueueName, "a name of 1 to 255 bytes, without $queue/", |text| {
         QueueName::new(text).ok().filter(|_| !is_queue_address(text))
     };
+}
+
+fn bytes(text: &str) -> Option<u64> {
+    text.parse().ok().map(|ByteSize(bytes)| bytes)
+}
+
+/// An entry of a queue's `topics`.
+pub(super) struct TopicFilter(pub Filter);
+
+impl<'de> Deserialize<'de> for TopicFilter {
+    fn deserialize<D: Deserializer<'de>>(yaml: D) -> Result<Self, D::Error> {
+        let parse = |text: &str| match text {
+            _ if is_queue_address(text) || text.starts_with("$share/") => Err("it matches no ordinary topic"),
+            _ => Filter::parse(text).map(Self),
+        };
+        Scalar(|text: &str| parse(text).map_err(|reason| format!("bad filter {}: {reason}", Quoted::from(text))))
+            .deserialize(yaml)
+    }
 }

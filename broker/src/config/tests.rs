@@ -72,8 +72,33 @@ fn every_key_reaches_its_setting() {
 
     let mut own = QueueOverrides::default();
     assert_eq!(queues["2024"], own);
-    own.max_delivery_count = Some(9);
+    (own.mode, own.max_delivery_count) = (Some(Mode::Classic), Some(9));
     assert_eq!(queues["orders"], own);
+}
+
+#[test]
+fn streams_and_bounds_reach_their_settings() {
+    let text = r#"
+        limits: { disk_reserve: 0 }
+        queue_manager: { retention: { max_messages: 5 }, overflow: drop-oldest }
+        queues:
+          - { name: log, type: stream, topics: ["sensors/#", +/heat], retention: { max_age: 7d, max_bytes: 1GiB } }
+          - { name: inside, retention: { max_messages: 1, overflow: refuse } }
+          - { name: beside, retention: { max_messages: 1 }, overflow: refuse }
+          - { name: both, retention: { max_messages: 1, overflow: refuse }, overflow: refuse }
+        "#;
+    let Settings { defaults, queues, storage, .. } = Config::parse(text).unwrap().settings;
+    assert_eq!(storage.reserve_bytes, 0);
+    assert_eq!((defaults.retention.max_messages, defaults.overflow), (Some(5), Overflow::DropOldest));
+
+    let log = &queues["log"];
+    assert_eq!(log.mode, Some(Mode::Stream));
+    assert_eq!(log.topics.iter().flat_map(|filter| filter.pattern()).collect::<Vec<_>>(), ["sensors/#", "+/heat"]);
+    let weir_core::Retention { max_age, max_bytes, max_messages, .. } = log.applied_to(&defaults).retention;
+    assert_eq!((max_age, max_bytes, max_messages), (Some(Duration::from_hours(7 * 24)), Some(1 << 30), None));
+
+    assert_eq!(queues["inside"].overflow, Some(Overflow::Refuse));
+    assert_eq!([&queues["beside"], &queues["both"]], [&queues["inside"]; 2]);
 }
 
 #[test]
@@ -101,7 +126,15 @@ fn a_fault_is_reported_with_its_line_key_and_reason() {
         ("queues:\n- name: a\n- name: b\n- name: a", "line 4: queues[2].name: \"a\" is given twice"),
         ("queues:\n- name: a\n- type: classic", "line 3: queues[1]: missing field `name`"),
         ("queues:\n- name: $queue/a", "line 2: queues[0].name: expected a name"),
-        ("queues:\n- name: a\n  type: ring", "line 3: queues[0].type: unknown variant `ring`, expected `classic`"),
+        ("queues:\n- name: a\n  type: ring", "line 3: queues[0].type: expected classic or stream"),
+        ("queues:\n- name: a\n  topics: [a, b#]", "line 3: queues[0].topics[1]: bad filter \"b#\": + and #"),
+        ("queues:\n- name: a\n  topics: [$queue/b]", "line 3: queues[0].topics[0]: bad filter \"$queue/b\""),
+        ("queues:\n- name: a\n  overflow: drop", "line 3: queues[0].overflow: expected refuse or drop-oldest"),
+        ("queue_manager:\n  retention:\n    max_bytes: 0", "line 3: queue_manager.retention.max_bytes: expected a"),
+        ("queue_manager:\n  retention:\n    age: 1d", "line 3: queue_manager.retention: unknown field `age`"),
+        ("queue_manager: { overflow: refuse, retention: { overflow: drop-oldest } }", "queue_manager: overflow and"),
+        ("queues: [{ name: a, type: stream, overflow: refuse }]", "queue \"a\": a stream always drops its oldest"),
+        ("limits:\n  disk_reserve: 10%", "line 2: limits.disk_reserve: expected a size"),
         ("queues:\n- name: a\n  visibility: 1s", "line 3: queues[0]: unknown field `visibility`"),
     ];
     for (text, expected) in faults {

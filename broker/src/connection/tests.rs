@@ -113,7 +113,8 @@ async fn frames_of_any_size_arrive_whole_and_in_order() {
 #[tokio::test(start_paused = true)]
 async fn a_reply_waits_for_the_log_even_after_the_client_has_closed_its_side() {
     let (engine, mut workers) = engine();
-    let lsn = engine.declare(&Source::parse("$queue/orders").unwrap(), false, clock::now()).unwrap().lsn;
+    let lsn =
+        engine.declare(&Source::parse("$queue/orders").unwrap(), Some(&Default::default()), clock::now()).unwrap().lsn;
     let confirm = move |input: &[u8], out: &mut Output| {
         out.buffer().extend(b"seen ");
         out.hold_until(lsn);

@@ -14,7 +14,8 @@ pub(crate) const PROTOCOL_HEADER: &[u8; 8] = b"AMQP\x00\x00\x09\x01";
 
 const MECHANISMS: [&str; 2] = ["PLAIN", "AMQPLAIN"];
 /// The extensions to the specification that Weir has. Clients refuse to use any that are not listed.
-const CAPABILITIES: [&str; 3] = ["publisher_confirms", "basic.nack", "per_consumer_qos"];
+const CAPABILITIES: [&str; 4] = ["publisher_confirms", "basic.nack", "per_consumer_qos", CANCEL_NOTIFY];
+const CANCEL_NOTIFY: &str = "consumer_cancel_notify";
 const CHANNEL_MAX: u16 = 2047;
 const HEARTBEAT_SECONDS: u16 = 60;
 const VIRTUAL_HOST: &str = "/";
@@ -25,14 +26,17 @@ pub(crate) struct Tuning {
     pub channel_max: u16,
     pub frame_max: FrameMax,
     pub heartbeat: Option<Duration>,
+    /// Whether the client understands a `basic.cancel` from the broker.
+    pub takes_cancel: bool,
 }
 
 impl Tuning {
     /// What holds until the client has answered.
-    pub(crate) const INITIAL: Self = Self { channel_max: CHANNEL_MAX, frame_max: FrameMax::OFFERED, heartbeat: None };
+    pub(crate) const INITIAL: Self =
+        Self { channel_max: CHANNEL_MAX, frame_max: FrameMax::OFFERED, heartbeat: None, takes_cancel: false };
 
     /// A limit of zero leaves it to the server, and a heartbeat of zero turns heartbeats off.
-    fn agree(wish: &TuneOk) -> Result<Self, Fault> {
+    fn agree(self, wish: &TuneOk) -> Result<Self, Fault> {
         let channel_max = if wish.channel_max == 0 { CHANNEL_MAX } else { wish.channel_max };
         let frame_max = if wish.frame_max == 0 { FrameMax::OFFERED } else { FrameMax(wish.frame_max) };
         if channel_max > CHANNEL_MAX {
@@ -43,7 +47,7 @@ impl Tuning {
             return Err(Code::NotAllowed.because(format_args!("frame_max {wish} is not from {least} to {most}")));
         }
         let heartbeat = (wish.heartbeat > 0).then(|| Duration::from_secs(wish.heartbeat.into()));
-        Ok(Self { channel_max, frame_max, heartbeat })
+        Ok(Self { channel_max, frame_max, heartbeat, ..self })
     }
 }
 
@@ -67,12 +71,13 @@ impl Awaiting {
                     let mechanism = Quoted::from(mechanism);
                     return Err(Code::CommandInvalid.because(format_args!("unknown mechanism {mechanism}")));
                 }
+                tuning.takes_cancel = has_capability(&start_ok.client_properties, CANCEL_NOTIFY);
                 let tune =
                     Tune { channel_max: CHANNEL_MAX, frame_max: FrameMax::OFFERED.0, heartbeat: HEARTBEAT_SECONDS };
                 Ok((Some(Self::TuneOk), Some(AMQPMethod::Tune(tune))))
             }
             (Self::TuneOk, AMQPMethod::TuneOk(wish)) => {
-                *tuning = Tuning::agree(&wish)?;
+                *tuning = tuning.agree(&wish)?;
                 Ok((Some(Self::Open), None))
             }
             (Self::Open, AMQPMethod::Open(open)) => match open.virtual_host.as_str() {
@@ -108,6 +113,11 @@ pub(crate) fn start() -> AMQPClass {
         mechanisms: MECHANISMS.join(" ").into(),
         locales: "en_US".into(),
     }))
+}
+
+fn has_capability(client_properties: &FieldTable, name: &str) -> bool {
+    let capabilities = client_properties.inner().get("capabilities").and_then(AMQPValue::as_field_table);
+    capabilities.and_then(|listed| listed.inner().get(name)) == Some(&AMQPValue::Boolean(true))
 }
 
 fn table<const N: usize>(entries: [(&str, AMQPValue); N]) -> FieldTable {

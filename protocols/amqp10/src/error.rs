@@ -22,6 +22,7 @@ pub(crate) enum Condition {
     NotFound,
     NotImplemented,
     PreconditionFailed,
+    ResourceDeleted,
     ResourceLimitExceeded,
     UnattachedHandle,
 }
@@ -44,6 +45,7 @@ impl Condition {
             Self::NotFound => "amqp:not-found",
             Self::NotImplemented => "amqp:not-implemented",
             Self::PreconditionFailed => "amqp:precondition-failed",
+            Self::ResourceDeleted => "amqp:resource-deleted",
             Self::ResourceLimitExceeded => "amqp:resource-limit-exceeded",
             Self::UnattachedHandle => "amqp:session:unattached-handle",
         }
@@ -84,7 +86,7 @@ impl From<Refusal> for Error {
             Refusal::BadAddress { .. } | Refusal::BadOption { .. } | Refusal::BadCommand(_) => Condition::InvalidField,
             Refusal::NoSuchQueue(_) | Refusal::Unroutable(_) => Condition::NotFound,
             Refusal::TooLarge { .. } => Condition::MessageSizeExceeded,
-            Refusal::TooMany { .. } => Condition::ResourceLimitExceeded,
+            Refusal::TooMany { .. } | Refusal::QueueFull(_) | Refusal::DiskFull => Condition::ResourceLimitExceeded,
             Refusal::Malformed(_) => Condition::Decode,
             Refusal::Unsupported(_) => Condition::NotImplemented,
             _ => Condition::PreconditionFailed,

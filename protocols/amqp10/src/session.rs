@@ -152,12 +152,19 @@ impl Session {
         self.transmitter.resume(&mut self.windows, out);
         let can_send = |windows: &Windows, out: &Output| windows.sendable() > 0 && out.room() > 0;
         for handles in [self.turn..u32::MAX, 0..self.turn] {
-            for (handle, link) in self.links.range_mut(handles) {
-                let Link::Consuming(link) = link else { continue };
+            for (&handle, slot) in self.links.range_mut(handles) {
+                let Link::Consuming(link) = slot else { continue };
                 let could_send = can_send(&self.windows, out);
                 link.poll(context, &mut self.transmitter, &mut self.windows, now, out);
                 if could_send && !can_send(&self.windows, out) {
                     self.turn = handle + 1;
+                }
+                if link.is_queue_deleted() {
+                    *slot = Link::Detached;
+                    self.transmitter.forget(handle);
+                    out.hold_until(context.engine.appended());
+                    let error = Condition::ResourceDeleted.because("the queue was deleted");
+                    write_detach(self.windows.channel(), handle, true, Some(&error), out);
                 }
             }
         }

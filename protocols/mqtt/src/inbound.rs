@@ -71,6 +71,9 @@ impl Inbound {
         }
         Fault::new(Reason::TOPIC_INVALID, "the topic has a wildcard").unless(is_topic_name(publish.topic))?;
         match self.fan_out(link, publish, now) {
+            Ok(()) if link.shared.stores_topics => {
+                self.queues.push_topic(publish.topic, content_of(publish), token, now)
+            }
             _ if publish.qos == Qos::AtMostOnce => {}
             Ok(()) if self.queues.is_empty() => confirm(link, token, out),
             result => self.queues.push_result(result, token),
@@ -83,12 +86,14 @@ impl Inbound {
         let properties = Properties(&will.properties);
         let will =
             Publish { topic: &will.topic, qos: will.qos, id: 0, retain: false, properties, payload: &will.payload };
+        let token = (Qos::AtMostOnce, 0);
         if is_queue_address(will.topic) {
-            self.queues.push(will.topic, content_of(&will), properties.user(), (Qos::AtMostOnce, 0), now);
-            self.queues.flush(now).1.for_each(drop);
+            self.queues.push(will.topic, content_of(&will), properties.user(), token, now);
         } else if self.fan_out(link, &will, now).is_ok() {
             self.topics.flush(now);
+            self.queues.push_topic(will.topic, content_of(&will), token, now);
         }
+        self.queues.flush(now).1.for_each(drop);
     }
 
     fn fan_out(&mut self, link: &Link, publish: &Publish<'_>, now: Time) -> Result<(), Refusal> {

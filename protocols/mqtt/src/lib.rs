@@ -39,6 +39,7 @@ struct Shared {
     readers: Readers,
     topics: Topics,
     registry: Registry,
+    stores_topics: bool,
     max_message_bytes: u64,
     max_publish_bytes: usize,
 }
@@ -50,8 +51,16 @@ impl Server {
         let max_message_bytes = engine.max_message_bytes();
         let max_publish_bytes =
             max_message_bytes.saturating_add(MAX_CONTROL_PACKET_BYTES as u64).min(MAX_PACKET_BYTES as u64) as usize;
-        let registry = Registry::default();
-        Self(Arc::new(Shared { engine, readers, topics, registry, max_message_bytes, max_publish_bytes }))
+        let (registry, stores_topics) = (Registry::default(), engine.stores_topics());
+        Self(Arc::new(Shared {
+            engine,
+            readers,
+            topics,
+            registry,
+            stores_topics,
+            max_message_bytes,
+            max_publish_bytes,
+        }))
     }
 
     /// The session of a connection that has just been opened.

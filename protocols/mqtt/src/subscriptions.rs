@@ -160,6 +160,11 @@ impl Subscriptions {
                 self.turn = index + 1;
             }
         }
+        if self.members.iter().any(|member| member.filter.is_some() && member.consumer.is_deleted()) {
+            out.hold_until(link.shared.engine.appended());
+            // MQTT has no way for a server to end one subscription.
+            return Err(Fault::new(Reason::ADMINISTRATIVE_ACTION, "a queue that the client subscribes to was deleted"));
+        }
         for member in self.members.extract_if(.., |member| member.filter.is_none() && member.consumer.is_spent()) {
             member.consumer.close(now, Departure::Left);
         }

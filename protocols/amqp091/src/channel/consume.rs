@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use amq_protocol::protocol::basic::{Consume, Qos};
+use amq_protocol::protocol::AMQPClass;
+use amq_protocol::protocol::basic::{AMQPMethod, Cancel, Consume, Qos};
 use amq_protocol::types::ShortString;
 use weir_core::{
     Consumer, ConsumerOptions, Delivery, Departure, Feedback, Quoted, Room, Source, Subscription, Ticket, Time,
@@ -12,7 +13,7 @@ use weir_session::Output;
 use super::rota::Rota;
 use super::{Context, deliver};
 use crate::fault::{Code, Fault};
-use crate::wire::method::Settle;
+use crate::wire::method::{self, Settle};
 use crate::wire::table::Table;
 
 /// Counts a channel's consumers. Unlike a tag, it is never used again.
@@ -138,6 +139,13 @@ impl Consumers {
                 _ => usize::MAX,
             };
             member.consumer.poll(now, Room { messages, bytes: out.room() }, batch);
+            if let Some(consumer_tag) = member.tag.take_if(|_| member.consumer.is_deleted())
+                && cx.tuning.takes_cancel
+            {
+                out.hold_until(cx.engine.appended());
+                let cancel = AMQPMethod::Cancel(Cancel { consumer_tag, nowait: true });
+                method::put(out.buffer(), self.channel, &AMQPClass::Basic(cancel));
+            }
             let Some(consumer_tag) = &member.tag else {
                 spent.extend(member.consumer.is_spent().then_some(member.id));
                 return false;

@@ -1,7 +1,7 @@
-//! Declaring queues.
+//! Declaring, purging and deleting queues.
 
-use amq_protocol::protocol::queue::{Declare, DeclareOk};
-use weir_core::{Engine, Quoted, Source, Time, Value};
+use amq_protocol::protocol::queue::{Declare, DeclareOk, Delete, DeleteOk, PurgeOk};
+use weir_core::{DeleteIf, Engine, QueueArguments, Quoted, Refusal, Source, Time};
 use weir_session::Output;
 
 use crate::fault::{Code, Fault};
@@ -17,18 +17,43 @@ pub(super) fn queue(
     now: Time,
     out: &mut Output,
 ) -> Result<DeclareOk, Fault> {
-    if !request.passive {
+    let arguments = if request.passive {
+        None
+    } else {
         check_flags(request)?;
-        check_arguments(arguments)?;
-    }
-    let declared = engine.declare(&Source::parse(request.queue.as_str())?, request.passive, now)?;
+        Some(QueueArguments::parse(arguments.values())?)
+    };
+    let declared = engine.declare(&Source::parse(request.queue.as_str())?, arguments.as_ref(), now)?;
     out.hold_until(declared.lsn);
-    let count = |count: u64| count.try_into().unwrap_or(u32::MAX);
     Ok(DeclareOk {
         queue: request.queue.clone(),
         message_count: count(declared.messages),
         consumer_count: count(declared.consumers),
     })
+}
+
+pub(super) fn purge(queue: &Source, engine: &Engine, now: Time, out: &mut Output) -> Result<PurgeOk, Fault> {
+    let removed = engine.purge(queue, now)?;
+    out.hold_until(removed.lsn);
+    Ok(PurgeOk { message_count: count(removed.messages) })
+}
+
+pub(super) fn delete(
+    queue: &Source,
+    request: &Delete,
+    engine: &Engine,
+    now: Time,
+    out: &mut Output,
+) -> Result<DeleteOk, Fault> {
+    let only = DeleteIf { unused: request.if_unused, empty: request.if_empty };
+    let (messages, lsn) = match engine.delete(queue, only, now) {
+        Ok(removed) => (removed.messages, removed.lsn),
+        // No error, as on RabbitMQ. Another client's delete of it may not be on disk yet.
+        Err(Refusal::NoSuchQueue(_)) => (0, engine.appended()),
+        Err(refusal) => return Err(refusal.into()),
+    };
+    out.hold_until(lsn);
+    Ok(DeleteOk { message_count: count(messages) })
 }
 
 fn check_flags(request: &Declare) -> Result<(), Fault> {
@@ -46,11 +71,6 @@ fn check_flags(request: &Declare) -> Result<(), Fault> {
     }
 }
 
-fn check_arguments(arguments: Table<'_>) -> Result<(), Fault> {
-    arguments.values().try_for_each(|argument| match argument {
-        ("x-queue-type", Value::Text("classic" | "quorum")) => Ok(()),
-        ("x-queue-type", Value::Text("stream")) => Err(Fault::unsupported("a stream queue")),
-        ("x-queue-type", _) => Err(Code::PreconditionFailed.because("x-queue-type must be classic, quorum or stream")),
-        _ => Ok(()),
-    })
+fn count(count: u64) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
 }

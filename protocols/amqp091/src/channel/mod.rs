@@ -23,7 +23,8 @@ use crate::handshake::Tuning;
 use crate::wire::MethodId;
 use crate::wire::frame::{ContentHeader, Frame, Kind};
 use crate::wire::method::{
-    self, CHANNEL_CLOSE, CHANNEL_CLOSE_OK, CHANNEL_OPEN, CONSUME, Method, PUBLISH, QUEUE_DECLARE,
+    self, CHANNEL_CLOSE, CHANNEL_CLOSE_OK, CHANNEL_OPEN, CONSUME, Method, PUBLISH, QUEUE_DECLARE, QUEUE_DELETE,
+    QUEUE_PURGE,
 };
 
 const MAX_CONSUMERS: usize = 10_000;
@@ -70,7 +71,7 @@ impl Channels {
         if !method::is_batched(id) {
             self.flush(cx, now, out);
         }
-        if id == QUEUE_DECLARE {
+        if matches!(id, QUEUE_DECLARE | QUEUE_PURGE | QUEUE_DELETE) {
             // Its counts must reflect the settlements before it, and delivering is what applies them.
             self.deliver(cx, now, out);
         }

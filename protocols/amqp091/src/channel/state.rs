@@ -65,12 +65,20 @@ impl Channel {
                 self.last_declared = Some(request.queue);
                 (Queue(queue::AMQPMethod::DeclareOk(declared)), request.nowait)
             }
+            Queue(queue::AMQPMethod::Purge(request)) => {
+                let purged = declare::purge(&self.source(&request.queue)?, &cx.engine, now, out)?;
+                (Queue(queue::AMQPMethod::PurgeOk(purged)), request.nowait)
+            }
+            Queue(queue::AMQPMethod::Delete(request)) => {
+                let deleted = declare::delete(&self.source(&request.queue)?, &request, &cx.engine, now, out)?;
+                (Queue(queue::AMQPMethod::DeleteOk(deleted)), request.nowait)
+            }
             Basic(basic::AMQPMethod::Qos(qos)) => {
                 self.consumers.set_qos(&qos);
                 (Basic(basic::AMQPMethod::QosOk(basic::QosOk {})), false)
             }
             Basic(basic::AMQPMethod::Consume(request)) => {
-                let source = Source::parse(self.resolve(&request.queue)?.as_str())?;
+                let source = self.source(&request.queue)?;
                 let consumer_tag = self.consumers.start(source, &request, arguments, cx, now, out)?;
                 (Basic(basic::AMQPMethod::ConsumeOk(basic::ConsumeOk { consumer_tag })), request.nowait)
             }
@@ -84,6 +92,10 @@ impl Channel {
             }
             _ => return Err(Code::CommandInvalid.because("unexpected method on an open channel")),
         })
+    }
+
+    fn source(&self, queue: &ShortString) -> Result<Source, Fault> {
+        Ok(Source::parse(self.resolve(queue)?.as_str())?)
     }
 
     fn resolve<'a>(&'a self, queue: &'a ShortString) -> Result<&'a ShortString, Fault> {

@@ -27,6 +27,8 @@ pub(crate) const CHANNEL_OPEN: MethodId = (CHANNEL, 10);
 pub(crate) const CHANNEL_CLOSE: MethodId = (CHANNEL, 40);
 pub(crate) const CHANNEL_CLOSE_OK: MethodId = (CHANNEL, 41);
 pub(crate) const QUEUE_DECLARE: MethodId = (QUEUE, 10);
+pub(crate) const QUEUE_PURGE: MethodId = (QUEUE, 30);
+pub(crate) const QUEUE_DELETE: MethodId = (QUEUE, 40);
 const QOS: MethodId = (BASIC, 10);
 pub(crate) const CONSUME: MethodId = (BASIC, 20);
 const CANCEL: MethodId = (BASIC, 30);
@@ -128,7 +130,7 @@ fn screen(id: MethodId, mut reader: Reader<'_>) -> Result<Table<'_>, Fault> {
         // `amq-protocol` passes over this field.
         QOS if reader.u32()? != 0 => return Err(Fault::unsupported("a prefetch size")),
         TUNE_OK | CONNECTION_OPEN | CONNECTION_CLOSE | CONNECTION_CLOSE_OK | CHANNEL_OPEN | CHANNEL_CLOSE
-        | CHANNEL_CLOSE_OK | QOS | CONFIRM_SELECT => return Ok(Table::default()),
+        | CHANNEL_CLOSE_OK | QUEUE_PURGE | QUEUE_DELETE | QOS | CONFIRM_SELECT => return Ok(Table::default()),
         _ => return Err(unsupported(id)),
     }
     Ok(Table(reader.long()?).check()?)
@@ -145,8 +147,6 @@ fn unsupported((class, method): MethodId) -> Fault {
         (CHANNEL, 20) => "channel.flow",
         (EXCHANGE, _) => "the exchange class",
         (QUEUE, 20) => "queue.bind",
-        (QUEUE, 30) => "queue.purge",
-        (QUEUE, 40) => "queue.delete",
         (QUEUE, 50) => "queue.unbind",
         (BASIC, 70) => "basic.get",
         (BASIC, 100 | 110) => "basic.recover",

@@ -217,7 +217,7 @@ impl<'a> Item<'a> {
         }
     }
 
-    fn core_value(self) -> Value<'a> {
+    pub(crate) fn core_value(self) -> Value<'a> {
         match self.typed() {
             Ok(Typed::Text(text)) => Value::Text(text),
             Ok(Typed::Binary(bytes)) => str::from_utf8(bytes).map_or(Value::Other, Value::Text),

@@ -1,6 +1,6 @@
 //! Answers an attach: finds what its address names, and makes the link or refuses it.
 
-use weir_core::{ConsumerOptions, Feedback, Refusal, Source, Subscription, Time};
+use weir_core::{ConsumerOptions, Feedback, Refusal, Source, Subscription, Time, Value};
 use weir_session::Output;
 
 use super::publishing::max_message_bytes;
@@ -13,6 +13,17 @@ use crate::message;
 use crate::window::Windows;
 
 const OUTCOMES: &[&str] = &["amqp:accepted:list", "amqp:rejected:list", "amqp:released:list", "amqp:modified:list"];
+/// How RabbitMQ's clients give `stream-offset`. It is the only filter that a source may have.
+const OFFSET_FILTER: &str = "rabbitmq:stream-offset-spec";
+
+/// What a link asks of the broker's end.
+#[derive(Clone, Copy)]
+struct Terminus<'a> {
+    address: &'a str,
+    /// A source's filter set, as it came.
+    filter: Item<'a>,
+    stream_offset: Option<Value<'a>>,
+}
 
 /// A refused link is attached without the broker's terminus, and detached at once. An error ends the connection.
 pub(crate) fn attach(
@@ -23,10 +34,10 @@ pub(crate) fn attach(
     out: &mut Output,
 ) -> Result<Link, Error> {
     let channel = windows.channel();
-    let opened = address(request).and_then(|address| Ok((open(address, request, context, now, out)?, address)));
+    let opened = terminus(request).and_then(|terminus| Ok((open(terminus, request, context, now, out)?, terminus)));
     match opened {
-        Ok((mut link, address)) => {
-            if let Err(error) = write_reply(request, Some(address), context, channel, out) {
+        Ok((mut link, terminus)) => {
+            if let Err(error) = write_reply(request, Some(terminus), context, channel, out) {
                 link.close(context, now, weir_core::Departure::Left);
                 return Err(error);
             }
@@ -44,8 +55,8 @@ pub(crate) fn attach(
     }
 }
 
-/// The address in the broker's terminus, unless the link asks for something that the broker cannot do.
-fn address<'a>(request: &Attach<'a>) -> Result<&'a str, Error> {
+/// The broker's terminus, unless the link asks for something that the broker cannot do.
+fn terminus<'a>(request: &Attach<'a>) -> Result<Terminus<'a>, Error> {
     let unsupported = |what| Err(Refusal::Unsupported(what).into());
     let consumes = request.role == Role::Receiver;
     let terminus = if consumes { request.source } else { request.target };
@@ -58,19 +69,39 @@ fn address<'a>(request: &Attach<'a>) -> Result<&'a str, Error> {
         _ if request.resumes => unsupported("link recovery"),
         _ if dynamic.flag()? => unsupported("a dynamic node"),
         _ if consumes && distribution_mode.text()? == Some("copy") => unsupported("the distribution mode copy"),
-        _ if consumes && !filter.map()?.is_empty() => unsupported("a filter on the source"),
-        Some(address) => Ok(address),
+        Some(address) => {
+            Ok(Terminus { address, filter, stream_offset: if consumes { stream_offset(filter)? } else { None } })
+        }
         None if consumes => Err(Condition::InvalidField.because("the source has no address")),
         None => unsupported("a target without an address (anonymous relay)"),
     }
 }
 
-fn open(address: &str, request: &Attach<'_>, context: &Context, now: Time, out: &mut Output) -> Result<Link, Refusal> {
+fn stream_offset(filters: Item<'_>) -> Result<Option<Value<'_>>, Error> {
+    let mut offset = None;
+    for (name, filter) in filters.map()?.entries() {
+        if name.text().ok().flatten() != Some(OFFSET_FILTER) {
+            return Err(Refusal::Unsupported("a filter on the source").into());
+        }
+        offset = Some(filter.described().map_or(filter, |(_, value)| value).core_value());
+    }
+    Ok(offset)
+}
+
+fn open(
+    terminus: Terminus<'_>,
+    request: &Attach<'_>,
+    context: &Context,
+    now: Time,
+    out: &mut Output,
+) -> Result<Link, Refusal> {
+    let address = terminus.address;
     if request.role == Role::Sender {
         out.hold_until(context.engine.open_target(address, now)?);
         return Ok(Link::Publishing(PublishingLink::new(address, request)));
     }
-    let options = ConsumerOptions::parse(request.properties.clone().core_values())?;
+    let stream_offset = terminus.stream_offset.map(|offset| ("stream-offset", offset));
+    let options = ConsumerOptions::parse(request.properties.clone().core_values().chain(stream_offset))?;
     let feedback = if request.is_presettled() { Feedback::None } else { Feedback::Settlement };
     let mut subscription =
         Subscription::new(Source::parse(address)?, options, feedback, context.waker.clone(), &context.client);
@@ -83,7 +114,7 @@ fn open(address: &str, request: &Attach<'_>, context: &Context, now: Time, out: 
 /// The client's own terminus goes back as it came. The broker's states only what is in effect.
 fn write_reply(
     request: &Attach<'_>,
-    address: Option<&str>,
+    terminus: Option<Terminus<'_>>,
     context: &Context,
     channel: u16,
     out: &mut Output,
@@ -93,24 +124,24 @@ fn write_reply(
         fields.or_null(request.snd_settle_mode, Writer::ubyte);
         if request.role == Role::Sender {
             // The default receiver settle mode, `first`: a confirm also settles.
-            fields.null().item(request.source).or_null(address, write_target);
+            fields.null().item(request.source).or_null(terminus, write_target);
             fields.null().null().null().ulong(max_message_bytes(context) as u64);
         } else {
-            fields.or_null(request.rcv_settle_mode, Writer::ubyte).or_null(address, write_source).item(request.target);
+            fields.or_null(request.rcv_settle_mode, Writer::ubyte).or_null(terminus, write_source).item(request.target);
             fields.null().null().uint(0); // The initial delivery count.
         }
     })
 }
 
-fn write_target<'w, 'b>(to: &'w mut Writer<'b>, address: &str) -> &'w mut Writer<'b> {
+fn write_target<'w, 'b>(to: &'w mut Writer<'b>, terminus: Terminus<'_>) -> &'w mut Writer<'b> {
     to.described(descriptor::TARGET).list(|fields| {
-        fields.string(address);
+        fields.string(terminus.address);
     })
 }
 
-fn write_source<'w, 'b>(to: &'w mut Writer<'b>, address: &str) -> &'w mut Writer<'b> {
+fn write_source<'w, 'b>(to: &'w mut Writer<'b>, terminus: Terminus<'_>) -> &'w mut Writer<'b> {
     to.described(descriptor::SOURCE).list(|fields| {
-        fields.string(address).null().null().null().null().null().null().null();
+        fields.string(terminus.address).null().null().null().null().null().null().item(terminus.filter);
         // The default outcome, and the possible ones.
         fields.described(descriptor::RELEASED).empty_list().symbols(OUTCOMES);
     })

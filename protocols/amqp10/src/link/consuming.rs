@@ -51,6 +51,10 @@ impl ConsumingLink {
         self.consumer.settle(ticket, outcome);
     }
 
+    pub(crate) fn is_queue_deleted(&self) -> bool {
+        self.consumer.is_deleted()
+    }
+
     pub(crate) fn stale_at(&self, last_heard: Time) -> Option<Time> {
         self.consumer.stale_at(last_heard)
     }

@@ -44,7 +44,7 @@ impl Reason {
     pub(crate) fn for_publish(refusal: &Refusal) -> Self {
         match refusal {
             Refusal::BadAddress { .. } | Refusal::NoSuchQueue(_) | Refusal::Unroutable(_) => Self::TOPIC_INVALID,
-            Refusal::TooLarge { .. } => Self::QUOTA_EXCEEDED,
+            Refusal::TooLarge { .. } | Refusal::QueueFull(_) | Refusal::DiskFull => Self::QUOTA_EXCEEDED,
             _ => Self::IMPLEMENTATION_SPECIFIC,
         }
     }
