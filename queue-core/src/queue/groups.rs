@@ -168,14 +168,15 @@ impl Groups {
         turn.change(Change::Delete);
     }
 
-    /// The messages that are out with a member of some group.
-    pub(super) fn leased(&self) -> OffsetSet {
-        self.all.values().flat_map(|group| group.leases.keys().copied()).collect()
+    /// The messages that are out with a member of a classic group, or on their way to one.
+    pub(super) fn dealt(&self) -> OffsetSet {
+        let members = self.all.values().filter(|group| group.reading.is_none()).flat_map(|group| group.members.iter());
+        members.flat_map(|(_, member)| member.line.offsets().chain(member.assigned())).collect()
     }
 
     /// How many messages are held and not out with a member.
     pub(crate) fn waiting(&self, turn: &Turn<'_>) -> u64 {
-        turn.contents.ledger.held.len() - self.leased().len()
+        turn.contents.ledger.held.len() - self.dealt().len()
     }
 
     pub(crate) fn has_members(&self) -> bool {

@@ -126,16 +126,19 @@ impl Groups {
 
     /// Drops every message that is not out with a member, and returns how many that was.
     pub(crate) fn purge(&mut self, turn: &mut Turn<'_>) -> u64 {
-        self.drop_below(turn.contents.ledger.next_offset, &self.leased(), "purge", turn)
+        self.drop_below(turn.contents.ledger.next_offset, &self.dealt(), "purge", turn)
     }
 
     /// What counts against a bound, and which messages do not.
     fn load(&self, bound: Bound, turn: &mut Turn<'_>) -> (Load, OffsetSet) {
         let (held, store) = (&turn.contents.ledger.held, &mut turn.contents.store);
         let bytes = bound.limits.max_bytes.map_or(0, |_| bound.bytes(store.weigh(held)));
-        let spared = if bound.by_waiting_bodies { self.leased() } else { OffsetSet::default() };
+        let all = Load { messages: held.len(), bytes };
+        // Finding what is out takes time, and makes no difference while everything is within the bound.
+        let matters = bound.by_waiting_bodies && (bound.overflow == Overflow::Refuse || bound.excess(all).is_some());
+        let spared = if matters { self.dealt() } else { OffsetSet::default() };
         let spared_weight = spared.iter().filter_map(|offset| store.weight_of(offset)).sum();
-        (Load { messages: held.len(), bytes }.minus(spared.len(), bound.bytes(spared_weight)), spared)
+        (all.minus(spared.len(), bound.bytes(spared_weight)), spared)
     }
 
     fn drop_below(&mut self, below: Offset, spared: &OffsetSet, reason: &'static str, turn: &mut Turn<'_>) -> u64 {

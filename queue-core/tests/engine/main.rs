@@ -1,11 +1,16 @@
 //! The engine through its public interface, in virtual time and on a disk in memory.
 
 mod commands;
+mod counters;
 mod dead_letters;
+mod declaring;
+mod disk_space;
 mod groups;
 mod leases;
 mod model;
 mod power_loss;
+mod retention;
 mod rig;
 mod stealing;
 mod storage;
+mod streams;

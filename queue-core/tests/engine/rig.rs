@@ -43,6 +43,14 @@ impl Rig {
         Self::open(MemoryDisk::default(), settings, Time::from_unix_ms(1_700_000_000_000)).unwrap()
     }
 
+    /// With `q` listed in the configuration.
+    pub(crate) fn with_queue(tiny: bool, configure: impl FnOnce(&mut QueueOverrides)) -> Self {
+        Self::with(|settings| {
+            tiny.then(|| tiny_storage(settings));
+            configure(settings.queues.entry(QueueName::new("q").unwrap()).or_default());
+        })
+    }
+
     pub(crate) fn open(disk: MemoryDisk, settings: Settings, now: Time) -> Result<Self, StorageError> {
         let (engine, workers) = Engine::open(Arc::new(disk.clone()), settings.clone(), now)?;
         Ok(Self { engine, workers, disk, settings, now })
@@ -146,6 +154,16 @@ impl Rig {
     pub(crate) fn leave(&mut self, member: Member) {
         member.consumer.close(self.now, Departure::Left);
         self.run();
+    }
+
+    pub(crate) fn declare(&mut self, address: &str, arguments: &[(&str, &str)]) -> Result<Declared, Refusal> {
+        self.engine.declare(&Source::parse(address)?, Some(&QueueArguments::parse(texts(arguments))?), self.now)
+    }
+
+    /// The offsets that `q` holds, as a private cursor sees them.
+    pub(crate) fn contents(&mut self) -> Vec<u64> {
+        let mut reader = self.join("$queue/q", &[("stream-offset", "first")]);
+        self.offsets(&mut reader)
     }
 
     /// How many messages a new group would start with. The queue must have no `default` group.

@@ -1,0 +1,97 @@
+//! Declaring, purging and deleting queues.
+
+use weir_core::{DeleteIf, Mode, Outcome, QueueName, Refusal, Source, StorageError};
+
+use crate::rig::{NONE, Rig, tiny_storage};
+
+fn delete(rig: &mut Rig, only: DeleteIf) -> Result<u64, String> {
+    let removed = rig.engine.delete(&Source::parse("q").unwrap(), only, rig.now);
+    rig.run();
+    removed.map(|removed| removed.messages).map_err(|refusal| refusal.to_string())
+}
+
+#[test]
+fn a_second_declaration_must_agree_with_the_first() {
+    let mut rig = Rig::new();
+    let arguments = [("x-queue-type", "stream"), ("x-max-age", "7D")];
+    rig.declare("q", &arguments).unwrap();
+    rig.run();
+    rig.crash();
+    assert!(rig.declare("q", &arguments).is_ok() && rig.declare("$queue/q/#", &[]).is_ok());
+    let refusal = rig.declare("q", &[]).unwrap_err().to_string();
+    assert_eq!(refusal, "inequivalent arg 'x-queue-type': received classic but current is stream");
+    assert!(matches!(rig.declare("q", &arguments[..1]), Err(Refusal::Conflict(_))));
+    assert!(matches!(rig.declare("new", &[("x-max-age", "7")]), Err(Refusal::BadOption { .. })));
+}
+
+#[test]
+fn a_queue_that_a_publish_made_takes_limits_but_keeps_its_type() {
+    let mut rig = Rig::new();
+    rig.publish("$queue/q", 3);
+    assert!(matches!(rig.declare("q", &[("x-queue-type", "stream")]), Err(Refusal::Conflict(_))));
+    assert_eq!(rig.declare("q", &[("x-max-length", "1")]).unwrap().messages, 1);
+}
+
+#[test]
+fn the_configuration_can_make_a_queue_a_stream_but_not_the_reverse() {
+    let mut rig = Rig::new();
+    rig.publish("$queue/q", 1);
+    let name = QueueName::new("q").unwrap();
+    rig.settings.queues.entry(name.clone()).or_default().mode = Some(Mode::Stream);
+    rig.crash();
+    let mut worker = rig.join("$queue/q", &[("consumer-group", "workers"), ("mode", "classic")]);
+    rig.deliveries(&mut worker);
+    rig.settle(&mut worker, 0, Outcome::Ack);
+    assert_eq!(rig.contents(), [0]);
+    rig.settings.queues.entry(name).or_default().mode = Some(Mode::Classic);
+    assert!(matches!(Rig::open(rig.disk, rig.settings, rig.now), Err(StorageError::IsStream(_))));
+}
+
+#[test]
+fn a_purge_spares_what_is_out_and_reuses_no_offset() {
+    let mut rig = Rig::with(tiny_storage);
+    let mut worker = rig.worker(1);
+    rig.publish("$queue/q", 30);
+    rig.deliveries(&mut worker);
+    assert!(rig.engine.purge(&Source::parse("$queue/q/eu/#").unwrap(), rig.now).is_err());
+    let purged = rig.engine.purge(&Source::parse("q").unwrap(), rig.now).unwrap();
+    assert!(purged.messages == 29 && purged.lsn > rig.engine.committed());
+    rig.run();
+    rig.crash();
+    rig.publish("q", 1);
+    assert_eq!(rig.contents(), [0, 30]);
+}
+
+#[test]
+fn a_delete_has_conditions_tells_consumers_and_frees_the_disk() {
+    let mut rig = Rig::with(tiny_storage);
+    let mut worker = rig.worker(1);
+    rig.publish("$queue/q", 300);
+    rig.deliveries(&mut worker);
+    assert_eq!(delete(&mut rig, DeleteIf { unused: true, empty: false }), Err("the queue \"q\" is in use".into()));
+    assert_eq!(delete(&mut rig, DeleteIf { unused: false, empty: true }), Err("the queue \"q\" is not empty".into()));
+    assert_eq!(delete(&mut rig, DeleteIf::default()), Ok(299));
+    assert_eq!(rig.offsets(&mut worker), NONE);
+    assert!(worker.consumer.is_deleted());
+    rig.settle(&mut worker, 0, Outcome::Reject(None));
+    rig.wait(5);
+    assert!(weir_core::Disk::list(&rig.disk).unwrap().iter().all(|name| !name.starts_with("segment")));
+}
+
+#[test]
+fn a_queue_made_again_goes_on_from_the_deleted_ones_offsets() {
+    for tiny in [false, true] {
+        let mut rig = Rig::with(|settings| _ = tiny.then(|| tiny_storage(settings)));
+        for round in 0..3 {
+            rig.publish("$queue/q", 20);
+            if round == 1 {
+                rig.crash();
+            }
+            assert_eq!(rig.contents(), Vec::from_iter(20 * round..20 * round + 20));
+            assert_eq!(delete(&mut rig, DeleteIf::default()), Ok(20));
+            rig.publish("$queue/other", 20);
+            rig.crash();
+            assert!(matches!(rig.send("q", b"", &[]), Err(Refusal::Unroutable(_))));
+        }
+    }
+}
