@@ -1,11 +1,10 @@
 //! A thread for each of the core's workers, since they block on the disk.
 
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result};
 use tokio::sync::mpsc;
 use weir_core::{Step, StorageError, Worker, Workers};
 
@@ -15,21 +14,14 @@ use crate::clock;
 pub(crate) fn spawn(workers: Workers) -> Result<mpsc::UnboundedReceiver<Error>> {
     let Workers { log, loader, checkpoints, timers, .. } = workers;
     let (report, failures) = mpsc::unbounded_channel();
-    for (name, worker) in [("log", log), ("loader", loader), ("checkpoints", checkpoints), ("timers", timers)] {
+    for (name, mut worker) in [("log", log), ("loader", loader), ("checkpoints", checkpoints), ("timers", timers)] {
         let report = report.clone();
         let body = move || {
-            let _ = report.send(run_to_failure(worker).context(format!("the {name} worker failed")));
+            let _ = report.send(Error::from(run(&mut *worker)).context(format!("the {name} worker failed")));
         };
         thread::Builder::new().name(name.to_owned()).spawn(body).context("cannot start a thread")?;
     }
     Ok(failures)
-}
-
-fn run_to_failure(mut worker: Box<dyn Worker>) -> Error {
-    match panic::catch_unwind(AssertUnwindSafe(|| run(&mut *worker))) {
-        Ok(error) => error.into(),
-        Err(_) => anyhow!("it panicked"),
-    }
 }
 
 fn run(worker: &mut dyn Worker) -> StorageError {
@@ -71,7 +63,7 @@ mod tests {
     #[test]
     fn a_worker_is_stepped_after_a_wake_and_at_its_deadline_until_it_fails() {
         let mut steps = 0;
-        let worker = Steps(move |now: Time, waker: &Waker| {
+        let mut worker = Steps(move |now: Time, waker: &Waker| {
             steps += 1;
             match steps {
                 1 => Ok(Step::Busy),
@@ -83,12 +75,6 @@ mod tests {
                 _ => Err(StorageError::Sync { file: "log".into(), cause: std::io::Error::other("the disk is gone") }),
             }
         });
-        assert_eq!(run_to_failure(Box::new(worker)).to_string(), "cannot sync log: the disk is gone");
-    }
-
-    #[test]
-    fn a_panic_is_a_failure() {
-        let worker = Steps(|_: Time, _: &Waker| panic!("on purpose"));
-        assert_eq!(run_to_failure(Box::new(worker)).to_string(), "it panicked");
+        assert_eq!(run(&mut worker).to_string(), "cannot sync log: the disk is gone");
     }
 }
