@@ -4,6 +4,7 @@ use amqprs::callbacks::ChannelCallback;
 use amqprs::channel::{
     BasicAckArguments, BasicConsumeArguments, BasicNackArguments, BasicPublishArguments, BasicQosArguments,
     BasicRejectArguments, Channel, ConfirmSelectArguments, ConsumerMessage, QueueDeclareArguments,
+    QueueDeleteArguments, QueuePurgeArguments,
 };
 use amqprs::connection::{Connection, OpenConnectionArguments};
 use amqprs::error::Error;
@@ -21,6 +22,8 @@ pub enum Notice {
     Acked(u64),
     Nacked(u64),
     Returned(Vec<u8>),
+    /// The consumer with this tag.
+    Cancelled(String),
     Closed(u16),
 }
 
@@ -50,6 +53,16 @@ impl Client {
         (messages, consumers)
     }
 
+    /// Returns the count of messages removed.
+    pub async fn purge(&self, queue: &str) -> u32 {
+        soon(self.channel.queue_purge(QueuePurgeArguments::new(queue))).await.unwrap().unwrap()
+    }
+
+    /// Returns the count of messages removed.
+    pub async fn delete(&self, queue: &str) -> u32 {
+        soon(self.channel.queue_delete(QueueDeleteArguments::new(queue))).await.unwrap().unwrap()
+    }
+
     /// Publishes, and waits for the confirm.
     pub async fn publish(&mut self, address: &str, body: impl Into<Vec<u8>>) {
         self.publish_with(address, BasicProperties::default(), body).await;
@@ -62,10 +75,14 @@ impl Client {
 
     /// Publishes as mandatory without waiting, and returns the sequence number.
     pub async fn send(&mut self, address: &str, properties: BasicProperties, body: impl Into<Vec<u8>>) -> u64 {
+        self.try_send(address, properties, body.into()).await.expect("the connection ended")
+    }
+
+    pub async fn try_send(&mut self, address: &str, properties: BasicProperties, body: Vec<u8>) -> Option<u64> {
         let arguments = BasicPublishArguments::new("", address).mandatory(true).finish();
-        soon(self.channel.basic_publish(properties, body.into(), arguments)).await.unwrap();
+        soon(self.channel.basic_publish(properties, body, arguments)).await.ok()?;
         self.published += 1;
-        self.published
+        Some(self.published)
     }
 
     /// Waits until all up to `sequence` is acked, and panics at any other notice.
@@ -80,7 +97,11 @@ impl Client {
     }
 
     pub async fn notice(&mut self) -> Notice {
-        soon(self.notices.recv()).await.expect("the connection ended")
+        self.try_notice().await.expect("the connection ended")
+    }
+
+    pub async fn try_notice(&mut self) -> Option<Notice> {
+        soon(self.notices.recv()).await
     }
 
     pub async fn qos(&self, prefetch: u16) {
@@ -93,7 +114,11 @@ impl Client {
     }
 
     pub async fn consume(&self, address: &str, options: &[(&str, &str)]) -> Consumer {
-        let arguments = BasicConsumeArguments::new(address, "").arguments(table(options)).finish();
+        self.consume_with(address, table(options)).await
+    }
+
+    pub async fn consume_with(&self, address: &str, options: FieldTable) -> Consumer {
+        let arguments = BasicConsumeArguments::new(address, "").arguments(options).finish();
         let (tag, messages) = soon(self.channel.basic_consume_rx(arguments)).await.unwrap();
         Consumer { tag, messages }
     }
@@ -125,15 +150,19 @@ pub struct Consumer {
 
 impl Consumer {
     pub async fn next(&mut self) -> Delivery {
-        let message = soon(self.messages.recv()).await.expect("the consumer ended");
+        self.try_next().await.expect("the consumer ended")
+    }
+
+    pub async fn try_next(&mut self) -> Option<Delivery> {
+        let message = soon(self.messages.recv()).await?;
         let deliver = message.deliver.unwrap();
-        Delivery {
+        Some(Delivery {
             tag: deliver.delivery_tag(),
             redelivered: deliver.redelivered(),
             routing_key: deliver.routing_key().clone(),
             properties: message.basic_properties.unwrap(),
             body: message.content.unwrap_or_default(),
-        }
+        })
     }
 }
 
@@ -180,7 +209,8 @@ impl ChannelCallback for Listener {
         Ok(())
     }
 
-    async fn cancel(&mut self, _: &Channel, _: Cancel) -> Result<(), Error> {
+    async fn cancel(&mut self, _: &Channel, cancel: Cancel) -> Result<(), Error> {
+        self.tell(Notice::Cancelled(cancel.consumer_tag().clone()));
         Ok(())
     }
 

@@ -27,6 +27,7 @@ pub struct Broker {
     process: Child,
     ports: [u16; 3],
     home: TempDir,
+    max_open_files: Option<u32>,
 }
 
 impl Broker {
@@ -36,11 +37,26 @@ impl Broker {
 
     /// `config` is YAML without `data_dir` and `listeners`.
     pub fn with_config(config: &str) -> Self {
+        Self::new(config, None)
+    }
+
+    /// Under `ulimit -n`, across restarts too.
+    pub fn with_max_open_files(limit: u32) -> Self {
+        Self::new("", Some(limit))
+    }
+
+    fn new(config: &str, max_open_files: Option<u32>) -> Self {
         let home = tempfile::tempdir().unwrap();
-        fs::write(home.path().join("config.yaml"), format!("{config}\n{FREE_PORTS}")).unwrap();
-        let mut broker = Self { process: launch(home.path()), ports: [0; 3], home };
+        write_config(home.path(), config);
+        let mut broker = Self { process: launch(home.path(), max_open_files), ports: [0; 3], home, max_open_files };
         broker.read_ports();
         broker
+    }
+
+    /// As [`restart`](Self::restart), with another configuration.
+    pub fn restart_with(&mut self, config: &str) {
+        write_config(self.home.path(), config);
+        self.restart();
     }
 
     pub fn mqtt_port(&self) -> u16 {
@@ -94,7 +110,7 @@ impl Broker {
     /// Starts again on the same data, with new ports. A broker that is still running is killed first.
     pub fn restart(&mut self) {
         self.kill();
-        self.process = launch(self.home.path());
+        self.process = launch(self.home.path(), self.max_open_files);
         self.read_ports();
     }
 
@@ -139,15 +155,24 @@ impl Drop for Broker {
         if thread::panicking() {
             eprintln!("--- the broker's log ---\n{log}");
         } else {
-            // A panic in one connection's task leaves the process running, so a test could miss it.
+            // A test that kills the broker could take a panic for its own doing.
             assert!(!log.contains("panicked at"), "the broker panicked:\n{log}");
         }
     }
 }
 
-fn launch(home: &Path) -> Child {
+fn write_config(home: &Path, config: &str) {
+    fs::write(home.join("config.yaml"), format!("{config}\n{FREE_PORTS}")).unwrap();
+}
+
+fn launch(home: &Path, max_open_files: Option<u32>) -> Child {
     let log = File::options().create(true).append(true).open(home.join("log")).unwrap();
     let mut command = weir();
+    if let Some(limit) = max_open_files {
+        let program = command.get_program().to_owned();
+        command = Command::new("sh");
+        command.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#)]).arg(program).env_remove("RUST_LOG");
+    }
     command.args(["serve", "--config", "config.yaml"]).current_dir(home).stdout(Stdio::piped()).stderr(log);
     command.spawn().unwrap()
 }

@@ -9,19 +9,21 @@ use tokio::process::{Child, ChildStdout, Command};
 use weir_tests::amqp091::Client;
 use weir_tests::{Broker, soon};
 
-static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+static WORKER: LazyLock<PathBuf> = LazyLock::new(|| build("worker"));
+
+fn build(name: &str) -> PathBuf {
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let program = scratch.join("go-worker");
+    let program = scratch.join(format!("go-{name}"));
     let status = std::process::Command::new("go")
         .args(["build", "-o"])
         .arg(&program)
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/go/worker.go"))
+        .arg(format!("{}/tests/go/{name}.go", env!("CARGO_MANIFEST_DIR")))
         .envs([("GO111MODULE", "off"), ("GOPATH", "/usr/share/gocode"), ("CGO_ENABLED", "0")])
         .env("GOCACHE", scratch.join("go-cache"))
         .status();
     assert!(status.expect("go is installed").success());
     program
-});
+}
 
 struct Worker {
     _process: Child,
@@ -30,10 +32,13 @@ struct Worker {
 
 impl Worker {
     async fn start(broker: &Broker, address: &str, consumer_tag: &str) -> Self {
+        Self::run(&WORKER, broker, &[address, consumer_tag]).await
+    }
+
+    async fn run(program: &Path, broker: &Broker, arguments: &[&str]) -> Self {
         let url = format!("amqp://127.0.0.1:{}/", broker.amqp_port());
-        let mut command = Command::new(&*PROGRAM);
-        let mut process =
-            command.args([&url, address, consumer_tag]).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let mut command = Command::new(program);
+        let mut process = command.arg(url).args(arguments).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
         let mut worker = Self { lines: BufReader::new(process.stdout.take().unwrap()).lines(), _process: process };
         assert_eq!(worker.line().await, "ready");
         worker
@@ -77,4 +82,19 @@ async fn a_worker_acks_nacks_and_rejects() {
         assert_eq!(worker.line().await, line);
     }
     assert_eq!(publisher.consume("orders.dlq", &[]).await.next().await.text(), "poison");
+}
+
+#[tokio::test]
+async fn a_reader_makes_a_stream_commits_by_hand_and_replays() {
+    let (program, mut broker) = (build("reader"), Broker::start());
+    let mut reader = Worker::run(&program, &broker, &[]).await;
+    let mut publisher = Client::connect(&broker).await;
+    for (offset, body) in ["a", "commit", "b"].into_iter().enumerate() {
+        publisher.publish("my-stream", body).await;
+        assert_eq!(reader.line().await, format!("{body} {offset}"));
+    }
+    broker.restart();
+    assert_eq!(Client::connect(&broker).await.join("my-stream", "readers").await.next().await.text(), "b");
+    broker.restart();
+    assert_eq!(Worker::run(&program, &broker, &[]).await.line().await, "a 0");
 }

@@ -2,5 +2,6 @@
 
 mod examples;
 mod queues;
+mod stored_topics;
 mod topics;
 mod version3;

@@ -1,114 +1,106 @@
-//! AMQP 0.9.1, through lapin.
+//! AMQP 0.9.1, through amqprs.
 
-use futures_util::StreamExt;
-use lapin::options::{
-    BasicAckOptions, BasicConsumeOptions, BasicNackOptions, BasicPublishOptions, ConfirmSelectOptions,
-};
-use lapin::types::{AMQPValue, FieldTable, ShortString};
-use lapin::{BasicProperties, Channel, Connection, ConnectionProperties, Consumer};
+use amqprs::channel::{BasicAckArguments, BasicNackArguments};
 use weir_tests::Broker;
+use weir_tests::amqp091::{BasicProperties, Client, Consumer, FieldTable, FieldValue, Notice, table};
 
-use super::{Letter, Options, Verdict};
-
-async fn connect(broker: &Broker) -> (Connection, Channel) {
-    let url = format!("amqp://127.0.0.1:{}", broker.amqp_port());
-    let connection = Connection::connect(&url, ConnectionProperties::default()).await.unwrap();
-    let channel = connection.create_channel().await.unwrap();
-    (connection, channel)
-}
-
-fn table<'a>(pairs: impl Iterator<Item = (&'a str, &'a String)>) -> FieldTable {
-    let mut table = FieldTable::default();
-    for (name, value) in pairs {
-        table.insert(name.into(), AMQPValue::LongString(value.as_str().into()));
-    }
-    table
-}
+use super::{Answer, Letter, Options, Setting, Verdict};
 
 pub(crate) struct Publisher {
-    _connection: Connection,
-    channel: Channel,
-    routing_key: ShortString,
+    client: Client,
+    routing_key: String,
 }
 
 impl Publisher {
     pub(super) async fn connect(broker: &Broker, address: &str) -> Self {
-        let (_connection, channel) = connect(broker).await;
-        channel.confirm_select(ConfirmSelectOptions::default()).await.unwrap();
-        Self { _connection, channel, routing_key: address.into() }
+        Self { client: Client::connect(broker).await, routing_key: address.to_owned() }
     }
 
-    pub(super) async fn publish(&mut self, letters: &[Letter], mut confirmed: impl FnMut(&Letter)) -> Option<()> {
-        let mut confirms = Vec::new();
+    pub(super) async fn publish(
+        &mut self,
+        letters: &[Letter],
+        mut answered: impl FnMut(&Letter, Answer),
+    ) -> Option<()> {
+        let mut sequences = Vec::new();
         for letter in letters {
-            let (key, options) = (self.routing_key.clone(), BasicPublishOptions::default());
-            confirms.push(
-                self.channel.basic_publish("".into(), key, options, &letter.body, properties(letter)).await.ok()?,
-            );
+            sequences.push(self.client.try_send(&self.routing_key, properties(letter), letter.body.clone()).await?);
         }
-        for (letter, confirm) in letters.iter().zip(confirms) {
-            assert!(confirm.await.ok()?.is_ack());
-            confirmed(letter);
+        let mut acked = 0;
+        for (letter, sequence) in letters.iter().zip(sequences) {
+            if sequence > acked {
+                match self.client.try_notice().await? {
+                    Notice::Acked(through) if through >= sequence => acked = through,
+                    Notice::Nacked(nacked) if nacked == sequence => {}
+                    other => panic!("waiting for confirm {sequence}, got {other:?}"),
+                }
+            }
+            answered(letter, if sequence <= acked { Ok(()) } else { Err("basic.nack".to_owned()) });
         }
         Some(())
     }
 }
 
 fn properties(letter: &Letter) -> BasicProperties {
-    let headers = table(letter.properties.iter().map(|(name, value)| (name.as_str(), value)));
-    let mut properties = BasicProperties::default().with_headers(headers);
-    if let Some(content_type) = letter.content_type.as_deref() {
-        properties = properties.with_content_type(content_type.into());
+    let headers: Vec<_> = letter.properties.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+    let mut properties = BasicProperties::default();
+    properties.with_headers(table(&headers));
+    if let Some(content_type) = &letter.content_type {
+        properties.with_content_type(content_type);
     }
-    if let Some(id) = letter.correlation_id.as_deref() {
-        properties = properties.with_correlation_id(id.into());
+    if let Some(id) = &letter.correlation_id {
+        properties.with_correlation_id(id);
     }
-    if let Some(address) = letter.reply_to.as_deref() {
-        properties = properties.with_reply_to(address.into());
+    if let Some(address) = &letter.reply_to {
+        properties.with_reply_to(address);
     }
     properties
 }
 
 pub(crate) struct Member {
-    _connection: Connection,
-    channel: Channel,
+    client: Client,
     consumer: Consumer,
     latest_tag: u64,
 }
 
 impl Member {
-    pub(super) async fn join(broker: &Broker, address: &str, options: &Options) -> Self {
-        let (_connection, channel) = connect(broker).await;
-        let arguments = table(options.iter().map(|(name, value)| (*name, value)));
-        let consumer =
-            channel.basic_consume(address.into(), "".into(), BasicConsumeOptions::default(), arguments).await.unwrap();
-        Self { _connection, channel, consumer, latest_tag: 0 }
+    pub(super) async fn join(broker: &Broker, address: &str, options: &Options<'_>) -> Self {
+        let mut arguments = FieldTable::new();
+        for &(name, setting) in options {
+            let value = match setting {
+                Setting::Text(text) => text.into(),
+                Setting::Number(number) => FieldValue::l(number.cast_signed()),
+                Setting::Flag(flag) => FieldValue::t(flag),
+                Setting::UnixSeconds(seconds) => FieldValue::T(seconds),
+            };
+            arguments.insert(format!("x-{name}").try_into().unwrap(), value);
+        }
+        let client = Client::connect(broker).await;
+        Self { consumer: client.consume_with(address, arguments).await, client, latest_tag: 0 }
     }
 
     pub(super) async fn next(&mut self) -> Option<Letter> {
-        let delivery = self.consumer.next().await?.ok()?;
-        self.latest_tag = delivery.delivery_tag;
+        let delivery = self.consumer.try_next().await?;
+        self.latest_tag = delivery.tag;
         let given = &delivery.properties;
-        let text = |field: &Option<ShortString>| field.as_ref().map(ShortString::to_string);
-        let headers = given.headers().iter().flatten().map(|(name, value)| match value {
-            AMQPValue::LongString(text) => (name.to_string(), text.to_string()),
-            AMQPValue::LongLongInt(number) => (name.to_string(), number.to_string()),
+        let headers = given.headers().into_iter().flat_map(FieldTable::as_ref).map(|(name, value)| match value {
+            FieldValue::S(text) => (name.to_string(), text.to_string()),
+            FieldValue::l(number) => (name.to_string(), number.to_string()),
             other => panic!("{name} is {other:?}"),
         });
         Some(Letter {
-            content_type: text(given.content_type()),
-            correlation_id: text(given.correlation_id()),
-            reply_to: text(given.reply_to()),
+            content_type: given.content_type().cloned(),
+            correlation_id: given.correlation_id().cloned(),
+            reply_to: given.reply_to().cloned(),
             properties: headers.collect(),
-            body: delivery.data,
+            body: delivery.body,
         })
     }
 
     pub(super) async fn settle(&mut self, verdict: Verdict) -> Option<()> {
-        let requeue = BasicNackOptions { multiple: false, requeue: true };
+        let (channel, tag) = (&self.client.channel, self.latest_tag);
         match verdict {
-            Verdict::Ack => self.channel.basic_ack(self.latest_tag, BasicAckOptions::default()).await.ok(),
-            Verdict::Nack => self.channel.basic_nack(self.latest_tag, requeue).await.ok(),
+            Verdict::Ack => channel.basic_ack(BasicAckArguments::new(tag, false)).await.ok(),
+            Verdict::Nack => channel.basic_nack(BasicNackArguments::new(tag, false, true)).await.ok(),
         }
     }
 }

@@ -3,16 +3,16 @@
 use fe2o3_amqp::connection::ConnectionHandle;
 use fe2o3_amqp::link::delivery::DeliveryInfo;
 use fe2o3_amqp::session::SessionHandle;
-use fe2o3_amqp::types::messaging::{ApplicationProperties, Data, Message, MessageId, Modified, Properties};
-use fe2o3_amqp::types::primitives::{SimpleValue, Symbol, Value};
+use fe2o3_amqp::types::messaging::{ApplicationProperties, Data, Message, MessageId, Modified, Outcome, Properties};
+use fe2o3_amqp::types::primitives::{SimpleValue, Symbol, Timestamp, Value};
 use fe2o3_amqp::{Connection, Receiver, Sender, Session};
 use weir_tests::Broker;
 
-use super::{Letter, Options, Verdict};
+use super::{Answer, Letter, Options, Setting, Verdict};
 
 type Handles = (SessionHandle<()>, ConnectionHandle<()>);
 
-async fn connect(broker: &Broker) -> Handles {
+pub(crate) async fn connect(broker: &Broker) -> Handles {
     let url = format!("amqp://127.0.0.1:{}", broker.amqp_port());
     let mut connection = Connection::open("across", url.as_str()).await.unwrap();
     (Session::begin(&mut connection).await.unwrap(), connection)
@@ -29,19 +29,29 @@ impl Publisher {
         Self { sender: Sender::attach(&mut handles.0, "publisher", address).await.unwrap(), handles }
     }
 
-    pub(super) async fn publish(&mut self, letters: &[Letter], mut confirmed: impl FnMut(&Letter)) -> Option<()> {
+    pub(super) async fn publish(
+        &mut self,
+        letters: &[Letter],
+        mut answered: impl FnMut(&Letter, Answer),
+    ) -> Option<()> {
         let mut outcomes = Vec::new();
         for letter in letters {
             outcomes.push(self.sender.send_batchable(message(letter.clone())).await.ok()?);
         }
         for (letter, outcome) in letters.iter().zip(outcomes) {
             // An outcome stays pending for ever once the connection is lost.
-            tokio::select! {
+            let outcome = tokio::select! {
                 biased;
-                outcome = outcome => assert!(outcome.ok()?.is_accepted()),
+                outcome = outcome => outcome.ok()?,
                 _ = self.handles.1.on_close() => return None,
+            };
+            match outcome {
+                Outcome::Accepted(_) => answered(letter, Ok(())),
+                Outcome::Rejected(rejected) => {
+                    answered(letter, Err(format!("{:?}", rejected.error.unwrap().condition)))
+                }
+                other => panic!("{other:?}"),
             }
-            confirmed(letter);
         }
         Some(())
     }
@@ -65,9 +75,17 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    pub(super) async fn join(broker: &Broker, address: &str, options: &Options) -> Self {
+    pub(super) async fn join(broker: &Broker, address: &str, options: &Options<'_>) -> Self {
         let mut handles = connect(broker).await;
-        let options = options.iter().map(|(name, value)| (Symbol::from(*name), Value::String(value.clone())));
+        let options = options.iter().map(|&(name, setting)| {
+            let value = match setting {
+                Setting::Text(text) => Value::String(text.to_owned()),
+                Setting::Number(number) => Value::Ulong(number),
+                Setting::Flag(flag) => Value::Bool(flag),
+                Setting::UnixSeconds(seconds) => Value::Timestamp(Timestamp::from(seconds.cast_signed() * 1000)),
+            };
+            (Symbol::from(name), value)
+        });
         let link = Receiver::builder().name("member").source(address).properties(options.collect());
         Self { receiver: link.attach(&mut handles.0).await.unwrap(), latest: None, _handles: handles }
     }

@@ -1,7 +1,7 @@
 //! One face for three third-party clients. A lost connection shows as `None`, since tests kill the broker.
 
 mod amqp091;
-mod amqp10;
+pub(crate) mod amqp10;
 mod mqtt;
 
 use std::collections::BTreeMap;
@@ -35,7 +35,23 @@ impl Letter {
     pub(crate) fn text(&self) -> &str {
         str::from_utf8(&self.body).unwrap()
     }
+
+    pub(crate) fn offset(&self) -> u64 {
+        self.properties["offset"].parse().unwrap()
+    }
 }
+
+/// The value of a consumer option, which is sent in the protocol's own type.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Setting<'a> {
+    Text(&'a str),
+    Number(u64),
+    Flag(bool),
+    UnixSeconds(u64),
+}
+
+/// A confirm, or the refusal's code as the client library names it.
+pub(crate) type Answer = Result<(), String>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Verdict {
@@ -69,8 +85,19 @@ impl Publisher {
     }
 
     /// Sends them all at once, and reports each confirm as it arrives.
-    pub(crate) async fn try_publish(&mut self, letters: &[Letter], confirmed: impl FnMut(&Letter)) -> Option<()> {
-        on_any!(self, client => client.publish(letters, confirmed))
+    pub(crate) async fn try_publish(&mut self, letters: &[Letter], mut confirmed: impl FnMut(&Letter)) -> Option<()> {
+        let answered = |letter: &Letter, answer: Answer| {
+            assert_eq!(answer, Ok(()));
+            confirmed(letter);
+        };
+        on_any!(self, client => client.publish(letters, answered))
+    }
+
+    /// Sends one that may be refused.
+    pub(crate) async fn offer(&mut self, letter: Letter) -> Answer {
+        let (letters, mut answer) = ([letter], None);
+        on_any!(self, client => client.publish(&letters, |_, given| answer = Some(given)));
+        answer.expect("the connection was lost")
     }
 
     pub(crate) async fn publish(&mut self, letters: &[Letter]) {
@@ -87,11 +114,15 @@ pub(crate) enum Member {
 
 impl Member {
     pub(crate) async fn join(protocol: Protocol, broker: &Broker, address: &str, group: &str, prefetch: u16) -> Self {
-        let options = [("consumer-group", group.to_owned()), ("prefetch", prefetch.to_string())];
+        let options = [("consumer-group", Setting::Text(group)), ("prefetch", Setting::Number(prefetch.into()))];
+        Self::join_with(protocol, broker, address, &options).await
+    }
+
+    pub(crate) async fn join_with(protocol: Protocol, broker: &Broker, address: &str, options: &Options<'_>) -> Self {
         match protocol {
-            Protocol::Mqtt => Self::Mqtt(soon(mqtt::Member::join(broker, address, &options)).await.into()),
-            Protocol::Amqp091 => Self::Amqp091(soon(amqp091::Member::join(broker, address, &options)).await.into()),
-            Protocol::Amqp10 => Self::Amqp10(soon(amqp10::Member::join(broker, address, &options)).await.into()),
+            Protocol::Mqtt => Self::Mqtt(soon(mqtt::Member::join(broker, address, options)).await.into()),
+            Protocol::Amqp091 => Self::Amqp091(soon(amqp091::Member::join(broker, address, options)).await.into()),
+            Protocol::Amqp10 => Self::Amqp10(soon(amqp10::Member::join(broker, address, options)).await.into()),
         }
     }
 
@@ -116,4 +147,9 @@ impl Member {
     }
 }
 
-type Options = [(&'static str, String)];
+type Options<'a> = [(&'a str, Setting<'a>)];
+
+/// Publishes `count` messages and waits for their confirms. There is one log, so those cover every earlier change.
+pub(crate) async fn fill(broker: &Broker, address: &str, count: usize) {
+    Publisher::connect(Protocol::Amqp091, broker, address).await.publish(&vec![Letter::new("body"); count]).await;
+}

@@ -3,18 +3,20 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rumqttc::v5::mqttbytes::QoS;
-use rumqttc::v5::mqttbytes::v5::{Packet, PubAckReason, PublishProperties, SubscribeProperties};
+use rumqttc::v5::mqttbytes::v5::{Packet, PubAckReason, Publish, PublishProperties, SubscribeProperties};
 use rumqttc::v5::{AsyncClient, Event};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use weir_tests::Broker;
-use weir_tests::mqtt::MqttClient;
+use weir_tests::mqtt::{MqttClient, property};
 
-use super::{Letter, Options, Verdict};
+use super::{Answer, Letter, Options, Setting, Verdict};
 
 async fn connect(broker: &Broker) -> (AsyncClient, UnboundedReceiver<Packet>) {
     static CLIENTS: AtomicU32 = AtomicU32::new(0);
     let id = format!("client-{}", CLIENTS.fetch_add(1, Ordering::Relaxed));
-    let (client, mut events) = AsyncClient::new(MqttClient::options(broker, &id), 1024);
+    let mut options = MqttClient::options(broker, &id);
+    options.set_manual_acks(true);
+    let (client, mut events) = AsyncClient::new(options, 1024);
     let (sender, mut packets) = mpsc::unbounded_channel();
     tokio::spawn(async move {
         loop {
@@ -44,7 +46,11 @@ impl Publisher {
         Self { client, packets, topic: address.to_owned() }
     }
 
-    pub(super) async fn publish(&mut self, letters: &[Letter], mut confirmed: impl FnMut(&Letter)) -> Option<()> {
+    pub(super) async fn publish(
+        &mut self,
+        letters: &[Letter],
+        mut answered: impl FnMut(&Letter, Answer),
+    ) -> Option<()> {
         for letter in letters.iter().cloned() {
             let properties = PublishProperties {
                 content_type: letter.content_type,
@@ -60,8 +66,10 @@ impl Publisher {
         }
         for letter in letters {
             let Packet::PubAck(ack) = self.packets.recv().await? else { return None };
-            assert_eq!(ack.reason, PubAckReason::Success);
-            confirmed(letter);
+            answered(
+                letter,
+                if ack.reason == PubAckReason::Success { Ok(()) } else { Err(format!("{:?}", ack.reason)) },
+            );
         }
         Some(())
     }
@@ -71,16 +79,18 @@ pub(crate) struct Member {
     client: AsyncClient,
     packets: UnboundedReceiver<Packet>,
     latest: Letter,
+    /// The latest delivery from a stream group, which its PUBACK settles.
+    unacknowledged: Option<Publish>,
 }
 
 impl Member {
-    pub(super) async fn join(broker: &Broker, address: &str, options: &Options) -> Self {
+    pub(super) async fn join(broker: &Broker, address: &str, options: &Options<'_>) -> Self {
         let (client, mut packets) = connect(broker).await;
-        let user_properties = options.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
+        let user_properties = options.iter().map(|&(name, setting)| (name.to_owned(), as_text(setting))).collect();
         let properties = SubscribeProperties { id: None, user_properties };
         client.subscribe_with_properties(address, QoS::AtLeastOnce, properties).await.unwrap();
         assert!(matches!(packets.recv().await, Some(Packet::SubAck(_))));
-        Self { client, packets, latest: Letter::default() }
+        Self { client, packets, latest: Letter::default(), unacknowledged: None }
     }
 
     pub(super) async fn next(&mut self) -> Option<Letter> {
@@ -91,6 +101,11 @@ impl Member {
                 _ => {}
             }
         };
+        if property(&publish, "x-stream-offset").is_some() {
+            self.unacknowledged = Some(publish.clone());
+        } else {
+            self.client.ack(&publish).await.ok()?;
+        }
         let properties = publish.properties.unwrap();
         self.latest = Letter {
             body: publish.payload.into(),
@@ -103,6 +118,9 @@ impl Member {
     }
 
     pub(super) async fn settle(&mut self, verdict: Verdict) -> Option<()> {
+        if let Some(publish) = self.unacknowledged.take() {
+            return self.client.ack(&publish).await.ok();
+        }
         let command = match verdict {
             Verdict::Ack => "$ack",
             Verdict::Nack => "$nack",
@@ -112,5 +130,14 @@ impl Member {
         let user_properties = ["message-id", "group-id"].map(|name| (name.to_owned(), given[name].clone())).into();
         let properties = PublishProperties { user_properties, ..PublishProperties::default() };
         self.client.publish_with_properties(topic, QoS::AtLeastOnce, false, "", properties).await.ok()
+    }
+}
+
+fn as_text(setting: Setting<'_>) -> String {
+    match setting {
+        Setting::Text(text) => text.to_owned(),
+        Setting::Number(number) => number.to_string(),
+        Setting::Flag(flag) => flag.to_string(),
+        Setting::UnixSeconds(seconds) => format!("timestamp={seconds}000"),
     }
 }

@@ -17,7 +17,8 @@ fn the_handshake_works_a_byte_at_a_time_with_either_mechanism() {
         [PROTOCOL_HEADER, &handshake(mechanism, 0, 0, "/")].concat().chunks(1).for_each(|byte| client.feed(byte));
         let [start, tune, open_ok] = client.methods().try_into().unwrap();
         let AMQPClass::Connection(connection::AMQPMethod::Start(start)) = start else { panic!("{start:?}") };
-        let built = ["publisher_confirms", "basic.nack", "per_consumer_qos"].map(|name| (name, true.into()));
+        let built = ["publisher_confirms", "basic.nack", "per_consumer_qos", "consumer_cancel_notify"]
+            .map(|name| (name, true.into()));
         assert_eq!(start.server_properties.inner()["capabilities"], AMQPValue::FieldTable(table(&built)));
         assert_eq!(
             tune,
@@ -121,21 +122,15 @@ fn a_protocol_violation_closes_the_connection_with_its_code() {
 fn what_is_not_built_gets_540() {
     use amq_protocol::protocol::{exchange, tx};
     let broker = Broker::new();
-    let stream = table(&[("x-queue-type", text("stream"))]);
-    let from_first = table(&[("x-stream-offset", text("first"))]);
     let methods = [
         method!(Exchange, exchange::Declare {}),
         method!(Queue, queue::Bind {}),
-        method!(Queue, queue::Purge {}),
-        method!(Queue, queue::Delete {}),
         method!(Queue, queue::Declare {}),
         method!(Queue, queue::Declare { queue: "q".into(), exclusive: true }),
         method!(Queue, queue::Declare { queue: "q".into(), auto_delete: true }),
-        method!(Queue, queue::Declare { queue: "q".into(), arguments: stream }),
         method!(Basic, basic::Get {}),
         method!(Basic, basic::Recover {}),
         method!(Basic, basic::Consume { queue: "$queue/q".into(), exclusive: true }),
-        method!(Basic, basic::Consume { queue: "$queue/q".into(), arguments: from_first }),
         method!(Basic, basic::Publish { immediate: true }),
         method!(Basic, basic::Publish { exchange: "amq.topic".into() }),
         method!(Tx, tx::Select {}),
@@ -159,6 +154,8 @@ fn a_channel_error_spares_the_connection_and_frees_the_number() {
         (method!(Queue, queue::Declare { queue: "absent".into(), passive: true }), 404),
         (method!(Basic, basic::Consume { queue: "absent".into() }), 404),
         (method!(Basic, basic::Consume {}), 404),
+        (method!(Queue, queue::Purge { queue: "absent".into() }), 404),
+        (method!(Queue, queue::Delete {}), 404),
         (method!(Basic, basic::Publish { exchange: "absent".into() }), 404),
         (method!(Queue, queue::Declare { queue: "q".into(), arguments: bad_type }), 406),
         (method!(Basic, basic::Consume { queue: "$queue/#".into() }), 406),

@@ -5,3 +5,4 @@ mod connection;
 mod consuming;
 mod conversion;
 mod publishing;
+mod queues;

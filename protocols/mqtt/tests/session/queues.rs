@@ -161,3 +161,16 @@ fn consumer_timeout_ends_a_silent_member_that_let_a_lease_expire() {
     assert_eq!(stuck.closed_with(), 0x98);
     assert!(idle.read().is_empty() && idle.wants_input());
 }
+
+#[test]
+fn only_an_ordinary_publish_that_is_stored_waits_for_the_disk() {
+    let mut own = weir_core::QueueOverrides::default();
+    own.topics.push(weir_core::Filter::parse("stored/#").unwrap());
+    let rig = Rig::with(|settings| _ = settings.queues.insert(weir_core::QueueName::new("q").unwrap(), own));
+    let mut client = rig.client("p");
+    client.send(&publish("other", 1, 1, &[], b""));
+    assert_eq!(client.ready(), ack(0x40, 1));
+    client.send(&publish("stored/a", 1, 2, &[], b""));
+    assert_eq!(client.ready(), b"");
+    assert_eq!(client.read(), [ack(0x40, 2)]);
+}
