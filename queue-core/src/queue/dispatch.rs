@@ -3,7 +3,6 @@
 use super::Turn;
 use super::group::{Group, Holder, Retry};
 use super::member::{Member, MemberKey};
-use super::members::Preference;
 use crate::consumer::Standing;
 use crate::ledger::Attempts;
 use crate::offset_set::OffsetSet;
@@ -13,7 +12,7 @@ use crate::{Delivery, Lsn, Message, Offset, Room, Ticket, Time};
 
 /// A message about to be given to some member.
 #[derive(Clone)]
-struct Offer {
+pub(super) struct Offer {
     ticket: Ticket,
     message: Message,
     stored_at: Time,
@@ -23,11 +22,11 @@ struct Offer {
 }
 
 impl Offer {
-    fn fits(&self, member: &Member) -> bool {
+    pub(super) fn fits(&self, member: &Member) -> bool {
         member.fits.as_ref().is_none_or(|fits| fits(&self.clone().into_delivery(member)))
     }
 
-    fn assign(self, member: &mut Member, turn: &mut Turn<'_>) {
+    pub(super) fn assign(self, member: &mut Member, turn: &mut Turn<'_>) {
         let visible_at = self.visible_at;
         member.assign(self.into_delivery(member), visible_at, turn);
     }
@@ -86,7 +85,7 @@ impl Group {
             if self.retries.pop_first().is_none() {
                 self.cursor = offset.next();
             }
-            if let Some(offer) = self.place(offer, retry.preference, turn) {
+            if let Some(offer) = self.place(offer, retry.last_holder, turn) {
                 self.oversized.insert(offset);
                 self.members
                     .iter_mut()
@@ -98,8 +97,8 @@ impl Group {
     }
 
     /// Gives an offer to the member whose turn it is, or back if it fits none that has room.
-    fn place(&mut self, offer: Offer, preference: Preference, turn: &mut Turn<'_>) -> Option<Offer> {
-        let Some(key) = self.members.pick(preference, |member| offer.fits(member)) else { return Some(offer) };
+    fn place(&mut self, offer: Offer, avoided: Option<MemberKey>, turn: &mut Turn<'_>) -> Option<Offer> {
+        let Some(key) = self.members.pick(avoided, |member| offer.fits(member)) else { return Some(offer) };
         offer.assign(&mut self.members[key], turn);
         self.members.enqueue(key);
         None
@@ -126,7 +125,7 @@ impl Group {
         Ok(())
     }
 
-    fn prepare(&self, offset: Offset, stolen: bool, turn: &mut Turn<'_>) -> Result<Offer, Loading> {
+    pub(super) fn prepare(&self, offset: Offset, stolen: bool, turn: &mut Turn<'_>) -> Result<Offer, Loading> {
         let stored = turn.fetch(offset).ok_or(Loading)?;
         Ok(Offer {
             message: stored.to_message(),
@@ -225,7 +224,7 @@ impl Group {
             window: member.window(),
             exhausted: !(member.has_mail() || awaits_disk),
             spent: member.cancelled && member.holds_nothing(),
-            lapsed: member.conduct.lapsed,
+            lapsed: member.conduct.lapsed.is_some(),
             deleted: false,
         }
     }

@@ -9,10 +9,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Turn;
 use super::member::{Member, MemberKey};
-use super::members::{Members, Preference};
+use super::members::Members;
 use super::stream::Reading;
 use crate::delivery::Receipt;
-use crate::ledger::Progress;
+use crate::ledger::{Attempts, Progress};
 use crate::offset_set::OffsetSet;
 use crate::record::{GroupChange, GroupKey};
 use crate::subscription::Settling;
@@ -40,7 +40,8 @@ pub(crate) struct Group {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Retry {
-    pub preference: Preference,
+    /// It goes to another member if one has room.
+    pub last_holder: Option<MemberKey>,
     /// A stolen message carries on as the same delivery.
     pub stolen: bool,
 }
@@ -155,16 +156,25 @@ impl Group {
 
     fn expire_leases(&mut self, key: MemberKey, turn: &mut Turn<'_>) {
         let Some(timeout) = self.members[key].terms.lease else { return };
-        while let Some(lost) = self.members[key].line.expired(timeout, turn.now) {
+        while let Some(mut lost) = self.members[key].line.expired(timeout, turn.now) {
+            lost.is_failure |= self.is_circling(lost.ticket.offset, key, turn);
+            self.note_lapse(key, lost.ticket.receipt, turn);
             self.lose(lost, turn);
-            self.note_lapse(key, turn);
         }
     }
 
-    fn note_lapse(&mut self, key: MemberKey, turn: &mut Turn<'_>) {
+    /// Stuck messages whose leases are out of step keep going back behind one another, so that none is ever first
+    /// for a whole lease. Once the group's oldest has been spared as often as it may fail, it is spared no more.
+    fn is_circling(&self, offset: Offset, key: MemberKey, turn: &Turn<'_>) -> bool {
+        let progress = turn.progress(self.key);
+        let Attempts { deliveries, failures, .. } = progress.attempts(offset);
+        self.members[key].terms.failure_limit.is_some_and(|limit| deliveries.saturating_sub(failures) > limit)
+            && progress.next_from(Offset(0)) == Some(offset)
+    }
+
+    fn note_lapse(&mut self, key: MemberKey, receipt: Receipt, turn: &mut Turn<'_>) {
         let member = &mut self.members[key];
-        if !member.conduct.lapsed {
-            member.conduct.lapsed = true;
+        if member.conduct.lapsed.replace(receipt).is_none() {
             member.ring(turn);
         }
         if member.terms.settling == Settling::ByCommand && !member.conduct.knows_how_to_settle {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::line::Line;
 use super::{Terms, Turn};
-use crate::delivery::Origin;
+use crate::delivery::{Origin, Receipt};
 use crate::offset_set::OffsetSet;
 use crate::subscription::Settling;
 use crate::{Delivery, Fits, Lsn, Offset, Subscription, Time};
@@ -68,8 +68,8 @@ pub(super) struct Member {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Conduct {
-    /// It has let a lease expire, and settled nothing since.
-    pub lapsed: bool,
+    /// The last lease that it let expire, if it has settled nothing since.
+    pub lapsed: Option<Receipt>,
     /// It has settled something, or been told how to.
     pub knows_how_to_settle: bool,
 }

@@ -13,15 +13,6 @@ pub(super) struct Members {
     last_key: MemberKey,
 }
 
-/// Which member a message should go to if it can.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Preference {
-    #[default]
-    Any,
-    This(MemberKey),
-    NotThis(MemberKey),
-}
-
 impl Members {
     pub(super) fn add(&mut self, member: Member) -> MemberKey {
         self.last_key.0 += 1;
@@ -70,17 +61,13 @@ impl Members {
         false
     }
 
-    /// Takes the next member with room that `accepts` out of the rotation.
-    pub(super) fn pick(&mut self, preference: Preference, accepts: impl Fn(&Member) -> bool) -> Option<MemberKey> {
-        let first = |wanted: &dyn Fn(MemberKey) -> bool| {
-            self.rotation.iter().position(|&key| wanted(key) && self[key].room() > 0 && accepts(&self[key]))
-        };
-        let preferred = match preference {
-            Preference::Any => None,
-            Preference::This(member) => first(&|key| key == member),
-            Preference::NotThis(member) => first(&|key| key != member),
-        };
-        self.dequeue(preferred.or_else(|| first(&|_| true))?)
+    /// Takes the next member with room that `accepts` out of the rotation: not `avoided`, if another will do.
+    pub(super) fn pick(&mut self, avoided: Option<MemberKey>, accepts: impl Fn(&Member) -> bool) -> Option<MemberKey> {
+        let mut able =
+            self.rotation.iter().enumerate().filter(|&(_, &key)| self[key].room() > 0 && accepts(&self[key]));
+        let first = able.next()?;
+        let (index, _) = if Some(*first.1) == avoided { able.next().unwrap_or(first) } else { first };
+        self.dequeue(index)
     }
 
     fn dequeue(&mut self, index: usize) -> Option<MemberKey> {

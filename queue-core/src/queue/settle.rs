@@ -4,7 +4,6 @@ use super::Turn;
 use super::group::{Group, Holder, Retry};
 use super::line::Lost;
 use super::member::{Conduct, MemberKey};
-use super::members::Preference;
 use crate::delivery::Receipt;
 use crate::message::Cause;
 use crate::record::GroupChange;
@@ -54,7 +53,18 @@ impl Group {
                 self.credit(holder, turn);
                 self.settle(offset, holder.receipt, outcome, acks, turn);
             }
-            None => self.settle_late(offset, outcome, acks, turn),
+            None => {
+                receipt.inspect(|&receipt| self.credit_late(receipt, turn));
+                self.settle_late(offset, outcome, acks, turn);
+            }
+        }
+    }
+
+    /// A command does not say which member it is from, but a late one's receipt does.
+    fn credit_late(&mut self, receipt: Receipt, turn: &mut Turn<'_>) {
+        let lapsed = self.members.iter().find(|(_, member)| member.conduct.lapsed == Some(receipt)).map(|(key, _)| key);
+        if let Some(member) = lapsed {
+            self.credit(Holder { member, receipt }, turn);
         }
     }
 
@@ -62,10 +72,10 @@ impl Group {
     fn credit(&mut self, Holder { member, receipt }: Holder, turn: &mut Turn<'_>) {
         let member = &mut self.members[member];
         member.line.restart_behind(receipt, turn.now);
-        if member.conduct.lapsed {
+        if member.conduct.lapsed.is_some() {
             member.ring(turn);
         }
-        member.conduct = Conduct { lapsed: false, knows_how_to_settle: true };
+        member.conduct = Conduct { lapsed: None, knows_how_to_settle: true };
     }
 
     fn settle(&mut self, offset: Offset, receipt: Receipt, outcome: Outcome, acks: &mut Acks, turn: &mut Turn<'_>) {
@@ -141,7 +151,7 @@ impl Group {
     }
 
     fn retry(&mut self, offset: Offset, last_holder: MemberKey) {
-        self.retries.insert(offset, Retry { preference: Preference::NotThis(last_holder), stolen: false });
+        self.retries.insert(offset, Retry { last_holder: Some(last_holder), stolen: false });
     }
 
     fn fail(&mut self, offset: Offset, member: MemberKey, turn: &mut Turn<'_>) {

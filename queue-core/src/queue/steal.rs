@@ -1,9 +1,9 @@
 //! Idle members take over what is waiting in a busy member's line.
 
 use super::Turn;
-use super::group::{Group, Retry};
+use super::group::Group;
 use super::member::{Member, MemberKey};
-use super::members::Preference;
+use crate::Offset;
 
 impl Group {
     pub(super) fn steal_if_due(&mut self, turn: &mut Turn<'_>) {
@@ -13,29 +13,37 @@ impl Group {
         for thief in self.members.keys() {
             let member = &self.members[thief];
             if member.terms.stealing && member.holds_nothing() && member.room() > 0 {
-                if self.loading || !matches!(self.next_ready(turn), Ok(None)) || !self.steal_for(thief, turn) {
+                if self.loading || !matches!(self.next_ready(turn), Ok(None)) {
                     break;
                 }
-                self.dispatch(turn);
+                let loot = self.loot(self.members[thief].room(), turn);
+                if loot.is_empty() {
+                    break;
+                }
+                loot.into_iter().rev().for_each(|offset| self.steal(offset, thief, turn));
             }
         }
         let worth_another_look = self.busiest().is_some() || self.members.iter().any(|(_, member)| member.has_mail());
         self.next_steal = worth_another_look.then(|| turn.now + turn.queue.settings.steal_interval);
     }
 
-    /// Returns whether there was anything to take.
-    fn steal_for(&mut self, thief: MemberKey, turn: &mut Turn<'_>) -> bool {
-        let Some(victim) = self.busiest() else { return false };
-        let most = (victim.line.len() / 2).min(self.members[thief].room());
+    /// What may be taken from the busiest member, newest first.
+    fn loot(&self, most: usize, turn: &Turn<'_>) -> Vec<Offset> {
+        let Some(victim) = self.busiest() else { return Vec::new() };
         let waiting = victim.line.waiting(turn.queue.settings.steal_interval, turn.now).map(|ticket| ticket.offset);
-        let taken: Vec<_> = waiting.filter(|offset| !self.stolen.contains(offset)).take(most).collect();
-        for &offset in &taken {
+        waiting.filter(|offset| !self.stolen.contains(offset)).take(most.min(victim.line.len() / 2)).collect()
+    }
+
+    /// The lease stays where it is unless the thief can have the message now. One on disk is read for next time.
+    fn steal(&mut self, offset: Offset, thief: MemberKey, turn: &mut Turn<'_>) {
+        if let Ok(offer) = self.prepare(offset, true, turn)
+            && offer.fits(&self.members[thief])
+        {
             self.end_lease(offset, turn);
             self.stolen.insert(offset);
-            self.retries.insert(offset, Retry { preference: Preference::This(thief), stolen: true });
+            offer.assign(&mut self.members[thief], turn);
+            turn.shared.meters.stolen.increment(1);
         }
-        turn.shared.meters.stolen.increment(taken.len() as u64);
-        !taken.is_empty()
     }
 
     fn busiest(&self) -> Option<&Member> {

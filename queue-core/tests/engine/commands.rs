@@ -84,3 +84,17 @@ fn an_ack_for_a_delivery_from_before_a_crash_counts() {
     let mut member = rig.commander("$queue/q", &[WORKERS]);
     assert_eq!(rig.offsets(&mut member), [1]);
 }
+
+#[test]
+fn a_late_ack_with_its_receipt_shows_that_the_member_is_not_stale() {
+    let (mut rig, mut slow) = with_one_delivery("$queue/q");
+    let receipt = properties(&slow.seen[&0]).remove("receipt").unwrap();
+    slow.window = 0;
+    slow.poll(rig.now);
+    rig.wait(30);
+    rig.deliveries(&mut slow);
+    assert!(slow.consumer.stale_at(rig.now).is_some());
+    rig.command("$queue/q/$ack", &[FIRST[0], FIRST[1], ("receipt", &receipt)]).unwrap();
+    rig.deliveries(&mut slow);
+    assert_eq!(slow.consumer.stale_at(rig.now), None);
+}

@@ -223,3 +223,15 @@ fn an_arrival_settles_only_with_auto_ack() {
         assert_eq!(rig.held("q"), held);
     }
 }
+
+#[test]
+fn stuck_messages_whose_leases_are_out_of_step_still_end_as_dead_letters() {
+    let mut rig = Rig::new();
+    let mut member = rig.commander("$queue/q", &[WORKERS]);
+    for round in 0..100 {
+        rig.publish("$queue/q", usize::from(round < 2));
+        rig.deliveries(&mut member);
+        rig.wait(10);
+    }
+    assert_eq!((rig.held("q"), rig.held("q.dlq")), (0, 2));
+}

@@ -198,7 +198,8 @@ impl Model {
         {
             let (group, was_first_throughout) = (worker.group, worker.first_since <= start);
             worker.end_lease(first, self.seconds);
-            if was_first_throughout {
+            let (&oldest, debt) = self.debts(group).first_key_value().unwrap();
+            if was_first_throughout || (offset == oldest && debt.deliveries - debt.failures > FAILURE_LIMIT) {
                 self.fail(group, offset);
             }
         }

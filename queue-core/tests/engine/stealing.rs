@@ -86,3 +86,15 @@ fn nothing_is_stolen_from_a_plain_consumer() {
     rig.wait(5);
     assert_eq!(rig.offsets(&mut idle), NONE);
 }
+
+#[test]
+fn what_is_stolen_never_goes_back_to_the_member_that_has_it() {
+    let mut rig = Rig::with(|settings| settings.defaults.steal_enabled = true);
+    let mut busy = rig.join("$queue/q", &[]);
+    (0..6).for_each(|_| _ = rig.send("$queue/q", &vec![0; 600_000], &[]).unwrap());
+    assert_eq!(rig.offsets(&mut busy).len(), 6);
+    let mut narrow = rig.try_join("$queue/q", &[], |it| it.fits = Some(Box::new(|_| false))).unwrap();
+    let mut thief = rig.join("$queue/q", &[]);
+    rig.wait(5);
+    assert_eq!([&mut busy, &mut narrow, &mut thief].map(|it| rig.offsets(it)), [vec![], vec![], vec![3, 4, 5]]);
+}
