@@ -6,20 +6,46 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Shared;
 use crate::queue::{Contents, Groups, Queue, Turn};
-use crate::record::{QueueKey, Record};
+use crate::record::{Birth, QueueKey, Record};
+use crate::shared::Shared;
 use crate::storage::log::Log;
-use crate::{Lsn, Mode, Offset, QueueName, Refusal, Time};
+use crate::{Lsn, Mode, Offset, QueueArguments, QueueName, QueueRef, Refusal, Time};
 
 /// Any publish can make a queue, and each takes memory.
 const MAX_QUEUES: usize = 100_000;
 const MAX_RETIRED_NAMES: usize = 10_000;
 
+/// A name space of queues: a virtual host, or one that the broker keeps for itself and no client can name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Host(Arc<str>);
+
+impl Host {
+    pub(crate) const DEFAULT: &str = "/";
+    pub(crate) const MAILBOXES: &str = "\0mailboxes";
+    pub(crate) const TABLES: &str = "\0tables";
+
+    pub(crate) fn new(name: &str) -> Self {
+        Self(name.into())
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn is_internal(&self) -> bool {
+        self.0.starts_with('\0')
+    }
+}
+
+/// The connection that an exclusive queue belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Owner(pub u64);
+
 pub(crate) struct Catalog(RwLock<Entries>);
 
 struct Entries {
-    queues: BTreeMap<QueueName, Arc<Queue>>,
+    hosts: BTreeMap<Host, BTreeMap<QueueName, Arc<Queue>>>,
     history: History,
 }
 
@@ -27,20 +53,20 @@ struct Entries {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct History {
     next_key: QueueKey,
-    /// Where deleted queues had got to. A new queue of the same name goes on from there, so that a late
+    /// Where deleted durable queues had got to. A new queue of the same name goes on from there, so that a late
     /// acknowledgement or a saved position cannot mean another message.
-    retired: BTreeMap<QueueName, (QueueKey, Offset)>,
+    retired: BTreeMap<(Host, QueueName), (QueueKey, Offset)>,
 }
 
 impl History {
-    pub(crate) fn created(&mut self, key: QueueKey, name: &QueueName) {
+    pub(crate) fn created(&mut self, key: QueueKey, birth: &Birth) {
         self.next_key = QueueKey(key.0 + 1);
-        self.retired.remove(name);
+        self.retired.remove(&(birth.host.clone(), birth.name.clone()));
     }
 
-    pub(crate) fn deleted(&mut self, key: QueueKey, name: QueueName, next_offset: Offset) {
-        if next_offset > Offset(0) {
-            self.retired.insert(name, (key, next_offset));
+    pub(crate) fn deleted(&mut self, key: QueueKey, host: Host, name: QueueName, next_offset: Offset) {
+        if next_offset > Offset(0) && !host.is_internal() {
+            self.retired.insert((host, name), (key, next_offset));
         }
         if self.retired.len() > MAX_RETIRED_NAMES {
             let oldest = self.retired.values().min().copied();
@@ -49,7 +75,7 @@ impl History {
     }
 }
 
-/// The catalog as it is just before the record `replay_from`.
+/// The durable queues as they are just before the record `replay_from`.
 pub(crate) struct Cut {
     pub replay_from: Lsn,
     pub history: History,
@@ -58,36 +84,65 @@ pub(crate) struct Cut {
 
 impl Catalog {
     pub(crate) fn new(queues: impl IntoIterator<Item = Arc<Queue>>, history: History) -> Self {
-        let queues = queues.into_iter().map(|queue| (queue.name.clone(), queue)).collect();
-        Self(RwLock::new(Entries { queues, history }))
+        let mut hosts = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for queue in queues {
+            hosts.entry(queue.host.clone()).or_default().insert(queue.name.clone(), queue);
+        }
+        Self(RwLock::new(Entries { hosts, history }))
     }
 
-    pub(crate) fn find(&self, name: &str) -> Result<Arc<Queue>, Refusal> {
-        self.0.read().queues.get(name).cloned().ok_or_else(|| Refusal::NoSuchQueue(name.into()))
+    pub(crate) fn find(&self, host: &Host, name: &str) -> Result<Arc<Queue>, Refusal> {
+        let found = self.0.read().hosts.get(host).and_then(|queues| queues.get(name).cloned());
+        found.ok_or_else(|| Refusal::NoSuchQueue(name.into()))
     }
 
-    /// Finds a queue for a client, or makes one in `mode`.
-    pub(crate) fn open(&self, name: &str, mode: Mode, shared: &Shared, now: Time) -> Result<Arc<Queue>, Refusal> {
-        self.find(name).or_else(|_| {
-            if self.0.read().queues.len() >= MAX_QUEUES {
+    pub(crate) fn list(&self, host: &Host) -> Vec<Arc<Queue>> {
+        self.0.read().hosts.get(host).into_iter().flat_map(|queues| queues.values().cloned()).collect()
+    }
+
+    /// Finds a queue for a client, or makes it as `plan` says.
+    pub(crate) fn open(
+        &self,
+        host: &Host,
+        name: &str,
+        plan: Plan<'_>,
+        shared: &Shared,
+        now: Time,
+    ) -> Result<Arc<Queue>, Refusal> {
+        self.find(host, name).or_else(|_| {
+            if self.0.read().hosts.values().map(BTreeMap::len).sum::<usize>() >= MAX_QUEUES {
                 return Err(Refusal::TooMany { what: "queues", limit: MAX_QUEUES });
             }
-            Ok(self.ensure(&QueueName::new(name)?, mode, shared, now))
+            Ok(self.create(host, &QueueName::new(name)?, plan, shared, now))
         })
     }
 
-    /// Finds or makes a queue that the broker itself needs, which no limit stands in the way of. A type in the
-    /// configuration goes before `mode`.
-    pub(crate) fn ensure(&self, name: &QueueName, mode: Mode, shared: &Shared, now: Time) -> Arc<Queue> {
-        let Entries { queues, history } = &mut *self.0.write();
-        let queue = queues.entry(name.clone()).or_insert_with(|| {
-            let key = history.next_key;
-            let first = history.retired.get(name).map_or(Offset(0), |&(_, next)| next);
-            let mode = shared.settings.queues.get(name).and_then(|own| own.mode).unwrap_or(mode);
-            history.created(key, name);
-            let created = shared.log.append(&Record::CreateQueue { queue: key, name: name.clone(), mode, first });
-            shared.log.flush();
-            Queue::new(key, name.clone(), Contents::empty(mode, first, created), &shared.settings, now)
+    /// Finds or makes a queue that the broker itself needs, which no limit stands in the way of.
+    pub(crate) fn ensure(&self, host: &Host, name: &QueueName, shared: &Shared, now: Time) -> Arc<Queue> {
+        self.find(host, name.as_str()).unwrap_or_else(|_| self.create(host, name, Plan::default(), shared, now))
+    }
+
+    /// A queue that the configuration lists is made as that says, whatever the plan.
+    fn create(&self, host: &Host, name: &QueueName, plan: Plan<'_>, shared: &Shared, now: Time) -> Arc<Queue> {
+        let Entries { hosts, history } = &mut *self.0.write();
+        let queue = hosts.entry(host.clone()).or_default().entry(name.clone()).or_insert_with(|| {
+            let plan = shared
+                .settings
+                .entry(host, name.as_str())
+                .map_or(plan, |own| Plan { mode: own.mode, ..Plan::default() });
+            let (key, mode) = (history.next_key, plan.mode.unwrap_or_default());
+            let first = history.retired.get(&(host.clone(), name.clone())).map_or(Offset(0), |&(_, next)| next);
+            let birth =
+                Birth { host: host.clone(), name: name.clone(), mode, first, arguments: plan.arguments.cloned() };
+            let mut created = Lsn::default();
+            if birth.is_durable() {
+                history.created(key, &birth);
+                created = shared.log.append(&Record::CreateQueue { queue: key, birth: birth.clone() });
+                shared.log.flush();
+            } else {
+                history.next_key.0 += 1;
+            }
+            Queue::new(key, Contents::born(birth, created), plan.owner, &shared.settings, now)
         });
         queue.clone()
     }
@@ -95,26 +150,48 @@ impl Catalog {
     /// Deletes a queue if `check` allows it, and returns what that did. The name is not free until the queue is gone.
     pub(crate) fn delete<T>(
         &self,
-        name: &QueueName,
+        queue: &Arc<Queue>,
         shared: &Shared,
         now: Time,
         check: impl FnOnce(&mut Groups, &mut Turn<'_>) -> Result<T, Refusal>,
     ) -> Result<(T, Lsn), Refusal> {
+        let _with_its_bindings = shared.log.hold();
         let mut entries = self.0.write();
-        let queue = entries.queues.get(name).cloned().ok_or_else(|| Refusal::NoSuchQueue(name.as_str().into()))?;
-        queue.turn(shared, now, |groups, turn| {
+        let deleted = queue.turn(shared, now, |groups, turn| {
+            if queue.is_deleted() {
+                return Err(Refusal::NoSuchQueue(queue.name.as_str().into()));
+            }
             let checked = check(groups, turn)?;
             groups.delete(turn);
-            entries.queues.remove(name);
-            entries.history.deleted(queue.key, name.clone(), turn.contents.ledger.next_offset);
+            entries.hosts.get_mut(&queue.host).and_then(|queues| queues.remove(&queue.name));
+            if queue.durable {
+                entries.history.deleted(
+                    queue.key,
+                    queue.host.clone(),
+                    queue.name.clone(),
+                    turn.contents.ledger.next_offset,
+                );
+            }
             drop(entries);
             Ok((checked, turn.contents.applied))
-        })
+        })?;
+        if let Some(router) = shared.router().filter(|_| !queue.host.is_internal()) {
+            router.queue_deleted(&QueueRef(queue.clone()));
+        }
+        Ok(deleted)
     }
 
     pub(crate) fn cut(&self, log: &Log) -> Cut {
         let entries = self.0.read();
-        let queues = entries.queues.values().cloned().collect();
+        let queues = entries.hosts.values().flat_map(BTreeMap::values).filter(|queue| queue.durable).cloned().collect();
         Cut { replay_from: log.appended().next(), history: entries.history.clone(), queues }
     }
+}
+
+/// What a queue is to be if it has to be made. By default it is a durable classic queue that nobody has declared.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Plan<'a> {
+    pub mode: Option<Mode>,
+    pub arguments: Option<&'a QueueArguments>,
+    pub owner: Option<Owner>,
 }

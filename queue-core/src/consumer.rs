@@ -1,12 +1,12 @@
 //! A connection's handle on one member of a group.
 
 use std::sync::Arc;
-use std::thread;
+use std::{mem, thread};
 
-use crate::engine::Shared;
 use crate::queue::{Bell, Group, MemberKey, Queue, Seat, Turn, effective_window};
+use crate::shared::Shared;
 use crate::subscription::Settling;
-use crate::{Delivery, Outcome, Ticket, Time};
+use crate::{Delivery, Lsn, Offset, Outcome, Ticket, Time};
 
 /// What a connection can take just now.
 #[derive(Clone, Copy, Debug)]
@@ -34,10 +34,11 @@ pub(crate) struct Standing {
     pub spent: bool,
     pub lapsed: bool,
     pub deleted: bool,
+    pub lsn: Lsn,
 }
 
 impl Standing {
-    const DELETED: Self = Self { window: 0, exhausted: true, spent: true, lapsed: false, deleted: true };
+    const DELETED: Self = Self { window: 0, exhausted: true, spent: true, lapsed: false, deleted: true, lsn: Lsn(0) };
 }
 
 /// A member of a group. It gathers settlements, so that a batch of them and the deliveries that they make room for
@@ -48,6 +49,7 @@ pub struct Consumer {
     seat: Seat,
     bell: Arc<Bell>,
     answers: Vec<(Ticket, Outcome)>,
+    marks: Vec<Offset>,
     new_prefetch: Option<Option<u16>>,
     standing: Standing,
     /// For leaving when this is dropped.
@@ -56,8 +58,8 @@ pub struct Consumer {
 
 impl Consumer {
     pub(crate) fn new(shared: Arc<Shared>, queue: Arc<Queue>, seat: Seat, bell: Arc<Bell>, now: Time) -> Self {
-        let (answers, new_prefetch, standing) = Default::default();
-        Self { shared, queue, seat, bell, answers, new_prefetch, standing, departure: (now, Departure::Left) }
+        let (answers, marks, new_prefetch, standing) = Default::default();
+        Self { shared, queue, seat, bell, answers, marks, new_prefetch, standing, departure: (now, Departure::Left) }
     }
 
     /// Notes the protocol's answer to a delivery, at most once each. It takes effect at the next other call.
@@ -67,6 +69,17 @@ impl Consumer {
         if matches!(self.seat.terms.settling, Settling::OnArrival | Settling::ByProtocol) {
             self.answers.push((ticket, outcome));
         }
+    }
+
+    /// Notes durably, at the next other call, that a delivery is half done, as MQTT's PUBREC says. It stays
+    /// unsettled, and [says so](Delivery::is_marked) if it is delivered again.
+    pub fn mark(&mut self, ticket: Ticket) {
+        self.marks.push(ticket.offset);
+    }
+
+    /// What must commit for all that the last poll settled, marked and delivered to be durable.
+    pub fn lsn(&self) -> Lsn {
+        self.standing.lsn
     }
 
     /// The protocol's limit on unsettled deliveries has changed.
@@ -81,8 +94,9 @@ impl Consumer {
     pub fn poll(&mut self, now: Time, room: Room, deliveries: &mut Vec<Delivery>) {
         self.departure.0 = now;
         let has_news = self.bell.has_rung() || effective_window(room.messages) != self.standing.window;
-        if has_news || !self.answers.is_empty() || self.new_prefetch.is_some() {
-            self.visit(now, |group, member, turn| group.collect(member, room, deliveries, turn));
+        if has_news || !self.answers.is_empty() || !self.marks.is_empty() || self.new_prefetch.is_some() {
+            let is_use = self.seat.terms.fetches && room.messages > 0;
+            self.visit(now, is_use, |group, member, turn| group.collect(member, room, deliveries, turn));
         }
     }
 
@@ -93,7 +107,7 @@ impl Consumer {
 
     /// Stops deliveries. Those that are out can still be settled; keep polling until the member [is spent](Self::is_spent).
     pub fn cancel(&mut self, now: Time) {
-        self.visit(now, |group, member, turn| {
+        self.visit(now, true, |group, member, turn| {
             group.cancel(member);
             group.dispatch(turn);
         });
@@ -120,17 +134,23 @@ impl Consumer {
         self.departure = (now, departure);
     }
 
-    fn visit(&mut self, now: Time, act: impl FnOnce(&mut Group, MemberKey, &mut Turn<'_>)) {
+    /// `is_use` says that this keeps the queue from expiring, or may leave it without consumers.
+    fn visit(&mut self, now: Time, is_use: bool, act: impl FnOnce(&mut Group, MemberKey, &mut Turn<'_>)) {
         let Seat { group, member, .. } = self.seat;
         let answers = self.answers.drain(..);
         self.standing = self.queue.turn(&self.shared, now, |groups, turn| {
             let Some(group) = groups.get(group) else { return Standing::DELETED };
+            group.mark(mem::take(&mut self.marks), turn);
             group.answer(member, answers, turn);
             if let Some(prefetch) = self.new_prefetch.take() {
                 group.set_prefetch(member, prefetch);
             }
             act(group, member, turn);
-            group.standing(member)
+            let standing = group.standing(member, turn);
+            if is_use {
+                groups.note_use(turn);
+            }
+            standing
         });
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::message::Cause;
+use crate::notes::Cause;
 use crate::{Message, Mode, Offset, QueueName, Time, Value};
 
 /// What a publisher's property is prefixed with when the broker needs its name.
@@ -72,6 +72,7 @@ pub struct Delivery {
     pub(crate) count: u32,
     pub(crate) released: u32,
     pub(crate) stolen: bool,
+    pub(crate) marked: bool,
 }
 
 impl Delivery {
@@ -103,6 +104,11 @@ impl Delivery {
     /// Earlier deliveries other than those [released](Outcome::Release), which is what AMQP 1.0's header counts.
     pub fn earlier_attempts(&self) -> u32 {
         self.count.saturating_sub(1).saturating_sub(self.released)
+    }
+
+    /// Whether an earlier delivery of it was [marked](crate::Consumer::mark).
+    pub fn is_marked(&self) -> bool {
+        self.marked
     }
 
     /// Whether some member may have seen the message before.

@@ -1,6 +1,6 @@
 //! A queue's durable state: which messages it holds, and what each group still owes.
 //!
-//! Only [`Ledger::apply`] and [`Ledger::mark_moved`] change it, and checkpoints store it as it is.
+//! Only [`Ledger::apply`] changes it, and checkpoints store it as it is.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,11 +8,12 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::message::Cause;
+use crate::notes::Cause;
 use crate::offset_set::OffsetSet;
 use crate::record::{Change, GroupChange, GroupKey};
+use crate::storage::store::Stored;
 use crate::subscription::GroupId;
-use crate::{Mode, Offset, QueueArguments, Time};
+use crate::{Message, Mode, Offset, QueueArguments, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ledger {
@@ -27,6 +28,8 @@ pub(crate) struct Ledger {
     pub held: OffsetSet,
     /// The messages that no group has settled yet.
     pub unclaimed: OffsetSet,
+    /// The held messages by priority, in a queue that has priorities.
+    pub by_priority: BTreeMap<u8, OffsetSet>,
     pub next_group: GroupKey,
     pub groups: BTreeMap<GroupKey, Progress>,
 }
@@ -47,7 +50,7 @@ pub(crate) struct Progress {
     pub delivered_below: Offset,
     /// The owed messages that have been delivered. Retries go out first, so prefetch bounds their number.
     pub pending: FxHashMap<Offset, Attempts>,
-    pub condemned: BTreeMap<Offset, Condemned>,
+    pub condemned: BTreeMap<Offset, Verdict>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,13 +58,14 @@ pub(crate) struct Attempts {
     pub deliveries: u32,
     pub failures: u32,
     pub releases: u32,
+    pub marked: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Condemned {
-    Waiting(Cause),
-    /// The dead-letter queue has it, and only the settlement here is missing.
-    Moved,
+pub(crate) struct Verdict {
+    pub cause: Cause,
+    /// Whether `<name>.dlq` takes the message if no exchange does.
+    pub has_dlq: bool,
 }
 
 impl Ledger {
@@ -70,7 +74,7 @@ impl Ledger {
         match change {
             Change::Store { first, at, messages } => {
                 (self.next_offset, self.newest) = (*first, *at);
-                messages.iter().for_each(|message| self.store(message.key()));
+                messages.iter().for_each(|message| self.store(message));
             }
             Change::CreateGroup { group, id, named, mode } => {
                 self.next_group = GroupKey(group.0 + 1);
@@ -84,11 +88,12 @@ impl Ledger {
             Change::Declare(arguments) => self.arguments = Some(arguments.clone()),
             Change::BecomeStream => {
                 self.mode = Mode::Stream;
-                self.arguments = None;
+                (self.arguments, self.by_priority) = Default::default();
             }
             Change::Drop(offsets) => {
                 self.held.subtract(offsets);
                 self.unclaimed.subtract(offsets);
+                self.by_priority.values_mut().for_each(|level| level.subtract(offsets));
                 self.groups.values_mut().for_each(|progress| progress.forget(offsets));
             }
             Change::Delete => {
@@ -110,12 +115,11 @@ impl Ledger {
         }
     }
 
-    /// The other half of a [`Move`](crate::record::Record::Move). It commutes with every change, so recovery may
-    /// apply it to a snapshot from before or after.
-    pub(crate) fn mark_moved(&mut self, group: GroupKey, offset: Offset) {
-        if let Some(condemned) = self.groups.get_mut(&group).and_then(|progress| progress.condemned.get_mut(&offset)) {
-            *condemned = Condemned::Moved;
-        }
+    /// When a message's time to live, or the queue's, runs out. A stream goes by its retention alone.
+    pub(crate) fn expiry_of(&self, stored: &Stored) -> Option<Time> {
+        let ttls =
+            stored.message.time_to_live().into_iter().chain(self.arguments.as_ref().and_then(|it| it.message_ttl));
+        ttls.min().filter(|_| self.mode == Mode::Classic).map(|ttl| stored.at + ttl)
     }
 
     pub(crate) fn find(&self, id: &GroupId) -> Option<GroupKey> {
@@ -139,8 +143,11 @@ impl Ledger {
         offsets.len() - unwanted.len()
     }
 
-    fn store(&mut self, key: &str) {
-        let offset = self.next_offset;
+    fn store(&mut self, message: &Message) {
+        let (offset, key) = (self.next_offset, message.key());
+        if let Some(max) = self.arguments.as_ref().and_then(|it| it.max_priority) {
+            self.by_priority.entry(message.priority().min(max)).or_default().insert(offset);
+        }
         self.next_offset = offset.next();
         self.held.insert(offset);
         self.unclaimed.insert(offset);
@@ -176,6 +183,7 @@ impl Ledger {
             let wanted =
                 self.unclaimed.contains(offset) || self.groups.values().any(|group| group.owed.contains(offset));
             if !wanted && self.held.remove(offset) {
+                self.by_priority.values_mut().any(|level| level.remove(offset));
                 release(offset);
             }
         }
@@ -194,6 +202,17 @@ impl Progress {
                 return Some(offset);
             }
             cursor = offset.next();
+        }
+    }
+
+    /// The first message among `level` from `cursor` on that may be offered.
+    pub(crate) fn next_among(&self, level: &OffsetSet, mut cursor: Offset) -> Option<Offset> {
+        loop {
+            let candidate = level.first_from(cursor)?;
+            cursor = self.next_from(candidate)?;
+            if cursor == candidate {
+                return Some(candidate);
+            }
         }
     }
 
@@ -229,13 +248,16 @@ impl Progress {
                     self.condemned.remove(&offset);
                 }
             }
+            GroupChange::Mark(offsets) => {
+                offsets.iter().for_each(|offset| _ = self.pending.get_mut(offset).map(|it| it.marked = true));
+            }
             GroupChange::Reach(below) => self.delivered_below = *below,
             GroupChange::Commit(position) => self.committed = *position,
             GroupChange::Fail(offset) => self.count(*offset, |attempts| &mut attempts.failures),
             GroupChange::Release(offset) => self.count(*offset, |attempts| &mut attempts.releases),
-            GroupChange::Condemn(offset, cause) => {
+            GroupChange::Condemn(offset, verdict) => {
                 self.pending.remove(offset);
-                self.condemned.insert(*offset, Condemned::Waiting(cause.clone()));
+                self.condemned.insert(*offset, verdict.clone());
             }
         }
     }

@@ -1,9 +1,13 @@
 //! A message as the core holds it: an envelope around bytes that only adapters understand.
 
+use std::iter;
+use std::time::Duration;
+
 use bytes::{BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use crate::{Offset, QueueName};
+use crate::notes::{DeadLetter, Note};
+use crate::{Death, Route};
 
 /// The protocol whose encoding a message's properties are in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,32 +26,29 @@ impl Format {
 
 /// What a publisher sent. The adapter has validated `properties`, and chooses their layout, which is stored.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Content<'a> {
     pub format: Format,
     pub properties: &'a [u8],
     pub body: &'a [u8],
+    /// How long it may wait in a classic queue.
+    pub time_to_live: Option<Duration>,
+    /// Its place in a queue with `x-max-priority`. Higher goes first.
+    pub priority: u8,
+    /// Bytes of the adapter's own, which come back from [`Message::label`].
+    pub label: &'a [u8],
 }
 
-/// What the broker knows about a message besides its content. Stored: add variants only at the end.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Note {
-    DeadLetter(DeadLetter),
-}
+impl<'a> Content<'a> {
+    pub const fn new(format: Format, properties: &'a [u8], body: &'a [u8]) -> Self {
+        Self { format, properties, body, time_to_live: None, priority: 0, label: &[] }
+    }
 
-/// Where a dead letter came from, and why.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct DeadLetter {
-    pub queue: QueueName,
-    pub group: String,
-    pub offset: Offset,
-    pub cause: Cause,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Cause {
-    /// With the client's reason, if it gave one.
-    Rejected(Option<String>),
-    MaxDeliveries,
+    fn notes(&self) -> impl Iterator<Item = Note<'a>> {
+        let ttl = self.time_to_live.map(|ttl| Note::TimeToLive { ms: ttl.as_millis().try_into().unwrap_or(u64::MAX) });
+        let priority = (self.priority > 0).then_some(Note::Priority(self.priority));
+        ttl.into_iter().chain(priority).chain((!self.label.is_empty()).then_some(Note::Label(self.label)))
+    }
 }
 
 /// An immutable message in one shared allocation, laid out as it is stored:
@@ -66,22 +67,26 @@ const FLAG_PLAIN: u8 = 1;
 impl Message {
     /// Copies `content`, so that the message pins no read buffer. `key` is at most 65,535 bytes, as a topic is.
     pub fn new(key: &str, content: Content<'_>) -> Self {
-        Self::build(0, key, &[], content)
+        Self::build(0, key, content.notes(), content)
+    }
+
+    /// A message that comes through an exchange. Its routing key, of at most 255 bytes, gives it its key.
+    pub fn routed(route: Route<'_>, content: Content<'_>) -> Self {
+        Self::build(0, &route.key(), content.notes().chain([Note::Route(route)]), content)
     }
 
     pub(crate) fn plain(content: Content<'_>) -> Self {
-        Self::build(FLAG_PLAIN, "", &[], content)
+        Self::build(FLAG_PLAIN, "", content.notes(), content)
     }
 
-    pub(crate) fn with_note(&self, note: Note) -> Self {
-        let mut notes = self.notes();
-        notes.push(note);
-        let notes = postcard::to_stdvec(&notes).expect("notes are plain data");
-        let content = Content { format: self.format(), properties: self.properties(), body: self.body() };
-        Self::build(self.0[1], self.key(), &notes, content)
+    /// The same content under another key and notes.
+    pub(crate) fn with_notes<'a>(&self, key: &str, notes: impl Iterator<Item = Note<'a>>) -> Self {
+        Self::build(self.0[1], key, notes, self.content())
     }
 
-    fn build(flags: u8, key: &str, notes: &[u8], content: Content<'_>) -> Self {
+    fn build<'a>(flags: u8, key: &str, notes: impl Iterator<Item = Note<'a>>, content: Content<'_>) -> Self {
+        let notes =
+            &notes.fold(Vec::new(), |bytes, note| postcard::to_extend(&note, bytes).expect("notes are plain data"));
         let parts = [key.as_bytes(), notes, content.properties, content.body];
         let mut bytes = Vec::with_capacity(HEAD_BYTES + parts.iter().map(|part| part.len()).sum::<usize>());
         bytes.extend([content.format as u8, flags]);
@@ -133,19 +138,55 @@ impl Message {
         Self(Bytes::copy_from_slice(&self.0))
     }
 
+    /// What it was made from.
+    pub fn content(&self) -> Content<'_> {
+        let content = Content::new(self.format(), self.properties(), self.body());
+        Content { time_to_live: self.time_to_live(), priority: self.priority(), label: self.label(), ..content }
+    }
+
+    /// The exchange that it last came through, if it did not come straight to its queue.
+    pub fn route(&self) -> Option<Route<'_>> {
+        self.notes().find_map(|note| if let Note::Route(route) = note { Some(route) } else { None })
+    }
+
+    /// From when it was [stored](crate::Delivery::stored_at). A dead letter has none, whatever its properties say.
+    pub fn time_to_live(&self) -> Option<Duration> {
+        self.notes()
+            .find_map(|note| if let Note::TimeToLive { ms } = note { Some(Duration::from_millis(ms)) } else { None })
+    }
+
+    pub fn label(&self) -> &[u8] {
+        self.notes().find_map(|note| if let Note::Label(label) = note { Some(label) } else { None }).unwrap_or_default()
+    }
+
+    /// Its trips through dead-letter exchanges, latest first.
+    pub fn deaths(&self) -> Vec<Death> {
+        self.notes().filter_map(|note| if let Note::Death(death) = note { Some(death) } else { None }).collect()
+    }
+
+    pub(crate) fn priority(&self) -> u8 {
+        self.notes()
+            .find_map(|note| if let Note::Priority(priority) = note { Some(priority) } else { None })
+            .unwrap_or(0)
+    }
+
     pub(crate) fn dead_letter(&self) -> Option<DeadLetter> {
-        self.notes().into_iter().map(|Note::DeadLetter(letter)| letter).next_back()
+        self.notes().find_map(|note| if let Note::DeadLetter(letter) = note { Some(letter) } else { None })
     }
 
-    fn notes(&self) -> Vec<Note> {
-        self.decode_notes().expect("checked when the message was made")
+    pub(crate) fn notes(&self) -> impl Iterator<Item = Note<'_>> {
+        self.decode_notes().map(|note| note.expect("checked when the message was made"))
     }
 
-    fn decode_notes(&self) -> Option<Vec<Note>> {
-        match &self.0[self.key_end()..self.notes_end()] {
-            [] => Some(Vec::new()),
-            notes => postcard::from_bytes(notes).ok(),
-        }
+    fn decode_notes(&self) -> impl Iterator<Item = postcard::Result<Note<'_>>> {
+        let mut rest = &self.0[self.key_end()..self.notes_end()];
+        iter::from_fn(move || {
+            (!rest.is_empty()).then(|| {
+                let note;
+                (note, rest) = postcard::take_from_bytes(rest)?;
+                Ok(note)
+            })
+        })
     }
 
     fn key_end(&self) -> usize {
@@ -175,7 +216,7 @@ impl TryFrom<Bytes> for Message {
             && message.properties_end() <= message.size()
             && Format::from_byte(message.0[0]).is_some()
             && str::from_utf8(&message.0[HEAD_BYTES..message.key_end()]).is_ok()
-            && message.decode_notes().is_some();
+            && message.decode_notes().all(|note| note.is_ok());
         if valid { Ok(message) } else { Err("a malformed message") }
     }
 }
@@ -184,16 +225,15 @@ impl TryFrom<Bytes> for Message {
 mod tests {
     use super::*;
 
-    const CONTENT: Content<'_> = Content { format: Format::Amqp10, properties: b"head", body: b"body" };
+    const CONTENT: Content<'_> = Content::new(Format::Amqp10, b"head", b"body");
 
     #[test]
-    fn a_note_leaves_the_content_alone() {
-        let queue = QueueName::new("orders").unwrap();
-        let letter = DeadLetter { queue, group: "workers".into(), offset: Offset(7), cause: Cause::MaxDeliveries };
-        let message = Message::new("eu/fr", CONTENT).with_note(Note::DeadLetter(letter.clone()));
-        assert_eq!((message.format(), message.key()), (Format::Amqp10, "eu/fr"));
-        assert_eq!((message.properties(), message.body()), (CONTENT.properties, CONTENT.body));
-        assert_eq!(message.dead_letter(), Some(letter));
+    fn notes_leave_the_content_alone() {
+        let route = Route { exchange: "logs", routing_key: "eu.fr.50%+#" };
+        let content = Content { time_to_live: Some(Duration::from_secs(1)), priority: 3, label: b"mine", ..CONTENT };
+        let message = Message::routed(route, content);
+        assert_eq!((message.key(), message.route()), ("eu/fr/50%25%2B%23", Some(route)));
+        assert_eq!(format!("{:?}", message.content()), format!("{content:?}"));
     }
 
     #[test]

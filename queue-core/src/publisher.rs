@@ -7,18 +7,23 @@ use std::task::Waker;
 use rustc_hash::FxHashMap;
 
 use crate::address::{Action, Target};
-use crate::engine::Shared;
+use crate::catalog::Host;
 use crate::queue::{Command, Queue};
-use crate::{Content, Lsn, Message, QueueName, Refusal, Time, Value};
+use crate::record::QueueKey;
+use crate::shared::Shared;
+use crate::{Content, Lsn, Message, QueueRef, Refusal, Time, Value};
 
 /// `T` is whatever the adapter needs in order to confirm a publish, such as a packet id.
 pub struct Publisher<T> {
     shared: Arc<Shared>,
+    host: Host,
     waker: Waker,
     client: Box<str>,
     results: Vec<(T, Result<(), Refusal>)>,
     batches: Vec<Batch>,
-    batch_of: FxHashMap<QueueName, usize>,
+    batch_of: FxHashMap<QueueKey, usize>,
+    /// The batch that an address last led to.
+    latest: usize,
     /// Where the last stored message is in the log, until the publisher has been found not to be blocked.
     last_stored: Option<Lsn>,
 }
@@ -34,9 +39,9 @@ struct Batch {
 }
 
 impl<T> Publisher<T> {
-    pub(crate) fn new(shared: Arc<Shared>, waker: Waker, client: &str) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, host: Host, waker: Waker, client: &str) -> Self {
         let (results, batches, batch_of) = Default::default();
-        Self { shared, waker, client: client.into(), results, batches, batch_of, last_stored: None }
+        Self { shared, host, waker, client: client.into(), results, batches, batch_of, latest: 0, last_stored: None }
     }
 
     /// Adds a message or a command to the batch. `address` is a `$queue/` address or a plain queue name.
@@ -50,23 +55,41 @@ impl<T> Publisher<T> {
         token: T,
         now: Time,
     ) {
+        self.push_result(Ok(()), token);
         let result = Target::parse(address).and_then(|target| match target.action {
             Action::Command(verb) => self.add_command(target, Command::parse(verb, target.queue, headers)?, now),
             Action::Store(_) | Action::StorePlain => self.add_message(target, content, now),
         });
-        self.report(result, token);
+        self.report(result);
     }
 
     /// Adds an ordinary publish to each queue whose `topics` match it. Its result is `Ok` if there is none.
     pub fn push_topic(&mut self, topic: &str, content: Content<'_>, token: T, now: Time) {
-        if self.shared.topic_queues.is_empty() {
-            return self.push_result(Ok(()), token);
-        }
+        self.push_result(Ok(()), token);
+        self.also_topic(topic, content, now);
+    }
+
+    /// Adds a message to queues that the caller has routed it to, each named once. They may be in any name space.
+    pub fn push_routed(&mut self, message: &Message, queues: &[QueueRef], token: T) {
+        self.push_result(Ok(()), token);
+        queues.iter().for_each(|queue| self.also(message.clone(), queue));
+    }
+
+    /// Makes the last publish store `message` in `queue` as well. It is refused if any part of it is.
+    pub fn also(&mut self, message: Message, queue: &QueueRef) {
+        let result = self
+            .check(Content::new(message.format(), message.properties(), message.body()))
+            .and_then(|()| self.add_to(&queue.0, message));
+        self.report(result);
+    }
+
+    /// Makes the last publish store an ordinary one in each queue whose `topics` match it as well.
+    pub fn also_topic(&mut self, topic: &str, content: Content<'_>, now: Time) {
         let shared = self.shared.clone();
         let mut queues =
             shared.topic_queues.iter().filter(|(_, filters)| filters.iter().any(|it| it.matches_topic(topic)));
         let result = queues.try_for_each(|(queue, _)| self.add_message(Target::topic(queue, topic)?, content, now));
-        self.report(result, token);
+        self.report(result);
     }
 
     /// Adds a result that the adapter decided by itself, so that it comes out in order with the others.
@@ -88,7 +111,7 @@ impl<T> Publisher<T> {
                 groups.run_commands(commands, turn, |index, refusal| refused.push((index, refusal)));
                 if stores {
                     groups.admit(&mut messages, turn, |index, refusal| refused.push((results[index], refusal)));
-                    groups.store(messages, None, turn);
+                    groups.store(messages, turn);
                 }
                 turn.contents.applied
             });
@@ -97,7 +120,7 @@ impl<T> Publisher<T> {
                 self.results[index].1 = Err(refusal);
             }
             last = last.max(applied);
-            self.last_stored = self.last_stored.max(stores.then_some(applied));
+            self.last_stored = self.last_stored.max((stores && queue.durable).then_some(applied));
         }
         (last, mem::take(&mut self.results).into_iter())
     }
@@ -114,50 +137,83 @@ impl<T> Publisher<T> {
         self.last_stored.is_some()
     }
 
-    fn report(&mut self, result: Result<(), Refusal>, token: T) {
-        match &result {
-            Ok(()) | Err(Refusal::Unroutable(_)) => {}
-            Err(refusal) => refusal.report_publish(&self.client),
+    /// Makes a refusal the result of the last publish.
+    fn report(&mut self, result: Result<(), Refusal>) {
+        if let (Err(refusal), Some((_, last @ Ok(())))) = (result, self.results.last_mut()) {
+            if !matches!(refusal, Refusal::Unroutable(_)) {
+                refusal.report_publish(&self.client);
+            }
+            *last = Err(refusal);
         }
-        self.push_result(result, token);
     }
 
-    fn add_message(&mut self, target: Target<'_>, content: Content<'_>, now: Time) -> Result<(), Refusal> {
+    fn check(&self, content: Content<'_>) -> Result<(), Refusal> {
         let size = content.body.len().max(content.properties.len()) as u64;
         let limit = self.shared.settings.max_message_bytes;
-        if size > limit {
-            return Err(Refusal::TooLarge { size, limit });
-        }
-        if self.shared.space.is_low() {
-            return Err(Refusal::DiskFull);
-        }
-        let result = self.results.len();
+        if size > limit { Err(Refusal::TooLarge { size, limit }) } else { Ok(()) }
+    }
+
+    fn add_message(&mut self, target: Target<'_>, mut content: Content<'_>, now: Time) -> Result<(), Refusal> {
+        self.check(content)?;
         let batch = self.batch_for(target, now)?;
-        batch.results.push(result);
-        batch.messages.push(match target.action {
+        content.time_to_live.take_if(|_| self.batches[batch].queue.name.holds_dead_letters());
+        let message = match target.action {
             Action::Store(key) => Message::new(key, content),
             _ => Message::plain(content),
-        });
+        };
+        self.add_to_batch(batch, message)
+    }
+
+    fn add_to(&mut self, queue: &Arc<Queue>, message: Message) -> Result<(), Refusal> {
+        let batch = self.batch_of(queue);
+        self.add_to_batch(batch, message)
+    }
+
+    fn add_to_batch(&mut self, batch: usize, message: Message) -> Result<(), Refusal> {
+        let batch = &mut self.batches[batch];
+        match batch.queue.durable {
+            true if self.shared.space.is_low() => return Err(Refusal::DiskFull),
+            false if self.shared.pressure.is_transient_full() => return Err(Refusal::MemoryFull),
+            _ => {}
+        }
+        batch.results.push(self.results.len() - 1);
+        batch.messages.push(message);
         Ok(())
     }
 
     fn add_command(&mut self, target: Target<'_>, command: Command, now: Time) -> Result<(), Refusal> {
-        let result = self.results.len();
-        self.batch_for(target, now)?.commands.push((result, command));
+        let batch = self.batch_for(target, now)?;
+        self.batches[batch].commands.push((self.results.len() - 1, command));
         Ok(())
     }
 
-    fn batch_for(&mut self, target: Target<'_>, now: Time) -> Result<&mut Batch, Refusal> {
-        if let Some(&index) = self.batch_of.get(target.queue) {
-            return Ok(&mut self.batches[index]);
+    /// A run of publishes to one queue looks it up once.
+    fn batch_for(&mut self, target: Target<'_>, now: Time) -> Result<usize, Refusal> {
+        let is_target = |batch: &Batch| batch.queue.name.as_str() == target.queue && batch.queue.host == self.host;
+        if self.batches.get(self.latest).is_some_and(is_target) {
+            return Ok(self.latest);
         }
-        let catalog = &self.shared.catalog;
+        let (catalog, host) = (&self.shared.catalog, &self.host);
         let queue = match target.action {
-            Action::Store(_) => self.shared.open_queue(target.queue, false, now)?,
-            Action::StorePlain => catalog.find(target.queue).map_err(|_| Refusal::Unroutable(target.queue.into()))?,
-            Action::Command(_) => catalog.find(target.queue)?,
+            Action::Store(_) => self.shared.open_queue(host, target.queue, false, now)?,
+            Action::StorePlain => {
+                catalog.find(host, target.queue).map_err(|_| Refusal::Unroutable(target.queue.into()))?
+            }
+            Action::Command(_) => catalog.find(host, target.queue)?,
         };
-        self.batch_of.insert(queue.name.clone(), self.batches.len());
-        Ok(self.batches.push_mut(Batch { queue, messages: Vec::new(), results: Vec::new(), commands: Vec::new() }))
+        self.latest = self.batch_of(&queue);
+        Ok(self.latest)
+    }
+
+    fn batch_of(&mut self, queue: &Arc<Queue>) -> usize {
+        *self.batch_of.entry(queue.key).or_insert_with(|| {
+            self.batches.push(Batch {
+                queue: queue.clone(),
+                messages: Vec::new(),
+                results: Vec::new(),
+                commands: Vec::new(),
+            });
+            self.batches.len() - 1
+        })
     }
 }

@@ -5,7 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::Cause;
+use crate::catalog::Host;
+use crate::ledger::Verdict;
 use crate::offset_set::OffsetSet;
 use crate::subscription::GroupId;
 use crate::{Message, Mode, Offset, QueueArguments, QueueName, Time};
@@ -21,30 +22,24 @@ pub(crate) struct GroupKey(pub u64);
 /// Generic so that a change is written by reference, and read as a value.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Record<C = Change> {
-    CreateQueue {
-        queue: QueueKey,
-        name: QueueName,
-        mode: Mode,
-        first: Offset,
-    },
-    Change {
-        queue: QueueKey,
-        change: C,
-    },
-    /// A change that stores a dead letter, and in the same step marks it as moved where it was condemned.
-    Move {
-        queue: QueueKey,
-        change: C,
-        from: Grave,
-    },
+    CreateQueue { queue: QueueKey, birth: Birth },
+    Change { queue: QueueKey, change: C },
 }
 
-/// A condemned message, by where it is.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Grave {
-    pub queue: QueueKey,
-    pub group: GroupKey,
-    pub offset: Offset,
+/// What a queue starts as.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Birth {
+    pub host: Host,
+    pub name: QueueName,
+    pub mode: Mode,
+    pub first: Offset,
+    pub arguments: Option<QueueArguments>,
+}
+
+impl Birth {
+    pub(crate) fn is_durable(&self) -> bool {
+        self.arguments.as_ref().is_none_or(|arguments| !arguments.transient && !arguments.exclusive)
+    }
 }
 
 /// A change to one queue.
@@ -93,7 +88,8 @@ pub(crate) enum GroupChange {
     /// A delivery was given back with [`Outcome::Release`](crate::Outcome::Release).
     Release(Offset),
     /// The message is never offered again, and waits to be moved to the dead-letter queue.
-    Condemn(Offset, Cause),
+    Condemn(Offset, Verdict),
+    Mark(Vec<Offset>),
     /// A stream group has been delivered the offset before this one.
     Reach(Offset),
     /// A stream group resumes from here.

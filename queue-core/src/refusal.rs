@@ -29,6 +29,13 @@ pub enum Refusal {
     QueueFull(Quoted),
     #[error("the broker's disk is full")]
     DiskFull,
+    #[error("cannot obtain exclusive access to the queue {0}")]
+    Locked(Quoted),
+    /// The group has an exclusive consumer, or has members and was asked for exclusively.
+    #[error("the queue {0} is in exclusive use")]
+    InExclusiveUse(Quoted),
+    #[error("the memory for transient queues is full")]
+    MemoryFull,
     /// The request contradicts what already exists.
     #[error("{0}")]
     Conflict(String),
@@ -55,6 +62,8 @@ impl Refusal {
             Self::Malformed(_) => "malformed",
             Self::QueueFull(_) => "queue-full",
             Self::DiskFull => "disk-full",
+            Self::MemoryFull => "memory-full",
+            Self::Locked(_) | Self::InExclusiveUse(_) => "exclusive",
             Self::Conflict(_) => "conflict",
             Self::TooMany { .. } => "too-many",
             Self::Unsupported(_) => "unsupported",

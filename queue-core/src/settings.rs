@@ -1,19 +1,24 @@
 //! What an operator can set. The broker's configuration file fills these in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::Host;
 use crate::{Filter, QueueName};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
     pub defaults: QueueSettings,
-    /// Queues that exist from the start, with what each sets for itself.
+    /// Queues of the virtual host `/` that exist from the start, with what each sets for itself.
     pub queues: BTreeMap<QueueName, QueueOverrides>,
+    /// The virtual hosts besides `/`.
+    pub virtual_hosts: BTreeSet<String>,
+    /// The `retention` and `overflow` of each [mailbox](crate::Engine::mailboxes).
+    pub mailboxes: QueueSettings,
     /// Whether the first use of a `$queue/` address creates the queue.
     pub auto_create_queues: bool,
     /// The limit on a message's body, and separately on its properties.
@@ -26,9 +31,28 @@ impl Default for Settings {
         Self {
             defaults: QueueSettings::default(),
             queues: BTreeMap::new(),
+            virtual_hosts: BTreeSet::new(),
+            mailboxes: QueueSettings {
+                retention: Retention { max_bytes: Some(1 << 30), ..Retention::default() },
+                ..QueueSettings::default()
+            },
             auto_create_queues: true,
             max_message_bytes: 16 << 20,
             storage: StorageSettings::default(),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn entry(&self, host: &Host, name: &str) -> Option<&QueueOverrides> {
+        self.queues.get(name).filter(|_| host.as_str() == Host::DEFAULT)
+    }
+
+    pub(crate) fn defaults_in(&self, host: &Host) -> QueueSettings {
+        match host.as_str() {
+            Host::MAILBOXES => self.mailboxes.clone(),
+            Host::TABLES => QueueSettings::default(),
+            _ => self.defaults.clone(),
         }
     }
 }
@@ -132,6 +156,8 @@ pub struct StorageSettings {
     pub cache_bytes: u64,
     /// With less disk space than this, publishes are refused.
     pub reserve_bytes: u64,
+    /// With this much memory in transient queues, publishes to them are refused.
+    pub transient_bytes: u64,
 }
 
 impl Default for StorageSettings {
@@ -143,6 +169,7 @@ impl Default for StorageSettings {
             block_bytes: 128 << 10,
             cache_bytes: 8 << 20,
             reserve_bytes: 128 << 20,
+            transient_bytes: 512 << 20,
         }
     }
 }

@@ -55,12 +55,28 @@ pub struct Subscription<'a> {
     /// The protocol's own limit on unsettled deliveries, such as `basic.qos`. The `prefetch` option overrides it.
     pub prefetch: Option<u16>,
     pub fits: Option<Fits>,
+    /// It must be its group's only member, and keeps others out.
+    pub exclusive: bool,
+    /// It fetches on request, as `basic.get` does, by polling with room for one. It does not count as a consumer.
+    pub fetches: bool,
 }
 
 impl<'a> Subscription<'a> {
     pub fn new(source: Source, options: ConsumerOptions, feedback: Feedback, waker: Waker, client: &'a str) -> Self {
         let naming = Naming::Anonymous;
-        Self { source, options, feedback, waker, client, naming, settles_by_command: false, prefetch: None, fits: None }
+        Self {
+            source,
+            options,
+            feedback,
+            waker,
+            client,
+            naming,
+            settles_by_command: false,
+            prefetch: None,
+            fits: None,
+            exclusive: false,
+            fetches: false,
+        }
     }
 
     /// The group, and whether the client named it, which keeps it from expiring.
@@ -138,6 +154,7 @@ pub struct ConsumerOptions {
     mode: Option<Mode>,
     pub(crate) start: Option<Start>,
     pub(crate) manual_commit: bool,
+    pub(crate) priority: i64,
 }
 
 /// Where a stream consumer asks to begin.
@@ -154,8 +171,16 @@ pub(crate) enum Start {
 impl ConsumerOptions {
     /// Picks out the options from a client's properties, and passes over the rest.
     pub fn parse<'a>(properties: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Result<Self, Refusal> {
-        const NAMES: &[&str] =
-            &["consumer-group", "prefetch", "ack-mode", "visibility-timeout", "mode", "stream-offset", "auto-commit"];
+        const NAMES: &[&str] = &[
+            "consumer-group",
+            "prefetch",
+            "ack-mode",
+            "visibility-timeout",
+            "mode",
+            "stream-offset",
+            "auto-commit",
+            "priority",
+        ];
         let mut options = Self::default();
         for given in properties.into_iter().filter_map(|property| Given::among(NAMES, property)) {
             match (given.name, given.text()) {
@@ -163,6 +188,7 @@ impl ConsumerOptions {
                 ("prefetch", _) => options.prefetch = Some(prefetch(given)?),
                 ("visibility-timeout", _) => options.visibility_timeout = Some(given.duration()?),
                 ("stream-offset", _) => options.start = Some(start(given)?),
+                ("priority", _) => options.priority = given.integer().ok_or_else(|| given.refuse("a whole number"))?,
                 ("auto-commit", _) => options.manual_commit = !given.flag()?,
                 ("ack-mode", Some(mode @ ("auto" | "manual"))) => options.auto_ack = mode == "auto",
                 ("ack-mode", _) => return Err(given.refuse("manual or auto")),

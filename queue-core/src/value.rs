@@ -50,11 +50,15 @@ impl<'a> Given<'a> {
         }
     }
 
-    pub(crate) fn number(self) -> Option<u64> {
+    pub(crate) fn integer(self) -> Option<i64> {
         match self.value {
-            Value::Integer(number) => number.try_into().ok(),
+            Value::Integer(number) => Some(number),
             _ => self.text()?.parse().ok(),
         }
+    }
+
+    pub(crate) fn number(self) -> Option<u64> {
+        self.integer()?.try_into().ok()
     }
 
     pub(crate) fn flag(self) -> Result<bool, Refusal> {

@@ -33,7 +33,7 @@ fn subscriber(topics: &Topics, filter: &str, qos: Qos) -> Subscriber {
 }
 
 fn publish(publisher: &mut Publisher, topics: &[&str], bytes: usize, qos: Qos, now: Time) {
-    let content = Content { format: Format::Mqtt, properties: &[], body: &vec![0; bytes] };
+    let content = Content::new(Format::Mqtt, &[], &vec![0; bytes]);
     topics.iter().for_each(|topic| publisher.push(topic, content, qos, now));
     publisher.flush(now);
 }

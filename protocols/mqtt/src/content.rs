@@ -18,7 +18,7 @@ pub(crate) const MAX_CONVERTED_BYTES: usize = 1 << 20;
 /// The stored form, which is a disk format: the properties are a PUBLISH packet's, as MQTT 5 encodes them, without the
 /// length before them. They never have a topic alias or a subscription identifier. MQTT 3 stores none.
 pub(crate) fn content_of<'a>(publish: &Publish<'a>) -> Content<'a> {
-    Content { format: Format::Mqtt, properties: publish.properties.0, body: publish.payload }
+    Content::new(Format::Mqtt, publish.properties.0, publish.payload)
 }
 
 /// Reads a message that was published over MQTT.
@@ -109,8 +109,7 @@ mod tests {
     use super::*;
 
     fn converted(view: &View) -> View {
-        let content = Content { format: Format::Mqtt, properties: &properties_of(view), body: &view.body };
-        read_view(&Message::new("", content))
+        read_view(&Message::new("", Content::new(Format::Mqtt, &properties_of(view), &view.body)))
     }
 
     fn text(name: &str, value: &str) -> (String, Field) {

@@ -1,12 +1,16 @@
 //! A queue's durable state together with its messages.
 
+use crate::catalog::Host;
 use crate::ledger::Ledger;
-use crate::record::Change;
+use crate::record::{Birth, Change};
 use crate::storage::checkpoint::QueueImage;
 use crate::storage::store::{Store, Stored};
-use crate::{Lsn, Mode, Offset};
+use crate::{Lsn, QueueName};
 
 pub(crate) struct Contents {
+    pub host: Host,
+    pub name: QueueName,
+    pub durable: bool,
     pub ledger: Ledger,
     pub store: Store,
     /// The last record that this reflects. A reply about the queue waits until it is committed.
@@ -14,13 +18,16 @@ pub(crate) struct Contents {
 }
 
 impl Contents {
-    pub(crate) fn empty(mode: Mode, first: Offset, created: Lsn) -> Self {
-        let ledger = Ledger { mode, next_offset: first, ..Ledger::default() };
-        Self { ledger, store: Store::new(Vec::new(), first), applied: created }
+    pub(crate) fn born(birth: Birth, created: Lsn) -> Self {
+        let durable = birth.is_durable();
+        let Birth { host, name, mode, first, arguments } = birth;
+        let ledger = Ledger { mode, arguments, next_offset: first, ..Ledger::default() };
+        Self { host, name, durable, ledger, store: Store::new(Vec::new(), first), applied: created }
     }
 
     pub(crate) fn restore(image: QueueImage) -> Self {
-        Self { store: Store::new(image.blocks, image.ledger.next_offset), ledger: image.ledger, applied: image.applied }
+        let QueueImage { host, name, applied, ledger, blocks, .. } = image;
+        Self { host, name, durable: true, store: Store::new(blocks, ledger.next_offset), ledger, applied }
     }
 
     /// Takes on the index that a checkpoint made from an earlier copy of this.
@@ -37,7 +44,10 @@ impl Contents {
         self.ledger.apply(&change, |offset| self.store.release(offset));
         match change {
             Change::Store { at, messages, .. } => {
-                messages.into_iter().for_each(|message| self.store.push(Stored { message, at, lsn }));
+                for stored in messages.into_iter().map(|message| Stored { message, at, lsn }) {
+                    let expiry = self.ledger.expiry_of(&stored);
+                    self.store.push(stored, expiry);
+                }
             }
             Change::Drop(offsets) => self.store.release_all(&offsets),
             _ => {}

@@ -1,4 +1,4 @@
-//! Declaring a queue that exists.
+//! Declaring a queue that exists, and the queues that go when they are not used.
 
 use super::{Groups, Turn};
 use crate::arguments::same;
@@ -6,8 +6,9 @@ use crate::record::Change;
 use crate::{QueueArguments, Refusal};
 
 impl Groups {
-    /// The first declaration sets the arguments, even of a queue that a publish or the configuration made. Later
-    /// ones must repeat them, except that a `$queue/` address with none takes the queue as it is.
+    /// The first declaration sets the arguments, even of a queue that a publish or the configuration made, though
+    /// that stays durable and shared. Later ones must repeat them, except that a `$queue/` address with none takes
+    /// the queue as it is.
     pub(crate) fn declare(
         &mut self,
         arguments: &QueueArguments,
@@ -18,12 +19,43 @@ impl Groups {
         if ledger.deleted || (!plain && *arguments == QueueArguments::default()) {
             return Ok(());
         }
+        if arguments.exclusive != turn.queue.owner.is_some() {
+            return Err(Refusal::Locked(turn.queue.name.as_str().into()));
+        }
         if let Some(earlier) = &ledger.arguments {
             return arguments.check_same_as(earlier);
         }
         same("x-queue-type", arguments.mode.or(Some(ledger.mode)), Some(ledger.mode))?;
+        // What these change is fixed for messages and members that are there already.
+        if !ledger.held.is_empty() || self.has_members() {
+            same("x-max-priority", arguments.max_priority, None)?;
+            same("x-message-ttl", arguments.message_ttl, None)?;
+            same("x-single-active-consumer", Some(arguments.single_active_consumer), Some(false))?;
+        }
         turn.change(Change::Declare(arguments.clone()));
         self.resume(turn);
         Ok(())
+    }
+
+    /// A client has declared, consumed or fetched, or has stopped doing so.
+    pub(crate) fn note_use(&mut self, turn: &mut Turn<'_>) {
+        self.last_used = turn.now;
+        self.reap_if_abandoned(turn);
+    }
+
+    /// Has the queue deleted after the turn, or sets the timer for when it is to be.
+    pub(super) fn reap_if_abandoned(&self, turn: &mut Turn<'_>) {
+        let Some(arguments) = &turn.contents.ledger.arguments else { return };
+        if self.is_abandoned(turn) {
+            turn.reap();
+        } else if let Some(expires) = arguments.expires.filter(|_| !self.has_members()) {
+            turn.tick_by(self.last_used + expires);
+        }
+    }
+
+    pub(crate) fn is_abandoned(&self, turn: &Turn<'_>) -> bool {
+        let Some(arguments) = &turn.contents.ledger.arguments else { return false };
+        let has_expired = arguments.expires.is_some_and(|expires| self.last_used + expires <= turn.now);
+        (has_expired || (arguments.auto_delete && self.had_consumer)) && !self.has_members()
     }
 }

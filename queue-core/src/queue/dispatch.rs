@@ -19,6 +19,8 @@ pub(super) struct Offer {
     visible_at: Lsn,
     attempts: Attempts,
     stolen: bool,
+    priority: u8,
+    has_expired: bool,
 }
 
 impl Offer {
@@ -40,6 +42,7 @@ impl Offer {
             count: self.attempts.deliveries.saturating_add((!self.stolen).into()),
             released: self.attempts.releases,
             stolen: self.stolen,
+            marked: self.attempts.marked,
         }
     }
 }
@@ -72,9 +75,27 @@ impl Group {
         }
         let fresh = match self.reading {
             Some(_) => self.next_to_read(turn)?,
-            None => turn.progress(self.key).next_from(self.cursor),
+            None => self.next_owed(turn),
         };
         Ok(fresh.map(|offset| (offset, Retry::default())))
+    }
+
+    /// The first message not offered yet, of the highest priority that has one.
+    fn next_owed(&self, turn: &Turn<'_>) -> Option<Offset> {
+        let (progress, levels) = (turn.progress(self.key), &turn.contents.ledger.by_priority);
+        if levels.is_empty() {
+            return progress.next_from(self.cursor);
+        }
+        let cursor = |priority| self.priority_cursors.get(priority).copied().unwrap_or_default();
+        levels.iter().rev().find_map(|(priority, level)| progress.next_among(level, cursor(priority)))
+    }
+
+    fn advance_past(&mut self, offer: &Offer, turn: &Turn<'_>) {
+        let next = offer.ticket.offset.next();
+        self.cursor = self.cursor.max(next);
+        if let Some(max) = turn.contents.ledger.arguments.as_ref().and_then(|it| it.max_priority) {
+            self.priority_cursors.insert(offer.priority.min(max), next);
+        }
     }
 
     fn offer_in_turn(&mut self, turn: &mut Turn<'_>) -> Result<(), Loading> {
@@ -83,7 +104,11 @@ impl Group {
         {
             let offer = self.prepare(offset, retry.stolen, turn)?;
             if self.retries.pop_first().is_none() {
-                self.cursor = offset.next();
+                self.advance_past(&offer, turn);
+            }
+            // The timer is about to drop it.
+            if offer.has_expired {
+                continue;
             }
             if let Some(offer) = self.place(offer, retry.last_holder, turn) {
                 self.oversized.insert(offset);
@@ -126,9 +151,14 @@ impl Group {
     }
 
     pub(super) fn prepare(&self, offset: Offset, stolen: bool, turn: &mut Turn<'_>) -> Result<Offer, Loading> {
-        let stored = turn.fetch(offset).ok_or(Loading)?;
+        let stored = turn.contents.store.keep(offset).ok_or_else(|| {
+            turn.load(offset);
+            Loading
+        })?;
         Ok(Offer {
-            message: stored.to_message(),
+            priority: stored.message.priority(),
+            has_expired: turn.contents.ledger.expiry_of(&stored).is_some_and(|expiry| expiry < turn.now),
+            message: stored.message,
             stored_at: stored.at,
             visible_at: stored.lsn,
             ticket: Ticket { offset, receipt: turn.next_receipt() },
@@ -217,7 +247,7 @@ impl Group {
         turn.change_group(self.key, GroupChange::Deliver(counted));
     }
 
-    pub(crate) fn standing(&self, key: MemberKey) -> Standing {
+    pub(crate) fn standing(&self, key: MemberKey, turn: &Turn<'_>) -> Standing {
         let member = &self.members[key];
         let awaits_disk = self.loading && member.room() > 0;
         Standing {
@@ -226,6 +256,7 @@ impl Group {
             spent: member.cancelled && member.holds_nothing(),
             lapsed: member.conduct.lapsed.is_some(),
             deleted: false,
+            lsn: turn.contents.applied,
         }
     }
 }

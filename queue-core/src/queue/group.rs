@@ -16,7 +16,7 @@ use crate::ledger::{Attempts, Progress};
 use crate::offset_set::OffsetSet;
 use crate::record::{GroupChange, GroupKey};
 use crate::subscription::Settling;
-use crate::{Departure, Mode, Offset, Time};
+use crate::{Departure, Mode, Offset, Refusal, Subscription, Time};
 
 pub(crate) struct Group {
     pub(super) key: GroupKey,
@@ -25,6 +25,8 @@ pub(crate) struct Group {
     pub(super) reading: Option<Reading>,
     /// Messages from here on are yet to be offered.
     pub(super) cursor: Offset,
+    /// In a queue with priorities, how far each has been offered. `cursor` is then the furthest of them.
+    pub(super) priority_cursors: BTreeMap<u8, Offset>,
     pub(super) retries: BTreeMap<Offset, Retry>,
     /// Messages too large for every member that had room.
     pub(super) oversized: OffsetSet,
@@ -64,6 +66,7 @@ impl Group {
             reading,
             members: Members::default(),
             cursor: Offset(0),
+            priority_cursors: BTreeMap::new(),
             retries: BTreeMap::new(),
             oversized: OffsetSet::default(),
             leases: FxHashMap::default(),
@@ -74,16 +77,27 @@ impl Group {
         }
     }
 
+    /// An exclusive consumer is its group's only one.
+    pub(super) fn admit(&self, subscription: &Subscription<'_>, turn: &Turn<'_>) -> Result<(), Refusal> {
+        let mut consumers = self.members.iter().filter(|(_, member)| member.is_consuming());
+        if !subscription.fetches && consumers.any(|(_, member)| subscription.exclusive || member.terms.exclusive) {
+            return Err(Refusal::InExclusiveUse(turn.queue.name.as_str().into()));
+        }
+        Ok(())
+    }
+
     pub(super) fn join(&mut self, mut member: Member, turn: &mut Turn<'_>) -> MemberKey {
         if !self.is_private() && turn.progress(self.key).idle_since.is_some() {
             turn.change_group(self.key, GroupChange::Idle(None));
         }
         member.untried = self.oversized.clone();
-        self.members.add(member)
+        let key = self.members.add(member);
+        self.members.activate_one();
+        key
     }
 
     pub(super) fn active_members(&self) -> u64 {
-        self.members.iter().filter(|(_, member)| !member.cancelled).count() as u64
+        self.members.iter().filter(|(_, member)| member.is_consuming()).count() as u64
     }
 
     pub(crate) fn set_prefetch(&mut self, key: MemberKey, protocol_limit: Option<u16>) {
@@ -94,6 +108,7 @@ impl Group {
 
     pub(crate) fn cancel(&mut self, key: MemberKey) {
         self.members[key].cancelled = true;
+        self.members.activate_one();
         self.fit_outbox(key);
     }
 

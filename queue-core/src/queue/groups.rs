@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
+use super::expiry::set_expiry_timer;
 use super::group::Group;
 use super::member::{Bell, Member, MemberKey};
 use super::stream::Reading;
@@ -10,9 +12,9 @@ use super::{Terms, Turn};
 use crate::delivery::Origin;
 use crate::ledger::Ledger;
 use crate::offset_set::OffsetSet;
-use crate::record::{Change, Grave, GroupChange, GroupKey};
+use crate::record::{Change, GroupChange, GroupKey};
 use crate::subscription::{DEFAULT_GROUP, GroupId, Start};
-use crate::{Declared, Departure, Filter, Message, Mode, Outcome, Refusal, Subscription, Ticket};
+use crate::{Declared, Departure, Filter, Message, Mode, Outcome, Refusal, Subscription, Ticket, Time};
 
 /// Each publish visits every group, and clients with random ids make one each.
 const MAX_GROUPS: usize = 10_000;
@@ -22,6 +24,8 @@ pub(crate) struct Groups {
     all: BTreeMap<GroupKey, Group>,
     /// Private cursors count down from the top, where the ledger's keys never get to.
     last_private: GroupKey,
+    pub(super) last_used: Time,
+    pub(super) had_consumer: bool,
 }
 
 /// A member's place in a queue.
@@ -33,9 +37,9 @@ pub(crate) struct Seat {
 }
 
 impl Groups {
-    pub(super) fn of(ledger: &Ledger) -> Self {
+    pub(super) fn of(ledger: &Ledger, now: Time) -> Self {
         let all = ledger.groups.iter().map(|(&key, progress)| (key, Group::of(key, progress))).collect();
-        Self { all, last_private: GroupKey(u64::MAX) }
+        Self { all, last_private: GroupKey(u64::MAX), last_used: now, had_consumer: false }
     }
 
     /// A group with members goes only when its queue is deleted.
@@ -48,18 +52,21 @@ impl Groups {
     }
 
     /// A publish that raced with the queue's deletion counts as having come just before it.
-    pub(crate) fn store(&mut self, messages: Vec<Message>, from: Option<Grave>, turn: &mut Turn<'_>) {
+    pub(crate) fn store(&mut self, messages: Vec<Message>, turn: &mut Turn<'_>) {
         if !messages.is_empty() && !turn.contents.ledger.deleted {
-            turn.store(messages, from);
+            turn.shared.meters.stored.increment(messages.len() as u64);
+            turn.store(messages);
             // Members with room get the messages before a limit can take them.
             self.iter_mut().for_each(|group| group.dispatch(turn));
             self.retain(turn);
+            set_expiry_timer(turn);
         }
     }
 
     /// Carries on with whatever was waiting for a block.
     pub(crate) fn resume(&mut self, turn: &mut Turn<'_>) {
-        self.drop_expired(turn);
+        self.drop_aged(turn);
+        self.expire_messages(turn);
         self.retain(turn);
         self.iter_mut().for_each(|group| group.dispatch(turn));
     }
@@ -73,17 +80,23 @@ impl Groups {
     ) -> Result<Seat, Refusal> {
         let (asked, plain) = (subscription.options.mode(), subscription.is_plain());
         let group_id = id.to_string();
+        if subscription.fetches && turn.contents.ledger.mode == Mode::Stream {
+            return Err(Refusal::Unsupported("fetching from a stream"));
+        }
         let group = self.find_or_create(id, named, asked, turn)?;
         let mode = if group.reading.is_some() { Mode::Stream } else { Mode::Classic };
+        group.admit(&subscription, turn)?;
         if mode == Mode::Stream {
             let start = subscription.options.start.or(plain.then_some(Start::Next));
             group.position_for(start, subscription.client, turn);
         }
         let origin = Origin { queue: turn.queue.name.clone(), group_id, plain, mode };
-        let terms = Terms::new(turn.queue, &subscription, mode);
+        let terms = Terms::new(turn.queue, turn.contents.ledger.arguments.as_ref(), &subscription, mode);
         let member = group.join(Member::new(subscription, origin, terms, bell), turn);
         group.dispatch(turn);
-        Ok(Seat { group: group.key, member, terms })
+        let seat = Seat { group: group.key, member, terms };
+        self.had_consumer |= !terms.fetches;
+        Ok(seat)
     }
 
     fn find_or_create(
@@ -135,17 +148,22 @@ impl Groups {
         turn: &mut Turn<'_>,
     ) {
         let Some(group) = self.get(seat.group) else { return };
+        let was_consuming = group.members[seat.member].is_consuming();
         group.answer(seat.member, answers, turn);
         group.leave(seat.member, departure, turn);
         group.dispatch(turn);
         if group.is_private() {
             self.all.remove(&seat.group);
         }
+        if was_consuming && departure == Departure::Left {
+            self.note_use(turn);
+        }
     }
 
     pub(crate) fn tick(&mut self, turn: &mut Turn<'_>) {
         turn.begin_tick();
-        self.drop_expired(turn);
+        self.drop_aged(turn);
+        self.expire_messages(turn);
         self.retain(turn);
         self.all.retain(|&key, group| {
             let expired = group.expiry(turn).is_some_and(|expiry| expiry <= turn.now);
@@ -158,6 +176,7 @@ impl Groups {
             }
             !expired
         });
+        self.reap_if_abandoned(turn);
     }
 
     /// Ends the queue, and tells its members.
@@ -166,6 +185,7 @@ impl Groups {
         groups.values().flat_map(|group| group.members.iter()).for_each(|(_, member)| member.ring(turn));
         turn.change(Change::Drop(turn.contents.ledger.held.clone()));
         turn.change(Change::Delete);
+        turn.queue.deleted.store(true, Ordering::Release);
     }
 
     /// The messages that are out with a member of a classic group, or on their way to one.

@@ -51,6 +51,8 @@ pub(super) struct Member {
     /// Deliveries that the client has not answered, including those whose leases are gone.
     pub unanswered: usize,
     pub cancelled: bool,
+    /// It waits for the single active consumer to go.
+    pub standby: bool,
     pub conduct: Conduct,
     /// The group's oversized messages that may fit this member.
     pub untried: OffsetSet,
@@ -89,6 +91,7 @@ impl Member {
             line: Line::default(),
             unanswered: 0,
             cancelled: false,
+            standby: terms.single_active,
             conduct: Conduct::default(),
             untried: OffsetSet::default(),
             fits: subscription.fits,
@@ -112,7 +115,15 @@ impl Member {
     }
 
     fn capacity(&self) -> usize {
-        if self.cancelled { 0 } else { self.window.min(self.prefetch.saturating_sub(self.slots_used())) }
+        if self.cancelled || self.standby {
+            0
+        } else {
+            self.window.min(self.prefetch.saturating_sub(self.slots_used()))
+        }
+    }
+
+    pub(super) fn is_consuming(&self) -> bool {
+        !self.cancelled && !self.terms.fetches
     }
 
     pub(super) fn holds_nothing(&self) -> bool {

@@ -1,5 +1,6 @@
 //! A group's members, and whose turn it is.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Index, IndexMut};
 
@@ -11,11 +12,14 @@ pub(super) struct Members {
     /// Every member with room, next in turn first. One that has lost its room is dropped on reaching the front.
     rotation: VecDeque<MemberKey>,
     last_key: MemberKey,
+    /// Whether any member has had a priority. If not, the first with room will do.
+    ranked: bool,
 }
 
 impl Members {
     pub(super) fn add(&mut self, member: Member) -> MemberKey {
         self.last_key.0 += 1;
+        self.ranked |= member.terms.priority != 0;
         self.all.insert(self.last_key, member);
         self.last_key
     }
@@ -51,6 +55,17 @@ impl Members {
         }
     }
 
+    /// Where only one member is served at a time and none is, picks the oldest of the highest priority.
+    pub(super) fn activate_one(&mut self) {
+        let candidates = || self.iter().filter(|(_, member)| member.terms.single_active && member.is_consuming());
+        if candidates().all(|(_, member)| member.standby)
+            && let Some((key, _)) = candidates().min_by_key(|(_, member)| Reverse(member.terms.priority))
+        {
+            self[key].standby = false;
+            self.enqueue(key);
+        }
+    }
+
     pub(super) fn any_has_room(&mut self) -> bool {
         while let Some(&key) = self.rotation.front() {
             if self[key].room() > 0 {
@@ -65,6 +80,10 @@ impl Members {
     pub(super) fn pick(&mut self, avoided: Option<MemberKey>, accepts: impl Fn(&Member) -> bool) -> Option<MemberKey> {
         let mut able =
             self.rotation.iter().enumerate().filter(|&(_, &key)| self[key].room() > 0 && accepts(&self[key]));
+        if self.ranked {
+            let (index, _) = able.min_by_key(|&(_, &key)| (Some(key) == avoided, Reverse(self[key].terms.priority)))?;
+            return self.dequeue(index);
+        }
         let first = able.next()?;
         let (index, _) = if Some(*first.1) == avoided { able.next().unwrap_or(first) } else { first };
         self.dequeue(index)

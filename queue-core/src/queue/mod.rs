@@ -8,6 +8,7 @@ mod contents;
 mod dead_letter;
 mod declare;
 mod dispatch;
+mod expiry;
 mod group;
 mod groups;
 mod line;
@@ -21,6 +22,7 @@ mod terms;
 mod turn;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(crate) use command::Command;
 pub(crate) use contents::Contents;
@@ -30,17 +32,24 @@ pub(crate) use member::{Bell, MemberKey, effective_window};
 use parking_lot::Mutex;
 pub(crate) use terms::Terms;
 pub(crate) use turn::Turn;
-use turn::{Effects, Volatile};
+use turn::Volatile;
 
-use crate::engine::Shared;
+use crate::catalog::{Host, Owner};
 use crate::record::QueueKey;
+use crate::shared::Shared;
 use crate::{QueueName, QueueOverrides, QueueSettings, Settings, Time};
 
 pub(crate) struct Queue {
     pub key: QueueKey,
+    pub host: Host,
     pub name: QueueName,
+    /// A transient queue logs nothing and is in no checkpoint.
+    pub durable: bool,
+    pub owner: Option<Owner>,
     pub settings: QueueSettings,
     overrides: QueueOverrides,
+    /// What the ledger says, for those who do not hold the lock.
+    deleted: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -51,10 +60,22 @@ struct State {
 }
 
 impl Queue {
-    pub(crate) fn new(key: QueueKey, name: QueueName, contents: Contents, settings: &Settings, now: Time) -> Arc<Self> {
-        let overrides = settings.queues.get(&name).cloned().unwrap_or_default();
-        let state = State { groups: Groups::of(&contents.ledger), contents, volatile: Volatile::new(now) };
-        Arc::new(Self { key, name, settings: overrides.applied_to(&settings.defaults), overrides, state: state.into() })
+    pub(crate) fn new(
+        key: QueueKey,
+        contents: Contents,
+        owner: Option<Owner>,
+        settings: &Settings,
+        now: Time,
+    ) -> Arc<Self> {
+        let (host, name, durable) = (contents.host.clone(), contents.name.clone(), contents.durable);
+        let overrides = settings.entry(&host, name.as_str()).cloned().unwrap_or_default();
+        let settings = overrides.applied_to(&settings.defaults_in(&host));
+        let state = State { groups: Groups::of(&contents.ledger, now), contents, volatile: Volatile::new(now) }.into();
+        Arc::new(Self { key, host, name, durable, owner, settings, overrides, deleted: false.into(), state })
+    }
+
+    pub(crate) fn is_deleted(&self) -> bool {
+        self.deleted.load(Ordering::Acquire)
     }
 
     /// Locks the queue, runs `act`, unlocks, and then carries out the effects.
@@ -64,15 +85,13 @@ impl Queue {
         now: Time,
         act: impl FnOnce(&mut Groups, &mut Turn<'_>) -> T,
     ) -> T {
-        let (result, effects) = self.locked(shared, now, act);
-        effects.carry_out(self, shared, now);
-        result
-    }
-
-    fn locked<T>(&self, shared: &Shared, now: Time, act: impl FnOnce(&mut Groups, &mut Turn<'_>) -> T) -> (T, Effects) {
-        let State { contents, groups, volatile } = &mut *self.state.lock();
+        let mut state = self.state.lock();
+        let State { contents, groups, volatile } = &mut *state;
         let mut turn = Turn::begin(self, shared, contents, volatile, now);
         let result = act(groups, &mut turn);
-        (result, turn.end())
+        let effects = turn.end();
+        drop(state);
+        effects.carry_out(self, shared, now);
+        result
     }
 }

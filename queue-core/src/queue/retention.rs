@@ -6,10 +6,19 @@ use super::{Groups, Turn};
 use crate::offset_set::OffsetSet;
 use crate::record::Change;
 use crate::storage::weight::Weight;
-use crate::{Message, Mode, Offset, Overflow, Refusal, Retention};
+use crate::{DeathReason, Message, Mode, Offset, Overflow, Refusal, Retention};
 
 /// Messages expire in batches, at most this late, so that a busy queue does not need a tick for each.
-const EXPIRY_GRAIN: Duration = Duration::from_millis(100);
+pub(super) const EXPIRY_GRAIN: Duration = Duration::from_millis(50);
+
+/// Why a queue gives up messages by itself.
+#[derive(Clone, Copy)]
+pub(super) enum Reason {
+    Limit,
+    Age,
+    TimeToLive,
+    Purge,
+}
 
 /// A queue can have two of these: its `retention`, and its arguments.
 #[derive(Clone, Copy)]
@@ -91,6 +100,9 @@ impl Groups {
             if fits {
                 loads.iter_mut().for_each(|entry| entry.1 = with_message(entry));
             } else {
+                if turn.contents.ledger.arguments.as_ref().is_some_and(|it| it.dead_letters_refused) {
+                    turn.dead_letter(message.clone(), DeathReason::MaxLength);
+                }
                 refuse(index, Refusal::QueueFull(turn.queue.name.as_str().into()));
             }
             index += 1;
@@ -105,7 +117,7 @@ impl Groups {
                 let (load, spared) = self.load(bound, turn);
                 if let Some(excess) = bound.excess(load) {
                     let below = end_of_oldest(excess, bound, &spared, turn);
-                    self.drop_below(below, &spared, "limit", turn);
+                    self.drop_below(below, &spared, Reason::Limit, turn);
                 }
             }
             if let Some(max_age) = bound.limits.max_age
@@ -117,16 +129,16 @@ impl Groups {
         }
     }
 
-    pub(super) fn drop_expired(&mut self, turn: &mut Turn<'_>) {
+    pub(super) fn drop_aged(&mut self, turn: &mut Turn<'_>) {
         let Some(max_age) = Bound::all_of(turn).filter_map(|bound| bound.limits.max_age).min() else { return };
         if let Ok(below) = turn.first_at(turn.now.before(max_age) + Duration::from_millis(1)) {
-            self.drop_below(below, &OffsetSet::default(), "age", turn);
+            self.drop_below(below, &OffsetSet::default(), Reason::Age, turn);
         }
     }
 
     /// Drops every message that is not out with a member, and returns how many that was.
     pub(crate) fn purge(&mut self, turn: &mut Turn<'_>) -> u64 {
-        self.drop_below(turn.contents.ledger.next_offset, &self.dealt(), "purge", turn)
+        self.drop_below(turn.contents.ledger.next_offset, &self.dealt(), Reason::Purge, turn)
     }
 
     /// What counts against a bound, and which messages do not.
@@ -141,13 +153,31 @@ impl Groups {
         (all.minus(spared.len(), bound.bytes(spared_weight)), spared)
     }
 
-    fn drop_below(&mut self, below: Offset, spared: &OffsetSet, reason: &'static str, turn: &mut Turn<'_>) -> u64 {
-        let ledger = &turn.contents.ledger;
-        let mut dropped = ledger.held.below(below);
+    fn drop_below(&mut self, below: Offset, spared: &OffsetSet, reason: Reason, turn: &mut Turn<'_>) -> u64 {
+        let mut dropped = turn.contents.ledger.held.below(below);
         dropped.subtract(spared);
+        self.drop(dropped, reason, turn)
+    }
+
+    /// Returns how many went. Those that are for the dead-letter exchange go only as far as they are in memory.
+    pub(super) fn drop(&mut self, mut dropped: OffsetSet, reason: Reason, turn: &mut Turn<'_>) -> u64 {
+        let (label, death) = match reason {
+            Reason::Limit => ("limit", Some(DeathReason::MaxLength)),
+            Reason::TimeToLive => ("expired", Some(DeathReason::Expired)),
+            Reason::Age => ("age", None),
+            Reason::Purge => ("purge", None),
+        };
+        if let Some(death) = death.filter(|_| turn.has_dead_letter_exchange()) {
+            let on_disk = dropped.iter().find(|&offset| {
+                let message = turn.fetch(offset).map(|stored| stored.message.clone());
+                message.map(|message| turn.dead_letter(message, death)).is_none()
+            });
+            dropped = on_disk.map_or(dropped.clone(), |offset| dropped.below(offset));
+        } else {
+            turn.report_dropped(turn.contents.ledger.count_wanted(&dropped), label);
+        }
         let count = dropped.len();
         if count > 0 {
-            turn.report_dropped(ledger.count_wanted(&dropped), reason);
             self.iter_mut().for_each(|group| group.forget(&dropped, turn));
             turn.change(Change::Drop(dropped));
         }

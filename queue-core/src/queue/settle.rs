@@ -5,7 +5,8 @@ use super::group::{Group, Holder, Retry};
 use super::line::Lost;
 use super::member::{Conduct, MemberKey};
 use crate::delivery::Receipt;
-use crate::message::Cause;
+use crate::ledger::Verdict;
+use crate::notes::Cause;
 use crate::record::GroupChange;
 use crate::{Offset, Outcome, Ticket};
 
@@ -36,6 +37,12 @@ impl Group {
         }
         self.record_acks(acks, turn);
         self.members.enqueue(key);
+    }
+
+    pub(crate) fn mark(&self, offsets: Vec<Offset>, turn: &mut Turn<'_>) {
+        if !offsets.is_empty() && self.reading.is_none() {
+            turn.change_group(self.key, GroupChange::Mark(offsets));
+        }
     }
 
     /// Applies a command, which may come from anywhere. Without a receipt it is about the current delivery.
@@ -157,8 +164,8 @@ impl Group {
     fn fail(&mut self, offset: Offset, member: MemberKey, turn: &mut Turn<'_>) {
         let Some(limit) = self.members[member].terms.failure_limit else { return self.retry(offset, member) };
         turn.shared.meters.failed.increment(1);
-        if turn.progress(self.key).attempts(offset).failures + 1 >= limit {
-            self.condemn(offset, Cause::MaxDeliveries, turn);
+        if turn.progress(self.key).attempts(offset).failures.saturating_add(1) >= limit {
+            self.give_up(offset, member, Cause::MaxDeliveries, turn);
         } else {
             turn.change_group(self.key, GroupChange::Fail(offset));
             self.retry(offset, member);
@@ -169,14 +176,18 @@ impl Group {
         if let Some(reason) = &mut reason {
             reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
         }
+        self.give_up(offset, member, Cause::Rejected(reason), turn);
+    }
+
+    fn give_up(&mut self, offset: Offset, member: MemberKey, cause: Cause, turn: &mut Turn<'_>) {
         let member = &self.members[member];
-        if member.terms.dead_letters {
-            return self.condemn(offset, Cause::Rejected(reason), turn);
+        if member.terms.has_dlq || turn.has_dead_letter_exchange() {
+            return self.condemn(offset, Verdict { cause, has_dlq: member.terms.has_dlq }, turn);
         }
         // Discarding is all that a plain consumer's reject ever does, so it is no news there.
         if turn.queue.name.holds_dead_letters() {
             let (queue, client) = (&turn.queue.name, &member.client);
-            tracing::warn!(?queue, %offset, ?client, ?reason, "discarded a dead letter that was rejected");
+            tracing::warn!(?queue, %offset, ?client, ?cause, "discarded a dead letter that was rejected");
         }
         turn.shared.meters.discarded.increment(1);
         self.finish(vec![offset], turn);

@@ -8,11 +8,12 @@ use super::dead_letter::Burial;
 use super::dispatch::Loading;
 use super::{Contents, Queue};
 use crate::delivery::Receipt;
-use crate::engine::Shared;
 use crate::ledger::Progress;
-use crate::record::{Change, Grave, GroupChange, GroupKey, Record};
+use crate::record::{Change, GroupChange, GroupKey, Record};
+use crate::shared::Shared;
+use crate::storage::log::Hold;
 use crate::storage::store::{OnDisk, Stored};
-use crate::{Lsn, Message, Offset, Time};
+use crate::{Lsn, Message, Offset, Refusal, Time};
 
 /// A queue that keeps dropping messages says so this often.
 const REPORT_DROPS_EVERY: Duration = Duration::from_secs(10);
@@ -53,6 +54,9 @@ pub(super) struct Effects {
     wakes: Vec<(Lsn, Waker)>,
     loads: Vec<Offset>,
     burials: Vec<Burial>,
+    /// Lasts until the dead letters have arrived.
+    hold: Option<Hold>,
+    reap: bool,
 }
 
 impl<'a> Turn<'a> {
@@ -68,35 +72,27 @@ impl<'a> Turn<'a> {
 
     pub(super) fn end(self) -> Effects {
         let store = &mut self.contents.store;
-        self.shared.pressure.tail_resized(self.volatile.counted_tail_bytes, store.tail_bytes());
+        self.shared.pressure.tail_resized(self.queue.durable, self.volatile.counted_tail_bytes, store.tail_bytes());
         self.volatile.counted_tail_bytes = store.tail_bytes();
         Effects { made_garbage: store.take_garbage_flag(), ..self.effects }
     }
 
     /// Logs a change and applies it at once, so that the next decision sees it. Clients do not, until it commits.
     pub(crate) fn change(&mut self, change: Change) {
-        let lsn = self.shared.log.append(&Record::Change { queue: self.queue.key, change: &change });
-        self.apply(change, lsn);
+        let record = Record::Change { queue: self.queue.key, change: &change };
+        let lsn = if self.queue.durable { self.shared.log.append(&record) } else { Lsn::default() };
+        self.effects.logged |= self.queue.durable;
+        self.contents.apply(change, lsn);
     }
 
     pub(super) fn change_group(&mut self, group: GroupKey, change: GroupChange) {
         self.change(Change::Group { group, change });
     }
 
-    /// Stores messages. A dead letter names where it comes `from`, which makes the move one record.
-    pub(super) fn store(&mut self, messages: Vec<Message>, from: Option<Grave>) {
-        self.shared.meters.stored.increment(messages.len() as u64);
+    pub(crate) fn store(&mut self, messages: Vec<Message>) {
         let ledger = &self.contents.ledger;
         // Seeking needs times in order, and neither two threads nor two runs of the broker share a clock exactly.
-        let change = Change::Store { first: ledger.next_offset, at: self.now.max(ledger.newest), messages };
-        let Some(from) = from else { return self.change(change) };
-        let lsn = self.shared.log.append(&Record::Move { queue: self.queue.key, change: &change, from });
-        self.apply(change, lsn);
-    }
-
-    fn apply(&mut self, change: Change, lsn: Lsn) {
-        self.contents.apply(change, lsn);
-        self.effects.logged = true;
+        self.change(Change::Store { first: ledger.next_offset, at: self.now.max(ledger.newest), messages });
     }
 
     pub(super) fn progress(&self, group: GroupKey) -> &Progress {
@@ -169,7 +165,13 @@ impl<'a> Turn<'a> {
     }
 
     pub(super) fn bury(&mut self, burial: Burial) {
+        self.effects.hold.get_or_insert_with(|| self.shared.log.hold());
         self.effects.burials.push(burial);
+    }
+
+    /// Has the queue deleted afterwards, if it is still abandoned then.
+    pub(super) fn reap(&mut self) {
+        self.effects.reap = true;
     }
 }
 
@@ -187,5 +189,12 @@ impl Effects {
         self.wakes.iter().for_each(|(lsn, waker)| shared.log.wake_at(*lsn, waker));
         self.loads.into_iter().for_each(|block| shared.loads.request(queue, block));
         self.burials.into_iter().for_each(|burial| burial.carry_out(queue, shared, now));
+        drop(self.hold);
+        if self.reap {
+            let used_again = || Refusal::Conflict("the queue is in use again".into());
+            _ = shared.catalog.delete(queue, shared, now, |groups, turn| {
+                groups.is_abandoned(turn).then_some(()).ok_or_else(used_again)
+            });
+        }
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::log::Salt;
 use super::segment::{Block, SEGMENT_FILES};
 use super::{Context, Disk, FORMAT_VERSION, StorageError, magic};
-use crate::catalog::History;
+use crate::catalog::{History, Host};
 use crate::ledger::Ledger;
 use crate::record::QueueKey;
 use crate::{Lsn, QueueName};
@@ -40,6 +40,7 @@ pub(crate) struct Segments {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct QueueImage {
     pub key: QueueKey,
+    pub host: Host,
     pub name: QueueName,
     /// The last record that `ledger` reflects.
     pub applied: Lsn,

@@ -8,6 +8,7 @@ use super::checkpoint::{QueueImage, Segments};
 use super::segment::{Block, SegmentWriter, entry_bytes};
 use super::store::Stored;
 use super::{Disk, StorageError};
+use crate::ledger::Ledger;
 use crate::record::QueueKey;
 use crate::{Offset, StorageSettings};
 
@@ -76,7 +77,7 @@ impl<'a> Spill<'a> {
         let shares = bytes < OWN_SEGMENT_FROM_BLOCKS * self.settings.block_bytes;
         let writer = self.shared.take_if(|_| shares).map_or_else(|| self.create(), Ok)?;
         let (queue, block_bytes) = (snapshot.image.key, self.settings.block_bytes);
-        let mut index = IndexBuilder { writer, queue, block_bytes, blocks: Vec::new() };
+        let mut index = IndexBuilder { ledger: &snapshot.image.ledger, writer, queue, block_bytes, blocks: Vec::new() };
         for (block, rewrite) in blocks.into_iter().zip(rewrites) {
             match rewrite.then(|| block.read(self.disk)) {
                 Some(Ok(entries)) => {
@@ -91,12 +92,13 @@ impl<'a> Spill<'a> {
         }
         index.write(&snapshot.tail)?;
         index.end_block()?;
+        let IndexBuilder { writer, blocks, .. } = index;
         if shares {
-            self.shared = Some(index.writer);
+            self.shared = Some(writer);
         } else {
-            self.finish(index.writer)?;
+            self.finish(writer)?;
         }
-        Ok(QueueImage { blocks: index.blocks, ..snapshot.image })
+        Ok(QueueImage { blocks, ..snapshot.image })
     }
 
     /// A quiet queue would gain a tiny block, and so an index entry, at every checkpoint. Its last blocks are
@@ -151,14 +153,15 @@ fn sparse_segments(snapshots: &mut [Snapshot], segments: &Segments, budget: u64)
 }
 
 /// One queue's new index, in order: blocks that stay where they are, and new ones between them.
-struct IndexBuilder {
+struct IndexBuilder<'a> {
+    ledger: &'a Ledger,
     writer: SegmentWriter,
     queue: QueueKey,
     block_bytes: u64,
     blocks: Vec<Block>,
 }
 
-impl IndexBuilder {
+impl IndexBuilder<'_> {
     fn keep(&mut self, block: Block) -> Result<(), StorageError> {
         self.end_block()?;
         self.blocks.push(block);
@@ -171,7 +174,7 @@ impl IndexBuilder {
             if self.writer.block_bytes() + entry_bytes(&stored.message) > self.block_bytes {
                 self.end_block()?;
             }
-            self.writer.add(self.queue, *offset, stored);
+            self.writer.add(self.queue, *offset, stored, self.ledger.expiry_of(stored));
         }
         Ok(())
     }

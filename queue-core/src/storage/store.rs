@@ -19,13 +19,6 @@ pub(crate) struct Stored {
     pub lsn: Lsn,
 }
 
-impl Stored {
-    /// The message, for keeping. One from a block is copied, or it would pin the whole block.
-    pub(crate) fn to_message(&self) -> Message {
-        if self.lsn == Lsn::default() { self.message.unshared() } else { self.message.clone() }
-    }
-}
-
 /// The answer needs the block that has this offset.
 pub(crate) struct OnDisk(pub Offset);
 
@@ -40,6 +33,9 @@ pub(crate) struct Store {
     requested: BTreeSet<Offset>,
     has_new_garbage: bool,
     scales: Scales,
+    /// No message in the tail expires before this, and none at all before `next_expiry`.
+    tail_expiry: Option<Time>,
+    next_expiry: Option<Time>,
 }
 
 /// What is held of each block. Only a queue with a limit on bytes ever asks, so it is worked out on demand.
@@ -61,11 +57,57 @@ impl Scales {
 
 impl Store {
     pub(crate) fn new(blocks: Vec<Block>, next_offset: Offset) -> Self {
-        Self { blocks, tail: Tail::starting_at(next_offset), ..Self::default() }
+        let next_expiry = blocks.iter().filter_map(|block| block.expires).min();
+        Self { blocks, next_expiry, tail: Tail::starting_at(next_offset), ..Self::default() }
     }
 
-    pub(crate) fn push(&mut self, stored: Stored) {
+    pub(crate) fn push(&mut self, stored: Stored, expiry: Option<Time>) {
         self.tail.push(stored);
+        if expiry.is_some() {
+            self.tail_expiry = Time::sooner(self.tail_expiry, expiry);
+            self.next_expiry = Time::sooner(self.next_expiry, expiry);
+        }
+    }
+
+    pub(crate) fn next_expiry(&self) -> Option<Time> {
+        self.next_expiry
+    }
+
+    /// Shows `visit` every message in the tail, and in each block, where any may have expired by `now`. It returns
+    /// when the message is to be looked at again, which for a block is not before `cold_again`.
+    pub(crate) fn visit_expiring(
+        &mut self,
+        now: Time,
+        cold_again: Time,
+        mut visit: impl FnMut(Offset, &Stored) -> Option<Time>,
+    ) -> Result<(), OnDisk> {
+        let (is_due, mut result) = (|expiry: Option<Time>| expiry.is_some_and(|expiry| expiry <= now), Ok(()));
+        for index in 0..self.blocks.len() {
+            let block = &self.blocks[index];
+            match is_due(block.expires).then(|| self.entries_of(block)) {
+                Some(Some(entries)) => {
+                    let next = entries.iter().filter_map(|(offset, stored)| visit(*offset, stored)).min();
+                    self.blocks[index].expires = next.map(|next| next.max(cold_again));
+                }
+                Some(None) => result = result.and(Err(OnDisk(block.first))),
+                None => {}
+            }
+        }
+        if is_due(self.tail_expiry) {
+            self.tail_expiry = self.tail.iter().filter_map(|(offset, stored)| visit(offset, stored)).min();
+        }
+        self.next_expiry = self.blocks.iter().filter_map(|block| block.expires).chain(self.tail_expiry).min();
+        result
+    }
+
+    /// A message in memory, for keeping. One from a block is copied, or it would pin the whole block.
+    pub(crate) fn keep(&self, offset: Offset) -> Option<Stored> {
+        let stored = self.get(offset)?;
+        Some(if offset < self.tail.start() {
+            Stored { message: stored.message.unshared(), ..*stored }
+        } else {
+            stored.clone()
+        })
     }
 
     pub(crate) fn release(&mut self, offset: Offset) {
@@ -195,11 +237,12 @@ impl Store {
 
     /// For a checkpoint: the index, and the messages that are in no block yet.
     pub(crate) fn snapshot(&self) -> (Vec<Block>, Vec<(Offset, Stored)>) {
-        (self.blocks.clone(), self.tail.snapshot())
+        (self.blocks.clone(), self.tail.iter().map(|(offset, stored)| (offset, stored.clone())).collect())
     }
 
     /// After a checkpoint: `blocks` have all that is held below `below`.
     pub(crate) fn install(&mut self, blocks: Vec<Block>, below: Offset, has_garbage: bool) {
+        self.next_expiry = blocks.iter().filter_map(|block| block.expires).chain(self.tail_expiry).min();
         self.blocks = blocks;
         self.scales = Scales::default();
         self.has_new_garbage |= has_garbage;

@@ -1,6 +1,6 @@
 //! A queue's messages since the last checkpoint, which are in memory and in the log.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::store::Stored;
 use super::weight::Weight;
@@ -9,11 +9,17 @@ use crate::{Offset, Time};
 /// What a slot costs besides its message's own bytes, with allocator headers and the reference count.
 const SLOT_BYTES: u64 = size_of::<Option<Stored>>() as u64 + 48;
 
+/// Beyond this many slots, at least a quarter are kept in use.
+const SPARSE_FROM_SLOTS: usize = 1024;
+
 #[derive(Default)]
 pub(super) struct Tail {
     /// One slot per offset from `start`. A released message leaves `None`, but never at the front.
     slots: VecDeque<Option<Stored>>,
     start: Offset,
+    /// Messages below `start`, set aside so that one that is stuck does not keep a slot for each that follows it.
+    stragglers: BTreeMap<Offset, Stored>,
+    messages: usize,
     weight: Weight,
 }
 
@@ -23,7 +29,7 @@ impl Tail {
     }
 
     pub(super) fn start(&self) -> Offset {
-        self.start
+        self.stragglers.first_key_value().map_or(self.start, |(&offset, _)| offset)
     }
 
     pub(super) fn weight(&self) -> Weight {
@@ -31,26 +37,43 @@ impl Tail {
     }
 
     pub(super) fn memory_bytes(&self) -> u64 {
-        self.weight.whole + self.slots.len() as u64 * SLOT_BYTES
+        self.weight.whole + (self.slots.len() + self.stragglers.len()) as u64 * SLOT_BYTES
     }
 
     pub(super) fn push(&mut self, stored: Stored) {
         self.weight = self.weight + Weight::of(&stored.message);
+        self.messages += 1;
         self.slots.push_back(Some(stored));
     }
 
     pub(super) fn get(&self, offset: Offset) -> Option<&Stored> {
-        self.slots.get(offset.0.checked_sub(self.start.0)? as usize)?.as_ref()
+        match offset.0.checked_sub(self.start.0) {
+            Some(index) => self.slots.get(index as usize)?.as_ref(),
+            None => self.stragglers.get(&offset),
+        }
     }
 
     pub(super) fn release(&mut self, offset: Offset) {
-        let slot = self.slots[(offset.0 - self.start.0) as usize].take();
-        self.forget(slot);
+        let released = match offset.0.checked_sub(self.start.0) {
+            Some(index) => self.slots[index as usize].take(),
+            None => self.stragglers.remove(&offset),
+        };
+        self.forget(released);
         self.trim(self.start);
+        while self.slots.len() > SPARSE_FROM_SLOTS.max(4 * (self.messages - self.stragglers.len())) {
+            self.stragglers.extend(self.slots[0].take().map(|stored| (self.start, stored)));
+            self.trim(self.start);
+        }
+        if self.slots.capacity() > 4 * SPARSE_FROM_SLOTS.max(self.slots.len()) {
+            self.slots.shrink_to(2 * SPARSE_FROM_SLOTS.max(self.slots.len()));
+        }
     }
 
     /// The first offset from which every message was stored at `time` or later.
     pub(super) fn first_at(&self, time: Time) -> Offset {
+        if let Some((&offset, _)) = self.stragglers.iter().find(|(_, stored)| stored.at >= time) {
+            return offset;
+        }
         let (mut low, mut high) = (0, self.slots.len());
         while low < high {
             let middle = low.midpoint(high);
@@ -62,13 +85,18 @@ impl Tail {
         Offset(self.start.0 + low as u64)
     }
 
-    pub(super) fn snapshot(&self) -> Vec<(Offset, Stored)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Offset, &Stored)> {
         let slots = (self.start.0..).map(Offset).zip(&self.slots);
-        slots.filter_map(|(offset, slot)| Some((offset, slot.clone()?))).collect()
+        let stragglers = self.stragglers.iter().map(|(&offset, stored)| (offset, stored));
+        stragglers.chain(slots.filter_map(|(offset, slot)| Some((offset, slot.as_ref()?))))
     }
 
     /// A checkpoint has taken what is below `below`.
     pub(super) fn spilled(&mut self, below: Offset) {
+        while let Some(straggler) = self.stragglers.first_entry().filter(|entry| *entry.key() < below) {
+            let straggler = straggler.remove();
+            self.forget(Some(straggler));
+        }
         self.trim(below);
         self.slots.shrink_to(2 * self.slots.len());
     }
@@ -83,6 +111,7 @@ impl Tail {
 
     fn forget(&mut self, slot: Option<Stored>) {
         if let Some(stored) = slot {
+            self.messages -= 1;
             self.weight = self.weight - Weight::of(&stored.message);
         }
     }

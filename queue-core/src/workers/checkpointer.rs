@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::{Step, Worker};
 use crate::catalog::Cut;
-use crate::engine::Shared;
 use crate::queue::Turn;
+use crate::shared::Shared;
 use crate::storage::checkpoint::{Checkpoint, QueueImage, Segments};
 use crate::storage::log::Salt;
 use crate::storage::spill::{Snapshot, Spill};
@@ -57,10 +57,7 @@ impl Checkpointer {
         let shared = &*self.shared;
         self.reclaim_at = None;
         let log_bytes = shared.pressure.checkpoint_begun();
-        let cut = {
-            let _no_moves = shared.checkpoint_gate.write();
-            shared.catalog.cut(&shared.log)
-        };
+        let cut = shared.catalog.cut(&shared.log);
         let snapshots = cut.queues.iter().map(|queue| queue.turn(shared, now, |_, turn| snapshot(turn))).collect();
         Begun { cut, snapshots, newest: shared.log.appended(), log_bytes }
     }
@@ -97,7 +94,10 @@ fn snapshot(turn: &Turn<'_>) -> Snapshot {
     let (queue, contents) = (turn.queue, &*turn.contents);
     let (blocks, tail) = contents.store.snapshot();
     let (key, name, ledger) = (queue.key, queue.name.clone(), contents.ledger.clone());
-    Snapshot { image: QueueImage { key, name, applied: contents.applied, ledger, blocks }, tail }
+    Snapshot {
+        image: QueueImage { key, host: queue.host.clone(), name, applied: contents.applied, ledger, blocks },
+        tail,
+    }
 }
 
 impl Worker for Checkpointer {

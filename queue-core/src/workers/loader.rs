@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{Step, Worker};
-use crate::engine::Shared;
 use crate::queue::Queue;
+use crate::shared::Shared;
 use crate::signal::Signal;
 use crate::storage::store::Stored;
 use crate::{Offset, StorageError, Time};

@@ -14,7 +14,7 @@ pub(crate) use loader::Loads;
 pub(crate) use timers::Alarms;
 use timers::Timers;
 
-use crate::engine::Shared;
+use crate::shared::Shared;
 use crate::storage::checkpoint::Segments;
 use crate::storage::log::{Salt, Writer};
 use crate::{StorageError, Time};

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::{Step, Worker};
-use crate::engine::Shared;
 use crate::queue::Queue;
 use crate::record::QueueKey;
+use crate::shared::Shared;
 use crate::signal::Signal;
 use crate::{StorageError, Time};
 

@@ -56,7 +56,7 @@ fn a_full_classic_queue_refuses_until_something_is_settled() {
         let mut rig =
             limited(false, Mode::Classic, None, |it| (it.max_messages, it.max_bytes) = (max_messages, max_bytes));
         let mut publisher = rig.engine.publisher(Waker::noop().clone(), "test");
-        let content = Content { format: Format::Mqtt, properties: b"", body: b"job" };
+        let content = Content::new(Format::Mqtt, b"", b"job");
         ["$queue/other", "q", "q", "q"].iter().for_each(|address| publisher.push(address, content, [], (), rig.now));
         let results: Vec<_> = publisher.flush(rig.now).1.map(|((), result)| result).collect();
         assert_eq!(results, [Ok(()), Ok(()), Ok(()), Err(Refusal::QueueFull("q".into()))]);
@@ -143,7 +143,7 @@ fn stored_topics_become_keys() {
         Rig::with_queue(false, |own| own.topics = ["sensors/#", "+/alarm"].map(|it| Filter::parse(it).unwrap()).into());
     let mut publisher = rig.engine.publisher(Waker::noop().clone(), "test");
     for topic in ["sensors/alarm", "other", "$SYS/alarm", "hall/alarm"] {
-        publisher.push_topic(topic, Content { format: Format::Mqtt, properties: b"", body: b"" }, (), rig.now);
+        publisher.push_topic(topic, Content::new(Format::Mqtt, b"", b""), (), rig.now);
     }
     let (lsn, results) = publisher.flush(rig.now);
     assert!(lsn > rig.engine.committed() && results.filter(|((), result)| result.is_ok()).count() == 4);

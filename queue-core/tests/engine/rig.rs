@@ -75,7 +75,7 @@ impl Rig {
     /// Publishes without running the workers, so nothing is committed yet.
     pub(crate) fn send(&mut self, address: &str, body: &[u8], headers: &[(&str, &str)]) -> Result<Lsn, Refusal> {
         let mut publisher = self.engine.publisher(Waker::noop().clone(), "test");
-        publisher.push(address, Content { format: Format::Mqtt, properties: b"", body }, texts(headers), (), self.now);
+        publisher.push(address, Content::new(Format::Mqtt, b"", body), texts(headers), (), self.now);
         let (lsn, mut results) = publisher.flush(self.now);
         results.next().unwrap().1.map(|()| lsn)
     }

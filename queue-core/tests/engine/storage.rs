@@ -142,7 +142,7 @@ fn a_publisher_waits_while_memory_is_full_and_is_woken_afterwards() {
     let woken = Arc::new(Woken::default());
     let mut publisher = rig.engine.publisher(woken.clone().into(), "flood");
     let mut bystander = rig.engine.publisher::<()>(Waker::noop().clone(), "bystander");
-    publisher.push("$queue/q", Content { format: Format::Mqtt, properties: b"", body: &[0; 2000] }, [], (), rig.now);
+    publisher.push("$queue/q", Content::new(Format::Mqtt, b"", &[0; 2000]), [], (), rig.now);
     assert_eq!(publisher.flush(rig.now).1.count(), 1);
     assert!(publisher.is_blocked() && !bystander.is_blocked());
     rig.run();

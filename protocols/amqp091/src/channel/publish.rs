@@ -144,7 +144,7 @@ impl Publishing {
         let envelope = Envelope::open(&self.envelope);
         match str::from_utf8(envelope.routing_key) {
             Ok(address) => {
-                let content = Content { format: Format::Amqp091, properties: &self.envelope, body };
+                let content = Content::new(Format::Amqp091, &self.envelope, body);
                 let returnable = (self.mandatory && !is_queue_address(address)).then(|| Message::new("", content));
                 let headers = iter::once(envelope).flat_map(|envelope| envelope.parse().headers().values());
                 cx.publisher.push(address, content, headers, Token { channel: self.channel, returnable }, now);

@@ -13,13 +13,7 @@ use crate::client::*;
 fn delivered(reader: Reader, published_to: &str, consumed_from: &str) -> Received {
     let broker = Broker::with(Settings::default(), Readers::default().with(Format::Mqtt, reader));
     let mut publisher = broker.engine.publisher(Waker::noop().clone(), "other");
-    publisher.push(
-        published_to,
-        Content { format: Format::Mqtt, properties: b"", body: b"" },
-        [],
-        (),
-        broker.now.get(),
-    );
+    publisher.push(published_to, Content::new(Format::Mqtt, b"", b""), [], (), broker.now.get());
     assert!(publisher.flush(broker.now.get()).1.all(|((), result)| result.is_ok()));
     let mut client = broker.connect_tuned(4096, 0);
     client.consume(consumed_from, &[]);
@@ -29,7 +23,7 @@ fn delivered(reader: Reader, published_to: &str, consumed_from: &str) -> Receive
 
 fn viewed(received: &Received) -> View {
     let properties = [b"\0\0", &received.raw_properties[..]].concat();
-    read_view(&Message::new("", Content { format: Format::Amqp091, properties: &properties, body: &received.body }))
+    read_view(&Message::new("", Content::new(Format::Amqp091, &properties, &received.body)))
 }
 
 fn ordinary(_: &Message) -> View {
@@ -53,7 +47,7 @@ fn ordinary(_: &Message) -> View {
 }
 
 fn nothing() -> Message {
-    Message::new("", Content { format: Format::Mqtt, properties: b"", body: b"" })
+    Message::new("", Content::new(Format::Mqtt, b"", b""))
 }
 
 #[test]

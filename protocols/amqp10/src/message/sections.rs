@@ -91,7 +91,7 @@ impl<'a> Published<'a> {
     pub(crate) fn read(payload: &'a [u8]) -> Decoded<Self> {
         let head = Head::read(payload, Item::validate)?;
         let (properties, body) = payload.split_at(payload.len() - stored_body(head.rest)?.len());
-        let content = Content { format: Format::Amqp10, properties, body };
+        let content = Content::new(Format::Amqp10, properties, body);
         Ok(Self { content, application_properties: head.application_properties.items })
     }
 }

@@ -9,6 +9,7 @@ mod replay;
 mod writer;
 
 use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
@@ -36,12 +37,35 @@ struct OpenBatch {
     /// Room for the header, then the records.
     bytes: Vec<u8>,
     last: Lsn,
+    holds: usize,
+    /// While there are holds, the length and last record of what came before the first of them.
+    before_holds: (usize, Lsn),
+}
+
+/// While this lives, what is appended goes into one batch, and so commits together or not at all.
+pub(crate) struct Hold(Arc<Log>);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut open = self.0.open.lock();
+        open.holds -= 1;
+        let has_news = open.holds == 0 && open.bytes.len() > open.before_holds.0;
+        drop(open);
+        if has_news {
+            self.0.flush();
+        }
+    }
 }
 
 impl Log {
     pub(crate) fn new(committed: Lsn) -> Self {
         Self {
-            open: Mutex::new(OpenBatch { bytes: vec![0; batch::HEADER_BYTES], last: committed }),
+            open: Mutex::new(OpenBatch {
+                bytes: vec![0; batch::HEADER_BYTES],
+                last: committed,
+                holds: 0,
+                before_holds: (0, committed),
+            }),
             committed: committed.0.into(),
             waiters: Mutex::default(),
             writer: Signal::default(),
@@ -54,6 +78,16 @@ impl Log {
         postcard::to_io(record, &mut open.bytes).expect("records are plain data");
         open.last = open.last.next();
         open.last
+    }
+
+    /// Never blocks, so it may be called under any lock, and holds may nest.
+    pub(crate) fn hold(self: &Arc<Self>) -> Hold {
+        let mut open = self.open.lock();
+        if open.holds == 0 {
+            open.before_holds = (open.bytes.len(), open.last);
+        }
+        open.holds += 1;
+        Hold(self.clone())
     }
 
     /// Wakes the writer if it is idle.
@@ -87,9 +121,12 @@ impl Log {
     /// Exchanges the open batch for `empty`, unless it has no records. Returns the last record's position.
     fn close_batch(&self, empty: &mut Vec<u8>) -> Option<Lsn> {
         let mut open = self.open.lock();
-        (open.bytes.len() > batch::HEADER_BYTES).then(|| {
+        let (len, last) = if open.holds == 0 { (open.bytes.len(), open.last) } else { open.before_holds };
+        (len > batch::HEADER_BYTES).then(|| {
             mem::swap(&mut open.bytes, empty);
-            open.last
+            open.bytes.extend(empty.drain(len..));
+            open.before_holds.0 = batch::HEADER_BYTES;
+            last
         })
     }
 

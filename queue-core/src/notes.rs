@@ -1,0 +1,96 @@
+//! What the broker knows about a message besides its content.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Offset, QueueName, Time};
+
+/// Stored with the message, one after another: add variants only at the end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Note<'a> {
+    DeadLetter(DeadLetter),
+    #[serde(borrow)]
+    Route(Route<'a>),
+    TimeToLive {
+        ms: u64,
+    },
+    Priority(u8),
+    Label(&'a [u8]),
+    Death(Death),
+}
+
+/// The exchange that a message came through, and its routing key there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Route<'a> {
+    pub exchange: &'a str,
+    pub routing_key: &'a str,
+}
+
+impl Route<'_> {
+    /// The key that filters see: dots become levels, and what a key cannot hold is percent-encoded.
+    pub(crate) fn key(&self) -> String {
+        let mut key = String::with_capacity(self.routing_key.len());
+        for character in self.routing_key.chars() {
+            match character {
+                '.' => key.push('/'),
+                '+' => key.push_str("%2B"),
+                '#' => key.push_str("%23"),
+                '%' => key.push_str("%25"),
+                '\0' => key.push_str("%00"),
+                other => key.push(other),
+            }
+        }
+        key
+    }
+}
+
+/// Where a group's dead letter came from, and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct DeadLetter {
+    pub queue: QueueName,
+    pub group: String,
+    pub offset: Offset,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Cause {
+    /// With the client's reason, if it gave one.
+    Rejected(Option<String>),
+    MaxDeliveries,
+}
+
+/// How a message left a queue for its dead-letter exchange: an entry of RabbitMQ's `x-death`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Death {
+    pub queue: QueueName,
+    pub reason: DeathReason,
+    /// How often it has left this queue for this reason. The other fields are of the first time.
+    pub count: u64,
+    pub time: Time,
+    pub exchange: String,
+    pub routing_key: String,
+    /// The message's own time to live, which dead-lettering removes.
+    pub original_ttl_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum DeathReason {
+    Rejected,
+    Expired,
+    MaxLength,
+    DeliveryLimit,
+}
+
+impl DeathReason {
+    /// As RabbitMQ spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Rejected => "rejected",
+            Self::Expired => "expired",
+            Self::MaxLength => "maxlen",
+            Self::DeliveryLimit => "delivery_limit",
+        }
+    }
+}

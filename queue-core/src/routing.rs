@@ -1,0 +1,61 @@
+//! How exchanges, which live outside the core, reach queues, and how dead letters reach exchanges.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::queue::Queue;
+use crate::{Message, QueueName, Route};
+
+/// A handle on one queue, for routing to it without looking its name up. It does not follow the name to a new queue
+/// once that one is deleted; what is then published through it goes nowhere.
+#[derive(Clone)]
+pub struct QueueRef(pub(crate) Arc<Queue>);
+
+impl QueueRef {
+    pub fn name(&self) -> &QueueName {
+        &self.0.name
+    }
+
+    pub fn virtual_host(&self) -> &str {
+        self.0.host.as_str()
+    }
+
+    /// Whether it survives a restart.
+    pub fn is_durable(&self) -> bool {
+        self.0.durable
+    }
+
+    /// True from before [`Router::queue_deleted`] is called.
+    pub fn is_deleted(&self) -> bool {
+        self.0.is_deleted()
+    }
+
+    /// Tells this queue from every other, earlier ones of the same name included.
+    pub fn id(&self) -> u64 {
+        self.0.key.0
+    }
+}
+
+impl PartialEq for QueueRef {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for QueueRef {}
+
+impl fmt::Debug for QueueRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name().fmt(f)
+    }
+}
+
+/// The broker's exchanges. The core calls this with no lock of its own held, from inside any call that settles,
+/// publishes or deletes, so hold none of the router's locks across such a call.
+pub trait Router: Send + Sync {
+    /// The queues that a dead letter goes to, each once. The default exchange is the core's, and never comes here.
+    fn route(&self, virtual_host: &str, route: Route<'_>, message: &Message) -> Vec<QueueRef>;
+
+    /// The queue is gone, so its bindings go. What this writes commits together with the deletion.
+    fn queue_deleted(&self, queue: &QueueRef);
+}

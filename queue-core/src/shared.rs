@@ -1,0 +1,103 @@
+//! What every handle on an engine, and every worker, has in common.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::RwLock;
+
+use crate::catalog::{Catalog, Host, Plan};
+use crate::meters::Meters;
+use crate::queue::Queue;
+use crate::record::Change;
+use crate::recovery::recover;
+use crate::storage::log::{Log, LogFiles, Writer};
+use crate::storage::pressure::Pressure;
+use crate::storage::space::Space;
+use crate::workers::{Alarms, Loads};
+use crate::{Disk, Filter, Mode, QueueName, Refusal, Router, Settings, StorageError, Time, Workers};
+
+pub(crate) struct Shared {
+    pub settings: Settings,
+    pub disk: Arc<dyn Disk>,
+    pub catalog: Catalog,
+    pub log: Arc<Log>,
+    pub log_files: LogFiles,
+    pub pressure: Pressure,
+    pub space: Space,
+    /// The queues that store ordinary publishes, with their filters.
+    pub topic_queues: Vec<(QueueName, Vec<Filter>)>,
+    pub alarms: Alarms,
+    pub loads: Loads,
+    pub meters: Meters,
+    pub router: OnceLock<Weak<dyn Router>>,
+    pub next_owner: AtomicU64,
+    /// Held for reading from looking a block up until it is read, so that its segment is not removed meanwhile.
+    pub segment_gate: RwLock<()>,
+}
+
+impl Shared {
+    pub(crate) fn open(
+        disk: Arc<dyn Disk>,
+        settings: Settings,
+        now: Time,
+    ) -> Result<(Arc<Self>, Workers), StorageError> {
+        let recovered = recover(&*disk, now)?;
+        let log_files = LogFiles::new(disk.clone(), &disk.names()?, &settings.storage);
+        let writer = Writer::begin(&log_files, recovered.log_end.next, recovered.salt)?;
+        log_files.retire_before(recovered.replayed_from)?;
+
+        let queues = recovered.queues.into_iter();
+        let queues: Vec<_> = queues.map(|(key, contents)| Queue::new(key, contents, None, &settings, now)).collect();
+        let topic_queues = settings.queues.iter().filter(|(_, own)| !own.topics.is_empty());
+        let shared = Arc::new(Self {
+            catalog: Catalog::new(queues.iter().cloned(), recovered.history),
+            log: Log::new(recovered.log_end.last()).into(),
+            log_files,
+            pressure: Pressure::new(&settings.storage),
+            space: Space::new(disk.clone(), settings.storage.reserve_bytes),
+            topic_queues: topic_queues.map(|(name, own)| (name.clone(), own.topics.clone())).collect(),
+            alarms: Alarms::default(),
+            loads: Loads::default(),
+            meters: Meters::register(),
+            router: OnceLock::new(),
+            next_owner: AtomicU64::default(),
+            segment_gate: RwLock::default(),
+            settings,
+            disk,
+        });
+        shared.pressure.log_grew(recovered.log_end.bytes);
+        // A tick picks up whatever the last run left half done, and sets the timers again.
+        queues.iter().for_each(|queue| shared.alarms.set(queue, now));
+        shared.settings.queues.iter().try_for_each(|(name, own)| shared.configure(name, own.mode, now))?;
+        let workers = Workers::new(&shared, writer, recovered.salt, recovered.segments);
+        Ok((shared, workers))
+    }
+
+    pub(crate) fn router(&self) -> Option<Arc<dyn Router>> {
+        self.router.get()?.upgrade()
+    }
+
+    /// The first use of a `$queue/` address creates the queue. A plain name must have been declared.
+    pub(crate) fn open_queue(&self, host: &Host, name: &str, plain: bool, now: Time) -> Result<Arc<Queue>, Refusal> {
+        if !plain && (self.settings.auto_create_queues || self.settings.entry(host, name).is_some()) {
+            self.catalog.open(host, name, Plan::default(), self, now)
+        } else {
+            self.catalog.find(host, name)
+        }
+    }
+
+    /// Makes a queue that the configuration lists. A classic one may become a stream, as that loses nothing.
+    fn configure(&self, name: &QueueName, mode: Option<Mode>, now: Time) -> Result<(), StorageError> {
+        self.catalog.ensure(&Host::new(Host::DEFAULT), name, self, now).turn(self, now, |_, turn| {
+            match (turn.contents.ledger.mode, mode) {
+                (Mode::Stream, Some(Mode::Classic)) => return Err(StorageError::IsStream(name.clone())),
+                (Mode::Classic, Some(Mode::Stream)) => {
+                    tracing::info!(queue = ?name, "a classic queue is now a stream, as configured");
+                    turn.change(Change::BecomeStream);
+                }
+                _ => {}
+            }
+            Ok(())
+        })
+    }
+}
