@@ -10,6 +10,9 @@ use parking_lot::Mutex;
 use crate::StorageSettings;
 use crate::signal::Signal;
 
+/// Publishers wait once the tails or the log are this far beyond what starts a checkpoint.
+const BLOCKING_PERCENT: u64 = 150;
+
 pub(crate) struct Pressure {
     tail_limit: u64,
     log_limit: u64,
@@ -71,7 +74,7 @@ impl Pressure {
     }
 
     pub(crate) fn is_due(&self) -> bool {
-        self.exceeds(1)
+        self.exceeds(100)
     }
 
     /// Returns the log bytes that the checkpoint will cover, for [`checkpoint_done`](Self::checkpoint_done).
@@ -86,7 +89,7 @@ impl Pressure {
 
     /// Whether checkpoints have fallen so far behind that publishers must wait. If so, `waker` hears when to ask again.
     pub(crate) fn blocks(&self, waker: &Waker) -> bool {
-        if !self.exceeds(2) {
+        if !self.exceeds(BLOCKING_PERCENT) {
             return false;
         }
         let mut blocked = self.blocked.lock();
@@ -99,14 +102,14 @@ impl Pressure {
 
     /// Wakes the blocked publishers if they may go on, or if they are to be `refused` anyway.
     pub(crate) fn unblock(&self, refused: bool) {
-        if refused || !self.exceeds(2) {
+        if refused || !self.exceeds(BLOCKING_PERCENT) {
             let blocked = mem::take(&mut *self.blocked.lock());
             blocked.into_iter().for_each(Waker::wake);
         }
     }
 
-    fn exceeds(&self, times: u64) -> bool {
-        self.tail_bytes.load(Relaxed) >= times * self.tail_limit
-            || self.log_bytes.load(Relaxed) >= times * self.log_limit
+    fn exceeds(&self, percent: u64) -> bool {
+        self.tail_bytes.load(Relaxed) >= self.tail_limit * percent / 100
+            || self.log_bytes.load(Relaxed) >= self.log_limit * percent / 100
     }
 }

@@ -237,7 +237,7 @@ impl Store {
 
     /// For a checkpoint: the index, and the messages that are in no block yet.
     pub(crate) fn snapshot(&self) -> (Vec<Block>, Vec<(Offset, Stored)>) {
-        (self.blocks.clone(), self.tail.iter().map(|(offset, stored)| (offset, stored.clone())).collect())
+        (self.blocks.clone(), self.tail.snapshot())
     }
 
     /// After a checkpoint: `blocks` have all that is held below `below`.

@@ -91,14 +91,21 @@ impl Tail {
         stragglers.chain(slots.filter_map(|(offset, slot)| Some((offset, slot.as_ref()?))))
     }
 
+    pub(super) fn snapshot(&self) -> Vec<(Offset, Stored)> {
+        let mut messages = Vec::with_capacity(self.messages);
+        messages.extend(self.iter().map(|(offset, stored)| (offset, stored.clone())));
+        messages
+    }
+
     /// A checkpoint has taken what is below `below`.
     pub(super) fn spilled(&mut self, below: Offset) {
         while let Some(straggler) = self.stragglers.first_entry().filter(|entry| *entry.key() < below) {
             let straggler = straggler.remove();
             self.forget(Some(straggler));
         }
+        // A queue that is filling keeps its slots for the next round. Growing them anew each time scatters the heap.
+        self.slots.shrink_to(4 * self.slots.len());
         self.trim(below);
-        self.slots.shrink_to(2 * self.slots.len());
     }
 
     /// Drops the slots below `below`, and the empty ones that follow.
