@@ -16,11 +16,13 @@ use weir_view::Readers;
 use crate::clock;
 use crate::connection::{Connection, Stream};
 use crate::service::Stop;
+use crate::websocket::WebSocket;
 
 /// What a listener is for.
 #[derive(Clone, Copy)]
 pub(crate) enum Port {
     Mqtt,
+    MqttOverWebSocket,
     Amqp,
 }
 
@@ -50,18 +52,40 @@ impl Adapters {
 
     /// Serves one connection to its end.
     pub(crate) async fn serve(self: Arc<Self>, port: Port, mut stream: impl Stream, peer: SocketAddr, mut stop: Stop) {
-        let connected_at = clock::now();
-        let (adapter, opening) = match port {
-            Port::Mqtt => (&self.mqtt, Vec::new()),
-            Port::Amqp => match read_amqp_header(&mut stream, peer, &mut stop).await {
+        let arrival = (peer, clock::now());
+        match port {
+            Port::Mqtt => self.run(&self.mqtt, stream, Vec::new(), arrival, stop).await,
+            Port::MqttOverWebSocket => {
+                // Boxed, so that other connections' tasks are not the size of this one.
+                let serving = async {
+                    let opening = WebSocket::accept(stream, self.engine.max_message_bytes());
+                    match in_time(opening, "WebSocket request", peer, &mut stop).await {
+                        Some(Ok(socket)) => self.run(&self.mqtt, socket, Vec::new(), arrival, stop).await,
+                        Some(Err(error)) => tracing::warn!(%peer, error = ?error.to_string(), "WebSocket refused"),
+                        None => {}
+                    }
+                };
+                Box::pin(serving).await;
+            }
+            Port::Amqp => {
+                let Some(header) = read_amqp_header(&mut stream, peer, &mut stop).await else { return };
                 // Protocol ids 0, 2 and 3 are plain, TLS and SASL.
-                Some(header @ [b'A', b'M', b'Q', b'P', 0 | 2 | 3, 1, ..]) => (&self.amqp10, header.to_vec()),
-                Some(header) => (&self.amqp091, header.to_vec()),
-                None => return,
-            },
-        };
+                let is_1_0 = matches!(header, [b'A', b'M', b'Q', b'P', 0 | 2 | 3, 1, ..]);
+                self.run(if is_1_0 { &self.amqp10 } else { &self.amqp091 }, stream, header.into(), arrival, stop).await;
+            }
+        }
+    }
+
+    async fn run(
+        &self,
+        adapter: &Adapter,
+        stream: impl Stream,
+        opening: Vec<u8>,
+        arrival: (SocketAddr, Time),
+        mut stop: Stop,
+    ) {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        let session = (adapter.accept)(peer, waker, connected_at);
+        let session = (adapter.accept)(arrival.0, waker, arrival.1);
         adapter.connections.increment(1);
         Connection::new(stream, session, self.engine.clone()).run(opening, &mut stop).await;
         adapter.connections.decrement(1);
@@ -89,10 +113,15 @@ impl Adapter {
 
 async fn read_amqp_header(stream: &mut impl Stream, peer: SocketAddr, stop: &mut Stop) -> Option<[u8; 8]> {
     let mut header = [0; 8];
+    in_time(stream.read_exact(&mut header), "AMQP protocol header", peer, stop).await?.ok()?;
+    Some(header)
+}
+
+/// Waits for what must come before a session can begin, unless the client is too slow or the broker stops.
+async fn in_time<T>(opening: impl Future<Output = T>, what: &str, peer: SocketAddr, stop: &mut Stop) -> Option<T> {
     tokio::select! {
-        outcome = timeout(HANDSHAKE_TIMEOUT, stream.read_exact(&mut header)) => {
-            outcome.inspect_err(|_| tracing::warn!(%peer, "closed: no AMQP protocol header in time")).ok()?.ok()?;
-            Some(header)
+        outcome = timeout(HANDSHAKE_TIMEOUT, opening) => {
+            outcome.inspect_err(|_| tracing::warn!(%peer, "closed: no {what} in time")).ok()
         }
         () = stop.requested() => None,
     }

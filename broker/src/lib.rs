@@ -8,6 +8,7 @@ mod connection;
 mod http;
 mod listener;
 mod service;
+mod websocket;
 mod workers;
 
 pub use cli::main;

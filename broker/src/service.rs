@@ -47,7 +47,10 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let mqtt = bind("mqtt", &config.listeners.mqtt)?;
     let amqp = bind("amqp", &config.listeners.amqp)?;
     let http = bind("http", &config.listeners.http)?;
-    let banner = format!("{mqtt}\n{amqp}\n{http}\n");
+    let mqtt_ws = config.listeners.mqtt_ws.as_ref().map(|endpoint| bind("mqtt_ws", endpoint)).transpose()?;
+    let banner: String = [&mqtt, &amqp, &http].into_iter().chain(&mqtt_ws).map(|it| format!("{it}\n")).collect();
+    let mut listeners = vec![(Port::Mqtt, mqtt), (Port::Amqp, amqp)];
+    listeners.extend(mqtt_ws.map(|listener| (Port::MqttOverWebSocket, listener)));
 
     let phase = watch::Sender::new(Phase::Recovering);
     let routes = http::routes(http::record_metrics()?, phase.subscribe());
@@ -57,7 +60,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
 
     let (engine, workers) = Engine::open(Arc::new(disk), config.settings, clock::now())?;
     let mut failures = workers::spawn(workers)?;
-    let stopping = accept_clients(&engine, [(Port::Mqtt, mqtt), (Port::Amqp, amqp)]);
+    let stopping = accept_clients(&engine, listeners);
     phase.send_replace(Phase::Serving);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?config.data_dir, "ready");
     // Nobody has to be reading.
@@ -81,7 +84,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     }
 }
 
-fn accept_clients(engine: &Engine, listeners: [(Port, Listener); 2]) -> watch::Sender<bool> {
+fn accept_clients(engine: &Engine, listeners: Vec<(Port, Listener)>) -> watch::Sender<bool> {
     let adapters = Arc::new(Adapters::new(engine));
     let (stopping, stop) = Stop::new();
     for (port, listener) in listeners {

@@ -12,7 +12,8 @@ use tempfile::TempDir;
 
 use crate::wait_until;
 
-const FREE_PORTS: &str = "listeners: { mqtt: 127.0.0.1:0, amqp: 127.0.0.1:0, http: 127.0.0.1:0 }\n";
+const FREE_PORTS: &str =
+    "listeners: { mqtt: 127.0.0.1:0, amqp: 127.0.0.1:0, http: 127.0.0.1:0, mqtt_ws: 127.0.0.1:0 }\n";
 
 /// The `weir` program, with no arguments yet.
 pub fn weir() -> Command {
@@ -25,7 +26,7 @@ pub fn weir() -> Command {
 /// A running broker. Dropping it kills it, and shows its log if the test is failing.
 pub struct Broker {
     process: Child,
-    ports: [u16; 3],
+    ports: [u16; 4],
     home: TempDir,
     max_open_files: Option<u32>,
 }
@@ -48,7 +49,7 @@ impl Broker {
     fn new(config: &str, max_open_files: Option<u32>) -> Self {
         let home = tempfile::tempdir().unwrap();
         write_config(home.path(), config);
-        let mut broker = Self { process: launch(home.path(), max_open_files), ports: [0; 3], home, max_open_files };
+        let mut broker = Self { process: launch(home.path(), max_open_files), ports: [0; 4], home, max_open_files };
         broker.read_ports();
         broker
     }
@@ -69,6 +70,10 @@ impl Broker {
 
     pub fn http_port(&self) -> u16 {
         self.ports[2]
+    }
+
+    pub fn mqtt_ws_port(&self) -> u16 {
+        self.ports[3]
     }
 
     pub fn pid(&self) -> u32 {
@@ -141,7 +146,7 @@ impl Broker {
 
     fn read_ports(&mut self) {
         let mut banner = BufReader::new(self.process.stdout.take().unwrap()).lines();
-        self.ports = ["mqtt", "amqp", "http"].map(|name| {
+        self.ports = ["mqtt", "amqp", "http", "mqtt_ws"].map(|name| {
             let line = banner.next().expect("the broker did not start").unwrap();
             line.strip_prefix(&format!("{name} listening on ")).unwrap().parse::<SocketAddr>().unwrap().port()
         });

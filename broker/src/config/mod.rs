@@ -106,11 +106,18 @@ pub(crate) struct Listeners {
     pub amqp: String,
     #[serde(deserialize_with = "scalars::endpoint")]
     pub http: String,
+    #[serde(deserialize_with = "scalars::endpoint")]
+    pub mqtt_ws: Option<String>,
 }
 
 impl Default for Listeners {
     fn default() -> Self {
-        Self { mqtt: "localhost:1883".into(), amqp: "localhost:5672".into(), http: "localhost:8080".into() }
+        Self {
+            mqtt: "localhost:1883".into(),
+            amqp: "localhost:5672".into(),
+            http: "localhost:8080".into(),
+            mqtt_ws: None,
+        }
     }
 }
 

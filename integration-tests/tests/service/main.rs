@@ -2,3 +2,4 @@
 
 mod running;
 mod starting;
+mod websocket;
