@@ -18,6 +18,16 @@ limits:
   max_message_size: 16MiB       # at most 256MiB
   disk_reserve: 128MiB          # with less disk space free, publishes are refused
 
+mqtt:
+  session_backlog:              # what may wait on disk for one persistent session
+    max_bytes: 1GiB             # max_messages and max_age can be set too
+    overflow: refuse            # or drop-oldest
+  max_sessions: 50000           # persistent ones, connected or not
+  # max_session_expiry: "30d"   # no limit by default, and an MQTT 3 session asks for none
+  # max_keep_alive: "5m"        # no limit by default
+  max_retained_bytes: 512MiB    # the memory for retained messages
+  receive_maximum: 1024         # publishes that an MQTT 5 client may have unfinished
+
 # The settings of every queue that does not have its own.
 queue_manager:
   visibility_timeout: "30s"     # a delivery that is not settled in this time is offered again

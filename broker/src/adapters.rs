@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 use metrics::Gauge;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
-use weir_core::{Engine, Format, Time};
+use weir_core::{Engine, Format, StorageError, Time, Worker};
 use weir_session::{HANDSHAKE_TIMEOUT, Session};
 use weir_topics::Topics;
 use weir_view::Readers;
@@ -34,20 +34,23 @@ pub(crate) struct Adapters {
 }
 
 impl Adapters {
-    pub(crate) fn new(engine: &Engine) -> Self {
+    /// Reads what the adapters keep on disk. Returns them with the worker for MQTT's sessions.
+    pub(crate) fn open(engine: &Engine, mqtt: weir_mqtt::Settings) -> Result<(Self, Box<dyn Worker>), StorageError> {
+        let topics = Topics::open(engine, clock::now())?;
         let readers = Readers::default()
             .with(Format::Mqtt, weir_mqtt::read_view)
             .with(Format::Amqp091, weir_amqp091::read_view)
             .with(Format::Amqp10, weir_amqp10::read_view);
-        let mqtt = weir_mqtt::Server::new(engine.clone(), readers.clone(), Topics::default());
+        let (mqtt, sessions) = weir_mqtt::Server::open(engine.clone(), readers.clone(), topics, mqtt, clock::now())?;
         let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone());
         let amqp10 = weir_amqp10::Server::new(engine.clone(), readers);
-        Self {
+        let adapters = Self {
             engine: engine.clone(),
             mqtt: Adapter::new("mqtt", mqtt, weir_mqtt::Server::accept),
             amqp091: Adapter::new("amqp091", amqp091, weir_amqp091::Server::accept),
             amqp10: Adapter::new("amqp10", amqp10, weir_amqp10::Server::accept),
-        }
+        };
+        Ok((adapters, sessions))
     }
 
     /// Serves one connection to its end.

@@ -59,8 +59,9 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     }
 
     let (engine, workers) = Engine::open(Arc::new(disk), config.settings, clock::now())?;
-    let mut failures = workers::spawn(workers)?;
-    let stopping = accept_clients(&engine, listeners);
+    let (adapters, sessions) = Adapters::open(&engine, config.mqtt)?;
+    let mut failures = workers::spawn(workers, sessions)?;
+    let stopping = accept_clients(&Arc::new(adapters), listeners);
     phase.send_replace(Phase::Serving);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?config.data_dir, "ready");
     // Nobody has to be reading.
@@ -84,8 +85,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     }
 }
 
-fn accept_clients(engine: &Engine, listeners: Vec<(Port, Listener)>) -> watch::Sender<bool> {
-    let adapters = Arc::new(Adapters::new(engine));
+fn accept_clients(adapters: &Arc<Adapters>, listeners: Vec<(Port, Listener)>) -> watch::Sender<bool> {
     let (stopping, stop) = Stop::new();
     for (port, listener) in listeners {
         for socket in listener.sockets {

@@ -1,4 +1,4 @@
-//! A thread for each of the core's workers, since they block on the disk.
+//! A thread for each worker, since they block on the disk.
 
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -11,10 +11,12 @@ use weir_core::{Step, StorageError, Worker, Workers};
 use crate::clock;
 
 /// Starts the workers. They run until the process ends, and the first to fail reports on the returned channel.
-pub(crate) fn spawn(workers: Workers) -> Result<mpsc::UnboundedReceiver<Error>> {
+pub(crate) fn spawn(workers: Workers, sessions: Box<dyn Worker>) -> Result<mpsc::UnboundedReceiver<Error>> {
     let Workers { log, loader, checkpoints, timers, .. } = workers;
     let (report, failures) = mpsc::unbounded_channel();
-    for (name, mut worker) in [("log", log), ("loader", loader), ("checkpoints", checkpoints), ("timers", timers)] {
+    let all =
+        [("log", log), ("loader", loader), ("checkpoints", checkpoints), ("timers", timers), ("sessions", sessions)];
+    for (name, mut worker) in all {
         let report = report.clone();
         let body = move || {
             let _ = report.send(Error::from(run(&mut *worker)).context(format!("the {name} worker failed")));

@@ -21,6 +21,11 @@ pub fn is_queue_address(address: &str) -> bool {
     address.starts_with(QUEUE_PREFIX) || address == "$queue"
 }
 
+/// Whether a publish to `address` is a command, such as `$ack`, and not a message.
+pub fn is_command_address(address: &str) -> bool {
+    matches!(Target::parse(address), Ok(Target { action: Action::Command(_), .. }))
+}
+
 /// A queue's name: `orders`, for both `$queue/orders/eu` and the plain AMQP name `orders`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QueueName(Arc<str>);

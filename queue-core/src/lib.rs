@@ -32,7 +32,7 @@ mod time;
 mod value;
 mod workers;
 
-pub use address::{QUEUE_PREFIX, QueueName, Source, is_queue_address};
+pub use address::{QUEUE_PREFIX, QueueName, Source, is_command_address, is_queue_address};
 pub use arguments::QueueArguments;
 pub use consumer::{Consumer, Departure, Room};
 pub use delivery::{Delivery, ORIGINAL_PREFIX, Outcome, Ticket};

@@ -26,6 +26,7 @@ pub struct Publisher<T> {
     latest: usize,
     /// Where the last stored message is in the log, until the publisher has been found not to be blocked.
     last_stored: Option<Lsn>,
+    stores_last: bool,
 }
 
 /// What goes to one queue.
@@ -40,8 +41,19 @@ struct Batch {
 
 impl<T> Publisher<T> {
     pub(crate) fn new(shared: Arc<Shared>, host: Host, waker: Waker, client: &str) -> Self {
-        let (results, batches, batch_of) = Default::default();
-        Self { shared, host, waker, client: client.into(), results, batches, batch_of, latest: 0, last_stored: None }
+        let (results, batches, batch_of, last_stored, stores_last) = Default::default();
+        Self {
+            shared,
+            host,
+            waker,
+            client: client.into(),
+            results,
+            batches,
+            batch_of,
+            latest: 0,
+            last_stored,
+            stores_last,
+        }
     }
 
     /// Adds a message or a command to the batch. `address` is a `$queue/` address or a plain queue name.
@@ -95,6 +107,17 @@ impl<T> Publisher<T> {
     /// Adds a result that the adapter decided by itself, so that it comes out in order with the others.
     pub fn push_result(&mut self, result: Result<(), Refusal>, token: T) {
         self.results.push((token, result));
+        self.stores_last = false;
+    }
+
+    /// Makes `refusal` the result of the last publish, and reports it.
+    pub fn refuse(&mut self, refusal: Refusal) {
+        self.report(Err(refusal));
+    }
+
+    /// Whether the last publish goes to any queue.
+    pub fn stores_last(&self) -> bool {
+        self.stores_last
     }
 
     pub fn is_empty(&self) -> bool {
@@ -178,6 +201,7 @@ impl<T> Publisher<T> {
         }
         batch.results.push(self.results.len() - 1);
         batch.messages.push(message);
+        self.stores_last = true;
         Ok(())
     }
 

@@ -205,6 +205,11 @@ impl ConsumerOptions {
         Ok(options)
     }
 
+    /// The same options for joining again: in the same mode, but where the group has got to.
+    pub fn resumed(self) -> Self {
+        Self { mode: self.mode(), start: None, ..self }
+    }
+
     /// The mode that the consumer asks for, outright or by giving a `stream-offset`.
     pub(crate) fn mode(&self) -> Option<Mode> {
         self.mode.or(self.start.map(|_| Mode::Stream))

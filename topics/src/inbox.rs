@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use weir_core::{Message, Time};
 
-use crate::{Qos, count_dropped};
+use crate::{Dropped, Qos, Tag};
 
 /// Publishers wait for a subscriber that is this far behind.
 pub const BACKLOG_BYTES: usize = 2 << 20;
@@ -28,12 +28,32 @@ pub struct Overrun;
 pub(crate) struct Run {
     pub messages: Arc<[Message]>,
     pub bytes: usize,
-    pub qos: Qos,
+    pub tag: Tag,
+    pub since: Time,
 }
 
 /// What a message costs in memory, with the most that its bookkeeping can take.
 pub(crate) fn weight(message: &Message) -> usize {
     message.size() + size_of::<Message>() + size_of::<Run>()
+}
+
+/// How ready a subscriber is for another message, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Readiness {
+    Ready,
+    Behind,
+    /// It is not connected, and has a mailbox.
+    Away,
+    Stalled,
+}
+
+/// What became of messages that were added to an inbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Added {
+    WithRoomLeft,
+    AndFilledIt,
+    /// The subscriber has gone or stalled.
+    Not,
 }
 
 pub(crate) struct Inbox {
@@ -67,16 +87,26 @@ impl Inbox {
         Self { state: Mutex::default(), subscriber }
     }
 
-    /// Adds a publisher's batch, and says whether the inbox is now full.
-    pub(crate) fn add<'a>(&self, runs: impl Iterator<Item = &'a Run> + Clone, now: Time) -> bool {
+    /// None once it is closed.
+    pub(crate) fn readiness(&self, now: Time) -> Option<Readiness> {
+        match &*self.state.lock() {
+            state if state.closed => None,
+            state if state.has_stalled(now) => Some(Readiness::Stalled),
+            state if state.is_full() => Some(Readiness::Behind),
+            _ => Some(Readiness::Ready),
+        }
+    }
+
+    /// Adds a publisher's batch.
+    pub(crate) fn add<'a>(&self, runs: impl Iterator<Item = &'a Run> + Clone, dropped: &Dropped, now: Time) -> Added {
         let mut state = self.state.lock();
         if state.closed {
-            return false;
+            return Added::Not;
         }
         if state.has_stalled(now) {
             drop(state);
-            self.turn_away(runs);
-            return false;
+            self.turn_away(runs, dropped);
+            return Added::Not;
         }
         if !state.is_full() {
             state.moved_at = now;
@@ -84,19 +114,23 @@ impl Inbox {
         let already_woken = !state.runs.is_empty();
         state.bytes += runs.clone().map(|run| run.bytes).sum::<usize>();
         state.runs.extend(runs.cloned());
-        let full = state.is_full();
+        let added = if state.is_full() { Added::AndFilledIt } else { Added::WithRoomLeft };
         drop(state);
         if !already_woken {
-            self.subscriber.wake_by_ref();
+            self.wake();
         }
-        full
+        added
     }
 
-    fn turn_away<'a>(&self, mut runs: impl Iterator<Item = &'a Run> + Clone) {
-        count_dropped("stalled", runs.clone().map(|run| run.messages.len()).sum());
-        if runs.any(|run| run.qos > Qos::AtMostOnce) {
+    pub(crate) fn wake(&self) {
+        self.subscriber.wake_by_ref();
+    }
+
+    fn turn_away<'a>(&self, mut runs: impl Iterator<Item = &'a Run> + Clone, dropped: &Dropped) {
+        dropped.count("stalled", runs.clone().map(|run| run.messages.len()).sum());
+        if runs.any(|run| run.tag.qos > Qos::AtMostOnce) {
             self.close();
-            self.subscriber.wake_by_ref();
+            self.wake();
         }
     }
 

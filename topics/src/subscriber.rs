@@ -1,15 +1,20 @@
 //! One client's subscriptions, and the messages that they bring.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
 
-use weir_core::{Filter, Message, Time};
+use weir_core::{Filter, QueueRef, Time};
 
 use crate::inbox::{Inbox, Overrun, Run, weight};
-use crate::{Publisher, Qos, SubscriberId, Terms, Topics, count_dropped};
+use crate::retained::{Replay, Stop};
+use crate::tree::{Address, Route};
+use crate::{Offer, Parcel, Publisher, Qos, SubscriberId, Terms, Topics};
 
+/// One poll looks at no more retained messages than this, so that other connections get their turn.
+const REPLAY_STEPS: usize = 4096;
 const MAX_FILTER_LEVELS: usize = 128;
 /// The memory that one subscriber's filters may take, by [`filter_weight`].
 const MAX_FILTERS_BYTES: usize = 256 << 20;
@@ -25,13 +30,17 @@ pub enum SubscribeError {
     TooMany,
 }
 
-/// Gets each matching message once, however many of its filters match. Dropping it ends its subscriptions.
+/// Gets each matching message once, however many of its filters match, and once more for each shared subscription that
+/// picks it. Dropping it ends its subscriptions.
 pub struct Subscriber {
     topics: Topics,
     id: SubscriberId,
-    inbox: Arc<Inbox>,
+    /// None while it is detached.
+    inbox: Option<Arc<Inbox>>,
+    mailbox: Option<QueueRef>,
     filters: HashSet<Box<str>>,
     filters_bytes: usize,
+    replays: BTreeMap<Box<str>, Replay>,
     collected: VecDeque<Run>,
     /// How many messages of the first collected run have been taken.
     taken: usize,
@@ -40,35 +49,85 @@ pub struct Subscriber {
 impl Topics {
     /// `waker` is woken when [`Subscriber::poll`] has something new.
     pub fn subscriber(&self, waker: Waker) -> Subscriber {
-        let id = SubscriberId(self.0.next_id.fetch_add(1, Ordering::Relaxed));
-        let inbox = Arc::new(Inbox::new(waker));
-        self.0.inboxes.write().insert(id, inbox.clone());
-        let (filters, collected) = Default::default();
-        Subscriber { topics: self.clone(), id, inbox, filters, filters_bytes: 0, collected, taken: 0 }
+        let mut subscriber = Subscriber::new(self.clone(), None);
+        subscriber.attach(waker);
+        subscriber
+    }
+
+    /// A subscriber that outlasts connections, and starts without one. What is published to it at least once goes to
+    /// `mailbox`, connected or not, for [`Parcel::from_mail`] to read.
+    pub fn lasting_subscriber(&self, mailbox: QueueRef) -> Subscriber {
+        Subscriber::new(self.clone(), Some(mailbox))
     }
 }
 
 impl Subscriber {
+    fn new(topics: Topics, mailbox: Option<QueueRef>) -> Self {
+        let id = SubscriberId(topics.0.next_id.fetch_add(1, Ordering::Relaxed));
+        let (inbox, filters, filters_bytes, replays, collected, taken) = Default::default();
+        Self { topics, id, inbox, mailbox, filters, filters_bytes, replays, collected, taken }
+    }
+
+    /// Gives a detached subscriber a connection, whose `waker` is woken when [`poll`](Self::poll) has something new.
+    pub fn attach(&mut self, waker: Waker) {
+        let inbox = self.inbox.insert(Arc::new(Inbox::new(waker)));
+        self.topics.0.inboxes.write().insert(self.id, inbox.clone());
+    }
+
+    /// Its connection has gone. Returns what it had yet to take that is to be [handed over](Publisher::hand_over).
+    pub fn detach(&mut self) -> Vec<Parcel> {
+        let Some(inbox) = self.inbox.take() else { return Vec::new() };
+        self.topics.0.inboxes.write().remove(&self.id);
+        let overrun = inbox.collect(&mut self.collected).is_err();
+        inbox.close();
+        _ = inbox.collect(&mut self.collected);
+        let (mut shared, mut missed) = (Vec::new(), 0);
+        for Run { messages, tag, since, .. } in mem::take(&mut self.collected) {
+            let waiting = &messages[mem::take(&mut self.taken)..];
+            if tag.is_shared() && tag.qos > Qos::AtMostOnce {
+                shared.extend(waiting.iter().map(|message| Offer { message, tag: &tag, since }.to_parcel()));
+            } else {
+                missed += waiting.len();
+            }
+        }
+        if overrun {
+            self.topics.count_dropped("stalled", missed);
+        }
+        shared
+    }
+
     /// As [`Topics::publisher`], for the same client: see [`Terms::no_local`].
     pub fn publisher(&self, waker: Waker) -> Publisher {
         Publisher::new(self.topics.clone(), waker, Some(self.id))
     }
 
-    /// Adds a subscription, or replaces the terms of the one with this filter.
-    pub fn subscribe(&mut self, filter: &str, terms: Terms) -> Result<(), SubscribeError> {
-        Filter::check(filter).map_err(SubscribeError::BadFilter)?;
-        if filter.split('/').count() > MAX_FILTER_LEVELS {
+    /// Adds a subscription, or replaces the terms of the one with this filter, which may be `$share/<name>/<filter>`.
+    /// Says whether it is new.
+    pub fn subscribe(&mut self, filter: &str, terms: Terms) -> Result<bool, SubscribeError> {
+        let address = Address::parse(filter);
+        Filter::check(address.filter).map_err(SubscribeError::BadFilter)?;
+        if address.filter.split('/').count() > MAX_FILTER_LEVELS {
             return Err(SubscribeError::BadFilter("it has over 128 levels"));
         }
-        if !self.filters.contains(filter) {
+        let is_new = !self.filters.contains(filter);
+        if is_new {
             if self.filters_bytes + filter_weight(filter) > MAX_FILTERS_BYTES {
                 return Err(SubscribeError::TooMany);
             }
             self.filters_bytes += filter_weight(filter);
             self.filters.insert(filter.into());
+            self.topics.0.subscriptions.fetch_add(1, Ordering::Relaxed);
         }
-        self.topics.change(|tree| tree.insert(filter, self.id, terms));
-        Ok(())
+        self.topics.change(|tree| tree.insert(address, Route::new(self.id, terms, self.mailbox.clone())));
+        Ok(is_new)
+    }
+
+    /// Has [`poll`](Self::poll) offer the retained messages of a subscription, before anything else. A shared one
+    /// gets none.
+    pub fn replay_retained(&mut self, filter: &str, terms: Terms) {
+        if Address::parse(filter).share.is_none() {
+            self.replays.extend(self.topics.0.retained.replay(terms).map(|replay| (filter.into(), replay)));
+        }
     }
 
     /// Says whether there was such a subscription. Messages already on their way still come.
@@ -76,47 +135,64 @@ impl Subscriber {
         let existed = self.filters.remove(filter);
         if existed {
             self.filters_bytes -= filter_weight(filter);
-            self.topics.change(|tree| tree.remove(filter, self.id));
+            self.replays.remove(filter);
+            self.remove_from_tree(filter);
         }
         existed
     }
 
-    /// Offers waiting messages in order until `take` declines one, which stays first in line.
-    pub fn poll(&mut self, now: Time, mut take: impl FnMut(&Message, Qos) -> bool) -> Result<(), Overrun> {
-        if let Err(overrun) = self.inbox.collect(&mut self.collected) {
-            let waiting: usize = self.collected.drain(..).map(|run| run.messages.len()).sum();
-            count_dropped("stalled", waiting - std::mem::take(&mut self.taken));
-            return Err(overrun);
-        }
-        let mut bytes = 0;
-        while let Some(run) = self.collected.front() {
-            for message in run.messages[self.taken..].iter().take_while(|message| take(message, run.qos)) {
-                bytes += weight(message);
-                self.taken += 1;
+    /// Offers waiting messages in order until `take` declines one, which stays first in line. Those that have expired
+    /// are passed over.
+    pub fn poll(&mut self, now: Time, mut take: impl FnMut(Offer<'_>) -> bool) -> Result<(), Overrun> {
+        let Self { topics, inbox: Some(inbox), replays, collected, taken, .. } = self else { return Ok(()) };
+        inbox.collect(collected)?;
+        let (mut moved, mut bytes, mut steps) = (false, 0, REPLAY_STEPS);
+        let mut take = |offer: Offer<'_>| {
+            let is_gone = offer.has_expired(now) || take(offer);
+            moved |= is_gone;
+            is_gone
+        };
+        while let Some(mut first) = replays.first_entry() {
+            let filter = first.key().clone();
+            match topics.0.retained.resume(&filter, first.get_mut(), &mut steps, &mut take) {
+                Stop::Finished => drop(first.remove()),
+                Stop::Declined => break,
+                Stop::OutOfSteps => {
+                    inbox.wake();
+                    break;
+                }
             }
-            if self.taken < run.messages.len() {
+        }
+        while let Some(Run { messages, tag, since, .. }) = collected.front().filter(|_| replays.is_empty()) {
+            for message in messages[*taken..].iter().take_while(|message| take(Offer { message, tag, since: *since })) {
+                bytes += weight(message);
+                *taken += 1;
+            }
+            if *taken < messages.len() {
                 break;
             }
-            self.collected.pop_front();
-            self.taken = 0;
+            collected.pop_front();
+            *taken = 0;
         }
-        if bytes > 0 {
-            self.inbox.release(bytes, now);
+        if moved {
+            inbox.release(bytes, now);
         }
-        if self.collected.is_empty() {
-            self.collected = VecDeque::new();
+        if collected.is_empty() {
+            *collected = VecDeque::new();
         }
         Ok(())
+    }
+
+    fn remove_from_tree(&self, filter: &str) {
+        self.topics.change(|tree| tree.remove(Address::parse(filter), self.id));
+        self.topics.0.subscriptions.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
 impl Drop for Subscriber {
     fn drop(&mut self) {
-        self.inbox.close();
-        self.topics.0.inboxes.write().remove(&self.id);
-        for filter in &self.filters {
-            self.topics.change(|tree| tree.remove(filter, self.id));
-        }
+        self.detach();
+        self.filters.iter().for_each(|filter| self.remove_from_tree(filter));
     }
 }
 

@@ -1,45 +1,97 @@
 //! Subscriptions by filter level, so that a match costs by the topic's depth.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
-use crate::{Qos, SubscriberId, Terms};
+use weir_core::QueueRef;
 
-/// A subscriber that a topic reaches, and the highest level that its matching subscriptions allow.
-pub(crate) type Route = (SubscriberId, Qos);
+use crate::share::Share;
+use crate::{Qos, SubscriberId, Tag, Terms, split_share};
+
+/// A subscription's filter, as the client wrote it.
+#[derive(Clone, Copy)]
+pub(crate) struct Address<'a> {
+    /// All of `$share/<name>/<filter>`, if it has that form.
+    pub share: Option<&'a str>,
+    pub filter: &'a str,
+}
+
+impl<'a> Address<'a> {
+    pub(crate) fn parse(text: &'a str) -> Self {
+        let (name, filter) = split_share(text);
+        Self { share: name.map(|_| text), filter }
+    }
+}
+
+/// The way to one subscriber.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Route {
+    pub to: SubscriberId,
+    /// The most that a message on this route can have.
+    pub tag: Tag,
+    no_local: bool,
+    mailbox: Option<QueueRef>,
+}
+
+impl Route {
+    pub(crate) fn new(to: SubscriberId, terms: Terms, mailbox: Option<QueueRef>) -> Self {
+        Self { to, tag: terms.tag(terms.retain_as_published), no_local: terms.no_local, mailbox }
+    }
+
+    /// Where a message published at `qos` is stored for this subscriber, if it is.
+    pub(crate) fn mailbox(&self, qos: Qos) -> Option<&QueueRef> {
+        self.mailbox.as_ref().filter(|_| qos.min(self.tag.qos) > Qos::AtMostOnce)
+    }
+}
+
+/// Whom a topic reaches.
+#[derive(Default)]
+pub(crate) struct Matches {
+    /// Each subscriber once, in order of id.
+    pub routes: Vec<Route>,
+    pub shares: Vec<Arc<Share>>,
+}
 
 /// The filters that start with some levels. Recursion goes as deep as the longest filter, which is bounded.
 #[derive(Default)]
 pub(crate) struct Tree {
     /// Those whose filter ends here.
-    subscribers: BTreeMap<SubscriberId, Terms>,
+    subscribers: BTreeMap<SubscriberId, Route>,
+    shares: BTreeMap<Arc<str>, Arc<Share>>,
     literals: HashMap<Box<str>, Tree>,
     plus: Option<Box<Tree>>,
     hash: Option<Box<Tree>>,
 }
 
 impl Tree {
-    pub(crate) fn insert(&mut self, filter: &str, id: SubscriberId, terms: Terms) {
-        let end = filter.split('/').fold(self, |node, level| match level {
+    pub(crate) fn insert(&mut self, address: Address<'_>, mut route: Route) {
+        let end = address.filter.split('/').fold(self, |node, level| match level {
             "+" => node.plus.get_or_insert_default(),
             "#" => node.hash.get_or_insert_default(),
             _ => node.literals.entry(level.into()).or_default(),
         });
-        end.subscribers.insert(id, terms);
+        match address.share {
+            Some(name) => end.shares.entry(route.tag.share.insert(name.into()).clone()).or_default().join(route),
+            None => drop(end.subscribers.insert(route.to, route)),
+        }
     }
 
-    pub(crate) fn remove(&mut self, filter: &str, id: SubscriberId) {
-        self.prune(Some(filter), id);
+    pub(crate) fn remove(&mut self, address: Address<'_>, id: SubscriberId) {
+        self.prune(Some(address.filter), &|end| match address.share {
+            Some(name) if end.shares.get(name).is_some_and(|share| share.leave(id)) => drop(end.shares.remove(name)),
+            Some(_) => {}
+            None => drop(end.subscribers.remove(&id)),
+        });
     }
 
-    /// Removes a subscription, and says whether that leaves this node empty.
-    fn prune(&mut self, filter: Option<&str>, id: SubscriberId) -> bool {
+    /// Calls `remove` where `filter` ends, and says whether that leaves this node empty.
+    fn prune(&mut self, filter: Option<&str>, remove: &impl Fn(&mut Self)) -> bool {
         match filter.map(first_level) {
-            None => drop(self.subscribers.remove(&id)),
-            Some(("+", rest)) => drop(self.plus.take_if(|child| child.prune(rest, id))),
-            Some(("#", rest)) => drop(self.hash.take_if(|child| child.prune(rest, id))),
+            None => remove(self),
+            Some(("+", rest)) => drop(self.plus.take_if(|child| child.prune(rest, remove))),
+            Some(("#", rest)) => drop(self.hash.take_if(|child| child.prune(rest, remove))),
             Some((level, rest)) => {
-                if self.literals.get_mut(level).is_some_and(|child| child.prune(rest, id)) {
+                if self.literals.get_mut(level).is_some_and(|child| child.prune(rest, remove)) {
                     self.literals.remove(level);
                 }
             }
@@ -48,15 +100,27 @@ impl Tree {
     }
 
     fn is_empty(&self) -> bool {
-        self.subscribers.is_empty() && self.literals.is_empty() && self.plus.is_none() && self.hash.is_none()
+        let has_children = !self.literals.is_empty() || self.plus.is_some() || self.hash.is_some();
+        self.subscribers.is_empty() && self.shares.is_empty() && !has_children
     }
 
-    /// Replaces `routes` with those of `topic`: each subscriber once, in order of id.
-    pub(crate) fn route(&self, topic: &str, sender: Option<SubscriberId>, routes: &mut Vec<Route>) {
+    pub(crate) fn share(&self, name: &str) -> Option<Arc<Share>> {
+        let end = Address::parse(name).filter.split('/').try_fold(self, |node, level| match level {
+            "+" => node.plus.as_deref(),
+            "#" => node.hash.as_deref(),
+            _ => node.literals.get(level),
+        })?;
+        end.shares.get(name).cloned()
+    }
+
+    /// Replaces `matches` with those of `topic`.
+    pub(crate) fn route(&self, topic: &str, sender: Option<SubscriberId>, matches: &mut Matches) {
+        let Matches { routes, shares } = matches;
         routes.clear();
+        shares.clear();
         let mut add = |node: &Self| {
-            let wanted = node.subscribers.iter().filter(|&(&id, terms)| !(terms.no_local && sender == Some(id)));
-            routes.extend(wanted.map(|(&id, terms)| (id, terms.qos)));
+            routes.extend(node.subscribers.values().filter(|it| !(it.no_local && sender == Some(it.to))).cloned());
+            shares.extend(node.shares.values().cloned());
         };
         if topic.starts_with('$') {
             // A filter must spell out a reserved first level.
@@ -65,8 +129,14 @@ impl Tree {
         } else {
             self.visit(Some(topic), &mut add);
         }
-        routes.sort_unstable_by_key(|&(id, qos)| (id, Reverse(qos)));
-        routes.dedup_by_key(|(id, _)| *id);
+        routes.sort_unstable_by_key(|route| route.to);
+        routes.dedup_by(|other, kept| {
+            let overlap = other.to == kept.to;
+            if overlap {
+                kept.tag.widen(&other.tag);
+            }
+            overlap
+        });
     }
 
     fn visit(&self, topic: Option<&str>, matched: &mut impl FnMut(&Self)) {
@@ -103,18 +173,18 @@ mod tests {
         ) {
             let subscriptions = || filters.iter().zip((0..).map(SubscriberId));
             let mut tree = Tree::default();
-            subscriptions().for_each(|(filter, id)| tree.insert(filter, id, Terms::default()));
+            subscriptions().for_each(|(filter, id)| tree.insert(Address::parse(filter), Route::new(id, Terms::default(), None)));
 
             let hidden = |filter: &str| topic.starts_with('$') && filter.starts_with(['+', '#']);
             let expected: Vec<_> = subscriptions()
                 .filter(|(filter, _)| Filter::parse(filter).unwrap().matches(&topic) && !hidden(filter))
-                .map(|(_, id)| (id, Qos::AtMostOnce))
+                .map(|(_, id)| id)
                 .collect();
-            let mut routes = Vec::new();
-            tree.route(&topic, None, &mut routes);
-            prop_assert_eq!(routes, expected);
+            let mut matches = Matches::default();
+            tree.route(&topic, None, &mut matches);
+            prop_assert_eq!(Vec::from_iter(matches.routes.iter().map(|route| route.to)), expected);
 
-            subscriptions().for_each(|(filter, id)| tree.remove(filter, id));
+            subscriptions().for_each(|(filter, id)| tree.remove(Address::parse(filter), id));
             prop_assert!(tree.is_empty());
         }
     }

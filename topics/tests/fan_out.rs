@@ -5,9 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use weir_core::{Content, Format, Time};
+use weir_core::{Content, Engine, Format, MemoryDisk, Settings, Time};
 use weir_topics::Qos::{AtLeastOnce, AtMostOnce, ExactlyOnce};
-use weir_topics::{BACKLOG_BYTES, Overrun, Publisher, Qos, STALL_TIMEOUT, SubscribeError, Subscriber, Terms, Topics};
+use weir_topics::{
+    BACKLOG_BYTES, Offer, Overrun, Publisher, Qos, STALL_TIMEOUT, SubscribeError, Subscriber, Terms, Topics,
+};
 
 const START: Time = Time::from_unix_ms(1_000_000);
 
@@ -26,6 +28,14 @@ impl Wakes {
     }
 }
 
+fn engine() -> Engine {
+    Engine::open(Arc::new(MemoryDisk::default()), Settings::default(), START).unwrap().0
+}
+
+fn open() -> Topics {
+    Topics::open(&engine(), START).unwrap()
+}
+
 fn subscriber(topics: &Topics, filter: &str, qos: Qos) -> Subscriber {
     let mut subscriber = topics.subscriber(Waker::noop().clone());
     subscriber.subscribe(filter, qos.into()).unwrap();
@@ -33,16 +43,21 @@ fn subscriber(topics: &Topics, filter: &str, qos: Qos) -> Subscriber {
 }
 
 fn publish(publisher: &mut Publisher, topics: &[&str], bytes: usize, qos: Qos, now: Time) {
-    let content = Content::new(Format::Mqtt, &[], &vec![0; bytes]);
-    topics.iter().for_each(|topic| publisher.push(topic, content, qos, now));
+    let body = vec![0; bytes];
+    let content = Content::new(Format::Mqtt, &[], &body);
+    let mut queues = engine().publisher(Waker::noop().clone(), "test");
+    for topic in topics {
+        queues.push_result(Ok(()), ());
+        publisher.publish(topic, content, qos, false, &mut queues, now);
+    }
     publisher.flush(now);
 }
 
 fn take(subscriber: &mut Subscriber, count: usize, now: Time) -> Vec<(String, Qos)> {
     let mut taken = Vec::new();
-    let take = |message: &weir_core::Message, qos| {
+    let take = |offer: Offer<'_>| {
         let wanted = taken.len() < count;
-        taken.extend(wanted.then(|| (message.key().to_owned(), qos)));
+        taken.extend(wanted.then(|| (offer.message.key().to_owned(), offer.tag.qos)));
         wanted
     };
     subscriber.poll(now, take).unwrap();
@@ -55,11 +70,17 @@ fn topics_of(subscriber: &mut Subscriber, now: Time) -> Vec<String> {
 
 #[test]
 fn a_batch_keeps_its_order_and_wakes_a_subscriber_once() {
-    let (topics, wakes) = (Topics::default(), Arc::new(Wakes::default()));
+    let (topics, wakes) = (open(), Arc::new(Wakes::default()));
     let mut all = topics.subscriber(wakes.clone().into());
     all.subscribe("#", Terms::default()).unwrap();
     let mut some = subscriber(&topics, "a/+", AtMostOnce);
-    publish(&mut topics.publisher(Waker::noop().clone()), &["a/1", "b", "$SYS/x", "a/2", "a/2"], 1, AtMostOnce, START);
+    publish(
+        &mut topics.publisher(Waker::noop().clone()),
+        &["a/1", "b", "$other/x", "a/2", "a/2"],
+        1,
+        AtMostOnce,
+        START,
+    );
     assert_eq!(wakes.take(), 1);
     assert_eq!(topics_of(&mut all, START), ["a/1", "b", "a/2", "a/2"]);
     assert_eq!(topics_of(&mut some, START), ["a/1", "a/2", "a/2"]);
@@ -67,7 +88,7 @@ fn a_batch_keeps_its_order_and_wakes_a_subscriber_once() {
 
 #[test]
 fn overlapping_filters_give_one_copy_at_the_best_level_both_sides_allow() {
-    let topics = Topics::default();
+    let topics = open();
     let mut subscriber = subscriber(&topics, "a/#", AtMostOnce);
     subscriber.subscribe("+/b", AtLeastOnce.into()).unwrap();
     let mut publisher = topics.publisher(Waker::noop().clone());
@@ -79,7 +100,7 @@ fn overlapping_filters_give_one_copy_at_the_best_level_both_sides_allow() {
 
 #[test]
 fn a_publisher_follows_changes_to_subscriptions() {
-    let topics = Topics::default();
+    let topics = open();
     let mut publisher = topics.publisher(Waker::noop().clone());
     publish(&mut publisher, &["a"], 1, AtMostOnce, START);
     let mut subscriber = subscriber(&topics, "a", AtMostOnce);
@@ -91,7 +112,7 @@ fn a_publisher_follows_changes_to_subscriptions() {
 
 #[test]
 fn a_slow_subscriber_holds_the_publisher_back_and_loses_nothing() {
-    let (topics, wakes) = (Topics::default(), Arc::new(Wakes::default()));
+    let (topics, wakes) = (open(), Arc::new(Wakes::default()));
     let mut slow = subscriber(&topics, "#", AtMostOnce);
     let mut publisher = topics.publisher(wakes.clone().into());
     publish(&mut publisher, &["a"; 4], BACKLOG_BYTES / 2, AtMostOnce, START);
@@ -108,14 +129,14 @@ fn a_slow_subscriber_holds_the_publisher_back_and_loses_nothing() {
 
 #[test]
 fn a_stalled_subscriber_misses_what_may_be_dropped_and_is_overrun_by_the_rest() {
-    let topics = Topics::default();
+    let topics = open();
     let (mut lossy, mut strict) = (subscriber(&topics, "#", AtMostOnce), subscriber(&topics, "#", AtLeastOnce));
     let mut publisher = topics.publisher(Waker::noop().clone());
     publish(&mut publisher, &["fills"], BACKLOG_BYTES, AtLeastOnce, START);
     let later = publisher.blocked_until(START).unwrap();
     publish(&mut publisher, &["missed"], 1, AtLeastOnce, later);
     assert_eq!(publisher.blocked_until(later), None);
-    assert_eq!(strict.poll(later, |_, _| true), Err(Overrun));
+    assert_eq!(strict.poll(later, |_| true), Err(Overrun));
     assert_eq!(topics_of(&mut lossy, later), ["fills"]);
     publish(&mut publisher, &["recovered"], 1, AtLeastOnce, later);
     assert_eq!(topics_of(&mut lossy, later), ["recovered"]);
@@ -123,7 +144,7 @@ fn a_stalled_subscriber_misses_what_may_be_dropped_and_is_overrun_by_the_rest() 
 
 #[test]
 fn a_subscriber_that_leaves_frees_its_publishers() {
-    let (topics, wakes) = (Topics::default(), Arc::new(Wakes::default()));
+    let (topics, wakes) = (open(), Arc::new(Wakes::default()));
     let subscriber = subscriber(&topics, "#", AtMostOnce);
     let mut publisher = topics.publisher(wakes.clone().into());
     publish(&mut publisher, &["a"], BACKLOG_BYTES, AtMostOnce, START);
@@ -134,11 +155,11 @@ fn a_subscriber_that_leaves_frees_its_publishers() {
 
 #[test]
 fn filters_are_bounded_in_depth_and_in_total() {
-    let mut subscriber = subscriber(&Topics::default(), &"/".repeat(127), AtMostOnce);
+    let mut subscriber = subscriber(&open(), &"/".repeat(127), AtMostOnce);
     assert!(matches!(subscriber.subscribe(&"/".repeat(128), Terms::default()), Err(SubscribeError::BadFilter(_))));
     let deep = |n| format!("{}{n}", "/".repeat(127));
     let refused = (0..5000).find_map(|n| subscriber.subscribe(&deep(n), Terms::default()).err());
     assert_eq!(refused, Some(SubscribeError::TooMany));
     subscriber.unsubscribe(&deep(1000));
-    assert_eq!(subscriber.subscribe(&deep(9999), Terms::default()), Ok(()));
+    assert_eq!(subscriber.subscribe(&deep(9999), Terms::default()), Ok(true));
 }

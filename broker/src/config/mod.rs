@@ -1,5 +1,6 @@
 //! The configuration file.
 
+mod mqtt;
 mod repeats;
 mod scalars;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use serde::Deserialize;
 use serde::de::Error;
 use weir_core::{Mode, Overflow, QueueName, QueueOverrides, Quoted, Settings};
 
+use self::mqtt::Mqtt;
 use self::scalars::TopicFilter;
 
 #[derive(Debug)]
@@ -22,6 +24,7 @@ pub(crate) struct Config {
     pub listeners: Listeners,
     pub allow_anonymous: bool,
     pub settings: Settings,
+    pub mqtt: weir_mqtt::Settings,
 }
 
 impl Config {
@@ -62,6 +65,7 @@ struct File {
     #[serde(deserialize_with = "scalars::flag")]
     allow_anonymous: bool,
     limits: Option<Limits>,
+    mqtt: Option<Mqtt>,
     queue_manager: Option<QueueManager>,
     queues: Option<Vec<Queue>>,
 }
@@ -87,11 +91,13 @@ impl TryFrom<File> for Config {
                 queue.into_overrides().map_err(|fault| format!("queue {}: {fault}", Quoted::from(name.as_str())))?;
             settings.queues.insert(name, own);
         }
+        let mqtt = file.mqtt.unwrap_or_default().into_settings(&mut settings.mailboxes);
         Ok(Self {
             data_dir: file.data_dir.unwrap_or_else(|| "./data".into()),
             listeners: file.listeners.unwrap_or_default(),
             allow_anonymous: file.allow_anonymous,
             settings,
+            mqtt,
         })
     }
 }

@@ -52,6 +52,10 @@ scalars! {
     duration -> Duration, "a duration of at least 1ms with its unit, such as 30s, 2m or 7d", |text| {
         humantime::parse_duration(text).ok().filter(|duration| duration.as_millis() > 0)
     };
+    keep_alive -> u16, "a duration of 1s to 65535s in whole seconds, such as 60s", |text| {
+        let duration = humantime::parse_duration(text).ok().filter(|duration| duration.subsec_nanos() == 0)?;
+        u16::try_from(duration.as_secs()).ok().filter(|&secs| secs > 0)
+    };
     size -> u64, "a size such as 128MiB, or 0", bytes;
     positive_size -> u64, "a size of at least 1B, such as 10GiB", |text| bytes(text).filter(|&bytes| bytes > 0);
     message_size -> u64, "a size from 1B to 256MiB, such as 16MiB", |text| {

@@ -31,6 +31,25 @@ fn a_file_saved_on_windows_reads_the_same() {
 }
 
 #[test]
+fn every_mqtt_key_reaches_its_setting() {
+    let Config { mqtt, settings: Settings { mailboxes, .. }, .. } = Config::parse(
+        "mqtt:
+          session_backlog: { max_messages: 1, max_age: 2s, overflow: drop-oldest }
+          max_sessions: 3
+          max_session_expiry: 4s
+          max_keep_alive: 5m
+          max_retained_bytes: 6KiB
+          receive_maximum: 7",
+    )
+    .unwrap();
+    let (backlog, secs) = (mailboxes.retention, |secs| Some(Duration::from_secs(secs)));
+    assert_eq!((backlog.max_messages, backlog.max_age, backlog.max_bytes), (Some(1), secs(2), Some(1 << 30)));
+    assert_eq!((mailboxes.overflow, mqtt.max_sessions, mqtt.max_session_expiry), (Overflow::DropOldest, 3, secs(4)));
+    assert_eq!((mqtt.max_keep_alive_secs, mqtt.max_retained_bytes, mqtt.receive_maximum), (Some(300), 6 << 10, 7));
+    assert!(Config::parse("mqtt: { max_keep_alive: 19h }").is_err());
+}
+
+#[test]
 fn every_key_reaches_its_setting() {
     let config = Config::parse(
         r#"
@@ -57,7 +76,7 @@ fn every_key_reaches_its_setting() {
     )
     .unwrap();
     assert_eq!(config.data_dir, Path::new("/srv/weir"));
-    let Listeners { mqtt, amqp, http } = config.listeners;
+    let Listeners { mqtt, amqp, http, .. } = config.listeners;
     assert_eq!([mqtt, amqp, http], ["[::1]:1", "0.0.0.0:2", "broker-1.internal:0"]);
     assert!(config.allow_anonymous);
 

@@ -1,40 +1,21 @@
 //! A connected client: its packets in, its deliveries out, and its timers.
 
-use std::sync::Arc;
-use std::task::Waker;
+use std::mem;
 use std::time::Duration;
 
-use weir_core::{Departure, Outcome, Time};
+use weir_core::{Departure, Time, is_command_address};
 use weir_session::{Output, Status};
 
-use crate::codec::encode::Encoder;
-use crate::codec::properties::{REASON_STRING, SESSION_EXPIRY};
-use crate::codec::{Ack, Fault, Header, Kind, Packet, Reason};
-use crate::inbound::{Inbound, StoredWill};
-use crate::parked::Parked;
-use crate::registry::Presence;
-use crate::subscriptions::Subscriptions;
-use crate::window::Window;
-use crate::{MAX_CONTROL_PACKET_BYTES, Shared};
-
-/// What CONNECT settled for the length of one connection.
-pub(crate) struct Link {
-    pub shared: Arc<Shared>,
-    pub presence: Arc<Presence>,
-    pub id_assigned: bool,
-    /// Whether CONNECT had a Session Expiry Interval above 0.
-    pub asked_to_persist: bool,
-    pub encoder: Encoder,
-    pub waker: Waker,
-}
-
-impl Link {
-    /// The client id for the log, where 64 KiB of it would not do.
-    pub(crate) fn label(&self) -> &str {
-        let id = &self.presence.id;
-        &id[..id.floor_char_boundary(128)]
-    }
-}
+use crate::MAX_CONTROL_PACKET_BYTES;
+use crate::aliases::InboundAliases;
+use crate::codec::properties::{SESSION_EXPIRY, TOPIC_ALIAS};
+use crate::codec::{Fault, Header, Kind, Packet, Properties, Publish, Qos, Reason};
+use crate::inbound::Inbound;
+use crate::link::Link;
+use crate::outbound::Outbound;
+use crate::parked::{BATCH_BYTES, Item, Parked};
+use crate::session::Session;
+use crate::subscribe::Subscriptions;
 
 /// Why a client's connection ends.
 #[derive(Clone, Copy)]
@@ -43,22 +24,23 @@ pub(crate) enum End {
     Fault(Fault),
 }
 
+impl End {
+    pub(crate) const TAKEN_OVER: Self =
+        Self::Fault(Fault::new(Reason::TAKEN_OVER, "another connection has this client id"));
+}
+
 impl From<Fault> for End {
     fn from(fault: Fault) -> Self {
         Self::Fault(fault)
     }
 }
 
-/// What MQTT calls the session: the state that belongs to a client id and not to a connection.
-struct SessionState {
-    subscriptions: Subscriptions,
-    window: Window,
-}
-
 pub(crate) struct Client {
-    link: Link,
-    session: SessionState,
+    pub link: Link,
+    session: Session,
     inbound: Inbound,
+    outbound: Outbound,
+    aliases: InboundAliases,
     parked: Parked,
     /// How long the client may be silent.
     patience: Option<Duration>,
@@ -67,39 +49,47 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(link: Link, receive_maximum: usize, patience: Option<Duration>, now: Time) -> Self {
-        let subscriber = link.shared.topics.subscriber(link.waker.clone());
-        let inbound = Inbound::new(&link, subscriber.publisher(link.waker.clone()));
-        let session =
-            SessionState { subscriptions: Subscriptions::new(subscriber), window: Window::new(receive_maximum) };
-        Self { link, session, inbound, parked: Parked::default(), patience, last_heard: now, listening: true }
-    }
-
-    pub(crate) fn label(&self) -> &str {
-        self.link.label()
+    pub(crate) fn new(
+        link: Link,
+        session: Session,
+        receive_maximum: usize,
+        patience: Option<Duration>,
+        now: Time,
+        out: &mut Output,
+    ) -> Self {
+        link.shared.counters.connected();
+        let (inbound, outbound) = (Inbound::new(&link, &session), Outbound::new(&link, &session, receive_maximum, now));
+        let (aliases, parked) = Default::default();
+        let mut client =
+            Self { link, session, inbound, outbound, aliases, parked, patience, last_heard: now, listening: true };
+        client.subscriptions(now, out).rejoin();
+        client
     }
 
     /// Handles the whole packets at the start of `input`, and returns how many bytes they took.
     pub(crate) fn receive(&mut self, input: &[u8], now: Time, out: &mut Output) -> Result<usize, End> {
         self.last_heard = now;
         let must_wait = !self.parked.is_empty() || self.inbound.is_blocked(now);
-        self.handle_batch(input, must_wait, now, out)
+        let handled = self.take_packets(input, must_wait, now, out);
+        self.flush(now, out)?;
+        handled
     }
 
     pub(crate) fn poll(&mut self, now: Time, out: &mut Output) -> Result<Status, End> {
-        Fault::new(Reason::TAKEN_OVER, "another connection has this client id")
-            .when(self.link.presence.is_taken_over())?;
-        self.resume(now, out)?;
-        let SessionState { subscriptions, window } = &mut self.session;
-        subscriptions.deliver(&self.link, window, now, out)?;
+        if !self.inbound.is_blocked(now) && !self.parked.is_empty() {
+            self.resume(now, out)?;
+            // A wake brings the next batch, so that others get a turn.
+            self.link.waker.wake_by_ref();
+        }
+        self.outbound.deliver(&mut self.link, &mut self.session, now, out)?;
 
         // Silence is not the client's doing while the broker does not listen.
         if !self.listening {
             self.last_heard = now;
         }
-        self.listening = self.parked.has_room(!window.is_empty());
+        self.listening = self.parked.has_room(self.outbound.awaits_answers());
         let silent_at = self.patience.map(|patience| self.last_heard + patience);
-        let stale_at = subscriptions.stale_at(self.last_heard);
+        let stale_at = self.outbound.stale_at(self.last_heard);
         let is_due = |deadline: Option<Time>| deadline.is_some_and(|deadline| deadline <= now);
         Fault::new(Reason::KEEP_ALIVE_TIMEOUT, "nothing arrived within the keep-alive time").when(is_due(silent_at))?;
         Fault::new(Reason::ADMINISTRATIVE_ACTION, "a lease expired and nothing arrived within consumer_timeout")
@@ -109,107 +99,171 @@ impl Client {
         Ok(Status::Open { deadline, wants_input: self.listening })
     }
 
-    /// Passes on all that the client sent, says why the broker is closing if it is, and ends the session.
-    pub(crate) fn close(mut self, end: End, departure: Departure, now: Time, out: &mut Output) {
-        while let Some(batch) = self.parked.pop() {
-            if self.handle_batch(&batch, false, now, out).is_err() {
-                break;
+    /// Passes on all that the client sent, and returns its session if that goes on.
+    pub(crate) fn close(mut self, departure: Departure, now: Time, out: &mut Output) -> Option<Session> {
+        while !self.parked.is_empty() && self.resume(now, out).is_ok() {}
+        self.report_traffic();
+        let Self { link, mut session, outbound, .. } = self;
+        outbound.close(&link, &mut session, departure, now);
+        link.shared.counters.disconnected();
+        session.leave(&link.shared, now)
+    }
+
+    pub(crate) fn report_traffic(&mut self) {
+        self.link.shared.counters.add(mem::take(&mut self.link.traffic));
+    }
+
+    fn take_packets(&mut self, input: &[u8], must_wait: bool, now: Time, out: &mut Output) -> Result<usize, End> {
+        let mut rest = input;
+        while let Some((packet, bytes)) = self.next_packet(&mut rest)? {
+            let received = &mut self.link.traffic.received;
+            received.packets += 1;
+            received.bytes += bytes.len() as u64;
+            match packet {
+                Packet::Publish(publish) => {
+                    received.publishes += 1;
+                    self.take_publish(publish, bytes, must_wait, now, out)?;
+                }
+                Packet::PubAck(_) | Packet::PubRec(_) | Packet::PubComp(_) | Packet::PingReq => {
+                    self.handle(packet, now, out)?
+                }
+                _ if must_wait => self.parked.push_packet(bytes),
+                _ => self.handle(packet, now, out)?,
             }
         }
-        if let End::Fault(fault) = end {
-            self.link.encoder.disconnect(out.buffer(), fault);
-        }
-        self.publish_will(self.link.presence.take_will(), now);
-        self.session.subscriptions.close(now, departure);
-        self.link.shared.registry.leave(&self.link.presence);
+        Ok(input.len() - rest.len())
     }
 
-    pub(crate) fn publish_will(&mut self, will: Option<StoredWill>, now: Time) {
-        if let Some(will) = will {
-            self.inbound.publish_will(&self.link, &will, now);
-        }
+    /// Takes the first packet off `input` if it is whole, and returns it with its bytes.
+    fn next_packet<'a>(&self, input: &mut &'a [u8]) -> Result<Option<(Packet<'a>, &'a [u8])>, Fault> {
+        let Some(header) = Header::peek(input)? else { return Ok(None) };
+        let limit =
+            if header.kind == Kind::Publish { self.link.shared.max_publish_bytes } else { MAX_CONTROL_PACKET_BYTES };
+        Fault::new(Reason::PACKET_TOO_LARGE, "the packet is over the size limit").when(header.packet_len > limit)?;
+        let Some(body) = header.body(input) else { return Ok(None) };
+        let packet = Packet::decode(header, body, self.link.encoder.version)?;
+        Ok(input.split_off(..header.packet_len).map(|bytes| (packet, bytes)))
     }
 
-    /// Handles one batch of parked packets, if the wait is over. A wake brings the next, so others get a turn.
+    fn take_publish(
+        &mut self,
+        publish: Publish<'_>,
+        bytes: &[u8],
+        must_wait: bool,
+        now: Time,
+        out: &mut Output,
+    ) -> Result<(), Fault> {
+        let aliased = self.aliases.resolve(&publish)?;
+        if must_wait && !is_command_address(aliased.as_deref().unwrap_or(publish.topic)) {
+            match aliased {
+                Some(topic) => self.parked.push(Item::Aliased(bytes.to_vec(), topic)),
+                None => self.parked.push_packet(bytes),
+            }
+            return Ok(());
+        }
+        let is_early = must_wait && !self.parked.is_empty() && publish.qos != Qos::AtMostOnce;
+        self.publish(publish, aliased.as_deref(), is_early, now, out)?;
+        if is_early {
+            self.parked.push(Item::EarlyReply);
+        }
+        Ok(())
+    }
+
+    fn publish(
+        &mut self,
+        publish: Publish<'_>,
+        aliased: Option<&str>,
+        is_early: bool,
+        now: Time,
+        out: &mut Output,
+    ) -> Result<(), Fault> {
+        if Inbound::may_repeat(&self.session, &publish) {
+            self.flush(now, out)?;
+        }
+        let Self { link, session, inbound, .. } = self;
+        let Some(topic) = aliased else { return inbound.publish(link, session, &publish, is_early, now) };
+        let properties = publish.properties.without(TOPIC_ALIAS);
+        inbound.publish(
+            link,
+            session,
+            &Publish { topic, properties: Properties(&properties), ..publish },
+            is_early,
+            now,
+        )
+    }
+
+    /// Handles one batch of what is parked. Nothing that follows a DISCONNECT or a fault counts.
     fn resume(&mut self, now: Time, out: &mut Output) -> Result<(), End> {
-        if !self.inbound.is_blocked(now)
-            && let Some(batch) = self.parked.pop()
+        let (mut handled, mut bytes) = (Ok(()), 0);
+        while handled.is_ok()
+            && bytes < BATCH_BYTES
+            && let Some(item) = self.parked.pop()
         {
-            // Nothing that follows a DISCONNECT or a fault counts.
-            self.handle_batch(&batch, false, now, out).inspect_err(|_| self.parked = Parked::default())?;
-            if !self.parked.is_empty() {
-                self.link.waker.wake_by_ref();
+            bytes += item.weight();
+            handled = self.resume_item(&item, now, out);
+        }
+        self.flush(now, out).map_err(End::from).and(handled).inspect_err(|_| self.parked = Parked::default())
+    }
+
+    fn resume_item(&mut self, item: &Item, now: Time, out: &mut Output) -> Result<(), End> {
+        let (mut rest, aliased) = match item {
+            Item::Packets(bytes) => (&bytes[..], None),
+            Item::Aliased(bytes, topic) => (&bytes[..], Some(&**topic)),
+            Item::EarlyReply => {
+                self.flush(now, out)?;
+                return Ok(self.inbound.reply_to_early(&mut self.link, out)?);
+            }
+        };
+        while let Some((packet, _)) = self.next_packet(&mut rest)? {
+            match packet {
+                Packet::Publish(publish) => self.publish(publish, aliased, false, now, out)?,
+                _ => self.handle(packet, now, out)?,
             }
         }
         Ok(())
     }
 
-    fn handle_batch(&mut self, input: &[u8], must_wait: bool, now: Time, out: &mut Output) -> Result<usize, End> {
-        let handled = self.handle_packets(input, must_wait, now, out);
-        self.inbound.flush(&self.link, now, out)?;
-        handled
-    }
-
-    fn handle_packets(&mut self, input: &[u8], must_wait: bool, now: Time, out: &mut Output) -> Result<usize, End> {
-        let mut rest = input;
-        while let Some(header) = Header::peek(rest)? {
-            let limit = match header.kind {
-                Kind::Publish => self.link.shared.max_publish_bytes,
-                _ => MAX_CONTROL_PACKET_BYTES,
-            };
-            Fault::new(Reason::PACKET_TOO_LARGE, "the packet is over the size limit")
-                .when(header.packet_len > limit)?;
-            let Some(body) = header.body(rest) else { break };
-            if must_wait && !matches!(header.kind, Kind::PubAck | Kind::PubRec | Kind::PubComp | Kind::PingReq) {
-                self.parked.push(&rest[..header.packet_len]);
-            } else {
-                self.handle(Packet::decode(header, body, self.link.encoder.version)?, now, out)?;
-            }
-            rest = &rest[header.packet_len..];
-        }
-        Ok(input.len() - rest.len())
-    }
-
     fn handle(&mut self, packet: Packet<'_>, now: Time, out: &mut Output) -> Result<(), End> {
-        let Self { link, inbound, session: SessionState { subscriptions, window }, .. } = self;
-        if matches!(packet, Packet::PubRel(_) | Packet::Subscribe(_) | Packet::Unsubscribe(_)) {
-            inbound.flush(link, now, out)?;
-        }
         match packet {
-            Packet::Publish(publish) => inbound.publish(link, &publish, now, out)?,
-            Packet::PubRel(ack) => link.encoder.ack(out.buffer(), Kind::PubComp, ack.id, inbound.release(ack.id), None),
-            Packet::PubAck(ack) => {
-                if let Some(claim) = window.acknowledge(ack.id)? {
-                    subscriptions.settle(claim, outcome(ack));
-                }
+            Packet::Publish(publish) => self.publish(publish, None, false, now, out)?,
+            Packet::PubRel(ack) => self.inbound.release(&mut self.session, ack.id),
+            Packet::PubAck(ack) => self.outbound.on_puback(ack)?,
+            Packet::PubRec(ack) => self.outbound.on_pubrec(&mut self.link, ack, out)?,
+            Packet::PubComp(ack) => self.outbound.on_pubcomp(ack)?,
+            Packet::Subscribe(subscribe) => {
+                self.flush(now, out)?;
+                self.subscriptions(now, out).subscribe(&subscribe)?;
             }
-            Packet::PubRec(ack) => {
-                if let Some(reason) = window.receive(ack.id, ack.reason)? {
-                    link.encoder.ack(out.buffer(), Kind::PubRel, ack.id, reason, None);
-                }
+            Packet::Unsubscribe(unsubscribe) => {
+                self.flush(now, out)?;
+                self.subscriptions(now, out).unsubscribe(&unsubscribe);
             }
-            Packet::PubComp(ack) => window.complete(ack.id)?,
-            Packet::Subscribe(subscribe) => subscriptions.subscribe(link, &subscribe, now, out)?,
-            Packet::Unsubscribe(unsubscribe) => subscriptions.unsubscribe(link, &unsubscribe, now, out),
-            Packet::PingReq => link.encoder.ping_response(out.buffer()),
+            Packet::PingReq => self.link.reply().ping_response(out.buffer()),
             Packet::Auth => return Err(Fault::protocol("AUTH without an authentication method").into()),
             Packet::Disconnect(reason, properties) => {
-                Fault::protocol("DISCONNECT extends a session that CONNECT did not ask to keep")
-                    .when(properties.number(SESSION_EXPIRY) > Some(0) && !link.asked_to_persist)?;
-                if reason == Reason::SUCCESS {
-                    link.presence.take_will();
-                }
+                self.take_last_words(reason, properties)?;
                 return Err(End::Left);
             }
         }
         Ok(())
     }
-}
 
-fn outcome(puback: Ack<'_>) -> Outcome {
-    if puback.reason.is_failure() {
-        Outcome::Reject(puback.properties.text(REASON_STRING).map(str::to_owned))
-    } else {
-        Outcome::Ack
+    fn take_last_words(&mut self, reason: Reason, properties: Properties<'_>) -> Result<(), Fault> {
+        let record = &mut self.session.record;
+        if let Some(secs) = properties.number(SESSION_EXPIRY) {
+            Fault::protocol("DISCONNECT extends a session that CONNECT did not ask to keep")
+                .when(secs > 0 && record.expiry_secs == 0)?;
+            record.expiry_secs = self.link.shared.settings.session_expiry_secs(secs as u32);
+        }
+        record.will.take_if(|_| reason == Reason::SUCCESS);
+        Ok(())
+    }
+
+    fn flush(&mut self, now: Time, out: &mut Output) -> Result<(), Fault> {
+        self.inbound.flush(&mut self.link, &mut self.session, now, out)
+    }
+
+    fn subscriptions<'a>(&'a mut self, now: Time, out: &'a mut Output) -> Subscriptions<'a> {
+        Subscriptions { link: &mut self.link, session: &mut self.session, outbound: &mut self.outbound, now, out }
     }
 }

@@ -1,6 +1,5 @@
 //! A connection's life: waiting for CONNECT, serving a client, and closing.
 
-use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Waker;
@@ -12,7 +11,11 @@ use weir_session::{HANDSHAKE_TIMEOUT, Output, Session, Status};
 use crate::client::{Client, End};
 use crate::codec::encode::Encoder;
 use crate::codec::{Connect, Fault, Header, Kind, Reason, Version};
-use crate::{MAX_CONTROL_PACKET_BYTES, Shared, handshake};
+use crate::handshake::{self, Tenancy};
+use crate::link::label;
+use crate::registry::Occupant;
+use crate::stats::{Flow, Traffic};
+use crate::{MAX_CONTROL_PACKET_BYTES, Shared};
 
 pub(crate) struct Connection {
     shared: Arc<Shared>,
@@ -23,7 +26,7 @@ pub(crate) struct Connection {
 
 enum Phase {
     Handshake { deadline: Time },
-    Open(Box<Client>),
+    Open(Tenancy),
     Closed,
 }
 
@@ -44,9 +47,11 @@ impl Connection {
         header.check_flags(encoder.version)?;
         let connect = Connect::decode(body)?;
         *encoder = handshake::encoder_for(&connect);
-        let client = handshake::admit(&self.shared, &connect, &self.waker, now, out)?;
-        debug!(peer = %self.peer, client = ?client.label(), version = ?connect.version, "MQTT client connected");
-        self.phase = Phase::Open(Box::new(client));
+        let tenancy = handshake::admit(&self.shared, &connect, &self.waker, now, out)?;
+        debug!(peer = %self.peer, client = ?label(&tenancy.seat.id), version = ?connect.version, "MQTT client connected");
+        self.phase = Phase::Open(tenancy);
+        let received = Flow { packets: 1, publishes: 0, bytes: header.packet_len as u64 };
+        self.shared.counters.add(Traffic { received, sent: Flow { bytes: out.len() as u64, ..Flow::default() } });
         Ok(header.packet_len)
     }
 
@@ -55,22 +60,64 @@ impl Connection {
         self.phase = Phase::Closed;
     }
 
-    fn close(&mut self, end: End, now: Time, out: &mut Output) {
-        let Phase::Open(client) = mem::replace(&mut self.phase, Phase::Closed) else { return };
-        let (peer, id) = (self.peer, client.label());
-        let mut departure = Departure::Left;
-        match end {
-            End::Left => debug!(%peer, client = ?id, "MQTT client left"),
-            End::Fault(Fault { reason: Reason::SHUTTING_DOWN, .. }) => departure = Departure::BrokerStopping,
-            End::Fault(Fault { reason: Reason::TAKEN_OVER, .. }) => {
-                info!(%peer, client = ?id, "MQTT client id taken over")
+    /// Runs `act` on the client. The connection closes if that fails, or if another has taken the client id.
+    fn serve<T>(
+        &mut self,
+        now: Time,
+        out: &mut Output,
+        act: impl FnOnce(&mut Client, &mut Output) -> Result<T, End>,
+    ) -> Option<T> {
+        let (shared, Phase::Open(tenancy)) = (&self.shared, &self.phase) else { return None };
+        let visit = |occupant: &mut Occupant| {
+            let client = match occupant {
+                Occupant::Connected(serial, client) if *serial == tenancy.serial => client,
+                _ => return Err(End::TAKEN_OVER),
+            };
+            let written = out.len();
+            let result = act(client, out);
+            client.link.traffic.sent.bytes += (out.len() - written) as u64;
+            client.report_traffic();
+            if let Err(end) = result
+                && let Occupant::Connected(_, client) = occupant.take()
+                && let Some(session) = client.close(departure(end), now, out)
+            {
+                *occupant = session.wait(shared);
             }
-            End::Fault(Fault { reason, detail }) => {
-                let code = format!("{:#04x}", reason.0);
-                warn!(%peer, client = ?id, %code, reason = detail, "MQTT connection closed");
-            }
+            result
+        };
+        let end = match shared.registry.visit(&tenancy.seat, visit).unwrap_or(Err(End::TAKEN_OVER)) {
+            Ok(result) => return Some(result),
+            Err(end) => end,
+        };
+        log_end(self.peer, label(&tenancy.seat.id), end);
+        if let End::Fault(fault) = end {
+            tenancy.encoder.disconnect(out.buffer(), fault);
         }
-        client.close(end, departure, now, out);
+        self.phase = Phase::Closed;
+        None
+    }
+
+    fn close(&mut self, end: End, now: Time, out: &mut Output) {
+        self.serve::<()>(now, out, |_, _| Err(end));
+    }
+}
+
+fn departure(end: End) -> Departure {
+    match end {
+        End::Fault(Fault { reason: Reason::SHUTTING_DOWN, .. }) => Departure::BrokerStopping,
+        _ => Departure::Left,
+    }
+}
+
+fn log_end(peer: SocketAddr, client: &str, end: End) {
+    match end {
+        End::Left => debug!(%peer, ?client, "MQTT client left"),
+        End::Fault(Fault { reason: Reason::SHUTTING_DOWN, .. }) => {}
+        End::Fault(Fault { reason: Reason::TAKEN_OVER, .. }) => info!(%peer, ?client, "MQTT client id taken over"),
+        End::Fault(Fault { reason, detail }) => {
+            let code = format!("{:#04x}", reason.0);
+            warn!(%peer, ?client, %code, reason = detail, "MQTT connection closed");
+        }
     }
 }
 
@@ -80,6 +127,7 @@ impl Session for Connection {
         if let Phase::Handshake { .. } = self.phase {
             let mut encoder = Encoder::new(Version::V311);
             match self.connect(input, &mut encoder, now, out) {
+                Ok(0) => return 0,
                 Ok(len) => used = len,
                 Err(fault) => {
                     encoder.refuse(out.buffer(), fault);
@@ -87,30 +135,18 @@ impl Session for Connection {
                 }
             }
         }
-        match &mut self.phase {
-            Phase::Handshake { .. } => return 0,
-            Phase::Open(client) => match client.receive(&input[used..], now, out) {
-                Ok(len) => return used + len,
-                Err(end) => self.close(end, now, out),
-            },
-            Phase::Closed => {}
-        }
-        input.len()
+        self.serve(now, out, |client, out| client.receive(&input[used..], now, out))
+            .map_or(input.len(), |len| used + len)
     }
 
     fn poll(&mut self, now: Time, out: &mut Output) -> Status {
-        match &mut self.phase {
-            &mut Phase::Handshake { deadline } if now < deadline => {
+        if let Phase::Handshake { deadline } = self.phase {
+            if now < deadline {
                 return Status::Open { deadline: Some(deadline), wants_input: true };
             }
-            Phase::Handshake { .. } => self.turn_away("no CONNECT came in time"),
-            Phase::Open(client) => match client.poll(now, out) {
-                Ok(status) => return status,
-                Err(end) => self.close(end, now, out),
-            },
-            Phase::Closed => {}
+            self.turn_away("no CONNECT came in time");
         }
-        Status::Closing
+        self.serve(now, out, |client, out| client.poll(now, out)).unwrap_or(Status::Closing)
     }
 
     fn shut_down(&mut self, now: Time, out: &mut Output) {

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use weir_core::{Content, Format, Message};
+use weir_core::{Content, Format, Message, ORIGINAL_PREFIX};
 use weir_session::Output;
 use weir_view::{Field, Readers, View};
 
 use crate::codec::properties::{
-    self, CONTENT_TYPE, CORRELATION_DATA, Datum, MESSAGE_EXPIRY, RESPONSE_TOPIC, USER_PROPERTY,
+    self, CONTENT_TYPE, CORRELATION_DATA, Datum, MESSAGE_EXPIRY, RESPONSE_TOPIC, SUBSCRIPTION_ID, USER_PROPERTY,
 };
-use crate::codec::{MAX_FIELD_BYTES, Properties, Publish, is_topic_name, legal_text};
+use crate::codec::{MAX_FIELD_BYTES, Properties, Publish, is_legal, is_topic_name, legal_text};
 
 /// Another protocol's headers stop being converted once they take this much, since text can be far longer.
 pub(crate) const MAX_CONVERTED_BYTES: usize = 1 << 20;
@@ -18,19 +18,66 @@ pub(crate) const MAX_CONVERTED_BYTES: usize = 1 << 20;
 /// The stored form, which is a disk format: the properties are a PUBLISH packet's, as MQTT 5 encodes them, without the
 /// length before them. They never have a topic alias or a subscription identifier. MQTT 3 stores none.
 pub(crate) fn content_of<'a>(publish: &Publish<'a>) -> Content<'a> {
-    Content::new(Format::Mqtt, publish.properties.0, publish.payload)
+    let mut content = Content::new(Format::Mqtt, publish.properties.0, publish.payload);
+    content.time_to_live = time_to_live(publish.properties);
+    content
+}
+
+/// An interval of 0 is no expiry, as in Mosquitto.
+fn time_to_live(properties: Properties<'_>) -> Option<Duration> {
+    properties.number(MESSAGE_EXPIRY).filter(|&secs| secs > 0).map(|secs| Duration::from_secs(secs as u64))
+}
+
+fn expiry_interval(time_left: Duration) -> Datum<'static> {
+    Datum::Long(time_left.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX))
+}
+
+/// How a message's properties change on their way to one subscriber.
+#[derive(Clone, Copy)]
+pub(crate) struct Stamp<'a> {
+    pub subscription_ids: &'a [u32],
+    /// It takes the place of the publisher's expiry interval. A dead letter has none.
+    pub time_left: Option<Duration>,
+}
+
+impl Stamp<'_> {
+    /// Appends `original` as it is to be sent, with a prefix on each user property whose name `is_reserved`.
+    pub(crate) fn apply(self, buffer: &mut Vec<u8>, original: Properties<'_>, is_reserved: impl Fn(&str) -> bool) {
+        let stays = |(id, datum)| match datum {
+            Datum::Pair(name, value) => !is_reserved(name) && is_legal(value),
+            _ => id != MESSAGE_EXPIRY,
+        };
+        if original.iter().all(stays) {
+            buffer.extend_from_slice(original.0);
+        } else {
+            for (id, datum) in original.iter().filter(|(id, _)| *id != MESSAGE_EXPIRY) {
+                match datum {
+                    Datum::Pair(name, value) if is_reserved(name) => {
+                        properties::put(buffer, id, Datum::Pair(&[ORIGINAL_PREFIX, name].concat(), value));
+                    }
+                    _ => properties::put(buffer, id, datum),
+                }
+            }
+        }
+        if let Some(time_left) = self.time_left {
+            properties::put(buffer, MESSAGE_EXPIRY, expiry_interval(time_left));
+        }
+        for &id in self.subscription_ids {
+            properties::put(buffer, SUBSCRIPTION_ID, Datum::Varint(id as usize));
+        }
+    }
 }
 
 /// Reads a message that was published over MQTT.
 pub fn read_view(message: &Message) -> View {
     let mut view = View::default();
     view.body = message.share(message.body());
+    view.time_to_live = time_to_live(Properties(message.properties()));
     for property in Properties(message.properties()).iter() {
         match property {
             (CONTENT_TYPE, Datum::Text(text)) => view.content_type = Some(text.to_owned()),
             (RESPONSE_TOPIC, Datum::Text(topic)) => view.reply_to = Some(topic.to_owned()),
             (CORRELATION_DATA, Datum::Binary(bytes)) => view.correlation_id = Some(Field::from_bytes(bytes)),
-            (MESSAGE_EXPIRY, Datum::Long(secs)) => view.time_to_live = Some(Duration::from_secs(secs.into())),
             (_, Datum::Pair(name, value)) => view.headers.push((name.to_owned(), Field::Text(value.to_owned()))),
             _ => {}
         }
@@ -94,7 +141,7 @@ fn properties_of(view: &View) -> Vec<u8> {
         Some(address) => put(USER_PROPERTY, Datum::Pair("reply-to", address)),
     }
     if let Some(ttl) = view.time_to_live {
-        put(MESSAGE_EXPIRY, Datum::Long(ttl.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX)));
+        put(MESSAGE_EXPIRY, expiry_interval(ttl));
     }
     for (name, value) in &view.headers {
         if let Some(value) = value.to_text() {

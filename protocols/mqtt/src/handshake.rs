@@ -4,15 +4,27 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use weir_core::{Time, is_queue_address};
+use weir_core::{Departure, Time};
 use weir_session::Output;
 
 use crate::Shared;
-use crate::client::{Client, Link};
+use crate::aliases::{MAX_ALIASES, OutboundAliases};
+use crate::client::Client;
 use crate::codec::encode::Encoder;
-use crate::codec::properties;
-use crate::codec::{Connect, Fault, MAX_PACKET_BYTES, Reason, Version, Will};
-use crate::inbound::{NO_RETAIN, StoredWill};
+use crate::codec::properties::{self, Datum};
+use crate::codec::{Connect, Fault, MAX_PACKET_BYTES, Reason, Version};
+use crate::link::{Link, label};
+use crate::registry::{Occupant, Seat};
+use crate::session::Session;
+use crate::store::Record;
+use crate::will::Will;
+
+/// A connection's hold on its client id.
+pub(crate) struct Tenancy {
+    pub seat: Arc<Seat>,
+    pub serial: u64,
+    pub encoder: Encoder,
+}
 
 pub(crate) fn encoder_for(connect: &Connect<'_>) -> Encoder {
     let asked = |id| connect.properties.number(id);
@@ -30,65 +42,126 @@ pub(crate) fn admit(
     waker: &Waker,
     now: Time,
     out: &mut Output,
-) -> Result<Client, Fault> {
+) -> Result<Tenancy, Fault> {
     Fault::new(Reason::BAD_AUTHENTICATION_METHOD, "enhanced authentication is not supported")
         .when(connect.properties.has(properties::AUTHENTICATION_METHOD))?;
-    let assigned_id = connect.client_id.is_empty().then(|| assign_id(shared, connect, now)).transpose()?;
-    let will = connect.will.as_ref().map(|will| accept_will(shared, will, connect.version, now)).transpose()?;
-
-    let id = assigned_id.as_deref().unwrap_or(connect.client_id);
-    let (presence, previous_will) = shared.registry.join(id, waker.clone(), will);
-    let encoder = encoder_for(connect);
-    encoder.accept(out.buffer(), &terms(shared, connect, assigned_id.as_deref()));
-
-    let link = Link {
-        shared: shared.clone(),
-        presence,
-        id_assigned: assigned_id.is_some(),
-        asked_to_persist: connect.properties.number(properties::SESSION_EXPIRY) > Some(0),
-        encoder,
-        waker: waker.clone(),
+    let keep_alive_secs = keep_alive_secs(shared, connect)?;
+    let record = Record {
+        client_id: client_id(shared, connect, now)?,
+        id_assigned: connect.client_id.is_empty(),
+        expiry_secs: shared.settings.session_expiry_secs(asked_expiry_secs(connect)),
+        left_at: None,
+        will: connect.will.as_ref().map(|will| Will::accept(shared, will, now)).transpose()?,
     };
-    let receive_maximum = connect.properties.number(properties::RECEIVE_MAXIMUM).unwrap_or(u16::MAX.into());
+    let (terms, encoder) = (terms(shared, connect, &record, keep_alive_secs), encoder_for(connect));
     // A client may be silent for one and a half times its keep-alive.
-    let patience =
-        (connect.keep_alive_secs > 0).then(|| Duration::from_millis(1500 * u64::from(connect.keep_alive_secs)));
-    let mut client = Client::new(link, receive_maximum, patience, now);
-    client.publish_will(previous_will, now);
-    Ok(client)
+    let patience = (keep_alive_secs > 0).then(|| Duration::from_millis(1500 * u64::from(keep_alive_secs)));
+    let asked = |id| connect.properties.number(id);
+    let receive_maximum = asked(properties::RECEIVE_MAXIMUM).unwrap_or(u16::MAX.into());
+
+    shared.registry.with(&record.client_id.clone(), |seat, occupant| {
+        let (session, is_present) =
+            claim_session(shared, occupant.take(), record, connect.clean_start, waker, now, out)?;
+        let mut link = Link {
+            shared: shared.clone(),
+            id: seat.id.clone(),
+            is_bridge: connect.is_bridge,
+            encoder,
+            waker: waker.clone(),
+            aliases: OutboundAliases::new(asked(properties::TOPIC_ALIAS_MAXIMUM).unwrap_or(0)),
+            traffic: Default::default(),
+            scratch: Vec::new(),
+        };
+        link.reply().accept(out.buffer(), is_present, &terms);
+        let serial = shared.registry.next_serial();
+        *occupant = Occupant::Connected(serial, Client::new(link, session, receive_maximum, patience, now, out).into());
+        Ok(Tenancy { seat: seat.clone(), serial, encoder })
+    })
 }
 
-fn assign_id(shared: &Shared, connect: &Connect<'_>, now: Time) -> Result<String, Fault> {
-    let allowed = match connect.version {
-        Version::V31 => false,
-        Version::V311 => connect.clean_start,
-        Version::V5 => true,
+/// Returns the client's session, and whether it is an earlier one. A will of the connection that had the id is
+/// published here, so that its "offline" cannot come after the newcomer's "online".
+fn claim_session(
+    shared: &Shared,
+    previous: Occupant,
+    record: Record,
+    clean_start: bool,
+    waker: &Waker,
+    now: Time,
+    out: &mut Output,
+) -> Result<(Session, bool), Fault> {
+    let earlier = match previous {
+        Occupant::Nobody => None,
+        Occupant::Away(session) => session.wake(shared, now),
+        Occupant::Connected(_, client) => {
+            client.link.waker.wake_by_ref();
+            client.close(Departure::Left, now, &mut Output::default())
+        }
     };
-    Fault::new(Reason::CLIENT_ID_INVALID, "the client id is empty").unless(allowed)?;
-    Ok(shared.registry.assign_id(now))
+    let is_durable = earlier.is_some() || record.expiry_secs > 0;
+    let claimed = match earlier {
+        Some(mut session) if !clean_start => {
+            session.resume(shared, record, waker, now);
+            (session, true)
+        }
+        earlier => {
+            earlier.into_iter().for_each(|session| session.end(shared, now));
+            let client = label(&record.client_id).to_owned();
+            let session = Session::begin(shared, record, waker, now).map_err(|reason| {
+                tracing::warn!(?client, %reason, "persistent session refused");
+                Fault::new(Reason::QUOTA_EXCEEDED, "there is no room for another persistent session")
+            })?;
+            (session, false)
+        }
+    };
+    if is_durable {
+        out.hold_until(shared.engine.appended());
+    }
+    Ok(claimed)
 }
 
-fn accept_will(shared: &Shared, will: &Will<'_>, version: Version, now: Time) -> Result<StoredWill, Fault> {
-    NO_RETAIN.when(will.retain && version == Version::V5)?;
-    // Nobody will be there to hear of a refusal later.
-    Fault::new(Reason::TOPIC_INVALID, "the will's topic is not the address of a queue")
-        .when(is_queue_address(will.topic) && shared.engine.open_target(will.topic, now).is_err())?;
-    Ok(StoredWill::new(will))
+fn client_id(shared: &Shared, connect: &Connect<'_>, now: Time) -> Result<String, Fault> {
+    match connect.version {
+        _ if !connect.client_id.is_empty() => Ok(connect.client_id.to_owned()),
+        Version::V5 => Ok(shared.registry.assign_id(now)),
+        Version::V311 if connect.clean_start => Ok(shared.registry.assign_id(now)),
+        _ => Err(Fault::new(Reason::CLIENT_ID_INVALID, "the client id is empty")),
+    }
+}
+
+/// MQTT 3 asks for a session without end, or for none.
+fn asked_expiry_secs(connect: &Connect<'_>) -> u32 {
+    match connect.version {
+        Version::V5 => connect.properties.number(properties::SESSION_EXPIRY).unwrap_or(0) as u32,
+        _ if connect.clean_start => 0,
+        _ => u32::MAX,
+    }
+}
+
+/// MQTT 3 cannot be told to use another, and gets the code that Mosquitto gives.
+fn keep_alive_secs(shared: &Shared, connect: &Connect<'_>) -> Result<u16, Fault> {
+    match shared.settings.max_keep_alive_secs.filter(|&max| !(1..=max).contains(&connect.keep_alive_secs)) {
+        None => Ok(connect.keep_alive_secs),
+        Some(max) if connect.version == Version::V5 => Ok(max),
+        Some(_) => Err(Fault::new(Reason::CLIENT_ID_INVALID, "the keep-alive is over max_keep_alive")),
+    }
 }
 
 /// CONNACK's properties. What they leave out, a client may take for granted.
-fn terms(shared: &Shared, connect: &Connect<'_>, assigned_id: Option<&str>) -> Vec<u8> {
-    use properties::*;
+fn terms(shared: &Shared, connect: &Connect<'_>, record: &Record, keep_alive_secs: u16) -> Vec<u8> {
     let mut terms = Vec::new();
-    put(&mut terms, MAXIMUM_PACKET_SIZE, Datum::Long(shared.max_publish_bytes as u32));
-    for feature in [RETAIN_AVAILABLE, SUBSCRIPTION_IDS_AVAILABLE, SHARED_AVAILABLE] {
-        put(&mut terms, feature, Datum::Byte(0));
+    let mut put = |id, datum| properties::put(&mut terms, id, datum);
+    put(properties::RECEIVE_MAXIMUM, Datum::Short(shared.settings.receive_maximum));
+    put(properties::MAXIMUM_PACKET_SIZE, Datum::Long(shared.max_publish_bytes as u32));
+    put(properties::TOPIC_ALIAS_MAXIMUM, Datum::Short(MAX_ALIASES));
+    if record.expiry_secs != asked_expiry_secs(connect) {
+        put(properties::SESSION_EXPIRY, Datum::Long(record.expiry_secs));
     }
-    if connect.properties.has(SESSION_EXPIRY) {
-        put(&mut terms, SESSION_EXPIRY, Datum::Long(0));
+    if keep_alive_secs != connect.keep_alive_secs {
+        put(properties::SERVER_KEEP_ALIVE, Datum::Short(keep_alive_secs));
     }
-    if let Some(id) = assigned_id {
-        put(&mut terms, ASSIGNED_CLIENT_ID, Datum::Text(id));
+    if record.id_assigned {
+        put(properties::ASSIGNED_CLIENT_ID, Datum::Text(&record.client_id));
     }
     terms
 }

@@ -1,149 +1,184 @@
-//! A client's publishes: where each goes, and how it is confirmed or refused.
+//! A client's publishes, and how each is confirmed or refused.
 
-use rustc_hash::FxHashSet;
-use weir_core::{Refusal, Time, is_queue_address};
+use std::collections::VecDeque;
+use std::mem;
+
+use weir_core::{Lsn, Refusal, Time, is_queue_address};
 use weir_session::Output;
 
-use crate::client::Link;
-use crate::codec::properties::{self, TOPIC_ALIAS, WILL_DELAY};
-use crate::codec::{Fault, Kind, PacketId, Properties, Publish, Qos, Reason, Will, is_topic_name};
-use crate::content::content_of;
+use crate::codec::{Fault, Kind, PacketId, Publish, Qos, Reason, is_topic_name};
+use crate::link::Link;
+use crate::outlet::Outlet;
+use crate::session::Session;
 
-pub(crate) const NO_RETAIN: Fault = Fault::new(Reason::RETAIN_UNSUPPORTED, "retained messages are not supported");
+/// What the client is to be told about one packet.
+#[derive(Clone, Copy)]
+enum Reply {
+    Nothing,
+    Ack(PacketId),
+    Rec(PacketId),
+    Comp(PacketId, Reason),
+}
+
+#[derive(Clone, Copy)]
+struct Token {
+    reply: Reply,
+    /// It has overtaken parked packets, and its reply must not.
+    is_early: bool,
+}
 
 pub(crate) struct Inbound {
-    /// Once it holds a publish, all replies pass through it, so that they keep their order.
-    queues: weir_core::Publisher<(Qos, PacketId)>,
-    topics: weir_topics::Publisher,
-    /// QoS 2 publishes that have been passed on and await PUBREL.
-    unreleased: FxHashSet<PacketId>,
+    /// All replies pass through it, so that they keep their order.
+    outlet: Outlet<Token>,
+    batch_len: usize,
+    /// The first reply in the batch that has to wait for the disk.
+    first_durable: Option<usize>,
+    /// The batch's changes to the QoS 2 ids that are on disk.
+    unsaved_ids: Vec<PacketId>,
+    released_ids: Vec<PacketId>,
+    early_replies: VecDeque<(Reply, Result<(), Refusal>, Lsn)>,
     retry_at: Option<Time>,
 }
 
-/// A will, as the PUBLISH that it may become.
-pub(crate) struct StoredWill {
-    topic: String,
-    qos: Qos,
-    properties: Vec<u8>,
-    payload: Vec<u8>,
-}
-
-impl StoredWill {
-    pub(crate) fn new(will: &Will<'_>) -> Self {
-        // The delay ends with the session, which ends with the connection.
-        let mut kept = Vec::new();
-        for (id, datum) in will.properties.iter().filter(|(id, _)| *id != WILL_DELAY) {
-            properties::put(&mut kept, id, datum);
-        }
-        Self { topic: will.topic.to_owned(), qos: will.qos, properties: kept, payload: will.payload.to_vec() }
-    }
-}
-
 impl Inbound {
-    pub(crate) fn new(link: &Link, topics: weir_topics::Publisher) -> Self {
-        let queues = link.shared.engine.publisher(link.waker.clone(), link.label());
-        Self { queues, topics, unreleased: FxHashSet::default(), retry_at: None }
+    pub(crate) fn new(link: &Link, session: &Session) -> Self {
+        let outlet = session.outlet(&link.shared, &link.waker);
+        let (batch_len, first_durable, unsaved_ids, released_ids, early_replies, retry_at) = Default::default();
+        Self { outlet, batch_len, first_durable, unsaved_ids, released_ids, early_replies, retry_at }
     }
 
-    /// Adds a publish to the batch that the next [`flush`](Self::flush) ends.
+    /// Whether `publish` has the id of an earlier one, which may be in this batch and turn out to be refused. So
+    /// [`flush`](Self::flush) first.
+    pub(crate) fn may_repeat(session: &Session, publish: &Publish<'_>) -> bool {
+        publish.qos == Qos::ExactlyOnce && session.unreleased.contains_key(&publish.id)
+    }
+
+    /// Adds a publish to the batch that the next [`flush`](Self::flush) ends. If it `is_early`, and has a reply, that
+    /// is kept for [`reply_to_early`](Self::reply_to_early).
     pub(crate) fn publish(
         &mut self,
         link: &Link,
+        session: &mut Session,
         publish: &Publish<'_>,
+        is_early: bool,
         now: Time,
-        out: &mut Output,
     ) -> Result<(), Fault> {
-        Fault::new(Reason::TOPIC_ALIAS_INVALID, "topic aliases are not supported")
-            .when(publish.properties.has(TOPIC_ALIAS))?;
-        NO_RETAIN.when(publish.retain && link.encoder.is_v5())?;
-        let token = (publish.qos, publish.id);
-        if publish.qos == Qos::ExactlyOnce && !self.unreleased.insert(publish.id) {
-            // A repeat, unless the first is in this batch and turns out to be refused.
-            self.flush(link, now, out)?;
-            if !self.unreleased.insert(publish.id) {
-                self.queues.push_result(Ok(()), token);
-                return Ok(());
-            }
-        }
-        if is_queue_address(publish.topic) {
-            self.queues.push(publish.topic, content_of(publish), publish.properties.user(), token, now);
+        let reply = match publish.qos {
+            Qos::AtMostOnce => Reply::Nothing,
+            Qos::AtLeastOnce => Reply::Ack(publish.id),
+            Qos::ExactlyOnce => Reply::Rec(publish.id),
+        };
+        let token = Token { reply, is_early };
+        if Self::may_repeat(session, publish) {
+            self.push_reply(token, false);
             return Ok(());
         }
-        Fault::new(Reason::TOPIC_INVALID, "the topic has a wildcard").unless(is_topic_name(publish.topic))?;
-        match self.fan_out(link, publish, now) {
-            Ok(()) if link.shared.stores_topics => {
-                self.queues.push_topic(publish.topic, content_of(publish), token, now)
-            }
-            _ if publish.qos == Qos::AtMostOnce => {}
-            Ok(()) if self.queues.is_empty() => confirm(link, token, out),
-            result => self.queues.push_result(result, token),
+        // A QoS 1 publish is answered as it is handled, so only those at QoS 2 are ever unfinished.
+        let is_full = || session.unreleased.len() >= link.shared.settings.receive_maximum.into();
+        Fault::new(Reason::RECEIVE_MAXIMUM_EXCEEDED, "more publishes are unfinished than Receive Maximum")
+            .when(publish.qos != Qos::AtMostOnce && is_full() && link.encoder.is_v5())?;
+        let is_for_queue = is_queue_address(publish.topic);
+        Fault::new(Reason::TOPIC_INVALID, "the topic has a wildcard")
+            .unless(is_for_queue || is_topic_name(publish.topic))?;
+
+        let is_stored = self.outlet.publish(publish, token, now);
+        self.count(is_stored || is_for_queue);
+        if publish.qos == Qos::ExactlyOnce {
+            // What is not stored has reached only sessions that a crash would end.
+            let is_saved = is_stored && session.locker.is_some();
+            session.unreleased.insert(publish.id, is_saved);
+            self.unsaved_ids.extend(is_saved.then_some(publish.id));
         }
         Ok(())
     }
 
-    /// Publishes a will at once. Nobody is told the result; a refusal is logged.
-    pub(crate) fn publish_will(&mut self, link: &Link, will: &StoredWill, now: Time) {
-        let properties = Properties(&will.properties);
-        let will =
-            Publish { topic: &will.topic, qos: will.qos, id: 0, retain: false, properties, payload: &will.payload };
-        let token = (Qos::AtMostOnce, 0);
-        if is_queue_address(will.topic) {
-            self.queues.push(will.topic, content_of(&will), properties.user(), token, now);
-        } else if self.fan_out(link, &will, now).is_ok() {
-            self.topics.flush(now);
-            self.queues.push_topic(will.topic, content_of(&will), token, now);
-        }
-        self.queues.flush(now).1.for_each(drop);
+    /// Takes a PUBREL. The client uses the id again after PUBCOMP, so that waits until the id is off the disk.
+    pub(crate) fn release(&mut self, session: &mut Session, id: PacketId) {
+        let found = session.unreleased.remove(&id);
+        let reason = if found.is_some() { Reason::SUCCESS } else { Reason::PACKET_ID_NOT_FOUND };
+        let is_saved = found == Some(true);
+        self.released_ids.extend(is_saved.then_some(id));
+        self.push_reply(Token { reply: Reply::Comp(id, reason), is_early: false }, is_saved);
     }
 
-    fn fan_out(&mut self, link: &Link, publish: &Publish<'_>, now: Time) -> Result<(), Refusal> {
-        let size = publish.payload.len().max(publish.properties.0.len()) as u64;
-        let limit = link.shared.max_message_bytes;
-        let refusal = if size > limit {
-            Refusal::TooLarge { size, limit }
-        } else if publish.topic.starts_with("$share/") {
-            Refusal::BadAddress { address: publish.topic.into(), reason: "$share/ is only for subscribing" }
-        } else {
-            self.topics.push(publish.topic, content_of(publish), publish.qos, now);
-            return Ok(());
-        };
-        refusal.report_publish(link.label());
-        Err(refusal)
+    fn push_reply(&mut self, token: Token, is_durable: bool) {
+        self.outlet.queues.push_result(Ok(()), token);
+        self.count(is_durable);
+    }
+
+    fn count(&mut self, is_durable: bool) {
+        self.first_durable = self.first_durable.or(is_durable.then_some(self.batch_len));
+        self.batch_len += 1;
     }
 
     /// Passes the batch on, and writes its replies behind the position that makes them true.
-    pub(crate) fn flush(&mut self, link: &Link, now: Time, out: &mut Output) -> Result<(), Fault> {
-        self.topics.flush(now);
-        if self.queues.is_empty() {
+    pub(crate) fn flush(
+        &mut self,
+        link: &mut Link,
+        session: &mut Session,
+        now: Time,
+        out: &mut Output,
+    ) -> Result<(), Fault> {
+        if mem::take(&mut self.batch_len) == 0 {
             return Ok(());
         }
-        let (lsn, results) = self.queues.flush(now);
-        for ((qos, id), result) in results.filter(|((qos, _), _)| *qos != Qos::AtMostOnce) {
-            out.hold_until(lsn);
-            let Err(refusal) = result else {
-                confirm(link, (qos, id), out);
-                continue;
-            };
-            let reason = Reason::for_publish(&refusal);
-            Fault::new(reason, "MQTT 3 has no other way to refuse a publish").unless(link.encoder.is_v5())?;
-            if qos == Qos::ExactlyOnce {
-                self.unreleased.remove(&id);
-            }
-            link.encoder.ack(out.buffer(), reply_to(qos), id, reason, Some(&refusal.to_string()));
+        if self.unsaved_ids.is_empty() && self.released_ids.is_empty() {
+            return self.carry_out(link, session, Lsn::default(), now, out);
         }
-        Ok(())
+        // With a message and without its id, or the other way round, a repeat after a crash would be misjudged.
+        let shared = link.shared.clone();
+        shared.engine.atomically(|| {
+            let released = session.locker.as_ref().map(|it| shared.store.release(it, self.released_ids.drain(..), now));
+            let carried_out = self.carry_out(link, session, released.unwrap_or_default(), now, out);
+            if let Some(locker) = &session.locker {
+                let ids = self.unsaved_ids.drain(..).filter(|id| session.unreleased.get(id) == Some(&true));
+                shared.store.await_release(locker, ids, now);
+            }
+            carried_out
+        })
     }
 
-    /// Takes a PUBREL, and returns the code for its PUBCOMP.
-    pub(crate) fn release(&mut self, id: PacketId) -> Reason {
-        if self.unreleased.remove(&id) { Reason::SUCCESS } else { Reason::PACKET_ID_NOT_FOUND }
+    fn carry_out(
+        &mut self,
+        link: &mut Link,
+        session: &mut Session,
+        released: Lsn,
+        now: Time,
+        out: &mut Output,
+    ) -> Result<(), Fault> {
+        let (lsn, results) = self.outlet.flush(now);
+        let (lsn, first_durable) = (lsn.max(released), self.first_durable.take().unwrap_or(usize::MAX));
+        let mut replied = Ok(());
+        for (index, (Token { reply, is_early }, result)) in results.enumerate() {
+            match (reply, &result) {
+                (Reply::Nothing, _) => continue,
+                (Reply::Rec(id), Err(_)) => _ = session.unreleased.remove(&id),
+                _ => {}
+            }
+            if is_early {
+                self.early_replies.push_back((reply, result, lsn));
+            } else if replied.is_ok() {
+                if index >= first_durable {
+                    out.hold_until(lsn);
+                }
+                replied = write_reply(link, reply, result, out);
+            }
+        }
+        replied
+    }
+
+    /// Writes the reply to the oldest early publish, whose turn has come.
+    pub(crate) fn reply_to_early(&mut self, link: &mut Link, out: &mut Output) -> Result<(), Fault> {
+        let Some((reply, result, lsn)) = self.early_replies.pop_front() else { return Ok(()) };
+        out.hold_until(lsn);
+        write_reply(link, reply, result, out)
     }
 
     /// Whether the client has to wait for a subscriber or the disk. If so, a wake or [`retry_at`](Self::retry_at)
     /// says when to ask again.
     pub(crate) fn is_blocked(&mut self, now: Time) -> bool {
-        self.retry_at = self.topics.blocked_until(now);
-        self.retry_at.is_some() || self.queues.is_blocked()
+        self.retry_at = self.outlet.blocked_until(now);
+        self.retry_at.is_some() || self.outlet.queues.is_blocked()
     }
 
     pub(crate) fn retry_at(&self) -> Option<Time> {
@@ -151,10 +186,20 @@ impl Inbound {
     }
 }
 
-fn reply_to(qos: Qos) -> Kind {
-    if qos == Qos::ExactlyOnce { Kind::PubRec } else { Kind::PubAck }
-}
-
-fn confirm(link: &Link, (qos, id): (Qos, PacketId), out: &mut Output) {
-    link.encoder.ack(out.buffer(), reply_to(qos), id, Reason::SUCCESS, None);
+fn write_reply(link: &mut Link, reply: Reply, result: Result<(), Refusal>, out: &mut Output) -> Result<(), Fault> {
+    let (kind, id, reason) = match reply {
+        Reply::Nothing => return Ok(()),
+        Reply::Ack(id) => (Kind::PubAck, id, Reason::SUCCESS),
+        Reply::Rec(id) => (Kind::PubRec, id, Reason::SUCCESS),
+        Reply::Comp(id, reason) => (Kind::PubComp, id, reason),
+    };
+    match result {
+        Ok(()) => link.ack(kind, id, reason, out),
+        Err(refusal) => {
+            let reason = Reason::for_publish(&refusal);
+            Fault::new(reason, "MQTT 3 has no other way to refuse a publish").unless(link.encoder.is_v5())?;
+            link.reply().ack(out.buffer(), kind, id, reason, Some(&refusal.to_string()));
+        }
+    }
+    Ok(())
 }

@@ -1,15 +1,26 @@
 //! Weir's MQTT 3.1, 3.1.1 and 5 adapter: `$queue/` topics go to the queue core, and all others to `weir-topics`.
 
+mod aliases;
 mod client;
 mod codec;
 mod connection;
 mod content;
 mod handshake;
 mod inbound;
+mod link;
+mod mailbox;
 mod member;
+mod outbound;
+mod outlet;
 mod parked;
 mod registry;
-mod subscriptions;
+mod session;
+mod settings;
+mod stats;
+mod store;
+mod subscribe;
+mod upkeep;
+mod will;
 mod window;
 
 use std::net::SocketAddr;
@@ -17,7 +28,9 @@ use std::sync::Arc;
 use std::task::Waker;
 
 pub use content::read_view;
-use weir_core::{Engine, Time};
+pub use settings::Settings;
+pub use stats::Stats;
+use weir_core::{Engine, StorageError, Time, Worker};
 use weir_session::Session;
 use weir_topics::Topics;
 use weir_view::Readers;
@@ -25,12 +38,16 @@ use weir_view::Readers;
 use crate::codec::MAX_PACKET_BYTES;
 use crate::connection::Connection;
 use crate::registry::Registry;
+use crate::stats::Counters;
+use crate::store::Store;
+use crate::upkeep::{Agenda, Upkeep};
 
 /// The limit on every packet but PUBLISH, which may exceed the message limit by this much. That leaves room for a
 /// topic and properties, and lets a body that is a little too large be refused without closing the connection.
 const MAX_CONTROL_PACKET_BYTES: usize = 1 << 20;
 
-/// A broker's MQTT side.
+/// A broker's MQTT side. Clones share it.
+#[derive(Clone)]
 pub struct Server(Arc<Shared>);
 
 /// What all connections have in common.
@@ -38,33 +55,54 @@ struct Shared {
     engine: Engine,
     readers: Readers,
     topics: Topics,
+    settings: Settings,
     registry: Registry,
-    stores_topics: bool,
-    max_message_bytes: u64,
+    store: Store,
+    agenda: Agenda,
+    counters: Counters,
     max_publish_bytes: usize,
 }
 
 impl Server {
-    pub fn new(engine: Engine, readers: Readers, topics: Topics) -> Self {
+    /// Reads the persistent sessions from disk. Call it once, before the engine's workers start, and run the worker
+    /// like theirs: it ends sessions, publishes delayed wills and frees expired retained messages.
+    pub fn open(
+        engine: Engine,
+        readers: Readers,
+        topics: Topics,
+        settings: Settings,
+        now: Time,
+    ) -> Result<(Self, Box<dyn Worker>), StorageError> {
         metrics::describe_counter!("weir_mqtt_subscriptions_total", "MQTT subscriptions granted.");
-        metrics::describe_counter!("weir_topic_messages_dropped_total", "Messages that a topic's subscriber missed.");
-        let max_message_bytes = engine.max_message_bytes();
-        let max_publish_bytes =
-            max_message_bytes.saturating_add(MAX_CONTROL_PACKET_BYTES as u64).min(MAX_PACKET_BYTES as u64) as usize;
-        let (registry, stores_topics) = (Registry::default(), engine.stores_topics());
-        Self(Arc::new(Shared {
+        topics.limit_retained(settings.max_retained_bytes.try_into().unwrap_or(usize::MAX));
+        let max_publish_bytes = engine.max_message_bytes().saturating_add(MAX_CONTROL_PACKET_BYTES as u64);
+        let max_publish_bytes = max_publish_bytes.min(MAX_PACKET_BYTES as u64) as usize;
+        let (store, recovered) = Store::open(&engine, now)?;
+        let (registry, agenda, counters) = Default::default();
+        let shared = Arc::new(Shared {
             engine,
             readers,
             topics,
+            settings,
             registry,
-            stores_topics,
-            max_message_bytes,
+            store,
+            agenda,
+            counters,
             max_publish_bytes,
-        }))
+        });
+        for stored in recovered.sessions {
+            session::Session::restore(&shared, stored, now);
+        }
+        recovered.abandoned_mailboxes.into_iter().for_each(|mailbox| shared.agenda.drain(mailbox));
+        Ok((Self(shared.clone()), Box::new(Upkeep::new(shared))))
     }
 
     /// The session of a connection that has just been opened.
     pub fn accept(&self, peer: SocketAddr, waker: Waker, now: Time) -> Box<dyn Session> {
         Box::new(Connection::new(self.0.clone(), peer, waker, now))
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.0.counters.read(self.0.topics.stats())
     }
 }

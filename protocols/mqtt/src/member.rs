@@ -3,42 +3,59 @@
 use std::sync::Arc;
 
 use weir_core::{
-    Consumer, ConsumerOptions, Delivery, Feedback, Fits, Lsn, Naming, ORIGINAL_PREFIX, QUEUE_PREFIX, Refusal, Room,
-    Source, Subscription, Time, Value,
+    Consumer, ConsumerOptions, Delivery, Feedback, Fits, Lsn, Naming, QUEUE_PREFIX, Refusal, Room, Source,
+    Subscription, Time, Value, is_queue_address,
 };
 use weir_session::Output;
+use weir_topics::{Terms, split_share};
 
-use crate::Shared;
-use crate::client::Link;
 use crate::codec::encode::Encoder;
 use crate::codec::properties::{self, Datum, USER_PROPERTY};
-use crate::codec::{Properties, Publish, Qos, Request, legal_text};
-use crate::content::{MAX_CONVERTED_BYTES, Outgoing};
-use crate::window::{Claim, Window};
+use crate::codec::{PacketId, Properties, Publish, Qos, legal_text};
+use crate::content::{MAX_CONVERTED_BYTES, Outgoing, Stamp};
+use crate::link::Link;
+use crate::session::Session;
+use crate::window::{Cargo, Window};
 
 /// More than the topic and the properties that the broker adds can take.
 const MAX_ADDED_BYTES: usize = 16 << 10;
 /// More than the factor by which anything stored beside a body grows in a PUBLISH. A float, as text, comes closest.
 const MAX_GROWTH: usize = 64;
 
+pub(crate) fn is_queue_filter(filter: &str) -> bool {
+    is_queue_address(split_share(filter).1)
+}
+
 pub(crate) struct Member {
     pub id: u64,
     /// As the client wrote it; none after UNSUBSCRIBE, while deliveries can still be settled.
-    pub filter: Option<String>,
+    pub filter: Option<Arc<str>>,
     pub consumer: Consumer,
-    form: Form,
+    form: Arc<Form>,
+    keeps_jobs: bool,
 }
 
 /// How one subscription's deliveries are written.
-#[derive(Clone)]
 struct Form {
-    shared: Arc<Shared>,
-    encoder: Encoder,
-    qos: Qos,
+    terms: Terms,
     /// `$queue/<name>`.
     address: String,
     /// A filter without levels after the name would not match a topic with a key.
     shows_key: bool,
+}
+
+/// A delivery, as it is kept for sending again.
+pub(crate) struct Job {
+    delivery: Delivery,
+    form: Arc<Form>,
+}
+
+/// A job whose connection ended before its PUBACK came. The group has taken it back, but MQTT has it sent again.
+pub(crate) struct Unanswered {
+    pub id: PacketId,
+    pub job: Box<Job>,
+    /// That of its subscription, unless that has ended.
+    pub filter: Option<Arc<str>>,
 }
 
 /// Buffers that a batch of deliveries shares.
@@ -52,48 +69,73 @@ impl Member {
     pub(crate) fn join(
         id: u64,
         link: &Link,
-        request: Request<'_>,
-        source: Source,
-        options: ConsumerOptions,
+        session: &Session,
+        (filter, terms): (&str, Terms),
+        (source, options): (Source, ConsumerOptions),
         now: Time,
     ) -> Result<(Self, Lsn), Refusal> {
+        let (share, pattern) = split_share(filter);
         let address = [QUEUE_PREFIX, source.queue().as_str()].concat();
-        let (qos, shows_key) = (request.qos.min(Qos::AtLeastOnce), request.address() != address);
-        let form = Form { shared: link.shared.clone(), encoder: link.encoder, qos, address, shows_key };
+        let form = Arc::new(Form { terms, shows_key: pattern != address, address });
 
-        let feedback = if qos == Qos::AtMostOnce { Feedback::None } else { Feedback::Arrival };
+        let feedback = if terms.qos == Qos::AtMostOnce { Feedback::None } else { Feedback::Arrival };
         let mut subscription = Subscription::new(source, options, feedback, link.waker.clone(), link.label());
         subscription.settles_by_command = link.encoder.is_v5();
-        subscription.fits = form.size_check();
-        subscription.naming = match request.share {
-            Some((name, _)) => Naming::Share(name),
-            None if link.id_assigned => Naming::Anonymous,
-            None => Naming::ClientId(&link.presence.id),
+        subscription.fits = size_check(link, &form);
+        subscription.naming = match share {
+            Some(name) => Naming::Share(name),
+            None if session.record.id_assigned => Naming::Anonymous,
+            None => Naming::ClientId(&link.id),
         };
         let (consumer, lsn) = link.shared.engine.subscribe(subscription, now)?;
-        Ok((Self { id, filter: Some(request.filter.to_owned()), consumer, form }, lsn))
-    }
-
-    pub(crate) fn qos(&self) -> Qos {
-        self.form.qos
+        Ok((Self { id, filter: Some(filter.into()), consumer, form, keeps_jobs: session.locker.is_some() }, lsn))
     }
 
     /// Writes as many deliveries as `window` and `out` have room for.
-    pub(crate) fn deliver(&mut self, window: &mut Window, now: Time, out: &mut Output) {
-        let (mut deliveries, mut scratch) = (Vec::new(), Scratch::default());
-        self.consumer.poll(now, Room { messages: window.room(self.form.qos), bytes: out.room() }, &mut deliveries);
+    pub(crate) fn deliver(&mut self, link: &mut Link, window: &mut Window, now: Time, out: &mut Output) {
+        let (mut deliveries, mut scratch, qos) = (Vec::new(), Scratch::default(), self.form.terms.qos);
+        self.consumer.poll(now, Room { messages: window.room(qos), bytes: out.room() }, &mut deliveries);
         for delivery in &deliveries {
-            let outgoing = Outgoing::new(delivery.message(), &self.form.shared.readers);
-            let id = window.open(self.form.qos, Some(Claim { member: self.id, ticket: delivery.ticket() }));
-            let publish = Publish { id, ..self.form.publish(delivery, &outgoing, &mut scratch) };
-            self.form.encoder.publish_head(out.buffer(), &publish);
-            outgoing.put_payload(out);
+            let outgoing = Outgoing::new(delivery.message(), &link.shared.readers);
+            let id = window.open(qos, || {
+                let kept = self.keeps_jobs.then(|| Job { delivery: delivery.clone(), form: self.form.clone() }.into());
+                Cargo::Job { member: Some(self.id), ticket: delivery.ticket(), kept }
+            });
+            let publish = self.form.publish(delivery, &outgoing, link.encoder, now, &mut scratch);
+            link.send(Publish { id, ..publish }, &outgoing, out);
+        }
+    }
+}
+
+impl Job {
+    pub(crate) fn size(&self) -> usize {
+        self.delivery.message().size()
+    }
+}
+
+impl Unanswered {
+    /// Sends it again, unless it no longer fits. Its PUBACK goes to `member`, as a late one.
+    pub(crate) fn resend(self, member: Option<u64>, link: &mut Link, window: &mut Window, now: Time, out: &mut Output) {
+        let (Job { delivery, form }, mut scratch) = (&*self.job, Scratch::default());
+        let outgoing = Outgoing::new(delivery.message(), &link.shared.readers);
+        let publish = form.publish(delivery, &outgoing, link.encoder, now, &mut scratch);
+        if link.encoder.fits(&publish) {
+            link.send(Publish { id: self.id, dup: true, ..publish }, &outgoing, out);
+            let ticket = delivery.ticket();
+            window.open_as(self.id, Qos::AtLeastOnce, Cargo::Job { member, ticket, kept: Some(self.job) });
         }
     }
 }
 
 impl Form {
-    fn publish<'a>(&self, delivery: &Delivery, outgoing: &'a Outgoing<'_>, scratch: &'a mut Scratch) -> Publish<'a> {
+    fn publish<'a>(
+        &self,
+        delivery: &Delivery,
+        outgoing: &'a Outgoing<'_>,
+        encoder: Encoder,
+        now: Time,
+        scratch: &'a mut Scratch,
+    ) -> Publish<'a> {
         let Scratch { topic, properties } = scratch;
         topic.clone_from(&self.address);
         let key = delivery.message().key();
@@ -101,45 +143,37 @@ impl Form {
             topic.extend(["/", &legal_text(key)]);
         }
         properties.clear();
-        if self.encoder.is_v5() {
-            put_properties(properties, delivery, outgoing.properties());
+        if encoder.is_v5() {
+            let time_left =
+                delivery.message().time_to_live().map(|ttl| ttl.saturating_sub(now.since(delivery.stored_at())));
+            let stamp = Stamp { subscription_ids: self.terms.id.as_slice(), time_left };
+            stamp.apply(properties, outgoing.properties(), |name| delivery.reserves(name));
+            put_added_properties(properties, delivery);
         }
-        let properties = Properties(properties);
-        Publish { topic, qos: self.qos, id: 0, retain: false, properties, payload: outgoing.payload() }
-    }
-
-    /// None if the client accepts the largest message that there can be.
-    fn size_check(&self) -> Option<Fits> {
-        let limit = self.encoder.max_packet_bytes;
-        // A body, and properties that have at worst tripled by being renamed.
-        let largest = self.shared.max_message_bytes.saturating_mul(4).saturating_add(4 * MAX_CONVERTED_BYTES as u64);
-        let form = self.clone();
-        let fits = move |delivery: &Delivery| {
-            let message = delivery.message();
-            let body_len = message.body().len();
-            body_len + (message.size() - body_len) * MAX_GROWTH + MAX_ADDED_BYTES <= limit || {
-                let outgoing = Outgoing::new(message, &form.shared.readers);
-                form.encoder.fits(&form.publish(delivery, &outgoing, &mut Scratch::default()))
-            }
-        };
-        ((limit as u64) < largest).then(|| Box::new(fits) as Fits)
+        let (properties, payload) = (Properties(properties), outgoing.payload());
+        Publish { topic, qos: self.terms.qos, id: 0, dup: false, retain: false, properties, payload }
     }
 }
 
-/// The publisher's properties, renamed where the broker needs the name, and then the broker's.
-fn put_properties(buffer: &mut Vec<u8>, delivery: &Delivery, original: Properties<'_>) {
-    if original.user().any(|(name, _)| delivery.reserves(name)) {
-        for (id, datum) in original.iter() {
-            match datum {
-                Datum::Pair(name, value) if delivery.reserves(name) => {
-                    properties::put(buffer, id, Datum::Pair(&[ORIGINAL_PREFIX, name].concat(), value));
-                }
-                _ => properties::put(buffer, id, datum),
-            }
+/// None if the client accepts the largest message that there can be.
+fn size_check(link: &Link, form: &Arc<Form>) -> Option<Fits> {
+    let (encoder, readers, form) = (link.encoder, link.shared.readers.clone(), form.clone());
+    let limit = encoder.max_packet_bytes;
+    // A body, and properties that have at worst tripled by being renamed or made legal.
+    let largest =
+        link.shared.engine.max_message_bytes().saturating_mul(4).saturating_add(4 * MAX_CONVERTED_BYTES as u64);
+    let fits = move |delivery: &Delivery| {
+        let message = delivery.message();
+        let body_len = message.body().len();
+        body_len + (message.size() - body_len) * MAX_GROWTH + MAX_ADDED_BYTES <= limit || {
+            let outgoing = Outgoing::new(message, &readers);
+            encoder.fits(&form.publish(delivery, &outgoing, encoder, delivery.stored_at(), &mut Scratch::default()))
         }
-    } else {
-        buffer.extend_from_slice(original.0);
-    }
+    };
+    ((limit as u64) < largest).then(|| Box::new(fits) as Fits)
+}
+
+fn put_added_properties(buffer: &mut Vec<u8>, delivery: &Delivery) {
     let mut digits = itoa::Buffer::new();
     delivery.added_properties(|name, value| match value {
         Value::Text(text) => properties::put(buffer, USER_PROPERTY, Datum::Pair(name, text)),

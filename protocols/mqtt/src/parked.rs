@@ -2,40 +2,67 @@
 //!
 //! A publisher waits when its subscribers or the disk are behind. To stop reading would also hold up its
 //! acknowledgements, and two clients that publish to each other, or one that publishes to itself, would wait for ever.
-//! So acknowledgements and pings are handled as they come, and everything else is parked in order.
+//! So acknowledgements, commands such as `$ack`, and pings are handled as they come, and everything else is parked in
+//! order.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 /// Packets resume in batches of about this size. It is also all that is parked for a client that owes nothing.
-const BATCH_BYTES: usize = 64 << 10;
+pub(crate) const BATCH_BYTES: usize = 64 << 10;
 /// How far to read ahead in search of acknowledgements.
 const MAX_PARKED_BYTES: usize = 32 << 20;
+/// About what an item takes besides its packets.
+const ITEM_BYTES: usize = 128;
+
+pub(crate) enum Item {
+    Packets(Vec<u8>),
+    /// A PUBLISH with an alias, and the topic that this stood for when it arrived.
+    Aliased(Vec<u8>, Arc<str>),
+    /// The place of the reply to a command, since replies go in the order of their publishes.
+    EarlyReply,
+}
+
+impl Item {
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::Packets(bytes) | Self::Aliased(bytes, _) => ITEM_BYTES + bytes.len(),
+            Self::EarlyReply => ITEM_BYTES,
+        }
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Parked {
-    batches: VecDeque<Vec<u8>>,
+    items: VecDeque<Item>,
     bytes: usize,
 }
 
 impl Parked {
     pub(crate) fn is_empty(&self) -> bool {
-        self.bytes == 0
+        self.items.is_empty()
     }
 
-    pub(crate) fn has_room(&self, owes_acks: bool) -> bool {
-        self.bytes < if owes_acks { MAX_PARKED_BYTES } else { BATCH_BYTES }
+    pub(crate) fn has_room(&self, owes_answers: bool) -> bool {
+        self.bytes < if owes_answers { MAX_PARKED_BYTES } else { BATCH_BYTES }
     }
 
-    pub(crate) fn push(&mut self, packet: &[u8]) {
-        self.bytes += packet.len();
-        match self.batches.back_mut() {
-            Some(batch) if batch.len() + packet.len() <= BATCH_BYTES => batch.extend_from_slice(packet),
-            _ => self.batches.push_back(packet.to_vec()),
+    pub(crate) fn push(&mut self, item: Item) {
+        self.bytes += item.weight();
+        self.items.push_back(item);
+    }
+
+    pub(crate) fn push_packet(&mut self, packet: &[u8]) {
+        match self.items.back_mut() {
+            Some(Item::Packets(batch)) if batch.len() + packet.len() <= BATCH_BYTES => {
+                self.bytes += packet.len();
+                batch.extend_from_slice(packet);
+            }
+            _ => self.push(Item::Packets(packet.to_vec())),
         }
     }
 
-    /// The oldest whole packets.
-    pub(crate) fn pop(&mut self) -> Option<Vec<u8>> {
-        self.batches.pop_front().inspect(|batch| self.bytes -= batch.len())
+    pub(crate) fn pop(&mut self) -> Option<Item> {
+        self.items.pop_front().inspect(|item| self.bytes -= item.weight())
     }
 }

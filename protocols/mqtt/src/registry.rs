@@ -1,64 +1,80 @@
-//! Which connection has each client id.
+//! Who has each client id.
+//!
+//! All that belongs to an id is under one lock, which its connection takes once per batch. So a newcomer can close the
+//! old connection's client itself, and have the session at once, however stuck that connection is.
 
 use std::collections::HashMap;
+use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::task::Waker;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use weir_core::Time;
 
-use crate::inbound::StoredWill;
+use crate::client::Client;
+use crate::session::Session;
 
 #[derive(Default)]
 pub(crate) struct Registry {
-    clients: Mutex<HashMap<Arc<str>, Arc<Presence>>>,
-    assigned: AtomicU64,
+    seats: Mutex<HashMap<Arc<str>, Arc<Seat>>>,
+    last_serial: AtomicU64,
 }
 
-/// A connection, as the one that takes over its client id needs it.
-pub(crate) struct Presence {
+pub(crate) struct Seat {
     pub id: Arc<str>,
-    waker: Waker,
-    taken_over: AtomicBool,
-    will: Mutex<Option<StoredWill>>,
+    /// None once the seat is out of the registry.
+    occupant: Mutex<Option<Occupant>>,
+}
+
+#[derive(Default)]
+pub(crate) enum Occupant {
+    #[default]
+    Nobody,
+    /// With a number that tells its connection from the id's others.
+    Connected(u64, Box<Client>),
+    Away(Box<Session>),
+}
+
+impl Occupant {
+    pub(crate) fn take(&mut self) -> Self {
+        mem::take(self)
+    }
 }
 
 impl Registry {
+    pub(crate) fn next_serial(&self) -> u64 {
+        self.last_serial.fetch_add(1, Ordering::Relaxed)
+    }
+
     /// A client that connects again with this id as its own stays in the group `default`, by the prefix rule.
     pub(crate) fn assign_id(&self, now: Time) -> String {
-        format!("default-{:x}-{}", now.unix_ms(), self.assigned.fetch_add(1, Ordering::Relaxed))
+        format!("default-{:x}-{}", now.unix_ms(), self.next_serial())
     }
 
-    /// Claims `id`, and returns the will of the connection that had it. The newcomer publishes that, so that an
-    /// "offline" cannot come after its own "online".
-    pub(crate) fn join(&self, id: &str, waker: Waker, will: Option<StoredWill>) -> (Arc<Presence>, Option<StoredWill>) {
-        let presence = Arc::new(Presence { id: id.into(), waker, taken_over: false.into(), will: will.into() });
-        let previous = self.clients.lock().insert(presence.id.clone(), presence.clone());
-        (presence, previous.and_then(|previous| previous.evict()))
-    }
-
-    pub(crate) fn leave(&self, presence: &Arc<Presence>) {
-        let mut clients = self.clients.lock();
-        if clients.get(&presence.id).is_some_and(|current| Arc::ptr_eq(current, presence)) {
-            clients.remove(&presence.id);
+    /// Runs `act` under the lock of `id`.
+    pub(crate) fn with<T>(&self, id: &str, act: impl FnOnce(&Arc<Seat>, &mut Occupant) -> T) -> T {
+        let empty = |id: &Arc<str>| Arc::new(Seat { id: id.clone(), occupant: Some(Occupant::Nobody).into() });
+        loop {
+            let seat = self.seats.lock().entry(id.into()).or_insert_with_key(empty).clone();
+            let mut guard = seat.occupant.lock();
+            let Some(occupant) = &mut *guard else { continue };
+            let result = act(&seat, occupant);
+            self.remove_if_empty(&seat, &mut guard);
+            return result;
         }
     }
-}
 
-impl Presence {
-    pub(crate) fn is_taken_over(&self) -> bool {
-        self.taken_over.load(Ordering::Acquire)
+    /// As [`with`](Self::with), without the look-up. None if nobody has had the seat for a time.
+    pub(crate) fn visit<T>(&self, seat: &Seat, act: impl FnOnce(&mut Occupant) -> T) -> Option<T> {
+        let mut guard = seat.occupant.lock();
+        let result = guard.as_mut().map(act);
+        self.remove_if_empty(seat, &mut guard);
+        result
     }
 
-    pub(crate) fn take_will(&self) -> Option<StoredWill> {
-        self.will.lock().take()
-    }
-
-    fn evict(&self) -> Option<StoredWill> {
-        let will = self.take_will();
-        self.taken_over.store(true, Ordering::Release);
-        self.waker.wake_by_ref();
-        will
+    fn remove_if_empty(&self, seat: &Seat, occupant: &mut Option<Occupant>) {
+        if occupant.take_if(|occupant| matches!(occupant, Occupant::Nobody)).is_some() {
+            self.seats.lock().remove(&seat.id);
+        }
     }
 }

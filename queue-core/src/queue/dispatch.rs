@@ -1,6 +1,7 @@
 //! Getting a group's messages to its members: first into an outbox, then, when the connection collects, under a lease.
 
 use super::Turn;
+use super::expiry::must_be_finished;
 use super::group::{Group, Holder, Retry};
 use super::member::{Member, MemberKey};
 use crate::consumer::Standing;
@@ -157,7 +158,8 @@ impl Group {
         })?;
         Ok(Offer {
             priority: stored.message.priority(),
-            has_expired: turn.contents.ledger.expiry_of(&stored).is_some_and(|expiry| expiry < turn.now),
+            has_expired: turn.contents.ledger.expiry_of(&stored).is_some_and(|expiry| expiry < turn.now)
+                && !must_be_finished(turn.queue, &turn.contents.ledger, offset),
             message: stored.message,
             stored_at: stored.at,
             visible_at: stored.lsn,

@@ -4,7 +4,9 @@
 use std::time::Duration;
 
 use super::retention::{EXPIRY_GRAIN, Reason};
-use super::{Groups, Turn};
+use super::{Groups, Queue, Turn};
+use crate::catalog::Host;
+use crate::ledger::Ledger;
 use crate::offset_set::OffsetSet;
 use crate::storage::store::{OnDisk, Stored};
 use crate::{Offset, Time};
@@ -16,10 +18,13 @@ impl Groups {
     /// Drops the expired messages that are in memory, and asks for the next block that has any.
     pub(super) fn expire_messages(&mut self, turn: &mut Turn<'_>) {
         if turn.contents.store.next_expiry().is_some_and(|next| next <= turn.now) {
-            let (now, ledger, dealt) = (turn.now, &turn.contents.ledger, self.dealt());
+            let (now, queue, ledger, dealt) = (turn.now, turn.queue, &turn.contents.ledger, self.dealt());
             let mut expired = OffsetSet::default();
             let visit = |offset: Offset, stored: &Stored| -> Option<Time> {
                 let expiry = ledger.expiry_of(stored).filter(|_| ledger.held.contains(offset))?;
+                if must_be_finished(queue, ledger, offset) {
+                    return None;
+                }
                 // One that is out with a member may still be settled, and expires if it comes back.
                 if expiry > now || dealt.contains(offset) {
                     return Some(expiry);
@@ -34,6 +39,11 @@ impl Groups {
         }
         set_expiry_timer(turn);
     }
+}
+
+/// A mailbox's message does not expire once it has been sent: its client may be half way through a handshake.
+pub(super) fn must_be_finished(queue: &Queue, ledger: &Ledger, offset: Offset) -> bool {
+    queue.host.as_str() == Host::MAILBOXES && ledger.groups.values().any(|progress| progress.is_pending(offset))
 }
 
 pub(super) fn set_expiry_timer(turn: &mut Turn<'_>) {

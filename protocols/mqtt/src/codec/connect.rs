@@ -4,6 +4,9 @@ use super::properties::{AUTHENTICATION_DATA, AUTHENTICATION_METHOD, Allowed};
 use super::wire::{self, Reader};
 use super::{Fault, Properties, Qos, Reason, Version, is_topic_name};
 
+/// Mosquitto sets this bit in the protocol level of a bridge.
+const BRIDGE: u8 = 0x80;
+
 const RESERVED: u8 = 0x01;
 const CLEAN_START: u8 = 0x02;
 const WILL: u8 = 0x04;
@@ -15,6 +18,7 @@ const USER_NAME: u8 = 0x80;
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Connect<'a> {
     pub version: Version,
+    pub is_bridge: bool,
     pub clean_start: bool,
     pub keep_alive_secs: u16,
     pub properties: Properties<'a>,
@@ -36,12 +40,12 @@ pub(crate) struct Will<'a> {
 impl<'a> Connect<'a> {
     /// The version alone, which decides the form of a refusal when the rest is at fault.
     pub(crate) fn version(body: &[u8]) -> Result<Version, Fault> {
-        read_version(&mut Reader(body))
+        read_version(&mut Reader(body)).map(|(version, _)| version)
     }
 
     pub(crate) fn decode(body: &'a [u8]) -> Result<Self, Fault> {
         let mut reader = Reader(body);
-        let version = read_version(&mut reader)?;
+        let (version, is_bridge) = read_version(&mut reader)?;
         let flags = reader.u8()?;
         let has = |flag: u8| flags & flag != 0;
         Fault::malformed("CONNECT's reserved flag is set").when(has(RESERVED))?;
@@ -50,6 +54,7 @@ impl<'a> Connect<'a> {
             .when(version != Version::V5 && has(PASSWORD) && !has(USER_NAME))?;
         let connect = Self {
             version,
+            is_bridge,
             clean_start: has(CLEAN_START),
             keep_alive_secs: reader.u16()?,
             properties: Properties::read(&mut reader, version, Allowed::CONNECT)?,
@@ -65,14 +70,16 @@ impl<'a> Connect<'a> {
     }
 }
 
-fn read_version(reader: &mut Reader<'_>) -> Result<Version, Fault> {
-    match (reader.binary()?, reader.u8()?) {
+fn read_version(reader: &mut Reader<'_>) -> Result<(Version, bool), Fault> {
+    let (name, level) = (reader.binary()?, reader.u8()?);
+    let version = match (name, level & !BRIDGE) {
         (b"MQIsdp", 3) => Ok(Version::V31),
         (b"MQTT", 4) => Ok(Version::V311),
         (b"MQTT", 5) => Ok(Version::V5),
         (b"MQTT" | b"MQIsdp", _) => Err(Fault::new(Reason::UNSUPPORTED_VERSION, "the version is not 3.1, 3.1.1 or 5")),
         _ => Err(Fault::malformed("the protocol's name is not MQTT")),
-    }
+    };
+    Ok((version?, level & BRIDGE != 0))
 }
 
 fn read_will<'a>(reader: &mut Reader<'a>, version: Version, flags: u8) -> Result<Will<'a>, Fault> {

@@ -24,9 +24,10 @@ impl Encoder {
         self.version == Version::V5
     }
 
-    /// A CONNACK for a new session.
-    pub(crate) fn accept(self, buffer: &mut Vec<u8>, properties: &[u8]) {
-        self.packet(buffer, Kind::ConnAck, &[0, 0], properties, &[]);
+    /// MQTT 3.1 has no Session Present flag.
+    pub(crate) fn accept(self, buffer: &mut Vec<u8>, session_present: bool, properties: &[u8]) {
+        let flags = u8::from(session_present && self.version != Version::V31);
+        self.packet(buffer, Kind::ConnAck, &[flags, 0], properties, &[]);
     }
 
     /// A CONNACK that refuses, unless the version has no code for the fault.
@@ -35,6 +36,7 @@ impl Encoder {
             reason if self.is_v5() => reason.0,
             Reason::UNSUPPORTED_VERSION => 1,
             Reason::CLIENT_ID_INVALID => 2,
+            Reason::QUOTA_EXCEEDED => 3,
             _ => return,
         };
         self.explained(buffer, Kind::ConnAck, &[0, code], Some(fault.detail), &[]);
@@ -79,7 +81,7 @@ impl Encoder {
 
     /// All of a PUBLISH that [fits](Self::fits) but its payload, which the caller may share and not copy.
     pub(crate) fn publish_head(self, buffer: &mut Vec<u8>, publish: &Publish<'_>) {
-        let flags = (publish.qos as u8) << 1 | u8::from(publish.retain);
+        let flags = u8::from(publish.dup) << 3 | (publish.qos as u8) << 1 | u8::from(publish.retain);
         put_header(buffer, Kind::Publish, flags, self.publish_len(publish));
         put_binary(buffer, publish.topic.as_bytes());
         if publish.qos != Qos::AtMostOnce {

@@ -12,11 +12,11 @@ mod tests;
 mod wire;
 
 pub(crate) use connect::{Connect, Will};
-pub(crate) use packet::{Ack, Header, Kind, Packet, Publish, Request, Subscribe, Unsubscribe};
+pub(crate) use packet::{Ack, Header, Kind, Packet, Publish, Request, RetainHandling, Subscribe, Unsubscribe};
 pub(crate) use properties::Properties;
 pub(crate) use reason::{Fault, Reason};
 pub(crate) use weir_topics::Qos;
-pub(crate) use wire::{MAX_FIELD_BYTES, MAX_PACKET_BYTES, is_topic_name, legal_text};
+pub(crate) use wire::{MAX_FIELD_BYTES, MAX_PACKET_BYTES, is_legal, is_topic_name, legal_text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Version {

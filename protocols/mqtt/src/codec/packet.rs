@@ -1,6 +1,7 @@
 //! The fixed header, and the packets that a client sends after CONNECT.
 
 use weir_core::Filter;
+use weir_topics::split_share;
 
 use super::properties::{Allowed, SUBSCRIPTION_ID, TOPIC_ALIAS};
 use super::wire::{self, Reader};
@@ -97,6 +98,7 @@ pub(crate) struct Publish<'a> {
     pub qos: Qos,
     /// Zero at QoS 0, which has none.
     pub id: PacketId,
+    pub dup: bool,
     pub retain: bool,
     pub properties: Properties<'a>,
     pub payload: &'a [u8],
@@ -121,17 +123,18 @@ pub(crate) struct Subscribe<'a> {
 pub(crate) struct Request<'a> {
     /// As the client wrote it.
     pub filter: &'a str,
-    /// The name and the filter in `$share/<name>/<filter>`.
-    pub share: Option<(&'a str, &'a str)>,
     pub qos: Qos,
     pub no_local: bool,
+    pub retain_as_published: bool,
+    pub retain_handling: RetainHandling,
 }
 
-impl<'a> Request<'a> {
-    /// The filter that topics must match.
-    pub(crate) fn address(&self) -> &'a str {
-        self.share.map_or(self.filter, |(_, filter)| filter)
-    }
+/// When a SUBSCRIBE brings the retained messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RetainHandling {
+    Always,
+    IfNew,
+    Never,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -188,7 +191,7 @@ fn publish(mut reader: Reader<'_>, flags: u8, version: Version) -> Result<Publis
     let properties = Properties::read(&mut reader, version, Allowed::PUBLISH)?;
     Fault::protocol("the topic is empty").when(topic.is_empty() && !properties.has(TOPIC_ALIAS))?;
     Fault::protocol("a client's PUBLISH has a subscription identifier").when(properties.has(SUBSCRIPTION_ID))?;
-    Ok(Publish { topic, qos, id, retain: flags & RETAIN != 0, properties, payload: reader.0 })
+    Ok(Publish { topic, qos, id, dup: flags & DUP != 0, retain: flags & RETAIN != 0, properties, payload: reader.0 })
 }
 
 fn ack<'a>(reader: &mut Reader<'a>, version: Version, reasons: &[u8]) -> Result<Ack<'a>, Fault> {
@@ -245,15 +248,17 @@ fn request<'a>(reader: &mut Reader<'a>, version: Version) -> Result<Request<'a>,
     let (filter, options) = (filter(reader)?, reader.u8()?);
     let reserved = if version == Version::V5 { 0b1100_0000 } else { 0b1111_1100 };
     Fault::malformed("reserved subscription options are set").when(options & reserved != 0)?;
-    Fault::protocol("Retain Handling is 3").when(options >> 4 == 3)?;
+    let retain_handling = match options >> 4 {
+        0 => RetainHandling::Always,
+        1 => RetainHandling::IfNew,
+        2 => RetainHandling::Never,
+        _ => return Err(Fault::protocol("Retain Handling is 3")),
+    };
     let qos = wire::qos(options).ok_or(Fault::protocol("the subscription's QoS is 3"))?;
     let no_local = options & 0b0100 != 0;
-    let share = filter.strip_prefix("$share/").map(share).transpose()?;
+    let (share, address) = split_share(filter);
+    Fault::malformed("a shared subscription is not $share/<name>/<filter>")
+        .when(share.is_some_and(|name| !wire::is_topic_name(name) || address.is_empty()))?;
     Fault::protocol("a shared subscription has No Local").when(no_local && share.is_some())?;
-    Ok(Request { filter, share, qos, no_local })
-}
-
-fn share(rest: &str) -> Result<(&str, &str), Fault> {
-    let parts = rest.split_once('/').filter(|(name, filter)| wire::is_topic_name(name) && !filter.is_empty());
-    parts.ok_or(Fault::malformed("a shared subscription is not $share/<name>/<filter>"))
+    Ok(Request { filter, qos, no_local, retain_as_published: options & 0b1000 != 0, retain_handling })
 }

@@ -16,6 +16,7 @@ pub(crate) const CORRELATION_DATA: u8 = 0x09;
 pub(crate) const SUBSCRIPTION_ID: u8 = 0x0B;
 pub(crate) const SESSION_EXPIRY: u8 = 0x11;
 pub(crate) const ASSIGNED_CLIENT_ID: u8 = 0x12;
+pub(crate) const SERVER_KEEP_ALIVE: u8 = 0x13;
 pub(crate) const AUTHENTICATION_METHOD: u8 = 0x15;
 pub(crate) const AUTHENTICATION_DATA: u8 = 0x16;
 pub(crate) const REQUEST_PROBLEM_INFORMATION: u8 = 0x17;
@@ -26,11 +27,8 @@ pub(crate) const REASON_STRING: u8 = 0x1F;
 pub(crate) const RECEIVE_MAXIMUM: u8 = 0x21;
 pub(crate) const TOPIC_ALIAS_MAXIMUM: u8 = 0x22;
 pub(crate) const TOPIC_ALIAS: u8 = 0x23;
-pub(crate) const RETAIN_AVAILABLE: u8 = 0x25;
 pub(crate) const USER_PROPERTY: u8 = 0x26;
 pub(crate) const MAXIMUM_PACKET_SIZE: u8 = 0x27;
-pub(crate) const SUBSCRIPTION_IDS_AVAILABLE: u8 = 0x29;
-pub(crate) const SHARED_AVAILABLE: u8 = 0x2A;
 
 /// The properties that may appear in some place. User properties may appear in all.
 #[derive(Clone, Copy)]
@@ -111,12 +109,24 @@ impl<'a> Properties<'a> {
             Datum::Byte(number) => Some(number.into()),
             Datum::Short(number) => Some(number.into()),
             Datum::Long(number) => Some(number as usize),
+            Datum::Varint(number) => Some(number),
             _ => None,
         }
     }
 
     pub(crate) fn text(self, id: u8) -> Option<&'a str> {
         if let Datum::Text(text) = self.get(id)? { Some(text) } else { None }
+    }
+
+    /// A copy without the property `id`.
+    pub(crate) fn without(self, id: u8) -> Vec<u8> {
+        let (mut reader, mut kept) = (Reader(self.0), Vec::with_capacity(self.0.len()));
+        while let (before, Ok((found, _))) = (reader.0, read_one(&mut reader)) {
+            if found != id {
+                kept.extend_from_slice(&before[..before.len() - reader.0.len()]);
+            }
+        }
+        kept
     }
 
     /// The user properties, as the core takes them.
@@ -131,15 +141,14 @@ impl<'a> Properties<'a> {
 fn read_one<'a>(reader: &mut Reader<'a>) -> Result<(u8, Datum<'a>), Fault> {
     let id = reader.u8()?;
     let datum = match id {
-        USER_PROPERTY => Datum::Pair(reader.text()?, reader.text()?),
+        USER_PROPERTY => Datum::Pair(reader.text()?, reader.prose()?),
         PAYLOAD_FORMAT | REQUEST_PROBLEM_INFORMATION | REQUEST_RESPONSE_INFORMATION => Datum::Byte(reader.u8()?),
         RECEIVE_MAXIMUM | TOPIC_ALIAS_MAXIMUM | TOPIC_ALIAS => Datum::Short(reader.u16()?),
         MESSAGE_EXPIRY | SESSION_EXPIRY | WILL_DELAY | MAXIMUM_PACKET_SIZE => Datum::Long(reader.u32()?),
         SUBSCRIPTION_ID => Datum::Varint(reader.varint()?),
         CORRELATION_DATA | AUTHENTICATION_DATA => Datum::Binary(reader.binary()?),
-        CONTENT_TYPE | RESPONSE_TOPIC | AUTHENTICATION_METHOD | SERVER_REFERENCE | REASON_STRING => {
-            Datum::Text(reader.text()?)
-        }
+        CONTENT_TYPE | RESPONSE_TOPIC | AUTHENTICATION_METHOD | SERVER_REFERENCE => Datum::Text(reader.text()?),
+        REASON_STRING => Datum::Text(reader.prose()?),
         _ => return Err(Fault::malformed("a property is not one that a client may send")),
     };
     Ok((id, datum))

@@ -24,13 +24,11 @@ impl Reason {
     pub(crate) const FILTER_INVALID: Self = Self(0x8F);
     pub(crate) const TOPIC_INVALID: Self = Self(0x90);
     pub(crate) const PACKET_ID_NOT_FOUND: Self = Self(0x92);
+    pub(crate) const RECEIVE_MAXIMUM_EXCEEDED: Self = Self(0x93);
     pub(crate) const TOPIC_ALIAS_INVALID: Self = Self(0x94);
     pub(crate) const PACKET_TOO_LARGE: Self = Self(0x95);
     pub(crate) const QUOTA_EXCEEDED: Self = Self(0x97);
     pub(crate) const ADMINISTRATIVE_ACTION: Self = Self(0x98);
-    pub(crate) const RETAIN_UNSUPPORTED: Self = Self(0x9A);
-    pub(crate) const SHARED_UNSUPPORTED: Self = Self(0x9E);
-    pub(crate) const SUBSCRIPTION_IDS_UNSUPPORTED: Self = Self(0xA1);
 
     pub(crate) fn is_failure(self) -> bool {
         self.0 >= 0x80
@@ -44,15 +42,20 @@ impl Reason {
     pub(crate) fn for_publish(refusal: &Refusal) -> Self {
         match refusal {
             Refusal::BadAddress { .. } | Refusal::NoSuchQueue(_) | Refusal::Unroutable(_) => Self::TOPIC_INVALID,
-            Refusal::TooLarge { .. } | Refusal::QueueFull(_) | Refusal::DiskFull => Self::QUOTA_EXCEEDED,
+            Refusal::TooLarge { .. }
+            | Refusal::QueueFull(_)
+            | Refusal::DiskFull
+            | Refusal::MemoryFull
+            | Refusal::TooMany { .. } => Self::QUOTA_EXCEEDED,
             _ => Self::IMPLEMENTATION_SPECIFIC,
         }
     }
 
     /// Among the codes that SUBACK allows.
-    pub(crate) fn for_queue_subscription(refusal: &Refusal) -> Self {
+    pub(crate) fn for_subscription(refusal: &Refusal) -> Self {
         match refusal {
             Refusal::BadAddress { .. } | Refusal::NoSuchQueue(_) => Self::FILTER_INVALID,
+            Refusal::DiskFull | Refusal::TooMany { .. } => Self::QUOTA_EXCEEDED,
             _ => Self::IMPLEMENTATION_SPECIFIC,
         }
     }

@@ -101,7 +101,7 @@ proptest! {
             let (properties, qos) = (Properties::default(), Qos::AtLeastOnce);
             let will = will.as_deref().map(|topic| Will { properties, topic, payload: b"gone", qos, retain: true });
             let expected = Connect {
-                version, clean_start: clean, keep_alive_secs: keep_alive, properties, client_id: &id, will,
+                version, is_bridge: false, clean_start: clean, keep_alive_secs: keep_alive, properties, client_id: &id, will,
                 user_name: Some("ann"), password: Some(b"secret"),
             };
             let body = Header::peek(&bytes).unwrap().unwrap().body(&bytes).unwrap();
@@ -184,6 +184,8 @@ fn an_invalid_packet_gets_the_code_that_the_specification_names() {
         (0x30, b"\0\x01a\x05\x11\0\0\0\0"),
         (0x30, b"\0\x01a\x02\x7F\0"),
         (0x30, b"\0\x01a\x02\x02\0"),
+        (0x30, b"\0\x01a\x07\x26\0\x01k\0\x01\0"),
+        (0x30, b"\0\x01\n\0"),
         (0x40, b"\0\x01\x92"),
         (0x82, b"\0\x01\0\0\x01a\x40"),
         (0x82, b"\0\x01\0\0\x03#/a\0"),

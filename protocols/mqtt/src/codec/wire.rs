@@ -66,9 +66,20 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn text(&mut self) -> Result<&'a str, Fault> {
-        let text = str::from_utf8(self.binary()?).map_err(|_| Fault::malformed("a string is not UTF-8"))?;
+        let text = self.utf8()?;
         Fault::malformed("a string has a control character or a non-character").unless(is_legal(text))?;
         Ok(text)
+    }
+
+    /// A string for people to read, such as a stack trace, which may have any character but NUL.
+    pub(super) fn prose(&mut self) -> Result<&'a str, Fault> {
+        let text = self.utf8()?;
+        Fault::malformed("a string has a NUL").when(text.contains('\0'))?;
+        Ok(text)
+    }
+
+    fn utf8(&mut self) -> Result<&'a str, Fault> {
+        str::from_utf8(self.binary()?).map_err(|_| Fault::malformed("a string is not UTF-8"))
     }
 }
 
@@ -114,7 +125,7 @@ fn is_forbidden(c: char) -> bool {
     c.is_control() || matches!(c, '\u{FDD0}'..='\u{FDEF}') || u32::from(c) & 0xFFFE == 0xFFFE
 }
 
-fn is_legal(text: &str) -> bool {
+pub(crate) fn is_legal(text: &str) -> bool {
     // No early exit, so that the usual case is vectorised.
     let printable_ascii = text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'));
     printable_ascii || !text.contains(is_forbidden)

@@ -10,16 +10,21 @@ fn connect_with_will(id: &str, topic: &str) -> Vec<u8> {
 }
 
 #[test]
-fn connack_assigns_an_id_and_promises_only_what_is_built() {
-    let rig = Rig::new();
-    let connack = rig.open().ask(&connect("", 0, b"\x11\0\0\x01\0")).remove(0);
+fn connack_assigns_an_id_and_states_the_limits() {
+    let rig = Rig::with_mqtt(|settings| {
+        settings.max_session_expiry = Some(Duration::from_secs(60));
+        settings.max_keep_alive_secs = Some(10);
+    });
+    let mut peer = rig.open();
+    let connack = peer.ask(&connect("", 0, b"\x11\0\0\x01\0")).remove(0);
     let Ok(v5::Packet::ConnAck(connack)) = v5::read(&mut connack[..].into(), usize::MAX) else { panic!() };
     let terms = connack.properties.unwrap();
     assert!(!connack.session_present && terms.assigned_client_identifier.unwrap().starts_with("default-"));
-    assert_eq!((terms.session_expiry_interval, terms.topic_alias_max), (Some(0), None));
-    let features =
-        [terms.retain_available, terms.shared_subscription_available, terms.subscription_identifiers_available];
-    assert_eq!(features, [Some(0); 3]);
+    assert_eq!((terms.session_expiry_interval, terms.server_keep_alive), (Some(60), Some(10)));
+    assert_eq!((terms.receive_max, terms.topic_alias_max), (Some(1024), Some(64)));
+    rig.pass(Duration::from_secs(15));
+    assert_eq!(peer.closed_with(), 0x8D);
+    assert_eq!(rig.open().ask(&connect_v3("old")), [b"\x20\x02\0\x02"]);
 }
 
 #[test]
@@ -35,6 +40,7 @@ fn a_bad_connect_is_refused_in_its_own_version() {
         (connect("c", 0, b"\x15\0\x01x"), Some(0x8C)),
         (connect_with_will("c", "a/#"), Some(0x90)),
         (connect_with_will("c", "$queue/q/$akc"), Some(0x90)),
+        (connect_with_will("c", "$SYS/broker/uptime"), Some(0x90)),
         (b"GET / HTTP/1.1".to_vec(), None),
         (b"\x10\xFF\xFF\xFF\x7F".to_vec(), None),
     ] {
@@ -87,11 +93,13 @@ fn a_violation_gets_a_disconnect_with_its_code() {
         (packet(0xF0, &[]), 0x82),
         (packet(0xE0, &[b"\0\x05\x11\0\0\0\x01"]), 0x82),
         (publish("a/+", 1, 1, &[], b""), 0x90),
-        (packet(0x30, &[&text("a"), b"\x03\x23\0\x01"]), 0x94),
+        (publish_as(0x30, "a", 0, b"\x23\0\0", b""), 0x94),
+        (publish_as(0x30, "a", 0, b"\x23\0\x41", b""), 0x94),
+        (publish_as(0x30, &"a".repeat(2049), 0, b"\x23\0\x01", b""), 0x94),
+        (publish_as(0x30, "", 0, b"\x23\0\x01", b""), 0x82),
+        ((1..=1025).flat_map(|id| publish_as(0x34, "a", id, b"", b"")).collect(), 0x93),
         (b"\x30\xFF\xFF\xFF\x7F".to_vec(), 0x95),
         (b"\x82\x80\x80\x80\x01".to_vec(), 0x95),
-        (packet(0x31, &[&text("a"), b"\0"]), 0x9A),
-        (packet(0x82, &[b"\0\x01\x02\x0B\x01", &text("a"), b"\0"]), 0xA1),
     ] {
         let mut peer = rig.client("c");
         peer.send(&bytes);

@@ -8,17 +8,24 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use mqttbytes::v5;
-use weir_core::{Engine, MemoryDisk, Settings, Time, Workers};
+use weir_core::{Engine, MemoryDisk, Settings, Step, Time, Worker, Workers};
 use weir_mqtt::Server;
 use weir_session::{Output, Session, Status};
+use weir_topics::Topics;
 
+const START: Time = Time::from_unix_ms(1_000_000);
+
+pub(crate) const EXPIRY: Duration = Duration::from_secs(100);
 pub(crate) const PING: &[u8] = b"\xC0\0";
 pub(crate) const PONG: &[u8] = b"\xD0\0";
 
 pub(crate) struct Rig {
-    engine: Engine,
-    workers: RefCell<Workers>,
-    server: Server,
+    pub disk: Arc<MemoryDisk>,
+    settings: (Settings, weir_mqtt::Settings),
+    pub engine: Engine,
+    workers: RefCell<(Workers, Box<dyn Worker>)>,
+    pub topics: Topics,
+    pub server: Server,
     pub now: Cell<Time>,
 }
 
@@ -28,11 +35,40 @@ impl Rig {
     }
 
     pub(crate) fn with(adjust: impl FnOnce(&mut Settings)) -> Rc<Self> {
-        let (mut settings, now) = (Settings::default(), Time::from_unix_ms(1_000_000));
+        let mut settings = Settings::default();
         adjust(&mut settings);
-        let (engine, workers) = Engine::open(Arc::new(MemoryDisk::default()), settings, now).unwrap();
-        let server = Server::new(engine.clone(), Default::default(), Default::default());
-        Rc::new(Self { engine, workers: workers.into(), server, now: now.into() })
+        Self::start(MemoryDisk::default(), (settings, Default::default()), START)
+    }
+
+    pub(crate) fn with_mqtt(adjust: impl FnOnce(&mut weir_mqtt::Settings)) -> Rc<Self> {
+        let mut settings = weir_mqtt::Settings::default();
+        adjust(&mut settings);
+        Self::start(MemoryDisk::default(), (Settings::default(), settings), START)
+    }
+
+    /// A new broker on what this one has synced.
+    pub(crate) fn after_power_loss(&self) -> Rc<Self> {
+        Self::start(self.disk.after_power_loss(|| false), self.settings.clone(), self.now.get())
+    }
+
+    fn start(disk: MemoryDisk, settings: (Settings, weir_mqtt::Settings), now: Time) -> Rc<Self> {
+        let disk = Arc::new(disk);
+        let (engine, workers) = Engine::open(disk.clone(), settings.0.clone(), now).unwrap();
+        let topics = Topics::open(&engine, now).unwrap();
+        let (server, sessions) =
+            Server::open(engine.clone(), Default::default(), topics.clone(), settings.1.clone(), now).unwrap();
+        Rc::new(Self { disk, settings, engine, workers: (workers, sessions).into(), topics, server, now: now.into() })
+    }
+
+    /// Lets the workers do all that is due.
+    pub(crate) fn catch_up(&self) {
+        let (core, sessions) = &mut *self.workers.borrow_mut();
+        loop {
+            core.run_until_idle(self.now.get()).unwrap();
+            if sessions.step(self.now.get(), Waker::noop()).unwrap() != Step::Busy {
+                return;
+            }
+        }
     }
 
     pub(crate) fn pass(&self, duration: Duration) {
@@ -53,6 +89,22 @@ impl Rig {
 
     pub(crate) fn client(self: &Rc<Self>, id: &str) -> Peer {
         self.connect(connect(id, 0, &[]))
+    }
+
+    /// A client with a session that lasts for [`EXPIRY`], whether that was there before, and what follows CONNACK.
+    pub(crate) fn resume(self: &Rc<Self>, id: &str) -> (Peer, bool, Vec<Vec<u8>>) {
+        let mut peer = self.open();
+        let mut packets = peer.ask(&resume(id, &[]));
+        let connack = packets.remove(0);
+        assert_eq!((connack[0], connack[3]), (0x20, 0), "{connack:02x?}");
+        (peer, connack[2] == 1, packets)
+    }
+
+    /// A new persistent session with one subscription.
+    pub(crate) fn lasting(self: &Rc<Self>, id: &str, filter: &str, qos: u8) -> Peer {
+        let (mut peer, is_present, _) = self.resume(id);
+        assert_eq!((is_present, peer.subscribe(filter, qos, &[("ack-mode", "auto")])), (false, qos));
+        peer
     }
 }
 
@@ -81,7 +133,7 @@ impl Peer {
     pub(crate) fn read(&mut self) -> Vec<Vec<u8>> {
         let mut bytes = Vec::new();
         for _ in 0..3 {
-            self.rig.workers.borrow_mut().run_until_idle(self.rig.now.get()).unwrap();
+            self.rig.catch_up();
             self.status = self.session.poll(self.rig.now.get(), &mut self.out);
             bytes.extend(self.ready());
         }
@@ -156,6 +208,11 @@ pub(crate) fn connect(id: &str, keep_alive: u8, properties: &[u8]) -> Vec<u8> {
     packet(0x10, &[b"\0\x04MQTT\x05\x02\0", &[keep_alive], &sized(properties), &text(id)])
 }
 
+/// A CONNECT without Clean Start, for a session that lasts for [`EXPIRY`].
+pub(crate) fn resume(id: &str, properties: &[u8]) -> Vec<u8> {
+    packet(0x10, &[b"\0\x04MQTT\x05\0\0\0", &sized(&[b"\x11\0\0\0\x64", properties].concat()), &text(id)])
+}
+
 pub(crate) fn connect_v3(id: &str) -> Vec<u8> {
     packet(0x10, &[b"\0\x04MQTT\x04\x02\0\0", &text(id)])
 }
@@ -172,4 +229,19 @@ pub(crate) fn publish(topic: &str, qos: u8, id: u8, user: &[(&str, &str)], paylo
 /// PUBACK, PUBREC, PUBREL or PUBCOMP by its first byte.
 pub(crate) fn ack(first: u8, id: u16) -> Vec<u8> {
     packet(first, &[&id.to_be_bytes()])
+}
+
+/// A PUBLISH by its first byte, with any id and properties.
+pub(crate) fn publish_as(first: u8, topic: &str, id: u16, properties: &[u8], payload: &[u8]) -> Vec<u8> {
+    let id = if first & 0b110 == 0 { &[][..] } else { &id.to_be_bytes() };
+    packet(first, &[&text(topic), id, &sized(properties), payload])
+}
+
+/// The reason code in a PUBACK or PUBREC.
+pub(crate) fn code_of(ack: &[u8]) -> u8 {
+    ack.get(4).copied().unwrap_or_default()
+}
+
+pub(crate) fn payloads(packets: &[Vec<u8>]) -> Vec<String> {
+    packets.iter().map(|packet| String::from_utf8(delivery(packet).payload.into()).unwrap()).collect()
 }

@@ -40,11 +40,6 @@ fn no_local_leaves_out_a_clients_own_messages() {
 }
 
 #[test]
-fn ordinary_topics_cannot_be_shared() {
-    assert_eq!(Rig::new().client("c").subscribe("$share/g/a", 0, &[]), 0x9E);
-}
-
-#[test]
 fn a_waiting_publisher_is_answered_pings_and_loses_nothing_by_leaving() {
     let rig = Rig::new();
     let (mut subscriber, mut publisher) = (rig.client("s"), rig.connect(connect("p", 1, &[])));

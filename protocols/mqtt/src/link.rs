@@ -1,0 +1,107 @@
+//! What CONNECT settled for the length of one connection, and the way that packets are written to it.
+
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+
+use weir_core::Time;
+use weir_session::Output;
+use weir_topics::Offer;
+
+use crate::Shared;
+use crate::aliases::OutboundAliases;
+use crate::codec::encode::Encoder;
+use crate::codec::properties::{self, Datum, TOPIC_ALIAS};
+use crate::codec::{Kind, PacketId, Properties, Publish, Reason, legal_text};
+use crate::content::{Outgoing, Stamp};
+use crate::stats::Traffic;
+
+/// A larger buffer for properties is not kept for the next message.
+const SCRATCH_BYTES: usize = 1024;
+
+pub(crate) struct Link {
+    pub shared: Arc<Shared>,
+    pub id: Arc<str>,
+    pub is_bridge: bool,
+    pub encoder: Encoder,
+    pub waker: Waker,
+    pub aliases: OutboundAliases,
+    pub traffic: Traffic,
+    pub scratch: Vec<u8>,
+}
+
+/// A client id for the log, where 64 KiB of it would not do.
+pub(crate) fn label(id: &str) -> &str {
+    &id[..id.floor_char_boundary(128)]
+}
+
+impl Link {
+    pub(crate) fn label(&self) -> &str {
+        label(&self.id)
+    }
+
+    /// The encoder, for writing one packet.
+    pub(crate) fn reply(&mut self) -> Encoder {
+        self.traffic.sent.packets += 1;
+        self.encoder
+    }
+
+    /// A PUBACK, PUBREC, PUBREL or PUBCOMP without a reason string.
+    pub(crate) fn ack(&mut self, kind: Kind, id: PacketId, reason: Reason, out: &mut Output) {
+        self.reply().ack(out.buffer(), kind, id, reason, None);
+    }
+
+    /// Writes a message on an ordinary topic under the id that `open` gives. One that is too large for the client is
+    /// dropped, as MQTT requires, and false is returned.
+    pub(crate) fn send_offer(
+        &mut self,
+        offer: Offer<'_>,
+        dup: bool,
+        open: impl FnOnce() -> PacketId,
+        now: Time,
+        out: &mut Output,
+    ) -> bool {
+        let Offer { message, tag, .. } = offer;
+        let outgoing = Outgoing::new(message, &self.shared.readers);
+        let topic = match outgoing {
+            Outgoing::Native(_) => message.key().into(),
+            Outgoing::Converted { .. } => legal_text(message.key()),
+        };
+        let mut scratch = mem::take(&mut self.scratch);
+        if self.encoder.is_v5() {
+            let stamp = Stamp { subscription_ids: tag.ids(), time_left: offer.time_left(now) };
+            stamp.apply(&mut scratch, outgoing.properties(), |_| false);
+        }
+        let (properties, payload) = (Properties(&scratch), outgoing.payload());
+        let publish = Publish { topic: &topic, qos: tag.qos, id: 0, dup, retain: tag.retain, properties, payload };
+        let fits = self.encoder.fits(&publish);
+        if fits {
+            self.send(Publish { id: open(), ..publish }, &outgoing, out);
+        } else {
+            self.shared.topics.count_dropped("too-large", 1);
+        }
+        if scratch.capacity() <= SCRATCH_BYTES {
+            scratch.clear();
+            self.scratch = scratch;
+        }
+        fits
+    }
+
+    /// Writes a PUBLISH that fits, whose payload is that of `outgoing`.
+    pub(crate) fn send(&mut self, publish: Publish<'_>, outgoing: &Outgoing<'_>, out: &mut Output) {
+        self.traffic.sent.publishes += 1;
+        let encoder = self.reply();
+        if let Some(proposal @ (alias, topic)) = self.aliases.propose(publish.topic) {
+            let mut properties = publish.properties.0.to_vec();
+            properties::put(&mut properties, TOPIC_ALIAS, Datum::Short(alias));
+            let aliased = Publish { topic, properties: Properties(&properties), ..publish };
+            if encoder.fits(&aliased) {
+                self.aliases.confirm(proposal);
+                encoder.publish_head(out.buffer(), &aliased);
+                return outgoing.put_payload(out);
+            }
+        }
+        encoder.publish_head(out.buffer(), &publish);
+        outgoing.put_payload(out);
+    }
+}

@@ -1,0 +1,222 @@
+//! A client's deliveries: from queues, ordinary topics and its mailbox, which take turns at its window.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
+
+use weir_core::{Departure, Outcome, Time};
+use weir_session::Output;
+
+use crate::codec::properties::REASON_STRING;
+use crate::codec::{Ack, Fault, Kind, Qos, Reason};
+use crate::link::Link;
+use crate::mailbox::Mailbox;
+use crate::member::{Member, Unanswered};
+use crate::outlet::may_change_hands;
+use crate::session::Session;
+use crate::window::{Cargo, Window};
+
+pub(crate) struct Outbound {
+    window: Window,
+    mailbox: Option<Mailbox>,
+    /// In order of id. Includes those that were ended and still hold deliveries.
+    members: Vec<Member>,
+    next_member_id: u64,
+    /// Who delivers first next time: a member's index, or the two after the last for ordinary topics and the mailbox.
+    turn: usize,
+}
+
+impl Outbound {
+    pub(crate) fn new(link: &Link, session: &Session, receive_maximum: usize, now: Time) -> Self {
+        let mailbox = session.locker.as_ref().map(|locker| Mailbox::open(link, &locker.mailbox, now));
+        let window = Window::new(receive_maximum, mailbox.is_some());
+        Self { window, mailbox, members: Vec::new(), next_member_id: 0, turn: 0 }
+    }
+
+    /// Whether the client may have an acknowledgement or a command on its way.
+    pub(crate) fn awaits_answers(&self) -> bool {
+        !self.window.is_empty() || !self.members.is_empty()
+    }
+
+    pub(crate) fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
+    pub(crate) fn next_member_id(&self) -> u64 {
+        self.next_member_id
+    }
+
+    /// A subscription replaces the one with the same filter.
+    pub(crate) fn add_member(&mut self, link: &Link, member: Member, now: Time) {
+        member.filter.iter().for_each(|filter| _ = self.cancel_member(link, filter, now));
+        link.shared.counters.queue_subscriptions.fetch_add(1, Relaxed);
+        self.next_member_id = member.id + 1;
+        self.members.push(member);
+    }
+
+    /// Says whether there was one with this filter.
+    pub(crate) fn cancel_member(&mut self, link: &Link, filter: &str, now: Time) -> bool {
+        let Some(member) = self.subscribed(filter) else { return false };
+        member.filter = None;
+        member.consumer.cancel(now);
+        link.shared.counters.queue_subscriptions.fetch_sub(1, Relaxed);
+        true
+    }
+
+    fn subscribed(&mut self, filter: &str) -> Option<&mut Member> {
+        self.members.iter_mut().find(|member| member.filter.as_deref() == Some(filter))
+    }
+
+    pub(crate) fn on_puback(&mut self, ack: Ack<'_>) -> Result<(), Fault> {
+        self.window.acknowledge(ack.id).map(|cargo| self.finish(cargo, ack))
+    }
+
+    pub(crate) fn on_pubcomp(&mut self, ack: Ack<'_>) -> Result<(), Fault> {
+        self.window.complete(ack.id).map(|cargo| self.finish(cargo, ack))
+    }
+
+    pub(crate) fn on_pubrec(&mut self, link: &mut Link, ack: Ack<'_>, out: &mut Output) -> Result<(), Fault> {
+        if ack.reason.is_failure() {
+            return self.window.abandon(ack.id).map(|cargo| self.finish(cargo, ack));
+        }
+        let is_mail = self.window.is_mail(ack.id);
+        match (self.window.receive(ack.id)?, &mut self.mailbox) {
+            (Some(&Cargo::Mail(ticket, _)), Some(mailbox)) => mailbox.release(ack.id, ticket),
+            (Some(_), _) => link.ack(Kind::PubRel, ack.id, Reason::SUCCESS, out),
+            // Its PUBLISH may be about to be sent again, which after a PUBREL would be a second message.
+            (None, _) if is_mail => {}
+            (None, _) => link.ack(Kind::PubRel, ack.id, Reason::PACKET_ID_NOT_FOUND, out),
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, cargo: Option<Cargo>, ack: Ack<'_>) {
+        match (cargo, &mut self.mailbox) {
+            (Some(Cargo::Mail(ticket, _)), Some(mailbox)) => mailbox.consumer.settle(ticket, Outcome::Ack),
+            (Some(Cargo::Job { member: Some(id), ticket, .. }), _) => {
+                if let Some(member) = find(&mut self.members, id) {
+                    member.consumer.settle(ticket, outcome(ack));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Writes what there is room for, starting after whoever delivered last.
+    pub(crate) fn deliver(
+        &mut self,
+        link: &mut Link,
+        session: &mut Session,
+        now: Time,
+        out: &mut Output,
+    ) -> Result<(), Fault> {
+        // These go first. If any are left there is no room, so nothing new takes their ids.
+        while let Some(job) = session.unanswered.pop_front_if(|job| self.window.has_room_for(job.id)) {
+            let member = job.filter.as_ref().and_then(|filter| self.subscribed(filter)).map(|member| member.id);
+            job.resend(member, link, &mut self.window, now, out);
+        }
+        let members = self.members.len();
+        for index in (self.turn..self.turn + members + 2).map(|turn| turn % (members + 2)) {
+            let written = out.len();
+            match (self.members.get_mut(index), &mut self.mailbox) {
+                (Some(member), _) => member.deliver(link, &mut self.window, now, out),
+                (None, _) if index == members => self.deliver_topics(link, session, now, out)?,
+                (None, Some(mailbox)) => mailbox.deliver(link, &mut self.window, now, out),
+                (None, None) => {}
+            }
+            if out.len() > written {
+                self.turn = index + 1;
+            }
+        }
+        if self.members.iter().any(|member| member.filter.is_some() && member.consumer.is_deleted()) {
+            return Err(self.give_up_deleted(link, session, now, out));
+        }
+        for member in self.members.extract_if(.., |member| member.filter.is_none() && member.consumer.is_spent()) {
+            member.consumer.close(now, Departure::Left);
+        }
+        self.window.shrink_if_idle();
+        Ok(())
+    }
+
+    fn deliver_topics(
+        &mut self,
+        link: &mut Link,
+        session: &mut Session,
+        now: Time,
+        out: &mut Output,
+    ) -> Result<(), Fault> {
+        let Self { window, mailbox, .. } = self;
+        let polled = session.subscriber.poll(now, |offer| {
+            let qos = offer.tag.qos;
+            if let Some(mailbox) = mailbox.as_mut().filter(|_| qos > Qos::AtMostOnce) {
+                return mailbox.post(offer, now);
+            }
+            let has_room = out.room() > 0 && window.room(qos) > 0;
+            if has_room {
+                let cargo =
+                    || if may_change_hands(offer) { Cargo::Shared(offer.to_parcel().into()) } else { Cargo::Nothing };
+                link.send_offer(offer, false, || window.open(qos, cargo), now, out);
+            }
+            has_room
+        });
+        mailbox.iter_mut().for_each(|mailbox| mailbox.flush_posts(link, now));
+        polled.map_err(|_| Fault::new(Reason::QUOTA_EXCEEDED, "the subscriber stalled with a full backlog"))
+    }
+
+    /// MQTT has no way for a server to end one subscription, so the connection ends too. A resumed session must not
+    /// bring the queue back.
+    fn give_up_deleted(&self, link: &Link, session: &mut Session, now: Time, out: &mut Output) -> Fault {
+        let deleted = self.members.iter().filter(|member| member.consumer.is_deleted());
+        if let Some(locker) = &mut session.locker {
+            deleted.flat_map(|member| &member.filter).for_each(|it| _ = link.shared.store.unsubscribe(locker, it, now));
+        }
+        out.hold_until(link.shared.engine.appended());
+        Fault::new(Reason::ADMINISTRATIVE_ACTION, "a queue that the client subscribes to was deleted")
+    }
+
+    /// When `consumer_timeout` ends the connection.
+    pub(crate) fn stale_at(&self, last_heard: Time) -> Option<Time> {
+        self.members.iter().filter_map(|member| member.consumer.stale_at(last_heard)).min()
+    }
+
+    /// Gives what the client has not acknowledged back to its groups, to its fellow members and to its session.
+    pub(crate) fn close(self, link: &Link, session: &mut Session, departure: Departure, now: Time) {
+        let Self { window, mut mailbox, mut members, .. } = self;
+        let (unsent, mut outlet) = (session.subscriber.detach(), session.outlet(&link.shared, Waker::noop()));
+        let mut unanswered = Vec::new();
+        for (id, cargo) in window.into_unfinished() {
+            match (cargo, &mut mailbox) {
+                (Cargo::Shared(parcel), _) => _ = outlet.hand_over(parcel.offer(), true, now),
+                // It is safe where it is, so it moves only to a member that can take it now and is staying.
+                (Cargo::Mail(ticket, Some(parcel)), Some(mailbox))
+                    if departure == Departure::Left && outlet.hand_over(parcel.offer(), false, now) =>
+                {
+                    mailbox.consumer.settle(ticket, Outcome::Ack);
+                }
+                (Cargo::Job { member, kept: Some(job), .. }, _) => {
+                    let filter = member.and_then(|id| find(&mut members, id)?.filter.clone());
+                    unanswered.push(Unanswered { id, job, filter });
+                }
+                _ => {}
+            }
+        }
+        unanswered.into_iter().rev().for_each(|job| session.unanswered.push_front(job));
+        unsent.iter().for_each(|parcel| _ = outlet.hand_over(parcel.offer(), true, now));
+
+        let subscriptions = members.iter().filter(|member| member.filter.is_some()).count();
+        link.shared.counters.queue_subscriptions.fetch_sub(subscriptions as u64, Relaxed);
+        let consumers = members.into_iter().map(|member| member.consumer).chain(mailbox.map(|it| it.consumer));
+        consumers.for_each(|consumer| consumer.close(now, departure));
+    }
+}
+
+fn find(members: &mut [Member], id: u64) -> Option<&mut Member> {
+    members.binary_search_by_key(&id, |member| member.id).ok().map(|index| &mut members[index])
+}
+
+fn outcome(puback: Ack<'_>) -> Outcome {
+    if puback.reason.is_failure() {
+        Outcome::Reject(puback.properties.text(REASON_STRING).map(str::to_owned))
+    } else {
+        Outcome::Ack
+    }
+}

@@ -1,0 +1,60 @@
+//! Where a publish goes: to a queue, or to the subscribers of an ordinary topic.
+
+use std::task::Waker;
+
+use weir_core::{Lsn, Refusal, Time, is_queue_address};
+use weir_topics::{Offer, Qos};
+
+use crate::Shared;
+use crate::codec::Publish;
+use crate::content::content_of;
+
+/// Gathers a batch, in which each publish has one result. `T` comes back with that.
+pub(crate) struct Outlet<T> {
+    pub queues: weir_core::Publisher<T>,
+    topics: weir_topics::Publisher,
+}
+
+impl<T> Outlet<T> {
+    pub(crate) fn new(shared: &Shared, topics: weir_topics::Publisher, waker: &Waker, client: &str) -> Self {
+        Self { queues: shared.engine.publisher(waker.clone(), client), topics }
+    }
+
+    /// Says whether the message is to be stored anywhere. A job is stored once, and so is never retained.
+    pub(crate) fn publish(&mut self, publish: &Publish<'_>, token: T, now: Time) -> bool {
+        let content = content_of(publish);
+        if is_queue_address(publish.topic) {
+            self.queues.push(publish.topic, content, publish.properties.user(), token, now);
+            return self.queues.stores_last();
+        }
+        self.queues.push_result(Ok(()), token);
+        self.topics.publish(publish.topic, content, publish.qos, publish.retain, &mut self.queues, now);
+        publish.retain || self.queues.stores_last()
+    }
+
+    /// Carries out the batch. Returns each result in order, and what must commit before the client hears them.
+    pub(crate) fn flush(&mut self, now: Time) -> (Lsn, impl Iterator<Item = (T, Result<(), Refusal>)> + '_) {
+        let retained = self.topics.flush(now);
+        let (stored, results) = self.queues.flush(now);
+        (retained.max(stored), results)
+    }
+
+    /// While a subscriber is too far behind: when to ask again at the latest.
+    pub(crate) fn blocked_until(&mut self, now: Time) -> Option<Time> {
+        self.topics.blocked_until(now)
+    }
+}
+
+impl Outlet<()> {
+    /// Gives a message to another member of its shared subscription, and says whether one has it now.
+    pub(crate) fn hand_over(&mut self, offer: Offer<'_>, may_wait: bool, now: Time) -> bool {
+        self.queues.push_result(Ok(()), ());
+        let found = self.topics.hand_over(offer, may_wait, &mut self.queues, now);
+        self.flush(now).1.all(|((), result)| result.is_ok()) && found
+    }
+}
+
+/// Whether a message that has been sent may still go to another subscriber. At QoS 2 it may not.
+pub(crate) fn may_change_hands(offer: Offer<'_>) -> bool {
+    offer.tag.is_shared() && offer.tag.qos == Qos::AtLeastOnce
+}

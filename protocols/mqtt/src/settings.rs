@@ -1,0 +1,39 @@
+//! What an operator can set. The bounds of a session's backlog are [`weir_core::Settings::mailboxes`].
+
+use std::time::Duration;
+
+use weir_topics::DEFAULT_RETAINED_BYTES;
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// An MQTT 5 client that asks for more, or for none, is told to use this. An MQTT 3 one is refused.
+    pub max_keep_alive_secs: Option<u16>,
+    /// No session outlasts its connection by more.
+    pub max_session_expiry: Option<Duration>,
+    /// Persistent ones, connected or not.
+    pub max_sessions: u64,
+    pub max_retained_bytes: u64,
+    /// How many publishes a client may have unfinished.
+    pub receive_maximum: u16,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            max_keep_alive_secs: None,
+            max_session_expiry: None,
+            max_sessions: 50_000,
+            max_retained_bytes: DEFAULT_RETAINED_BYTES as u64,
+            receive_maximum: 1024,
+        }
+    }
+}
+
+impl Settings {
+    /// The Session Expiry Interval that a client gets when it asks for `secs`.
+    pub(crate) fn session_expiry_secs(&self, secs: u32) -> u32 {
+        let max = self.max_session_expiry.and_then(|max| u32::try_from(max.as_millis().div_ceil(1000)).ok());
+        max.map_or(secs, |max| secs.min(max))
+    }
+}

@@ -1,0 +1,98 @@
+//! The counts that dashboards show.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+
+/// Traffic is counted since the start, and a message is any packet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    pub clients_connected: u64,
+    /// Persistent sessions without a connection.
+    pub clients_disconnected: u64,
+    pub clients_total: u64,
+    /// The most that have been connected at once.
+    pub clients_maximum: u64,
+    /// Persistent sessions that have expired.
+    pub clients_expired: u64,
+    pub messages_received: u64,
+    pub messages_sent: u64,
+    pub publishes_received: u64,
+    pub publishes_sent: u64,
+    pub publishes_dropped: u64,
+    pub bytes_received: u64,
+    pub bytes_sent: u64,
+    /// To ordinary topics, and of connected clients to queues.
+    pub subscriptions: u64,
+    pub retained_messages: u64,
+}
+
+/// What went one way.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Flow {
+    pub packets: u64,
+    pub publishes: u64,
+    pub bytes: u64,
+}
+
+/// One connection's traffic since it was last [added](Counters::add).
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Traffic {
+    pub received: Flow,
+    pub sent: Flow,
+}
+
+#[derive(Default)]
+pub(crate) struct Counters {
+    traffic: Mutex<Traffic>,
+    connected: AtomicU64,
+    most_connected: AtomicU64,
+    pub away: AtomicU64,
+    pub expired: AtomicU64,
+    pub queue_subscriptions: AtomicU64,
+}
+
+impl Counters {
+    pub(crate) fn add(&self, more: Traffic) {
+        if more == Traffic::default() {
+            return;
+        }
+        let Traffic { received, sent } = &mut *self.traffic.lock();
+        for (total, more) in [(received, more.received), (sent, more.sent)] {
+            total.packets += more.packets;
+            total.publishes += more.publishes;
+            total.bytes += more.bytes;
+        }
+    }
+
+    pub(crate) fn connected(&self) {
+        self.most_connected.fetch_max(self.connected.fetch_add(1, Relaxed) + 1, Relaxed);
+    }
+
+    pub(crate) fn disconnected(&self) {
+        self.connected.fetch_sub(1, Relaxed);
+    }
+
+    pub(crate) fn read(&self, topics: weir_topics::Stats) -> Stats {
+        let Traffic { received, sent } = *self.traffic.lock();
+        let (connected, away) = (self.connected.load(Relaxed), self.away.load(Relaxed));
+        Stats {
+            clients_connected: connected,
+            clients_disconnected: away,
+            clients_total: connected + away,
+            clients_maximum: self.most_connected.load(Relaxed),
+            clients_expired: self.expired.load(Relaxed),
+            messages_received: received.packets,
+            messages_sent: sent.packets,
+            publishes_received: received.publishes,
+            publishes_sent: sent.publishes,
+            publishes_dropped: topics.dropped,
+            bytes_received: received.bytes,
+            bytes_sent: sent.bytes,
+            subscriptions: topics.subscriptions + self.queue_subscriptions.load(Relaxed),
+            retained_messages: topics.retained_messages,
+        }
+    }
+}

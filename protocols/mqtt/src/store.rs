@@ -1,0 +1,210 @@
+//! Persistent sessions on disk: entries in one table, and a mailbox each.
+//!
+//! A subscription, and the id of a QoS 2 publish, is an entry of its own, so that a change writes only itself.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+use weir_core::{
+    Content, DeleteIf, Engine, Format, Lsn, Message, QueueArguments, QueueName, QueueRef, Refusal, Source,
+    StorageError, Table, Time,
+};
+use weir_topics::{Terms, split_share};
+
+use crate::codec::PacketId;
+use crate::will::Will;
+
+/// A disk format: add variants only at the end.
+#[derive(Serialize, Deserialize)]
+enum Entry {
+    Session { key: u64, record: Record },
+    Subscription { key: u64, number: u64, subscription: Subscription },
+    Unreleased { key: u64, id: PacketId },
+}
+
+impl Entry {
+    fn into_message(self) -> Message {
+        let name = match self {
+            Self::Session { key, .. } => key.to_string(),
+            Self::Subscription { key, number, .. } => subscription_name(key, number),
+            Self::Unreleased { key, id } => unreleased_name(key, id),
+        };
+        let body = postcard::to_stdvec(&self).expect("an entry is plain data");
+        Message::new(&name, Content::new(Format::Mqtt, &[], &body))
+    }
+}
+
+fn subscription_name(key: u64, number: u64) -> String {
+    format!("{key}/s{number}")
+}
+
+fn unreleased_name(key: u64, id: PacketId) -> String {
+    format!("{key}/i{id}")
+}
+
+/// The part of a session that changes only when its client comes or goes.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub client_id: String,
+    pub id_assigned: bool,
+    /// `u32::MAX` is never.
+    pub expiry_secs: u32,
+    /// None while the client is connected.
+    pub left_at: Option<Time>,
+    pub will: Option<Will>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Subscription {
+    pub filter: String,
+    pub terms: Terms,
+    /// For a queue, the properties of its SUBSCRIBE.
+    pub options: Vec<u8>,
+}
+
+pub(crate) struct Store {
+    table: Table,
+    pub mailboxes: Engine,
+    next_key: AtomicU64,
+    sessions: AtomicU64,
+}
+
+/// One session's share of the store.
+pub(crate) struct Locker {
+    /// Also its mailbox's name.
+    key: u64,
+    pub mailbox: QueueRef,
+    subscriptions: HashMap<String, (u64, Subscription)>,
+    next_number: u64,
+}
+
+pub(crate) struct Stored {
+    pub record: Record,
+    pub locker: Locker,
+    pub unreleased: Vec<PacketId>,
+}
+
+pub(crate) struct Recovered {
+    pub sessions: Vec<Stored>,
+    /// Their sessions have ended, and the last run had yet to drain them.
+    pub abandoned_mailboxes: Vec<QueueRef>,
+}
+
+impl Store {
+    pub(crate) fn open(engine: &Engine, now: Time) -> Result<(Self, Recovered), StorageError> {
+        let (table, messages) = engine.open_table(&QueueName::new("mqtt-sessions").expect("a valid name"), now)?;
+        let mailboxes = engine.mailboxes();
+        let keyed = |mailbox: QueueRef| Some((mailbox.name().as_str().parse().ok()?, mailbox));
+        let mut unclaimed: BTreeMap<u64, QueueRef> = mailboxes.queues().into_iter().filter_map(keyed).collect();
+        let next_key = unclaimed.last_key_value().map_or(0, |(key, _)| key + 1).into();
+
+        let decode = |(message, _): (Message, Time)| postcard::from_bytes(message.body()).expect("it has a checksum");
+        let mut entries: Vec<Entry> = messages.into_iter().map(decode).collect();
+        entries.sort_by_key(|entry| !matches!(entry, Entry::Session { .. }));
+        // A session is made and removed together with its mailbox and its other entries.
+        let mut sessions = BTreeMap::new();
+        for entry in entries {
+            match entry {
+                Entry::Session { key, record } => {
+                    let locker = Locker::new(key, unclaimed.remove(&key).expect("a session has a mailbox"));
+                    sessions.insert(key, Stored { record, locker, unreleased: Vec::new() });
+                }
+                Entry::Subscription { key, number, subscription } => {
+                    let locker = &mut sessions.get_mut(&key).expect("an entry has a session").locker;
+                    locker.next_number = locker.next_number.max(number + 1);
+                    locker.subscriptions.insert(subscription.filter.clone(), (number, subscription));
+                }
+                Entry::Unreleased { key, id } => {
+                    sessions.get_mut(&key).expect("an entry has a session").unreleased.push(id);
+                }
+            }
+        }
+        let store = Self { table, mailboxes, next_key, sessions: (sessions.len() as u64).into() };
+        let (sessions, abandoned_mailboxes) = (sessions.into_values().collect(), unclaimed.into_values().collect());
+        Ok((store, Recovered { sessions, abandoned_mailboxes }))
+    }
+
+    /// Makes room for a new session, unless there are `limit` already.
+    pub(crate) fn create(&self, limit: u64, now: Time) -> Result<Locker, Refusal> {
+        if !self.mailboxes.has_disk_space() {
+            return Err(Refusal::DiskFull);
+        }
+        if self.sessions.fetch_update(Relaxed, Relaxed, |count| (count < limit).then_some(count + 1)).is_err() {
+            return Err(Refusal::TooMany { what: "persistent sessions", limit: limit as usize });
+        }
+        let key = self.next_key.fetch_add(1, Relaxed);
+        let source = Source::parse(&key.to_string())?;
+        let declared = self.mailboxes.declare(&source, Some(&QueueArguments::default()), now);
+        let mailbox = declared.and_then(|_| self.mailboxes.queue(&source));
+        mailbox.map(|mailbox| Locker::new(key, mailbox)).inspect_err(|_| _ = self.sessions.fetch_sub(1, Relaxed))
+    }
+
+    pub(crate) fn save(&self, locker: &Locker, record: &Record, now: Time) {
+        self.table.put([Entry::Session { key: locker.key, record: record.clone() }.into_message()], now);
+    }
+
+    /// Removes all of a session but its mailbox, which is returned.
+    pub(crate) fn remove(&self, locker: Locker, unreleased: impl Iterator<Item = PacketId>, now: Time) -> QueueRef {
+        let Locker { key, mailbox, subscriptions, .. } = locker;
+        let mut names = vec![key.to_string()];
+        names.extend(subscriptions.values().map(|&(number, _)| subscription_name(key, number)));
+        names.extend(unreleased.map(|id| unreleased_name(key, id)));
+        self.table.remove(names.iter().map(String::as_str), now);
+        self.sessions.fetch_sub(1, Relaxed);
+        mailbox
+    }
+
+    pub(crate) fn delete_mailbox(&self, mailbox: &QueueRef, now: Time) {
+        self.mailboxes.delete(&source_of(mailbox), DeleteIf::default(), now).expect("a mailbox is deleted once");
+    }
+
+    /// Sets a subscription, in place of the one with its filter. Clients repeat theirs, which writes nothing.
+    pub(crate) fn subscribe(&self, locker: &mut Locker, subscription: Subscription, now: Time) -> Lsn {
+        let number = match locker.subscriptions.get(&subscription.filter) {
+            Some((_, same)) if *same == subscription => return Lsn::default(),
+            Some(&(number, _)) => number,
+            None => locker.next_number,
+        };
+        locker.next_number += 1;
+        locker.subscriptions.insert(subscription.filter.clone(), (number, subscription.clone()));
+        self.table.put([Entry::Subscription { key: locker.key, number, subscription }.into_message()], now)
+    }
+
+    pub(crate) fn unsubscribe(&self, locker: &mut Locker, filter: &str, now: Time) -> Lsn {
+        let Some((number, _)) = locker.subscriptions.remove(filter) else { return Lsn::default() };
+        self.table.remove([&*subscription_name(locker.key, number)], now)
+    }
+
+    pub(crate) fn await_release(&self, locker: &Locker, ids: impl Iterator<Item = PacketId>, now: Time) {
+        self.table.put(ids.map(|id| Entry::Unreleased { key: locker.key, id }.into_message()), now);
+    }
+
+    pub(crate) fn release(&self, locker: &Locker, ids: impl Iterator<Item = PacketId>, now: Time) -> Lsn {
+        let names: Vec<_> = ids.map(|id| unreleased_name(locker.key, id)).collect();
+        self.table.remove(names.iter().map(String::as_str), now)
+    }
+}
+
+impl Locker {
+    fn new(key: u64, mailbox: QueueRef) -> Self {
+        Self { key, mailbox, subscriptions: HashMap::new(), next_number: 0 }
+    }
+
+    pub(crate) fn has(&self, filter: &str) -> bool {
+        self.subscriptions.contains_key(filter)
+    }
+
+    pub(crate) fn subscriptions(&self) -> impl Iterator<Item = &Subscription> {
+        self.subscriptions.values().map(|(_, subscription)| subscription)
+    }
+
+    pub(crate) fn has_shares(&self) -> bool {
+        self.subscriptions.keys().any(|filter| split_share(filter).0.is_some())
+    }
+}
+
+pub(crate) fn source_of(mailbox: &QueueRef) -> Source {
+    Source::parse(mailbox.name().as_str()).expect("a queue's name is valid")
+}

@@ -1,0 +1,113 @@
+//! A message on its way to one subscriber.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use weir_core::{Content, Delivery, Message, Time};
+
+use crate::{Qos, Terms};
+
+/// What is true of a message for one subscriber only. In a mailbox it is the message's label, so it is a disk format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tag {
+    pub qos: Qos,
+    pub retain: bool,
+    ids: Option<Arc<[u32]>>,
+    /// The shared subscription that it came through.
+    pub(crate) share: Option<Arc<str>>,
+}
+
+impl Terms {
+    /// The most that a message can have on these terms.
+    pub fn tag(self, retain: bool) -> Tag {
+        Tag { qos: self.qos, retain, ids: self.id.map(|id| [id].into()), share: None }
+    }
+}
+
+impl Tag {
+    /// The [`Terms::id`] of each subscription that matched.
+    pub fn ids(&self) -> &[u32] {
+        self.ids.as_deref().unwrap_or_default()
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.share.is_some()
+    }
+
+    /// Takes in another subscription of the same subscriber.
+    pub(crate) fn widen(&mut self, other: &Self) {
+        self.qos = self.qos.max(other.qos);
+        self.retain |= other.retain;
+        if other.ids.is_some() {
+            self.ids = Some([self.ids(), other.ids()].concat().into());
+        }
+    }
+
+    /// For a message that was published with `qos` and `retain`.
+    pub(crate) fn narrowed(&self, qos: Qos, retain: bool) -> Self {
+        Self { qos: self.qos.min(qos), retain: self.retain && retain, ..self.clone() }
+    }
+
+    /// A copy of a message that carries this tag.
+    pub(crate) fn attach(&self, topic: &str, content: Content<'_>) -> Message {
+        let label = postcard::to_stdvec(self).expect("a tag is plain data");
+        let mut content = content;
+        content.label = &label;
+        Message::new(topic, content)
+    }
+
+    pub(crate) fn of(message: &Message) -> Self {
+        postcard::from_bytes(message.label()).expect("only tagged messages are stored, under a checksum")
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Offer<'a> {
+    pub message: &'a Message,
+    pub tag: &'a Tag,
+    /// When its time to live began.
+    pub since: Time,
+}
+
+impl Offer<'_> {
+    /// What is left of its time to live, if it has one.
+    pub fn time_left(self, now: Time) -> Option<Duration> {
+        self.message.time_to_live().map(|ttl| ttl.saturating_sub(now.since(self.since)))
+    }
+
+    pub(crate) fn has_expired(self, now: Time) -> bool {
+        self.time_left(now) == Some(Duration::ZERO)
+    }
+
+    /// The message as it is put in a mailbox at `now`.
+    pub fn to_mail(self, now: Time) -> Message {
+        let mut content = self.message.content();
+        content.time_to_live = self.time_left(now);
+        self.tag.attach(self.message.key(), content)
+    }
+
+    pub fn to_parcel(self) -> Parcel {
+        Parcel { message: self.message.clone(), tag: self.tag.clone(), since: self.since }
+    }
+}
+
+/// An [`Offer`] to keep. It shares the message.
+#[derive(Clone, Debug)]
+pub struct Parcel {
+    message: Message,
+    tag: Tag,
+    since: Time,
+}
+
+impl Parcel {
+    /// Reads a delivery from a mailbox.
+    pub fn from_mail(delivery: &Delivery) -> Self {
+        Self { message: delivery.message().clone(), tag: Tag::of(delivery.message()), since: delivery.stored_at() }
+    }
+
+    pub fn offer(&self) -> Offer<'_> {
+        Offer { message: &self.message, tag: &self.tag, since: self.since }
+    }
+}

@@ -1,0 +1,269 @@
+//! The last retained message of each topic: in a table for a restart, and in memory for new subscriptions.
+//!
+//! They are sorted level by level, which lays the tree of topics out flat. So a new subscription needs only a place in
+//! that order, however many messages it matches, and skips each branch that it does not.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Included, Unbounded};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use weir_core::{Content, Engine, Lsn, Message, QueueName, Refusal, StorageError, Table, Time};
+
+use crate::{Offer, Qos, SYSTEM_PREFIX, Tag, Terms};
+
+pub const DEFAULT_RETAINED_BYTES: usize = 512 << 20;
+/// About what the maps take for one message.
+const ENTRY_BYTES: usize = 256;
+/// Stands for `/` in a sort key. It comes before any character of a topic, and [`PAST_BRANCH`] right after it.
+const SEPARATOR: &str = "\0";
+const PAST_BRANCH: &str = "\x01";
+
+pub(crate) struct Retained {
+    table: Table,
+    state: RwLock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    entries: BTreeMap<Arc<str>, Entry>,
+    expiries: BTreeSet<(Time, Arc<str>)>,
+    bytes: usize,
+    max_bytes: usize,
+    /// Counts the messages ever set.
+    version: u64,
+}
+
+struct Entry {
+    message: Message,
+    qos: Qos,
+    since: Time,
+    version: u64,
+}
+
+/// A new subscription's way through the retained messages.
+pub(crate) struct Replay {
+    tag: Tag,
+    /// Later messages reach the subscription as they are published.
+    version: u64,
+    from: String,
+}
+
+/// Why a replay stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stop {
+    Finished,
+    Declined,
+    OutOfSteps,
+}
+
+impl Retained {
+    pub(crate) fn open(engine: &Engine, now: Time) -> Result<Self, StorageError> {
+        let (table, entries) = engine.open_table(&QueueName::new("retained").expect("a valid name"), now)?;
+        let mut state = State { max_bytes: DEFAULT_RETAINED_BYTES, ..State::default() };
+        for (message, since) in entries {
+            state.insert(sort_key(message.key()), Tag::of(&message).qos, message, since);
+        }
+        Ok(Self { table, state: state.into() })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.state.read().entries.len()
+    }
+
+    pub(crate) fn set_limit(&self, bytes: usize) {
+        self.state.write().max_bytes = bytes;
+    }
+
+    /// Replaces a topic's message, or removes it if `content` is empty. Returns what to [`save`](Self::save).
+    pub(crate) fn set(
+        &self,
+        topic: &str,
+        content: Content<'_>,
+        qos: Qos,
+        now: Time,
+    ) -> Result<Option<Arc<str>>, Refusal> {
+        let key = sort_key(topic);
+        if content.body.is_empty() {
+            self.state.write().remove(&key);
+        } else {
+            let message = Terms::from(qos).tag(true).attach(topic, content);
+            let mut state = self.state.write();
+            let (added, freed) = (weight(&message), state.entries.get(&key).map_or(0, |old| weight(&old.message)));
+            if added > freed && state.bytes + added - freed > state.max_bytes {
+                return Err(Refusal::TooMany { what: "bytes of retained messages", limit: state.max_bytes });
+            }
+            state.insert(key.clone(), qos, message, now);
+        }
+        Ok((!topic.starts_with(SYSTEM_PREFIX)).then_some(key))
+    }
+
+    /// Sets one of the broker's own values, which no limit applies to.
+    pub(crate) fn set_own(&self, topic: &str, content: Content<'_>, now: Time) {
+        self.state.write().insert(sort_key(topic), Qos::AtMostOnce, Message::new(topic, content), now);
+    }
+
+    /// Writes what these topics have now, which may be another publisher's. So the table ends up as memory does.
+    pub(crate) fn save(&self, mut keys: Vec<Arc<str>>, now: Time) -> Lsn {
+        keys.sort_unstable();
+        keys.dedup();
+        let state = self.state.read();
+        let gone = keys.iter().filter(|key| !state.entries.contains_key(*key));
+        let gone: Vec<_> = gone.map(|key| key.replace(SEPARATOR, "/")).collect();
+        let present = keys.iter().filter_map(|key| state.entries.get(key)).map(|entry| entry.message.clone());
+        self.table.remove(gone.iter().map(String::as_str), now).max(self.table.put(present, now))
+    }
+
+    pub(crate) fn drop_expired(&self, now: Time) {
+        let mut state = self.state.write();
+        let due = state.expiries.iter().take_while(|(at, _)| *at <= now);
+        let keys: Vec<_> = due.map(|(_, key)| key.clone()).collect();
+        keys.iter().for_each(|key| state.remove(key));
+        drop(state);
+        if !keys.is_empty() {
+            self.save(keys, now);
+        }
+    }
+
+    /// For a subscription that is already in place. None if nothing is retained.
+    pub(crate) fn replay(&self, terms: Terms) -> Option<Replay> {
+        let state = self.state.read();
+        (!state.entries.is_empty()).then(|| Replay {
+            tag: terms.tag(true),
+            version: state.version,
+            from: String::new(),
+        })
+    }
+
+    /// Offers the messages that match `filter`, from where `replay` last stopped. Each look-up takes one of `steps`.
+    pub(crate) fn resume(
+        &self,
+        filter: &str,
+        replay: &mut Replay,
+        steps: &mut usize,
+        mut take: impl FnMut(Offer<'_>) -> bool,
+    ) -> Stop {
+        let state = self.state.read();
+        while let Some((key, entry)) = state.entries.range::<str, _>((Included(&*replay.from), Unbounded)).next() {
+            let Some(left) = steps.checked_sub(1) else { return Stop::OutOfSteps };
+            *steps = left;
+            let next = match compare(filter, key) {
+                Verdict::NoMore => break,
+                Verdict::SkipTo(next) => next,
+                Verdict::Match => {
+                    let tag = &replay.tag.narrowed(entry.qos, true);
+                    if entry.version <= replay.version
+                        && !take(Offer { message: &entry.message, tag, since: entry.since })
+                    {
+                        return Stop::Declined;
+                    }
+                    [key, SEPARATOR]
+                }
+            };
+            replay.from.clear();
+            replay.from.extend(next);
+        }
+        Stop::Finished
+    }
+}
+
+impl State {
+    fn insert(&mut self, key: Arc<str>, qos: Qos, message: Message, since: Time) {
+        self.remove(&key);
+        self.version += 1;
+        self.bytes += weight(&message);
+        self.expiries.extend(message.time_to_live().map(|ttl| (since + ttl, key.clone())));
+        self.entries.insert(key, Entry { message, qos, since, version: self.version });
+    }
+
+    fn remove(&mut self, key: &str) {
+        let Some((key, Entry { message, since, .. })) = self.entries.remove_entry(key) else { return };
+        self.bytes -= weight(&message);
+        if let Some(ttl) = message.time_to_live() {
+            self.expiries.remove(&(since + ttl, key));
+        }
+    }
+}
+
+fn sort_key(topic: &str) -> Arc<str> {
+    topic.replace('/', SEPARATOR).into()
+}
+
+/// The topic is also a key here and in the table.
+fn weight(message: &Message) -> usize {
+    message.size() + 2 * message.key().len() + ENTRY_BYTES
+}
+
+enum Verdict<'a> {
+    Match,
+    /// Nothing matches before the key that these parts make up, which is a later one.
+    SkipTo([&'a str; 2]),
+    NoMore,
+}
+
+fn compare<'a>(filter: &'a str, key: &'a str) -> Verdict<'a> {
+    if key.starts_with('$') && filter.starts_with(['+', '#']) {
+        return Verdict::SkipTo(["%", ""]);
+    }
+    let leave_branch = |start: usize| match start.checked_sub(1) {
+        Some(parent_end) => Verdict::SkipTo([&key[..parent_end], PAST_BRANCH]),
+        None => Verdict::NoMore,
+    };
+    let (mut levels, mut start) = (key.split(SEPARATOR), 0);
+    for wanted in filter.split('/') {
+        match levels.next() {
+            _ if wanted == "#" => return Verdict::Match,
+            None => return Verdict::SkipTo([key, SEPARATOR]),
+            Some(level) if wanted == "+" || wanted == level => start += level.len() + 1,
+            Some(level) if level < wanted => return Verdict::SkipTo([&key[..start], wanted]),
+            Some(_) => return leave_branch(start),
+        }
+    }
+    if levels.next().is_none() { Verdict::Match } else { leave_branch(start) }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::btree_set;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use weir_core::{Filter, Format, MemoryDisk, Settings};
+
+    use super::*;
+
+    fn holding(topics: impl IntoIterator<Item = String>) -> Retained {
+        let now = Time::default();
+        let (engine, _) = Engine::open(Arc::new(MemoryDisk::default()), Settings::default(), now).unwrap();
+        let retained = Retained::open(&engine, now).unwrap();
+        topics.into_iter().for_each(|topic| retained.set_own(&topic, Content::new(Format::Mqtt, &[], b"x"), now));
+        retained
+    }
+
+    fn replayed(retained: &Retained, filter: &str, mut steps: usize) -> BTreeSet<String> {
+        let (mut replay, mut seen) = (retained.replay(Terms::default()).unwrap(), BTreeSet::new());
+        let stop = retained.resume(filter, &mut replay, &mut steps, |offer| seen.insert(offer.message.key().into()));
+        assert!(stop == Stop::Finished);
+        seen
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn skipping_agrees_with_trying_each_topic(
+            topics in btree_set(r"((a|a-|b|\$s|)/){0,3}(a|a-|b|\$s|/)", 1..60),
+            filter in r"((a|a-|b|\$s|\+|)/){0,3}(a|b|\$s|\+|#)",
+        ) {
+            let hidden = |topic: &str| topic.starts_with('$') && filter.starts_with(['+', '#']);
+            let mut expected = topics.clone();
+            expected.retain(|topic| Filter::parse(&filter).unwrap().matches(topic) && !hidden(topic));
+            prop_assert_eq!(replayed(&holding(topics), &filter, 100), expected);
+        }
+    }
+
+    #[test]
+    fn branches_that_cannot_match_are_not_walked() {
+        let retained = holding((0..3).flat_map(|site| (0..1000).map(move |device| format!("{site}/{device}/heat"))));
+        assert_eq!(replayed(&retained, "+/500/#", 10).len(), 3);
+    }
+}
