@@ -9,6 +9,7 @@ use metrics::Gauge;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 use weir_core::{Engine, Format, StorageError, Time, Worker};
+use weir_exchanges::Exchanges;
 use weir_session::{HANDSHAKE_TIMEOUT, Session};
 use weir_topics::Topics;
 use weir_view::Readers;
@@ -31,6 +32,8 @@ pub(crate) struct Adapters {
     mqtt: Adapter,
     amqp091: Adapter,
     amqp10: Adapter,
+    /// The engine does not keep its router alive.
+    _exchanges: Exchanges,
 }
 
 impl Adapters {
@@ -41,6 +44,7 @@ impl Adapters {
             .with(Format::Mqtt, weir_mqtt::read_view)
             .with(Format::Amqp091, weir_amqp091::read_view)
             .with(Format::Amqp10, weir_amqp10::read_view);
+        let exchanges = Exchanges::open(engine, topics.clone(), readers.clone(), clock::now())?;
         let (mqtt, sessions) = weir_mqtt::Server::open(engine.clone(), readers.clone(), topics, mqtt, clock::now())?;
         let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone());
         let amqp10 = weir_amqp10::Server::new(engine.clone(), readers);
@@ -49,6 +53,7 @@ impl Adapters {
             mqtt: Adapter::new("mqtt", mqtt, weir_mqtt::Server::accept),
             amqp091: Adapter::new("amqp091", amqp091, weir_amqp091::Server::accept),
             amqp10: Adapter::new("amqp10", amqp10, weir_amqp10::Server::accept),
+            _exchanges: exchanges,
         };
         Ok((adapters, sessions))
     }

@@ -114,6 +114,12 @@ impl Engine {
         !self.shared.topic_queues.is_empty()
     }
 
+    /// Whether `queue` stores an ordinary publish on `topic` because of its `topics`.
+    pub fn stores_topic_in(&self, queue: &QueueRef, topic: &str) -> bool {
+        let mut filters = self.shared.topic_queues.iter().filter(|(name, _)| name == queue.name()).flat_map(|it| &it.1);
+        queue.virtual_host() == Host::DEFAULT && filters.any(|filter| filter.matches_topic(topic))
+    }
+
     /// How far the log is durable.
     pub fn committed(&self) -> Lsn {
         self.shared.log.committed()

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::address::{Action, Target};
 use crate::{Offset, QueueName, Time};
 
 /// Stored with the message, one after another: add variants only at the end.
@@ -27,7 +28,14 @@ pub struct Route<'a> {
 
 impl Route<'_> {
     /// The key that filters see: dots become levels, and what a key cannot hold is percent-encoded.
-    pub(crate) fn key(&self) -> String {
+    /// The default exchange's routing key is an address, which has its own key.
+    pub fn key(&self) -> String {
+        if self.exchange.is_empty() {
+            return match Target::parse(self.routing_key) {
+                Ok(Target { action: Action::Store(key), .. }) => key.to_owned(),
+                _ => String::new(),
+            };
+        }
         let mut key = String::with_capacity(self.routing_key.len());
         for character in self.routing_key.chars() {
             match character {

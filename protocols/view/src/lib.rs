@@ -4,10 +4,14 @@
 //! another. Neither step can fail: what a protocol cannot express is turned into something it can, or left out.
 //! A delivery on the publisher's own protocol does not come here.
 
+mod reply;
+
 use std::borrow::Cow;
 use std::time::Duration;
 
 use bytes::Bytes;
+pub use reply::Reply;
+use serde::{Deserialize, Serialize};
 use weir_core::{Format, Message, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,7 +23,7 @@ pub struct View {
     /// The publisher's own id for the message.
     pub message_id: Option<Field>,
     pub correlation_id: Option<Field>,
-    /// Passed on as written: a `$queue/` address means the same on every protocol.
+    /// As AMQP's default exchange takes it: a queue's plain name, a `$queue/` address or a [`Reply`].
     pub reply_to: Option<String>,
     /// AMQP 0.9.1's `type`, and AMQP 1.0's `subject`.
     pub subject: Option<String>,
@@ -30,8 +34,8 @@ pub struct View {
     pub headers: Vec<(String, Field)>,
 }
 
-/// A typed value in a header or an id.
-#[derive(Clone, Debug, PartialEq)]
+/// A typed value in a header or an id. Bindings store these: add variants only at the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Field {
     Null,
     Bool(bool),

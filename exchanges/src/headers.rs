@@ -1,0 +1,40 @@
+//! What a binding of a headers exchange asks of a message.
+
+use weir_view::Field;
+
+use crate::ExchangeError;
+
+const X_MATCH: &str = "x-match";
+
+pub(crate) type Headers = Vec<(String, Field)>;
+
+pub(crate) struct Condition {
+    needs_all: bool,
+    /// A null value asks only that the header be there.
+    wanted: Headers,
+}
+
+impl Condition {
+    pub(crate) fn parse(mut arguments: Headers) -> Result<Self, ExchangeError> {
+        let mode = arguments.iter().find(|(name, _)| name == X_MATCH).map(|(_, mode)| mode.to_text());
+        let (needs_all, with_x) = match mode.as_ref().map_or(Some("all"), Option::as_deref) {
+            Some("all") => (true, false),
+            Some("any") => (false, false),
+            Some("all-with-x") => (true, true),
+            Some("any-with-x") => (false, true),
+            _ => return Err(ExchangeError::Conflict("x-match must be all, any, all-with-x or any-with-x".into())),
+        };
+        arguments.retain(|(name, _)| name != X_MATCH && (with_x || !name.starts_with("x-")));
+        Ok(Self { needs_all, wanted: arguments })
+    }
+
+    /// `headers` are sorted by name.
+    pub(crate) fn is_met_by(&self, headers: &Headers) -> bool {
+        let is_present = |(name, wanted): &(String, Field)| {
+            let from_name = &headers[headers.partition_point(|header| header.0 < *name)..];
+            let mut values = from_name.iter().take_while(|header| header.0 == *name);
+            values.any(|(_, value)| *wanted == Field::Null || value == wanted)
+        };
+        if self.needs_all { self.wanted.iter().all(is_present) } else { self.wanted.iter().any(is_present) }
+    }
+}

@@ -1,0 +1,127 @@
+//! Durable exchanges and bindings, as rows of a table in the core.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use weir_core::{Content, Engine, Format, Lsn, Message, QueueName, Refusal, StorageError, Table, Time};
+
+use crate::headers::Headers;
+use crate::index::{Edge, End};
+use crate::{Binding, Destination, ExchangeSpec};
+
+const TABLE: &str = "exchanges";
+
+/// An entry's key. Rows are numbered as they are written, so an exchange comes before its bindings.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Row(u64);
+
+/// A disk format: add variants only at the end.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Entry {
+    Exchange { name: String, spec: ExchangeSpec },
+    Binding(StoredBinding),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredBinding {
+    from: String,
+    to: String,
+    to_queue: bool,
+    routing_key: String,
+    arguments: Headers,
+}
+
+impl StoredBinding {
+    pub(crate) fn of(edge: &Edge) -> Self {
+        let (to, to_queue) = match &edge.to {
+            End::Queue(queue) => (queue.name().as_str(), true),
+            End::Exchange(name) => (&**name, false),
+        };
+        let (from, routing_key) = (edge.from.to_string(), edge.routing_key.to_string());
+        Self { from, to: to.to_owned(), to_queue, routing_key, arguments: edge.arguments() }
+    }
+
+    pub(crate) fn binding(&self) -> Binding<'_> {
+        let to = if self.to_queue { Destination::Queue(&self.to) } else { Destination::Exchange(&self.to) };
+        Binding { exchange: &self.from, to, routing_key: &self.routing_key, arguments: self.arguments.clone() }
+    }
+}
+
+/// An entry with its row and its virtual host.
+pub(crate) type Stored = (Row, String, Entry);
+
+pub(crate) struct Journal {
+    table: Table,
+    next_row: AtomicU64,
+    /// The last write, and when it was made.
+    last: Mutex<(Lsn, Time)>,
+}
+
+impl Journal {
+    pub(crate) fn open(engine: &Engine, now: Time) -> Result<(Self, Vec<Stored>), StorageError> {
+        let (table, messages) = engine.open_table(&QueueName::new(TABLE).expect("a valid name"), now)?;
+        let read = |(message, _): &(Message, Time)| {
+            postcard::from_bytes(message.body()).map_err(|cause| StorageError::Damaged {
+                file: format!("the table of {TABLE}"),
+                what: cause.to_string(),
+            })
+        };
+        let entries: Vec<Stored> = messages.iter().map(read).collect::<Result<_, _>>()?;
+        let next_row = entries.iter().map(|(Row(row), ..)| row + 1).max().unwrap_or(0);
+        Ok((Self { table, next_row: next_row.into(), last: Mutex::new((Lsn::default(), now)) }, entries))
+    }
+
+    pub(crate) fn begin<'a>(&'a self, virtual_host: &'a str, has_disk_space: bool) -> Changes<'a> {
+        Changes { journal: self, virtual_host, has_disk_space, added: Vec::new(), removed: Vec::new() }
+    }
+
+    /// Whatever a client can find to exist is durable once this has committed.
+    pub(crate) fn written(&self) -> Lsn {
+        self.last.lock().0
+    }
+
+    pub(crate) fn last_time(&self) -> Time {
+        self.last.lock().1
+    }
+}
+
+/// What one request does to the table. It either adds or removes, and so commits as one.
+pub(crate) struct Changes<'a> {
+    journal: &'a Journal,
+    pub virtual_host: &'a str,
+    has_disk_space: bool,
+    added: Vec<Message>,
+    removed: Vec<String>,
+}
+
+impl Changes<'_> {
+    pub(crate) fn check_space(&self) -> Result<(), Refusal> {
+        if self.has_disk_space { Ok(()) } else { Err(Refusal::DiskFull) }
+    }
+
+    pub(crate) fn add(&mut self, entry: Entry) -> Row {
+        let row = Row(self.journal.next_row.fetch_add(1, Ordering::Relaxed));
+        let body = postcard::to_stdvec(&(row, self.virtual_host, entry)).expect("entries are plain data");
+        self.added.push(Message::new(&row.0.to_string(), Content::new(Format::Amqp091, &[], &body)));
+        row
+    }
+
+    /// What is not durable has no row.
+    pub(crate) fn remove(&mut self, row: Option<Row>) {
+        self.removed.extend(row.map(|Row(row)| row.to_string()));
+    }
+
+    pub(crate) fn write(self, now: Time) -> Lsn {
+        let Journal { table, last, .. } = self.journal;
+        let mut last = last.lock();
+        last.1 = last.1.max(now);
+        if !self.added.is_empty() {
+            last.0 = table.put(self.added, last.1);
+        }
+        if !self.removed.is_empty() {
+            last.0 = table.remove(self.removed.iter().map(String::as_str), last.1);
+        }
+        last.0
+    }
+}

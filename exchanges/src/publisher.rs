@@ -1,0 +1,178 @@
+//! One connection's publishes to exchanges, and the bridge between `amq.topic` and ordinary topics.
+//!
+//! Each side of the bridge hands a message straight to the other's receivers and never publishes it again, so nothing
+//! loops.
+
+use std::cell::LazyCell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::Waker;
+
+use weir_core::{Content, Engine, Message, Refusal, Route, Time, is_queue_address};
+use weir_topics::Qos;
+use weir_view::Reply;
+
+use crate::routing::Reached;
+use crate::spec::{MAX_NAME_BYTES, check_length};
+use crate::{ExchangeError, Host, Shared, TOPIC_EXCHANGE, TOPIC_HOST};
+
+/// Of `CC` and `BCC` together. Each is matched against every exchange on the way.
+const MAX_MORE_KEYS: usize = 1024;
+
+/// It works beside the connection's [`weir_core::Publisher`], `queues`, which takes the copies and gives the results.
+pub struct Publisher {
+    shared: Arc<Shared>,
+    engine: Engine,
+    host: Arc<Host>,
+    topics: weir_topics::Publisher,
+    /// Empty between publishes, and kept for its capacity.
+    reached: Reached,
+}
+
+impl Publisher {
+    pub(crate) fn new(shared: Arc<Shared>, engine: Engine, waker: Waker) -> Self {
+        let (host, topics) = (shared.host(engine.virtual_host()), shared.topics.publisher(waker));
+        Self { shared, engine, host, topics, reached: Reached::default() }
+    }
+
+    /// Whether a publish to this exchange would be let in now.
+    pub fn check(&self, exchange: &str) -> Result<(), ExchangeError> {
+        if exchange.is_empty() { Ok(()) } else { self.host.topology.read().check_entrance(exchange) }
+    }
+
+    /// Routes a message by its routing key and by `more_keys`, which are `CC` and `BCC`. The default exchange takes
+    /// a [`Reply`] address too, which `queues` alone does not know.
+    ///
+    /// Unless this fails it pushes one result for `token`. It returns false if the message is unroutable, and that
+    /// result is then `Ok`.
+    pub fn publish<T>(
+        &mut self,
+        route: Route<'_>,
+        more_keys: &[&str],
+        content: Content<'_>,
+        queues: &mut weir_core::Publisher<T>,
+        token: T,
+        now: Time,
+    ) -> Result<bool, ExchangeError> {
+        let reply = route.exchange.is_empty().then(|| Reply::parse(route.routing_key)).flatten();
+        let route = match &reply {
+            None => route,
+            Some(Reply::Queue(name)) => Route { exchange: "", routing_key: name },
+            Some(Reply::Exchange { exchange, routing_key }) => Route { exchange, routing_key },
+            Some(Reply::Topic(topic)) => {
+                queues.push_result(Ok(()), token);
+                let heard = self.is_bridged(topic) && self.send_to_subscribers(topic, content, queues, now);
+                return Ok(self.also_from_topic(topic, content, queues) || heard);
+            }
+        };
+        check_length("routing key", route.routing_key)?;
+        if more_keys.len() > MAX_MORE_KEYS {
+            return Err(Refusal::TooMany { what: "CC and BCC keys", limit: MAX_MORE_KEYS }.into());
+        }
+        let all_keys;
+        let keys = if more_keys.is_empty() {
+            &[route.routing_key][..]
+        } else {
+            all_keys = [&[route.routing_key], more_keys].concat();
+            &all_keys
+        };
+        let message = LazyCell::new(|| Message::routed(route, content));
+        self.reached.queues.clear();
+        self.reached.topics = false;
+        if route.exchange.is_empty() {
+            self.reach_by_address(keys, now)?;
+        } else {
+            let topology = self.host.topology.read();
+            topology.check_entrance(route.exchange)?;
+            self.reached.follow(&topology, route.exchange, keys, || self.shared.readers.view(&message).headers);
+        }
+
+        queues.push_result(Ok(()), token);
+        let topic = self.reached.topics.then(|| route.key()).filter(|topic| self.is_bridged(topic));
+        let heard = topic.as_ref().is_some_and(|topic| self.send_to_subscribers(topic, content, queues, now));
+        Ok(self.store(&message, topic.as_deref(), queues) || heard)
+    }
+
+    /// Attaches to the last publish in `queues` the queues that `amq.topic` binds to an ordinary topic, and says whether
+    /// there are any.
+    pub fn also_from_topic<T>(
+        &mut self,
+        topic: &str,
+        content: Content<'_>,
+        queues: &mut weir_core::Publisher<T>,
+    ) -> bool {
+        if !self.is_bridged(topic) {
+            return false;
+        }
+        let key = topic.replace('/', ".");
+        let route = Route { exchange: TOPIC_EXCHANGE, routing_key: &key[..key.floor_char_boundary(MAX_NAME_BYTES)] };
+        let message = LazyCell::new(|| Message::routed(route, content));
+        let headers = || self.shared.readers.view(&message).headers;
+        self.reached.queues.clear();
+        self.reached.follow(&self.host.topology.read(), TOPIC_EXCHANGE, &[&key], headers);
+        self.store(&message, Some(topic), queues)
+    }
+
+    /// While this is false, [`also_from_topic`](Self::also_from_topic) has nothing to do.
+    pub fn topics_are_bound(&self) -> bool {
+        self.host.topics_are_bound.load(Ordering::Acquire)
+    }
+
+    /// Call it with each flush of `queues`.
+    pub fn flush(&mut self, now: Time) {
+        self.topics.flush(now);
+    }
+
+    /// While a topic's subscriber is too far behind, publish no more. Ask again at the time returned, or when woken.
+    pub fn blocked_until(&mut self, now: Time) -> Option<Time> {
+        self.topics.blocked_until(now)
+    }
+
+    /// The default exchange. A `$queue/` address that stores nothing is a mistake, where a plain name is unroutable.
+    fn reach_by_address(&mut self, addresses: &[&str], now: Time) -> Result<(), Refusal> {
+        for &address in addresses {
+            match self.engine.target_queue(address, now) {
+                Some(queue) => self.reached.queues.push(queue),
+                None if is_queue_address(address) => {
+                    self.engine.open_target(address, now)?;
+                    return Err(Refusal::BadAddress { address: address.into(), reason: "a command cannot be routed" });
+                }
+                None => {}
+            }
+        }
+        self.reached.drop_repeats();
+        Ok(())
+    }
+
+    /// Topics that start with `$` are the broker's own, and queue traffic is among them.
+    fn is_bridged(&self, topic: &str) -> bool {
+        let is_topic = (1..=usize::from(u16::MAX)).contains(&topic.len()) && !topic.contains(['+', '#', '\0']);
+        is_topic && !topic.starts_with('$') && self.engine.virtual_host() == TOPIC_HOST
+    }
+
+    fn send_to_subscribers<T>(
+        &mut self,
+        topic: &str,
+        content: Content<'_>,
+        queues: &mut weir_core::Publisher<T>,
+        now: Time,
+    ) -> bool {
+        self.topics.publish(topic, content, Qos::AtLeastOnce, false, queues, now)
+    }
+
+    /// Gives each queue that was reached its copy, unless it has one already because its `topics` match `topic`.
+    fn store<T>(
+        &mut self,
+        message: &LazyCell<Message, impl FnOnce() -> Message>,
+        topic: Option<&str>,
+        queues: &mut weir_core::Publisher<T>,
+    ) -> bool {
+        let routed = !self.reached.queues.is_empty();
+        for queue in self.reached.queues.drain(..) {
+            if !topic.is_some_and(|topic| self.engine.stores_topic_in(&queue, topic)) {
+                queues.also(Message::clone(message), &queue);
+            }
+        }
+        routed
+    }
+}

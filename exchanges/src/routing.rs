@@ -1,0 +1,65 @@
+//! A message's way from one exchange, through any others, to queues.
+
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+
+use weir_core::QueueRef;
+
+use crate::TOPIC_EXCHANGE;
+use crate::headers::Headers;
+use crate::index::End;
+use crate::topology::Topology;
+
+/// Where a message ends up.
+#[derive(Default)]
+pub(crate) struct Reached {
+    /// Each once.
+    pub queues: Vec<QueueRef>,
+    /// Whether it passed through `amq.topic`.
+    pub topics: bool,
+}
+
+impl Reached {
+    /// Each exchange is visited once, so cycles end.
+    pub(crate) fn follow(
+        &mut self,
+        topology: &Topology,
+        first: &str,
+        keys: &[&str],
+        headers: impl FnOnce() -> Headers,
+    ) {
+        let headers = LazyCell::new(|| {
+            let mut headers = headers();
+            headers.sort_by(|a, b| a.0.cmp(&b.0));
+            headers
+        });
+        let (mut seen, mut ahead) = (BTreeSet::new(), Vec::new());
+        let mut next = Some(first);
+        while let Some(name) = next {
+            if let Some(exchange) = topology.get(name) {
+                self.topics |= name == TOPIC_EXCHANGE;
+                let mut go_on_to = |name| ahead.extend((name != first && seen.insert(name)).then_some(name));
+                let mut alternate = exchange.spec.alternate.as_deref();
+                exchange.index.each_match(
+                    keys,
+                    || &headers,
+                    |edge| {
+                        alternate = None;
+                        match &edge.to {
+                            End::Queue(queue) => self.queues.push(queue.clone()),
+                            End::Exchange(name) => go_on_to(&**name),
+                        }
+                    },
+                );
+                alternate.into_iter().for_each(go_on_to);
+            }
+            next = ahead.pop();
+        }
+        self.drop_repeats();
+    }
+
+    pub(crate) fn drop_repeats(&mut self) {
+        self.queues.sort_unstable_by_key(QueueRef::id);
+        self.queues.dedup();
+    }
+}

@@ -1,0 +1,97 @@
+//! What a client asks for when it declares an exchange or a binding.
+
+use serde::{Deserialize, Serialize};
+use weir_core::Quoted;
+use weir_view::Field;
+
+use crate::ExchangeError;
+
+/// Of an exchange's name and of a routing key, as AMQP 0.9.1 has to carry both in every delivery.
+pub(crate) const MAX_NAME_BYTES: usize = 255;
+
+/// Stored: add variants only at the end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Kind {
+    #[default]
+    Direct,
+    Fanout,
+    Topic,
+    Headers,
+}
+
+impl Kind {
+    pub fn parse(name: &str) -> Option<Self> {
+        [Self::Direct, Self::Fanout, Self::Topic, Self::Headers].into_iter().find(|kind| kind.as_str() == name)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Fanout => "fanout",
+            Self::Topic => "topic",
+            Self::Headers => "headers",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExchangeSpec {
+    pub kind: Kind,
+    pub durable: bool,
+    /// It is deleted when the last binding from it goes.
+    pub auto_delete: bool,
+    /// Only other exchanges, and dead letters, can send to it.
+    pub internal: bool,
+    /// The exchange that takes what no binding of this one matches. It need not exist.
+    pub alternate: Option<String>,
+}
+
+impl ExchangeSpec {
+    pub(crate) fn check_same_as(&self, current: &Self, name: &str) -> Result<(), ExchangeError> {
+        let alternate =
+            |spec: &Self| spec.alternate.as_deref().map_or("none".into(), |it| Quoted::from(it).to_string());
+        let differ = |argument, received: &dyn ToString, current: &dyn ToString| {
+            let (name, received, current) = (Quoted::from(name), received.to_string(), current.to_string());
+            Err(ExchangeError::Conflict(format!(
+                "inequivalent arg '{argument}' for exchange {name}: received {received} but current is {current}"
+            )))
+        };
+        if self.kind != current.kind {
+            differ("type", &self.kind.as_str(), &current.kind.as_str())
+        } else if self.durable != current.durable {
+            differ("durable", &self.durable, &current.durable)
+        } else if self.auto_delete != current.auto_delete {
+            differ("auto_delete", &self.auto_delete, &current.auto_delete)
+        } else if self.internal != current.internal {
+            differ("internal", &self.internal, &current.internal)
+        } else if self.alternate != current.alternate {
+            differ("alternate-exchange", &alternate(self), &alternate(current))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Binding<'a> {
+    pub exchange: &'a str,
+    pub to: Destination<'a>,
+    pub routing_key: &'a str,
+    /// What a headers exchange matches. Elsewhere they only tell one binding from another.
+    pub arguments: Vec<(String, Field)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Destination<'a> {
+    /// A plain name or a `$queue/` address.
+    Queue(&'a str),
+    Exchange(&'a str),
+}
+
+pub(crate) fn check_length(what: &str, text: &str) -> Result<(), ExchangeError> {
+    if text.len() > MAX_NAME_BYTES {
+        return Err(ExchangeError::Conflict(format!("the {what} {} is over 255 bytes", Quoted::from(text))));
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! `amq.topic` and ordinary topics as one space, and replies that cross between them.
+
+use std::task::Waker;
+
+use weir_core::{Content, Filter, Format, QueueName, QueueOverrides, Settings};
+use weir_topics::{Qos, Subscriber};
+
+use crate::rig::*;
+
+fn subscriber(rig: &Rig, filters: &[&str]) -> Subscriber {
+    let mut subscriber = rig.topics.subscriber(Waker::noop().clone());
+    filters.iter().for_each(|filter| _ = subscriber.subscribe(filter, Qos::AtLeastOnce.into()).unwrap());
+    subscriber
+}
+
+fn heard(subscriber: &mut Subscriber) -> Vec<String> {
+    let mut topics = Vec::new();
+    let took_all = subscriber.poll(NOW, |offer| {
+        topics.push(offer.message.key().to_owned());
+        true
+    });
+    took_all.map(|()| topics).unwrap()
+}
+
+/// Publishes as the MQTT adapter does, and returns the queues that were reached.
+fn publish_topic(rig: &mut Rig, topic: &str) -> Vec<String> {
+    let (waker, content) = (Waker::noop(), Content::new(Format::Mqtt, &[], b"body"));
+    let (mut topics, mut queues) = (rig.topics.publisher(waker.clone()), rig.engine.publisher(waker.clone(), "test"));
+    queues.push_result(Ok(()), ());
+    topics.publish(topic, content, Qos::AtLeastOnce, false, &mut queues, NOW);
+    rig.exchanges.publisher(&rig.engine, waker.clone()).also_from_topic(topic, content, &mut queues);
+    topics.flush(NOW);
+    assert_eq!(Vec::from_iter(queues.flush(NOW).1), [((), Ok(()))]);
+    rig.drain()
+}
+
+#[test]
+fn every_receiver_gets_one_copy_whichever_side_publishes() {
+    let (mut settings, mut stored) = (Settings::default(), QueueOverrides::default());
+    stored.topics = vec![Filter::parse("eu/#").unwrap()];
+    settings.queues.insert(QueueName::new("stored").unwrap(), stored);
+    let mut rig = Rig::with(settings);
+    let (mut all, publisher) = (subscriber(&rig, &["#"]), rig.exchanges.publisher(&rig.engine, Waker::noop().clone()));
+    assert!(!publisher.topics_are_bound());
+    [Queue("a"), Queue("stored"), Exchange("amq.fanout")].into_iter().for_each(|to| rig.bind("amq.topic", to, "eu.#"));
+    rig.bind("amq.fanout", Exchange("amq.topic"), "");
+    assert!(publisher.topics_are_bound());
+
+    assert_eq!(rig.route("amq.topic", "eu.fr"), ["a", "stored"]);
+    assert_eq!(rig.route("amq.fanout", "eu.de"), ["a", "stored"]);
+    assert_eq!(publish_topic(&mut rig, "eu/v1.2"), ["a", "stored"]);
+    assert_eq!(rig.publish("amq.topic", "us.+"), Ok(true));
+    assert_eq!(heard(&mut all), ["eu/fr", "eu/de", "eu/v1.2", "us/%2B"]);
+
+    let long = format!("eu/{}/end", "%".repeat(60_000));
+    rig.bind("amq.topic", Queue("b"), "*.*.end");
+    assert_eq!(publish_topic(&mut rig, &long.replacen("eu", "us", 1)), ["b"]);
+}
+
+#[test]
+fn the_brokers_own_topics_and_other_virtual_hosts_do_not_cross() {
+    let mut rig = Rig::new();
+    let mut all = subscriber(&rig, &["#", "$SYS/#", "$share/g/#"]);
+    for key in ["$queue.a", "$queue/a", "$share.g.x", "$SYS.broker", ""] {
+        assert_eq!(rig.route("amq.topic", key), NOWHERE);
+    }
+    for topic in ["$queue/a", "$SYS/broker", "a/#", ""] {
+        assert_eq!(rig.route("", &format!("$reply/topic/{topic}")), NOWHERE);
+    }
+    rig.bind("amq.topic", Queue("a"), "#");
+    assert_eq!(rig.route("", "$queue/b/eu"), ["b"]);
+    assert_eq!(heard(&mut all), NOWHERE);
+
+    rig.engine = rig.engine.in_virtual_host("other").unwrap();
+    assert_eq!(rig.route("amq.topic", "eu"), NOWHERE);
+    assert_eq!(rig.route("", "$reply/topic/eu"), NOWHERE);
+    assert_eq!(heard(&mut all), NOWHERE);
+}
+
+#[test]
+fn a_reply_address_leads_where_it_says_and_creates_nothing() {
+    let mut rig = Rig::new();
+    let mut requester = subscriber(&rig, &["replies/#"]);
+    assert_eq!(rig.publish("", "$reply/topic/replies/v1.2/50%"), Ok(true));
+    assert_eq!(heard(&mut requester), ["replies/v1.2/50%"]);
+    rig.bind("amq.direct", Queue("b"), "a/b");
+    assert_eq!(rig.route("", "$reply/queue/a"), ["a"]);
+    assert_eq!(rig.route("", "$reply/exchange/amq.direct/a%2Fb"), ["b"]);
+    assert_eq!(rig.route("", "$reply/queue/gone"), NOWHERE);
+    assert_eq!(rig.route("", "$reply/queue/$queue%2Fgone"), NOWHERE);
+}

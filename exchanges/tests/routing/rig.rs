@@ -1,0 +1,131 @@
+use std::sync::Arc;
+use std::task::Waker;
+
+use weir_core::{
+    Content, DeleteIf, Engine, Format, MemoryDisk, Message, QueueArguments, Route, Settings, Source, Time, Workers,
+};
+pub(crate) use weir_exchanges::Destination::{Exchange, Queue};
+use weir_exchanges::{Binding, Destination, Exchanges};
+pub(crate) use weir_exchanges::{ExchangeError, ExchangeSpec, Kind};
+use weir_topics::Topics;
+use weir_view::{Field, Readers, View};
+
+pub(crate) const NOW: Time = Time::from_unix_ms(1_000_000);
+pub(crate) const NOWHERE: [&str; 0] = [];
+
+pub(crate) struct Rig {
+    pub engine: Engine,
+    pub exchanges: Exchanges,
+    pub topics: Topics,
+    pub workers: Workers,
+    disk: Arc<MemoryDisk>,
+    settings: Settings,
+}
+
+/// A message's properties are `name=value` words.
+fn read_view(message: &Message) -> View {
+    let mut view = View::default();
+    view.headers = fields(str::from_utf8(message.properties()).unwrap());
+    view
+}
+
+fn fields(words: &str) -> Vec<(String, Field)> {
+    let field = |word: &str| match word.split_once('=') {
+        Some((name, value)) => (name.to_owned(), value.parse().map_or(Field::Text(value.into()), Field::Integer)),
+        None => (word.to_owned(), Field::Null),
+    };
+    words.split_whitespace().map(field).collect()
+}
+
+/// `key` is the routing key, and then any arguments, as words.
+pub(crate) fn binding<'a>(exchange: &'a str, to: Destination<'a>, key: &'a str) -> Binding<'a> {
+    let (routing_key, arguments) = key.split_once(' ').unwrap_or((key, ""));
+    Binding { exchange, to, routing_key, arguments: fields(arguments) }
+}
+
+pub(crate) fn durable(kind: Kind) -> ExchangeSpec {
+    ExchangeSpec { kind, durable: true, ..ExchangeSpec::default() }
+}
+
+impl Rig {
+    /// With the durable queues `a`, `b` and `c`, and the virtual host `other`.
+    pub(crate) fn new() -> Self {
+        Self::with(Settings::default())
+    }
+
+    pub(crate) fn with(mut settings: Settings) -> Self {
+        settings.virtual_hosts.insert("other".into());
+        let rig = Self::open(Arc::default(), settings);
+        ["a", "b", "c"].into_iter().for_each(|name| rig.queue(name, QueueArguments::default()));
+        rig
+    }
+
+    fn open(disk: Arc<MemoryDisk>, settings: Settings) -> Self {
+        let (engine, workers) = Engine::open(disk.clone(), settings.clone(), NOW).unwrap();
+        let topics = Topics::open(&engine, NOW).unwrap();
+        let readers = Readers::default().with(Format::Amqp091, read_view);
+        let exchanges = Exchanges::open(&engine, topics.clone(), readers, NOW).unwrap();
+        Self { engine, exchanges, topics, workers, disk, settings }
+    }
+
+    pub(crate) fn restart(mut self) -> Self {
+        self.workers.run_until_idle(NOW).unwrap();
+        Self::open(self.disk, self.settings)
+    }
+
+    pub(crate) fn queue(&self, name: &str, arguments: QueueArguments) {
+        self.engine.declare(&Source::parse(name).unwrap(), Some(&arguments), NOW).unwrap();
+    }
+
+    pub(crate) fn delete_queue(&self, name: &str) {
+        self.engine.delete(&Source::parse(name).unwrap(), DeleteIf::default(), NOW).unwrap();
+    }
+
+    pub(crate) fn declare(&self, name: &str, spec: ExchangeSpec) {
+        self.exchanges.declare(&self.engine, name, spec, NOW).unwrap();
+    }
+
+    pub(crate) fn exists(&self, name: &str) -> bool {
+        self.exchanges.check(&self.engine, name).is_ok()
+    }
+
+    pub(crate) fn bind(&self, exchange: &str, to: Destination<'_>, key: &str) {
+        self.exchanges.bind(&self.engine, binding(exchange, to, key), NOW).unwrap();
+    }
+
+    pub(crate) fn unbind(&self, exchange: &str, to: Destination<'_>, key: &str) {
+        self.exchanges.unbind(&self.engine, binding(exchange, to, key), NOW).unwrap();
+    }
+
+    /// Publishes with `keys`, which are separated by commas and followed by any headers. Says whether it was routed.
+    pub(crate) fn publish(&mut self, exchange: &str, keys: &str) -> Result<bool, ExchangeError> {
+        let (keys, headers) = keys.split_once(' ').unwrap_or((keys, ""));
+        let keys: Vec<_> = keys.split(',').collect();
+        let content = Content::new(Format::Amqp091, headers.as_bytes(), b"body");
+        let mut publisher = self.exchanges.publisher(&self.engine, Waker::noop().clone());
+        let mut queues = self.engine.publisher(Waker::noop().clone(), "test");
+        let routed =
+            publisher.publish(Route { exchange, routing_key: keys[0] }, &keys[1..], content, &mut queues, (), NOW);
+        publisher.flush(NOW);
+        assert_eq!(Vec::from_iter(queues.flush(NOW).1), Vec::from_iter(routed.is_ok().then_some(((), Ok(())))));
+        routed
+    }
+
+    /// The queues that a publish reaches.
+    pub(crate) fn route(&mut self, exchange: &str, keys: &str) -> Vec<String> {
+        let routed = self.publish(exchange, keys).unwrap();
+        let reached = self.drain();
+        assert_eq!(routed, !reached.is_empty());
+        reached
+    }
+
+    /// Empties every queue, and names each once for every message that it had.
+    pub(crate) fn drain(&mut self) -> Vec<String> {
+        self.workers.run_until_idle(NOW).unwrap();
+        let copies = |name: &str| {
+            let removed = self.engine.purge(&Source::parse(name).unwrap(), NOW).unwrap();
+            vec![name.to_owned(); removed.messages as usize]
+        };
+        self.engine.queues().iter().flat_map(|queue| copies(queue.name().as_str())).collect()
+    }
+}
