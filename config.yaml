@@ -28,6 +28,9 @@ mqtt:
   max_retained_bytes: 512MiB    # the memory for retained messages
   receive_maximum: 1024         # publishes that an MQTT 5 client may have unfinished
 
+# Name spaces for AMQP queues and exchanges, besides "/". MQTT uses "/".
+virtual_hosts: []
+
 # The settings of every queue that does not have its own.
 queue_manager:
   visibility_timeout: "30s"     # a delivery that is not settled in this time is offered again

@@ -32,8 +32,6 @@ pub(crate) struct Adapters {
     mqtt: Adapter,
     amqp091: Adapter,
     amqp10: Adapter,
-    /// The engine does not keep its router alive.
-    _exchanges: Exchanges,
 }
 
 impl Adapters {
@@ -46,14 +44,13 @@ impl Adapters {
             .with(Format::Amqp10, weir_amqp10::read_view);
         let exchanges = Exchanges::open(engine, topics.clone(), readers.clone(), clock::now())?;
         let (mqtt, sessions) = weir_mqtt::Server::open(engine.clone(), readers.clone(), topics, mqtt, clock::now())?;
-        let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone());
+        let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone(), exchanges);
         let amqp10 = weir_amqp10::Server::new(engine.clone(), readers);
         let adapters = Self {
             engine: engine.clone(),
             mqtt: Adapter::new("mqtt", mqtt, weir_mqtt::Server::accept),
             amqp091: Adapter::new("amqp091", amqp091, weir_amqp091::Server::accept),
             amqp10: Adapter::new("amqp10", amqp10, weir_amqp10::Server::accept),
-            _exchanges: exchanges,
         };
         Ok((adapters, sessions))
     }

@@ -3,8 +3,8 @@
 use amqprs::callbacks::ChannelCallback;
 use amqprs::channel::{
     BasicAckArguments, BasicConsumeArguments, BasicNackArguments, BasicPublishArguments, BasicQosArguments,
-    BasicRejectArguments, Channel, ConfirmSelectArguments, ConsumerMessage, QueueDeclareArguments,
-    QueueDeleteArguments, QueuePurgeArguments,
+    BasicRejectArguments, Channel, ConfirmSelectArguments, ConsumerMessage, ExchangeDeclareArguments,
+    QueueBindArguments, QueueDeclareArguments, QueueDeleteArguments, QueuePurgeArguments,
 };
 use amqprs::connection::{Connection, OpenConnectionArguments};
 use amqprs::error::Error;
@@ -53,6 +53,21 @@ impl Client {
         (messages, consumers)
     }
 
+    /// Declares a durable queue.
+    pub async fn declare_with(&self, queue: &str, arguments: FieldTable) {
+        let request = QueueDeclareArguments::durable_client_named(queue).arguments(arguments).finish();
+        soon(self.channel.queue_declare(request)).await.unwrap();
+    }
+
+    pub async fn declare_exchange(&self, exchange: &str, kind: &str, durable: bool) {
+        let request = ExchangeDeclareArguments::new(exchange, kind).durable(durable).finish();
+        soon(self.channel.exchange_declare(request)).await.unwrap();
+    }
+
+    pub async fn bind(&self, queue: &str, exchange: &str, routing_key: &str) {
+        soon(self.channel.queue_bind(QueueBindArguments::new(queue, exchange, routing_key))).await.unwrap();
+    }
+
     /// Returns the count of messages removed.
     pub async fn purge(&self, queue: &str) -> u32 {
         soon(self.channel.queue_purge(QueuePurgeArguments::new(queue))).await.unwrap().unwrap()
@@ -79,7 +94,16 @@ impl Client {
     }
 
     pub async fn try_send(&mut self, address: &str, properties: BasicProperties, body: Vec<u8>) -> Option<u64> {
-        let arguments = BasicPublishArguments::new("", address).mandatory(true).finish();
+        self.try_route(("", address), properties, body).await
+    }
+
+    /// Publishes as mandatory to an exchange with a routing key, without waiting, and returns the sequence number.
+    pub async fn route(&mut self, route: (&str, &str), properties: BasicProperties, body: impl Into<Vec<u8>>) -> u64 {
+        self.try_route(route, properties, body.into()).await.expect("the connection ended")
+    }
+
+    async fn try_route(&mut self, route: (&str, &str), properties: BasicProperties, body: Vec<u8>) -> Option<u64> {
+        let arguments = BasicPublishArguments::new(route.0, route.1).mandatory(true).finish();
         soon(self.channel.basic_publish(properties, body, arguments)).await.ok()?;
         self.published += 1;
         Some(self.published)
@@ -159,6 +183,7 @@ impl Consumer {
         Some(Delivery {
             tag: deliver.delivery_tag(),
             redelivered: deliver.redelivered(),
+            exchange: deliver.exchange().clone(),
             routing_key: deliver.routing_key().clone(),
             properties: message.basic_properties.unwrap(),
             body: message.content.unwrap_or_default(),
@@ -170,6 +195,7 @@ impl Consumer {
 pub struct Delivery {
     pub tag: u64,
     pub redelivered: bool,
+    pub exchange: String,
     pub routing_key: String,
     pub properties: BasicProperties,
     pub body: Vec<u8>,

@@ -16,7 +16,7 @@ use serde::de::Error;
 use weir_core::{Mode, Overflow, QueueName, QueueOverrides, Quoted, Settings};
 
 use self::mqtt::Mqtt;
-use self::scalars::TopicFilter;
+use self::scalars::{TopicFilter, VirtualHost};
 
 #[derive(Debug)]
 pub(crate) struct Config {
@@ -66,6 +66,7 @@ struct File {
     allow_anonymous: bool,
     limits: Option<Limits>,
     mqtt: Option<Mqtt>,
+    virtual_hosts: Option<Vec<VirtualHost>>,
     queue_manager: Option<QueueManager>,
     queues: Option<Vec<Queue>>,
 }
@@ -80,6 +81,7 @@ impl TryFrom<File> for Config {
             settings.max_message_bytes = limits.max_message_size.unwrap_or(settings.max_message_bytes);
             settings.storage.reserve_bytes = limits.disk_reserve.unwrap_or(settings.storage.reserve_bytes);
         }
+        settings.virtual_hosts = file.virtual_hosts.into_iter().flatten().map(|VirtualHost(name)| name).collect();
         if let Some(manager) = file.queue_manager {
             let overrides = manager.overrides().map_err(|fault| format!("queue_manager: {fault}"))?;
             settings.defaults = overrides.applied_to(&settings.defaults);

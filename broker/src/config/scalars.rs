@@ -77,6 +77,9 @@ scalars! {
         let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         (is_name && port.parse::<u16>().is_ok() || text.parse::<SocketAddr>().is_ok()).then(|| text.to_owned())
     };
+    virtual_host -> String, "a name of 1 to 255 bytes", |text| {
+        ((1..=255).contains(&text.len()) && !text.contains('\0')).then(|| text.to_owned())
+    };
     queue_name -> QueueName, "a name of 1 to 255 bytes, without $queue/", |text| {
         QueueName::new(text).ok().filter(|_| !is_queue_address(text))
     };
@@ -85,6 +88,11 @@ scalars! {
 fn bytes(text: &str) -> Option<u64> {
     text.parse().ok().map(|ByteSize(bytes)| bytes)
 }
+
+/// An entry of `virtual_hosts`.
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+pub(super) struct VirtualHost(#[serde(deserialize_with = "virtual_host")] pub String);
 
 /// An entry of a queue's `topics`.
 pub(super) struct TopicFilter(pub Filter);

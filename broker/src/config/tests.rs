@@ -57,6 +57,7 @@ fn every_key_reaches_its_setting() {
         listeners: { mqtt: "[::1]:1", amqp: 0.0.0.0:2, http: broker-1.internal:0 }
         allow_anonymous: true
         limits: { max_message_size: 256MiB }
+        virtual_hosts: [staging, /shop]
         queue_manager:
           visibility_timeout: "1m 30s"
           max_delivery_count: 2
@@ -79,6 +80,7 @@ fn every_key_reaches_its_setting() {
     let Listeners { mqtt, amqp, http, .. } = config.listeners;
     assert_eq!([mqtt, amqp, http], ["[::1]:1", "0.0.0.0:2", "broker-1.internal:0"]);
     assert!(config.allow_anonymous);
+    assert_eq!(Vec::from_iter(&config.settings.virtual_hosts), ["/shop", "staging"]);
 
     let Settings { defaults, queues, auto_create_queues, max_message_bytes, .. } = config.settings;
     assert_eq!((auto_create_queues, max_message_bytes), (false, 256 << 20));
@@ -153,6 +155,7 @@ fn a_fault_is_reported_with_its_line_key_and_reason() {
         ("queue_manager:\n  retention:\n    age: 1d", "line 3: queue_manager.retention: unknown field `age`"),
         ("queue_manager: { overflow: refuse, retention: { overflow: drop-oldest } }", "queue_manager: overflow and"),
         ("queues: [{ name: a, type: stream, overflow: refuse }]", "queue \"a\": a stream always drops its oldest"),
+        ("virtual_hosts: [a, '']", "line 1: virtual_hosts[1]: expected a name of 1 to 255 bytes"),
         ("limits:\n  disk_reserve: 10%", "line 2: limits.disk_reserve: expected a size"),
         ("queues:\n- name: a\n  visibility: 1s", "line 3: queues[0]: unknown field `visibility`"),
     ];

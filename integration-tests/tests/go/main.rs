@@ -1,4 +1,4 @@
-//! Workers on amqp091-go, built from Debian's `golang-go` and `golang-github-rabbitmq-amqp091-go-dev`.
+//! amqp091-go's own tests and workers on it, built from Debian's `golang-go` and `golang-github-rabbitmq-amqp091-go-dev`.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -11,17 +11,20 @@ use weir_tests::{Broker, soon};
 
 static WORKER: LazyLock<PathBuf> = LazyLock::new(|| build("worker"));
 
+const GOPATH: &str = "/usr/share/gocode";
+const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+
+fn go() -> std::process::Command {
+    let mut go = std::process::Command::new("go");
+    go.envs([("GO111MODULE", "off"), ("GOPATH", GOPATH), ("CGO_ENABLED", "0")]);
+    go.env("GOCACHE", Path::new(SCRATCH).join("go-cache"));
+    go
+}
+
 fn build(name: &str) -> PathBuf {
-    let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let program = scratch.join(format!("go-{name}"));
-    let status = std::process::Command::new("go")
-        .args(["build", "-o"])
-        .arg(&program)
-        .arg(format!("{}/tests/go/{name}.go", env!("CARGO_MANIFEST_DIR")))
-        .envs([("GO111MODULE", "off"), ("GOPATH", "/usr/share/gocode"), ("CGO_ENABLED", "0")])
-        .env("GOCACHE", scratch.join("go-cache"))
-        .status();
-    assert!(status.expect("go is installed").success());
+    let program = Path::new(SCRATCH).join(format!("go-{name}"));
+    let source = format!("{}/tests/go/{name}.go", env!("CARGO_MANIFEST_DIR"));
+    assert!(go().args(["build", "-o"]).arg(&program).arg(source).status().expect("go is installed").success());
     program
 }
 
@@ -47,6 +50,21 @@ impl Worker {
     async fn line(&mut self) -> String {
         soon(self.lines.next_line()).await.unwrap().expect("the worker ended")
     }
+}
+
+#[test]
+fn the_clients_own_tests_pass() {
+    let broker = Broker::start();
+    // Its examples are left out, since they ignore `AMQP_URL`.
+    let output = go()
+        .args(["test", "-tags=integration", "-run=^Test", "-v", "-count=1", "-vet=off", "-timeout=5m"])
+        .arg("github.com/rabbitmq/amqp091-go")
+        .env("AMQP_URL", format!("amqp://guest:guest@127.0.0.1:{}/", broker.amqp_port()))
+        .output()
+        .expect("go is installed");
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "{report}\n{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(report.lines().filter(|line| line.starts_with("--- PASS: Test")).count(), 115);
 }
 
 #[tokio::test]

@@ -1,27 +1,32 @@
 //! One connection: its phases, its timers, and the way of each frame to its channel.
 
+use std::mem;
 use std::time::Duration;
 
-use amq_protocol::protocol::AMQPClass;
-use amq_protocol::protocol::connection::{AMQPMethod, CloseOk};
 use weir_core::{Departure, Time};
 use weir_session::{HANDSHAKE_TIMEOUT, Output, Session, Status};
 
-use crate::channel::{Channels, Context};
+use crate::channel::Channels;
+use crate::context::Context;
 use crate::fault::{Code, Fault};
 use crate::handshake::{self, Awaiting, PROTOCOL_HEADER};
 use crate::wire::frame::{self, Frame, Kind};
-use crate::wire::method::{self, CONNECTION_CLOSE, CONNECTION_CLOSE_OK, Method};
+use crate::wire::method::{self, CONNECTION_CLOSE, CONNECTION_CLOSE_OK, GET};
+use crate::wire::reply::Reply;
+use crate::wire::request::Negotiation;
 
-/// How long a client has to answer `connection.close`.
+/// How long a client has to answer `connection.close`, or to hang up after its own.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+/// With this much waiting behind a `basic.get`, the client is not read from.
+const DEFERRED_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     ProtocolHeader,
     Handshake(Awaiting),
     Open,
-    /// `connection.close` is sent. Reading on until the answer keeps a TCP reset from overtaking the reason.
+    /// One side has sent `connection.close`. Reading on keeps a TCP reset from overtaking the reason, and some
+    /// clients take it for an error if the broker hangs up first.
     Closing {
         until: Time,
     },
@@ -32,6 +37,8 @@ pub(crate) struct Connection {
     phase: Phase,
     context: Context,
     channels: Channels,
+    /// The whole frames that have come since a `basic.get` that is not answered yet.
+    deferred: Vec<u8>,
     accepted_at: Time,
     last_heard: Time,
     last_heartbeat: Time,
@@ -45,6 +52,7 @@ impl Connection {
             phase: Phase::ProtocolHeader,
             context,
             channels: Channels::default(),
+            deferred: Vec::new(),
             accepted_at: now,
             last_heard: now,
             last_heartbeat: now,
@@ -55,7 +63,7 @@ impl Connection {
     fn greet(&mut self, input: &mut &[u8], out: &mut Output) {
         if let Some(rest) = input.strip_prefix(PROTOCOL_HEADER) {
             *input = rest;
-            method::put(out.buffer(), 0, &handshake::start());
+            handshake::put_start(out.buffer());
             self.phase = Phase::Handshake(Awaiting::StartOk);
         } else if !PROTOCOL_HEADER.starts_with(input) {
             out.buffer().extend(PROTOCOL_HEADER);
@@ -68,6 +76,9 @@ impl Connection {
         while !matches!(self.phase, Phase::ProtocolHeader | Phase::Closed) {
             match Frame::take(input, self.context.tuning.frame_max) {
                 Ok(None) => break,
+                Ok(Some(Frame { kind, channel, payload })) if self.channels.is_fetching() => {
+                    frame::put(&mut self.deferred, kind, channel, |buffer| buffer.extend_from_slice(payload));
+                }
                 Ok(Some(frame)) => {
                     if let Err(fault) = self.handle(frame, now, out) {
                         self.fail(&fault, now, out);
@@ -77,6 +88,28 @@ impl Connection {
                 Err(fault) => self.abort(&fault, now, out),
             }
         }
+        self.channels.flush(&mut self.context, now, out);
+    }
+
+    /// Answers a waiting `basic.get` if it can, and goes on with what came after it.
+    fn resume(&mut self, now: Time, out: &mut Output) {
+        if self.channels.finish_fetch(&self.context, now, out) {
+            let deferred = mem::take(&mut self.deferred);
+            self.take_frames(&mut &deferred[..], now, out);
+        }
+    }
+
+    /// The client will not hear the answer to its `basic.get`, but what it published and settled after it counts.
+    fn salvage_deferred(&mut self, now: Time) {
+        let (deferred, unsent) = (mem::take(&mut self.deferred), &mut Output::default());
+        let mut rest = &deferred[..];
+        while let Ok(Some(frame)) = Frame::take(&mut rest, self.context.tuning.frame_max) {
+            let is_get = frame.kind == Kind::Method && method::id(frame.payload) == Ok(GET);
+            if !is_get && self.handle(frame, now, unsent).is_err() {
+                break;
+            }
+        }
+        self.channels.flush(&mut self.context, now, unsent);
     }
 
     fn handle(&mut self, frame: Frame<'_>, now: Time, out: &mut Output) -> Result<(), Fault> {
@@ -86,8 +119,10 @@ impl Connection {
                 let id = method::id(frame.payload)?;
                 match (self.phase, id) {
                     (_, CONNECTION_CLOSE) => {
+                        let until = if let Phase::Closing { until } = self.phase { until } else { now + CLOSE_TIMEOUT };
                         self.end(Departure::Left, now, out);
-                        reply(out, AMQPMethod::CloseOk(CloseOk {}));
+                        Reply::ConnectionClosed.put(out.buffer(), 0);
+                        self.phase = Phase::Closing { until };
                     }
                     (Phase::Closing { .. }, CONNECTION_CLOSE_OK) => self.phase = Phase::Closed,
                     (Phase::Closing { .. }, _) => {}
@@ -104,15 +139,15 @@ impl Connection {
     }
 
     fn negotiate(&mut self, payload: &[u8], out: &mut Output) -> Result<(), Fault> {
-        let (Phase::Handshake(awaiting), Method::Rare(AMQPClass::Connection(method), _)) =
-            (self.phase, Method::parse(payload)?)
-        else {
-            return Err(Code::CommandInvalid.because("unexpected method on channel 0"));
+        let (next, answer) = match (self.phase, Negotiation::parse(payload)?) {
+            (Phase::Handshake(awaiting), method) => awaiting.advance(method, &mut self.context)?,
+            // Any credentials are accepted, so any new secret is.
+            (_, Negotiation::UpdateSecret) => (None, Some(Reply::SecretUpdated)),
+            _ => return Err(Code::CommandInvalid.because("the connection is open already")),
         };
-        let (next, answer) = awaiting.advance(method, &mut self.context.tuning)?;
         self.phase = next.map_or(Phase::Open, Phase::Handshake);
         if let Some(answer) = answer {
-            reply(out, answer);
+            answer.put(out.buffer(), 0);
         }
         Ok(())
     }
@@ -123,7 +158,9 @@ impl Connection {
         if self.blocked {
             self.last_heard = now;
         }
-        self.blocked = self.context.publisher.is_blocked();
+        let paused_until = self.context.router.blocked_until(now);
+        self.blocked =
+            self.context.publisher.is_blocked() || paused_until.is_some() || self.deferred.len() >= DEFERRED_BYTES;
 
         let silence = self.context.tuning.heartbeat.map(|timeout| timeout * 2);
         let dead_at = silence.map(|silence| self.last_heard + silence);
@@ -135,7 +172,7 @@ impl Connection {
         if stale_at.is_some_and(|at| at <= now) {
             return Err(Code::ConnectionForced.because("consumer_timeout: a lease expired and the client is silent"));
         }
-        Ok(Time::sooner(Time::sooner(dead_at, stale_at), self.beat(now, out)))
+        Ok([dead_at, stale_at, paused_until, self.beat(now, out)].into_iter().flatten().min())
     }
 
     /// Sends a heartbeat if one is due, and returns when the next is.
@@ -168,13 +205,15 @@ impl Connection {
         let owed = matches!(self.phase, Phase::Handshake(_) | Phase::Open);
         self.end(departure, now, out);
         if owed {
-            method::put(out.buffer(), 0, &fault.connection_close());
+            Reply::CloseConnection(fault).put(out.buffer(), 0);
         }
     }
 
     fn end(&mut self, departure: Departure, now: Time, out: &mut Output) {
         self.channels.flush(&mut self.context, now, out);
+        self.salvage_deferred(now);
         self.channels.close_all(departure, now);
+        self.context.delete_exclusive_queues(now);
         self.phase = Phase::Closed;
     }
 
@@ -191,11 +230,11 @@ impl Session for Connection {
             self.greet(&mut rest, out);
         }
         self.take_frames(&mut rest, now, out);
-        self.channels.flush(&mut self.context, now, out);
         if self.phase == Phase::Closed { input.len() } else { input.len() - rest.len() }
     }
 
     fn poll(&mut self, now: Time, out: &mut Output) -> Status {
+        self.resume(now, out);
         let handshake_ends = self.accepted_at + HANDSHAKE_TIMEOUT;
         let wait = |until| Status::Open { deadline: Some(until), wants_input: true };
         match self.phase {
@@ -219,11 +258,6 @@ impl Session for Connection {
     }
 
     fn disconnected(&mut self, now: Time) {
-        self.channels.close_all(Departure::Left, now);
-        self.phase = Phase::Closed;
+        self.end(Departure::Left, now, &mut Output::default());
     }
-}
-
-fn reply(out: &mut Output, method: AMQPMethod) {
-    method::put(out.buffer(), 0, &AMQPClass::Connection(method));
 }

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::time::Duration;
 
 use weir_core::Message;
 use weir_view::{Field, View};
@@ -32,7 +31,7 @@ pub fn read_view(message: &Message) -> View {
     view.created_at = given(Property::Timestamp)
         .and_then(|bytes| bytes.try_into().ok())
         .map(|seconds| table::time_from_seconds(u64::from_be_bytes(seconds)));
-    view.time_to_live = text(Property::Expiration).and_then(|ms| ms.parse().ok()).map(Duration::from_millis);
+    view.time_to_live = message.time_to_live();
     view.headers = read_table(properties.headers());
 
     // A responder hands an oversize id back in the header that it came in.
@@ -48,7 +47,7 @@ pub fn read_view(message: &Message) -> View {
 }
 
 /// Of entries with one name the last counts, as it does in clients.
-fn read_table(table: Table<'_>) -> Vec<(String, Field)> {
+pub(crate) fn read_table(table: Table<'_>) -> Vec<(String, Field)> {
     let named = gather(table.entries().map(|entry| (String::from_utf8_lossy(entry.name), entry.item)));
     named.into_iter().filter_map(|(name, mut items)| Some((name.into_owned(), read_item(items.pop()?)))).collect()
 }

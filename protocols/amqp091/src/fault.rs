@@ -2,20 +2,19 @@
 
 use std::fmt;
 
-use amq_protocol::protocol::{AMQPClass, channel, connection};
-use amq_protocol::types::ShortString;
 use weir_core::Refusal;
+use weir_exchanges::ExchangeError;
 
-use crate::wire::{MethodId, shorten};
+use crate::wire::MethodId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Code {
     ConnectionForced = 320,
     AccessRefused = 403,
     NotFound = 404,
+    ResourceLocked = 405,
     PreconditionFailed = 406,
     FrameError = 501,
-    SyntaxError = 502,
     CommandInvalid = 503,
     ChannelError = 504,
     UnexpectedFrame = 505,
@@ -35,9 +34,9 @@ impl Code {
             Self::ConnectionForced => "CONNECTION_FORCED",
             Self::AccessRefused => "ACCESS_REFUSED",
             Self::NotFound => "NOT_FOUND",
+            Self::ResourceLocked => "RESOURCE_LOCKED",
             Self::PreconditionFailed => "PRECONDITION_FAILED",
             Self::FrameError => "FRAME_ERROR",
-            Self::SyntaxError => "SYNTAX_ERROR",
             Self::CommandInvalid => "COMMAND_INVALID",
             Self::ChannelError => "CHANNEL_ERROR",
             Self::UnexpectedFrame => "UNEXPECTED_FRAME",
@@ -51,9 +50,9 @@ impl Code {
 /// An AMQP exception. A client's text enters its reason only through [`Quoted`](weir_core::Quoted).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Fault {
-    code: Code,
+    pub code: Code,
+    pub method: MethodId,
     reason: String,
-    method: MethodId,
 }
 
 impl Fault {
@@ -68,24 +67,7 @@ impl Fault {
 
     /// Whether the connection survives it.
     pub(crate) fn is_channel_level(&self) -> bool {
-        matches!(self.code, Code::AccessRefused | Code::NotFound | Code::PreconditionFailed)
-    }
-
-    pub(crate) fn channel_close(&self) -> AMQPClass {
-        let (class_id, method_id) = self.method;
-        let close = channel::Close { reply_code: self.code as u16, reply_text: self.reply_text(), class_id, method_id };
-        AMQPClass::Channel(channel::AMQPMethod::Close(close))
-    }
-
-    pub(crate) fn connection_close(&self) -> AMQPClass {
-        let (class_id, method_id) = self.method;
-        let close =
-            connection::Close { reply_code: self.code as u16, reply_text: self.reply_text(), class_id, method_id };
-        AMQPClass::Connection(connection::AMQPMethod::Close(close))
-    }
-
-    fn reply_text(&self) -> ShortString {
-        shorten(&self.to_string().replace('\0', "\\0")).into()
+        matches!(self.code, Code::AccessRefused | Code::NotFound | Code::ResourceLocked | Code::PreconditionFailed)
     }
 }
 
@@ -99,9 +81,23 @@ impl From<Refusal> for Fault {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal {
             Refusal::NoSuchQueue(_) => Code::NotFound,
+            Refusal::Locked(_) => Code::ResourceLocked,
+            Refusal::InExclusiveUse(_) => Code::AccessRefused,
             Refusal::Unsupported(_) => Code::NotImplemented,
             _ => Code::PreconditionFailed,
         };
         code.because(refusal)
+    }
+}
+
+impl From<ExchangeError> for Fault {
+    fn from(error: ExchangeError) -> Self {
+        let code = match error {
+            ExchangeError::Queue(refusal) => return refusal.into(),
+            ExchangeError::NotFound(..) => Code::NotFound,
+            ExchangeError::AccessRefused(..) => Code::AccessRefused,
+            _ => Code::PreconditionFailed,
+        };
+        code.because(error)
     }
 }

@@ -2,23 +2,40 @@
 
 use std::time::Duration;
 
-use amq_protocol::protocol::AMQPClass;
-use amq_protocol::protocol::connection::{AMQPMethod, OpenOk, Start, Tune, TuneOk};
-use amq_protocol::types::{AMQPValue, FieldTable};
 use weir_core::Quoted;
 
+use crate::context::Context;
 use crate::fault::{Code, Fault};
 use crate::wire::frame::FrameMax;
+use crate::wire::put_short;
+use crate::wire::reply::Reply;
+use crate::wire::request::{Negotiation, Tune};
+use crate::wire::table::{self, Item, Table};
 
 pub(crate) const PROTOCOL_HEADER: &[u8; 8] = b"AMQP\x00\x00\x09\x01";
 
-const MECHANISMS: [&str; 2] = ["PLAIN", "AMQPLAIN"];
+/// Clients choose their dialect by `product` and `version`: Celery, for one, means something else by `basic.qos`
+/// when it does not see RabbitMQ. So those name the dialect, and `platform` names the broker.
+const IDENTITY: [(&str, &str); 4] = [
+    ("product", "RabbitMQ"),
+    ("version", "4.2.0"),
+    ("platform", concat!("Weir ", env!("CARGO_PKG_VERSION"))),
+    ("information", "This is Weir, which speaks the dialect of the product and version given here."),
+];
+const MECHANISMS: &str = "PLAIN AMQPLAIN";
 /// The extensions to the specification that Weir has. Clients refuse to use any that are not listed.
-const CAPABILITIES: [&str; 4] = ["publisher_confirms", "basic.nack", "per_consumer_qos", CANCEL_NOTIFY];
+const CAPABILITIES: [&str; 7] = [
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    CANCEL_NOTIFY,
+    "consumer_priorities",
+    "per_consumer_qos",
+    "direct_reply_to",
+];
 const CANCEL_NOTIFY: &str = "consumer_cancel_notify";
 const CHANNEL_MAX: u16 = 2047;
-const HEARTBEAT_SECONDS: u16 = 60;
-const VIRTUAL_HOST: &str = "/";
+const OFFER: Tune = Tune { channel_max: CHANNEL_MAX, frame_max: FrameMax::OFFERED.0, heartbeat_seconds: 60 };
 
 /// The limits that both sides have agreed on.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +53,7 @@ impl Tuning {
         Self { channel_max: CHANNEL_MAX, frame_max: FrameMax::OFFERED, heartbeat: None, takes_cancel: false };
 
     /// A limit of zero leaves it to the server, and a heartbeat of zero turns heartbeats off.
-    fn agree(self, wish: &TuneOk) -> Result<Self, Fault> {
+    fn agree(self, wish: Tune) -> Result<Self, Fault> {
         let channel_max = if wish.channel_max == 0 { CHANNEL_MAX } else { wish.channel_max };
         let frame_max = if wish.frame_max == 0 { FrameMax::OFFERED } else { FrameMax(wish.frame_max) };
         if channel_max > CHANNEL_MAX {
@@ -46,7 +63,7 @@ impl Tuning {
             let [wish, least, most] = [frame_max, FrameMax::SMALLEST, FrameMax::OFFERED].map(|max| max.0);
             return Err(Code::NotAllowed.because(format_args!("frame_max {wish} is not from {least} to {most}")));
         }
-        let heartbeat = (wish.heartbeat > 0).then(|| Duration::from_secs(wish.heartbeat.into()));
+        let heartbeat = (wish.heartbeat_seconds > 0).then(|| Duration::from_secs(wish.heartbeat_seconds.into()));
         Ok(Self { channel_max, frame_max, heartbeat, ..self })
     }
 }
@@ -60,30 +77,24 @@ pub(crate) enum Awaiting {
 }
 
 /// What is awaited next, if anything, and the reply, if there is one.
-type Progress = (Option<Awaiting>, Option<AMQPMethod>);
+type Progress = (Option<Awaiting>, Option<Reply<'static>>);
 
 impl Awaiting {
-    pub(crate) fn advance(self, method: AMQPMethod, tuning: &mut Tuning) -> Result<Progress, Fault> {
+    pub(crate) fn advance(self, method: Negotiation<'_>, cx: &mut Context) -> Result<Progress, Fault> {
         match (self, method) {
-            (Self::StartOk, AMQPMethod::StartOk(start_ok)) => {
-                let mechanism = start_ok.mechanism.as_str();
-                if !MECHANISMS.contains(&mechanism) {
-                    let mechanism = Quoted::from(mechanism);
-                    return Err(Code::CommandInvalid.because(format_args!("unknown mechanism {mechanism}")));
-                }
-                tuning.takes_cancel = has_capability(&start_ok.client_properties, CANCEL_NOTIFY);
-                let tune =
-                    Tune { channel_max: CHANNEL_MAX, frame_max: FrameMax::OFFERED.0, heartbeat: HEARTBEAT_SECONDS };
-                Ok((Some(Self::TuneOk), Some(AMQPMethod::Tune(tune))))
+            (Self::StartOk, Negotiation::StartOk { properties, mechanism, response }) => {
+                cx.user = user(mechanism, response)?.into();
+                cx.tuning.takes_cancel = has_capability(properties, CANCEL_NOTIFY);
+                Ok((Some(Self::TuneOk), Some(Reply::Tune(OFFER))))
             }
-            (Self::TuneOk, AMQPMethod::TuneOk(wish)) => {
-                *tuning = tuning.agree(&wish)?;
+            (Self::TuneOk, Negotiation::TuneOk(wish)) => {
+                cx.tuning = cx.tuning.agree(wish)?;
                 Ok((Some(Self::Open), None))
             }
-            (Self::Open, AMQPMethod::Open(open)) => match open.virtual_host.as_str() {
-                VIRTUAL_HOST => Ok((None, Some(AMQPMethod::OpenOk(OpenOk {})))),
-                other => Err(Code::NotAllowed.because(format_args!("vhost {} not found", Quoted::from(other)))),
-            },
+            (Self::Open, Negotiation::Open { virtual_host }) => {
+                cx.enter(virtual_host)?;
+                Ok((None, Some(Reply::ConnectionOpened)))
+            }
             _ => Err(Code::CommandInvalid.because(format_args!("expected connection.{}", self.name()))),
         }
     }
@@ -97,29 +108,26 @@ impl Awaiting {
     }
 }
 
-/// The answer to the protocol header.
-pub(crate) fn start() -> AMQPClass {
-    let text = |text: &str| AMQPValue::LongString(text.into());
-    let server_properties = table([
-        ("product", text("Weir")),
-        ("version", text(env!("CARGO_PKG_VERSION"))),
-        ("platform", text("Rust")),
-        ("capabilities", AMQPValue::FieldTable(table(CAPABILITIES.map(|name| (name, AMQPValue::Boolean(true)))))),
-    ]);
-    AMQPClass::Connection(AMQPMethod::Start(Start {
-        version_major: 0,
-        version_minor: 9,
-        server_properties,
-        mechanisms: MECHANISMS.join(" ").into(),
-        locales: "en_US".into(),
-    }))
+/// Appends the answer to the protocol header.
+pub(crate) fn put_start(buffer: &mut Vec<u8>) {
+    let mut properties = Vec::new();
+    IDENTITY.iter().for_each(|(name, text)| table::put_entry(&mut properties, name, Item::String(text.as_bytes())));
+    put_short(&mut properties, b"capabilities");
+    table::put_table(&mut properties, |buffer| {
+        CAPABILITIES.iter().for_each(|name| table::put_entry(buffer, name, Item::Bool(true)));
+    });
+    Reply::Start { properties: Table(&properties), mechanisms: MECHANISMS }.put(buffer, 0);
 }
 
-fn has_capability(client_properties: &FieldTable, name: &str) -> bool {
-    let capabilities = client_properties.inner().get("capabilities").and_then(AMQPValue::as_field_table);
-    capabilities.and_then(|listed| listed.inner().get(name)) == Some(&AMQPValue::Boolean(true))
+/// The name that the client logs in with, which is empty if it gives none.
+fn user<'a>(mechanism: &str, response: &'a [u8]) -> Result<&'a [u8], Fault> {
+    match mechanism {
+        "PLAIN" => Ok(response.split(|&byte| byte == 0).nth(1).unwrap_or_default()),
+        "AMQPLAIN" => Ok(if let Some(Item::String(login)) = Table(response).get("LOGIN") { login } else { &[] }),
+        _ => Err(Code::CommandInvalid.because(format_args!("unknown mechanism {}", Quoted::from(mechanism)))),
+    }
 }
 
-fn table<const N: usize>(entries: [(&str, AMQPValue); N]) -> FieldTable {
-    std::collections::BTreeMap::from(entries.map(|(name, value)| (name.into(), value))).into()
+fn has_capability(client_properties: Table<'_>, name: &str) -> bool {
+    matches!(client_properties.get("capabilities"), Some(Item::Table(listed)) if listed.get(name) == Some(Item::Bool(true)))
 }

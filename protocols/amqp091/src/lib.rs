@@ -1,40 +1,58 @@
 //! AMQP 0.9.1 for Weir. Where the specification and RabbitMQ 4 differ, this follows RabbitMQ.
 //!
 //! `wire` is the codec. `connection` takes frames through the `handshake` and then to each `channel`, which
-//! calls the core. `convert` joins AMQP's properties to the view that other protocols share.
+//! calls the core and the exchanges. `convert` joins AMQP's properties to the view that other protocols share.
+//!
+//! The codec is Weir's own. `amq-protocol` copies every field, recurses without a bound and brings a client's
+//! dependencies with it, so it serves only as the other side in tests.
 
 mod channel;
 mod connection;
+mod context;
 mod convert;
 mod fault;
 mod handshake;
 mod wire;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
 pub use convert::read_view;
 use weir_core::{Engine, Time};
+use weir_exchanges::Exchanges;
 use weir_session::Session;
 use weir_view::Readers;
 
-use crate::channel::Context;
 use crate::connection::Connection;
+use crate::context::Context;
 
-/// What all AMQP 0.9.1 connections to one broker share.
-pub struct Server {
-    engine: Engine,
-    readers: Readers,
-}
+/// Accepts a broker's AMQP 0.9.1 connections.
+pub struct Server(Arc<Shared>);
 
 impl Server {
-    pub fn new(engine: Engine, readers: Readers) -> Self {
-        Self { engine, readers }
+    pub fn new(engine: Engine, readers: Readers, exchanges: Exchanges) -> Self {
+        Self(Arc::new(Shared { engine, readers, exchanges, names_made: AtomicU64::default() }))
     }
 
     /// The session expects the connection's bytes from the first, protocol header included.
     pub fn accept(&self, peer: SocketAddr, waker: Waker, now: Time) -> Box<dyn Session> {
-        let context = Context::new(self.engine.clone(), self.readers.clone(), peer.to_string(), waker);
-        Box::new(Connection::new(context, now))
+        Box::new(Connection::new(Context::new(self.0.clone(), peer.to_string(), waker), now))
+    }
+}
+
+/// What all connections share.
+struct Shared {
+    engine: Engine,
+    readers: Readers,
+    exchanges: Exchanges,
+    names_made: AtomicU64,
+}
+
+impl Shared {
+    /// The time keeps it apart from the names of earlier runs, which clients and durable queues may still have.
+    fn unique_name(&self, prefix: &str, now: Time) -> String {
+        format!("{prefix}{:x}-{:x}", now.unix_ms(), self.names_made.fetch_add(1, Ordering::Relaxed))
     }
 }

@@ -1,30 +1,49 @@
-//! A channel's consumers, and the delivery tags by which the client settles what they were sent.
+//! A channel's consumers, those behind `basic.get` included.
 
-use std::collections::BTreeMap;
-
-use amq_protocol::protocol::AMQPClass;
-use amq_protocol::protocol::basic::{AMQPMethod, Cancel, Consume, Qos};
-use amq_protocol::types::ShortString;
 use weir_core::{
-    Consumer, ConsumerOptions, Delivery, Departure, Feedback, Quoted, Room, Source, Subscription, Ticket, Time,
+    Consumer, ConsumerOptions, Delivery, Departure, Feedback, Outcome, Quoted, Room, Source, Subscription, Time,
 };
 use weir_session::Output;
 
 use super::rota::Rota;
-use super::{Context, deliver};
+use super::tags::{ConsumerId, Held, Tags};
+use super::{deliver, reply_to};
+use crate::context::Context;
 use crate::fault::{Code, Fault};
-use crate::wire::method::{self, Settle};
-use crate::wire::table::Table;
+use crate::wire::method::{Occasion, Settle};
+use crate::wire::reply::Reply;
+use crate::wire::request::Consume;
 
-/// Counts a channel's consumers. Unlike a tag, it is never used again.
-type ConsumerId = u64;
+/// A fetcher is kept for the next `basic.get`, since joining and leaving a group are written to the log.
+const KEPT_FETCHERS: usize = 16;
+const NO_ROOM: Room = Room { messages: 0, bytes: 0 };
 
 struct Member {
     id: ConsumerId,
-    /// Gone once the consumer is cancelled. It stays a member until its deliveries are settled.
-    tag: Option<ShortString>,
+    role: Role,
     acknowledges: bool,
     consumer: Consumer,
+}
+
+#[derive(PartialEq)]
+enum Role {
+    Consumer {
+        tag: String,
+    },
+    Fetcher(Source),
+    /// It stays a member until its deliveries are settled.
+    Cancelled,
+}
+
+impl Member {
+    fn cancel(&mut self, now: Time) {
+        self.role = Role::Cancelled;
+        self.consumer.cancel(now);
+    }
+
+    fn held(&self, delivery: &Delivery) -> Option<Held> {
+        self.acknowledges.then(|| (self.id, delivery.ticket()))
+    }
 }
 
 #[derive(Default)]
@@ -32,13 +51,15 @@ pub(super) struct Consumers {
     channel: u16,
     members: Rota<ConsumerId, Member>,
     last_id: ConsumerId,
-    /// By delivery tag.
-    unsettled: BTreeMap<u64, (ConsumerId, Ticket)>,
-    last_delivery_tag: u64,
+    pub tags: Tags,
     /// `basic.qos`: the limit of each consumer that starts from now on.
     consumer_prefetch: Option<u16>,
     /// `basic.qos` with `global`: the limit of all together.
     channel_prefetch: Option<u16>,
+    /// The fetcher whose `basic.get` is not answered yet.
+    fetching: Option<ConsumerId>,
+    /// The consumer of direct replies, and its queue.
+    replies: Option<(ConsumerId, String)>,
 }
 
 impl Consumers {
@@ -50,121 +71,178 @@ impl Consumers {
         self.members.len()
     }
 
-    pub(super) fn set_qos(&mut self, qos: &Qos) {
-        let limit = if qos.global { &mut self.channel_prefetch } else { &mut self.consumer_prefetch };
-        *limit = Some(qos.prefetch_count).filter(|&count| count > 0);
+    pub(super) fn reply_queue(&self) -> Option<&str> {
+        self.replies.as_ref().map(|(_, queue)| queue.as_str())
+    }
+
+    pub(super) fn set_qos(&mut self, prefetch_count: u16, global: bool) {
+        let limit = if global { &mut self.channel_prefetch } else { &mut self.consumer_prefetch };
+        *limit = Some(prefetch_count).filter(|&count| count > 0);
     }
 
     /// Starts a consumer, and returns its tag.
     pub(super) fn start(
         &mut self,
-        source: Source,
-        request: &Consume,
-        arguments: Table<'_>,
-        cx: &Context,
+        request: Consume<'_>,
+        cx: &mut Context,
         now: Time,
         out: &mut Output,
-    ) -> Result<ShortString, Fault> {
-        if request.exclusive {
-            return Err(Fault::unsupported("an exclusive consumer"));
-        }
-        let tag = self.claim_tag(&request.consumer_tag)?;
-        let options = ConsumerOptions::parse(arguments.values())?;
-        let acknowledges = !request.no_ack;
-        let feedback = if acknowledges { Feedback::Settlement } else { Feedback::None };
-        let mut subscription = Subscription::new(source, options, feedback, cx.waker.clone(), &cx.client);
+    ) -> Result<String, Fault> {
+        let (tag, acknowledges) = (self.claim_tag(request.consumer_tag)?, !request.no_ack);
+        let options = ConsumerOptions::parse(request.arguments.values())?;
+        let queue = match request.queue {
+            reply_to::PSEUDO_QUEUE => self.open_replies(acknowledges, cx, now)?,
+            queue => queue,
+        };
+        let mut subscription = subscription(Source::parse(queue)?, options, acknowledges, cx);
         subscription.prefetch = self.consumer_prefetch.filter(|_| acknowledges);
-        subscription.fits = deliver::fits(cx.tuning.frame_max);
+        subscription.exclusive = request.exclusive;
         let (consumer, lsn) = cx.engine.subscribe(subscription, now)?;
         out.hold_until(lsn);
-        self.members.insert(self.last_id, Member { id: self.last_id, tag: Some(tag.clone()), acknowledges, consumer });
+        let role = Role::Consumer { tag: tag.clone() };
+        self.members.insert(self.last_id, Member { id: self.last_id, role, acknowledges, consumer });
         Ok(tag)
     }
 
+    fn open_replies(&mut self, acknowledges: bool, cx: &mut Context, now: Time) -> Result<&str, Fault> {
+        if acknowledges {
+            Err(Code::PreconditionFailed.because("reply consumer cannot acknowledge"))
+        } else if self.replies.is_some() {
+            Err(Code::PreconditionFailed.because("reply consumer already set"))
+        } else {
+            Ok(&self.replies.insert((self.last_id, reply_to::open(cx, now)?)).1)
+        }
+    }
+
     /// Moves on to a new id, and returns the tag to go with it: `wish`, or a made-up one if that is empty.
-    fn claim_tag(&mut self, wish: &ShortString) -> Result<ShortString, Fault> {
+    fn claim_tag(&mut self, wish: &str) -> Result<String, Fault> {
         loop {
             self.last_id += 1;
-            let tag = match wish.as_str() {
-                "" => format!("amq.ctag-{}.{}", self.channel, self.last_id).into(),
-                _ => wish.clone(),
-            };
+            let tag = if wish.is_empty() { format!("amq.ctag-{}.{}", self.channel, self.last_id) } else { wish.into() };
             if self.tagged(&tag).is_none() {
                 return Ok(tag);
             } else if !wish.is_empty() {
-                let tag = Quoted::from(tag.as_str());
+                let tag = Quoted::from(wish);
                 return Err(Code::NotAllowed.because(format_args!("attempt to reuse consumer tag {tag}")));
             }
         }
     }
 
     /// An unknown tag is no error.
-    pub(super) fn cancel(&mut self, tag: &ShortString, now: Time) {
-        if let Some(member) = self.tagged(tag) {
-            member.tag = None;
-            member.consumer.cancel(now);
-        }
+    pub(super) fn cancel(&mut self, tag: &str, now: Time) {
+        let Some(member) = self.tagged(tag) else { return };
+        member.cancel(now);
+        let id = member.id;
+        self.replies.take_if(|(consumer, _)| *consumer == id);
     }
 
-    fn tagged(&mut self, tag: &ShortString) -> Option<&mut Member> {
-        self.members.values_mut().find(|member| member.tag.as_ref() == Some(tag))
+    fn tagged(&mut self, wanted: &str) -> Option<&mut Member> {
+        self.members.values_mut().find(|member| matches!(&member.role, Role::Consumer { tag } if tag == wanted))
     }
 
-    pub(super) fn settle(&mut self, Settle { tag, multiple, outcome }: Settle) -> Result<(), Fault> {
-        let unknown = || Code::PreconditionFailed.because(format_args!("unknown delivery tag {tag}"));
-        let mut settle = |(id, ticket)| {
-            if let Some(member) = self.members.get_mut(id) {
-                member.consumer.settle(ticket, outcome.clone());
-            }
-        };
-        if !multiple {
-            return self.unsettled.remove(&tag).map(settle).ok_or_else(unknown);
+    /// Takes a `basic.get`, which [`finish_fetch`](Self::finish_fetch) answers.
+    pub(super) fn begin_fetch(&mut self, source: Source, no_ack: bool, cx: &Context, now: Time) -> Result<(), Fault> {
+        let (role, acknowledges) = (Role::Fetcher(source.clone()), !no_ack);
+        let serves = |it: &&Member| it.role == role && it.acknowledges == acknowledges && !it.consumer.is_deleted();
+        self.fetching = self.members.values().find(serves).map(|member| member.id);
+        if self.fetching.is_some() {
+            return Ok(());
         }
-        let last = match tag {
-            0 => u64::MAX,
-            _ if self.unsettled.contains_key(&tag) => tag,
-            _ => return Err(unknown()),
-        };
-        self.unsettled.extract_if(..=last, |_, _| true).for_each(|(_, held)| settle(held));
+        let mut subscription = subscription(source, ConsumerOptions::default(), acknowledges, cx);
+        subscription.fetches = true;
+        let (consumer, _) = cx.engine.subscribe(subscription, now)?;
+        let newest_first = self.members.values_mut().rev().filter(|member| matches!(member.role, Role::Fetcher(_)));
+        newest_first.skip(KEPT_FETCHERS - 1).for_each(|member| member.cancel(now));
+        self.last_id += 1;
+        self.members.insert(self.last_id, Member { id: self.last_id, role, acknowledges, consumer });
+        self.fetching = Some(self.last_id);
         Ok(())
+    }
+
+    /// Answers the `basic.get`, unless the message is still on its way to or from the disk, or `out` is full.
+    /// Returns whether it is over.
+    pub(super) fn finish_fetch(&mut self, cx: &Context, now: Time, out: &mut Output) -> bool {
+        let Some(member) = self.fetching.and_then(|id| self.members.get_mut(id)) else { return true };
+        if out.room() == 0 {
+            return false;
+        }
+        let mut fetched = Vec::new();
+        member.consumer.poll(now, Room { messages: 1, bytes: out.room() }, &mut fetched);
+        match (fetched.pop(), &member.role) {
+            (Some(delivery), Role::Fetcher(source)) => {
+                let remaining = cx.engine.declare(source, None, now).map_or(0, |queue| queue.messages);
+                let tag = self.tags.issue(member.held(&delivery));
+                deliver::write(&delivery, self.channel, Occasion::Get { remaining }, tag, cx, out);
+            }
+            _ if member.consumer.is_exhausted() => {
+                member.consumer.poll(now, NO_ROOM, &mut fetched);
+                Reply::QueueEmpty.put(out.buffer(), self.channel);
+            }
+            _ => return false,
+        }
+        self.fetching = None;
+        true
+    }
+
+    pub(super) fn settle(&mut self, method: Settle) -> Result<(), Fault> {
+        self.tags.settle(method, |held, outcome| pass_on(&mut self.members, held, outcome))
+    }
+
+    pub(super) fn requeue_all(&mut self) {
+        self.tags.take_unsettled().for_each(|held| pass_on(&mut self.members, held, Outcome::Nack));
+    }
+
+    pub(super) fn commit(&mut self, now: Time) {
+        self.tags.commit().for_each(|(held, outcome)| pass_on(&mut self.members, held, outcome));
+        self.apply_settlements(now);
+    }
+
+    /// Does what otherwise waits for [`deliver`](Self::deliver). With no room for bytes, windows stay as they are.
+    pub(super) fn apply_settlements(&mut self, now: Time) {
+        for Member { role, consumer, .. } in self.members.values_mut() {
+            let messages = if let Role::Consumer { .. } = role { usize::MAX } else { 0 };
+            consumer.poll(now, Room { messages, bytes: 0 }, &mut Vec::new());
+        }
     }
 
     /// Polls every consumer and writes what it gets, by way of `batch`. Returns whether there was anything.
     pub(super) fn deliver(&mut self, batch: &mut Vec<Delivery>, cx: &Context, now: Time, out: &mut Output) -> bool {
-        let tag_before = self.last_delivery_tag;
-        let mut spent = Vec::new();
+        let (mut spent, mut any_served) = (Vec::new(), false);
         self.members.in_turn(|member| {
-            let messages = match self.channel_prefetch {
-                Some(limit) if member.acknowledges => usize::from(limit).saturating_sub(self.unsettled.len()),
+            let messages = match (&member.role, self.channel_prefetch) {
+                _ if self.fetching == Some(member.id) => return false,
+                (Role::Fetcher(_), _) => 0,
+                (_, Some(limit)) if member.acknowledges => usize::from(limit).saturating_sub(self.tags.outstanding()),
                 _ => usize::MAX,
             };
             member.consumer.poll(now, Room { messages, bytes: out.room() }, batch);
-            if let Some(consumer_tag) = member.tag.take_if(|_| member.consumer.is_deleted())
-                && cx.tuning.takes_cancel
-            {
-                out.hold_until(cx.engine.appended());
-                let cancel = AMQPMethod::Cancel(Cancel { consumer_tag, nowait: true });
-                method::put(out.buffer(), self.channel, &AMQPClass::Basic(cancel));
-            }
-            let Some(consumer_tag) = &member.tag else {
+            let (Role::Consumer { tag: consumer_tag }, false) = (&member.role, member.consumer.is_spent()) else {
                 spent.extend(member.consumer.is_spent().then_some(member.id));
                 return false;
             };
             let served = !batch.is_empty();
             for delivery in batch.drain(..) {
-                self.last_delivery_tag += 1;
-                let tag = self.last_delivery_tag;
-                deliver::write(&delivery, self.channel, consumer_tag.as_str(), tag, cx, out);
-                if member.acknowledges {
-                    self.unsettled.insert(tag, (member.id, delivery.ticket()));
-                }
+                let tag = self.tags.issue(member.held(&delivery));
+                deliver::write(&delivery, self.channel, Occasion::Deliver { consumer_tag }, tag, cx, out);
             }
+            any_served |= served;
             served
         });
-        for member in spent.into_iter().filter_map(|id| self.members.remove(id)) {
-            member.consumer.close(now, Departure::Left);
+        spent.into_iter().for_each(|id| self.remove(id, cx, now, out));
+        any_served
+    }
+
+    /// A consumer that is spent without having been cancelled has lost its queue, and its client is told.
+    fn remove(&mut self, id: ConsumerId, cx: &Context, now: Time, out: &mut Output) {
+        let Some(member) = self.members.remove(id) else { return };
+        if let Role::Consumer { tag } = &member.role
+            && cx.tuning.takes_cancel
+        {
+            out.hold_until(cx.engine.appended());
+            Reply::Cancel { consumer_tag: tag }.put(out.buffer(), self.channel);
         }
-        self.last_delivery_tag > tag_before
+        self.replies.take_if(|(consumer, _)| *consumer == id);
+        member.consumer.close(now, Departure::Left);
     }
 
     pub(super) fn stale_at(&self, last_heard: Time) -> Option<Time> {
@@ -173,5 +251,18 @@ impl Consumers {
 
     pub(super) fn close(self, departure: Departure, now: Time) {
         self.members.into_values().for_each(|member| member.consumer.close(now, departure));
+    }
+}
+
+fn subscription(source: Source, options: ConsumerOptions, acknowledges: bool, cx: &Context) -> Subscription<'_> {
+    let feedback = if acknowledges { Feedback::Settlement } else { Feedback::None };
+    let mut subscription = Subscription::new(source, options, feedback, cx.waker.clone(), &cx.client);
+    subscription.fits = deliver::fits(cx.tuning.frame_max);
+    subscription
+}
+
+fn pass_on(members: &mut Rota<ConsumerId, Member>, (id, ticket): Held, outcome: Outcome) {
+    if let Some(member) = members.get_mut(id) {
+        member.consumer.settle(ticket, outcome);
     }
 }

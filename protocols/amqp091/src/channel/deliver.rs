@@ -1,14 +1,16 @@
 //! A delivery as frames.
 
-use weir_core::{Delivery, Fits, Format, ORIGINAL_PREFIX, QUEUE_PREFIX};
+use weir_core::{Death, Delivery, Fits, Format, ORIGINAL_PREFIX, QUEUE_PREFIX};
 use weir_session::Output;
 
-use super::Context;
+use super::deaths;
+use crate::context::Context;
 use crate::convert;
 use crate::wire::frame::{self, FrameMax};
+use crate::wire::method::{self, Occasion};
 use crate::wire::properties::{Envelope, Property};
 use crate::wire::table::{self, Table};
-use crate::wire::{MAX_SHORT_BYTES, method, put_short, shorten};
+use crate::wire::{MAX_SHORT_BYTES, put_short, shorten};
 
 /// Keeps from a consumer with small frames any message whose own properties outgrow them, since its client would
 /// drop the connection at each attempt. A converted message is made to fit.
@@ -21,17 +23,31 @@ pub(super) fn fits(frame_max: FrameMax) -> Option<Fits> {
     (frame_max < FrameMax::OFFERED).then(|| Box::new(fits) as Fits)
 }
 
-pub(super) fn write(delivery: &Delivery, channel: u16, consumer_tag: &str, tag: u64, cx: &Context, out: &mut Output) {
+pub(super) fn write(
+    delivery: &Delivery,
+    channel: u16,
+    occasion: Occasion<'_>,
+    tag: u64,
+    cx: &Context,
+    out: &mut Output,
+) {
     let (message, frame_max) = (delivery.message(), cx.tuning.frame_max);
     let put_head = |buffer: &mut Vec<u8>, envelope: Envelope<'_>, body_size| {
-        method::put_deliver(buffer, channel, consumer_tag, tag, delivery.is_redelivery(), envelope.route);
+        method::put_delivery(buffer, channel, occasion, (tag, delivery.is_redelivery()), |buffer| {
+            match message.route() {
+                Some(route) => {
+                    [route.exchange, route.routing_key].iter().for_each(|it| put_short(buffer, shorten(it).as_bytes()))
+                }
+                None => buffer.extend_from_slice(envelope.route),
+            }
+        });
         frame::put_header(buffer, channel, body_size, |buffer| put_properties(buffer, envelope, delivery, frame_max));
     };
     if message.format() == Format::Amqp091 {
         put_head(out.buffer(), Envelope::open(message.properties()), message.body().len());
         frame::put_body(out, channel, frame_max, message.body(), |part| message.share(part));
     } else {
-        let view = cx.readers.view(message);
+        let view = cx.shared.readers.view(message);
         let mut envelope = default_route(delivery);
         convert::put_properties(&mut envelope, &view, frame_max.property_bytes());
         put_head(out.buffer(), Envelope::open(&envelope), view.body.len());
@@ -52,32 +68,43 @@ fn default_route(delivery: &Delivery) -> Vec<u8> {
     route
 }
 
-/// The broker's additions give way if the frame has no room for them: the client settles by delivery tag anyway.
+/// The broker's additions give way if the frame has no room for them, the oldest deaths first: the client settles by
+/// delivery tag anyway.
 fn put_properties(buffer: &mut Vec<u8>, envelope: Envelope<'_>, delivery: &Delivery, frame_max: FrameMax) {
-    if delivery.adds_properties() {
-        let start = buffer.len();
+    let deaths = delivery.message().deaths();
+    if !delivery.adds_properties() && deaths.is_empty() {
+        return buffer.extend_from_slice(envelope.properties);
+    }
+    let (start, mut published) = (buffer.len(), envelope.parse());
+    if delivery.message().time_to_live().is_none() {
+        published.remove(Property::Expiration);
+    }
+    for listed in (deaths.len().min(1)..=deaths.len()).rev() {
         delivery.with_message_id(|id| {
-            let mut properties = envelope.parse();
+            let mut properties = published;
             if let Some(id) = id.filter(|id| id.len() <= MAX_SHORT_BYTES)
                 && properties.get(Property::MessageId).is_none_or(<[u8]>::is_empty)
             {
                 properties.set(Property::MessageId, id.as_bytes());
             }
-            properties.put_with_headers(buffer, |buffer| put_headers(buffer, properties.headers(), delivery));
+            properties.put_with_headers(buffer, |buffer| {
+                put_headers(buffer, published.headers(), delivery, &deaths);
+                deaths::put_headers(buffer, &deaths, listed);
+            });
         });
         if buffer.len() - start <= frame_max.property_bytes() {
             return;
         }
         buffer.truncate(start);
     }
-    buffer.extend_from_slice(envelope.properties);
+    published.put(buffer);
 }
 
-fn put_headers(buffer: &mut Vec<u8>, published: Table<'_>, delivery: &Delivery) {
+fn put_headers(buffer: &mut Vec<u8>, published: Table<'_>, delivery: &Delivery, deaths: &[Death]) {
     let reserved = |name: &[u8]| str::from_utf8(name).is_ok_and(|name| delivery.reserves(name));
     let mut renamed: Vec<&[u8]> = published.entries().map(|entry| entry.name).filter(|name| reserved(name)).collect();
     renamed.sort_unstable();
-    for entry in published.entries() {
+    for entry in published.entries().filter(|entry| deaths.is_empty() || !deaths::replace(entry.name)) {
         let original_of = entry.name.strip_prefix(ORIGINAL_PREFIX.as_bytes());
         if reserved(entry.name) {
             put_short(buffer, &[ORIGINAL_PREFIX.as_bytes(), entry.name].concat());

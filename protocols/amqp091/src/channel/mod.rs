@@ -1,61 +1,50 @@
 //! Channels: opening and closing them, and the limits that a connection's channels share.
 
+mod answer;
 mod consume;
-mod declare;
+mod deaths;
 mod deliver;
+mod draft;
+mod exchanges;
 mod publish;
+mod queues;
+mod reply_to;
 mod rota;
 mod state;
+mod tags;
 
 use std::collections::BTreeSet;
-use std::task::Waker;
 
-use amq_protocol::protocol::{AMQPClass, channel};
-use weir_core::{Departure, Engine, Publisher, Time};
+use weir_core::{Departure, Time};
 use weir_session::Output;
-use weir_view::Readers;
 
-use self::publish::Token;
+pub(crate) use self::answer::Token;
 use self::rota::Rota;
 use self::state::Channel;
+use crate::context::Context;
 use crate::fault::{Code, Fault};
-use crate::handshake::Tuning;
 use crate::wire::MethodId;
 use crate::wire::frame::{ContentHeader, Frame, Kind};
 use crate::wire::method::{
-    self, CHANNEL_CLOSE, CHANNEL_CLOSE_OK, CHANNEL_OPEN, CONSUME, Method, PUBLISH, QUEUE_DECLARE, QUEUE_DELETE,
-    QUEUE_PURGE,
+    self, CHANNEL_CLOSE, CHANNEL_CLOSE_OK, CHANNEL_OPEN, CONSUME, GET, Method, PUBLISH, TX_COMMIT,
 };
+use crate::wire::reply::Reply;
 
 const MAX_CONSUMERS: usize = 10_000;
-/// A connection's unfinished messages may add up to this many of the largest size, and to no less than the floor.
+/// A connection's unfinished and uncommitted messages may add up to this many of the largest size, and to no less
+/// than the floor.
 const MAX_PARTIAL_MESSAGES: u64 = 4;
 const PARTIAL_FLOOR_BYTES: u64 = 64 << 20;
 /// The number of channels is bound enough for messages up to this size, so they skip the adding up.
 const SMALL_MESSAGE_BYTES: u64 = 8 << 10;
-
-/// What a channel needs of its connection.
-pub(crate) struct Context {
-    pub client: String,
-    pub tuning: Tuning,
-    pub publisher: Publisher<Token>,
-    engine: Engine,
-    readers: Readers,
-    waker: Waker,
-}
-
-impl Context {
-    pub(crate) fn new(engine: Engine, readers: Readers, client: String, waker: Waker) -> Self {
-        let publisher = engine.publisher(waker.clone(), &client);
-        Self { client, tuning: Tuning::INITIAL, publisher, engine, readers, waker }
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Channels {
     open: Rota<u16, Box<Channel>>,
     /// Those that Weir has closed. Their frames are discarded until the client answers.
     closing: BTreeSet<u16>,
+    /// The one whose `basic.get` is not answered yet.
+    fetching: Option<u16>,
 }
 
 impl Channels {
@@ -71,9 +60,8 @@ impl Channels {
         if !method::is_batched(id) {
             self.flush(cx, now, out);
         }
-        if matches!(id, QUEUE_DECLARE | QUEUE_PURGE | QUEUE_DELETE) {
-            // Its counts must reflect the settlements before it, and delivering is what applies them.
-            self.deliver(cx, now, out);
+        if method::follows_settlements(id) {
+            self.open.values_mut().for_each(|channel| channel.consumers.apply_settlements(now));
         }
         match self.dispatch(frame, id, cx, now, out).map_err(|fault| fault.during(id)) {
             Err(fault) if fault.is_channel_level() => {
@@ -93,7 +81,9 @@ impl Channels {
         now: Time,
         out: &mut Output,
     ) -> Result<(), Fault> {
-        if id == CONSUME && self.open.values().map(|channel| channel.consumers.len()).sum::<usize>() >= MAX_CONSUMERS {
+        if matches!(id, CONSUME | GET)
+            && self.open.values().map(|channel| channel.consumers.len()).sum::<usize>() >= MAX_CONSUMERS
+        {
             return Err(Code::NotAllowed.because(format_args!("a connection may have {MAX_CONSUMERS} consumers")));
         }
         let Some(channel) = self.open.get_mut(frame.channel) else {
@@ -101,15 +91,26 @@ impl Channels {
         };
         match (frame.kind, id) {
             (Kind::Header, _) => {
-                channel.publishing.take_header(ContentHeader::parse(frame.payload)?, cx, now)?;
-                if channel.publishing.awaited_bytes() > SMALL_MESSAGE_BYTES { self.check_partial(cx) } else { Ok(()) }
+                let header = ContentHeader::parse(frame.payload)?;
+                let is_small = header.body_size.saturating_add(frame.payload.len() as u64) <= SMALL_MESSAGE_BYTES;
+                channel.publishing.take_header(header, channel.consumers.reply_queue(), cx, now)?;
+                if is_small && !channel.publishing.is_transactional() { Ok(()) } else { self.check_pending(cx) }
             }
             (Kind::Body, _) => channel.publishing.take_body(frame.payload, cx, now),
             (_, CHANNEL_OPEN) => Err(Code::ChannelError.because("second channel.open")),
             (_, CHANNEL_CLOSE) => {
                 self.close(frame.channel, now);
-                confirm_close(frame.channel, out);
+                Reply::ChannelClosed.put(out.buffer(), frame.channel);
                 Ok(())
+            }
+            (_, GET) => {
+                channel.handle(Method::parse(frame.payload)?, cx, now, out)?;
+                self.fetching = (!channel.consumers.finish_fetch(cx, now, out)).then_some(frame.channel);
+                Ok(())
+            }
+            (_, TX_COMMIT) => {
+                channel.handle(Method::parse(frame.payload)?, cx, now, out)?;
+                cx.engine.clone().atomically(|| self.commit(frame.channel, cx, now, out))
             }
             _ => channel.handle(Method::parse(frame.payload)?, cx, now, out),
         }
@@ -120,24 +121,49 @@ impl Channels {
         match (id, self.closing.contains(&number)) {
             (CHANNEL_CLOSE_OK, _) => _ = self.closing.remove(&number),
             // Both sides closed at once, and each owes the other an answer.
-            (CHANNEL_CLOSE, true) => confirm_close(number, out),
+            (CHANNEL_CLOSE, true) => Reply::ChannelClosed.put(out.buffer(), number),
             (_, true) => {}
             (CHANNEL_OPEN, _) if number > most => {
                 return Err(Code::NotAllowed.because(format_args!("channel {number} is over channel_max {most}")));
             }
             (CHANNEL_OPEN, _) => {
                 self.open.insert(number, Box::new(Channel::new(number)));
-                method::put(out.buffer(), number, &AMQPClass::Channel(channel::AMQPMethod::OpenOk(channel::OpenOk {})));
+                Reply::ChannelOpened.put(out.buffer(), number);
             }
             _ => return Err(Code::ChannelError.because(format_args!("channel {number} is not open"))),
         }
         Ok(())
     }
 
-    fn check_partial(&self, cx: &Context) -> Result<(), Fault> {
+    /// If a publish is refused the channel closes first, so that the work it stood for is not acknowledged.
+    fn commit(&mut self, number: u16, cx: &mut Context, now: Time, out: &mut Output) -> Result<(), Fault> {
+        let sent = self.open.get_mut(number).map_or(Ok(()), |channel| channel.publishing.commit(cx, now));
+        self.flush(cx, now, out);
+        sent?;
+        if let Some(channel) = self.open.get_mut(number) {
+            channel.consumers.commit(now);
+            out.hold_until(cx.engine.appended());
+            Reply::Committed.put(out.buffer(), number);
+        }
+        Ok(())
+    }
+
+    /// Whether a `basic.get` is waiting for its answer. No frame may be handled until it has one.
+    pub(crate) fn is_fetching(&self) -> bool {
+        self.fetching.is_some()
+    }
+
+    /// Returns whether a `basic.get` has now been answered.
+    pub(crate) fn finish_fetch(&mut self, cx: &Context, now: Time, out: &mut Output) -> bool {
+        let mut finish = |number| self.open.get_mut(number).is_none_or(|it| it.consumers.finish_fetch(cx, now, out));
+        self.fetching.take_if(|number| finish(*number)).is_some()
+    }
+
+    fn check_pending(&self, cx: &Context) -> Result<(), Fault> {
         let limit = cx.engine.max_message_bytes().saturating_mul(MAX_PARTIAL_MESSAGES).max(PARTIAL_FLOOR_BYTES);
-        if self.open.values().map(|channel| channel.publishing.awaited_bytes()).sum::<u64>() > limit {
-            return Err(Code::ResourceError.because(format_args!("unfinished messages add up to over {limit} bytes")));
+        if self.open.values().map(|channel| channel.publishing.pending_bytes()).sum::<u64>() > limit {
+            return Err(Code::ResourceError
+                .because(format_args!("unfinished and uncommitted messages add up to over {limit} bytes")));
         }
         Ok(())
     }
@@ -147,17 +173,18 @@ impl Channels {
         if cx.publisher.is_empty() {
             return;
         }
+        cx.router.flush(now);
         let (lsn, results) = cx.publisher.flush(now);
         out.hold_until(lsn);
         let mut faults = Vec::new();
         for (token, result) in results {
             let number = token.channel;
             let Some(channel) = self.open.get_mut(number) else { continue };
-            if let Err(fault) = channel.publishing.answer(token, result, cx.tuning.frame_max, out) {
+            if let Err(fault) = channel.publishing.answers.take(token, result, cx.tuning.frame_max, out) {
                 faults.push((number, fault.during(PUBLISH)));
             }
         }
-        self.open.values_mut().for_each(|channel| channel.publishing.send_acks(out));
+        self.open.values_mut().for_each(|channel| channel.publishing.answers.send_acks(out));
         for (number, fault) in faults {
             self.fail(number, &fault, cx, now, out);
         }
@@ -175,6 +202,7 @@ impl Channels {
     }
 
     pub(crate) fn close_all(&mut self, departure: Departure, now: Time) {
+        self.fetching = None;
         std::mem::take(&mut self.open).into_values().for_each(|channel| channel.consumers.close(departure, now));
     }
 
@@ -182,7 +210,7 @@ impl Channels {
         if self.closing.insert(number) {
             tracing::warn!(client = ?cx.client, channel = number, reason = %fault, "closing an AMQP 0.9.1 channel");
             self.close(number, now);
-            method::put(out.buffer(), number, &fault.channel_close());
+            Reply::CloseChannel(fault).put(out.buffer(), number);
         }
     }
 
@@ -191,8 +219,4 @@ impl Channels {
             channel.consumers.close(Departure::Left, now);
         }
     }
-}
-
-fn confirm_close(number: u16, out: &mut Output) {
-    method::put(out.buffer(), number, &AMQPClass::Channel(channel::AMQPMethod::CloseOk(channel::CloseOk {})));
 }

@@ -1,27 +1,16 @@
-//! A channel's publishes: from method, header and body frames to the core, and back as confirms and returns.
+//! A channel's publishes: put together from method, header and body frames, and sent on at once or at a commit.
 
-use std::{iter, mem};
+use std::mem;
 
-use weir_core::{Content, Format, Message, Quoted, Refusal, Time, is_queue_address};
-use weir_session::Output;
+use weir_core::{Refusal, Time};
 
-use super::Context;
-use super::declare::RESERVED_PREFIX;
+use super::answer::Answers;
+use super::draft::{self, Draft};
+use crate::context::Context;
 use crate::fault::{Code, Fault};
 use crate::wire::Malformed;
-use crate::wire::frame::{self, ContentHeader, FrameMax};
-use crate::wire::method::{self, ACK, NACK, Publish};
-use crate::wire::properties::{Envelope, Properties};
-
-/// A channel keeps a buffer up to this size from one message to the next.
-const KEPT_ENVELOPE_BYTES: usize = 1024;
-
-/// Goes through the core with a publish, and comes back with its result.
-pub(crate) struct Token {
-    pub(super) channel: u16,
-    /// A copy of a mandatory message that may turn out to be unroutable.
-    returnable: Option<Message>,
-}
+use crate::wire::frame::ContentHeader;
+use crate::wire::method::Publish;
 
 /// The frame that the channel's publisher must send next.
 enum Awaiting {
@@ -38,37 +27,67 @@ enum Awaiting {
     },
 }
 
-/// Sequence numbers in confirm mode. Results come in the order of their publishes, so counting them is enough.
+/// The messages that wait for `tx.commit`.
 #[derive(Default)]
-struct Confirms {
-    decided: u64,
-    sent: u64,
+struct Transaction {
+    messages: Vec<(Draft, Vec<u8>)>,
+    bytes: usize,
 }
 
 pub(super) struct Publishing {
     channel: u16,
     awaiting: Awaiting,
-    /// The current message's [`Envelope`], as far as it has arrived.
-    envelope: Vec<u8>,
-    mandatory: bool,
-    confirms: Option<Confirms>,
+    draft: Draft,
+    transaction: Option<Transaction>,
+    pub answers: Answers,
 }
 
 impl Publishing {
     pub(super) fn new(channel: u16) -> Self {
-        Self { channel, awaiting: Awaiting::Method, envelope: Vec::new(), mandatory: false, confirms: None }
+        let answers = Answers::new(channel);
+        Self { channel, awaiting: Awaiting::Method, draft: Draft::default(), transaction: None, answers }
     }
 
-    pub(super) fn enable_confirms(&mut self) {
-        self.confirms.get_or_insert_default();
-    }
-
-    /// The memory that the unfinished message, if there is one, will take.
-    pub(super) fn awaited_bytes(&self) -> u64 {
-        match self.awaiting {
-            Awaiting::Body { size, .. } => (self.envelope.len() + size) as u64,
-            _ => 0,
+    pub(super) fn select_confirms(&mut self) -> Result<(), Fault> {
+        if self.is_transactional() {
+            return Err(Code::PreconditionFailed.because("cannot switch from tx to confirm mode"));
         }
+        self.answers.enable_confirms();
+        Ok(())
+    }
+
+    pub(super) fn select_transactions(&mut self) -> Result<(), Fault> {
+        if self.answers.has_confirms() {
+            return Err(Code::PreconditionFailed.because("cannot switch from confirm to tx mode"));
+        }
+        self.transaction.get_or_insert_default();
+        Ok(())
+    }
+
+    pub(super) fn is_transactional(&self) -> bool {
+        self.transaction.is_some()
+    }
+
+    pub(super) fn check_transactional(&self) -> Result<(), Fault> {
+        let refusal = || Code::PreconditionFailed.because("channel is not transactional");
+        self.is_transactional().then_some(()).ok_or_else(refusal)
+    }
+
+    /// Adds the transaction's messages to the connection's batch.
+    pub(super) fn commit(&mut self, cx: &mut Context, now: Time) -> Result<(), Fault> {
+        let messages = self.transaction.as_mut().map(mem::take).unwrap_or_default().messages;
+        messages.iter().try_for_each(|(draft, _)| draft.check_exchange(cx))?;
+        messages.into_iter().try_for_each(|(draft, body)| draft.send(&body, self.channel, cx, now))
+    }
+
+    pub(super) fn roll_back(&mut self) -> Result<(), Fault> {
+        self.check_transactional().map(|()| self.transaction = Some(Transaction::default()))
+    }
+
+    /// The memory that the unfinished message, if there is one, and the uncommitted ones will take.
+    pub(super) fn pending_bytes(&self) -> u64 {
+        let unfinished = if let Awaiting::Body { size, .. } = self.awaiting { self.draft.bytes() + size } else { 0 };
+        (unfinished + self.transaction.as_ref().map_or(0, |transaction| transaction.bytes)) as u64
     }
 
     pub(super) fn check_between_messages(&self) -> Result<(), Fault> {
@@ -82,33 +101,27 @@ impl Publishing {
         if publish.immediate {
             return Err(Fault::unsupported("immediate=true"));
         }
-        if !publish.exchange.is_empty() {
-            let name = Quoted::from(&*String::from_utf8_lossy(publish.exchange));
-            return Err(if publish.exchange.starts_with(RESERVED_PREFIX.as_bytes()) {
-                Fault::unsupported(format_args!("exchange {name}"))
-            } else {
-                Code::NotFound.because(format_args!("no exchange {name}"))
-            });
-        }
-        self.envelope.extend_from_slice(publish.route);
-        self.mandatory = publish.mandatory;
+        self.draft.begin(publish);
         self.awaiting = Awaiting::Header;
         Ok(())
     }
 
-    pub(super) fn take_header(&mut self, header: ContentHeader<'_>, cx: &mut Context, now: Time) -> Result<(), Fault> {
+    pub(super) fn take_header(
+        &mut self,
+        header: ContentHeader<'_>,
+        reply_queue: Option<&str>,
+        cx: &mut Context,
+        now: Time,
+    ) -> Result<(), Fault> {
         let Awaiting::Header = self.awaiting else { return Err(self.unexpected()) };
-        Properties::parse(header.properties)?.headers().check()?;
-        let (size, limit) = (header.body_size, cx.engine.max_message_bytes());
-        if size > limit {
-            self.refuse(Refusal::TooLarge { size, limit }, cx);
-            self.reset(Awaiting::Discard { left: size });
-            return Ok(());
-        }
-        self.envelope.extend_from_slice(header.properties);
-        match size {
-            0 => self.finish(&[], cx, now),
-            _ => self.awaiting = Awaiting::Body { size: size as usize, received: Vec::new() },
+        self.draft.take_properties(header.properties, &cx.user, reply_queue)?;
+        match (header.body_size, cx.engine.max_message_bytes()) {
+            (0, _) => return self.finish(&[], cx, now),
+            (size, limit) if size > limit => {
+                draft::refuse(Refusal::TooLarge { size, limit }, self.channel, cx);
+                self.reset(Awaiting::Discard { left: size });
+            }
+            (size, _) => self.awaiting = Awaiting::Body { size: size as usize, received: Vec::new() },
         }
         Ok(())
     }
@@ -116,14 +129,14 @@ impl Publishing {
     pub(super) fn take_body(&mut self, part: &[u8], cx: &mut Context, now: Time) -> Result<(), Fault> {
         match &mut self.awaiting {
             Awaiting::Body { size, received } if received.is_empty() && part.len() == *size => {
-                self.finish(part, cx, now);
+                self.finish(part, cx, now)?;
             }
             Awaiting::Body { size, received } if received.len() + part.len() <= *size => {
                 received.reserve_exact(*size - received.len());
                 received.extend_from_slice(part);
                 if received.len() == *size {
                     let body = mem::take(received);
-                    self.finish(&body, cx, now);
+                    self.finish(&body, cx, now)?;
                 }
             }
             Awaiting::Discard { left } if part.len() as u64 <= *left => {
@@ -140,31 +153,21 @@ impl Publishing {
         Ok(())
     }
 
-    fn finish(&mut self, body: &[u8], cx: &mut Context, now: Time) {
-        let envelope = Envelope::open(&self.envelope);
-        match str::from_utf8(envelope.routing_key) {
-            Ok(address) => {
-                let content = Content::new(Format::Amqp091, &self.envelope, body);
-                let returnable = (self.mandatory && !is_queue_address(address)).then(|| Message::new("", content));
-                let headers = iter::once(envelope).flat_map(|envelope| envelope.parse().headers().values());
-                cx.publisher.push(address, content, headers, Token { channel: self.channel, returnable }, now);
-            }
-            Err(_) => {
-                let address = Quoted::from(&*String::from_utf8_lossy(envelope.routing_key));
-                self.refuse(Refusal::BadAddress { address, reason: "it is not UTF-8" }, cx);
+    fn finish(&mut self, body: &[u8], cx: &mut Context, now: Time) -> Result<(), Fault> {
+        match &mut self.transaction {
+            None => self.draft.send(body, self.channel, cx, now)?,
+            Some(transaction) => {
+                self.draft.check_exchange(cx)?;
+                transaction.bytes += self.draft.bytes() + body.len();
+                transaction.messages.push((self.draft.clone(), body.to_vec()));
             }
         }
         self.reset(Awaiting::Method);
-    }
-
-    fn refuse(&self, refusal: Refusal, cx: &mut Context) {
-        refusal.report_publish(&cx.client);
-        cx.publisher.push_result(Err(refusal), Token { channel: self.channel, returnable: None });
+        Ok(())
     }
 
     fn reset(&mut self, awaiting: Awaiting) {
-        self.envelope.clear();
-        self.envelope.shrink_to(KEPT_ENVELOPE_BYTES);
+        self.draft.clear();
         self.awaiting = awaiting;
     }
 
@@ -174,49 +177,5 @@ impl Publishing {
             Awaiting::Header => "expected a content header",
             Awaiting::Body { .. } | Awaiting::Discard { .. } => "expected a content body",
         })
-    }
-
-    /// Takes the result of the oldest unanswered publish. Acks wait for [`send_acks`](Self::send_acks), to go as one.
-    pub(super) fn answer(
-        &mut self,
-        token: Token,
-        result: Result<(), Refusal>,
-        frame_max: FrameMax,
-        out: &mut Output,
-    ) -> Result<(), Fault> {
-        match (result, token.returnable) {
-            (Err(Refusal::Unroutable(_)), Some(message)) => self.send_back(&message, frame_max, out),
-            (Ok(()) | Err(Refusal::Unroutable(_)), _) => {}
-            (Err(refusal), _) => return self.send_refusal(refusal, out),
-        }
-        if let Some(confirms) = &mut self.confirms {
-            confirms.decided += 1;
-        }
-        Ok(())
-    }
-
-    pub(super) fn send_acks(&mut self, out: &mut Output) {
-        if let Some(Confirms { decided, sent }) = &mut self.confirms
-            && decided > sent
-        {
-            method::put_confirm(out.buffer(), self.channel, ACK, *decided, *decided - *sent > 1);
-            *sent = *decided;
-        }
-    }
-
-    fn send_refusal(&mut self, refusal: Refusal, out: &mut Output) -> Result<(), Fault> {
-        self.send_acks(out);
-        let confirms = self.confirms.as_mut().ok_or_else(|| Code::PreconditionFailed.because(refusal))?;
-        confirms.decided += 1;
-        confirms.sent = confirms.decided;
-        method::put_confirm(out.buffer(), self.channel, NACK, confirms.sent, false);
-        Ok(())
-    }
-
-    fn send_back(&self, message: &Message, frame_max: FrameMax, out: &mut Output) {
-        let (envelope, body) = (Envelope::open(message.properties()), message.body());
-        method::put_no_route(out.buffer(), self.channel, envelope.route);
-        frame::put_header(out.buffer(), self.channel, body.len(), |buffer| buffer.extend(envelope.properties));
-        frame::put_body(out, self.channel, frame_max, body, |part| message.share(part));
     }
 }

@@ -49,7 +49,7 @@ impl<K: Copy + Ord, V> Rota<K, V> {
         self.members.values()
     }
 
-    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+    pub(super) fn values_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut V> {
         self.members.values_mut()
     }
 

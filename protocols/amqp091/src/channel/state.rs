@@ -1,34 +1,45 @@
 //! One open channel, and what each method does on it.
 
-use amq_protocol::protocol::{AMQPClass, basic, confirm, queue};
-use amq_protocol::types::ShortString;
-use weir_core::{Source, Time};
+use weir_core::{Lsn, Source, Time};
 use weir_session::Output;
 
 use super::consume::Consumers;
 use super::publish::Publishing;
-use super::{Context, declare};
+use super::{exchanges, queues};
+use crate::context::Context;
 use crate::fault::{Code, Fault};
-use crate::wire::method::{self, Method};
-use crate::wire::table::Table;
+use crate::wire::method::Method;
+use crate::wire::reply::Reply;
+use crate::wire::request::{Consume, DeclareQueue, Request};
 
 pub(super) struct Channel {
     number: u16,
     pub publishing: Publishing,
     pub consumers: Consumers,
-    /// What an empty queue name stands for.
-    last_declared: Option<ShortString>,
+    last_declared: LastDeclared,
+}
+
+/// What an empty queue name stands for.
+#[derive(Default)]
+struct LastDeclared(Option<String>);
+
+impl LastDeclared {
+    fn resolve<'a>(&'a self, queue: &'a str) -> Result<&'a str, Fault> {
+        let queue = if queue.is_empty() { self.0.as_deref() } else { Some(queue) };
+        queue.ok_or_else(|| Code::NotFound.because("no previously declared queue"))
+    }
 }
 
 impl Channel {
     pub(super) fn new(number: u16) -> Self {
-        Self { number, publishing: Publishing::new(number), consumers: Consumers::new(number), last_declared: None }
+        let (publishing, consumers) = (Publishing::new(number), Consumers::new(number));
+        Self { number, publishing, consumers, last_declared: LastDeclared::default() }
     }
 
     pub(super) fn handle(
         &mut self,
         method: Method<'_>,
-        cx: &Context,
+        cx: &mut Context,
         now: Time,
         out: &mut Output,
     ) -> Result<(), Fault> {
@@ -36,70 +47,106 @@ impl Channel {
         match method {
             Method::Publish(publish) => self.publishing.begin(&publish),
             Method::Settle(settle) => self.consumers.settle(settle),
-            Method::Rare(request, arguments) => {
-                let (reply, no_wait) = self.request(request, arguments, cx, now, out)?;
-                if !no_wait {
-                    method::put(out.buffer(), self.number, &reply);
+            Method::Request(request, no_wait) => {
+                if let Some(reply) = self.request(request, cx, now, out)?.filter(|_| !no_wait) {
+                    reply.put(out.buffer(), self.number);
                 }
                 Ok(())
             }
         }
     }
 
-    /// Carries out a request. Returns its reply, and whether the client asked to go without.
-    fn request(
+    /// Carries out a request and returns its reply. The connection finishes a get or a commit, and answers it.
+    fn request<'a>(
         &mut self,
-        request: AMQPClass,
-        arguments: Table<'_>,
-        cx: &Context,
+        request: Request<'a>,
+        cx: &mut Context,
         now: Time,
         out: &mut Output,
-    ) -> Result<(AMQPClass, bool), Fault> {
-        use AMQPClass::{Basic, Confirm, Queue};
-        Ok(match request {
-            Queue(queue::AMQPMethod::Declare(mut request)) => {
-                if request.passive {
-                    request.queue = self.resolve(&request.queue)?.clone();
-                }
-                let declared = declare::queue(&request, arguments, &cx.engine, now, out)?;
-                self.last_declared = Some(request.queue);
-                (Queue(queue::AMQPMethod::DeclareOk(declared)), request.nowait)
+    ) -> Result<Option<Reply<'a>>, Fault> {
+        let (topology, engine, last) = (&cx.shared.exchanges, &cx.engine, &self.last_declared);
+        let mut after = |lsn: Lsn, reply| {
+            out.hold_until(lsn);
+            reply
+        };
+        Ok(Some(match request {
+            Request::Flow { active: true } => Reply::Flowing,
+            Request::Flow { active: false } => return Err(Fault::unsupported("active=false")),
+
+            Request::DeclareExchange(request) => after(exchanges::declare(&request, cx, now)?, Reply::ExchangeDeclared),
+            Request::DeleteExchange { name, if_unused } => {
+                after(topology.delete(engine, name, if_unused, now)?, Reply::ExchangeDeleted)
             }
-            Queue(queue::AMQPMethod::Purge(request)) => {
-                let purged = declare::purge(&self.source(&request.queue)?, &cx.engine, now, out)?;
-                (Queue(queue::AMQPMethod::PurgeOk(purged)), request.nowait)
+            Request::BindExchange(bind) => {
+                after(topology.bind(engine, exchanges::to_exchange(bind), now)?, Reply::ExchangeBound)
             }
-            Queue(queue::AMQPMethod::Delete(request)) => {
-                let deleted = declare::delete(&self.source(&request.queue)?, &request, &cx.engine, now, out)?;
-                (Queue(queue::AMQPMethod::DeleteOk(deleted)), request.nowait)
+            Request::UnbindExchange(bind) => {
+                after(topology.unbind(engine, exchanges::to_exchange(bind), now)?, Reply::ExchangeUnbound)
             }
-            Basic(basic::AMQPMethod::Qos(qos)) => {
-                self.consumers.set_qos(&qos);
-                (Basic(basic::AMQPMethod::QosOk(basic::QosOk {})), false)
+            Request::BindQueue(bind) => {
+                let binding = exchanges::to_queue(bind, last.resolve(bind.destination)?);
+                after(topology.bind(engine, binding, now)?, Reply::QueueBound)
             }
-            Basic(basic::AMQPMethod::Consume(request)) => {
-                let source = self.source(&request.queue)?;
-                let consumer_tag = self.consumers.start(source, &request, arguments, cx, now, out)?;
-                (Basic(basic::AMQPMethod::ConsumeOk(basic::ConsumeOk { consumer_tag })), request.nowait)
+            Request::UnbindQueue(bind) => {
+                let binding = exchanges::to_queue(bind, last.resolve(bind.destination)?);
+                after(topology.unbind(engine, binding, now)?, Reply::QueueUnbound)
             }
-            Basic(basic::AMQPMethod::Cancel(basic::Cancel { consumer_tag, nowait })) => {
-                self.consumers.cancel(&consumer_tag, now);
-                (Basic(basic::AMQPMethod::CancelOk(basic::CancelOk { consumer_tag })), nowait)
+
+            Request::DeclareQueue(request) => self.declare_queue(request, cx, now, out)?,
+            Request::PurgeQueue { name } => queues::purge(last.resolve(name)?, cx, now, out)?,
+            Request::DeleteQueue { name, only } => queues::delete(last.resolve(name)?, only, cx, now, out)?,
+
+            Request::Qos { prefetch_size: 1.., .. } => return Err(Fault::unsupported("a prefetch size")),
+            Request::Qos { prefetch_count, global, .. } => {
+                self.consumers.set_qos(prefetch_count, global);
+                Reply::QosSet
             }
-            Confirm(confirm::AMQPMethod::Select(select)) => {
-                self.publishing.enable_confirms();
-                (Confirm(confirm::AMQPMethod::SelectOk(confirm::SelectOk {})), select.nowait)
+            Request::Consume(request) => {
+                let request = Consume { queue: last.resolve(request.queue)?, ..request };
+                Reply::Consuming { consumer_tag: self.consumers.start(request, cx, now, out)? }
             }
-            _ => return Err(Code::CommandInvalid.because("unexpected method on an open channel")),
-        })
+            Request::Cancel { consumer_tag } => {
+                self.consumers.cancel(consumer_tag, now);
+                Reply::Cancelled { consumer_tag }
+            }
+            Request::CancelOk => return Ok(None),
+            Request::Get { queue, no_ack } => {
+                return self
+                    .consumers
+                    .begin_fetch(Source::parse(last.resolve(queue)?)?, no_ack, cx, now)
+                    .map(|()| None);
+            }
+            Request::Recover { requeue: false } => return Err(Fault::unsupported("requeue=false")),
+            Request::Recover { requeue: true } => {
+                self.consumers.requeue_all();
+                Reply::Recovered
+            }
+
+            Request::SelectConfirms => self.publishing.select_confirms().map(|()| Reply::ConfirmsSelected)?,
+            Request::SelectTransactions => {
+                self.publishing.select_transactions()?;
+                self.consumers.tags.select_transactions();
+                Reply::TransactionsSelected
+            }
+            Request::Commit => return self.publishing.check_transactional().map(|()| None),
+            Request::Rollback => {
+                self.publishing.roll_back()?;
+                self.consumers.tags.roll_back();
+                Reply::RolledBack
+            }
+        }))
     }
 
-    fn source(&self, queue: &ShortString) -> Result<Source, Fault> {
-        Ok(Source::parse(self.resolve(queue)?.as_str())?)
-    }
-
-    fn resolve<'a>(&'a self, queue: &'a ShortString) -> Result<&'a ShortString, Fault> {
-        let queue = if queue.is_empty() { self.last_declared.as_ref() } else { Some(queue) };
-        queue.ok_or_else(|| Code::NotFound.because("no previously declared queue"))
+    fn declare_queue(
+        &mut self,
+        request: DeclareQueue<'_>,
+        cx: &mut Context,
+        now: Time,
+        out: &mut Output,
+    ) -> Result<Reply<'static>, Fault> {
+        let name = if request.passive { self.last_declared.resolve(request.name)? } else { request.name };
+        let (name, messages, consumers) = queues::declare(DeclareQueue { name, ..request }, cx, now, out)?;
+        self.last_declared.0 = Some(name.clone());
+        Ok(Reply::QueueDeclared { name, messages, consumers })
     }
 }

@@ -1,57 +1,49 @@
-//! Methods. Those that come with every message are coded here, and the rest by `amq-protocol`.
+//! Methods: their numbers, and the coding of those that come with every message.
 
-use amq_protocol::frame::WriteContext;
-use amq_protocol::protocol::{AMQPClass, gen_class, parse_class};
 use bytes::BufMut;
 use weir_core::Outcome;
 
 use super::frame::{self, Kind};
-use super::table::Table;
+use super::request::Request;
 use super::{Malformed, MethodId, Reader, put_short};
-use crate::fault::{Code, Fault};
+use crate::fault::Fault;
 
-const CONNECTION: u16 = 10;
-const CHANNEL: u16 = 20;
-const EXCHANGE: u16 = 40;
-const QUEUE: u16 = 50;
+pub(super) const CONNECTION: u16 = 10;
+pub(super) const CHANNEL: u16 = 20;
+pub(super) const EXCHANGE: u16 = 40;
+pub(super) const QUEUE: u16 = 50;
 pub(super) const BASIC: u16 = 60;
-const CONFIRM: u16 = 85;
-const TX: u16 = 90;
+pub(super) const CONFIRM: u16 = 85;
+pub(super) const TX: u16 = 90;
 
-const START_OK: MethodId = (CONNECTION, 11);
-const TUNE_OK: MethodId = (CONNECTION, 31);
-const CONNECTION_OPEN: MethodId = (CONNECTION, 40);
 pub(crate) const CONNECTION_CLOSE: MethodId = (CONNECTION, 50);
 pub(crate) const CONNECTION_CLOSE_OK: MethodId = (CONNECTION, 51);
 pub(crate) const CHANNEL_OPEN: MethodId = (CHANNEL, 10);
 pub(crate) const CHANNEL_CLOSE: MethodId = (CHANNEL, 40);
 pub(crate) const CHANNEL_CLOSE_OK: MethodId = (CHANNEL, 41);
-pub(crate) const QUEUE_DECLARE: MethodId = (QUEUE, 10);
-pub(crate) const QUEUE_PURGE: MethodId = (QUEUE, 30);
-pub(crate) const QUEUE_DELETE: MethodId = (QUEUE, 40);
-const QOS: MethodId = (BASIC, 10);
 pub(crate) const CONSUME: MethodId = (BASIC, 20);
-const CANCEL: MethodId = (BASIC, 30);
 pub(crate) const PUBLISH: MethodId = (BASIC, 40);
 const RETURN: MethodId = (BASIC, 50);
 const DELIVER: MethodId = (BASIC, 60);
+pub(crate) const GET: MethodId = (BASIC, 70);
+const GET_OK: MethodId = (BASIC, 71);
 pub(crate) const ACK: MethodId = (BASIC, 80);
 const REJECT: MethodId = (BASIC, 90);
 pub(crate) const NACK: MethodId = (BASIC, 120);
-const CONFIRM_SELECT: MethodId = (CONFIRM, 10);
+pub(crate) const TX_COMMIT: MethodId = (TX, 20);
 
+/// What a client sends on an open channel.
 #[derive(Debug)]
 pub(crate) enum Method<'a> {
     Publish(Publish<'a>),
     /// `basic.ack`, `basic.nack` or `basic.reject`.
     Settle(Settle),
-    /// Any other, with its table if it has one.
-    Rare(AMQPClass, Table<'a>),
+    /// Any other, and whether the client asked to go without the reply.
+    Request(Request<'a>, bool),
 }
 
 #[derive(Debug)]
 pub(crate) struct Publish<'a> {
-    pub exchange: &'a [u8],
     /// The exchange and the routing key, as encoded.
     pub route: &'a [u8],
     pub mandatory: bool,
@@ -65,6 +57,13 @@ pub(crate) struct Settle {
     pub outcome: Outcome,
 }
 
+/// Why a client is sent a message.
+#[derive(Clone, Copy)]
+pub(crate) enum Occasion<'a> {
+    Deliver { consumer_tag: &'a str },
+    Get { remaining: u64 },
+}
+
 pub(crate) fn id(payload: &[u8]) -> Result<MethodId, Malformed> {
     let mut reader = Reader(payload);
     Ok((reader.u16()?, reader.u16()?))
@@ -75,18 +74,18 @@ pub(crate) fn is_batched(id: MethodId) -> bool {
     matches!(id, PUBLISH | ACK | NACK | REJECT)
 }
 
+/// Whether the method can observe the settlements before it, or change where their dead letters go.
+pub(crate) fn follows_settlements(id: MethodId) -> bool {
+    matches!(id, (QUEUE | EXCHANGE, _) | GET)
+}
+
 impl<'a> Method<'a> {
     pub(crate) fn parse(payload: &'a [u8]) -> Result<Self, Fault> {
         let mut reader = Reader(payload);
         let method = match (reader.u16()?, reader.u16()?) {
             PUBLISH => Self::Publish(Publish::read(&mut reader)?),
             id @ (ACK | NACK | REJECT) => Self::Settle(Settle::read(id, &mut reader)?),
-            id => {
-                let table = screen(id, reader)?;
-                let (rest, method) = parse_class(payload).map_err(|_| Malformed("a method's fields are malformed"))?;
-                reader = Reader(rest);
-                Self::Rare(method, table)
-            }
+            id => Request::read(id, &mut reader).map(|(request, no_wait)| Self::Request(request, no_wait))?,
         };
         reader.finish()?;
         Ok(method)
@@ -96,16 +95,15 @@ impl<'a> Method<'a> {
 impl<'a> Publish<'a> {
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let _reserved = reader.u16()?;
-        let ((exchange, _routing_key), route) = reader.spanning(|reader| Ok((reader.short()?, reader.short()?)))?;
-        let bits = reader.u8()?;
-        Ok(Self { exchange, route, mandatory: bits & 1 != 0, immediate: bits & 2 != 0 })
+        let ((_exchange, _routing_key), route) = reader.spanning(|reader| Ok((reader.short()?, reader.short()?)))?;
+        let [mandatory, immediate] = reader.bits()?;
+        Ok(Self { route, mandatory, immediate })
     }
 }
 
 impl Settle {
     fn read(id: MethodId, reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let (tag, bits) = (reader.u64()?, reader.u8()?);
-        let (first, second) = (bits & 1 != 0, bits & 2 != 0);
+        let (tag, [first, second]) = (reader.u64()?, reader.bits()?);
         let refusal = |requeue| if requeue { Outcome::Nack } else { Outcome::Reject(None) };
         Ok(match id {
             ACK => Self { tag, multiple: first, outcome: Outcome::Ack },
@@ -115,79 +113,54 @@ impl Settle {
     }
 }
 
-/// Lets through to `amq-protocol` only the methods that Weir has, and only with a checked table, which it returns.
-fn screen(id: MethodId, mut reader: Reader<'_>) -> Result<Table<'_>, Fault> {
-    match id {
-        START_OK => {}
-        QUEUE_DECLARE => {
-            let (_reserved, _queue, _bits) = (reader.u16()?, reader.short()?, reader.u8()?);
-        }
-        CONSUME => {
-            let (_reserved, _queue, tag, _bits) = (reader.u16()?, reader.short()?, reader.short()?, reader.u8()?);
-            check_tag(tag)?;
-        }
-        CANCEL => return check_tag(reader.short()?).map(|()| Table::default()),
-        // `amq-protocol` passes over this field.
-        QOS if reader.u32()? != 0 => return Err(Fault::unsupported("a prefetch size")),
-        TUNE_OK | CONNECTION_OPEN | CONNECTION_CLOSE | CONNECTION_CLOSE_OK | CHANNEL_OPEN | CHANNEL_CLOSE
-        | CHANNEL_CLOSE_OK | QUEUE_PURGE | QUEUE_DELETE | QOS | CONFIRM_SELECT => return Ok(Table::default()),
-        _ => return Err(unsupported(id)),
-    }
-    Ok(Table(reader.long()?).check()?)
-}
-
-/// The reply repeats the tag, and AMQP allows no NUL in it.
-fn check_tag(tag: &[u8]) -> Result<(), Fault> {
-    if tag.contains(&0) { Err(Code::SyntaxError.because("a consumer tag contains NUL")) } else { Ok(()) }
-}
-
-fn unsupported((class, method): MethodId) -> Fault {
-    Fault::unsupported(match (class, method) {
-        (CONNECTION, 70) => "connection.update-secret",
-        (CHANNEL, 20) => "channel.flow",
-        (EXCHANGE, _) => "the exchange class",
-        (QUEUE, 20) => "queue.bind",
-        (QUEUE, 50) => "queue.unbind",
-        (BASIC, 70) => "basic.get",
-        (BASIC, 100 | 110) => "basic.recover",
-        (TX, _) => "the tx class",
-        _ => return Fault::unsupported(format_args!("method {method} of class {class}")),
-    })
-}
-
-/// Appends a frame with one of the rare methods, whose short strings must be free of NUL.
-pub(crate) fn put(buffer: &mut Vec<u8>, channel: u16, method: &AMQPClass) {
-    let encoded = gen_class(method)(WriteContext::from(Vec::new())).expect("a reply has only checked strings");
-    frame::put(buffer, Kind::Method, channel, |buffer| buffer.put_slice(&encoded.write));
-}
-
 /// Appends a publisher's [`ACK`] or [`NACK`].
 pub(crate) fn put_confirm(buffer: &mut Vec<u8>, channel: u16, id: MethodId, sequence: u64, multiple: bool) {
-    put_fields(buffer, channel, id, |buffer| {
+    put(buffer, channel, id, |buffer| {
         buffer.put_u64(sequence);
         buffer.push(multiple.into());
     });
 }
 
-pub(crate) fn put_deliver(buffer: &mut Vec<u8>, channel: u16, consumer: &str, tag: u64, again: bool, route: &[u8]) {
-    put_fields(buffer, channel, DELIVER, |buffer| {
-        put_short(buffer, consumer.as_bytes());
+/// Appends `basic.deliver` or `basic.get-ok`, with the exchange and routing key that `put_route` appends.
+pub(crate) fn put_delivery(
+    buffer: &mut Vec<u8>,
+    channel: u16,
+    occasion: Occasion<'_>,
+    (tag, redelivered): (u64, bool),
+    put_route: impl FnOnce(&mut Vec<u8>),
+) {
+    let put_common = |buffer: &mut Vec<u8>| {
         buffer.put_u64(tag);
-        buffer.push(again.into());
-        buffer.put_slice(route);
-    });
+        buffer.push(redelivered.into());
+        put_route(buffer);
+    };
+    match occasion {
+        Occasion::Deliver { consumer_tag } => put(buffer, channel, DELIVER, |buffer| {
+            put_short(buffer, consumer_tag.as_bytes());
+            put_common(buffer);
+        }),
+        Occasion::Get { remaining } => put(buffer, channel, GET_OK, |buffer| {
+            put_common(buffer);
+            put_count(buffer, remaining);
+        }),
+    }
 }
 
 /// Appends the `basic.return` of a message that reached no queue.
 pub(crate) fn put_no_route(buffer: &mut Vec<u8>, channel: u16, route: &[u8]) {
-    put_fields(buffer, channel, RETURN, |buffer| {
+    put(buffer, channel, RETURN, |buffer| {
         buffer.put_u16(312);
         put_short(buffer, b"NO_ROUTE");
         buffer.put_slice(route);
     });
 }
 
-fn put_fields(buffer: &mut Vec<u8>, channel: u16, (class, method): MethodId, write: impl FnOnce(&mut Vec<u8>)) {
+pub(super) fn put_count(buffer: &mut Vec<u8>, count: u64) {
+    buffer.put_u32(count.try_into().unwrap_or(u32::MAX));
+}
+
+/// Appends a method frame whose fields are what `write` appends.
+pub(super) fn put(buffer: &mut Vec<u8>, channel: u16, (class, method): MethodId, write: impl FnOnce(&mut Vec<u8>)) {
     frame::put(buffer, Kind::Method, channel, |buffer| {
         buffer.put_u16(class);
         buffer.put_u16(method);

@@ -3,10 +3,13 @@
 pub(crate) mod frame;
 pub(crate) mod method;
 pub(crate) mod properties;
+pub(crate) mod reply;
+pub(crate) mod request;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 
+use self::table::Table;
 use crate::fault::{Code, Fault};
 
 /// A method's class and its number within the class.
@@ -61,6 +64,21 @@ impl<'a> Reader<'a> {
     pub(crate) fn short(&mut self) -> Result<&'a [u8], Malformed> {
         let length = self.u8()?;
         self.take(length.into())
+    }
+
+    /// A short string that names something.
+    pub(crate) fn text(&mut self) -> Result<&'a str, Malformed> {
+        str::from_utf8(self.short()?).map_err(|_| Malformed("a name is not UTF-8"))
+    }
+
+    /// Flags, which share one byte. No flags take none.
+    pub(crate) fn bits<const N: usize>(&mut self) -> Result<[bool; N], Malformed> {
+        let byte = if N == 0 { 0 } else { self.u8()? };
+        Ok(std::array::from_fn(|bit| byte >> bit & 1 != 0))
+    }
+
+    pub(crate) fn table(&mut self) -> Result<Table<'a>, Malformed> {
+        Table(self.long()?).check()
     }
 
     /// A long string, a table or an array.

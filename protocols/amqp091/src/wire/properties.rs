@@ -85,6 +85,10 @@ impl<'a> Properties<'a> {
         self.values[property as usize] = value;
     }
 
+    pub(crate) fn remove(&mut self, property: Property) {
+        self.flags &= !property.flag();
+    }
+
     pub(crate) fn headers(&self) -> Table<'a> {
         Table(self.values[Headers as usize])
     }
@@ -144,6 +148,10 @@ impl<'a> Envelope<'a> {
             Ok((routing_key, route)) => Self { route, routing_key, properties: reader.0 },
             Err(_) => Self { route: &[0, 0], routing_key: &[], properties: &[0, 0] },
         }
+    }
+
+    pub(crate) fn exchange(self) -> &'a [u8] {
+        &self.route[1..=self.route[0].into()]
     }
 
     pub(crate) fn parse(self) -> Properties<'a> {

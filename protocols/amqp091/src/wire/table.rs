@@ -50,6 +50,10 @@ impl<'a> Table<'a> {
         walk(self.0, Entry::read).map_while(Result::ok)
     }
 
+    pub(crate) fn get(self, name: &str) -> Option<Item<'a>> {
+        self.entries().find(|entry| entry.name == name.as_bytes()).map(|entry| entry.item)
+    }
+
     /// The entries as the core reads options.
     pub(crate) fn values(self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
         self.entries().filter_map(|entry| Some((str::from_utf8(entry.name).ok()?, entry.item.value())))
@@ -67,6 +71,12 @@ impl<'a> Entry<'a> {
         let name = reader.short()?;
         let (item, encoded) = reader.spanning(Item::read)?;
         Ok(Self { name, item, encoded })
+    }
+
+    /// Appends the entry as it was encoded.
+    pub(crate) fn put(&self, buffer: &mut Vec<u8>) {
+        put_short(buffer, self.name);
+        buffer.put_slice(self.encoded);
     }
 }
 
@@ -104,6 +114,10 @@ impl<'a> Item<'a> {
             Self::Array(array) => walk(array.0, Item::read).try_for_each(|item| item?.check(depth + 1)),
             _ => Ok(()),
         }
+    }
+
+    pub(crate) fn text(self) -> Option<&'a str> {
+        if let Value::Text(text) = self.value() { Some(text) } else { None }
     }
 
     fn value(self) -> Value<'a> {

@@ -8,12 +8,16 @@ use std::time::Duration;
 
 use amq_protocol::frame::WriteContext;
 use amq_protocol::protocol::basic::{gen_properties, parse_properties};
-pub(crate) use amq_protocol::protocol::{AMQPClass, BasicProperties, basic, channel, confirm, connection, queue};
+pub(crate) use amq_protocol::protocol::{
+    AMQPClass, BasicProperties, basic, channel, confirm, connection, exchange, queue, tx,
+};
 use amq_protocol::protocol::{gen_class, parse_class};
 pub(crate) use amq_protocol::types::{AMQPValue, FieldTable};
 use weir_amqp091::Server;
-use weir_core::{Engine, MemoryDisk, Settings, Time, Workers};
+use weir_core::{Engine, Format, MemoryDisk, Settings, Time, Workers};
+use weir_exchanges::Exchanges;
 use weir_session::{Output, Session, Status};
+use weir_topics::Topics;
 use weir_view::Readers;
 
 /// `method!(Basic, basic::Ack { delivery_tag: 1 })`, with the other fields at their defaults.
@@ -43,7 +47,14 @@ impl Broker {
     pub(crate) fn with(settings: Settings, readers: Readers) -> Self {
         let now = Time::from_unix_ms(1_000_000);
         let (engine, workers) = Engine::open(Arc::new(MemoryDisk::default()), settings, now).unwrap();
-        Self { server: Server::new(engine.clone(), readers), engine, workers: workers.into(), now: now.into() }
+        let readers = readers.with(Format::Amqp091, weir_amqp091::read_view);
+        let exchanges = Exchanges::open(&engine, Topics::open(&engine, now).unwrap(), readers.clone(), now).unwrap();
+        Self {
+            server: Server::new(engine.clone(), readers, exchanges),
+            engine,
+            workers: workers.into(),
+            now: now.into(),
+        }
     }
 
     pub(crate) fn work(&self) {
@@ -66,9 +77,13 @@ impl Broker {
     }
 
     pub(crate) fn connect_tuned(&self, frame_max: u32, heartbeat: u16) -> Client<'_> {
+        self.connect_to("/", frame_max, heartbeat)
+    }
+
+    pub(crate) fn connect_to(&self, virtual_host: &str, frame_max: u32, heartbeat: u16) -> Client<'_> {
         let mut client = self.accept();
         client.frame_max = frame_max as usize;
-        client.feed(&[PROTOCOL_HEADER, &handshake("PLAIN", frame_max, heartbeat, "/")].concat());
+        client.feed(&[PROTOCOL_HEADER, &handshake("PLAIN", frame_max, heartbeat, virtual_host)].concat());
         assert_eq!(client.methods().last(), Some(&method!(Connection, connection::OpenOk {})));
         client.open(1);
         client
@@ -201,6 +216,63 @@ impl Client<'_> {
         }
     }
 
+    /// Returns the name of the queue that `request` declares.
+    pub(crate) fn declare_as(&mut self, request: AMQPClass) -> String {
+        match self.call(request) {
+            AMQPClass::Queue(queue::AMQPMethod::DeclareOk(ok)) => ok.queue.to_string(),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    pub(crate) fn declare_with(&mut self, name: &str, arguments: &[(&str, AMQPValue)]) {
+        self.declare_as(method!(Queue, queue::Declare { queue: name.into(), arguments: table(arguments) }));
+    }
+
+    pub(crate) fn declare_exchange(&mut self, name: &str, kind: &str) {
+        let request = method!(Exchange, exchange::Declare { exchange: name.into(), kind: kind.into() });
+        assert_eq!(self.call(request), method!(Exchange, exchange::DeclareOk {}));
+    }
+
+    pub(crate) fn bind(&mut self, queue: &str, exchange: &str, key: &str) {
+        let (queue, exchange, routing_key) = (queue.into(), exchange.into(), key.into());
+        assert_eq!(
+            self.call(method!(Queue, queue::Bind { queue, exchange, routing_key })),
+            method!(Queue, queue::BindOk {})
+        );
+    }
+
+    pub(crate) fn get(&mut self, queue: &str) -> Option<Received> {
+        self.send(1, method!(Basic, basic::Get { queue: queue.into() }));
+        match <[_; 1]>::try_from(self.events()).unwrap() {
+            [Event::Content(received)] => Some(*received),
+            [Event::Method(1, AMQPClass::Basic(basic::AMQPMethod::GetEmpty(_)))] => None,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    /// Fetches all that is waiting, and leaves it unsettled.
+    pub(crate) fn drain(&mut self, queue: &str) -> Vec<String> {
+        std::iter::from_fn(|| self.get(queue)).map(|received| String::from_utf8(received.body).unwrap()).collect()
+    }
+
+    /// Sends `bytes`, and returns the code that channel 1 is closed with. It is open again afterwards.
+    pub(crate) fn refused(&mut self, bytes: &[u8]) -> u16 {
+        self.feed(bytes);
+        let (channel, code) = self.closed();
+        assert_eq!(channel, 1, "the connection was closed with {code}");
+        self.send(1, method!(Channel, channel::CloseOk {}));
+        self.open(1);
+        code
+    }
+
+    pub(crate) fn refused_call(&mut self, method: AMQPClass) -> u16 {
+        self.refused(&method_frame(1, method))
+    }
+
+    pub(crate) fn disconnect(mut self) {
+        self.session.disconnected(self.broker.now.get());
+    }
+
     /// The consumer's tag is its address.
     pub(crate) fn consume(&mut self, address: &str, options: &[(&str, AMQPValue)]) {
         let (queue, consumer_tag) = (address.into(), address.into());
@@ -241,6 +313,13 @@ pub(crate) fn content(properties: &[u8], body: &[u8]) -> Vec<u8> {
 
 pub(crate) fn message(address: &str, properties: &[u8], body: &[u8]) -> Vec<u8> {
     [publish_frame(1, address), content(properties, body)].concat()
+}
+
+/// A mandatory message.
+pub(crate) fn routed(exchange: &str, key: &str, properties: &[u8], body: &str) -> Vec<u8> {
+    let publish =
+        method!(Basic, basic::Publish { exchange: exchange.into(), routing_key: key.into(), mandatory: true });
+    [method_frame(1, publish), content(properties, body.as_bytes())].concat()
 }
 
 pub(crate) fn handshake(mechanism: &str, frame_max: u32, heartbeat: u16, vhost: &str) -> Vec<u8> {

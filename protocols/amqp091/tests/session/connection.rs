@@ -5,7 +5,9 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
+use weir_core::Settings;
 use weir_session::Status;
+use weir_view::Readers;
 
 use crate::client::*;
 
@@ -17,8 +19,16 @@ fn the_handshake_works_a_byte_at_a_time_with_either_mechanism() {
         [PROTOCOL_HEADER, &handshake(mechanism, 0, 0, "/")].concat().chunks(1).for_each(|byte| client.feed(byte));
         let [start, tune, open_ok] = client.methods().try_into().unwrap();
         let AMQPClass::Connection(connection::AMQPMethod::Start(start)) = start else { panic!("{start:?}") };
-        let built = ["publisher_confirms", "basic.nack", "per_consumer_qos", "consumer_cancel_notify"]
-            .map(|name| (name, true.into()));
+        let built = [
+            "publisher_confirms",
+            "basic.nack",
+            "per_consumer_qos",
+            "consumer_cancel_notify",
+            "exchange_exchange_bindings",
+            "consumer_priorities",
+            "direct_reply_to",
+        ]
+        .map(|name| (name, true.into()));
         assert_eq!(start.server_properties.inner()["capabilities"], AMQPValue::FieldTable(table(&built)));
         assert_eq!(
             tune,
@@ -99,7 +109,7 @@ fn a_protocol_violation_closes_the_connection_with_its_code() {
         (after_publish(&[header_frame(1, 1, b"\x20\0\0\0\0\x03\x01a?")]), 501),
         (after_publish(&[header_frame(1, 1, b"\0\x01")]), 501),
         (after_publish(&[header_frame(1, 1, NO_PROPERTIES), frame(3, 1, b"ab")]), 501),
-        (frame(1, 1, b"\0\x3c\0\x1e\x01\0\0"), 502),
+        (frame(1, 1, b"\0\x3c\0\x1e\x01\xff\0"), 501),
         (method_frame(1, method!(Connection, connection::Open {})), 503),
         (method_frame(0, method!(Basic, basic::Qos {})), 503),
         (method_frame(1, method!(Channel, channel::Open {})), 504),
@@ -119,21 +129,12 @@ fn a_protocol_violation_closes_the_connection_with_its_code() {
 }
 
 #[test]
-fn what_is_not_built_gets_540() {
-    use amq_protocol::protocol::{exchange, tx};
+fn what_rabbitmq_does_not_implement_gets_540() {
     let broker = Broker::new();
     let methods = [
-        method!(Exchange, exchange::Declare {}),
-        method!(Queue, queue::Bind {}),
-        method!(Queue, queue::Declare {}),
-        method!(Queue, queue::Declare { queue: "q".into(), exclusive: true }),
-        method!(Queue, queue::Declare { queue: "q".into(), auto_delete: true }),
-        method!(Basic, basic::Get {}),
-        method!(Basic, basic::Recover {}),
-        method!(Basic, basic::Consume { queue: "$queue/q".into(), exclusive: true }),
+        method!(Channel, channel::Flow { active: false }),
+        method!(Basic, basic::Recover { requeue: false }),
         method!(Basic, basic::Publish { immediate: true }),
-        method!(Basic, basic::Publish { exchange: "amq.topic".into() }),
-        method!(Tx, tx::Select {}),
     ];
     let prefetch_size = frame(1, 1, b"\0\x3c\0\x0a\0\0\0\x01\0\0\0");
     for bytes in methods.into_iter().map(|method| method_frame(1, method)).chain([prefetch_size]) {
@@ -156,7 +157,7 @@ fn a_channel_error_spares_the_connection_and_frees_the_number() {
         (method!(Basic, basic::Consume {}), 404),
         (method!(Queue, queue::Purge { queue: "absent".into() }), 404),
         (method!(Queue, queue::Delete {}), 404),
-        (method!(Basic, basic::Publish { exchange: "absent".into() }), 404),
+        (method!(Basic, basic::Get { queue: "absent".into() }), 404),
         (method!(Queue, queue::Declare { queue: "q".into(), arguments: bad_type }), 406),
         (method!(Basic, basic::Consume { queue: "$queue/#".into() }), 406),
         (method!(Basic, basic::Consume { queue: "$queue/q".into(), arguments: bad_prefetch }), 406),
@@ -176,11 +177,52 @@ fn a_channel_error_spares_the_connection_and_frees_the_number() {
 fn a_client_that_does_not_answer_a_close_is_dropped() {
     let broker = Broker::new();
     let mut client = broker.connect();
-    client.send(1, method!(Basic, basic::Get {}));
+    client.send(1, method!(Basic, basic::Recover {}));
     assert_eq!(client.closed(), (0, 540));
     assert_ne!(client.poll(), Status::Closing);
     broker.wait(3);
     assert_eq!(client.poll(), Status::Closing);
+}
+
+#[test]
+fn a_client_that_closes_is_given_time_to_hang_up_first() {
+    let broker = Broker::new();
+    let mut client = broker.connect();
+    for seconds in [2, 1] {
+        client.send(0, method!(Connection, connection::Close {}));
+        assert_eq!(client.methods(), [method!(Connection, connection::CloseOk {})]);
+        assert_ne!(client.poll(), Status::Closing);
+        broker.wait(seconds);
+    }
+    assert_eq!(client.poll(), Status::Closing);
+}
+
+#[test]
+fn flow_on_and_a_new_secret_are_answered() {
+    let broker = Broker::new();
+    let mut client = broker.connect();
+    let active = true;
+    assert_eq!(client.call(method!(Channel, channel::Flow { active })), method!(Channel, channel::FlowOk { active }));
+    client.send(0, method!(Connection, connection::UpdateSecret { new_secret: "token".into(), reason: "age".into() }));
+    assert_eq!(client.methods(), [method!(Connection, connection::UpdateSecretOk {})]);
+    assert_eq!(client.declare("q"), (0, 0));
+}
+
+#[test]
+fn virtual_hosts_share_no_queue_or_exchange() {
+    let mut settings = Settings::default();
+    settings.virtual_hosts.insert("staging".into());
+    let broker = Broker::with(settings, Readers::default());
+    let (mut live, mut staging) = (broker.connect(), broker.connect_to("staging", 131_072, 0));
+    for client in [&mut live, &mut staging] {
+        client.declare("q");
+        client.bind("q", "amq.fanout", "");
+    }
+    live.declare_exchange("only-live", "direct");
+    staging.publish("q", &["direct"]);
+    staging.feed(&routed("amq.fanout", "", NO_PROPERTIES, "routed"));
+    assert_eq!([live.declare("q"), staging.declare("q")], [(0, 0), (2, 0)]);
+    assert_eq!(staging.refused(&routed("only-live", "", NO_PROPERTIES, "")), 404);
 }
 
 #[test]

@@ -238,3 +238,60 @@ fn consumers_are_bounded_across_channels() {
     client.feed(&consume(1));
     assert_eq!(client.closed(), (0, 530));
 }
+
+#[test]
+fn an_exclusive_consumer_must_be_the_only_one() {
+    let broker = Broker::new();
+    let consume = |exclusive| method!(Basic, basic::Consume { queue: "q".into(), exclusive });
+    for first_is_exclusive in [true, false] {
+        let (mut first, mut second) = (broker.connect(), broker.connect());
+        first.declare("q");
+        first.call(consume(first_is_exclusive));
+        assert_eq!(second.refused_call(consume(!first_is_exclusive)), 403);
+        first.disconnect();
+    }
+}
+
+#[test]
+fn a_consumer_of_lower_priority_gets_what_the_higher_has_no_room_for() {
+    let broker = Broker::new();
+    let (mut low, mut high) = (broker.connect(), broker.connect());
+    low.declare("q");
+    low.consume("q", &[]);
+    high.qos(2, false);
+    high.consume("q", &[("x-priority", 1.into())]);
+    low.publish("q", &["a", "b", "c"]);
+    assert_eq!([high.bodies(), low.bodies()], [vec!["a", "b"], vec!["c"]]);
+}
+
+#[test]
+fn the_single_active_consumer_is_replaced_when_it_goes() {
+    let broker = Broker::new();
+    let (mut active, mut standby) = (broker.connect(), broker.connect());
+    active.declare_with("q", &[("x-single-active-consumer", true.into())]);
+    active.consume("q", &[]);
+    standby.consume("q", &[]);
+    active.publish("q", &["a", "b"]);
+    assert_eq!([active.bodies(), standby.bodies()], [vec!["a", "b"], vec![]]);
+    active.disconnect();
+    assert_eq!(standby.bodies(), ["a", "b"]);
+}
+
+#[test]
+fn recover_redelivers_under_new_tags() {
+    let broker = Broker::new();
+    let mut client = broker.connect();
+    client.declare("q");
+    client.consume("q", &[]);
+    client.publish("q", &["acked", "recovered"]);
+    client.events();
+    client.ack(1, false);
+    client.send(1, method!(Basic, basic::Recover { requeue: true }));
+    let [reply, Event::Content(again)] = <[_; 2]>::try_from(client.events()).unwrap() else { panic!("no delivery") };
+    assert_eq!(reply, Event::Method(1, method!(Basic, basic::RecoverOk {})));
+    assert_eq!(
+        (&again.body[..], again.deliver().delivery_tag, again.deliver().redelivered),
+        (&b"recovered"[..], 3, true)
+    );
+    assert_eq!(client.refused_call(method!(Basic, basic::Ack { delivery_tag: 2 })), 406);
+}

@@ -23,7 +23,10 @@ fn delivered(reader: Reader, published_to: &str, consumed_from: &str) -> Receive
 
 fn viewed(received: &Received) -> View {
     let properties = [b"\0\0", &received.raw_properties[..]].concat();
-    read_view(&Message::new("", Content::new(Format::Amqp091, &properties, &received.body)))
+    let mut content = Content::new(Format::Amqp091, &properties, &received.body);
+    let expiration = received.properties().expiration().as_ref().map(|ms| ms.as_str().parse().unwrap());
+    content.time_to_live = expiration.map(Duration::from_millis);
+    read_view(&Message::new("", content))
 }
 
 fn ordinary(_: &Message) -> View {

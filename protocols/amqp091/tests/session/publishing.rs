@@ -32,7 +32,7 @@ fn confirms_wait_for_the_disk_and_go_as_one() {
 fn a_declare_is_answered_once_it_is_on_disk() {
     let broker = Broker::new();
     let mut client = broker.connect();
-    client.send(1, method!(Queue, queue::Declare { queue: "q".into() }));
+    client.send(1, method!(Queue, queue::Declare { queue: "q".into(), durable: true }));
     assert_eq!(client.out.take_ready(broker.engine.committed()), b"");
     assert_eq!(client.methods(), [method!(Queue, queue::DeclareOk { queue: "q".into() })]);
 }
@@ -79,6 +79,35 @@ fn an_undeclared_name_is_confirmed_and_returned_if_mandatory() {
     client.feed(&mandatory);
     assert_eq!(client.methods(), [ack(3, false)]);
     assert_eq!(client.declare("$queue/absent"), (1, 0));
+}
+
+#[test]
+fn properties_that_the_broker_acts_on_must_be_valid() {
+    let broker = Broker::new();
+    let mut client = broker.connect();
+    client.declare("q");
+    for properties in [
+        encode(&BasicProperties::default().with_user_id("another".into())),
+        encode(&BasicProperties::default().with_expiration("-1".into())),
+        encode(&BasicProperties::default().with_expiration("soon".into())),
+        encode(&BasicProperties::default().with_expiration("315360000001".into())),
+        with_headers(&[("CC", text("not an array"))]),
+    ] {
+        assert_eq!(client.refused(&message("q", &properties, b"refused")), 406);
+    }
+    client.feed(&message("q", &encode(&BasicProperties::default().with_user_id("any".into())), b"own name"));
+    assert_eq!(client.drain("q"), ["own name"]);
+}
+
+#[test]
+fn a_higher_priority_goes_first() {
+    let broker = Broker::new();
+    let mut client = broker.connect();
+    client.declare_with("q", &[("x-max-priority", 5.into())]);
+    for (priority, body) in [(0, "low"), (5, "high"), (9, "capped"), (2, "middle")] {
+        client.feed(&message("q", &encode(&BasicProperties::default().with_priority(priority)), body.as_bytes()));
+    }
+    assert_eq!(client.drain("q"), ["high", "capped", "middle", "low"]);
 }
 
 #[test]

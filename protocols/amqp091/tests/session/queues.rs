@@ -78,7 +78,7 @@ fn a_plain_stream_consumer_gets_only_the_offset_added() {
     let mut client = broker.connect();
     client.call(method!(
         Queue,
-        queue::Declare { queue: "s".into(), arguments: table(&[("x-queue-type", text("stream"))]) }
+        queue::Declare { queue: "s".into(), durable: true, arguments: table(&[("x-queue-type", text("stream"))]) }
     ));
     client.feed(&message("s", &with_headers(&[("own", text("kept"))]), b"body"));
     let expected = with_headers(&[("own", text("kept")), ("x-stream-offset", AMQPValue::LongLongInt(0))]);
@@ -89,4 +89,61 @@ fn a_plain_stream_consumer_gets_only_the_offset_added() {
         assert_eq!((&received.raw_properties, &received.body[..]), (&expected, &b"body"[..]));
         reader.ack(1, false);
     }
+}
+
+#[test]
+fn an_exclusive_queue_is_its_connections_alone_and_goes_with_it() {
+    let broker = Broker::new();
+    let (mut owner, mut other) = (broker.connect(), broker.connect());
+    let name = owner.declare_as(method!(Queue, queue::Declare { exclusive: true }));
+    assert!(name.starts_with("amq.gen-"));
+    assert_ne!(name, other.declare_as(method!(Queue, queue::Declare { exclusive: true })));
+    let queue = || name.as_str().into();
+    for request in [
+        method!(Queue, queue::Declare { queue: queue(), passive: true }),
+        method!(Queue, queue::Bind { queue: queue(), exchange: "amq.direct".into() }),
+        method!(Queue, queue::Purge { queue: queue() }),
+        method!(Queue, queue::Delete { queue: queue() }),
+        method!(Basic, basic::Consume { queue: queue() }),
+        method!(Basic, basic::Get { queue: queue() }),
+    ] {
+        assert_eq!(other.refused_call(request), 405);
+    }
+    other.publish(&name, &["anyone may publish"]);
+    assert_eq!(owner.drain(""), ["anyone may publish"]);
+    owner.declare_as(method!(Queue, queue::Declare { queue: "$queue/shared".into(), exclusive: true }));
+    owner.disconnect();
+    assert_eq!(other.refused_call(method!(Queue, queue::Declare { queue: queue(), passive: true })), 404);
+    assert_eq!(other.declare_as(method!(Queue, queue::Declare { queue: "shared".into(), passive: true })), "shared");
+}
+
+#[test]
+fn an_auto_delete_queue_goes_with_its_last_consumer_and_not_with_a_get() {
+    let broker = Broker::new();
+    let (mut first, mut second) = (broker.connect(), broker.connect());
+    first.declare_as(method!(Queue, queue::Declare { queue: "q".into(), auto_delete: true }));
+    assert_eq!(first.get("q"), None);
+    for client in [&mut first, &mut second] {
+        client.consume("q", &[]);
+        client.events();
+    }
+    second.disconnect();
+    let passive = || method!(Queue, queue::Declare { queue: "q".into(), passive: true });
+    assert_eq!(first.call(passive()), method!(Queue, queue::DeclareOk { queue: "q".into(), consumer_count: 1 }));
+    first.call(method!(Basic, basic::Cancel { consumer_tag: "q".into() }));
+    assert_eq!(first.refused_call(passive()), 404);
+}
+
+#[test]
+fn a_transient_queue_writes_nothing_to_the_log() {
+    let broker = Broker::new();
+    let mut client = broker.connect();
+    let before = broker.engine.appended();
+    client.declare_with("q", &[]);
+    client.bind("q", "amq.fanout", "");
+    client.feed(&routed("amq.fanout", "", NO_PROPERTIES, "a"));
+    assert_eq!(client.drain("q"), ["a"]);
+    client.ack(1, false);
+    assert_eq!(broker.engine.appended(), before);
+    assert_eq!(client.refused_call(method!(Queue, queue::Declare { queue: "q".into(), durable: true })), 406);
 }

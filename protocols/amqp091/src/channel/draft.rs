@@ -1,0 +1,154 @@
+//! A message up to its body: what its properties ask of the broker, and its way into the core.
+
+use std::iter;
+use std::time::Duration;
+
+use weir_core::{Content, Format, Message, Quoted, Refusal, Route, Time, is_queue_address};
+use weir_exchanges::ExchangeError;
+use weir_view::Reply;
+
+use super::answer::Token;
+use super::reply_to::PSEUDO_QUEUE;
+use crate::context::Context;
+use crate::fault::{Code, Fault};
+use crate::wire::method::Publish;
+use crate::wire::properties::{Envelope, Properties, Property};
+use crate::wire::table::{Entry, Item, Table};
+
+/// A channel keeps a buffer up to this size from one message to the next.
+const KEPT_ENVELOPE_BYTES: usize = 1024;
+/// Ten years, as on RabbitMQ.
+const MAX_EXPIRATION_MS: u64 = 315_360_000_000;
+/// The headers with further routing keys. Consumers do not see the second.
+const CC: &[u8] = b"CC";
+const BCC: &[u8] = b"BCC";
+
+#[derive(Clone, Default)]
+pub(super) struct Draft {
+    /// The message's [`Envelope`], as far as it has arrived.
+    envelope: Vec<u8>,
+    mandatory: bool,
+    time_to_live: Option<Duration>,
+    priority: u8,
+    more_keys: Vec<String>,
+}
+
+impl Draft {
+    pub(super) fn begin(&mut self, publish: &Publish<'_>) {
+        self.envelope.extend_from_slice(publish.route);
+        self.mandatory = publish.mandatory;
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.envelope.clear();
+        self.envelope.shrink_to(KEPT_ENVELOPE_BYTES);
+        self.more_keys = Vec::new();
+    }
+
+    /// The memory that it takes.
+    pub(super) fn bytes(&self) -> usize {
+        let keys = self.more_keys.iter().map(|key| size_of::<String>() + key.len());
+        size_of::<Self>() + self.envelope.len() + keys.sum::<usize>()
+    }
+
+    /// Adds the properties: as they are, unless they have blind copies or ask for a direct reply.
+    pub(super) fn take_properties(
+        &mut self,
+        bytes: &[u8],
+        user: &[u8],
+        reply_queue: Option<&str>,
+    ) -> Result<(), Fault> {
+        let mut properties = Properties::parse(bytes)?;
+        let headers = properties.headers().check()?;
+        if let Some(claimed) = properties.get(Property::UserId).filter(|&claimed| claimed != user) {
+            let (claimed, user) = (quoted(claimed), quoted(user));
+            return Err(invalid(format_args!("user_id property set to {claimed} but authenticated user was {user}")));
+        }
+        self.time_to_live = properties.get(Property::Expiration).map(expiration).transpose()?;
+        self.priority = properties.get(Property::Priority).map_or(0, |byte| byte[0]);
+
+        let has_blind_copies = self.take_copies(headers)?;
+        let wants_direct_reply = properties.get(Property::ReplyTo) == Some(PSEUDO_QUEUE.as_bytes());
+        if wants_direct_reply {
+            let queue = reply_queue.ok_or_else(|| invalid("fast reply consumer does not exist"))?;
+            properties.set(Property::ReplyTo, queue.as_bytes());
+        }
+        if has_blind_copies {
+            let shown = || headers.entries().filter(|entry| entry.name != BCC);
+            properties.put_with_headers(&mut self.envelope, |buffer| shown().for_each(|entry| entry.put(buffer)));
+        } else if wants_direct_reply {
+            properties.put(&mut self.envelope);
+        } else {
+            self.envelope.extend_from_slice(bytes);
+        }
+        Ok(())
+    }
+
+    /// Notes the further routing keys, and returns whether there is a `BCC` header.
+    fn take_copies(&mut self, headers: Table<'_>) -> Result<bool, Fault> {
+        let mut has_blind_copies = false;
+        for Entry { name, item, .. } in headers.entries().filter(|entry| matches!(entry.name, CC | BCC)) {
+            let Item::Array(keys) = item else {
+                return Err(invalid(format_args!("the header {} must be an array", quoted(name))));
+            };
+            self.more_keys.extend(keys.items().filter_map(Item::text).map(str::to_owned));
+            has_blind_copies |= name == BCC;
+        }
+        Ok(has_blind_copies)
+    }
+
+    /// Refuses an exchange that is missing or internal, ahead of sending.
+    pub(super) fn check_exchange(&self, cx: &Context) -> Result<(), Fault> {
+        Ok(cx.router.check(&String::from_utf8_lossy(Envelope::open(&self.envelope).exchange()))?)
+    }
+
+    /// Adds the message to the connection's batch.
+    pub(super) fn send(&self, body: &[u8], channel: u16, cx: &mut Context, now: Time) -> Result<(), Fault> {
+        let envelope = Envelope::open(&self.envelope);
+        let Ok(routing_key) = str::from_utf8(envelope.routing_key) else {
+            let address = quoted(envelope.routing_key);
+            refuse(Refusal::BadAddress { address, reason: "it is not UTF-8" }, channel, cx);
+            return Ok(());
+        };
+        let mut content = Content::new(Format::Amqp091, &self.envelope, body);
+        (content.time_to_live, content.priority) = (self.time_to_live, self.priority);
+
+        if envelope.exchange().is_empty() && self.more_keys.is_empty() && Reply::parse(routing_key).is_none() {
+            let returnable = (self.mandatory && !is_queue_address(routing_key)).then(|| Message::new("", content));
+            let headers = iter::once(envelope).flat_map(|envelope| envelope.parse().headers().values());
+            cx.publisher.push(routing_key, content, headers, Token::publish(channel, returnable), now);
+            return Ok(());
+        }
+        let route = Route { exchange: &String::from_utf8_lossy(envelope.exchange()), routing_key };
+        let more_keys: Vec<_> = self.more_keys.iter().map(String::as_str).collect();
+        let token = Token::publish(channel, None);
+        match cx.router.publish(route, &more_keys, content, &mut cx.publisher, token, now) {
+            Ok(false) if self.mandatory => {
+                cx.publisher.push_result(Ok(()), Token::unroutable(channel, Message::new("", content)));
+            }
+            Ok(_) => {}
+            Err(ExchangeError::Queue(refusal)) => refuse(refusal, channel, cx),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+}
+
+/// Makes `refusal` the result of a publish that does not reach the core.
+pub(super) fn refuse(refusal: Refusal, channel: u16, cx: &mut Context) {
+    refusal.report_publish(&cx.client);
+    cx.publisher.push_result(Err(refusal), Token::publish(channel, None));
+}
+
+fn expiration(text: &[u8]) -> Result<Duration, Fault> {
+    let ms = str::from_utf8(text).ok().and_then(|text| text.parse().ok()).filter(|&ms| ms <= MAX_EXPIRATION_MS);
+    ms.map(Duration::from_millis).ok_or_else(|| invalid(format_args!("invalid expiration {}", quoted(text))))
+}
+
+fn invalid(reason: impl std::fmt::Display) -> Fault {
+    Code::PreconditionFailed.because(reason)
+}
+
+fn quoted(bytes: &[u8]) -> Quoted {
+    Quoted::from(&*String::from_utf8_lossy(bytes))
+}

@@ -1,0 +1,41 @@
+//! Requests about exchanges and bindings, in the terms of `weir-exchanges`.
+
+use weir_core::{Lsn, Quoted, Time, Value};
+use weir_exchanges::{Binding, Destination, ExchangeSpec, Kind};
+
+use crate::context::Context;
+use crate::convert;
+use crate::fault::{Code, Fault};
+use crate::wire::request::{Bind, DeclareExchange};
+
+const ALTERNATE_ARGUMENT: &str = "alternate-exchange";
+
+pub(super) fn declare(request: &DeclareExchange<'_>, cx: &Context, now: Time) -> Result<Lsn, Fault> {
+    let &DeclareExchange { name, kind, passive, durable, auto_delete, internal, arguments } = request;
+    if passive {
+        return Ok(cx.shared.exchanges.check(&cx.engine, name)?);
+    }
+    let unknown = || Code::PreconditionFailed.because(format_args!("unknown exchange type {}", Quoted::from(kind)));
+    let kind = Kind::parse(kind).ok_or_else(unknown)?;
+    let alternate = match arguments.values().find(|&(name, _)| name == ALTERNATE_ARGUMENT) {
+        None => None,
+        Some((_, Value::Text(name))) => Some(name.to_owned()),
+        Some(_) => return Err(Code::PreconditionFailed.because(format_args!("{ALTERNATE_ARGUMENT} must be text"))),
+    };
+    let spec = ExchangeSpec { kind, durable, auto_delete, internal, alternate };
+    Ok(cx.shared.exchanges.declare(&cx.engine, name, spec, now)?)
+}
+
+pub(super) fn to_exchange(bind: Bind<'_>) -> Binding<'_> {
+    binding(bind, Destination::Exchange(bind.destination), bind.routing_key)
+}
+
+/// `queue` is what the request's destination stands for. If that is empty, so may the routing key be, to the same end.
+pub(super) fn to_queue<'a>(bind: Bind<'a>, queue: &'a str) -> Binding<'a> {
+    let is_implied = bind.destination.is_empty() && bind.routing_key.is_empty();
+    binding(bind, Destination::Queue(queue), if is_implied { queue } else { bind.routing_key })
+}
+
+fn binding<'a>(bind: Bind<'a>, to: Destination<'a>, routing_key: &'a str) -> Binding<'a> {
+    Binding { exchange: bind.exchange, to, routing_key, arguments: convert::read_table(bind.arguments) }
+}

@@ -1,0 +1,80 @@
+//! The delivery tags by which a client settles what it was sent.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use weir_core::{Outcome, Ticket};
+
+use crate::fault::{Code, Fault};
+use crate::wire::method::Settle;
+
+/// Counts a channel's consumers. Unlike a consumer tag, it is never used again.
+pub(super) type ConsumerId = u64;
+
+/// Who was sent a delivery, and how it settles it.
+pub(super) type Held = (ConsumerId, Ticket);
+
+#[derive(Default)]
+pub(super) struct Tags {
+    last: u64,
+    unsettled: BTreeMap<u64, Held>,
+    /// In a transaction, the settlements that wait for the commit.
+    uncommitted: Option<Vec<(u64, Held, Outcome)>>,
+}
+
+impl Tags {
+    /// The next tag. `held` is `None` for a delivery that is not to be settled.
+    pub(super) fn issue(&mut self, held: Option<Held>) -> u64 {
+        self.last += 1;
+        if let Some(held) = held {
+            self.unsettled.insert(self.last, held);
+        }
+        self.last
+    }
+
+    pub(super) fn outstanding(&self) -> usize {
+        self.unsettled.len() + self.uncommitted.as_ref().map_or(0, Vec::len)
+    }
+
+    /// Calls `apply` for each delivery that the method settles, unless that must wait for a commit.
+    pub(super) fn settle(&mut self, method: Settle, mut apply: impl FnMut(Held, Outcome)) -> Result<(), Fault> {
+        let Settle { tag, multiple, outcome } = method;
+        let unknown = || Code::PreconditionFailed.because(format_args!("unknown delivery tag {tag}"));
+        let mut settle = |(tag, held)| match &mut self.uncommitted {
+            Some(uncommitted) => uncommitted.push((tag, held, outcome.clone())),
+            None => apply(held, outcome.clone()),
+        };
+        if !multiple {
+            return self.unsettled.remove_entry(&tag).map(settle).ok_or_else(unknown);
+        }
+        let last = match tag {
+            0 => u64::MAX,
+            _ if self.unsettled.contains_key(&tag) => tag,
+            _ => return Err(unknown()),
+        };
+        self.unsettled.extract_if(..=last, |_, _| true).for_each(&mut settle);
+        Ok(())
+    }
+
+    pub(super) fn take_unsettled(&mut self) -> impl Iterator<Item = Held> + use<> {
+        mem::take(&mut self.unsettled).into_values()
+    }
+
+    pub(super) fn select_transactions(&mut self) {
+        self.uncommitted.get_or_insert_default();
+    }
+
+    pub(super) fn commit(&mut self) -> impl Iterator<Item = (Held, Outcome)> + use<> {
+        self.take_uncommitted().into_iter().map(|(_, held, outcome)| (held, outcome))
+    }
+
+    /// The deliveries are unsettled again. They are not requeued.
+    pub(super) fn roll_back(&mut self) {
+        let uncommitted = self.take_uncommitted();
+        self.unsettled.extend(uncommitted.into_iter().map(|(tag, held, _)| (tag, held)));
+    }
+
+    fn take_uncommitted(&mut self) -> Vec<(u64, Held, Outcome)> {
+        self.uncommitted.as_mut().map(mem::take).unwrap_or_default()
+    }
+}

@@ -1,0 +1,237 @@
+//! The methods that a client sends now and then.
+
+use weir_core::DeleteIf;
+
+use super::method::{BASIC, CHANNEL, CONFIRM, CONNECTION, CONSUME, EXCHANGE, GET, QUEUE, TX, TX_COMMIT, id};
+use super::table::Table;
+use super::{Malformed, MethodId, Reader};
+use crate::fault::{Code, Fault};
+
+/// What a client sends on channel 0, other than to close the connection.
+#[derive(Debug)]
+pub(crate) enum Negotiation<'a> {
+    StartOk { properties: Table<'a>, mechanism: &'a str, response: &'a [u8] },
+    TuneOk(Tune),
+    Open { virtual_host: &'a str },
+    UpdateSecret,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tune {
+    pub channel_max: u16,
+    pub frame_max: u32,
+    pub heartbeat_seconds: u16,
+}
+
+#[derive(Debug)]
+pub(crate) enum Request<'a> {
+    Flow {
+        active: bool,
+    },
+    DeclareExchange(DeclareExchange<'a>),
+    DeleteExchange {
+        name: &'a str,
+        if_unused: bool,
+    },
+    BindExchange(Bind<'a>),
+    UnbindExchange(Bind<'a>),
+    DeclareQueue(DeclareQueue<'a>),
+    BindQueue(Bind<'a>),
+    UnbindQueue(Bind<'a>),
+    PurgeQueue {
+        name: &'a str,
+    },
+    DeleteQueue {
+        name: &'a str,
+        only: DeleteIf,
+    },
+    Qos {
+        prefetch_size: u32,
+        prefetch_count: u16,
+        global: bool,
+    },
+    Consume(Consume<'a>),
+    Cancel {
+        consumer_tag: &'a str,
+    },
+    /// The answer to the broker's `basic.cancel`, which some clients send although it asks for none.
+    CancelOk,
+    Get {
+        queue: &'a str,
+        no_ack: bool,
+    },
+    Recover {
+        requeue: bool,
+    },
+    SelectConfirms,
+    SelectTransactions,
+    Commit,
+    Rollback,
+}
+
+#[derive(Debug)]
+pub(crate) struct DeclareExchange<'a> {
+    pub name: &'a str,
+    pub kind: &'a str,
+    pub passive: bool,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: Table<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bind<'a> {
+    /// A queue or an exchange.
+    pub destination: &'a str,
+    pub exchange: &'a str,
+    pub routing_key: &'a str,
+    pub arguments: Table<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DeclareQueue<'a> {
+    pub name: &'a str,
+    pub passive: bool,
+    pub durable: bool,
+    pub exclusive: bool,
+    pub auto_delete: bool,
+    pub arguments: Table<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Consume<'a> {
+    pub queue: &'a str,
+    pub consumer_tag: &'a str,
+    pub no_ack: bool,
+    pub exclusive: bool,
+    pub arguments: Table<'a>,
+}
+
+impl<'a> Negotiation<'a> {
+    pub(crate) fn parse(payload: &'a [u8]) -> Result<Self, Fault> {
+        let (id, mut reader) = (id(payload)?, Reader(&payload[size_of::<MethodId>()..]));
+        let method = match id {
+            (CONNECTION, 11) => {
+                let (properties, mechanism, response) = (reader.table()?, reader.text()?, reader.long()?);
+                let _locale = reader.short()?;
+                Self::StartOk { properties, mechanism, response }
+            }
+            (CONNECTION, 31) => Self::TuneOk(Tune {
+                channel_max: reader.u16()?,
+                frame_max: reader.u32()?,
+                heartbeat_seconds: reader.u16()?,
+            }),
+            (CONNECTION, 40) => {
+                let (virtual_host, _reserved) = (reader.text()?, (reader.short()?, reader.u8()?));
+                Self::Open { virtual_host }
+            }
+            (CONNECTION, 70) => {
+                let (_secret, _reason) = (reader.long()?, reader.short()?);
+                Self::UpdateSecret
+            }
+            _ => return Err(Code::CommandInvalid.because("unexpected method on channel 0")),
+        };
+        reader.finish()?;
+        Ok(method)
+    }
+}
+
+/// A request, and whether the client asked to go without the reply.
+type Asked<'a> = (Request<'a>, bool);
+
+impl<'a> Request<'a> {
+    pub(super) fn read(id: MethodId, reader: &mut Reader<'a>) -> Result<Asked<'a>, Fault> {
+        let request = match id {
+            (CONNECTION, _) => return Err(Code::CommandInvalid.because("a connection method on an open channel")),
+            (EXCHANGE, method) => Self::read_exchange(method, reader)?,
+            (QUEUE, method) => Self::read_queue(method, reader)?,
+            _ => Self::read_other(id, reader)?,
+        };
+        request.ok_or_else(|| Fault::unsupported(format_args!("method {} of class {}", id.1, id.0)))
+    }
+
+    fn read_exchange(method: u16, reader: &mut Reader<'a>) -> Result<Option<Asked<'a>>, Malformed> {
+        let name = read_subject(reader)?;
+        Ok(Some(match method {
+            10 => {
+                let (kind, [passive, durable, auto_delete, internal, no_wait]) = (reader.text()?, reader.bits()?);
+                let arguments = reader.table()?;
+                let declare = DeclareExchange { name, kind, passive, durable, auto_delete, internal, arguments };
+                (Self::DeclareExchange(declare), no_wait)
+            }
+            20 => reader.bits().map(|[if_unused, no_wait]| (Self::DeleteExchange { name, if_unused }, no_wait))?,
+            30 => Bind::read(name, reader).map(|(bind, [no_wait])| (Self::BindExchange(bind), no_wait))?,
+            40 => Bind::read(name, reader).map(|(bind, [no_wait])| (Self::UnbindExchange(bind), no_wait))?,
+            _ => return Ok(None),
+        }))
+    }
+
+    fn read_queue(method: u16, reader: &mut Reader<'a>) -> Result<Option<Asked<'a>>, Malformed> {
+        let name = read_subject(reader)?;
+        Ok(Some(match method {
+            10 => {
+                let ([passive, durable, exclusive, auto_delete, no_wait], arguments) =
+                    (reader.bits()?, reader.table()?);
+                (
+                    Self::DeclareQueue(DeclareQueue { name, passive, durable, exclusive, auto_delete, arguments }),
+                    no_wait,
+                )
+            }
+            20 => Bind::read(name, reader).map(|(bind, [no_wait])| (Self::BindQueue(bind), no_wait))?,
+            30 => reader.bits().map(|[no_wait]| (Self::PurgeQueue { name }, no_wait))?,
+            40 => {
+                let [unused, empty, no_wait] = reader.bits()?;
+                (Self::DeleteQueue { name, only: DeleteIf { unused, empty } }, no_wait)
+            }
+            50 => Bind::read(name, reader).map(|(bind, [])| (Self::UnbindQueue(bind), false))?,
+            _ => return Ok(None),
+        }))
+    }
+
+    fn read_other(id: MethodId, reader: &mut Reader<'a>) -> Result<Option<Asked<'a>>, Malformed> {
+        Ok(Some(match id {
+            (CHANNEL, 20) => reader.bits().map(|[active]| (Self::Flow { active }, false))?,
+            (BASIC, 10) => {
+                let (prefetch_size, prefetch_count, [global]) = (reader.u32()?, reader.u16()?, reader.bits()?);
+                (Self::Qos { prefetch_size, prefetch_count, global }, false)
+            }
+            CONSUME => {
+                let (queue, consumer_tag) = (read_subject(reader)?, reader.text()?);
+                let ([_no_local, no_ack, exclusive, no_wait], arguments) = (reader.bits()?, reader.table()?);
+                (Self::Consume(Consume { queue, consumer_tag, no_ack, exclusive, arguments }), no_wait)
+            }
+            (BASIC, 30) => {
+                let (consumer_tag, [no_wait]) = (reader.text()?, reader.bits()?);
+                (Self::Cancel { consumer_tag }, no_wait)
+            }
+            (BASIC, 31) => reader.short().map(|_consumer_tag| (Self::CancelOk, true))?,
+            GET => {
+                let (queue, [no_ack]) = (read_subject(reader)?, reader.bits()?);
+                (Self::Get { queue, no_ack }, false)
+            }
+            // The first is `basic.recover-async`.
+            (BASIC, 100 | 110) => reader.bits().map(|[requeue]| (Self::Recover { requeue }, id.1 == 100))?,
+            (CONFIRM, 10) => reader.bits().map(|[no_wait]| (Self::SelectConfirms, no_wait))?,
+            (TX, 10) => (Self::SelectTransactions, false),
+            TX_COMMIT => (Self::Commit, false),
+            (TX, 30) => (Self::Rollback, false),
+            _ => return Ok(None),
+        }))
+    }
+}
+
+impl<'a> Bind<'a> {
+    fn read<const BITS: usize>(
+        destination: &'a str,
+        reader: &mut Reader<'a>,
+    ) -> Result<(Self, [bool; BITS]), Malformed> {
+        let (exchange, routing_key, bits) = (reader.text()?, reader.text()?, reader.bits()?);
+        Ok((Self { destination, exchange, routing_key, arguments: reader.table()? }, bits))
+    }
+}
+
+/// The name of the queue or exchange that a method is about, behind a reserved field.
+fn read_subject<'a>(reader: &mut Reader<'a>) -> Result<&'a str, Malformed> {
+    reader.u16().and_then(|_reserved| reader.text())
+}
