@@ -1,7 +1,11 @@
 //! Sessions against the real engine, with bytes for a socket and virtual time.
 
 mod connecting;
+mod features;
 mod persistent;
 mod queues;
+mod retained;
 mod rig;
+mod shared;
 mod topics;
+mod wills;

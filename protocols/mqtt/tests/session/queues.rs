@@ -174,3 +174,27 @@ fn only_an_ordinary_publish_that_is_stored_waits_for_the_disk() {
     assert_eq!(client.ready(), b"");
     assert_eq!(client.read(), [ack(0x40, 2)]);
 }
+
+#[test]
+fn a_command_overtakes_publishes_that_wait_and_its_puback_does_not() {
+    let rig = Rig::with(|settings| settings.defaults.visibility_timeout = Duration::from_secs(2));
+    let (mut worker, mut slow) = (rig.client("w"), rig.client("slow"));
+    slow.subscribe("results/#", 0, &[]);
+    worker.subscribe("$queue/q", 0, &[]);
+    rig.client("p").send(&job(1, b""));
+    assert_eq!(worker.deliveries().len(), 1);
+
+    worker.send(&publish("results/fills", 0, 0, &[], &vec![0; weir_topics::BACKLOG_BYTES]));
+    let aliased = |topic, id| publish_as(0x32, topic, id, b"\x23\0\x01", &[0; 70_000]);
+    worker.send(&[aliased("results/a", 1), aliased("", 2)].concat());
+    assert!(worker.wants_input(), "a command may be on its way");
+    let command = publish("$queue/q/$ack", 1, 3, &[("message-id", "q:0"), ("group-id", "w")], b"");
+    worker.send(&[command, aliased("results/b", 4)].concat());
+    rig.pass(Duration::from_secs(3));
+    assert!(worker.read().is_empty(), "no PUBACK yet, and the job does not come again");
+
+    let mut topics = Vec::from_iter(slow.deliveries().into_iter().map(|it| it.topic));
+    assert_eq!([worker.read(), worker.read()].concat(), [1, 2, 3, 4].map(|id| ack(0x40, id)));
+    topics.extend(slow.deliveries().into_iter().map(|it| it.topic));
+    assert_eq!(topics, ["results/fills", "results/a", "results/a", "results/b"]);
+}
