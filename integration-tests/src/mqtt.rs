@@ -34,6 +34,13 @@ impl MqttClient {
         Self::connect_with(Self::options(broker, id)).await
     }
 
+    /// A client whose session lasts for an hour, and is taken up if it is there.
+    pub async fn resume(broker: &Broker, id: &str) -> Self {
+        let mut options = Self::options(broker, id);
+        options.set_clean_start(false).set_session_expiry_interval(Some(3600));
+        Self::connect_with(options).await
+    }
+
     pub async fn connect_with(options: MqttOptions) -> Self {
         let (raw, mut events) = AsyncClient::new(options, 1024);
         let (sender, incoming) = mpsc::unbounded_channel();

@@ -36,13 +36,15 @@ impl Tag {
         self.share.is_some()
     }
 
-    /// Takes in another subscription of the same subscriber.
-    pub(crate) fn widen(&mut self, other: &Self) {
-        self.qos = self.qos.max(other.qos);
-        self.retain |= other.retain;
-        if other.ids.is_some() {
-            self.ids = Some([self.ids(), other.ids()].concat().into());
+    /// For several subscriptions of one subscriber.
+    pub(crate) fn widest<'a>(tags: impl Iterator<Item = &'a Self>) -> Self {
+        let (mut widest, mut ids) = (Self::default(), Vec::new());
+        for tag in tags {
+            widest.qos = widest.qos.max(tag.qos);
+            widest.retain |= tag.retain;
+            ids.extend(tag.ids());
         }
+        Self { ids: (!ids.is_empty()).then(|| ids.into()), ..widest }
     }
 
     /// For a message that was published with `qos` and `retain`.

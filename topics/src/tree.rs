@@ -130,13 +130,10 @@ impl Tree {
             self.visit(Some(topic), &mut add);
         }
         routes.sort_unstable_by_key(|route| route.to);
-        routes.dedup_by(|other, kept| {
-            let overlap = other.to == kept.to;
-            if overlap {
-                kept.tag.widen(&other.tag);
-            }
-            overlap
-        });
+        for overlapping in routes.chunk_by_mut(|a, b| a.to == b.to).filter(|routes| routes.len() > 1) {
+            overlapping[0].tag = Tag::widest(overlapping.iter().map(|route| &route.tag));
+        }
+        routes.dedup_by_key(|route| route.to);
     }
 
     fn visit(&self, topic: Option<&str>, matched: &mut impl FnMut(&Self)) {

@@ -140,3 +140,24 @@ fn ordinary_topics_cross_versions_at_every_qos() {
         subscribers.iter().for_each(|subscriber| assert_eq!(subscriber.line(), format!("a/{version} {qos}")));
     }
 }
+
+#[test]
+fn a_persistent_session_and_a_retained_message_outlast_a_crash() {
+    let mut broker = Broker::start();
+    let sessions = ["311", "5"].map(|version| format!("mosquitto_sub -p 1883 -V {version} -i {version} -c -q 2 -t a"));
+    sessions.iter().for_each(|subscribe| run(&broker, &format!("{subscribe} -E")));
+    run(&broker, "mosquitto_pub -p 1883 -t a -q 2 -m waiting");
+    run(&broker, "mosquitto_pub -p 1883 -t b -q 1 -r -m retained");
+    broker.restart();
+    sessions.iter().for_each(|subscribe| assert_eq!(Terminal::subscribe(&broker, subscribe).line(), "waiting"));
+    assert_eq!(Terminal::subscribe(&broker, "mosquitto_sub -p 1883 -t '#' -F '%t %r %p'").line(), "b 1 retained");
+}
+
+#[test]
+fn a_delayed_will_comes_with_no_connection_there() {
+    let broker = Broker::start();
+    let watcher = Terminal::subscribe(&broker, "mosquitto_sub -p 1883 -t status");
+    let will = "--will-topic status --will-payload gone -D will will-delay-interval 1";
+    drop(Terminal::subscribe(&broker, &format!("mosquitto_sub -p 1883 -V 5 -i device -x 60 -t a {will}")));
+    assert_eq!(watcher.line(), "gone");
+}

@@ -2,6 +2,7 @@
 
 mod examples;
 mod queues;
+mod restarts;
 mod stored_topics;
 mod topics;
 mod version3;
