@@ -1,9 +1,11 @@
 //! A message on its way to one member, and how the member answers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::notes::Cause;
-use crate::{Message, Mode, Offset, QueueName, Time, Value};
+use crate::value::Given;
+use crate::{Message, Mode, Offset, QueueName, Refusal, Time, Value, publish_options};
 
 /// What a publisher's property is prefixed with when the broker needs its name.
 pub const ORIGINAL_PREFIX: &str = "original-";
@@ -39,8 +41,18 @@ pub enum Outcome {
     Nack,
     /// A nack that AMQP 1.0's own delivery count leaves out: `released`, or `modified` without `delivery-failed`.
     Release,
+    /// A nack that names its own delay, in place of the queue's backoff.
+    Postpone(Duration),
     /// Dead-letter the message, with the client's reason if it gave one.
     Reject(Option<String>),
+}
+
+impl Outcome {
+    /// A nack with the `delay` among `properties`, if there is one.
+    pub fn postponed<'a>(properties: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Result<Option<Self>, Refusal> {
+        let given = properties.into_iter().find_map(|property| Given::among(&["delay"], property));
+        given.map(|given| publish_options::delay(given).map(Self::Postpone)).transpose()
+    }
 }
 
 /// What all of one member's deliveries have in common.

@@ -8,9 +8,11 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::dedup::RecentIds;
 use crate::notes::Cause;
 use crate::offset_set::OffsetSet;
 use crate::record::{Change, GroupChange, GroupKey};
+use crate::storage::deadlines::Deadlines;
 use crate::storage::store::Stored;
 use crate::subscription::GroupId;
 use crate::{Message, Mode, Offset, QueueArguments, Time};
@@ -30,6 +32,9 @@ pub(crate) struct Ledger {
     pub unclaimed: OffsetSet,
     /// The held messages by priority, in a queue that has priorities.
     pub by_priority: BTreeMap<u8, OffsetSet>,
+    /// The held messages whose delay is not over. One with an ordering key is not here: it waits in its key's lane.
+    pub delayed: OffsetSet,
+    pub recent_ids: RecentIds,
     pub next_group: GroupKey,
     pub groups: BTreeMap<GroupKey, Progress>,
 }
@@ -48,7 +53,7 @@ pub(crate) struct Progress {
     pub unsifted: Range<Offset>,
     /// Nothing from here on has been delivered.
     pub delivered_below: Offset,
-    /// The owed messages that have been delivered. Retries go out first, so prefetch bounds their number.
+    /// The owed messages that have been delivered. Retries go out first, and only so many may be postponed.
     pub pending: FxHashMap<Offset, Attempts>,
     pub condemned: BTreeMap<Offset, Verdict>,
 }
@@ -59,6 +64,7 @@ pub(crate) struct Attempts {
     pub failures: u32,
     pub releases: u32,
     pub marked: bool,
+    pub not_before: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +92,8 @@ impl Ledger {
                 }
             }
             Change::Declare(arguments) => self.arguments = Some(arguments.clone()),
+            Change::Ripen(offsets) => self.delayed.subtract(offsets),
+            Change::ForgetIds(count) => self.recent_ids.forget_oldest(*count),
             Change::BecomeStream => {
                 self.mode = Mode::Stream;
                 (self.arguments, self.by_priority) = Default::default();
@@ -93,6 +101,7 @@ impl Ledger {
             Change::Drop(offsets) => {
                 self.held.subtract(offsets);
                 self.unclaimed.subtract(offsets);
+                self.delayed.subtract(offsets);
                 self.by_priority.values_mut().for_each(|level| level.subtract(offsets));
                 self.groups.values_mut().for_each(|progress| progress.forget(offsets));
             }
@@ -122,6 +131,15 @@ impl Ledger {
         ttls.min().filter(|_| self.mode == Mode::Classic).map(|ttl| stored.at + ttl)
     }
 
+    /// When a message's delay is over, if it is not yet.
+    pub(crate) fn ripening_of(&self, offset: Offset, stored: &Stored) -> Option<Time> {
+        stored.message.not_before().filter(|_| self.delayed.contains(offset))
+    }
+
+    pub(crate) fn deadlines_of(&self, offset: Offset, stored: &Stored) -> Deadlines {
+        Deadlines([self.expiry_of(stored), self.ripening_of(offset, stored)])
+    }
+
     pub(crate) fn find(&self, id: &GroupId) -> Option<GroupKey> {
         self.groups.iter().find(|(_, progress)| progress.id == *id).map(|(&key, _)| key)
     }
@@ -146,7 +164,15 @@ impl Ledger {
     fn store(&mut self, message: &Message) {
         let (offset, key) = (self.next_offset, message.key());
         if let Some(max) = self.arguments.as_ref().and_then(|it| it.max_priority) {
-            self.by_priority.entry(message.priority().min(max)).or_default().insert(offset);
+            // A priority must not let a message overtake another of its key.
+            let priority = if message.ordering_key().is_some() { 0 } else { message.priority().min(max) };
+            self.by_priority.entry(priority).or_default().insert(offset);
+        }
+        if message.has_notes() {
+            if message.not_before().is_some() && message.ordering_key().is_none() {
+                self.delayed.insert(offset);
+            }
+            message.dedup_id().inspect(|&id| self.recent_ids.add(id, self.newest));
         }
         self.next_offset = offset.next();
         self.held.insert(offset);
@@ -191,31 +217,6 @@ impl Ledger {
 }
 
 impl Progress {
-    /// The first message from `cursor` on that may be offered.
-    pub(crate) fn next_from(&self, mut cursor: Offset) -> Option<Offset> {
-        loop {
-            let offset = self.owed.first_from(cursor)?;
-            if !self.unsifted.is_empty() && offset >= self.unsifted.start {
-                return None;
-            }
-            if !self.condemned.contains_key(&offset) {
-                return Some(offset);
-            }
-            cursor = offset.next();
-        }
-    }
-
-    /// The first message among `level` from `cursor` on that may be offered.
-    pub(crate) fn next_among(&self, level: &OffsetSet, mut cursor: Offset) -> Option<Offset> {
-        loop {
-            let candidate = level.first_from(cursor)?;
-            cursor = self.next_from(candidate)?;
-            if cursor == candidate {
-                return Some(candidate);
-            }
-        }
-    }
-
     /// Whether the message has been delivered and can still be settled.
     pub(crate) fn is_pending(&self, offset: Offset) -> bool {
         self.pending.contains_key(&offset)
@@ -251,6 +252,7 @@ impl Progress {
             GroupChange::Mark(offsets) => {
                 offsets.iter().for_each(|offset| _ = self.pending.get_mut(offset).map(|it| it.marked = true));
             }
+            GroupChange::Postpone(offset, time) => self.pending.entry(*offset).or_default().not_before = *time,
             GroupChange::Reach(below) => self.delivered_below = *below,
             GroupChange::Commit(position) => self.committed = *position,
             GroupChange::Fail(offset) => self.count(*offset, |attempts| &mut attempts.failures),

@@ -6,8 +6,9 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
+use crate::dedup::DedupId;
 use crate::notes::{DeadLetter, Note};
-use crate::{Death, Route};
+use crate::{Death, PublishOptions, Route, Time};
 
 /// The protocol whose encoding a message's properties are in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,17 +38,20 @@ pub struct Content<'a> {
     pub priority: u8,
     /// Bytes of the adapter's own, which come back from [`Message::label`].
     pub label: &'a [u8],
+    /// [`Publisher::push`](crate::Publisher::push) reads these from the headers itself.
+    pub options: &'a PublishOptions,
 }
 
 impl<'a> Content<'a> {
     pub const fn new(format: Format, properties: &'a [u8], body: &'a [u8]) -> Self {
-        Self { format, properties, body, time_to_live: None, priority: 0, label: &[] }
+        Self { format, properties, body, time_to_live: None, priority: 0, label: &[], options: &PublishOptions::NONE }
     }
 
     fn notes(&self) -> impl Iterator<Item = Note<'a>> {
         let ttl = self.time_to_live.map(|ttl| Note::TimeToLive { ms: ttl.as_millis().try_into().unwrap_or(u64::MAX) });
         let priority = (self.priority > 0).then_some(Note::Priority(self.priority));
-        ttl.into_iter().chain(priority).chain((!self.label.is_empty()).then_some(Note::Label(self.label)))
+        let label = (!self.label.is_empty()).then_some(Note::Label(self.label));
+        ttl.into_iter().chain(priority).chain(label).chain(self.options.notes())
     }
 }
 
@@ -138,7 +142,7 @@ impl Message {
         Self(Bytes::copy_from_slice(&self.0))
     }
 
-    /// What it was made from.
+    /// What it was made from, less the publisher's options.
     pub fn content(&self) -> Content<'_> {
         let content = Content::new(self.format(), self.properties(), self.body());
         Content { time_to_live: self.time_to_live(), priority: self.priority(), label: self.label(), ..content }
@@ -168,6 +172,23 @@ impl Message {
         self.notes()
             .find_map(|note| if let Note::Priority(priority) = note { Some(priority) } else { None })
             .unwrap_or(0)
+    }
+
+    pub(crate) fn ordering_key(&self) -> Option<&str> {
+        self.notes().find_map(|note| if let Note::OrderingKey(key) = note { Some(key) } else { None })
+    }
+
+    pub(crate) fn not_before(&self) -> Option<Time> {
+        self.notes().find_map(|note| if let Note::NotBefore(time) = note { Some(time) } else { None })
+    }
+
+    pub(crate) fn dedup_id(&self) -> Option<DedupId> {
+        self.notes().find_map(|note| if let Note::DedupId(id) = note { Some(id) } else { None })
+    }
+
+    /// Most messages have none, and then nothing need be asked of them.
+    pub(crate) fn has_notes(&self) -> bool {
+        self.length_at(4) > 0
     }
 
     pub(crate) fn dead_letter(&self) -> Option<DeadLetter> {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::address::{Action, Target};
+use crate::dedup::DedupId;
 use crate::{Offset, QueueName, Time};
 
 /// Stored with the message, one after another: add variants only at the end.
@@ -17,6 +18,16 @@ pub(crate) enum Note<'a> {
     Priority(u8),
     Label(&'a [u8]),
     Death(Death),
+    OrderingKey(&'a str),
+    NotBefore(Time),
+    DedupId(DedupId),
+}
+
+impl Note<'_> {
+    /// Whether it is something that the publisher asked for, which does not apply to a dead letter.
+    pub(crate) fn is_request(&self) -> bool {
+        matches!(self, Self::TimeToLive { .. } | Self::OrderingKey(_) | Self::NotBefore(_) | Self::DedupId(_))
+    }
 }
 
 /// The exchange that a message came through, and its routing key there.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::iter;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
+use std::{array, iter};
 
 use serde::{Deserialize, Serialize};
 
@@ -94,15 +94,56 @@ impl OffsetSet {
         self.iter_from(Offset(self.chunks.last_key_value()?.0 * CHUNK_BITS)).last()
     }
 
-    /// The part of this that is below `end`.
-    pub(crate) fn below(&self, end: Offset) -> Self {
-        let last_chunk = end.0 / CHUNK_BITS;
-        let chunks: BTreeMap<_, _> =
-            self.chunks.range(..last_chunk).map(|(&index, chunk)| (index, chunk.clone())).collect();
-        let mut part = Self { len: chunks.values().map(Chunk::len).sum(), chunks };
-        let rest = self.iter_from(Offset(last_chunk * CHUNK_BITS)).take_while(|&offset| offset < end);
-        rest.for_each(|offset| part.insert(offset));
+    /// The part of this that is in `range`.
+    pub(crate) fn within(&self, range: Range<Offset>) -> Self {
+        let mut part = Self::default();
+        let chunks = self.chunks.range(range.start.0 / CHUNK_BITS..);
+        for (&index, chunk) in chunks.take_while(|&(index, _)| index * CHUNK_BITS < range.end.0) {
+            // The bits of a word that are below `offset`.
+            let below = |offset: Offset, word: usize| {
+                let bits = offset.0.saturating_sub(index * CHUNK_BITS + 64 * word as u64).min(64);
+                ((1u128 << bits) - 1) as u64
+            };
+            part.put(
+                index,
+                array::from_fn(|word| chunk.words()[word] & below(range.end, word) & !below(range.start, word)),
+            );
+        }
         part
+    }
+
+    /// The offsets that are in both. It takes a time in proportion to this one's size.
+    pub(crate) fn shared_with(&self, other: &Self) -> Self {
+        let mut shared = Self::default();
+        for (&index, chunk) in &self.chunks {
+            if let Some(theirs) = other.chunks.get(&index) {
+                shared.put(index, array::from_fn(|word| chunk.words()[word] & theirs.words()[word]));
+            }
+        }
+        shared
+    }
+
+    /// Adds every offset that is in `other`.
+    pub(crate) fn absorb(&mut self, other: Self) {
+        if self.is_empty() {
+            return *self = other;
+        }
+        for (index, chunk) in other.chunks {
+            let mine = self.chunks.remove(&index).inspect(|mine| self.len -= mine.len());
+            self.put(
+                index,
+                array::from_fn(|word| chunk.words()[word] | mine.as_ref().map_or(0, |it| it.words()[word])),
+            );
+        }
+    }
+
+    /// Sets a chunk that is absent.
+    fn put(&mut self, index: u64, words: [u64; WORDS]) {
+        if words != [0; WORDS] {
+            let chunk = Chunk((words != FULL).then(|| Box::new(words)));
+            self.len += chunk.len();
+            self.chunks.insert(index, chunk);
+        }
     }
 
     /// Removes every offset that is in `other`, a chunk at a time.
@@ -199,10 +240,13 @@ mod tests {
                 prop_assert_eq!(set.first_from(high), tree.range(high..).next().copied());
                 prop_assert!(set.iter_from(low).eq(tree.range(low..).copied()));
                 prop_assert_eq!(set.last(), tree.last().copied());
-                let (mut rest, part) = (set.clone(), set.below(high));
+                let (mut rest, part) = (set.clone(), set.within(low..high));
                 rest.subtract(&part);
-                prop_assert_eq!(part, tree.range(..high).copied().collect());
-                prop_assert_eq!(rest, tree.range(high..).copied().collect());
+                prop_assert_eq!(&part, &tree.range(low..high).copied().collect());
+                prop_assert_eq!(&set.shared_with(&part), &part);
+                prop_assert!(rest.iter().eq(tree.range(..low).chain(tree.range(high..)).copied()));
+                rest.absorb(part);
+                prop_assert!(rest.iter().eq(set.iter()) && rest.len() == set.len());
                 prop_assert_eq!(&set, &tree.iter().copied().collect());
             }
         }

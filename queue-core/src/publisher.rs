@@ -11,7 +11,7 @@ use crate::catalog::Host;
 use crate::queue::{Command, Queue};
 use crate::record::QueueKey;
 use crate::shared::Shared;
-use crate::{Content, Lsn, Message, QueueRef, Refusal, Time, Value};
+use crate::{Content, Lsn, Message, PublishOptions, QueueRef, Refusal, Spelling, Time, Value};
 
 /// `T` is whatever the adapter needs in order to confirm a publish, such as a packet id.
 pub struct Publisher<T> {
@@ -58,7 +58,7 @@ impl<T> Publisher<T> {
 
     /// Adds a message or a command to the batch. `address` is a `$queue/` address or a plain queue name.
     ///
-    /// `headers` are the publisher's own properties. They are seldom read, so let the iterator be lazy.
+    /// `headers` are the publisher's own properties, which may hold its options.
     pub fn push<'a>(
         &mut self,
         address: &str,
@@ -70,7 +70,14 @@ impl<T> Publisher<T> {
         self.push_result(Ok(()), token);
         let result = Target::parse(address).and_then(|target| match target.action {
             Action::Command(verb) => self.add_command(target, Command::parse(verb, target.queue, headers)?, now),
-            Action::Store(_) | Action::StorePlain => self.add_message(target, content, now),
+            Action::Store(_) | Action::StorePlain => {
+                let spelling = if target.action == Action::StorePlain { Spelling::Prefixed } else { Spelling::Any };
+                self.add_message(
+                    target,
+                    Content { options: &PublishOptions::parse(headers, spelling, now)?, ..content },
+                    now,
+                )
+            }
         });
         self.report(result);
     }
@@ -179,7 +186,9 @@ impl<T> Publisher<T> {
     fn add_message(&mut self, target: Target<'_>, mut content: Content<'_>, now: Time) -> Result<(), Refusal> {
         self.check(content)?;
         let batch = self.batch_for(target, now)?;
-        content.time_to_live.take_if(|_| self.batches[batch].queue.name.holds_dead_letters());
+        if self.batches[batch].queue.name.holds_dead_letters() {
+            (content.time_to_live, content.options) = (None, &PublishOptions::NONE);
+        }
         let message = match target.action {
             Action::Store(key) => Message::new(key, content),
             _ => Message::plain(content),

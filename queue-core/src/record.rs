@@ -68,6 +68,10 @@ pub(crate) enum Change {
     /// These held messages go, whoever owes them.
     Drop(OffsetSet),
     Delete,
+    /// These messages' delays are over.
+    Ripen(OffsetSet),
+    /// This many of the oldest `dedup-id`s are forgotten.
+    ForgetIds(usize),
 }
 
 /// A change to one group's progress.
@@ -94,4 +98,6 @@ pub(crate) enum GroupChange {
     Reach(Offset),
     /// A stream group resumes from here.
     Commit(Offset),
+    /// A message that failed is not offered again before this time.
+    Postpone(Offset, Time),
 }

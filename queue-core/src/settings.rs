@@ -93,10 +93,39 @@ pub enum Overflow {
     DropOldest,
 }
 
+/// How long a message waits after each failure.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Retry {
+    pub initial_backoff: Duration,
+    pub multiplier: f64,
+    pub max_backoff: Duration,
+}
+
+impl Retry {
+    pub const IMMEDIATE: Self = Self { initial_backoff: Duration::ZERO, multiplier: 1.0, max_backoff: Duration::ZERO };
+
+    /// The wait after failure number `failures`. `seed` adds up to a fifth, so that messages that failed together
+    /// do not return together.
+    pub(crate) fn backoff(self, failures: u32, seed: u64) -> Duration {
+        let jitter = 1.0 + (seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54) as f64 / 1024.0 / 5.0;
+        let growth = self.multiplier.powf(failures.saturating_sub(1).into());
+        let backoff = Duration::try_from_secs_f64(self.initial_backoff.as_secs_f64() * growth * jitter);
+        backoff.map_or(self.max_backoff, |backoff| backoff.min(self.max_backoff))
+    }
+}
+
+impl Default for Retry {
+    /// What a `retry` section that leaves keys out gets for them.
+    fn default() -> Self {
+        Self { initial_backoff: Duration::from_secs(1), multiplier: 2.0, max_backoff: Duration::from_secs(5 * 60) }
+    }
+}
+
 /// Declares the settings of a queue once, as values with defaults and as optional overrides of them.
 macro_rules! queue_settings {
     ($($name:ident: $type:ty = $default:expr,)*) => {
-        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[derive(Clone, Debug, PartialEq)]
         #[non_exhaustive]
         pub struct QueueSettings {
             $(pub $name: $type,)*
@@ -109,7 +138,7 @@ macro_rules! queue_settings {
         }
 
         /// The settings that one queue has of its own. Only these reach its plain consumers.
-        #[derive(Clone, Debug, Default, PartialEq, Eq)]
+        #[derive(Clone, Debug, Default, PartialEq)]
         #[non_exhaustive]
         pub struct QueueOverrides {
             /// The queue's type. If unset, a new queue is classic and an existing one stays as it is.
@@ -138,6 +167,9 @@ queue_settings! {
     group_expiry: Duration = Duration::from_hours(7 * 24),
     retention: Retention = Retention::default(),
     overflow: Overflow = Overflow::Refuse,
+    retry: Retry = Retry::IMMEDIATE,
+    dedup_window: Duration = Duration::from_secs(5 * 60),
+    dedup_max_ids: u32 = 250_000,
 }
 
 /// Sizes in the storage engine. Tests shrink them to reach every path with a few messages.

@@ -74,10 +74,11 @@ impl<'a> Given<'a> {
     }
 
     pub(crate) fn duration(self) -> Result<Duration, Refusal> {
-        let millis = self.number().map(Duration::from_millis);
-        millis
-            .or_else(|| humantime::parse_duration(self.text()?).ok())
-            .filter(|duration| duration.as_millis() > 0)
-            .ok_or_else(|| self.refuse("a positive duration such as 30s, or milliseconds"))
+        let duration = self.duration_or_zero().filter(|duration| duration.as_millis() > 0);
+        duration.ok_or_else(|| self.refuse("a positive duration such as 30s, or milliseconds"))
+    }
+
+    pub(crate) fn duration_or_zero(self) -> Option<Duration> {
+        self.number().map(Duration::from_millis).or_else(|| humantime::parse_duration(self.text()?).ok())
     }
 }

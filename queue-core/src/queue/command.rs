@@ -1,6 +1,7 @@
-//! Publishes to `$ack`, `$nack`, `$reject` and `$commit`.
+//! Publishes to `$ack`, `$nack`, `$reject`, `$extend` and `$commit`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::settle::Acks;
 use super::{Groups, Turn};
@@ -9,7 +10,7 @@ use crate::delivery::Receipt;
 use crate::ledger::{Ledger, Progress};
 use crate::record::{GroupChange, GroupKey};
 use crate::value::Given;
-use crate::{Mode, Offset, Outcome, Quoted, Refusal, Value};
+use crate::{Mode, Offset, Outcome, Quoted, Refusal, Value, publish_options};
 
 #[derive(Debug)]
 pub(crate) struct Command {
@@ -21,6 +22,7 @@ pub(crate) struct Command {
 #[derive(Debug)]
 enum Order {
     Settle(Outcome, Option<Receipt>),
+    Extend(Option<Duration>, Option<Receipt>),
     Commit,
 }
 
@@ -31,8 +33,13 @@ impl Command {
         properties: impl IntoIterator<Item = (&'a str, Value<'a>)>,
     ) -> Result<Self, Refusal> {
         let position = if verb == Verb::Commit { "offset" } else { "message-id" };
-        let names = [position, "group-id", "receipt", "reason"];
-        let (mut offset, mut group, mut receipt, mut reason) = (None, None, None, None);
+        let extra = match verb {
+            Verb::Nack => "delay",
+            Verb::Extend => "visibility-timeout",
+            _ => "reason",
+        };
+        let names = [position, "group-id", "receipt", extra];
+        let (mut offset, mut group, mut receipt, mut reason, mut duration) = (None, None, None, None, None);
         for given in properties.into_iter().filter_map(|property| Given::among(&names, property)) {
             let text = || given.text().ok_or_else(|| given.refuse("text"));
             match given.name {
@@ -44,15 +51,17 @@ impl Command {
                 "receipt" => {
                     receipt = Some(Receipt::parse(text()?).ok_or_else(|| given.refuse("a delivery's receipt"))?)
                 }
+                "delay" => duration = Some(publish_options::delay(given)?),
+                "visibility-timeout" => duration = Some(given.duration()?),
                 _ => reason = Some(text()?.to_owned()),
             }
         }
         let order = match verb {
             Verb::Ack => Order::Settle(Outcome::Ack, receipt),
-            Verb::Nack => Order::Settle(Outcome::Nack, receipt),
+            Verb::Nack => Order::Settle(duration.map_or(Outcome::Nack, Outcome::Postpone), receipt),
             Verb::Reject => Order::Settle(Outcome::Reject(reason), receipt),
             Verb::Commit => Order::Commit,
-            Verb::Extend => return Err(Refusal::Unsupported("$extend")),
+            Verb::Extend => Order::Extend(duration, receipt),
         };
         let missing = |name| Refusal::BadCommand(format!("the command needs the property {name}"));
         Ok(Self {
@@ -135,6 +144,11 @@ impl Groups {
         match &command.order {
             Order::Commit => {
                 turn.change_group(command.group_to_commit(ledger)?, GroupChange::Commit(command.offset.next()))
+            }
+            Order::Extend(length, receipt) => {
+                if let Some(group) = command.group_to_settle(ledger)?.and_then(|key| self.get(key)) {
+                    group.extend(command.offset, *receipt, *length, turn);
+                }
             }
             Order::Settle(outcome, receipt) => {
                 if let Some(group) = command.group_to_settle(ledger)?.and_then(|key| self.get(key)) {

@@ -5,7 +5,7 @@ use crate::ledger::Ledger;
 use crate::record::{Birth, Change};
 use crate::storage::checkpoint::QueueImage;
 use crate::storage::store::{Store, Stored};
-use crate::{Lsn, QueueName};
+use crate::{Lsn, Offset, QueueName};
 
 pub(crate) struct Contents {
     pub host: Host,
@@ -43,10 +43,11 @@ impl Contents {
         self.applied = lsn;
         self.ledger.apply(&change, |offset| self.store.release(offset));
         match change {
-            Change::Store { at, messages, .. } => {
-                for stored in messages.into_iter().map(|message| Stored { message, at, lsn }) {
-                    let expiry = self.ledger.expiry_of(&stored);
-                    self.store.push(stored, expiry);
+            Change::Store { first, at, messages } => {
+                for (offset, message) in (first.0..).map(Offset).zip(messages) {
+                    let stored = Stored { message, at, lsn };
+                    let deadlines = self.ledger.deadlines_of(offset, &stored);
+                    self.store.push(offset, stored, deadlines);
                 }
             }
             Change::Drop(offsets) => self.store.release_all(&offsets),

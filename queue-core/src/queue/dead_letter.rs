@@ -49,6 +49,7 @@ fn exchange_of(arguments: Option<&QueueArguments>) -> Option<(String, Option<Str
 impl Group {
     pub(super) fn condemn(&mut self, offset: Offset, verdict: Verdict, turn: &mut Turn<'_>) {
         turn.change_group(self.key, GroupChange::Condemn(offset, verdict));
+        self.release(offset, turn);
         self.unburied.insert(offset);
     }
 
@@ -95,7 +96,7 @@ impl Burial {
 
     fn to_dlq(&self, source: &Queue, shared: &Shared, now: Time) -> (Message, Vec<Arc<Queue>>) {
         let Some(letter) = &self.letter else { return (self.message.clone(), Vec::new()) };
-        let kept = self.message.notes().filter(|note| !matches!(note, Note::DeadLetter(_) | Note::TimeToLive { .. }));
+        let kept = self.message.notes().filter(|note| !note.is_request() && !matches!(note, Note::DeadLetter(_)));
         let message = self.message.with_notes(self.message.key(), kept.chain([Note::DeadLetter(letter.clone())]));
         (message, vec![shared.catalog.ensure(&source.host, &source.name.dead_letter_queue(), shared, now)])
     }

@@ -11,6 +11,9 @@ use crate::record::GroupChange;
 use crate::subscription::Settling;
 use crate::{Delivery, Lsn, Message, Offset, Room, Ticket, Time};
 
+/// Each postponed message takes memory, so a group with this many starts on no new ones.
+const MAX_POSTPONED: usize = 200_000;
+
 /// A message about to be given to some member.
 #[derive(Clone)]
 pub(super) struct Offer {
@@ -20,8 +23,6 @@ pub(super) struct Offer {
     visible_at: Lsn,
     attempts: Attempts,
     stolen: bool,
-    priority: u8,
-    has_expired: bool,
 }
 
 impl Offer {
@@ -56,6 +57,9 @@ impl Group {
     pub(crate) fn dispatch(&mut self, turn: &mut Turn<'_>) {
         self.bury_condemned(turn);
         let sifting = self.sift(turn).is_err();
+        if self.reading.is_none() {
+            self.fresh.catch_up(turn.progress(self.key), &turn.contents.ledger);
+        }
         let offering = self.prepare_to_read(turn).and_then(|()| self.offer_oversized(turn));
         let loading = offering.and_then(|()| self.offer_in_turn(turn)).is_err() || sifting;
         // A member that is draining its link waits to hear that nothing more is coming.
@@ -76,41 +80,55 @@ impl Group {
         }
         let fresh = match self.reading {
             Some(_) => self.next_to_read(turn)?,
-            None => self.next_owed(turn),
+            None if self.postponed.len() >= MAX_POSTPONED => None,
+            None => self.fresh.first(),
         };
         Ok(fresh.map(|offset| (offset, Retry::default())))
     }
 
-    /// The first message not offered yet, of the highest priority that has one.
-    fn next_owed(&self, turn: &Turn<'_>) -> Option<Offset> {
-        let (progress, levels) = (turn.progress(self.key), &turn.contents.ledger.by_priority);
-        if levels.is_empty() {
-            return progress.next_from(self.cursor);
+    /// Whether a message may go out now. If not, it has been put where it waits.
+    fn is_due(&mut self, offset: Offset, retry: Retry, turn: &mut Turn<'_>) -> Result<bool, Loading> {
+        turn.fetch(offset).ok_or(Loading)?;
+        let (ledger, stored) = (&turn.contents.ledger, turn.contents.store.get(offset).ok_or(Loading)?);
+        // The timer is about to drop it.
+        if ledger.expiry_of(stored).is_some_and(|expiry| expiry < turn.now)
+            && !must_be_finished(turn.queue, ledger, offset)
+        {
+            return Ok(false);
         }
-        let cursor = |priority| self.priority_cursors.get(priority).copied().unwrap_or_default();
-        levels.iter().rev().find_map(|(priority, level)| progress.next_among(level, cursor(priority)))
+        if self.reading.is_some() {
+            return Ok(true);
+        }
+        let mut due = turn.progress(self.key).attempts(offset).not_before;
+        if let Some(key) = stored.message.ordering_key() {
+            if !self.keys.claim(key, offset) {
+                return Ok(false);
+            }
+            due = due.max(stored.message.not_before().unwrap_or_default());
+        }
+        if due > turn.now {
+            self.postpone(offset, due, retry.last_holder, turn);
+        }
+        Ok(due <= turn.now)
     }
 
-    fn advance_past(&mut self, offer: &Offer, turn: &Turn<'_>) {
-        let next = offer.ticket.offset.next();
-        self.cursor = self.cursor.max(next);
-        if let Some(max) = turn.contents.ledger.arguments.as_ref().and_then(|it| it.max_priority) {
-            self.priority_cursors.insert(offer.priority.min(max), next);
-        }
+    pub(super) fn postpone(&mut self, offset: Offset, due: Time, last_holder: Option<MemberKey>, turn: &mut Turn<'_>) {
+        self.postponed.insert((due, offset), last_holder);
+        turn.tick_by(due);
     }
 
     fn offer_in_turn(&mut self, turn: &mut Turn<'_>) -> Result<(), Loading> {
         while self.members.any_has_room()
             && let Some((offset, retry)) = self.next_ready(turn)?
         {
-            let offer = self.prepare(offset, retry.stolen, turn)?;
-            if self.retries.pop_first().is_none() {
-                self.advance_past(&offer, turn);
+            let is_due = self.is_due(offset, retry, turn)?;
+            if self.retries.pop_first().is_none() && !self.fresh.remove(offset) {
+                self.cursor = offset.next();
             }
-            // The timer is about to drop it.
-            if offer.has_expired {
+            if !is_due {
                 continue;
             }
+            let offer = self.prepare(offset, retry.stolen, turn)?;
             if let Some(offer) = self.place(offer, retry.last_holder, turn) {
                 self.oversized.insert(offset);
                 self.members
@@ -157,9 +175,6 @@ impl Group {
             Loading
         })?;
         Ok(Offer {
-            priority: stored.message.priority(),
-            has_expired: turn.contents.ledger.expiry_of(&stored).is_some_and(|expiry| expiry < turn.now)
-                && !must_be_finished(turn.queue, &turn.contents.ledger, offset),
             message: stored.message,
             stored_at: stored.at,
             visible_at: stored.lsn,

@@ -8,6 +8,7 @@ use super::{Groups, Queue, Turn};
 use crate::catalog::Host;
 use crate::ledger::Ledger;
 use crate::offset_set::OffsetSet;
+use crate::storage::deadlines::Deadline;
 use crate::storage::store::{OnDisk, Stored};
 use crate::{Offset, Time};
 
@@ -17,7 +18,7 @@ const COLD_GRAIN: Duration = Duration::from_secs(1);
 impl Groups {
     /// Drops the expired messages that are in memory, and asks for the next block that has any.
     pub(super) fn expire_messages(&mut self, turn: &mut Turn<'_>) {
-        if turn.contents.store.next_expiry().is_some_and(|next| next <= turn.now) {
+        if turn.contents.store.next(Deadline::Expiry).is_some_and(|next| next <= turn.now) {
             let (now, queue, ledger, dealt) = (turn.now, turn.queue, &turn.contents.ledger, self.dealt());
             let mut expired = OffsetSet::default();
             let visit = |offset: Offset, stored: &Stored| -> Option<Time> {
@@ -32,7 +33,7 @@ impl Groups {
                 expired.insert(offset);
                 None
             };
-            if let Err(OnDisk(offset)) = turn.contents.store.visit_expiring(now, now + COLD_GRAIN, visit) {
+            if let Err(OnDisk(offset)) = turn.contents.store.visit(Deadline::Expiry, now, now + COLD_GRAIN, visit) {
                 turn.load(offset);
             }
             self.drop(expired, Reason::TimeToLive, turn);
@@ -47,7 +48,7 @@ pub(super) fn must_be_finished(queue: &Queue, ledger: &Ledger, offset: Offset) -
 }
 
 pub(super) fn set_expiry_timer(turn: &mut Turn<'_>) {
-    if let Some(next) = turn.contents.store.next_expiry() {
+    if let Some(next) = turn.contents.store.next(Deadline::Expiry) {
         turn.tick_by(next.max(turn.now + EXPIRY_GRAIN));
     }
 }

@@ -1,13 +1,15 @@
 //! A live group: members coming and going, and time passing.
 //!
-//! Each message that a classic group owes is in exactly one place: ahead of the cursor, among the retries, set aside as
-//! oversized, in a member's outbox, under a lease, or condemned.
+//! Each message that a classic group owes is in exactly one place: delayed, fresh, behind its ordering key, postponed,
+//! among the retries, set aside as oversized, in a member's outbox, under a lease, or condemned.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Turn;
+use super::fresh::Fresh;
+use super::keys::Keys;
 use super::member::{Member, MemberKey};
 use super::members::Members;
 use super::stream::Reading;
@@ -23,10 +25,12 @@ pub(crate) struct Group {
     pub(super) members: Members,
     /// Set in stream mode, which has no leases and so none of the state that follows from them.
     pub(super) reading: Option<Reading>,
-    /// Messages from here on are yet to be offered.
+    /// A stream group has yet to offer the messages from here on.
     pub(super) cursor: Offset,
-    /// In a queue with priorities, how far each has been offered. `cursor` is then the furthest of them.
-    pub(super) priority_cursors: BTreeMap<u8, Offset>,
+    pub(super) fresh: Fresh,
+    pub(super) keys: Keys,
+    /// Messages that wait out a backoff, or a delay while it is their key's turn, with who held each last.
+    pub(super) postponed: BTreeMap<(Time, Offset), Option<MemberKey>>,
     pub(super) retries: BTreeMap<Offset, Retry>,
     /// Messages too large for every member that had room.
     pub(super) oversized: OffsetSet,
@@ -66,7 +70,9 @@ impl Group {
             reading,
             members: Members::default(),
             cursor: Offset(0),
-            priority_cursors: BTreeMap::new(),
+            fresh: Fresh::default(),
+            keys: Keys::default(),
+            postponed: BTreeMap::new(),
             retries: BTreeMap::new(),
             oversized: OffsetSet::default(),
             leases: FxHashMap::default(),
@@ -158,19 +164,26 @@ impl Group {
                 self.fit_outbox(key);
             }
         }
+        let due = self.postponed.extract_if(..=(turn.now, Offset(u64::MAX)), |_, _| true);
+        self.retries.extend(due.map(|((_, offset), last_holder)| (offset, Retry { last_holder, stolen: false })));
         self.dispatch(turn);
         self.steal_if_due(turn);
         self.commit_if_due(turn);
         self.start_idling(turn);
         let next_commit = self.reading.as_ref().and_then(|reading| reading.next_commit);
         let deadlines = self.members.iter().filter_map(|(_, member)| member.deadline());
-        if let Some(deadline) = deadlines.chain(self.next_steal).chain(next_commit).min() {
+        if let Some(deadline) = deadlines
+            .chain(self.next_steal)
+            .chain(next_commit)
+            .chain(self.postponed.keys().next().map(|&(due, _)| due))
+            .min()
+        {
             turn.tick_by(deadline);
         }
     }
 
     fn expire_leases(&mut self, key: MemberKey, turn: &mut Turn<'_>) {
-        let Some(timeout) = self.members[key].terms.lease else { return };
+        let timeout = self.members[key].terms.lease;
         while let Some(mut lost) = self.members[key].line.expired(timeout, turn.now) {
             lost.is_failure |= self.is_circling(lost.ticket.offset, key, turn);
             self.note_lapse(key, lost.ticket.receipt, turn);
@@ -179,12 +192,12 @@ impl Group {
     }
 
     /// Stuck messages whose leases are out of step keep going back behind one another, so that none is ever first
-    /// for a whole lease. Once the group's oldest has been spared as often as it may fail, it is spared no more.
+    /// for a whole lease. Once the oldest of them has been spared as often as it may fail, it is spared no more.
     fn is_circling(&self, offset: Offset, key: MemberKey, turn: &Turn<'_>) -> bool {
         let progress = turn.progress(self.key);
         let Attempts { deliveries, failures, .. } = progress.attempts(offset);
         self.members[key].terms.failure_limit.is_some_and(|limit| deliveries.saturating_sub(failures) > limit)
-            && progress.next_from(Offset(0)) == Some(offset)
+            && progress.pending.keys().all(|&other| offset <= other)
     }
 
     fn note_lapse(&mut self, key: MemberKey, receipt: Receipt, turn: &mut Turn<'_>) {
@@ -207,15 +220,37 @@ impl Group {
     /// These messages are about to be dropped. What a stream group is waiting to offer is checked when it does.
     pub(super) fn forget(&mut self, dropped: &OffsetSet, turn: &mut Turn<'_>) {
         self.unburied.retain(|&offset| !dropped.contains(offset));
-        if self.reading.is_none() {
-            let offered = turn.progress(self.key).owed.iter().take_while(|&offset| offset < self.cursor);
-            let last = dropped.last().unwrap_or_default();
-            let offered: Vec<_> =
-                offered.take_while(|&offset| offset <= last).filter(|&offset| dropped.contains(offset)).collect();
-            for offset in offered {
-                self.stolen.remove(&offset);
-                self.withdraw(offset, turn);
-            }
+        if self.reading.is_some() {
+            return;
+        }
+        let mut offered = dropped.shared_with(&turn.progress(self.key).owed);
+        self.fresh.sort_out(&mut offered);
+        self.release_keys_of(dropped, turn);
+        if offered.is_empty() {
+            return;
+        }
+        self.oversized.subtract(&offered);
+        self.retries.retain(|&offset, _| !offered.contains(offset));
+        self.postponed.retain(|&(_, offset), _| !offered.contains(offset));
+        self.stolen.retain(|&offset| !offered.contains(offset));
+        let leased: Vec<_> = self.leases.keys().copied().filter(|&offset| offered.contains(offset)).collect();
+        leased.into_iter().for_each(|offset| _ = self.end_lease(offset, turn));
+        self.unassign(|offset| offered.contains(offset));
+    }
+
+    /// Frees the keys of messages that are about to be dropped.
+    fn release_keys_of(&mut self, dropped: &OffsetSet, turn: &Turn<'_>) {
+        let heads: Vec<_> = self.keys.heads().filter(|&offset| dropped.contains(offset)).collect();
+        for head in heads {
+            let is_owed = |offset| turn.progress(self.key).owed.contains(offset) && !dropped.contains(offset);
+            self.keys.release(head, is_owed).inspect(|&next| self.fresh.unblocked(next));
+        }
+    }
+
+    pub(super) fn unassign(&mut self, is_unwanted: impl Fn(Offset) -> bool) {
+        for key in self.members.keys() {
+            self.members[key].unassign(&is_unwanted);
+            self.members.enqueue(key);
         }
     }
 

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::delay::set_ripening_timer;
 use super::expiry::set_expiry_timer;
 use super::group::Group;
 use super::member::{Bell, Member, MemberKey};
+use super::repeats::forget_old_ids;
 use super::stream::Reading;
 use super::{Terms, Turn};
 use crate::delivery::Origin;
@@ -60,6 +62,8 @@ impl Groups {
             self.iter_mut().for_each(|group| group.dispatch(turn));
             self.retain(turn);
             set_expiry_timer(turn);
+            set_ripening_timer(turn);
+            forget_old_ids(turn);
         }
     }
 
@@ -67,6 +71,7 @@ impl Groups {
     pub(crate) fn resume(&mut self, turn: &mut Turn<'_>) {
         self.drop_aged(turn);
         self.expire_messages(turn);
+        self.ripen_messages(turn);
         self.retain(turn);
         self.iter_mut().for_each(|group| group.dispatch(turn));
     }
@@ -162,8 +167,10 @@ impl Groups {
 
     pub(crate) fn tick(&mut self, turn: &mut Turn<'_>) {
         turn.begin_tick();
+        forget_old_ids(turn);
         self.drop_aged(turn);
         self.expire_messages(turn);
+        self.ripen_messages(turn);
         self.retain(turn);
         self.all.retain(|&key, group| {
             let expired = group.expiry(turn).is_some_and(|expiry| expiry <= turn.now);
@@ -207,9 +214,10 @@ impl Groups {
     pub(crate) fn describe(&self, turn: &Turn<'_>) -> Declared {
         let ledger = &turn.contents.ledger;
         let default = ledger.find(&GroupId { name: DEFAULT_GROUP.into(), filter: Filter::default() });
-        let messages = default.map_or(ledger.held.len(), |key| {
+        let messages = default.map_or(ledger.held.len() - ledger.delayed.len(), |key| {
             let progress = turn.progress(key);
-            progress.owed.len() - (self.all[&key].leases.len() + progress.condemned.len()) as u64
+            let delayed = ledger.delayed.shared_with(&progress.owed).len();
+            progress.owed.len() - delayed - (self.all[&key].leases.len() + progress.condemned.len()) as u64
         });
         let counted = self.all.values().filter(|group| Some(group.key) == default || group.is_private());
         Declared { messages, consumers: counted.map(Group::active_members).sum(), lsn: turn.contents.applied }

@@ -12,15 +12,18 @@ pub(super) struct Line {
     leases: VecDeque<Lease>,
     /// When the lease at the front got there.
     first_since: Time,
+    /// How many leases have been extended. While none has, the one at the front is always the next to expire.
+    extended: usize,
 }
 
 #[derive(Clone, Copy)]
 struct Lease {
     ticket: Ticket,
     sent: Time,
-    /// A lease runs from the latest `start` at or before its place. So one write restarts all that are behind,
-    /// and the front lease is always the next to expire.
+    /// A lease runs from the latest `start` at or before its place, so one write restarts all that are behind.
     start: Time,
+    /// Its own length, once it has been extended.
+    extension: Option<Duration>,
 }
 
 /// A lease that ended without an answer.
@@ -43,7 +46,7 @@ impl Line {
         if self.is_empty() {
             self.first_since = now;
         }
-        self.leases.push_back(Lease { ticket, sent: now, start: now });
+        self.leases.push_back(Lease { ticket, sent: now, start: now, extension: None });
     }
 
     /// The member has answered for `receipt`, so the leases that were waiting their turn behind it start again.
@@ -57,6 +60,7 @@ impl Line {
     pub(super) fn remove(&mut self, receipt: Receipt, now: Time) {
         let Ok(index) = self.find(receipt) else { return };
         let removed = self.leases.remove(index);
+        self.extended -= usize::from(removed.is_some_and(|lease| lease.extension.is_some()));
         if let Some((removed, next)) = removed.zip(self.leases.get_mut(index)) {
             next.start = next.start.max(removed.start);
         }
@@ -69,14 +73,39 @@ impl Line {
         self.leases.iter().map(|lease| lease.ticket.offset)
     }
 
-    pub(super) fn expiry(&self, timeout: Duration) -> Option<Time> {
-        self.leases.front().map(|lease| lease.start + timeout)
+    /// Starts a lease again with a length of its own, and with it those behind.
+    pub(super) fn extend(&mut self, receipt: Receipt, length: Duration, now: Time) {
+        let Ok(index) = self.find(receipt) else { return };
+        let lease = &mut self.leases[index];
+        lease.start = lease.start.max(now);
+        self.extended += usize::from(lease.extension.replace(length).is_none());
+    }
+
+    pub(super) fn expiry(&self, timeout: Option<Duration>) -> Option<Time> {
+        self.contenders(timeout).map(|(_, _, end)| end).min()
     }
 
     /// The next lease that has run out. It is a failure if it was at the front all along.
-    pub(super) fn expired(&self, timeout: Duration, now: Time) -> Option<Lost> {
-        let lease = self.leases.front().filter(|lease| lease.start + timeout <= now)?;
-        Some(Lost { ticket: lease.ticket, is_failure: self.first_since <= lease.start })
+    pub(super) fn expired(&self, timeout: Option<Duration>, now: Time) -> Option<Lost> {
+        let (index, start, _) = self.contenders(timeout).find(|&(_, _, end)| end <= now)?;
+        Some(Lost { ticket: self.leases[index].ticket, is_failure: index == 0 && self.first_since <= start })
+    }
+
+    /// The place, start and end of each lease that could be the next to expire.
+    fn contenders(&self, timeout: Option<Duration>) -> impl Iterator<Item = (usize, Time, Time)> {
+        let (mut start, mut extended_left) = (Time::default(), self.extended);
+        let mut is_covered = false;
+        let leases = self.leases.iter().enumerate().map_while(move |(index, lease)| {
+            // An ordinary lease ends no later than any ordinary one behind it.
+            if is_covered && extended_left == 0 {
+                return None;
+            }
+            start = start.max(lease.start);
+            extended_left -= usize::from(lease.extension.is_some());
+            is_covered |= lease.extension.is_none();
+            Some(lease.extension.or(timeout).map(|length| (index, start, start + length)))
+        });
+        leases.flatten()
     }
 
     /// Every lease, as lost when the member disconnects. The one at the front is a failure.
@@ -88,9 +117,14 @@ impl Line {
             .collect()
     }
 
-    /// Those behind the front that have been held for `at_least`, newest first.
+    /// Those behind the front that have been held for `at_least` and never extended, newest first.
     pub(super) fn waiting(&self, at_least: Duration, now: Time) -> impl Iterator<Item = Ticket> {
-        self.leases.iter().skip(1).rev().filter(move |lease| lease.sent + at_least <= now).map(|lease| lease.ticket)
+        self.leases
+            .iter()
+            .skip(1)
+            .rev()
+            .filter(move |lease| lease.extension.is_none() && lease.sent + at_least <= now)
+            .map(|lease| lease.ticket)
     }
 
     fn find(&self, receipt: Receipt) -> Result<usize, usize> {

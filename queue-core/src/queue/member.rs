@@ -172,11 +172,9 @@ impl Member {
         self.outbox.iter().map(|(delivery, _)| delivery.offset())
     }
 
-    pub(super) fn unassign(&mut self, offset: Offset) {
-        let index = self.outbox.iter().position(|(delivery, _)| delivery.offset() == offset);
-        if let Some((delivery, _)) = index.and_then(|index| self.outbox.remove(index)) {
-            self.outbox_bytes -= delivery.message.size();
-        }
+    pub(super) fn unassign(&mut self, is_unwanted: impl Fn(Offset) -> bool) {
+        self.outbox.retain(|(delivery, _)| !is_unwanted(delivery.offset()));
+        self.outbox_bytes = self.outbox.iter().map(|(delivery, _)| delivery.message.size()).sum();
     }
 
     pub(super) fn is_stalled(&self, now: Time) -> bool {
@@ -184,10 +182,7 @@ impl Member {
     }
 
     pub(super) fn deadline(&self) -> Option<Time> {
-        Time::sooner(
-            self.has_mail().then_some(self.collect_by),
-            self.terms.lease.and_then(|time| self.line.expiry(time)),
-        )
+        Time::sooner(self.has_mail().then_some(self.collect_by), self.line.expiry(self.terms.lease))
     }
 
     /// Makes the connection look at its member.

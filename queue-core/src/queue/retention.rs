@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::repeats::{Repeats, forget_old_ids};
 use super::{Groups, Turn};
 use crate::offset_set::OffsetSet;
 use crate::record::Change;
@@ -81,7 +82,7 @@ impl Load {
 }
 
 impl Groups {
-    /// Takes out the messages that a full queue has no room for, and calls `refuse` with the index of each.
+    /// Takes out repeats, and the messages that a full queue has no room for. Calls `refuse` with the index of each of those.
     pub(crate) fn admit(
         &self,
         messages: &mut Vec<Message>,
@@ -90,14 +91,17 @@ impl Groups {
     ) {
         let refusing = Bound::all_of(turn).filter(|bound| bound.overflow == Overflow::Refuse);
         let mut loads: Vec<_> = refusing.map(|bound| (bound, self.load(bound, turn).0)).collect();
-        if loads.is_empty() {
-            return;
-        }
-        let mut index = 0;
+        let (mut repeats, mut indexes) = (Repeats::default(), 0..);
+        forget_old_ids(turn);
         messages.retain(|message| {
+            let index = indexes.next().unwrap_or_default();
+            if repeats.is_repeat(message, turn) {
+                return false;
+            }
             let with_message = |&(bound, load): &(Bound, Load)| load.plus(1, bound.bytes(Weight::of(message)));
             let fits = loads.iter().all(|entry| entry.0.excess(with_message(entry)).is_none());
             if fits {
+                repeats.admitted(message);
                 loads.iter_mut().for_each(|entry| entry.1 = with_message(entry));
             } else {
                 if turn.contents.ledger.arguments.as_ref().is_some_and(|it| it.dead_letters_refused) {
@@ -105,7 +109,6 @@ impl Groups {
                 }
                 refuse(index, Refusal::QueueFull(turn.queue.name.as_str().into()));
             }
-            index += 1;
             fits
         });
     }
@@ -154,7 +157,7 @@ impl Groups {
     }
 
     fn drop_below(&mut self, below: Offset, spared: &OffsetSet, reason: Reason, turn: &mut Turn<'_>) -> u64 {
-        let mut dropped = turn.contents.ledger.held.below(below);
+        let mut dropped = turn.contents.ledger.held.within(Offset(0)..below);
         dropped.subtract(spared);
         self.drop(dropped, reason, turn)
     }
@@ -172,7 +175,7 @@ impl Groups {
                 let message = turn.fetch(offset).map(|stored| stored.message.clone());
                 message.map(|message| turn.dead_letter(message, death)).is_none()
             });
-            dropped = on_disk.map_or(dropped.clone(), |offset| dropped.below(offset));
+            dropped = on_disk.map_or(dropped.clone(), |offset| dropped.within(Offset(0)..offset));
         } else {
             turn.report_dropped(turn.contents.ledger.count_wanted(&dropped), label);
         }
@@ -180,6 +183,8 @@ impl Groups {
         if count > 0 {
             self.iter_mut().for_each(|group| group.forget(&dropped, turn));
             turn.change(Change::Drop(dropped));
+            // Members may have room again, and keys may be free.
+            self.iter_mut().for_each(|group| group.dispatch(turn));
         }
         count
     }

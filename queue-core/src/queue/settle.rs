@@ -1,12 +1,15 @@
 //! How a delivery ends: by an answer, on time or late, or by losing its lease.
 
-use super::Turn;
+use std::time::Duration;
+
 use super::group::{Group, Holder, Retry};
 use super::line::Lost;
 use super::member::{Conduct, MemberKey};
+use super::{Terms, Turn};
 use crate::delivery::Receipt;
 use crate::ledger::Verdict;
 use crate::notes::Cause;
+use crate::publish_options::after;
 use crate::record::GroupChange;
 use crate::{Offset, Outcome, Ticket};
 
@@ -54,8 +57,7 @@ impl Group {
         acks: &mut Acks,
         turn: &mut Turn<'_>,
     ) {
-        let current = self.leases.get(&offset).filter(|holder| receipt.is_none_or(|given| given == holder.receipt));
-        match current.copied() {
+        match self.current(offset, receipt) {
             Some(holder) => {
                 self.credit(holder, turn);
                 self.settle(offset, holder.receipt, outcome, acks, turn);
@@ -65,6 +67,28 @@ impl Group {
                 self.settle_late(offset, outcome, acks, turn);
             }
         }
+    }
+
+    /// Renews the current delivery's lease. A late request would disturb the new holder, and is ignored.
+    pub(super) fn extend(
+        &mut self,
+        offset: Offset,
+        receipt: Option<Receipt>,
+        length: Option<Duration>,
+        turn: &mut Turn<'_>,
+    ) {
+        let Some(holder) = self.current(offset, receipt) else { return };
+        self.credit(holder, turn);
+        let member = &mut self.members[holder.member];
+        // A plain consumer's lease has no end, and this is not to give it one.
+        let length = member.terms.lease.map_or(Duration::MAX, |usual| length.unwrap_or(usual));
+        member.line.extend(holder.receipt, length, turn.now);
+        turn.tick_by(turn.now + length);
+    }
+
+    /// Who holds the message, unless `receipt` is of another delivery.
+    fn current(&self, offset: Offset, receipt: Option<Receipt>) -> Option<Holder> {
+        self.leases.get(&offset).filter(|holder| receipt.is_none_or(|given| given == holder.receipt)).copied()
     }
 
     /// A command does not say which member it is from, but a late one's receipt does.
@@ -86,16 +110,17 @@ impl Group {
     }
 
     fn settle(&mut self, offset: Offset, receipt: Receipt, outcome: Outcome, acks: &mut Acks, turn: &mut Turn<'_>) {
-        let Some(holder) = self.leases.get(&offset).filter(|holder| holder.receipt == receipt).copied() else {
+        let Some(holder) = self.current(offset, Some(receipt)) else {
             return self.settle_late(offset, outcome, acks, turn);
         };
         self.end_lease(offset, turn);
         match outcome {
             Outcome::Ack => acks.push(offset),
-            Outcome::Nack => self.fail(offset, holder.member, turn),
+            Outcome::Nack => self.fail(offset, holder.member, None, turn),
+            Outcome::Postpone(delay) => self.fail(offset, holder.member, Some(delay), turn),
             Outcome::Release => {
                 turn.change_group(self.key, GroupChange::Release(offset));
-                self.fail(offset, holder.member, turn);
+                self.fail(offset, holder.member, None, turn);
             }
             Outcome::Reject(reason) => self.reject(offset, holder.member, reason, turn),
         }
@@ -111,14 +136,14 @@ impl Group {
 
     /// Takes an offered message out of wherever it is.
     pub(super) fn withdraw(&mut self, offset: Offset, turn: &mut Turn<'_>) {
+        let due = turn.progress(self.key).attempts(offset).not_before;
         let withdrawn = self.end_lease(offset, turn).is_some()
             || self.retries.remove(&offset).is_some()
-            || self.oversized.remove(offset);
+            || self.postponed.remove(&(due, offset)).is_some()
+            || self.oversized.remove(offset)
+            || self.fresh.remove(offset);
         if !withdrawn {
-            for key in self.members.keys() {
-                self.members[key].unassign(offset);
-                self.members.enqueue(key);
-            }
+            self.unassign(|assigned| assigned == offset);
         }
     }
 
@@ -132,14 +157,21 @@ impl Group {
     /// The group is done with these messages.
     pub(super) fn finish(&mut self, offsets: Vec<Offset>, turn: &mut Turn<'_>) {
         if !offsets.is_empty() {
-            offsets.iter().for_each(|offset| _ = self.stolen.remove(offset));
+            offsets.iter().for_each(|&offset| self.release(offset, turn));
             turn.change_group(self.key, GroupChange::Settle(offsets));
         }
     }
 
+    /// The message will not be offered again, so the next of its key may be.
+    pub(super) fn release(&mut self, offset: Offset, turn: &Turn<'_>) {
+        self.stolen.remove(&offset);
+        let is_owed = |next| turn.progress(self.key).owed.contains(next);
+        self.keys.release(offset, is_owed).inspect(|&next| self.fresh.unblocked(next));
+    }
+
     pub(super) fn lose(&mut self, Lost { ticket, is_failure }: Lost, turn: &mut Turn<'_>) {
         match self.end_lease(ticket.offset, turn) {
-            Some(member) if is_failure => self.fail(ticket.offset, member, turn),
+            Some(member) if is_failure => self.fail(ticket.offset, member, None, turn),
             Some(member) => self.retry(ticket.offset, member),
             None => {}
         }
@@ -161,15 +193,21 @@ impl Group {
         self.retries.insert(offset, Retry { last_holder: Some(last_holder), stolen: false });
     }
 
-    fn fail(&mut self, offset: Offset, member: MemberKey, turn: &mut Turn<'_>) {
-        let Some(limit) = self.members[member].terms.failure_limit else { return self.retry(offset, member) };
-        turn.shared.meters.failed.increment(1);
-        if turn.progress(self.key).attempts(offset).failures.saturating_add(1) >= limit {
-            self.give_up(offset, member, Cause::MaxDeliveries, turn);
-        } else {
+    /// The message goes back after `delay`, or the queue's backoff, unless it has failed too often.
+    fn fail(&mut self, offset: Offset, member: MemberKey, delay: Option<Duration>, turn: &mut Turn<'_>) {
+        let Terms { failure_limit, retry, .. } = self.members[member].terms;
+        let failures = turn.progress(self.key).attempts(offset).failures.saturating_add(1);
+        if failure_limit.is_some() || !retry.initial_backoff.is_zero() {
+            turn.shared.meters.failed.increment(1);
+            if failure_limit.is_some_and(|limit| failures >= limit) {
+                return self.give_up(offset, member, Cause::MaxDeliveries, turn);
+            }
             turn.change_group(self.key, GroupChange::Fail(offset));
-            self.retry(offset, member);
         }
+        let delay = delay.unwrap_or_else(|| retry.backoff(failures, offset.0 ^ turn.now.unix_ms() << 24));
+        let Some(due) = after(delay, turn.now) else { return self.retry(offset, member) };
+        turn.change_group(self.key, GroupChange::Postpone(offset, due));
+        self.postpone(offset, due, Some(member), turn);
     }
 
     fn reject(&mut self, offset: Offset, member: MemberKey, mut reason: Option<String>, turn: &mut Turn<'_>) {

@@ -31,7 +31,10 @@ impl Group {
     fn loot(&self, most: usize, turn: &Turn<'_>) -> Vec<Offset> {
         let Some(victim) = self.busiest() else { return Vec::new() };
         let waiting = victim.line.waiting(turn.queue.settings.steal_interval, turn.now).map(|ticket| ticket.offset);
-        waiting.filter(|offset| !self.stolen.contains(offset)).take(most.min(victim.line.len() / 2)).collect()
+        waiting
+            .filter(|offset| !self.stolen.contains(offset) && !self.keys.is_head(*offset))
+            .take(most.min(victim.line.len() / 2))
+            .collect()
     }
 
     /// The lease stays where it is unless the thief can have the message now. One on disk is read for next time.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Queue;
 use crate::subscription::Settling;
-use crate::{Feedback, Mode, QueueArguments, Subscription};
+use crate::{Feedback, Mode, QueueArguments, Retry, Subscription};
 
 /// With no limit from the client, as many as AMQP's `basic.qos` could have asked for.
 const UNLIMITED_PREFETCH: u16 = u16::MAX;
@@ -21,6 +21,7 @@ pub(crate) struct Terms {
     pub stealing: bool,
     /// How long the member's connection may be silent once it has let a lease expire.
     pub silence: Option<Duration>,
+    pub retry: Retry,
     pub auto_commit: bool,
     /// A member gets messages only while none of a higher priority has room.
     pub priority: i64,
@@ -56,6 +57,7 @@ impl Terms {
             lease: subscription.options.visibility_timeout.or(lease).filter(|_| mode == Mode::Classic),
             failure_limit,
             has_dlq,
+            retry: if subscription.is_plain() { own.retry.unwrap_or(Retry::IMMEDIATE) } else { all.retry },
             stealing: stealing && !subscription.fetches,
             priority: subscription.options.priority,
             exclusive: subscription.exclusive,

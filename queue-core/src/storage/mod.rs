@@ -1,6 +1,7 @@
 //! What is on disk: a write-ahead log, immutable segments, and a checkpoint that ties them together.
 
 pub(crate) mod checkpoint;
+pub(crate) mod deadlines;
 mod disk;
 mod error;
 mod file_disk;

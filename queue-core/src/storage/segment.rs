@@ -11,6 +11,7 @@ use std::ops::RangeInclusive;
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
+use super::deadlines::Deadlines;
 use super::store::Stored;
 use super::weight::Weight;
 use super::{Context, Disk, DiskFile, Numbered, StorageError, magic};
@@ -33,8 +34,7 @@ pub(crate) struct Block {
     pub weight: Weight,
     pub oldest: Time,
     pub newest: Time,
-    /// No message in it expires before this.
-    pub expires: Option<Time>,
+    pub deadlines: Deadlines,
     pub segment: u64,
     pub position: u64,
     pub len: u32,
@@ -103,21 +103,32 @@ impl SegmentWriter {
     }
 
     /// Adds a message to the block being filled. A block takes one queue's messages, in order.
-    pub(crate) fn add(&mut self, queue: QueueKey, offset: Offset, stored: &Stored, expiry: Option<Time>) {
+    pub(crate) fn add(&mut self, queue: QueueKey, offset: Offset, stored: &Stored, deadlines: Deadlines) {
         let (_, block) = self.open.get_or_insert_with(|| {
             self.buffer.resize(BLOCK_HEADER_BYTES, 0);
             let (segment, position, weight) = (self.number, self.position, Weight::default());
             let (first, last, oldest, newest) = (offset, offset, stored.at, stored.at);
             (
                 queue,
-                Block { first, last, messages: 0, weight, oldest, newest, expires: None, segment, position, len: 0 },
+                Block {
+                    first,
+                    last,
+                    messages: 0,
+                    weight,
+                    oldest,
+                    newest,
+                    deadlines: Deadlines::default(),
+                    segment,
+                    position,
+                    len: 0,
+                },
             )
         });
         block.last = offset;
         block.messages += 1;
         block.weight = block.weight + Weight::of(&stored.message);
         block.newest = stored.at;
-        block.expires = Time::sooner(block.expires, expiry);
+        block.deadlines = block.deadlines.merged(deadlines);
         self.buffer.put_u64_le(offset.0);
         self.buffer.put_u64_le(stored.at.unix_ms());
         self.buffer.put_u32_le(stored.message.size() as u32);

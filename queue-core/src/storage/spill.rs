@@ -174,7 +174,7 @@ impl IndexBuilder<'_> {
             if self.writer.block_bytes() + entry_bytes(&stored.message) > self.block_bytes {
                 self.end_block()?;
             }
-            self.writer.add(self.queue, *offset, stored, self.ledger.expiry_of(stored));
+            self.writer.add(self.queue, *offset, stored, self.ledger.deadlines_of(*offset, stored));
         }
         Ok(())
     }

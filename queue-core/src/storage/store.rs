@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::RangeInclusive;
 
+use super::deadlines::{Deadline, Deadlines, Imminent};
 use super::segment::Block;
 use super::tail::Tail;
 use super::weight::Weight;
@@ -33,9 +34,10 @@ pub(crate) struct Store {
     requested: BTreeSet<Offset>,
     has_new_garbage: bool,
     scales: Scales,
-    /// No message in the tail expires before this, and none at all before `next_expiry`.
-    tail_expiry: Option<Time>,
-    next_expiry: Option<Time>,
+    tail_deadlines: Deadlines,
+    /// Of the tail and all blocks together.
+    deadlines: Deadlines,
+    pub imminent: Imminent,
 }
 
 /// What is held of each block. Only a queue with a limit on bytes ever asks, so it is worked out on demand.
@@ -57,47 +59,62 @@ impl Scales {
 
 impl Store {
     pub(crate) fn new(blocks: Vec<Block>, next_offset: Offset) -> Self {
-        let next_expiry = blocks.iter().filter_map(|block| block.expires).min();
-        Self { blocks, next_expiry, tail: Tail::starting_at(next_offset), ..Self::default() }
+        let mut store = Self { blocks, tail: Tail::starting_at(next_offset), ..Self::default() };
+        store.gather_deadlines();
+        store
     }
 
-    pub(crate) fn push(&mut self, stored: Stored, expiry: Option<Time>) {
-        self.tail.push(stored);
-        if expiry.is_some() {
-            self.tail_expiry = Time::sooner(self.tail_expiry, expiry);
-            self.next_expiry = Time::sooner(self.next_expiry, expiry);
+    pub(crate) fn push(&mut self, offset: Offset, stored: Stored, mut deadlines: Deadlines) {
+        if deadlines != Deadlines::default() {
+            deadlines[Deadline::Ripening].take_if(|&mut due| self.imminent.offer(due, offset, stored.at));
+            self.tail_deadlines = self.tail_deadlines.merged(deadlines);
+            self.deadlines = self.deadlines.merged(deadlines);
         }
+        self.tail.push(stored);
     }
 
-    pub(crate) fn next_expiry(&self) -> Option<Time> {
-        self.next_expiry
+    /// The next deadline of a kind, apart from the [imminent](Self::imminent) ones.
+    pub(crate) fn next(&self, kind: Deadline) -> Option<Time> {
+        self.deadlines[kind]
     }
 
-    /// Shows `visit` every message in the tail, and in each block, where any may have expired by `now`. It returns
-    /// when the message is to be looked at again, which for a block is not before `cold_again`.
-    pub(crate) fn visit_expiring(
+    /// Shows `visit` every message in the tail, and in each block, that has a deadline of this kind by `time`. It
+    /// returns the deadline that the message keeps, which for a block counts as no earlier than `cold_again`.
+    /// It stops at the first such block that is not in memory, so that messages due together keep their order.
+    pub(crate) fn visit(
         &mut self,
-        now: Time,
+        kind: Deadline,
+        time: Time,
         cold_again: Time,
         mut visit: impl FnMut(Offset, &Stored) -> Option<Time>,
     ) -> Result<(), OnDisk> {
-        let (is_due, mut result) = (|expiry: Option<Time>| expiry.is_some_and(|expiry| expiry <= now), Ok(()));
+        let (is_due, mut result) = (|deadlines: Deadlines| deadlines[kind].is_some_and(|due| due <= time), Ok(()));
+        if !is_due(self.deadlines) {
+            return result;
+        }
         for index in 0..self.blocks.len() {
             let block = &self.blocks[index];
-            match is_due(block.expires).then(|| self.entries_of(block)) {
+            match is_due(block.deadlines).then(|| self.entries_of(block)) {
                 Some(Some(entries)) => {
                     let next = entries.iter().filter_map(|(offset, stored)| visit(*offset, stored)).min();
-                    self.blocks[index].expires = next.map(|next| next.max(cold_again));
+                    self.blocks[index].deadlines[kind] = next.map(|next| next.max(cold_again));
                 }
-                Some(None) => result = result.and(Err(OnDisk(block.first))),
+                Some(None) => {
+                    result = Err(OnDisk(block.first));
+                    break;
+                }
                 None => {}
             }
         }
-        if is_due(self.tail_expiry) {
-            self.tail_expiry = self.tail.iter().filter_map(|(offset, stored)| visit(offset, stored)).min();
+        if result.is_ok() && is_due(self.tail_deadlines) {
+            self.tail_deadlines[kind] = self.tail.iter().filter_map(|(offset, stored)| visit(offset, stored)).min();
         }
-        self.next_expiry = self.blocks.iter().filter_map(|block| block.expires).chain(self.tail_expiry).min();
+        self.gather_deadlines();
         result
+    }
+
+    fn gather_deadlines(&mut self) {
+        self.deadlines = self.blocks.iter().map(|block| block.deadlines).fold(self.tail_deadlines, Deadlines::merged);
     }
 
     /// A message in memory, for keeping. One from a block is copied, or it would pin the whole block.
@@ -237,13 +254,20 @@ impl Store {
 
     /// For a checkpoint: the index, and the messages that are in no block yet.
     pub(crate) fn snapshot(&self) -> (Vec<Block>, Vec<(Offset, Stored)>) {
-        (self.blocks.clone(), self.tail.snapshot())
+        let mut blocks = self.blocks.clone();
+        // A restart forgets which messages were imminent, so their blocks must remember.
+        for (due, offset) in self.imminent.iter() {
+            if let Some(block) = blocks.get_mut(self.block_index(offset)) {
+                block.deadlines = block.deadlines.merged(Deadlines([None, Some(due)]));
+            }
+        }
+        (blocks, self.tail.snapshot())
     }
 
     /// After a checkpoint: `blocks` have all that is held below `below`.
     pub(crate) fn install(&mut self, blocks: Vec<Block>, below: Offset, has_garbage: bool) {
-        self.next_expiry = blocks.iter().filter_map(|block| block.expires).chain(self.tail_expiry).min();
         self.blocks = blocks;
+        self.gather_deadlines();
         self.scales = Scales::default();
         self.has_new_garbage |= has_garbage;
         self.tail.spilled(below);

@@ -7,6 +7,7 @@ mod declaring;
 mod disk_space;
 mod exchanges;
 mod groups;
+mod jobs;
 mod kinds;
 mod leases;
 mod model;

@@ -3,45 +3,30 @@
 //! The model does not say which member gets a message. It says which messages must have gone out once all is quiet,
 //! with which counts, and what must be held and dead-lettered.
 
+mod steps;
+
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use proptest::prelude::*;
-use weir_core::{Delivery, Outcome, Ticket};
+use weir_core::{Delivery, Outcome, Retry, Ticket};
 
+use self::steps::*;
 use crate::rig::{Member, Rig, properties, seeded, tiny_storage};
 
-const KEYS: [&str; 3] = ["eu", "us", ""];
-/// Each group's name, and the key that its filter matches.
-const GROUPS: [(&str, Option<&str>); 4] = [("a", None), ("b", None), ("a", Some("eu")), ("a", Some("us"))];
-const LEASE_SECONDS: u64 = 30;
-const FAILURE_LIMIT: u32 = 3;
-
-#[derive(Clone, Debug)]
-enum Step {
-    Publish { key: usize, count: usize },
-    Join { group: usize, prefetch: usize },
-    Leave { member: usize },
-    Answer { member: usize, delivery: usize, outcome: Outcome },
-    WaitTenSeconds,
-    Crash,
-}
-
-fn step() -> impl Strategy<Value = Step> {
-    let outcome = prop_oneof![4 => Just(Outcome::Ack), 2 => Just(Outcome::Nack), 1 => Just(Outcome::Reject(None))];
-    prop_oneof![
-        5 => (0..KEYS.len(), 1..5usize).prop_map(|(key, count)| Step::Publish { key, count }),
-        3 => (0..GROUPS.len(), 1..6usize).prop_map(|(group, prefetch)| Step::Join { group, prefetch }),
-        2 => (0..99usize).prop_map(|member| Step::Leave { member }),
-        24 => (0..99usize, 0..3usize, outcome).prop_map(|(member, delivery, outcome)| Step::Answer { member, delivery, outcome }),
-        4 => Just(Step::WaitTenSeconds),
-        1 => Just(Step::Crash),
-    ]
+struct Published {
+    key: &'static str,
+    asked: Asked,
+    at: u64,
+    /// Whether some group has settled it.
+    claimed: bool,
 }
 
 #[derive(Default)]
 struct Debt {
     deliveries: u32,
     failures: u32,
+    not_before: u64,
 }
 
 /// A delivery that its member has not answered. `lease` is when its lease started, while it has one.
@@ -49,6 +34,8 @@ struct Unanswered {
     offset: u64,
     ticket: Ticket,
     lease: Option<u64>,
+    lease_seconds: u64,
+    receipt: String,
 }
 
 struct Worker {
@@ -75,8 +62,8 @@ impl Worker {
 #[derive(Default)]
 struct Model {
     seconds: u64,
-    /// Each message's key, and whether some group has settled it.
-    messages: Vec<(&'static str, bool)>,
+    jobs: bool,
+    messages: Vec<Published>,
     debts: BTreeMap<usize, BTreeMap<u64, Debt>>,
     workers: Vec<Worker>,
     dead_letters: BTreeSet<(String, u64)>,
@@ -94,7 +81,7 @@ fn wants(group: usize, key: &str) -> bool {
 impl Model {
     fn held(&self) -> Vec<u64> {
         let owed = |offset| self.debts.values().any(|debts| debts.contains_key(&offset));
-        (0..).zip(&self.messages).filter(|&(offset, &(_, settled))| !settled || owed(offset)).map(|it| it.0).collect()
+        (0..).zip(&self.messages).filter(|&(offset, message)| !message.claimed || owed(offset)).map(|it| it.0).collect()
     }
 
     fn debts(&mut self, group: usize) -> &mut BTreeMap<u64, Debt> {
@@ -103,7 +90,7 @@ impl Model {
 
     fn settle(&mut self, group: usize, offset: u64) {
         if self.debts(group).remove(&offset).is_some() {
-            self.messages[offset as usize].1 = true;
+            self.messages[offset as usize].claimed = true;
         }
         for worker in self.workers.iter_mut().filter(|worker| worker.group == group) {
             let held = |it: &Unanswered| it.offset == offset && it.lease.is_some();
@@ -116,23 +103,27 @@ impl Model {
         self.settle(group, offset);
     }
 
-    fn fail(&mut self, group: usize, offset: u64) {
+    fn fail(&mut self, group: usize, offset: u64, delay: Option<u64>) {
+        let (now, jobs) = (self.seconds, self.jobs);
         let debt = self.debts(group).get_mut(&offset).unwrap();
         debt.failures += 1;
         if debt.failures == FAILURE_LIMIT {
             self.dead_letter(group, offset);
+        } else if jobs {
+            debt.not_before = now + delay.unwrap_or(BACKOFF_SECONDS[debt.failures as usize - 1]);
         }
     }
 
     fn take(&mut self, step: Step, rig: &mut Rig) {
         let workers = self.workers.len();
         match step {
-            Step::Publish { key, count } => (0..count).for_each(|_| self.publish(KEYS[key], rig)),
+            Step::Publish { key, count, asked } => (0..count).for_each(|_| self.publish(KEYS[key], asked, rig)),
+            Step::Extend { member, delivery } if workers > 0 => self.extend(member % workers, delivery, rig),
             Step::Join { group, prefetch } => self.join(group, prefetch, rig),
             Step::Leave { member } if workers > 0 => {
                 let worker = self.workers.remove(member % workers);
                 if let Some(first) = worker.first_lease() {
-                    self.fail(worker.group, worker.unanswered[first].offset);
+                    self.fail(worker.group, worker.unanswered[first].offset, None);
                 }
                 rig.leave(worker.member);
             }
@@ -148,21 +139,31 @@ impl Model {
                 rig.crash();
                 self.workers.clear();
             }
-            Step::Leave { .. } | Step::Answer { .. } => {}
+            Step::Leave { .. } | Step::Answer { .. } | Step::Extend { .. } => {}
         }
     }
 
-    fn publish(&mut self, key: &'static str, rig: &mut Rig) {
+    fn publish(&mut self, key: &'static str, asked: Asked, rig: &mut Rig) {
         let offset = self.messages.len() as u64;
-        rig.send(&format!("$queue/q/{key}"), &offset.to_be_bytes(), &[]).unwrap();
-        self.messages.push((key, false));
+        let options = [
+            asked.ordering_key.map(|key| ("ordering-key", key.to_string())),
+            asked.delayed.then(|| ("delay", format!("{DELAY_SECONDS}s"))),
+            asked.dedup_id.map(|id| ("dedup-id", id.to_string())),
+        ];
+        let headers: Vec<_> = options.iter().flatten().map(|(name, value)| (*name, value.as_str())).collect();
+        rig.send(&format!("$queue/q/{key}"), &offset.to_be_bytes(), &headers).unwrap();
+        let mut recent = self.messages.iter().filter(|it| self.seconds < it.at + DEDUP_WINDOW_SECONDS);
+        if asked.dedup_id.is_some() && recent.any(|it| it.asked.dedup_id == asked.dedup_id) {
+            return;
+        }
+        self.messages.push(Published { key, asked, at: self.seconds, claimed: false });
         for (_, debts) in self.debts.iter_mut().filter(|(group, _)| wants(**group, key)) {
             debts.insert(offset, Debt::default());
         }
     }
 
     fn join(&mut self, group: usize, prefetch: usize, rig: &mut Rig) {
-        let wanted = self.held().into_iter().filter(|&offset| wants(group, self.messages[offset as usize].0));
+        let wanted = self.held().into_iter().filter(|&offset| wants(group, self.messages[offset as usize].key));
         let debts = wanted.map(|offset| (offset, Debt::default())).collect();
         self.debts.entry(group).or_insert(debts);
         let (name, filter) = GROUPS[group];
@@ -184,25 +185,59 @@ impl Model {
         worker.member.poll(rig.now);
         match outcome {
             Outcome::Ack => self.settle(group, offset),
-            Outcome::Nack if on_time => self.fail(group, offset),
+            Outcome::Nack if on_time => self.fail(group, offset, None),
+            Outcome::Postpone(delay) if on_time => self.fail(group, offset, Some(delay.as_secs())),
             Outcome::Reject(_) if on_time => self.dead_letter(group, offset),
             _ => {}
         }
     }
 
+    fn extend(&mut self, worker: usize, index: usize, rig: &mut Rig) {
+        let worker = &mut self.workers[worker];
+        let Some(index) = index.checked_rem(worker.unanswered.len()) else { return };
+        let Unanswered { offset, receipt, lease, .. } = &worker.unanswered[index];
+        let (id, group, length) = (format!("q:{offset}"), group_id(worker.group), format!("{EXTENSION_SECONDS}s"));
+        let headers =
+            [("message-id", &*id), ("group-id", &group), ("receipt", receipt), ("visibility-timeout", &length)];
+        rig.command("$queue/q/$extend", &headers).unwrap();
+        if lease.is_some() {
+            worker.unanswered[index].lease_seconds = EXTENSION_SECONDS;
+            worker.unanswered[index..]
+                .iter_mut()
+                .filter_map(|it| it.lease.as_mut())
+                .for_each(|start| *start = self.seconds);
+        }
+    }
+
     fn expire(&mut self, index: usize) {
+        let now = self.seconds;
+        let is_over = |it: &Unanswered| it.lease.is_some_and(|start| start + it.lease_seconds <= now);
         while let worker = &mut self.workers[index]
-            && let Some(first) = worker.first_lease()
-            && let Unanswered { offset, lease: Some(start), .. } = worker.unanswered[first]
-            && start + LEASE_SECONDS <= self.seconds
+            && let Some(lost) = worker.unanswered.iter().position(is_over)
         {
-            let (group, was_first_throughout) = (worker.group, worker.first_since <= start);
-            worker.end_lease(first, self.seconds);
-            let (&oldest, debt) = self.debts(group).first_key_value().unwrap();
+            let (group, Unanswered { offset, lease, .. }) = (worker.group, &worker.unanswered[lost]);
+            let (offset, was_first_throughout) =
+                (*offset, worker.first_lease() == Some(lost) && Some(worker.first_since) <= *lease);
+            worker.end_lease(lost, now);
+            let (&oldest, debt) = self.debts(group).iter().find(|(_, debt)| debt.deliveries > 0).unwrap();
             if was_first_throughout || (offset == oldest && debt.deliveries - debt.failures > FAILURE_LIMIT) {
-                self.fail(group, offset);
+                self.fail(group, offset, None);
             }
         }
+    }
+
+    /// What the group may hand out now: what is not out, not waiting for a time, and first of its ordering key.
+    fn ready(&self, group: usize) -> Vec<u64> {
+        let unanswered =
+            self.workers.iter().filter(|worker| worker.group == group).flat_map(|worker| &worker.unanswered);
+        let out: BTreeSet<u64> = unanswered.filter(|it| it.lease.is_some()).map(|it| it.offset).collect();
+        let mut keys_seen = BTreeSet::new();
+        let is_ready = |(offset, debt): &(&u64, &Debt)| {
+            let Published { asked, at, .. } = self.messages[**offset as usize];
+            let due = debt.not_before.max(if asked.delayed { at + DELAY_SECONDS } else { 0 });
+            asked.ordering_key.is_none_or(|key| keys_seen.insert(key)) && due <= self.seconds && !out.contains(offset)
+        };
+        self.debts[&group].iter().filter(is_ready).map(|(&offset, _)| offset).collect()
     }
 
     fn check(&mut self, rig: &mut Rig) {
@@ -215,18 +250,23 @@ impl Model {
         for group in self.debts.keys().copied().collect::<Vec<_>>() {
             self.check_group(group);
         }
-        assert_eq!(rig.held("q"), self.held().len() as u64);
+        // The count leaves out delayed messages, other than those that wait in an ordering key's lane.
+        let is_delayed = |it: &Published| {
+            it.asked.delayed && it.asked.ordering_key.is_none() && self.seconds < it.at + DELAY_SECONDS
+        };
+        assert_eq!(
+            rig.held("q"),
+            (self.held().len() - self.messages.iter().filter(|it| is_delayed(it)).count()) as u64
+        );
         assert_eq!(rig.held("q.dlq"), self.dead_letters.len() as u64);
     }
 
-    /// The free slots must have been filled with the lowest offsets that were not out.
+    /// The free slots must have been filled with ready messages: the lowest, unless some had to wait.
     fn check_group(&mut self, group: usize) {
+        let ready = self.ready(group);
         let mut workers: Vec<_> = self.workers.iter_mut().filter(|worker| worker.group == group).collect();
         let debts = self.debts.get_mut(&group).unwrap();
-        let unanswered = workers.iter().flat_map(|worker| &worker.unanswered);
-        let out: BTreeSet<u64> = unanswered.filter(|it| it.lease.is_some()).map(|it| it.offset).collect();
         let slots = workers.iter().map(|worker| worker.prefetch - worker.unanswered.len()).sum();
-        let expected: Vec<u64> = debts.keys().filter(|offset| !out.contains(offset)).take(slots).copied().collect();
 
         let mut delivered = Vec::new();
         for worker in &mut workers {
@@ -237,13 +277,21 @@ impl Model {
                 if worker.first_lease().is_none() {
                     worker.first_since = self.seconds;
                 }
-                worker.unanswered.push(Unanswered { offset, ticket: delivery.ticket(), lease: Some(self.seconds) });
+                worker.unanswered.push(Unanswered {
+                    offset,
+                    ticket: delivery.ticket(),
+                    lease: Some(self.seconds),
+                    lease_seconds: LEASE_SECONDS,
+                    receipt: properties(&delivery).remove("receipt").unwrap(),
+                });
                 delivered.push(offset);
             }
             assert!(worker.unanswered.len() <= worker.prefetch);
         }
         delivered.sort_unstable();
-        assert_eq!(delivered, expected, "in {}", group_id(group));
+        let lowest = &ready[..ready.len().min(slots)];
+        let is_any_choice = delivered.len() == lowest.len() && delivered.iter().all(|offset| ready.contains(offset));
+        assert!(delivered == lowest || (self.jobs && is_any_choice), "{}: {delivered:?} of {ready:?}", group_id(group));
     }
 }
 
@@ -252,15 +300,23 @@ fn number_in(delivery: &Delivery) -> u64 {
 }
 
 proptest! {
-    #![proptest_config(seeded(200))]
+    #![proptest_config(seeded(300))]
 
     #[test]
-    fn the_engine_does_what_the_model_does(steps in prop::collection::vec(step(), 1..200), tiny in any::<bool>()) {
+    fn the_engine_does_what_the_model_does(
+        (jobs, steps) in any::<bool>().prop_flat_map(|jobs| (Just(jobs), prop::collection::vec(step(jobs), 1..200))),
+        tiny in any::<bool>(),
+    ) {
         let mut rig = Rig::with(|settings| {
             settings.defaults.max_delivery_count = FAILURE_LIMIT;
+            settings.defaults.dedup_window = Duration::from_secs(DEDUP_WINDOW_SECONDS);
+            if jobs {
+                settings.defaults.retry = Retry::default();
+                settings.defaults.retry.initial_backoff = Duration::from_secs(BACKOFF_SECONDS[0]);
+            }
             tiny.then(|| tiny_storage(settings));
         });
-        let mut model = Model::default();
+        let mut model = Model { jobs, ..Model::default() };
         for step in steps {
             model.take(step, &mut rig);
             model.check(&mut rig);

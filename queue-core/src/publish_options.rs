@@ -1,0 +1,151 @@
+//! What a publisher can ask for a message: its order among others, a delay, and that it be stored only once.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::address::MAX_NAME_BYTES;
+use crate::dedup::DedupId;
+use crate::notes::Note;
+use crate::value::Given;
+use crate::{Refusal, Time, Value};
+
+const MAX_DELAY: Duration = Duration::from_hours(366 * 24);
+
+/// Which names count as options. A program written for another broker may use the bare ones for its own ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Spelling {
+    /// To a `$queue/` address: all, with or without `x-`.
+    Any,
+    /// To anything else: only with `x-`, and not `x-delay`.
+    Prefixed,
+    /// To a delayed-message exchange: only with `x-`.
+    PrefixedWithDelay,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PublishOptions {
+    ordering_key: Option<Box<str>>,
+    not_before: Option<Time>,
+    dedup_id: Option<DedupId>,
+}
+
+impl PublishOptions {
+    pub const NONE: Self = Self { ordering_key: None, not_before: None, dedup_id: None };
+
+    /// Picks out the options from a publisher's properties, and passes over the rest.
+    pub fn parse<'a>(
+        headers: impl IntoIterator<Item = (&'a str, Value<'a>)>,
+        spelling: Spelling,
+        now: Time,
+    ) -> Result<Self, Refusal> {
+        const NAMES: &[&str] = &["ordering-key", "delay", "deliver-at", "dedup-id"];
+        let counts = |name: &str| match spelling {
+            Spelling::Any => true,
+            Spelling::Prefixed => name.starts_with("x-") && name != "x-delay",
+            Spelling::PrefixedWithDelay => name.starts_with("x-"),
+        };
+        let mut options = Self::NONE;
+        for given in headers.into_iter().filter(|(name, _)| counts(name)).filter_map(|it| Given::among(NAMES, it)) {
+            match given.name {
+                "ordering-key" => options.ordering_key = Some(identifier(given)?),
+                "dedup-id" => options.dedup_id = Some(DedupId::of(&identifier(given)?)),
+                // RabbitMQ's plug-in negates the header of a message that it has delayed, and clients pass that on.
+                "delay" if spelling == Spelling::PrefixedWithDelay && given.integer().is_some_and(i64::is_negative) => {
+                }
+                "delay" => options.not_before = options.not_before.max(after(delay(given)?, now)),
+                _ => options.not_before = options.not_before.max(Some(deliver_at(given, now)?).filter(|&at| at > now)),
+            }
+        }
+        Ok(options)
+    }
+
+    pub(crate) fn notes(&self) -> impl Iterator<Item = Note<'_>> {
+        let key = self.ordering_key.as_deref().map(Note::OrderingKey);
+        key.into_iter().chain(self.not_before.map(Note::NotBefore)).chain(self.dedup_id.map(Note::DedupId))
+    }
+}
+
+/// When a delay that starts `now` is over, unless it is none. The clock drops fractions of a millisecond, so one
+/// is added: never early.
+pub(crate) fn after(delay: Duration, now: Time) -> Option<Time> {
+    (!delay.is_zero()).then(|| now + delay + Duration::from_millis(1))
+}
+
+pub(crate) fn delay(given: Given<'_>) -> Result<Duration, Refusal> {
+    let delay = given.duration_or_zero().filter(|&delay| delay <= MAX_DELAY);
+    delay.ok_or_else(|| given.refuse("a duration such as 30s, or milliseconds, of at most a year"))
+}
+
+fn deliver_at(given: Given<'_>, now: Time) -> Result<Time, Refusal> {
+    let time = match given.value {
+        Value::Timestamp(time) => Some(time),
+        _ => given.number().map(Time::from_unix_ms).or_else(|| rfc_3339(given.text()?)),
+    };
+    time.filter(|&time| time <= now + MAX_DELAY)
+        .ok_or_else(|| given.refuse("an RFC 3339 time or Unix milliseconds, at most a year ahead"))
+}
+
+fn rfc_3339(text: &str) -> Option<Time> {
+    let since_epoch = SystemTime::from(text.parse::<jiff::Timestamp>().ok()?).duration_since(UNIX_EPOCH);
+    Some(Time::from_unix_ms(since_epoch.unwrap_or_default().as_nanos().div_ceil(1_000_000) as u64))
+}
+
+/// A number is the same as its digits, so that a key means the same on every protocol.
+fn identifier(given: Given<'_>) -> Result<Box<str>, Refusal> {
+    let text = match given.value {
+        Value::Integer(number) => Some(number.to_string().into()),
+        _ => given.text().filter(|text| (1..=MAX_NAME_BYTES).contains(&text.len())).map(Box::from),
+    };
+    text.ok_or_else(|| given.refuse("text of 1 to 255 bytes, or a whole number"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Time = Time::from_unix_ms(1_700_000_000_000);
+
+    fn due(name: &str, value: Value<'_>, spelling: Spelling) -> Result<Option<u64>, Refusal> {
+        let options = PublishOptions::parse([(name, value)], spelling, NOW)?;
+        Ok(options.not_before.map(|due| due.unix_ms() - NOW.unix_ms()))
+    }
+
+    #[test]
+    fn every_way_of_saying_when() {
+        for (name, value, expected) in [
+            ("delay", Value::Text("2s"), Some(2001)),
+            ("x-delay", Value::Integer(2000), Some(2001)),
+            ("delay", Value::Text("0"), None),
+            ("deliver-at", Value::Text("1700000005000"), Some(5000)),
+            ("deliver-at", Value::Text("2023-11-14T22:13:25Z"), Some(5000)),
+            ("deliver-at", Value::Text("2023-11-14T23:13:25.0001+01:00"), Some(5001)),
+            ("deliver-at", Value::Timestamp(Time::from_unix_ms(1)), None),
+        ] {
+            assert_eq!(due(name, value, Spelling::Any), Ok(expected), "{value:?}");
+        }
+    }
+
+    #[test]
+    fn outside_a_queue_address_only_the_prefixed_spelling_counts() {
+        let second = Value::Integer(1000);
+        assert_eq!(due("delay", Value::Text("nonsense"), Spelling::PrefixedWithDelay), Ok(None));
+        assert_eq!(due("x-delay", second, Spelling::Prefixed), Ok(None));
+        assert_eq!(due("x-delay", second, Spelling::PrefixedWithDelay), Ok(Some(1001)));
+        assert_eq!(due("x-delay", Value::Integer(-1000), Spelling::PrefixedWithDelay), Ok(None));
+    }
+
+    #[test]
+    fn an_unusable_value_is_refused_by_name() {
+        let long = "k".repeat(256);
+        for (name, value) in [
+            ("delay", Value::Text("2years")),
+            ("delay", Value::Integer(-1)),
+            ("deliver-at", Value::Text("2023-11-14T22:13:25")),
+            ("deliver-at", Value::Text("2100-01-01T00:00:00Z")),
+            ("ordering-key", Value::Text("")),
+            ("dedup-id", Value::Text(&long)),
+        ] {
+            assert!(due(name, value, Spelling::Any).unwrap_err().to_string().starts_with(&format!("bad {name} ")));
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The messages that a classic group may offer and has not yet, in the order in which it will.
+
+use std::collections::BTreeMap;
+
+use crate::Offset;
+use crate::ledger::{Ledger, Progress};
+use crate::offset_set::OffsetSet;
+
+#[derive(Default)]
+pub(super) struct Fresh {
+    /// Everything is at 0 in a queue without priorities.
+    by_priority: BTreeMap<u8, OffsetSet>,
+    /// What the group owes from here on has yet to be taken in.
+    taken_below: Offset,
+}
+
+impl Fresh {
+    /// Takes in what has been stored or sifted since the last call, apart from what is still delayed.
+    pub(super) fn catch_up(&mut self, progress: &Progress, ledger: &Ledger) {
+        let end = if progress.unsifted.is_empty() { ledger.next_offset } else { progress.unsifted.start };
+        if end > self.taken_below {
+            let mut new = progress.owed.within(self.taken_below..end);
+            new.subtract(&ledger.delayed);
+            progress.condemned.range(self.taken_below..end).for_each(|(&offset, _)| _ = new.remove(offset));
+            self.taken_below = end;
+            self.add(new, ledger);
+        }
+    }
+
+    /// These messages' delays are over.
+    pub(super) fn ripened(&mut self, ripe: &OffsetSet, progress: &Progress, ledger: &Ledger) {
+        self.add(ripe.within(Offset(0)..self.taken_below).shared_with(&progress.owed), ledger);
+    }
+
+    /// A message whose ordering key has come free. Such messages have no priority.
+    pub(super) fn unblocked(&mut self, offset: Offset) {
+        self.by_priority.entry(0).or_default().insert(offset);
+    }
+
+    pub(super) fn first(&self) -> Option<Offset> {
+        self.by_priority.values().rev().find_map(OffsetSet::first)
+    }
+
+    /// Returns whether it was here.
+    pub(super) fn remove(&mut self, offset: Offset) -> bool {
+        self.by_priority.values_mut().rev().any(|level| level.remove(offset))
+    }
+
+    /// Takes `offsets` out, and leaves in them only those that have been offered.
+    pub(super) fn sort_out(&mut self, offsets: &mut OffsetSet) {
+        *offsets = offsets.within(Offset(0)..self.taken_below);
+        for level in self.by_priority.values_mut() {
+            let unoffered = offsets.shared_with(level);
+            level.subtract(&unoffered);
+            offsets.subtract(&unoffered);
+        }
+    }
+
+    fn add(&mut self, offsets: OffsetSet, ledger: &Ledger) {
+        if ledger.by_priority.is_empty() {
+            return self.by_priority.entry(0).or_default().absorb(offsets);
+        }
+        for (&priority, level) in &ledger.by_priority {
+            self.by_priority.entry(priority).or_default().absorb(offsets.shared_with(level));
+        }
+    }
+}

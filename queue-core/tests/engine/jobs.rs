@@ -1,0 +1,168 @@
+//! Ordering keys, delays, backoff, extension and deduplication: the cases that the model does not reach.
+
+use std::task::Waker;
+use std::time::Duration;
+
+use weir_core::{Content, Format, Outcome, Retry, Source};
+
+use crate::counters::counting;
+use crate::rig::{Member, NONE, Rig, tiny_storage};
+
+const FIRST: [(&str, &str); 2] = [("message-id", "q:0"), ("group-id", "workers")];
+
+fn publish(rig: &mut Rig, options: &[(&str, &str)]) {
+    rig.send("$queue/q", b"job", options).unwrap();
+    rig.run();
+}
+
+fn pass(rig: &mut Rig, ms: u64) {
+    rig.now = rig.now + Duration::from_millis(ms);
+    rig.run();
+}
+
+/// How many milliseconds pass, in steps of ten, before the member is delivered something.
+fn next_delivery_after(rig: &mut Rig, member: &mut Member) -> u64 {
+    let has_come = |&waited: &u64| {
+        pass(rig, if waited == 0 { 0 } else { 10 });
+        !rig.deliveries(member).is_empty()
+    };
+    (0..60_000).step_by(10).find(has_come).unwrap()
+}
+
+#[test]
+fn delayed_messages_come_on_time_in_any_order_from_memory_or_disk() {
+    for (tiny, crash_at) in [(false, None), (true, None), (true, Some(4500))] {
+        let mut rig = Rig::with(|settings| _ = tiny.then(|| tiny_storage(settings)));
+        let (start, delay) = (rig.now, |offset: u64| 1000 + offset * 37 % 100 * 100);
+        (0..100).for_each(|offset| publish(&mut rig, &[("delay", &delay(offset).to_string())]));
+        let (mut plain, mut delivered) = (rig.join("q", &[]), 0);
+        for elapsed in (10..11_500).step_by(10) {
+            pass(&mut rig, 10);
+            if crash_at == Some(elapsed) {
+                // A checkpoint is taken while some are imminent.
+                rig.publish("$queue/other", 30);
+                rig.crash();
+                plain = rig.join("q", &[]);
+            }
+            for offset in rig.offsets(&mut plain) {
+                let late = rig.now.since(start).as_millis() as u64 - delay(offset);
+                assert!((1..=20).contains(&late), "{offset} is {late} ms late");
+                rig.settle(&mut plain, offset, Outcome::Ack);
+                delivered += 1;
+            }
+        }
+        assert_eq!(delivered, 100);
+    }
+}
+
+#[test]
+fn waiting_messages_are_not_read_and_hold_up_neither_ready_ones_nor_a_stream_group() {
+    counting(|counter| {
+        let mut rig = Rig::with(tiny_storage);
+        (0..100).for_each(|_| publish(&mut rig, &[("delay", "365days")]));
+        let mut plain = rig.join("q", &[]);
+        publish(&mut rig, &[]);
+        rig.wait(364 * 24 * 3600);
+        assert_eq!((rig.offsets(&mut plain), counter("weir_blocks_read_total")), (vec![100], 0));
+        assert_eq!((rig.held("q"), rig.contents().len()), (0, 101));
+        rig.wait(24 * 3600 + 1);
+        assert_eq!(rig.offsets(&mut plain), Vec::from_iter(0..100));
+    });
+}
+
+#[test]
+fn backoff_grows_to_its_maximum_with_a_little_jitter() {
+    let mut rig = Rig::with(|settings| {
+        settings.defaults.retry = Retry::default();
+        settings.defaults.retry.max_backoff = Duration::from_secs(3);
+    });
+    let mut worker = rig.worker(1);
+    publish(&mut rig, &[]);
+    rig.deliveries(&mut worker);
+    for expected in [1000..=1210, 2000..=2410, 3000..=3010, 3000..=3010] {
+        rig.settle(&mut worker, 0, Outcome::Nack);
+        let waited = next_delivery_after(&mut rig, &mut worker);
+        assert!(expected.contains(&waited), "{waited} ms");
+    }
+}
+
+#[test]
+fn a_nack_command_may_name_its_delay() {
+    let mut rig = Rig::new();
+    let mut worker = rig.commander("$queue/q", &[("consumer-group", "workers")]);
+    publish(&mut rig, &[]);
+    rig.deliveries(&mut worker);
+    assert!(rig.command("$queue/q/$nack", &[FIRST[0], FIRST[1], ("delay", "soon")]).is_err());
+    rig.command("$queue/q/$nack", &[FIRST[0], FIRST[1], ("x-delay", "2s")]).unwrap();
+    assert_eq!(next_delivery_after(&mut rig, &mut worker), 2010);
+}
+
+#[test]
+fn neither_an_extended_nor_a_keyed_message_is_stolen() {
+    let mut rig = Rig::with(|settings| settings.defaults.steal_enabled = true);
+    let mut busy = rig.worker(9);
+    (0..5).for_each(|_| publish(&mut rig, &[]));
+    publish(&mut rig, &[("ordering-key", "k")]);
+    rig.deliveries(&mut busy);
+    rig.command("$queue/q/$extend", &[("message-id", "q:4"), FIRST[1]]).unwrap();
+    let mut idle = rig.worker(9);
+    rig.wait(5);
+    assert_eq!(rig.offsets(&mut idle), [1, 2, 3]);
+}
+
+#[test]
+fn a_key_is_freed_when_its_message_is_dropped() {
+    let mut rig = Rig::new();
+    let mut worker = rig.worker(9);
+    publish(&mut rig, &[("ordering-key", "k"), ("delay", "1h")]);
+    publish(&mut rig, &[("ordering-key", "k")]);
+    assert_eq!(rig.offsets(&mut worker), NONE);
+    rig.engine.purge(&Source::parse("q").unwrap(), rig.now).unwrap();
+    publish(&mut rig, &[("ordering-key", "k")]);
+    assert_eq!(rig.offsets(&mut worker), [2]);
+}
+
+#[test]
+fn a_priority_does_not_overtake_within_a_key() {
+    let mut rig = Rig::new();
+    rig.declare("q", &[("x-max-priority", "9")]).unwrap();
+    let mut publisher = rig.engine.publisher(Waker::noop().clone(), "test");
+    for (priority, key) in [(0, Some("k")), (9, Some("k")), (1, None)] {
+        let mut content = Content::new(Format::Mqtt, b"", b"job");
+        content.priority = priority;
+        publisher.push("$queue/q", content, key.map(|key| ("ordering-key", weir_core::Value::Text(key))), (), rig.now);
+    }
+    assert_eq!(publisher.flush(rig.now).1.count(), 3);
+    let mut worker = rig.worker(9);
+    assert_eq!(rig.offsets(&mut worker), [2, 0]);
+}
+
+#[test]
+fn a_dead_letter_has_no_key_and_no_dedup_id() {
+    let mut rig = Rig::new();
+    let mut workers = [rig.worker(9), rig.join("$queue/q", &[("consumer-group", "audit")])];
+    publish(&mut rig, &[("ordering-key", "k"), ("dedup-id", "1")]);
+    for worker in &mut workers {
+        rig.deliveries(worker);
+        rig.settle(worker, 0, Outcome::Reject(None));
+    }
+    let mut reader = rig.join("q.dlq", &[]);
+    assert_eq!(rig.offsets(&mut reader), [0, 1]);
+}
+
+#[test]
+fn a_repeat_is_confirmed_no_sooner_than_the_first() {
+    let mut rig = Rig::new();
+    let [first, repeat] = [(); 2].map(|()| rig.send("$queue/q", b"job", &[("dedup-id", "1")]).unwrap());
+    assert!(repeat >= first && first > rig.engine.committed());
+    assert_eq!(rig.held("q"), 1);
+}
+
+#[test]
+fn the_oldest_ids_make_room_and_are_counted() {
+    counting(|counter| {
+        let mut rig = Rig::with(|settings| settings.defaults.dedup_max_ids = 2);
+        ["1", "2", "3", "3", "2", "1"].into_iter().for_each(|id| publish(&mut rig, &[("dedup-id", id)]));
+        assert_eq!((rig.held("q"), counter("weir_repeats_total"), counter("weir_dedup_ids_evicted_total")), (4, 2, 2));
+    });
+}
