@@ -22,7 +22,7 @@ pub(crate) struct Meters {
 impl Meters {
     pub(crate) fn register() -> Self {
         describe_counter!("weir_publishes_refused_total", "Publishes and commands that were refused, by reason.");
-        describe_counter!("weir_messages_dropped_total", "Unsettled messages dropped by age, a limit or a purge.");
+        describe_counter!("weir_messages_dropped_total", "Unsettled messages that were dropped, by reason.");
         Self {
             stored: meter("weir_messages_stored_total", "Messages stored in queues."),
             delivered: meter("weir_deliveries_total", "Deliveries from queues, repeats included."),

@@ -54,7 +54,7 @@ impl Shared {
             log: Log::new(recovered.log_end.last()).into(),
             log_files,
             pressure: Pressure::new(&settings.storage),
-            space: Space::new(disk.clone(), settings.storage.reserve_bytes),
+            space: Space::new(disk.clone(), &settings.storage),
             topic_queues: topic_queues.map(|(name, own)| (name.clone(), own.topics.clone())).collect(),
             alarms: Alarms::default(),
             loads: Loads::default(),

@@ -3,6 +3,7 @@
 //! The records that take a message out of one queue and put it into others are kept in one batch of the log, which
 //! commits whole or not at all. A group first *condemns* its message, since the body may have to be read from disk.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::group::Group;
@@ -12,10 +13,10 @@ use crate::ledger::Verdict;
 use crate::notes::{Cause, DeadLetter, Note};
 use crate::record::{GroupChange, GroupKey};
 use crate::shared::Shared;
+use crate::storage::log::Hold;
 use crate::{Death, DeathReason, Message, Offset, QUEUE_PREFIX, QueueArguments, QueueName, Route, Time};
 
-/// A message that has died in this many ways is discarded the next time. It bounds the headers, and any chain of
-/// queues that pass messages on at once.
+/// A message that has died in this many ways is discarded the next time, which bounds its headers.
 const MAX_DEATHS: usize = 32;
 
 /// A dead letter on its way, for after the turn.
@@ -74,18 +75,40 @@ impl Group {
     }
 }
 
+/// The dead letters that one call has caused, and the hold on the log that keeps their moves whole.
+#[derive(Default)]
+pub(super) struct Funeral {
+    burials: VecDeque<(Arc<Queue>, Burial)>,
+    hold: Option<Hold>,
+}
+
+impl Funeral {
+    pub(super) fn add(&mut self, source: &Arc<Queue>, burials: Vec<Burial>, hold: Option<Hold>) {
+        self.burials.extend(burials.into_iter().map(|burial| (source.clone(), burial)));
+        self.hold = self.hold.take().or(hold);
+    }
+
+    pub(super) fn carry_out(mut self, shared: &Shared, now: Time) {
+        while let Some((source, burial)) = self.burials.pop_front() {
+            burial.carry_out(&source, &mut self, shared, now);
+        }
+    }
+}
+
 impl Burial {
-    /// The caller holds the log's batch open.
-    pub(super) fn carry_out(self, source: &Arc<Queue>, shared: &Shared, now: Time) {
+    fn carry_out(self, source: &Arc<Queue>, funeral: &mut Funeral, shared: &Shared, now: Time) {
         let (message, targets) =
             self.through_exchange(source, shared, now).unwrap_or_else(|| self.to_dlq(source, shared, now));
-        let meter = if targets.is_empty() { &shared.meters.discarded } else { &shared.meters.dead_lettered };
-        meter.increment(1);
-        for target in targets {
-            target.turn(shared, now, |groups, turn| groups.store(vec![message.clone()], turn));
+        for target in &targets {
+            target.turn_within(funeral, shared, now, |groups, turn| groups.store(vec![message.clone()], turn));
+        }
+        if targets.is_empty() {
+            source.turn_within(funeral, shared, now, |_, turn| turn.report_dropped(1, "unroutable"));
+        } else {
+            shared.meters.dead_lettered.increment(1);
         }
         let Some((group, offset)) = self.grave else { return };
-        source.turn(shared, now, |groups, turn| {
+        source.turn_within(funeral, shared, now, |groups, turn| {
             let Some(group) = groups.get(group) else { return };
             group.finish(vec![offset], turn);
             if let Some(expiry) = group.expiry(turn) {

@@ -18,7 +18,9 @@ const COLD_GRAIN: Duration = Duration::from_secs(1);
 impl Groups {
     /// Drops the expired messages that are in memory, and asks for the next block that has any.
     pub(super) fn expire_messages(&mut self, turn: &mut Turn<'_>) {
-        if turn.contents.store.next(Deadline::Expiry).is_some_and(|next| next <= turn.now) {
+        if turn.contents.store.next(Deadline::Expiry).is_some_and(|next| next <= turn.now)
+            && !turn.must_hold_dead_letters()
+        {
             let (now, queue, ledger, dealt) = (turn.now, turn.queue, &turn.contents.ledger, self.dealt());
             let mut expired = OffsetSet::default();
             let visit = |offset: Offset, stored: &Stored| -> Option<Time> {

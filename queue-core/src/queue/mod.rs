@@ -30,6 +30,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(crate) use command::Command;
 pub(crate) use contents::Contents;
+use dead_letter::Funeral;
 pub(crate) use group::Group;
 pub(crate) use groups::{Groups, Seat};
 pub(crate) use member::{Bell, MemberKey, effective_window};
@@ -89,13 +90,27 @@ impl Queue {
         now: Time,
         act: impl FnOnce(&mut Groups, &mut Turn<'_>) -> T,
     ) -> T {
+        let mut funeral = Funeral::default();
+        let result = self.turn_within(&mut funeral, shared, now, act);
+        funeral.carry_out(shared, now);
+        result
+    }
+
+    /// Leaves its dead letters to `funeral`. One can push out another, so a chain may be as long as its queues.
+    fn turn_within<T>(
+        self: &Arc<Self>,
+        funeral: &mut Funeral,
+        shared: &Shared,
+        now: Time,
+        act: impl FnOnce(&mut Groups, &mut Turn<'_>) -> T,
+    ) -> T {
         let mut state = self.state.lock();
         let State { contents, groups, volatile } = &mut *state;
         let mut turn = Turn::begin(self, shared, contents, volatile, now);
         let result = act(groups, &mut turn);
         let effects = turn.end();
         drop(state);
-        effects.carry_out(self, shared, now);
+        effects.carry_out(self, funeral, shared, now);
         result
     }
 }

@@ -7,7 +7,7 @@ use super::{Groups, Turn};
 use crate::offset_set::OffsetSet;
 use crate::record::Change;
 use crate::storage::weight::Weight;
-use crate::{DeathReason, Message, Mode, Offset, Overflow, Refusal, Retention};
+use crate::{DeathReason, Message, Mode, Offset, Overflow, Refusal, Retention, Time};
 
 /// Messages expire in batches, at most this late, so that a busy queue does not need a tick for each.
 pub(super) const EXPIRY_GRAIN: Duration = Duration::from_millis(50);
@@ -118,14 +118,16 @@ impl Groups {
         for bound in Bound::all_of(turn) {
             if bound.overflow == Overflow::DropOldest {
                 let (load, spared) = self.load(bound, turn);
-                if let Some(excess) = bound.excess(load) {
-                    let below = end_of_oldest(excess, bound, &spared, turn);
-                    self.drop_below(below, &spared, Reason::Limit, turn);
+                match bound.excess(load) {
+                    Some(_) if turn.must_hold_dead_letters() => turn.tick_by(turn.now + EXPIRY_GRAIN),
+                    Some(excess) => {
+                        _ = self.drop_below(end_of_oldest(excess, bound, &spared, turn), &spared, Reason::Limit, turn)
+                    }
+                    None => {}
                 }
             }
             if let Some(max_age) = bound.limits.max_age
-                && let Some(oldest) = turn.contents.ledger.held.first()
-                && let Some(stored) = turn.contents.store.stored_no_sooner(oldest)
+                && let Some(stored) = oldest_time(turn)
             {
                 turn.tick_by((stored + max_age).max(turn.now + EXPIRY_GRAIN));
             }
@@ -134,7 +136,9 @@ impl Groups {
 
     pub(super) fn drop_aged(&mut self, turn: &mut Turn<'_>) {
         let Some(max_age) = Bound::all_of(turn).filter_map(|bound| bound.limits.max_age).min() else { return };
-        if let Ok(below) = turn.first_at(turn.now.before(max_age) + Duration::from_millis(1)) {
+        if oldest_time(turn).is_some_and(|stored| stored + max_age <= turn.now)
+            && let Ok(below) = turn.first_at(turn.now.before(max_age) + Duration::from_millis(1))
+        {
             self.drop_below(below, &OffsetSet::default(), Reason::Age, turn);
         }
     }
@@ -188,6 +192,11 @@ impl Groups {
         }
         count
     }
+}
+
+/// No held message was stored before this.
+fn oldest_time(turn: &mut Turn<'_>) -> Option<Time> {
+    turn.contents.store.stored_no_sooner(turn.contents.ledger.held.first()?)
 }
 
 /// Where the oldest messages that make up `excess` end. If that is inside a block on disk, it asks for the block

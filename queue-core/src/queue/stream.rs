@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::Turn;
 use super::dispatch::Loading;
 use super::group::Group;
+use super::line::Line;
 use super::member::MemberKey;
 use crate::offset_set::OffsetSet;
 use crate::record::GroupChange;
@@ -18,12 +19,14 @@ pub(super) struct Reading {
     pub private: bool,
     /// A time to seek to, until the block that decides it has been read.
     seeking: Option<Time>,
+    /// A seek has yet to be committed.
+    has_moved: bool,
     pub next_commit: Option<Time>,
 }
 
 impl Reading {
     pub(super) fn new(filter: Filter, private: bool) -> Self {
-        Self { filter, private, seeking: None, next_commit: None }
+        Self { filter, private, seeking: None, has_moved: false, next_commit: None }
     }
 }
 
@@ -41,6 +44,11 @@ impl Group {
             }
             return;
         }
+        // A cancelled member may still acknowledge, so the cursor stays where it is for its successor.
+        if start.is_none() && !self.members.is_empty() {
+            return;
+        }
+        self.members.iter_mut().for_each(|cancelled| cancelled.line = Line::default());
         let ledger = &turn.contents.ledger;
         let committed = ledger.groups.get(&self.key).map_or(Offset(0), |progress| progress.committed);
         let (cursor, seeking) = match start {
@@ -54,7 +62,7 @@ impl Group {
         };
         (self.cursor, self.retries, self.oversized) = (cursor, BTreeMap::new(), OffsetSet::default());
         if let Some(reading) = &mut self.reading {
-            reading.seeking = seeking;
+            (reading.seeking, reading.has_moved) = (seeking, start.is_some());
         }
     }
 
@@ -67,6 +75,10 @@ impl Group {
         if let Some(time) = reading.seeking {
             self.cursor = turn.first_at(time)?;
             reading.seeking = None;
+        }
+        // Or a crash would take the group back to where it was, past what it is about to read.
+        if std::mem::take(&mut reading.has_moved) {
+            self.auto_commit(turn);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::dead_letter::Burial;
+use super::dead_letter::{Burial, Funeral};
 use super::dispatch::Loading;
 use super::{Contents, Queue};
 use crate::delivery::Receipt;
@@ -164,6 +164,11 @@ impl<'a> Turn<'a> {
         self.log_drops();
     }
 
+    /// Whether storage is so far behind that publishers wait. Then the queue sends no dead letters by itself either.
+    pub(super) fn must_hold_dead_letters(&self) -> bool {
+        self.has_dead_letter_exchange() && (self.shared.pressure.is_blocking() || self.shared.log.is_backlogged())
+    }
+
     pub(super) fn bury(&mut self, burial: Burial) {
         self.effects.hold.get_or_insert_with(|| self.shared.log.hold());
         self.effects.burials.push(burial);
@@ -176,7 +181,7 @@ impl<'a> Turn<'a> {
 }
 
 impl Effects {
-    pub(super) fn carry_out(self, queue: &Arc<Queue>, shared: &Shared, now: Time) {
+    pub(super) fn carry_out(self, queue: &Arc<Queue>, funeral: &mut Funeral, shared: &Shared, now: Time) {
         if self.logged {
             shared.log.flush();
         }
@@ -188,8 +193,7 @@ impl Effects {
         }
         self.wakes.iter().for_each(|(lsn, waker)| shared.log.wake_at(*lsn, waker));
         self.loads.into_iter().for_each(|block| shared.loads.request(queue, block));
-        self.burials.into_iter().for_each(|burial| burial.carry_out(queue, shared, now));
-        drop(self.hold);
+        funeral.add(queue, self.burials, self.hold);
         if self.reap {
             let used_again = || Refusal::Conflict("the queue is in use again".into());
             _ = shared.catalog.delete(queue, shared, now, |groups, turn| {

@@ -89,7 +89,7 @@ impl Pressure {
 
     /// Whether checkpoints have fallen so far behind that publishers must wait. If so, `waker` hears when to ask again.
     pub(crate) fn blocks(&self, waker: &Waker) -> bool {
-        if !self.exceeds(BLOCKING_PERCENT) {
+        if !self.is_blocking() {
             return false;
         }
         let mut blocked = self.blocked.lock();
@@ -102,10 +102,14 @@ impl Pressure {
 
     /// Wakes the blocked publishers if they may go on, or if they are to be `refused` anyway.
     pub(crate) fn unblock(&self, refused: bool) {
-        if refused || !self.exceeds(BLOCKING_PERCENT) {
+        if refused || !self.is_blocking() {
             let blocked = mem::take(&mut *self.blocked.lock());
             blocked.into_iter().for_each(Waker::wake);
         }
+    }
+
+    pub(crate) fn is_blocking(&self) -> bool {
+        self.exceeds(BLOCKING_PERCENT)
     }
 
     fn exceeds(&self, percent: u64) -> bool {

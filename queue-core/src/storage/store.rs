@@ -34,6 +34,7 @@ pub(crate) struct Store {
     requested: BTreeSet<Offset>,
     has_new_garbage: bool,
     scales: Scales,
+    oldest_time: Time,
     tail_deadlines: Deadlines,
     /// Of the tail and all blocks together.
     deadlines: Deadlines,
@@ -172,9 +173,12 @@ impl Store {
         Ok(entries[entries.partition_point(|(_, stored)| stored.at < time)].0)
     }
 
-    /// A time at or before which a held message was stored, and exactly then if it is in memory.
-    pub(crate) fn stored_no_sooner(&self, offset: Offset) -> Option<Time> {
-        self.get(offset).map(|stored| stored.at).or_else(|| Some(self.block_of(offset)?.oldest))
+    /// A time at or before which the oldest held message was stored. It is exact once the message has been in memory,
+    /// so its block is not read again and again for the sake of earlier ones that are gone.
+    pub(crate) fn stored_no_sooner(&mut self, oldest: Offset) -> Option<Time> {
+        let known = self.get(oldest).map(|stored| stored.at).or_else(|| Some(self.block_of(oldest)?.oldest))?;
+        self.oldest_time = self.oldest_time.max(known);
+        Some(self.oldest_time)
     }
 
     /// A held message's bytes, by its block's average if it is not in memory.

@@ -50,7 +50,9 @@ impl Checkpointer {
         if pressure.has_garbage() {
             self.reclaim_at.get_or_insert(now + RECLAIM_AFTER);
         }
-        Time::sooner(pressure.is_due().then_some(now), self.reclaim_at).map(|due| due.max(self.retry_at))
+        let needs_space = self.shared.space.is_tight() && self.shared.log_files.has_several();
+        Time::sooner((pressure.is_due() || needs_space).then_some(now), self.reclaim_at)
+            .map(|due| due.max(self.retry_at))
     }
 
     fn begin(&mut self, now: Time) -> Begun {
@@ -104,6 +106,13 @@ impl Worker for Checkpointer {
     fn step(&mut self, now: Time, waker: &Waker) -> Result<Step, StorageError> {
         self.shared.pressure.checkpointer.listen(waker);
         self.shared.pressure.unblock(self.shared.space.is_low());
+        if self.shared.space.is_tight() {
+            match self.shared.log_files.remove_spares() {
+                Ok(true) => self.shared.space.measure(),
+                Ok(false) => {}
+                Err(error) => tracing::error!(%error, "a spent log file stays"),
+            }
+        }
         let Some(begun) = self.begun.take() else {
             return Ok(match self.due_at(now) {
                 Some(due) if due <= now => {

@@ -93,6 +93,9 @@ impl Worker for Committer {
         if self.unmeasured_bytes >= MEASURE_SPACE_BYTES || now.since(self.measured) >= MEASURE_SPACE_EVERY {
             (self.unmeasured_bytes, self.measured) = (0, now);
             space.measure();
+            if space.is_tight() {
+                pressure.checkpointer.notify();
+            }
         }
         if bytes == 0 {
             return Ok(idle);

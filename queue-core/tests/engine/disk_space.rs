@@ -76,3 +76,20 @@ fn a_batch_that_finds_no_room_at_all_waits_unconfirmed() {
     rig.crash();
     assert_eq!(rig.contents(), [0]);
 }
+
+#[test]
+fn the_spent_log_of_an_empty_broker_does_not_keep_it_below_its_reserve() {
+    let mut rig = Rig::with(|settings| {
+        let storage = &mut settings.storage;
+        (storage.log_file_bytes, storage.checkpoint_log_bytes, storage.reserve_bytes) =
+            (16 << 10, 256 << 10, RESERVE_BYTES);
+    });
+    rig.disk.set_capacity(Some(RESERVE_BYTES + (64 << 10)));
+    let mut worker = rig.worker(1);
+    for offset in 0..1000 {
+        rig.send("$queue/q", &[0; 1000], &[]).unwrap();
+        assert_eq!(rig.offsets(&mut worker), [offset]);
+        rig.settle(&mut worker, offset, Outcome::Ack);
+        rig.wait(1);
+    }
+}

@@ -145,3 +145,31 @@ fn a_groups_dead_letter_falls_back_to_the_dlq_when_the_exchange_routes_nowhere()
     [&mut worker, &mut plain].into_iter().for_each(|member| rig.settle(member, 1, Outcome::Reject(None)));
     assert_eq!(rig.held("q.dlq"), 1);
 }
+
+#[test]
+fn two_full_queues_that_push_each_others_messages_out_come_to_rest() {
+    counting(|counter| {
+        let mut rig = Rig::new();
+        for (name, other) in [("a", "b"), ("b", "a")] {
+            rig.declare(name, &[("x-max-length", "5000"), TO_DEAD[0], ("x-dead-letter-routing-key", other)]).unwrap();
+            (0..5000).for_each(|_| _ = rig.send(name, b"job", &[]).unwrap());
+        }
+        rig.publish("a", 1);
+        assert_eq!((rig.held("a"), rig.held("b"), counter("weir_messages_dropped_total{unroutable}")), (5000, 5000, 1));
+    });
+}
+
+#[test]
+fn an_expired_backlog_is_dead_lettered_no_faster_than_checkpoints_make_room() {
+    let mut rig = with_dead_letters(true, &[("x-message-ttl", "1000")]);
+    rig.publish("q", 200);
+    rig.now = rig.now + Duration::from_secs(2);
+    for _ in 0..500 {
+        for worker in [&mut rig.workers.timers, &mut rig.workers.loader, &mut rig.workers.log] {
+            worker.step(rig.now, Waker::noop()).unwrap();
+        }
+    }
+    assert!(rig.engine.declare(&Source::parse("dead").unwrap(), None, rig.now).unwrap().messages < 20);
+    (0..100).for_each(|_| rig.wait(1));
+    assert_eq!(rig.held("dead"), 200);
+}

@@ -105,6 +105,30 @@ fn a_stream_counts_only_what_a_classic_group_owed() {
 }
 
 #[test]
+fn a_worker_whose_message_is_dropped_gets_the_next_at_once() {
+    let mut rig = limited(false, Mode::Classic, Some(Overflow::DropOldest), |it| it.max_messages = Some(2));
+    let mut worker = rig.commander("$queue/q", &[("prefetch", "1")]);
+    rig.publish("q", 2);
+    assert_eq!(rig.offsets(&mut worker), [0]);
+    rig.publish("q", 1);
+    assert_eq!(rig.offsets(&mut worker), [1]);
+}
+
+#[test]
+fn an_idle_stream_does_not_keep_reading_its_first_block_for_its_age() {
+    counting(|counter| {
+        let mut rig = limited(true, Mode::Stream, None, |it| it.max_age = Some(Duration::from_secs(100)));
+        rig.settings.storage.cache_bytes = 0;
+        rig.publish("q", 1);
+        rig.wait(90);
+        rig.publish("q", 30);
+        rig.crash();
+        (0..50).for_each(|_| rig.wait(1));
+        assert_eq!((rig.held("q"), counter("weir_blocks_read_total")), (30, 1));
+    });
+}
+
+#[test]
 fn an_argument_drops_the_head_counting_as_rabbitmq_does() {
     for limit in [("x-max-length", "2"), ("x-max-length-bytes", "6")] {
         let mut rig = Rig::new();

@@ -223,3 +223,29 @@ proptest! {
         prop_assert!(rig.offsets(&mut slow).len() <= 1);
     }
 }
+
+#[test]
+fn a_seek_holds_through_a_crash_and_a_cancel() {
+    for crash in [false, true] {
+        let mut rig = stream(false, 5);
+        let (member, _) = reader(&mut rig, &[READERS, ("stream-offset", "next")]);
+        rig.leave(member);
+        let (mut seeker, _) = reader(&mut rig, &[READERS, ("stream-offset", "first"), ("prefetch", "2")]);
+        if crash {
+            rig.crash()
+        } else {
+            seeker.consumer.cancel(rig.now)
+        }
+        assert_eq!(reader(&mut rig, &[READERS]).1, Vec::from_iter(if crash { 0..5 } else { 2..5 }));
+    }
+}
+
+#[test]
+fn a_cancelled_member_does_not_undo_its_successors_seek() {
+    let mut rig = stream(false, 5);
+    let (mut old, _) = reader(&mut rig, &[READERS, ("prefetch", "1")]);
+    old.consumer.cancel(rig.now);
+    let (mut new, _) = reader(&mut rig, &[READERS, ("stream-offset", "next")]);
+    rig.leave(old);
+    assert_eq!(rig.offsets(&mut new), NONE);
+}

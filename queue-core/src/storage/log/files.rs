@@ -76,6 +76,20 @@ impl LogFiles {
         Ok(())
     }
 
+    /// Whether a checkpoint would free any file.
+    pub(crate) fn has_several(&self) -> bool {
+        self.state.lock().live.len() > 1
+    }
+
+    /// Returns whether there were any.
+    pub(crate) fn remove_spares(&self) -> Result<bool, StorageError> {
+        let spares = std::mem::take(&mut self.state.lock().spare);
+        for name in spares.iter().map(|spare| LOG_FILES.name(spare.0)) {
+            self.disk.remove(&name).to("remove", &name)?;
+        }
+        Ok(!spares.is_empty())
+    }
+
     fn take_obsolete(&self, needed: Lsn) -> Option<Lsn> {
         let live = &mut self.state.lock().live;
         if *live.get(1)? <= needed { live.pop_front() } else { None }
