@@ -14,10 +14,10 @@ use weir_session::{HANDSHAKE_TIMEOUT, Session};
 use weir_topics::Topics;
 use weir_view::Readers;
 
-use crate::clock;
 use crate::connection::{Connection, Stream};
 use crate::service::Stop;
 use crate::websocket::WebSocket;
+use crate::{clock, sys_topics};
 
 /// What a listener is for.
 #[derive(Clone, Copy)]
@@ -43,7 +43,9 @@ impl Adapters {
             .with(Format::Amqp091, weir_amqp091::read_view)
             .with(Format::Amqp10, weir_amqp10::read_view);
         let exchanges = Exchanges::open(engine, topics.clone(), readers.clone(), clock::now())?;
-        let (mqtt, sessions) = weir_mqtt::Server::open(engine.clone(), readers.clone(), topics, mqtt, clock::now())?;
+        let (mqtt, sessions) =
+            weir_mqtt::Server::open(engine.clone(), readers.clone(), topics.clone(), mqtt, clock::now())?;
+        tokio::spawn(sys_topics::publish_forever(mqtt.clone(), topics));
         let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone(), exchanges);
         let amqp10 = weir_amqp10::Server::new(engine.clone(), readers);
         let adapters = Self {

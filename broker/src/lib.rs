@@ -8,6 +8,7 @@ mod connection;
 mod http;
 mod listener;
 mod service;
+mod sys_topics;
 mod websocket;
 mod workers;
 
