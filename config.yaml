@@ -44,6 +44,9 @@ queue_manager:
   auto_create_queues: true      # the first use of a $queue/ address creates the queue
   retention: {}                 # any of max_age, max_bytes and max_messages; no limit by default
   overflow: refuse              # or drop-oldest: what a full classic queue does
+  dedup_window: "5m"            # a publish that repeats a dedup-id within this time is not stored
+  dedup_max_ids: 250000         # how many of those ids a queue remembers
+  # retry: { initial_backoff: 1s, multiplier: 2, max_backoff: 5m }   # without it, redelivery is immediate
 
 # Queues that exist from the start. An entry may set any queue_manager key but auto_create_queues.
 queues:

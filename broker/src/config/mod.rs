@@ -164,6 +164,32 @@ impl Retention {
     }
 }
 
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "keys with values")]
+struct Retry {
+    #[serde(deserialize_with = "scalars::duration")]
+    initial_backoff: Option<Duration>,
+    #[serde(deserialize_with = "scalars::multiplier")]
+    multiplier: Option<f64>,
+    #[serde(deserialize_with = "scalars::duration")]
+    max_backoff: Option<Duration>,
+}
+
+impl Retry {
+    fn into_settings(self) -> Result<weir_core::Retry, &'static str> {
+        let mut retry = weir_core::Retry::default();
+        retry.initial_backoff =
+            self.initial_backoff.unwrap_or(retry.initial_backoff.min(self.max_backoff.unwrap_or(Duration::MAX)));
+        retry.multiplier = self.multiplier.unwrap_or(retry.multiplier);
+        retry.max_backoff = self.max_backoff.unwrap_or(retry.max_backoff.max(retry.initial_backoff));
+        if retry.max_backoff < retry.initial_backoff {
+            Err("retry.max_backoff is below retry.initial_backoff")
+        } else {
+            Ok(retry)
+        }
+    }
+}
+
 /// Declares a section that has a queue's settings besides its own keys. `#[serde(flatten)]` would do the same, but
 /// it loses the key and line of a fault.
 macro_rules! with_queue_settings {
@@ -179,6 +205,8 @@ macro_rules! with_queue_settings {
             default_prefetch: u16 = "scalars::prefetch",
             group_expiry: Duration = "scalars::duration",
             overflow: Overflow = "scalars::overflow",
+            dedup_window: Duration = "scalars::duration",
+            dedup_max_ids: u32 = "scalars::count",
         }
     };
     ($section:ident { $($own:tt)* } $($key:ident: $type:ty = $reader:literal,)*) => {
@@ -187,6 +215,7 @@ macro_rules! with_queue_settings {
         struct $section {
             $($own)*
             retention: Option<Retention>,
+            retry: Option<Retry>,
             $(#[serde(default, deserialize_with = $reader)] $key: Option<$type>,)*
         }
 
@@ -195,6 +224,7 @@ macro_rules! with_queue_settings {
                 let mut overrides = QueueOverrides::default();
                 $(overrides.$key = self.$key;)*
                 self.retention.map_or(Ok(()), |retention| retention.apply(&mut overrides))?;
+                overrides.retry = self.retry.map(Retry::into_settings).transpose()?;
                 Ok(overrides)
             }
         }

@@ -61,6 +61,7 @@ scalars! {
     message_size -> u64, "a size from 1B to 256MiB, such as 16MiB", |text| {
         bytes(text).filter(|bytes| (1..=256 << 20).contains(bytes))
     };
+    multiplier -> f64, "a number from 1 to 1000", |text| text.parse().ok().filter(|it| (1.0..=1000.0).contains(it));
     queue_type -> Mode, "classic or stream", |text| match text {
         "classic" => Some(Mode::Classic),
         "stream" => Some(Mode::Stream),

@@ -98,6 +98,23 @@ fn every_key_reaches_its_setting() {
 }
 
 #[test]
+fn a_retry_section_fills_in_what_it_leaves_out() {
+    let retry_of = |section: &str| {
+        let retry = Config::parse(&format!("queue_manager: {{ retry: {section} }}"))
+            .map_err(|it| it.to_string())?
+            .settings
+            .defaults
+            .retry;
+        Ok::<_, String>((retry.initial_backoff.as_millis(), retry.multiplier, retry.max_backoff.as_millis()))
+    };
+    assert_eq!(retry_of("{}"), Ok((1000, 2.0, 300_000)));
+    assert_eq!(retry_of("{ multiplier: 1.5, max_backoff: 200ms }"), Ok((200, 1.5, 200)));
+    assert_eq!(retry_of("{ initial_backoff: 10m }"), Ok((600_000, 2.0, 600_000)));
+    assert!(retry_of("{ initial_backoff: 2s, max_backoff: 1s }").unwrap_err().contains("is below"));
+    assert!(retry_of("{ multiplier: 0.5 }").unwrap_err().contains("retry.multiplier"));
+}
+
+#[test]
 fn streams_and_bounds_reach_their_settings() {
     let text = r#"
         limits: { disk_reserve: 0 }
