@@ -46,8 +46,8 @@ impl Adapters {
         let (mqtt, sessions) =
             weir_mqtt::Server::open(engine.clone(), readers.clone(), topics.clone(), mqtt, clock::now())?;
         tokio::spawn(sys_topics::publish_forever(mqtt.clone(), topics));
-        let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone(), exchanges);
-        let amqp10 = weir_amqp10::Server::new(engine.clone(), readers);
+        let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone(), exchanges.clone());
+        let amqp10 = weir_amqp10::Server::new(engine.clone(), readers, exchanges);
         let adapters = Self {
             engine: engine.clone(),
             mqtt: Adapter::new("mqtt", mqtt, weir_mqtt::Server::accept),

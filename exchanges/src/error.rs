@@ -20,6 +20,14 @@ pub enum ExchangeError {
 }
 
 impl ExchangeError {
+    /// Logs and counts a refused publish.
+    pub fn report_publish(&self, client: &str) {
+        match self {
+            Self::Queue(refusal) => refusal.report_publish(client),
+            other => Refusal::Conflict(other.to_string()).report_publish(client),
+        }
+    }
+
     pub(crate) fn default_exchange() -> Self {
         Self::AccessRefused("operation not permitted on the default exchange".into())
     }

@@ -50,6 +50,7 @@ pub struct Consumer {
     bell: Arc<Bell>,
     answers: Vec<(Ticket, Outcome)>,
     marks: Vec<Offset>,
+    shunned: Vec<Offset>,
     new_prefetch: Option<Option<u16>>,
     standing: Standing,
     /// For leaving when this is dropped.
@@ -58,8 +59,19 @@ pub struct Consumer {
 
 impl Consumer {
     pub(crate) fn new(shared: Arc<Shared>, queue: Arc<Queue>, seat: Seat, bell: Arc<Bell>, now: Time) -> Self {
-        let (answers, marks, new_prefetch, standing) = Default::default();
-        Self { shared, queue, seat, bell, answers, marks, new_prefetch, standing, departure: (now, Departure::Left) }
+        let (answers, marks, shunned, new_prefetch, standing) = Default::default();
+        Self {
+            shared,
+            queue,
+            seat,
+            bell,
+            answers,
+            marks,
+            shunned,
+            new_prefetch,
+            standing,
+            departure: (now, Departure::Left),
+        }
     }
 
     /// Notes the protocol's answer to a delivery, at most once each. It takes effect at the next other call.
@@ -75,6 +87,11 @@ impl Consumer {
     /// unsettled, and [says so](Delivery::is_marked) if it is delivered again.
     pub fn mark(&mut self, ticket: Ticket) {
         self.marks.push(ticket.offset);
+    }
+
+    /// Keeps a message from being offered to this member again: it waits for another. Call it before settling that.
+    pub fn shun(&mut self, ticket: Ticket) {
+        self.shunned.push(ticket.offset);
     }
 
     /// What must commit for all that the last poll settled, marked and delivered to be durable.
@@ -141,6 +158,7 @@ impl Consumer {
         self.standing = self.queue.turn(&self.shared, now, |groups, turn| {
             let Some(group) = groups.get(group) else { return Standing::DELETED };
             group.mark(mem::take(&mut self.marks), turn);
+            group.shun(member, mem::take(&mut self.shunned));
             group.answer(member, answers, turn);
             if let Some(prefetch) = self.new_prefetch.take() {
                 group.set_prefetch(member, prefetch);

@@ -168,6 +168,11 @@ impl Message {
         self.notes().filter_map(|note| if let Note::Death(death) = note { Some(death) } else { None }).collect()
     }
 
+    /// Whether it has been given up on, and moved to a `.dlq` or through a dead-letter exchange.
+    pub fn is_dead_letter(&self) -> bool {
+        self.notes().any(|note| matches!(note, Note::DeadLetter(_) | Note::Death(_)))
+    }
+
     pub(crate) fn priority(&self) -> u8 {
         self.notes()
             .find_map(|note| if let Note::Priority(priority) = note { Some(priority) } else { None })

@@ -1,6 +1,6 @@
 //! A connection: hands frames to its sessions, and keeps its timers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::Duration;
 
@@ -13,13 +13,15 @@ use crate::codec::performative::{Begin, Performative};
 use crate::context::Context;
 use crate::error::{Condition, Error};
 use crate::handshake::{CHANNEL_MAX, Handshake, IDLE_TIMEOUT, write_close};
-use crate::link::write_confirms;
+use crate::link::{Fate, write_confirms};
 use crate::session::Session;
 
 pub(crate) struct Connection {
     phase: Phase,
     context: Context,
     sessions: BTreeMap<u16, Session>,
+    /// Channels whose sessions the broker has ended. What the client sent before it knew is dropped.
+    ended: BTreeSet<u16>,
     /// The channel that is served first.
     turn: u16,
     last_heard: Time,
@@ -42,14 +44,15 @@ struct Heartbeat {
 impl Connection {
     pub(crate) fn new(context: Context, now: Time) -> Self {
         let phase = Phase::Opening { handshake: Handshake::FirstHeader, deadline: now + HANDSHAKE_TIMEOUT };
-        Self { phase, context, sessions: BTreeMap::new(), turn: 0, last_heard: now, paused: false, heartbeat: None }
+        let (sessions, ended) = Default::default();
+        Self { phase, context, sessions, ended, turn: 0, last_heard: now, paused: false, heartbeat: None }
     }
 
     fn read(&mut self, input: &mut &[u8], now: Time, out: &mut Output) -> Result<(), Error> {
         if let Phase::Opening { handshake, .. } = &mut self.phase
-            && let Some(terms) = handshake.advance(input, out)?
+            && let Some(terms) = handshake.advance(input, &self.context.engine, out)?
         {
-            self.context.frame_bytes = terms.frame_bytes;
+            self.context.open(terms.engine, terms.frame_bytes);
             self.heartbeat = terms.heartbeat_interval.map(|interval| Heartbeat { interval, due: now + interval });
             self.phase = Phase::Open;
         }
@@ -74,21 +77,10 @@ impl Connection {
         if !matches!(performative, Performative::Transfer(_) | Performative::Disposition(_) | Performative::Flow(_)) {
             self.flush(now, out);
         }
-        let no_session = || Condition::IllegalState.because(format!("channel {channel} has no session"));
-        let session = self.sessions.get_mut(&channel).ok_or_else(no_session);
-        let context = &mut self.context;
         match performative {
-            Performative::Transfer(transfer) => session?.transfer(transfer, context, now, out),
-            Performative::Disposition(disposition) => session?.disposition(disposition, out),
-            Performative::Flow(flow) => session?.flow(flow, out),
-            Performative::Attach(attach) => session?.attach(attach, context, now, out),
-            &Performative::Detach { handle, closed } => session?.detach(handle, closed, context, now, out),
             Performative::Begin(begin) => self.begin(channel, begin, out),
-            Performative::End => {
-                self.sessions.remove(&channel).ok_or_else(no_session)?.close(context, now, Departure::Left);
-                frame::write(out, channel, descriptor::END, |_| {});
-                Ok(())
-            }
+            Performative::End if self.ended.remove(&channel) => Ok(()),
+            Performative::End => self.end(channel, None, now, out),
             Performative::Close => {
                 write_close(None, out);
                 self.close(now, Departure::Left);
@@ -97,14 +89,32 @@ impl Connection {
             Performative::Open(_) | Performative::SaslInit { .. } => {
                 Err(Condition::IllegalState.because("the connection is open already"))
             }
+            _ => match self.sessions.get_mut(&channel).map(|it| it.handle(performative, &mut self.context, now, out)) {
+                Some(Err(error)) if !error.is_fatal() => {
+                    tracing::warn!(client = ?self.context.client, channel, reason = %error, "ending an AMQP 1.0 session");
+                    self.flush(now, out);
+                    self.ended.insert(channel);
+                    self.end(channel, Some(&error), now, out)
+                }
+                Some(result) => result,
+                None if self.ended.contains(&channel) => Ok(()),
+                None => Err(no_session(channel)),
+            },
         }
+    }
+
+    fn end(&mut self, channel: u16, error: Option<&Error>, now: Time, out: &mut Output) -> Result<(), Error> {
+        let session = self.sessions.remove(&channel).ok_or_else(|| no_session(channel))?;
+        session.close(&mut self.context, now, Departure::Left);
+        frame::write(out, channel, descriptor::END, |fields| _ = error.inspect(|error| error.write(fields)));
+        Ok(())
     }
 
     fn begin(&mut self, channel: u16, begin: &Begin, out: &mut Output) -> Result<(), Error> {
         if channel > CHANNEL_MAX {
             return Err(Condition::Framing.because(format!("channel {channel} is over the limit of {CHANNEL_MAX}")));
         }
-        if self.sessions.contains_key(&channel) {
+        if self.sessions.contains_key(&channel) || self.ended.contains(&channel) {
             return Err(Condition::IllegalState.because(format!("channel {channel} has a session already")));
         }
         self.sessions.insert(channel, Session::begin(channel, begin, &self.context, out));
@@ -113,12 +123,15 @@ impl Connection {
 
     /// Stores what has been published, and confirms it once that is durable.
     fn flush(&mut self, now: Time, out: &mut Output) {
-        if self.context.publisher.is_empty() {
+        let Context { publisher, router, refused, .. } = &mut self.context;
+        if publisher.is_empty() && refused.is_empty() {
             return;
         }
-        let (lsn, results) = self.context.publisher.flush(now);
+        router.flush(now);
+        let (lsn, results) = publisher.flush(now);
         out.hold_until(lsn);
-        for (confirm, error) in write_confirms(results, out) {
+        let refused = mem::take(refused).into_iter().map(|(confirm, error)| (confirm, Fate::Rejected(error)));
+        for (confirm, error) in write_confirms(results.map(|(it, result)| (it, result.into())).chain(refused), out) {
             if let Some(session) = self.sessions.get_mut(&confirm.channel) {
                 session.expel(confirm.handle, &error, &mut self.context, now, out);
             }
@@ -140,7 +153,8 @@ impl Connection {
 
     /// Acts on the timers of an open connection, and returns the next deadline.
     fn keep_time(&mut self, now: Time, out: &mut Output) -> Result<Time, Error> {
-        let was_paused = mem::replace(&mut self.paused, self.context.publisher.is_blocked());
+        let retry_at = self.context.router.blocked_until(now);
+        let was_paused = mem::replace(&mut self.paused, retry_at.is_some() || self.context.publisher.is_blocked());
         if was_paused {
             self.last_heard = now;
         }
@@ -160,7 +174,7 @@ impl Connection {
             }
         }
         let heartbeat_at = self.heartbeat.as_ref().map(|heartbeat| heartbeat.due);
-        Ok(stale_at.into_iter().chain(heartbeat_at).fold(idle_at, Time::min))
+        Ok(stale_at.into_iter().chain(heartbeat_at).chain(retry_at).fold(idle_at, Time::min))
     }
 
     fn fail(&mut self, error: &Error, now: Time, out: &mut Output) {
@@ -179,6 +193,10 @@ impl Connection {
             session.close(&mut self.context, now, departure);
         }
     }
+}
+
+fn no_session(channel: u16) -> Error {
+    Condition::IllegalState.because(format!("channel {channel} has no session"))
 }
 
 impl weir_session::Session for Connection {

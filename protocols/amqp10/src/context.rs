@@ -1,21 +1,26 @@
 //! What the sessions and links of one connection share.
 
-use std::net::SocketAddr;
+use std::sync::Arc;
 use std::task::Waker;
 
 use weir_core::{Engine, Publisher};
-use weir_view::Readers;
 
+use crate::Shared;
 use crate::codec::frame::MIN_FRAME_BYTES;
+use crate::error::Error;
 use crate::link::Confirm;
 
 pub(crate) struct Context {
+    pub shared: Arc<Shared>,
+    /// In the connection's virtual host.
     pub engine: Engine,
-    pub readers: Readers,
     pub waker: Waker,
     /// Who is connected, for the log.
     pub client: String,
     pub publisher: Publisher<Confirm>,
+    pub router: weir_exchanges::Publisher,
+    /// Publishes since the last flush that were refused before they reached `publisher`.
+    pub refused: Vec<(Confirm, Error)>,
     /// The largest frame that may be sent to the client.
     pub frame_bytes: usize,
     /// Links in all sessions.
@@ -25,9 +30,16 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(engine: Engine, readers: Readers, peer: SocketAddr, waker: Waker) -> Self {
-        let client = peer.to_string();
+    pub(crate) fn new(shared: Arc<Shared>, engine: Engine, client: String, waker: Waker) -> Self {
         let publisher = engine.publisher(waker.clone(), &client);
-        Self { engine, readers, waker, client, publisher, frame_bytes: MIN_FRAME_BYTES, links: 0, partial_bytes: 0 }
+        let router = shared.exchanges.publisher(&engine, waker.clone());
+        let (refused, links, partial_bytes) = Default::default();
+        let frame_bytes = MIN_FRAME_BYTES;
+        Self { shared, engine, waker, client, publisher, router, refused, frame_bytes, links, partial_bytes }
+    }
+
+    /// Takes up what the handshake agreed.
+    pub(crate) fn open(&mut self, engine: Engine, frame_bytes: usize) {
+        *self = Self { frame_bytes, ..Self::new(self.shared.clone(), engine, self.client.clone(), self.waker.clone()) };
     }
 }

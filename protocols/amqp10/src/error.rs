@@ -3,6 +3,7 @@
 use std::fmt;
 
 use weir_core::Refusal;
+use weir_exchanges::ExchangeError;
 
 use crate::codec::{Malformed, Writer, descriptor};
 
@@ -24,7 +25,9 @@ pub(crate) enum Condition {
     PreconditionFailed,
     ResourceDeleted,
     ResourceLimitExceeded,
+    ResourceLocked,
     UnattachedHandle,
+    UnauthorizedAccess,
 }
 
 impl Condition {
@@ -47,12 +50,14 @@ impl Condition {
             Self::PreconditionFailed => "amqp:precondition-failed",
             Self::ResourceDeleted => "amqp:resource-deleted",
             Self::ResourceLimitExceeded => "amqp:resource-limit-exceeded",
+            Self::ResourceLocked => "amqp:resource-locked",
+            Self::UnauthorizedAccess => "amqp:unauthorized-access",
             Self::UnattachedHandle => "amqp:session:unattached-handle",
         }
     }
 }
 
-/// Why a message was rejected, a link detached or a connection closed.
+/// Why a message was rejected, a link detached, a session ended or a connection closed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Error {
     condition: Condition,
@@ -60,6 +65,12 @@ pub(crate) struct Error {
 }
 
 impl Error {
+    /// Whether the specification wants the whole connection closed, and not only the session in which it arose.
+    pub(crate) fn is_fatal(&self) -> bool {
+        use Condition::*;
+        matches!(self.condition, Decode | Framing | FrameSizeTooSmall | HandleInUse)
+    }
+
     pub(crate) fn write(&self, to: &mut Writer<'_>) {
         let description = &self.description[..self.description.floor_char_boundary(MAX_DESCRIPTION_BYTES)];
         to.described(descriptor::ERROR).list(|fields| {
@@ -86,11 +97,26 @@ impl From<Refusal> for Error {
             Refusal::BadAddress { .. } | Refusal::BadOption { .. } | Refusal::BadCommand(_) => Condition::InvalidField,
             Refusal::NoSuchQueue(_) | Refusal::Unroutable(_) => Condition::NotFound,
             Refusal::TooLarge { .. } => Condition::MessageSizeExceeded,
-            Refusal::TooMany { .. } | Refusal::QueueFull(_) | Refusal::DiskFull => Condition::ResourceLimitExceeded,
+            Refusal::TooMany { .. } | Refusal::QueueFull(_) | Refusal::DiskFull | Refusal::MemoryFull => {
+                Condition::ResourceLimitExceeded
+            }
+            Refusal::Locked(_) | Refusal::InExclusiveUse(_) => Condition::ResourceLocked,
             Refusal::Malformed(_) => Condition::Decode,
             Refusal::Unsupported(_) => Condition::NotImplemented,
             _ => Condition::PreconditionFailed,
         };
         condition.because(refusal.to_string())
+    }
+}
+
+impl From<ExchangeError> for Error {
+    fn from(error: ExchangeError) -> Self {
+        let condition = match error {
+            ExchangeError::Queue(refusal) => return refusal.into(),
+            ExchangeError::NotFound(_) => Condition::NotFound,
+            ExchangeError::AccessRefused(_) => Condition::UnauthorizedAccess,
+            _ => Condition::PreconditionFailed,
+        };
+        condition.because(error.to_string())
     }
 }

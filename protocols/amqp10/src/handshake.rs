@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_core::Quoted;
+use weir_core::{Engine, Quoted};
 use weir_session::Output;
 
 use crate::codec::descriptor;
@@ -19,6 +19,9 @@ const MIN_IDLE_TIME_OUT_MS: u32 = 100;
 const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
 const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
 const MECHANISMS: &[&str] = &["ANONYMOUS", "PLAIN"];
+const CAPABILITIES: &[&str] = &["ANONYMOUS-RELAY"];
+/// How RabbitMQ's clients name a virtual host in `hostname`. Any other host name means `/`.
+const VIRTUAL_HOST_PREFIX: &str = "vhost:";
 const SASL_OK: u8 = 0;
 const SASL_REFUSED: u8 = 1;
 
@@ -33,13 +36,20 @@ pub(crate) enum Handshake {
 
 /// What the client's open frame asks of the broker.
 pub(crate) struct Terms {
+    /// In the virtual host that the client named.
+    pub engine: Engine,
     pub frame_bytes: usize,
     pub heartbeat_interval: Option<Duration>,
 }
 
 impl Handshake {
     /// Goes as far as `input` allows. Returns the terms once the connection is open.
-    pub(crate) fn advance(&mut self, input: &mut &[u8], out: &mut Output) -> Result<Option<Terms>, Error> {
+    pub(crate) fn advance(
+        &mut self,
+        input: &mut &[u8],
+        engine: &Engine,
+        out: &mut Output,
+    ) -> Result<Option<Terms>, Error> {
         loop {
             if matches!(self, Self::FirstHeader | Self::HeaderAfterSasl) {
                 let Some(header) = input.split_off(..AMQP_HEADER.len()) else { return Ok(None) };
@@ -57,7 +67,7 @@ impl Handshake {
                     *self = Self::HeaderAfterSasl;
                 }
                 (Self::Open, Performative::Open(open)) => {
-                    let terms = Terms::of(&open)?;
+                    let terms = Terms::of(&open, engine)?;
                     write_open(out);
                     return Ok(Some(terms));
                 }
@@ -95,7 +105,7 @@ impl Handshake {
 }
 
 impl Terms {
-    fn of(open: &Open) -> Result<Self, Error> {
+    fn of(open: &Open<'_>, engine: &Engine) -> Result<Self, Error> {
         let frame_bytes = MAX_FRAME_BYTES.min(open.max_frame_size as usize);
         if frame_bytes < MIN_FRAME_BYTES {
             return Err(Condition::InvalidField.because(format!("max-frame-size is below {MIN_FRAME_BYTES}")));
@@ -104,7 +114,9 @@ impl Terms {
             return Err(Condition::InvalidField.because(format!("idle-time-out is below {MIN_IDLE_TIME_OUT_MS} ms")));
         }
         let heartbeat_interval = open.idle_time_out_ms.map(|ms| Duration::from_millis(ms.into()) / 2);
-        Ok(Self { frame_bytes, heartbeat_interval })
+        let host = open.hostname.and_then(|name| name.strip_prefix(VIRTUAL_HOST_PREFIX)).unwrap_or("/");
+        let unknown = || Condition::NotFound.because(format!("no virtual host {}", Quoted::from(host)));
+        Ok(Self { engine: engine.in_virtual_host(host).ok_or_else(unknown)?, frame_bytes, heartbeat_interval })
     }
 }
 
@@ -124,7 +136,7 @@ fn write_open(out: &mut Output) {
     frame::write(out, 0, descriptor::OPEN, |fields| {
         fields.string("weir").null().uint(MAX_FRAME_BYTES as u32).ushort(CHANNEL_MAX);
         fields.uint(IDLE_TIMEOUT.as_millis() as u32 / 2);
-        fields.null().null().null().null(); // No locales and no capabilities.
+        fields.null().null().symbols(CAPABILITIES).null(); // No locales, and nothing desired.
         fields.map(|properties| {
             properties.symbol("product").string("Weir").symbol("version").string(env!("CARGO_PKG_VERSION"));
         });

@@ -4,6 +4,7 @@
 //! undecoded, and `serde_amqp` can do neither. It also trusts stated sizes and depths, so every frame would need a
 //! validating pass first, and that pass is most of a reader. The tests check the codec against `serde_amqp`.
 
+mod address;
 mod codec;
 mod connection;
 mod context;
@@ -15,10 +16,13 @@ mod session;
 mod window;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::task::Waker;
 
 pub use message::read_view;
 use weir_core::{Engine, Time};
+use weir_exchanges::Exchanges;
 use weir_view::Readers;
 
 use crate::connection::Connection;
@@ -27,17 +31,24 @@ use crate::context::Context;
 /// Makes a state machine for each AMQP 1.0 connection.
 pub struct Server {
     engine: Engine,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
     readers: Readers,
+    exchanges: Exchanges,
+    /// Numbers dynamic nodes.
+    next_node: AtomicU64,
 }
 
 impl Server {
-    pub fn new(engine: Engine, readers: Readers) -> Self {
-        Self { engine, readers }
+    pub fn new(engine: Engine, readers: Readers, exchanges: Exchanges) -> Self {
+        Self { engine, shared: Arc::new(Shared { readers, exchanges, next_node: AtomicU64::default() }) }
     }
 
     /// The session expects the connection from its first byte, protocol header included.
     pub fn accept(&self, peer: SocketAddr, waker: Waker, now: Time) -> Box<dyn weir_session::Session> {
-        let context = Context::new(self.engine.clone(), self.readers.clone(), peer, waker);
+        let context = Context::new(self.shared.clone(), self.engine.for_client(), peer.to_string(), waker);
         Box::new(Connection::new(context, now))
     }
 }

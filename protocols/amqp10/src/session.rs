@@ -6,7 +6,7 @@ use std::mem;
 use weir_core::{Departure, Outcome, Refusal, Time};
 use weir_session::Output;
 
-use crate::codec::performative::{Attach, Begin, Disposition, Flow, Role, State, Transfer};
+use crate::codec::performative::{Attach, Begin, Disposition, Flow, Performative, Role, State, Transfer};
 use crate::codec::{descriptor, frame};
 use crate::context::Context;
 use crate::error::{Condition, Error};
@@ -38,13 +38,25 @@ impl Session {
         Self { windows, transmitter: Transmitter::new(context.frame_bytes), links: BTreeMap::new(), turn: 0 }
     }
 
-    pub(crate) fn attach(
+    /// Acts on a frame that is about a link. Opening and closing a session or a connection are not its business.
+    pub(crate) fn handle(
         &mut self,
-        attach: &Attach<'_>,
+        performative: &Performative<'_>,
         context: &mut Context,
         now: Time,
         out: &mut Output,
     ) -> Result<(), Error> {
+        match performative {
+            Performative::Transfer(transfer) => self.transfer(transfer, context, now, out),
+            Performative::Disposition(disposition) => self.disposition(disposition, out),
+            Performative::Flow(flow) => self.flow(flow, out),
+            Performative::Attach(attach) => self.attach(attach, context, now, out),
+            &Performative::Detach { handle, closed } => self.detach(handle, closed, context, now, out),
+            _ => Ok(()),
+        }
+    }
+
+    fn attach(&mut self, attach: &Attach<'_>, context: &mut Context, now: Time, out: &mut Output) -> Result<(), Error> {
         let handle = attach.handle;
         if handle > HANDLE_MAX {
             return Err(Condition::Framing.because(format!("handle {handle} is over the limit of {HANDLE_MAX}")));
@@ -60,7 +72,7 @@ impl Session {
         Ok(())
     }
 
-    pub(crate) fn detach(
+    fn detach(
         &mut self,
         handle: u32,
         closed: bool,
@@ -86,7 +98,7 @@ impl Session {
         }
     }
 
-    pub(crate) fn flow(&mut self, flow: &Flow, out: &mut Output) -> Result<(), Error> {
+    fn flow(&mut self, flow: &Flow, out: &mut Output) -> Result<(), Error> {
         self.windows.update(flow);
         match flow.handle {
             Some(handle) => match self.links.get_mut(&handle).ok_or_else(|| unattached(handle))? {
@@ -100,7 +112,7 @@ impl Session {
         Ok(())
     }
 
-    pub(crate) fn transfer(
+    fn transfer(
         &mut self,
         transfer: &Transfer<'_>,
         context: &mut Context,
@@ -115,17 +127,17 @@ impl Session {
         }
     }
 
-    pub(crate) fn disposition(&mut self, disposition: &Disposition<'_>, out: &mut Output) -> Result<(), Error> {
+    fn disposition(&mut self, disposition: &Disposition<'_>, out: &mut Output) -> Result<(), Error> {
         let &Disposition { role, first, last, settled, state } = disposition;
-        // The broker settles what it receives, so a sender has nothing to add.
+        // The broker forgets what it receives once it has answered, so a sender has nothing to add.
         if role == Role::Sender || (state == State::Undecided && !settled) {
             return Ok(());
         }
         let (outcome, confirmed_as) = match state {
             State::Accepted => (Outcome::Ack, descriptor::ACCEPTED),
             State::Released | State::Undecided => (Outcome::Release, descriptor::RELEASED),
-            State::Modified { delivery_failed: false } => (Outcome::Release, descriptor::MODIFIED),
-            State::Modified { delivery_failed: true } => (Outcome::Nack, descriptor::MODIFIED),
+            State::Modified { delivery_failed: false, .. } => (Outcome::Release, descriptor::MODIFIED),
+            State::Modified { delivery_failed: true, .. } => (Outcome::Nack, descriptor::MODIFIED),
             State::Rejected(reason) => {
                 let reason = reason.map(|text| text[..text.floor_char_boundary(MAX_REASON_BYTES)].to_owned());
                 (Outcome::Reject(reason), descriptor::REJECTED)
@@ -134,6 +146,9 @@ impl Session {
         };
         self.transmitter.take_unsettled(first, last, |handle, ticket| {
             if let Some(Link::Consuming(link)) = self.links.get_mut(&handle) {
+                if matches!(state, State::Modified { undeliverable_here: true, .. }) {
+                    link.shun(ticket);
+                }
                 link.settle(ticket, outcome.clone());
             }
         });

@@ -92,9 +92,11 @@ impl Readers {
 
     /// A message in a format that has no reader is just its body.
     pub fn view(&self, message: &Message) -> View {
-        match self.0.iter().find(|(format, _)| *format == message.format()) {
+        let mut view = match self.0.iter().find(|(format, _)| *format == message.format()) {
             Some((_, read)) => read(message),
             None => View { body: message.share(message.body()), ..View::default() },
-        }
+        };
+        view.time_to_live.take_if(|_| message.is_dead_letter());
+        view
     }
 }

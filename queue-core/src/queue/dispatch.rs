@@ -27,7 +27,8 @@ pub(super) struct Offer {
 
 impl Offer {
     pub(super) fn fits(&self, member: &Member) -> bool {
-        member.fits.as_ref().is_none_or(|fits| fits(&self.clone().into_delivery(member)))
+        !member.shunned.contains(self.ticket.offset)
+            && member.fits.as_ref().is_none_or(|fits| fits(&self.clone().into_delivery(member)))
     }
 
     pub(super) fn assign(self, member: &mut Member, turn: &mut Turn<'_>) {

@@ -112,6 +112,10 @@ impl Group {
         self.fit_outbox(key);
     }
 
+    pub(crate) fn shun(&mut self, key: MemberKey, offsets: Vec<Offset>) {
+        offsets.into_iter().for_each(|offset| self.members[key].shun(offset));
+    }
+
     pub(crate) fn cancel(&mut self, key: MemberKey) {
         self.members[key].cancelled = true;
         self.members.activate_one();

@@ -16,6 +16,8 @@ use crate::{Delivery, Fits, Lsn, Offset, Subscription, Time};
 /// An outbox is a connection's next write. It is kept small, since it holds messages in memory and from others.
 const OUTBOX_MESSAGES: usize = 512;
 const OUTBOX_BYTES: usize = 512 << 10;
+/// Beyond this, a member may be offered the oldest message that it has shunned.
+const MAX_SHUNNED: u64 = 65_536;
 /// A member that does not collect its outbox in this time has a full socket, and others get the messages.
 const COLLECT_WITHIN: Duration = Duration::from_secs(1);
 
@@ -57,6 +59,8 @@ pub(super) struct Member {
     /// The group's oversized messages that may fit this member.
     pub untried: OffsetSet,
     pub fits: Option<Fits>,
+    /// What the member has asked not to be offered again.
+    pub shunned: OffsetSet,
     /// Whether it is in the group's rotation.
     pub queued: bool,
     /// Deliveries that are the member's once its connection collects them. They have no lease yet.
@@ -95,6 +99,7 @@ impl Member {
             conduct: Conduct::default(),
             untried: OffsetSet::default(),
             fits: subscription.fits,
+            shunned: OffsetSet::default(),
             queued: false,
             outbox: VecDeque::new(),
             outbox_bytes: 0,
@@ -120,6 +125,13 @@ impl Member {
         } else {
             self.window.min(self.prefetch.saturating_sub(self.slots_used()))
         }
+    }
+
+    pub(super) fn shun(&mut self, offset: Offset) {
+        if let Some(oldest) = self.shunned.first().filter(|_| self.shunned.len() >= MAX_SHUNNED) {
+            self.shunned.remove(oldest);
+        }
+        self.shunned.insert(offset);
     }
 
     pub(super) fn is_consuming(&self) -> bool {

@@ -2,8 +2,13 @@
 
 use super::{Decoded, Item, Items, Malformed, descriptor, take_descriptor};
 
+/// A sender settle mode.
+const SETTLED: u8 = 1;
+/// A receiver settle mode.
+const SECOND: u8 = 1;
+
 pub(crate) enum Performative<'a> {
-    Open(Open),
+    Open(Open<'a>),
     Begin(Begin),
     Attach(Attach<'a>),
     Flow(Flow),
@@ -44,15 +49,17 @@ fn required<T>(field: Decoded<Option<T>>) -> Decoded<T> {
     field?.ok_or(Malformed("a mandatory field is missing"))
 }
 
-pub(crate) struct Open {
+pub(crate) struct Open<'a> {
+    pub hostname: Option<&'a str>,
     pub max_frame_size: u32,
     pub idle_time_out_ms: Option<u32>,
 }
 
-impl Open {
-    fn read(list: Item<'_>) -> Decoded<Self> {
-        let [_container_id, _hostname, max_frame_size, _channel_max, idle_time_out] = list.fields()?;
+impl<'a> Open<'a> {
+    fn read(list: Item<'a>) -> Decoded<Self> {
+        let [_container_id, hostname, max_frame_size, _channel_max, idle_time_out] = list.fields()?;
         Ok(Self {
+            hostname: hostname.text()?,
             max_frame_size: max_frame_size.number()?.unwrap_or(u32::MAX),
             idle_time_out_ms: idle_time_out.number()?.filter(|&ms| ms > 0),
         })
@@ -122,7 +129,12 @@ impl<'a> Attach<'a> {
     }
 
     pub(crate) fn is_presettled(&self) -> bool {
-        self.snd_settle_mode == Some(1)
+        self.snd_settle_mode == Some(SETTLED)
+    }
+
+    /// Whether the receiver settles only after the sender has.
+    pub(crate) fn settles_second(&self) -> bool {
+        self.rcv_settle_mode == Some(SECOND)
     }
 }
 
@@ -158,6 +170,8 @@ pub(crate) struct Transfer<'a> {
     pub message_format: u32,
     pub settled: bool,
     pub more: bool,
+    /// The receiver settle mode, if this message has its own.
+    pub settles_second: Option<bool>,
     pub state: State<'a>,
     pub resume: bool,
     pub aborted: bool,
@@ -166,13 +180,14 @@ pub(crate) struct Transfer<'a> {
 
 impl<'a> Transfer<'a> {
     fn read(list: Item<'a>, payload: &'a [u8]) -> Decoded<Self> {
-        let [handle, delivery_id, _tag, message_format, settled, more, _, state, resume, aborted] = list.fields()?;
+        let [handle, delivery_id, _tag, message_format, settled, more, mode, state, resume, aborted] = list.fields()?;
         Ok(Self {
             handle: required(handle.number())?,
             delivery_id: delivery_id.number()?,
             message_format: message_format.number()?.unwrap_or(0),
             settled: settled.flag()?,
             more: more.flag()?,
+            settles_second: mode.number::<u8>()?.map(|mode| mode == SECOND),
             state: State::read(state)?,
             resume: resume.flag()?,
             aborted: aborted.flag()?,
@@ -209,6 +224,7 @@ pub(crate) enum State<'a> {
     Released,
     Modified {
         delivery_failed: bool,
+        undeliverable_here: bool,
     },
     Transactional,
 }
@@ -219,11 +235,13 @@ impl<'a> State<'a> {
             return Ok(Self::Undecided);
         }
         let (descriptor, list) = field.described()?;
-        let [first] = list.fields()?;
+        let [first, second] = list.fields()?;
         Ok(match descriptor {
             Some(descriptor::ACCEPTED) => Self::Accepted,
             Some(descriptor::RELEASED) => Self::Released,
-            Some(descriptor::MODIFIED) => Self::Modified { delivery_failed: first.flag()? },
+            Some(descriptor::MODIFIED) => {
+                Self::Modified { delivery_failed: first.flag()?, undeliverable_here: second.flag()? }
+            }
             Some(descriptor::REJECTED) if first.is_null() => Self::Rejected(None),
             Some(descriptor::REJECTED) => {
                 let [condition, description] = first.described()?.1.fields()?;

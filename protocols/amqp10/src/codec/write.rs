@@ -78,6 +78,10 @@ impl<'a> Writer<'a> {
         self.fixed(0x83, i64::try_from(unix_ms).unwrap_or(i64::MAX).to_be_bytes())
     }
 
+    pub(crate) fn uuid(&mut self, uuid: u128) -> &mut Self {
+        self.fixed(0x98, uuid.to_be_bytes())
+    }
+
     pub(crate) fn binary(&mut self, bytes: &[u8]) -> &mut Self {
         self.variable(0xA0, bytes)
     }
@@ -104,6 +108,11 @@ impl<'a> Writer<'a> {
                 array.fixed(symbol.len() as u8, []).bytes.extend_from_slice(symbol.as_bytes());
             }
         })
+    }
+
+    /// An array of one string.
+    pub(crate) fn string_array(&mut self, text: &str) -> &mut Self {
+        self.compound(0xF0, |array| _ = array.string(text))
     }
 
     pub(crate) fn list(&mut self, items: impl FnOnce(&mut Writer<'_>)) -> &mut Self {

@@ -1,10 +1,12 @@
 //! Answers an attach: finds what its address names, and makes the link or refuses it.
 
-use weir_core::{ConsumerOptions, Feedback, Refusal, Source, Subscription, Time, Value};
+use weir_core::{ConsumerOptions, Departure, Feedback, Refusal, Source, Subscription, Time, Value};
 use weir_session::Output;
 
+use super::node::Node;
 use super::publishing::max_message_bytes;
 use super::{ConsumingLink, Link, PublishingLink, write_detach};
+use crate::address::Address;
 use crate::codec::performative::{Attach, Role};
 use crate::codec::{Item, Writer, descriptor, frame};
 use crate::context::Context;
@@ -19,7 +21,9 @@ const OFFSET_FILTER: &str = "rabbitmq:stream-offset-spec";
 /// What a link asks of the broker's end.
 #[derive(Clone, Copy)]
 struct Terminus<'a> {
-    address: &'a str,
+    /// None for the anonymous relay, and for a dynamic node until it has been made.
+    address: Option<&'a str>,
+    dynamic: bool,
     /// A source's filter set, as it came.
     filter: Item<'a>,
     stream_offset: Option<Value<'a>>,
@@ -35,24 +39,24 @@ pub(crate) fn attach(
 ) -> Result<Link, Error> {
     let channel = windows.channel();
     let opened = terminus(request).and_then(|terminus| Ok((open(terminus, request, context, now, out)?, terminus)));
-    match opened {
-        Ok((mut link, terminus)) => {
-            if let Err(error) = write_reply(request, Some(terminus), context, channel, out) {
-                link.close(context, now, weir_core::Departure::Left);
-                return Err(error);
-            }
-            if let Link::Publishing(link) = &mut link {
-                link.grant_credit(windows, out);
-            }
-            Ok(link)
-        }
+    let (mut link, terminus) = match opened {
+        Ok(opened) => opened,
         Err(error) => {
             tracing::warn!(client = ?context.client, reason = %error, "AMQP 1.0 link refused");
             write_reply(request, None, context, channel, out)?;
             write_detach(channel, request.handle, true, Some(&error), out);
-            Ok(Link::Detached)
+            return Ok(Link::Detached);
         }
+    };
+    let address = link.node().map(Node::address).or(terminus.address);
+    if let Err(error) = write_reply(request, Some(Terminus { address, ..terminus }), context, channel, out) {
+        link.close(context, now, Departure::Left);
+        return Err(error);
     }
+    if let Link::Publishing(link) = &mut link {
+        link.grant_credit(windows, out);
+    }
+    Ok(link)
 }
 
 /// The broker's terminus, unless the link asks for something that the broker cannot do.
@@ -65,15 +69,13 @@ fn terminus<'a>(request: &Attach<'a>) -> Result<Terminus<'a>, Error> {
         return unsupported("a transaction");
     }
     let [address, _durable, _expiry_policy, _timeout, dynamic, _, distribution_mode, filter] = list.fields()?;
-    match address.text()? {
+    let dynamic = dynamic.flag()?;
+    let address = address.text()?.filter(|address| !dynamic && !address.is_empty());
+    match address {
         _ if request.resumes => unsupported("link recovery"),
-        _ if dynamic.flag()? => unsupported("a dynamic node"),
-        _ if consumes && distribution_mode.text()? == Some("copy") => unsupported("the distribution mode copy"),
-        Some(address) => {
-            Ok(Terminus { address, filter, stream_offset: if consumes { stream_offset(filter)? } else { None } })
-        }
-        None if consumes => Err(Condition::InvalidField.because("the source has no address")),
-        None => unsupported("a target without an address (anonymous relay)"),
+        _ if !consumes => Ok(Terminus { address, dynamic, filter, stream_offset: None }),
+        _ if distribution_mode.text()? == Some("copy") => unsupported("the distribution mode copy"),
+        _ => Ok(Terminus { address, dynamic, filter, stream_offset: stream_offset(filter)? }),
     }
 }
 
@@ -94,21 +96,57 @@ fn open(
     context: &Context,
     now: Time,
     out: &mut Output,
-) -> Result<Link, Refusal> {
-    let address = terminus.address;
-    if request.role == Role::Sender {
-        out.hold_until(context.engine.open_target(address, now)?);
-        return Ok(Link::Publishing(PublishingLink::new(address, request)));
+) -> Result<Link, Error> {
+    let mut node = terminus.dynamic.then(|| Node::create(context, now)).transpose()?;
+    let address = node.as_ref().map(Node::address).or(terminus.address).map(Address::parse).transpose()?;
+    let link = match request.role {
+        Role::Sender => {
+            open_target(address, request, context, now, out).map(|link| Link::Publishing(link.with_node(node.take())))
+        }
+        Role::Receiver => open_source(address, terminus, request, context, now, out)
+            .map(|link| Link::Consuming(link.with_node(node.take()))),
+    };
+    if let Some(unused) = node {
+        unused.delete(context, now);
     }
+    link
+}
+
+fn open_target(
+    address: Option<Address<'_>>,
+    request: &Attach<'_>,
+    context: &Context,
+    now: Time,
+    out: &mut Output,
+) -> Result<PublishingLink, Error> {
+    match &address {
+        Some(Address::Queue(address)) => out.hold_until(context.engine.open_target(address, now)?),
+        Some(Address::Exchange { exchange, .. }) => context.router.check(exchange)?,
+        None => {}
+    }
+    Ok(PublishingLink::new(address, request))
+}
+
+fn open_source(
+    address: Option<Address<'_>>,
+    terminus: Terminus<'_>,
+    request: &Attach<'_>,
+    context: &Context,
+    now: Time,
+    out: &mut Output,
+) -> Result<ConsumingLink, Error> {
+    let Some(Address::Queue(address)) = address else {
+        return Err(Condition::InvalidField.because("a source must be the address of a queue"));
+    };
     let stream_offset = terminus.stream_offset.map(|offset| ("stream-offset", offset));
     let options = ConsumerOptions::parse(request.properties.clone().core_values().chain(stream_offset))?;
     let feedback = if request.is_presettled() { Feedback::None } else { Feedback::Settlement };
     let mut subscription =
-        Subscription::new(Source::parse(address)?, options, feedback, context.waker.clone(), &context.client);
-    subscription.fits = request.max_message_size.map(|limit| message::fits(limit, context.readers.clone()));
+        Subscription::new(Source::parse(&address)?, options, feedback, context.waker.clone(), &context.client);
+    subscription.fits = request.max_message_size.map(|limit| message::fits(limit, context.shared.readers.clone()));
     let (consumer, lsn) = context.engine.subscribe(subscription, now)?;
     out.hold_until(lsn);
-    Ok(Link::Consuming(ConsumingLink::new(consumer, request)))
+    Ok(ConsumingLink::new(consumer, request))
 }
 
 /// The client's own terminus goes back as it came. The broker's states only what is in effect.
@@ -121,28 +159,30 @@ fn write_reply(
 ) -> Result<(), Error> {
     frame::write_within(out, context.frame_bytes, channel, descriptor::ATTACH, |fields| {
         fields.string(request.name).uint(request.handle).bool(request.role == Role::Sender);
-        fields.or_null(request.snd_settle_mode, Writer::ubyte);
+        fields.or_null(request.snd_settle_mode, Writer::ubyte).or_null(request.rcv_settle_mode, Writer::ubyte);
         if request.role == Role::Sender {
-            // The default receiver settle mode, `first`: a confirm also settles.
-            fields.null().item(request.source).or_null(terminus, write_target);
+            fields.item(request.source).or_null(terminus, write_target);
             fields.null().null().null().ulong(max_message_bytes(context) as u64);
         } else {
-            fields.or_null(request.rcv_settle_mode, Writer::ubyte).or_null(terminus, write_source).item(request.target);
+            fields.or_null(terminus, write_source).item(request.target);
             fields.null().null().uint(0); // The initial delivery count.
         }
     })
 }
 
 fn write_target<'w, 'b>(to: &'w mut Writer<'b>, terminus: Terminus<'_>) -> &'w mut Writer<'b> {
-    to.described(descriptor::TARGET).list(|fields| {
-        fields.string(terminus.address);
-    })
+    to.described(descriptor::TARGET).list(|fields| _ = write_node(fields, terminus))
 }
 
 fn write_source<'w, 'b>(to: &'w mut Writer<'b>, terminus: Terminus<'_>) -> &'w mut Writer<'b> {
     to.described(descriptor::SOURCE).list(|fields| {
-        fields.string(terminus.address).null().null().null().null().null().null().item(terminus.filter);
+        write_node(fields, terminus).null().null().item(terminus.filter);
         // The default outcome, and the possible ones.
         fields.described(descriptor::RELEASED).empty_list().symbols(OUTCOMES);
     })
+}
+
+/// The fields that a source and a target both start with.
+fn write_node<'w, 'b>(fields: &'w mut Writer<'b>, terminus: Terminus<'_>) -> &'w mut Writer<'b> {
+    fields.or_null(terminus.address, Writer::string).null().null().null().bool(terminus.dynamic)
 }

@@ -14,31 +14,57 @@ pub(crate) struct Confirm {
     pub delivery_id: u32,
     /// The client sent it settled, and expects no disposition.
     pub settled: bool,
+    /// The client wants the outcome unsettled, and settles first.
+    pub settles_second: bool,
 }
 
-/// Writes a disposition for each run of accepted messages, and one for each refusal. Returns the refusals of settled
+pub(crate) enum Fate {
+    Accepted,
+    /// It was routed nowhere, which is no error.
+    Released,
+    Rejected(Error),
+}
+
+impl From<Result<(), Refusal>> for Fate {
+    fn from(result: Result<(), Refusal>) -> Self {
+        match result {
+            Ok(()) => Self::Accepted,
+            Err(Refusal::Unroutable(_)) => Self::Released,
+            Err(refusal) => Self::Rejected(refusal.into()),
+        }
+    }
+}
+
+impl Confirm {
+    /// Whether one disposition can answer for this and for the run from `first` to `last`.
+    fn continues(&self, first: &Self, last: u32) -> bool {
+        let alike = (self.channel, self.settled, self.settles_second) == (first.channel, false, first.settles_second);
+        alike && last.checked_add(1) == Some(self.delivery_id)
+    }
+}
+
+/// Writes a disposition for each run of accepted messages, and one for each other. Returns the refusals of settled
 /// messages, which no disposition can carry.
-pub(crate) fn write_confirms(
-    results: impl Iterator<Item = (Confirm, Result<(), Refusal>)>,
-    out: &mut Output,
-) -> Vec<(Confirm, Error)> {
+pub(crate) fn write_confirms(fates: impl Iterator<Item = (Confirm, Fate)>, out: &mut Output) -> Vec<(Confirm, Error)> {
     let mut untold = Vec::new();
-    let mut results = results.peekable();
-    while let Some((first, result)) = results.next() {
-        match result.map_err(Error::from) {
-            Ok(()) if first.settled => {}
-            Ok(()) => {
-                let mut last = first.delivery_id;
-                while let Some((next, _)) = results.next_if(|(next, result)| {
-                    let follows = next.channel == first.channel && last.checked_add(1) == Some(next.delivery_id);
-                    follows && !next.settled && result.is_ok()
-                }) {
+    let mut fates = fates.peekable();
+    while let Some((first, fate)) = fates.next() {
+        let mut last = first.delivery_id;
+        match fate {
+            Fate::Rejected(error) if first.settled => untold.push((first, error)),
+            _ if first.settled => {}
+            Fate::Accepted => {
+                while let Some((next, _)) =
+                    fates.next_if(|(next, fate)| matches!(fate, Fate::Accepted) && next.continues(&first, last))
+                {
                     last = next.delivery_id;
                 }
                 write_disposition(first, last, out, |state| _ = state.described(descriptor::ACCEPTED).empty_list());
             }
-            Err(error) if first.settled => untold.push((first, error)),
-            Err(error) => write_disposition(first, first.delivery_id, out, |state| {
+            Fate::Released => {
+                write_disposition(first, last, out, |state| _ = state.described(descriptor::RELEASED).empty_list())
+            }
+            Fate::Rejected(error) => write_disposition(first, last, out, |state| {
                 state.described(descriptor::REJECTED).list(|fields| error.write(fields));
             }),
         }
@@ -48,7 +74,7 @@ pub(crate) fn write_confirms(
 
 fn write_disposition(first: Confirm, last: u32, out: &mut Output, state: impl FnOnce(&mut Writer<'_>)) {
     frame::write(out, first.channel, descriptor::DISPOSITION, |fields| {
-        let (as_receiver, settled) = (true, true);
+        let (as_receiver, settled) = (true, !first.settles_second);
         state(fields.bool(as_receiver).uint(first.delivery_id).uint(last).bool(settled));
     });
 }

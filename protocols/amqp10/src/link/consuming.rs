@@ -1,11 +1,10 @@
 //! A link on which the client receives: one member of a group, under the client's credit.
 
-use std::collections::VecDeque;
-
 use weir_core::{Consumer, Delivery, Departure, Outcome, Room, Ticket, Time};
 use weir_session::Output;
 
 use super::Transmitter;
+use super::node::Node;
 use crate::codec::performative::{Attach, Flow};
 use crate::context::Context;
 use crate::window::{LinkFlow, Windows, left_of};
@@ -20,8 +19,7 @@ pub(crate) struct ConsumingLink {
     /// The client waits for a flow frame: at once after `echo`, and when the credit is gone after `drain`.
     owes_echo: bool,
     owes_drained: bool,
-    /// Taken from the queue, and held up because earlier messages needed more frames than the window had.
-    waiting: VecDeque<Delivery>,
+    pub(super) node: Option<Node>,
 }
 
 impl ConsumingLink {
@@ -35,8 +33,12 @@ impl ConsumingLink {
             drain: false,
             owes_echo: false,
             owes_drained: false,
-            waiting: VecDeque::new(),
+            node: None,
         }
+    }
+
+    pub(super) fn with_node(self, node: Option<Node>) -> Self {
+        Self { node, ..self }
     }
 
     pub(crate) fn flow(&mut self, flow: &Flow) {
@@ -49,6 +51,11 @@ impl ConsumingLink {
 
     pub(crate) fn settle(&mut self, ticket: Ticket, outcome: Outcome) {
         self.consumer.settle(ticket, outcome);
+    }
+
+    /// Keeps a message that is about to be settled from coming back to this link.
+    pub(crate) fn shun(&mut self, ticket: Ticket) {
+        self.consumer.shun(ticket);
     }
 
     pub(crate) fn is_queue_deleted(&self) -> bool {
@@ -67,14 +74,19 @@ impl ConsumingLink {
         now: Time,
         out: &mut Output,
     ) {
-        self.send_waiting(context, transmitter, windows, out);
-        // Anything still waiting means that credit or window is used up, so no room is offered.
-        let room = Room { messages: self.credit.min(windows.sendable()) as usize, bytes: out.room() };
         let mut deliveries = Vec::new();
-        self.consumer.poll(now, room, &mut deliveries);
-        if !deliveries.is_empty() {
-            self.waiting.extend(deliveries);
-            self.send_waiting(context, transmitter, windows, out);
+        loop {
+            // What the core hands over is leased, or even settled, so take only what can be sent at once.
+            let (wanted, fits) =
+                (Room { messages: self.credit as usize, bytes: out.room() }, transmitter.room(windows));
+            let room = Room { messages: wanted.messages.min(fits.messages), bytes: wanted.bytes.min(fits.bytes) };
+            self.consumer.poll(now, room, &mut deliveries);
+            let is_held_back = fits.messages < wanted.messages || fits.bytes < wanted.bytes;
+            let is_last_round = deliveries.is_empty() || !is_held_back;
+            self.send(&mut deliveries, context, transmitter, windows, out);
+            if is_last_round {
+                break;
+            }
         }
         let credit = self.credit;
         self.report(transmitter, windows, out);
@@ -84,31 +96,29 @@ impl ConsumingLink {
         }
     }
 
-    fn send_waiting(
+    fn send(
         &mut self,
+        deliveries: &mut Vec<Delivery>,
         context: &Context,
         transmitter: &mut Transmitter,
         windows: &mut Windows,
         out: &mut Output,
     ) {
         let mut scratch = Vec::new();
-        while self.credit > 0 && windows.sendable() > 0 {
-            let Some(delivery) = self.waiting.pop_front() else { break };
+        for delivery in deliveries.drain(..) {
             self.credit -= 1;
             self.delivery_count = self.delivery_count.wrapping_add(1);
             let ticket = (!self.presettled).then(|| delivery.ticket());
             scratch.clear();
-            let rest = crate::message::encode(&delivery, &context.readers, &mut scratch);
+            let rest = crate::message::encode(&delivery, &context.shared.readers, &mut scratch);
             transmitter.send(self.handle, ticket, (&scratch, rest), windows, out);
-        }
-        if self.waiting.is_empty() {
-            self.waiting = VecDeque::new();
         }
     }
 
     fn report(&mut self, transmitter: &Transmitter, windows: &mut Windows, out: &mut Output) {
-        // Behind a closed window the core was offered no room, so it cannot tell what is left.
-        let has_no_more = self.credit == 0 || (windows.sendable() > 0 && self.consumer.is_exhausted());
+        // Behind a closed window or a full output the core was offered no room, so it cannot tell what is left.
+        let has_no_more =
+            self.credit == 0 || (windows.sendable() > 0 && out.room() > 0 && self.consumer.is_exhausted());
         let drained = self.owes_drained && has_no_more && !transmitter.is_sending_on(self.handle);
         if drained {
             self.delivery_count = self.delivery_count.wrapping_add(self.credit);
@@ -121,7 +131,10 @@ impl ConsumingLink {
         }
     }
 
-    pub(super) fn close(self, now: Time, departure: Departure) {
+    pub(super) fn close(self, context: &Context, now: Time, departure: Departure) {
         self.consumer.close(now, departure);
+        if let Some(node) = self.node {
+            node.delete(context, now);
+        }
     }
 }

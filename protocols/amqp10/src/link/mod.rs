@@ -1,13 +1,14 @@
-//! Links: one-way routes between a client and a queue.
+//! Links: one-way routes between a client and a queue or an exchange.
 
 mod attach;
 mod confirm;
 mod consuming;
+mod node;
 mod publishing;
 mod transmitter;
 
 pub(crate) use attach::attach;
-pub(crate) use confirm::{Confirm, write_confirms};
+pub(crate) use confirm::{Confirm, Fate, write_confirms};
 pub(crate) use consuming::ConsumingLink;
 pub(crate) use publishing::PublishingLink;
 pub(crate) use transmitter::Transmitter;
@@ -28,10 +29,18 @@ pub(crate) enum Link {
 }
 
 impl Link {
+    fn node(&self) -> Option<&node::Node> {
+        match self {
+            Self::Publishing(link) => link.node.as_ref(),
+            Self::Consuming(link) => link.node.as_ref(),
+            Self::Detached => None,
+        }
+    }
+
     pub(crate) fn close(self, context: &mut Context, now: Time, departure: Departure) {
         match self {
-            Self::Publishing(link) => link.close(context),
-            Self::Consuming(link) => link.close(now, departure),
+            Self::Publishing(link) => link.close(context, now),
+            Self::Consuming(link) => link.close(context, now, departure),
             Self::Detached => {}
         }
     }

@@ -1,9 +1,11 @@
 //! A link on which the client sends: gathers transfers into messages, and hands them to the core.
 
-use weir_core::{Refusal, Time};
+use weir_core::{Refusal, Route, Time};
 use weir_session::Output;
 
 use super::Confirm;
+use super::node::Node;
+use crate::address::Address;
 use crate::codec::Malformed;
 use crate::codec::performative::{Attach, Flow, State, Transfer};
 use crate::context::Context;
@@ -25,7 +27,10 @@ pub(super) fn max_message_bytes(context: &Context) -> usize {
 
 pub(crate) struct PublishingLink {
     handle: u32,
-    address: Box<str>,
+    /// None for the anonymous relay, where each message has its own.
+    address: Option<Address<'static>>,
+    pub(super) node: Option<Node>,
+    settles_second: bool,
     delivery_count: u32,
     received_since_grant: u32,
     partial: Option<Partial>,
@@ -41,9 +46,20 @@ struct Partial {
 }
 
 impl PublishingLink {
-    pub(super) fn new(address: &str, attach: &Attach<'_>) -> Self {
-        let (handle, delivery_count) = (attach.handle, attach.initial_delivery_count);
-        Self { handle, address: address.into(), delivery_count, received_since_grant: 0, partial: None }
+    pub(super) fn new(address: Option<Address<'_>>, attach: &Attach<'_>) -> Self {
+        Self {
+            handle: attach.handle,
+            address: address.map(Address::into_owned),
+            node: None,
+            settles_second: attach.settles_second(),
+            delivery_count: attach.initial_delivery_count,
+            received_since_grant: 0,
+            partial: None,
+        }
+    }
+
+    pub(super) fn with_node(self, node: Option<Node>) -> Self {
+        Self { node, ..self }
     }
 
     pub(super) fn grant_credit(&mut self, windows: &mut Windows, out: &mut Output) {
@@ -108,7 +124,9 @@ impl PublishingLink {
         if self.received_since_grant >= CREDIT / 2 {
             self.grant_credit(windows, out);
         }
-        let confirm = Confirm { channel: windows.channel(), handle: self.handle, delivery_id, settled: false };
+        let settles_second = self.settles_second && transfer.settles_second != Some(false);
+        let (channel, handle) = (windows.channel(), self.handle);
+        let confirm = Confirm { channel, handle, delivery_id, settled: false, settles_second };
         Ok(Partial { confirm, format: transfer.message_format, size: 0, payload: Vec::new() })
     }
 
@@ -120,14 +138,16 @@ impl PublishingLink {
         } else {
             Published::read(payload).map_err(|Malformed(reason)| Refusal::Malformed(reason))
         };
-        match message {
-            Ok(Published { content, application_properties }) => {
-                context.publisher.push(&self.address, content, application_properties.core_values(), whole.confirm, now)
+        let result = message.and_then(|message| {
+            match &self.address {
+                Some(address) => send(address, message, whole.confirm, context, now),
+                None => send(&Address::parse(message.to()?)?, message, whole.confirm, context, now),
             }
-            Err(refusal) => {
-                refusal.report_publish(&context.client);
-                context.publisher.push_result(Err(refusal), whole.confirm);
-            }
+            Ok(())
+        });
+        if let Err(refusal) = result {
+            refusal.report_publish(&context.client);
+            context.publisher.push_result(Err(refusal), whole.confirm);
         }
     }
 
@@ -135,8 +155,29 @@ impl PublishingLink {
         self.partial.take().inspect(|partial| context.partial_bytes -= partial.payload.len())
     }
 
-    pub(super) fn close(mut self, context: &mut Context) {
+    pub(super) fn close(mut self, context: &mut Context, now: Time) {
         self.take_partial(context);
+        if let Some(node) = self.node {
+            node.delete(context, now);
+        }
+    }
+}
+
+fn send(address: &Address<'_>, message: Published<'_>, confirm: Confirm, context: &mut Context, now: Time) {
+    let Published { content, application_properties, .. } = message;
+    let route = match address {
+        Address::Exchange { exchange, routing_key } => Route { exchange, routing_key },
+        Address::Queue(address) => {
+            return context.publisher.push(address, content, application_properties.core_values(), confirm, now);
+        }
+    };
+    match context.router.publish(route, &[], content, &mut context.publisher, confirm, now) {
+        Ok(true) => {}
+        Ok(false) => context.publisher.refuse(Refusal::Unroutable(route.routing_key.into())),
+        Err(error) => {
+            error.report_publish(&context.client);
+            context.refused.push((confirm, error.into()));
+        }
     }
 }
 

@@ -1,12 +1,14 @@
 //! A session's deliveries: numbers them, cuts them into frames, and remembers them until they are settled.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use bytes::{Buf, Bytes};
-use weir_core::Ticket;
+use weir_core::{Room, Ticket};
 use weir_session::Output;
 
 use crate::codec::{descriptor, frame};
+use crate::message::{ADDED_BYTES, GROWTH};
 use crate::window::Windows;
 
 /// At least what a transfer frame takes before its payload.
@@ -18,8 +20,8 @@ pub(crate) struct Transmitter {
     next_number: u64,
     /// Each delivery's link and ticket.
     unsettled: BTreeMap<u64, (u32, Ticket)>,
-    /// The message inside which the window closed, and what is left of its two parts.
-    interrupted: Option<(Envelope, Vec<u8>, Bytes)>,
+    /// What the window closed on, with what is left of each message's two parts. [`room`](Self::room) keeps it to one.
+    interrupted: Vec<(Envelope, Vec<u8>, Bytes)>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,11 +34,18 @@ struct Envelope {
 impl Transmitter {
     pub(crate) fn new(frame_bytes: usize) -> Self {
         let payload_bytes = frame_bytes - TRANSFER_BYTES;
-        Self { payload_bytes, next_number: 1 << 32, unsettled: BTreeMap::new(), interrupted: None }
+        Self { payload_bytes, next_number: 1 << 32, unsettled: BTreeMap::new(), interrupted: Vec::new() }
     }
 
-    /// Starts a delivery, settled if it has no ticket. The window must be open, and [`resume`](Self::resume) called
-    /// since it opened.
+    /// A batch of which all but the last message are sure to fit the window. Half its frames are left for what each
+    /// message costs however small it is, and half for the stored bytes.
+    pub(super) fn room(&self, windows: &Windows) -> Room {
+        let half = (windows.sendable() as usize / 2).saturating_mul(self.payload_bytes);
+        let at_least = usize::from(windows.sendable() > 0);
+        Room { messages: at_least.max(half / (self.payload_bytes + ADDED_BYTES)), bytes: at_least.max(half / GROWTH) }
+    }
+
+    /// Starts a delivery, settled if it has no ticket. Call [`resume`](Self::resume) first if the window has opened.
     pub(super) fn send(
         &mut self,
         handle: u32,
@@ -55,13 +64,16 @@ impl Transmitter {
 
     /// Goes on with an interrupted message.
     pub(crate) fn resume(&mut self, windows: &mut Windows, out: &mut Output) {
-        if let Some((envelope, start, rest)) = self.interrupted.take_if(|_| windows.sendable() > 0) {
+        if windows.sendable() == 0 {
+            return;
+        }
+        for (envelope, start, rest) in mem::take(&mut self.interrupted) {
             self.write_frames(envelope, &start, rest, windows, out);
         }
     }
 
     pub(super) fn is_sending_on(&self, handle: u32) -> bool {
-        self.interrupted.as_ref().is_some_and(|(envelope, ..)| envelope.handle == handle)
+        self.interrupted.iter().any(|(envelope, ..)| envelope.handle == handle)
     }
 
     fn write_frames(
@@ -96,7 +108,7 @@ impl Transmitter {
             start.advance(from_start);
             rest.advance(from_rest);
         }
-        self.interrupted = Some((envelope, start.to_vec(), rest));
+        self.interrupted.push((envelope, start.to_vec(), rest));
     }
 
     /// Removes the unsettled deliveries from `first` to `last`. The cost is in those found, not in the range's width.
@@ -115,6 +127,6 @@ impl Transmitter {
     /// Drops what belongs to a link that has gone.
     pub(crate) fn forget(&mut self, handle: u32) {
         self.unsettled.retain(|_, (owner, _)| *owner != handle);
-        self.interrupted.take_if(|(envelope, ..)| envelope.handle == handle);
+        self.interrupted.retain(|(envelope, ..)| envelope.handle != handle);
     }
 }

@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 
+use uuid::Uuid;
 use weir_view::{Field, View};
 
+use crate::address::reply_from_view;
 use crate::codec::{Writer, descriptor};
 
 /// The stored properties that the message would have if it had been published with one data section.
@@ -38,7 +40,8 @@ pub(super) fn properties(view: &View) -> Vec<u8> {
 fn write_properties(fields: &mut Writer<'_>, view: &View) {
     write_id(fields, view.message_id.as_ref());
     fields.null().null(); // user-id, to
-    fields.or_null(view.subject.as_deref(), Writer::string).or_null(view.reply_to.as_deref(), Writer::string);
+    let reply_to = view.reply_to.as_deref().map(reply_from_view);
+    fields.or_null(view.subject.as_deref(), Writer::string).or_null(reply_to.as_deref(), Writer::string);
     write_id(fields, view.correlation_id.as_ref());
     for text in [&view.content_type, &view.content_encoding] {
         fields.or_null(text.as_deref().filter(|text| text.is_ascii()), Writer::symbol);
@@ -47,13 +50,19 @@ fn write_properties(fields: &mut Writer<'_>, view: &View) {
     fields.or_null(view.created_at.map(|time| time.unix_ms()), Writer::timestamp);
 }
 
-/// An id can only be an unsigned number, binary or a string.
+/// An id can only be an unsigned number, a UUID, binary or a string.
 fn write_id(to: &mut Writer<'_>, id: Option<&Field>) {
     match id {
         Some(&Field::Integer(number @ 0..)) => to.ulong(number as u64),
         Some(Field::Binary(bytes)) => to.binary(bytes),
+        Some(Field::Text(text)) if let Some(uuid) = uuid_in(text) => to.uuid(uuid.as_u128()),
         _ => to.or_null(id.and_then(Field::to_text).as_deref(), Writer::string),
     };
+}
+
+/// Only the spelling that a UUID is given on its way to the view counts, so that no other text is changed.
+fn uuid_in(text: &str) -> Option<Uuid> {
+    Uuid::try_parse(text).ok().filter(|uuid| uuid.urn().to_string() == text)
 }
 
 fn write_field(to: &mut Writer<'_>, field: &Field) {

@@ -1,10 +1,11 @@
 //! Messages: how they are stored, delivered, and converted to and from other protocols.
 
+mod annotations;
 mod from_view;
 mod outgoing;
 mod sections;
 mod to_view;
 
-pub(crate) use outgoing::{encode, fits};
+pub(crate) use outgoing::{ADDED_BYTES, GROWTH, encode, fits};
 pub(crate) use sections::Published;
 pub use to_view::read_view;

@@ -4,14 +4,14 @@ use bytes::Bytes;
 use weir_core::{Delivery, Fits, Format, ORIGINAL_PREFIX, Value};
 use weir_view::Readers;
 
-use super::from_view;
 use super::sections::{Head, Section};
+use super::{annotations, from_view};
 use crate::codec::{Writer, descriptor};
 
 /// More than the header, the message id and the added properties take, apart from what the message itself holds.
-const ADDED_BYTES: usize = 4096;
-/// More than converting to AMQP 1.0 can multiply the size of properties by.
-const CONVERSION_GROWTH: usize = 16;
+pub(crate) const ADDED_BYTES: usize = 4096;
+/// More than writing them as AMQP 1.0 can multiply the size of stored properties and deaths by.
+pub(crate) const GROWTH: usize = 16;
 
 /// Writes the start of the message to `start`, and returns the rest, which is shared with the queue.
 pub(crate) fn encode(delivery: &Delivery, readers: &Readers, start: &mut Vec<u8>) -> Bytes {
@@ -30,7 +30,7 @@ pub(crate) fn fits(limit: u64, readers: Readers) -> Fits {
     let limit = usize::try_from(limit).unwrap_or(usize::MAX);
     Box::new(move |delivery| {
         let (size, body) = (delivery.message().size(), delivery.message().body().len());
-        body + (size - body) * CONVERSION_GROWTH + ADDED_BYTES <= limit || {
+        body + (size - body) * GROWTH + ADDED_BYTES <= limit || {
             let mut start = Vec::new();
             encode(delivery, &readers, &mut start).len() + start.len() <= limit
         }
@@ -39,10 +39,11 @@ pub(crate) fn fits(limit: u64, readers: Readers) -> Fits {
 
 fn splice(head: &Head<'_>, delivery: &Delivery, to: &mut Vec<u8>) {
     Writer::new(to).described(descriptor::HEADER).list(|fields| {
-        fields.item(head.header.durable).item(head.header.priority).item(head.header.ttl);
+        let ttl = Some(head.header.ttl).filter(|ttl| !ttl.is_null() && !delivery.message().is_dead_letter());
+        fields.item(head.header.durable).item(head.header.priority).or_null(ttl, Writer::item);
         fields.bool(!delivery.is_redelivery()).uint(delivery.earlier_attempts());
     });
-    to.extend_from_slice(head.annotations.encoded);
+    annotations::write(&head.annotations, delivery.message(), to);
     write_properties(&head.properties, delivery, to);
     if delivery.adds_properties() {
         write_application_properties(&head.application_properties, delivery, to);

@@ -6,7 +6,9 @@
 //!   bytes. `body` is then what every protocol means by a body, and `properties` ends with the section's start.
 //! - Otherwise the cut is before the first body section, and `body` is the encoded body sections and footer.
 
-use weir_core::{Content, Format};
+use std::time::Duration;
+
+use weir_core::{Content, Format, Refusal};
 
 use crate::codec::descriptor::{
     APPLICATION_PROPERTIES, DATA, DELIVERY_ANNOTATIONS, FOOTER, HEADER, MESSAGE_ANNOTATIONS, PROPERTIES, SEQUENCE,
@@ -79,20 +81,37 @@ impl<'a> Header<'a> {
         durable.flag().and(priority.number::<u8>()).and(ttl.number::<u32>())?;
         Ok(Self { durable, priority, ttl })
     }
+
+    pub(super) fn priority(&self) -> Option<u8> {
+        self.priority.number().ok().flatten()
+    }
+
+    pub(super) fn time_to_live(&self) -> Option<Duration> {
+        self.ttl.number().ok().flatten().map(Duration::from_millis)
+    }
 }
 
 /// A publisher's message, validated.
 pub(crate) struct Published<'a> {
     pub content: Content<'a>,
     pub application_properties: Items<'a>,
+    properties: Items<'a>,
 }
 
 impl<'a> Published<'a> {
     pub(crate) fn read(payload: &'a [u8]) -> Decoded<Self> {
         let head = Head::read(payload, Item::validate)?;
         let (properties, body) = payload.split_at(payload.len() - stored_body(head.rest)?.len());
-        let content = Content::new(Format::Amqp10, properties, body);
-        Ok(Self { content, application_properties: head.application_properties.items })
+        let mut content = Content::new(Format::Amqp10, properties, body);
+        (content.time_to_live, content.priority) = (head.header.time_to_live(), head.header.priority().unwrap_or(0));
+        let (application_properties, properties) = (head.application_properties.items, head.properties.items);
+        Ok(Self { content, application_properties, properties })
+    }
+
+    /// Where the anonymous relay is to send it.
+    pub(crate) fn to(&self) -> Result<&'a str, Refusal> {
+        let to = self.properties.clone().flatten().nth(2).and_then(|to| to.text().ok()?);
+        to.ok_or_else(|| Refusal::BadAddress { address: "".into(), reason: "neither the target nor `to` has one" })
     }
 }
 

@@ -1,7 +1,6 @@
 //! Reads a stored AMQP 1.0 message into the neutral view.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use bytes::Bytes;
 use uuid::Uuid;
@@ -9,6 +8,7 @@ use weir_core::{Message, Time};
 use weir_view::{Field, View};
 
 use super::sections::{Head, body_sections};
+use crate::address::reply_to_view;
 use crate::codec::descriptor::FOOTER;
 use crate::codec::{Item, Typed};
 
@@ -27,12 +27,11 @@ pub fn read_view(message: &Message) -> View {
     let text = |item: Item<'_>| item.text().ok().flatten().map(str::to_owned);
 
     let mut view = View::default();
-    view.message_id = converter.convert(message_id).filter(|id| *id != Field::Null);
-    view.correlation_id = converter.convert(correlation_id).filter(|id| *id != Field::Null);
-    (view.subject, view.reply_to) = (text(subject), text(reply_to));
+    view.message_id = converter.convert_id(message_id);
+    view.correlation_id = converter.convert_id(correlation_id);
+    (view.subject, view.reply_to) = (text(subject), text(reply_to).as_deref().map(reply_to_view));
     (view.content_type, view.content_encoding) = (text(content_type), text(content_encoding));
-    view.priority = head.header.priority.number().ok().flatten();
-    view.time_to_live = head.header.ttl.number().ok().flatten().map(Duration::from_millis);
+    (view.priority, view.time_to_live) = (head.header.priority(), head.header.time_to_live());
     if let Some(Field::Timestamp(time)) = converter.convert(created) {
         view.created_at = Some(time);
     }
@@ -74,6 +73,15 @@ struct Converter {
 }
 
 impl Converter {
+    /// A UUID says what it is, so that it is one again when a responder hands it back.
+    fn convert_id(&mut self, item: Item<'_>) -> Option<Field> {
+        match item.typed() {
+            Ok(Typed::Null) => None,
+            Ok(Typed::Uuid(uuid)) => Some(Field::Text(Uuid::from_u128(uuid).urn().to_string())),
+            _ => self.convert(item),
+        }
+    }
+
     /// None once [`MAX_VALUES`] have been converted. Validation has bounded the depth.
     fn convert(&mut self, item: Item<'_>) -> Option<Field> {
         self.values_left = self.values_left.checked_sub(1)?;

@@ -3,12 +3,14 @@ use std::task::Waker;
 use std::time::Duration;
 
 pub(crate) use fe2o3_amqp_types::definitions::{Error, Handle, Role};
-use fe2o3_amqp_types::messaging::message::__private::Deserializable;
+use fe2o3_amqp_types::messaging::message::__private::{Deserializable, Serializable};
 pub(crate) use fe2o3_amqp_types::messaging::*;
 pub(crate) use fe2o3_amqp_types::performatives::*;
 pub(crate) use serde_amqp::Value;
 use weir_core::{Engine, Format, MemoryDisk, Settings, Time, Workers};
+use weir_exchanges::Exchanges;
 use weir_session::{Output, Session, Status};
+use weir_topics::Topics;
 use weir_view::{Readers, View};
 
 pub(crate) const QUEUE: &str = "$queue/q";
@@ -18,6 +20,7 @@ pub(crate) type Frames = Vec<(Performative, Vec<u8>)>;
 /// One connection to a broker of its own.
 pub(crate) struct Client {
     pub engine: Engine,
+    pub exchanges: Exchanges,
     pub workers: Workers,
     pub session: Box<dyn Session>,
     pub out: Output,
@@ -33,11 +36,14 @@ impl Client {
         let (now, mut settings) = (Time::from_unix_ms(1_000_000), Settings::default());
         settings.max_message_bytes = LIMIT as u64;
         settings.defaults.consumer_timeout = Duration::from_secs(45);
+        settings.virtual_hosts.insert("other".into());
         let (engine, workers) = Engine::open(Arc::new(MemoryDisk::default()), settings, now).unwrap();
-        let server = weir_amqp10::Server::new(engine.clone(), Readers::default().with(Format::Mqtt, reader));
+        let readers = Readers::default().with(Format::Mqtt, reader).with(Format::Amqp10, weir_amqp10::read_view);
+        let exchanges = Exchanges::open(&engine, Topics::open(&engine, now).unwrap(), readers.clone(), now).unwrap();
+        let server = weir_amqp10::Server::new(engine.clone(), readers, exchanges.clone());
         let session = server.accept(([127, 0, 0, 1], 1).into(), Waker::noop().clone(), now);
         let (out, status) = (Output::default(), Status::Closing);
-        Self { engine, workers, session, out, now, status, largest_frame: 0, heartbeats: 0 }
+        Self { engine, exchanges, workers, session, out, now, status, largest_frame: 0, heartbeats: 0 }
     }
 
     pub(crate) fn open() -> Self {
@@ -46,15 +52,37 @@ impl Client {
 
     /// With a session, and a publishing link to [`QUEUE`] on handle 0.
     pub(crate) fn opened(mut self, frame_bytes: u32, idle_ms: Option<u32>, window: u32) -> Self {
-        self.feed(b"AMQP\0\x01\0\0");
-        assert_eq!(self.out.take_ready(self.engine.committed()), b"AMQP\0\x01\0\0");
-        let idle = idle_ms.map_or(Value::Null, Value::Uint);
-        self.send_fields(0x10, vec!["test".into(), Value::Null, Value::Uint(frame_bytes), Value::Null, idle]);
-        self.send_fields(0x11, vec![Value::Null, Value::Uint(u32::MAX), Value::Uint(window), Value::Uint(1000)]);
+        self.say_open("localhost", frame_bytes, idle_ms);
+        self.begin(0, window);
         self.send(attach(0, Role::Sender, QUEUE), &[]);
         use Performative::*;
         assert!(matches!(self.frames()[..], [(Open(_), _), (Begin(_), _), (Attach(_), _), (Flow(_), _)]));
         self
+    }
+
+    pub(crate) fn say_open(&mut self, hostname: &str, frame_bytes: u32, idle_ms: Option<u32>) {
+        self.feed(b"AMQP\0\x01\0\0");
+        assert_eq!(self.out.take_ready(self.engine.committed()), b"AMQP\0\x01\0\0");
+        let idle = idle_ms.map_or(Value::Null, Value::Uint);
+        self.send_fields(0, 0x10, vec!["test".into(), hostname.into(), Value::Uint(frame_bytes), Value::Null, idle]);
+    }
+
+    pub(crate) fn begin(&mut self, channel: u16, window: u32) {
+        self.send_fields(
+            channel,
+            0x11,
+            vec![Value::Null, Value::Uint(u32::MAX), Value::Uint(window), Value::Uint(1000)],
+        );
+    }
+
+    pub(crate) fn declare(&self, queue: &str, arguments: &[(&str, weir_core::Value<'_>)]) {
+        let arguments = weir_core::QueueArguments::parse(arguments.iter().copied()).unwrap();
+        self.engine.declare(&weir_core::Source::parse(queue).unwrap(), Some(&arguments), self.now).unwrap();
+    }
+
+    /// How many messages wait in a queue, if it exists.
+    pub(crate) fn waiting(&self, queue: &str) -> Option<u64> {
+        self.engine.declare(&weir_core::Source::parse(queue).unwrap(), None, self.now).ok().map(|it| it.messages)
     }
 
     pub(crate) fn feed(&mut self, bytes: &[u8]) {
@@ -65,8 +93,15 @@ impl Client {
         self.feed(&frame(performative, payload));
     }
 
-    fn send_fields(&mut self, code: u8, fields: Vec<Value>) {
-        self.feed(&framed(&[&[0, 0x53, code], &serde_amqp::to_vec(&Value::List(fields)).unwrap()[..]].concat()));
+    pub(crate) fn send_on(&mut self, channel: u16, performative: impl serde::Serialize, payload: &[u8]) {
+        self.feed(&framed(channel, &[&serde_amqp::to_vec(&performative).unwrap(), payload].concat()));
+    }
+
+    fn send_fields(&mut self, channel: u16, code: u8, fields: Vec<Value>) {
+        self.feed(&framed(
+            channel,
+            &[&[0, 0x53, code], &serde_amqp::to_vec(&Value::List(fields)).unwrap()[..]].concat(),
+        ));
     }
 
     /// Publishes encoded messages, and checks that they are accepted.
@@ -119,7 +154,7 @@ impl Client {
         self.frames().iter().map(|(_, payload)| decode(payload)).collect()
     }
 
-    /// Each disposition, detach and close in a few words.
+    /// Each disposition, detach, end and close in a few words.
     pub(crate) fn outcomes(&mut self) -> Vec<String> {
         let condition = |error: Option<Error>| {
             let symbol = serde_amqp::to_vec(&error.unwrap().condition).unwrap();
@@ -129,9 +164,11 @@ impl Client {
             Performative::Disposition(Disposition { first, last, state, settled: true, .. }) => Some(match state {
                 Some(DeliveryState::Accepted(_)) => format!("{first}-{} accepted", last.unwrap()),
                 Some(DeliveryState::Rejected(rejected)) => format!("{first} {}", condition(rejected.error)),
+                Some(DeliveryState::Released(_)) => format!("{first} released"),
                 other => panic!("{other:?}"),
             }),
             Performative::Detach(detach) => Some(format!("detach {}", condition(detach.error))),
+            Performative::End(end) => Some(format!("end {}", condition(end.error))),
             Performative::Close(close) => Some(format!("close {}", condition(close.error))),
             _ => None,
         };
@@ -139,16 +176,20 @@ impl Client {
     }
 }
 
-fn framed(body: &[u8]) -> Vec<u8> {
-    [&(body.len() as u32 + 8).to_be_bytes(), &[2, 0, 0, 0], body].concat()
+fn framed(channel: u16, body: &[u8]) -> Vec<u8> {
+    [&(body.len() as u32 + 8).to_be_bytes(), &[2, 0][..], &channel.to_be_bytes(), body].concat()
 }
 
 pub(crate) fn frame(performative: impl serde::Serialize, payload: &[u8]) -> Vec<u8> {
-    framed(&[&serde_amqp::to_vec(&performative).unwrap(), payload].concat())
+    framed(0, &[&serde_amqp::to_vec(&performative).unwrap(), payload].concat())
 }
 
 pub(crate) fn data(body: &[u8]) -> Vec<u8> {
     serde_amqp::to_vec(&Data(body.to_vec().into())).unwrap()
+}
+
+pub(crate) fn encode<B: SerializableBody>(message: Message<B>) -> Vec<u8> {
+    serde_amqp::to_vec(&Serializable(message)).unwrap()
 }
 
 pub(crate) fn decode(payload: &[u8]) -> Message<Body<Value>> {

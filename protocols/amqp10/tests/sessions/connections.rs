@@ -1,3 +1,4 @@
+use fe2o3_amqp_types::transaction::{Coordinator, TransactionalState};
 use weir_session::Status;
 use weir_view::View;
 
@@ -38,9 +39,8 @@ fn a_bad_frame_closes_the_connection_with_its_error() {
         (vec![0, 2, 0, 1, 2, 0, 0, 0], "amqp:connection:framing-error"),
         (vec![0, 0, 0, 8, 1, 0, 0, 0], "amqp:connection:framing-error"),
         (vec![0, 0, 0, 9, 2, 0, 0, 0, 0xFF], "amqp:decode-error"),
-        (frame(credit(0, 1), &[]), "amqp:session:unattached-handle"),
+        (frame(attach(4096, Role::Sender, QUEUE), &[]), "amqp:connection:framing-error"),
         (frame(attach(0, Role::Sender, QUEUE), &[]), "amqp:session:handle-in-use"),
-        (frame(Transfer { resume: true, ..transfer(0) }, &[]), "amqp:not-implemented"),
     ] {
         let mut client = Client::open();
         client.feed(&bytes);
@@ -51,7 +51,7 @@ fn a_bad_frame_closes_the_connection_with_its_error() {
 
 #[test]
 fn a_refused_attach_is_detached_with_its_error() {
-    let sender = |target: Target| Attach { target: Some(Box::new(target.into())), ..attach(1, Role::Sender, "") };
+    let coordinator = TargetArchetype::Coordinator(Coordinator { capabilities: None });
     let options = Some([("prefetch".into(), Value::Int(0))].into_iter().collect());
     let unsettled = Some([(vec![1].into(), None)].into_iter().collect());
     for (request, condition) in [
@@ -60,13 +60,115 @@ fn a_refused_attach_is_detached_with_its_error() {
         (attach(1, Role::Sender, "$queue/q/#"), "amqp:invalid-field"),
         (Attach { properties: options, ..attach(1, Role::Receiver, QUEUE) }, "amqp:invalid-field"),
         (Attach { unsettled, ..attach(1, Role::Receiver, QUEUE) }, "amqp:not-implemented"),
-        (sender(Target::default()), "amqp:not-implemented"),
-        (sender(Target { dynamic: true, ..Target::default() }), "amqp:not-implemented"),
+        (Attach { target: Some(Box::new(coordinator)), ..attach(1, Role::Sender, "") }, "amqp:not-implemented"),
+        (attach(1, Role::Sender, "/exchanges/missing/key"), "amqp:not-found"),
+        (attach(1, Role::Sender, "/queues/a/b"), "amqp:invalid-field"),
+        (attach(1, Role::Receiver, "/exchanges/amq.topic/key"), "amqp:invalid-field"),
+        (attach(1, Role::Receiver, ""), "amqp:invalid-field"),
     ] {
         let mut client = Client::open();
         client.send(request, &[]);
         assert_eq!(client.outcomes(), [format!("detach {condition}")]);
         client.send(Detach { handle: Handle(1), closed: true, error: None }, &[]);
         client.publish(&[data(b"the session goes on")]);
+    }
+}
+
+#[test]
+fn a_session_error_ends_only_its_session() {
+    let state = Some(DeliveryState::TransactionalState(TransactionalState { txn_id: vec![1].into(), outcome: None }));
+    let disposition = Disposition {
+        role: Role::Receiver,
+        first: 0,
+        last: None,
+        settled: true,
+        state: state.clone(),
+        batchable: false,
+    };
+    for (bytes, condition) in [
+        (frame(credit(0, 1), &[]), "amqp:session:unattached-handle"),
+        (frame(Transfer { resume: true, ..transfer(1) }, &[]), "amqp:not-implemented"),
+        (frame(Transfer { state, ..transfer(1) }, &data(b"in a transaction")), "amqp:not-implemented"),
+        (frame(disposition, &[]), "amqp:not-implemented"),
+    ] {
+        let mut client = Client::open();
+        client.begin(1, 10);
+        client.send_on(1, attach(0, Role::Sender, QUEUE), &[]);
+        client.feed(&[frame(transfer(0), &data(b"before")), bytes, frame(transfer(2), &data(b"dropped"))].concat());
+        assert_eq!(client.outcomes(), ["0-0 accepted".to_owned(), format!("end {condition}")]);
+
+        client.send_on(1, transfer(0), &data(b"beside"));
+        client.send(End { error: None }, &[]);
+        client.begin(0, 10);
+        client.send(attach(0, Role::Sender, QUEUE), &[]);
+        assert_eq!(client.outcomes(), ["0-0 accepted"]);
+        client.publish(&[data(b"after")]);
+        assert_eq!(client.waiting("q"), Some(3));
+    }
+}
+
+#[test]
+fn sessions_and_links_work_up_to_their_limits() {
+    let mut client = Client::open();
+    for channel in 1..2048 {
+        client.begin(channel, 10);
+        (0..2).for_each(|handle| client.send_on(channel, attach(handle, Role::Sender, QUEUE), &[]));
+        client.send_on(channel, transfer(0), &data(b"job"));
+    }
+    client.send(attach(1, Role::Sender, QUEUE), &[]);
+    assert_eq!(client.outcomes(), ["0-0 accepted"; 2047]);
+    client.send(attach(2, Role::Sender, QUEUE), &[]);
+    assert_eq!(client.outcomes(), ["end amqp:resource-limit-exceeded"]);
+    client.send_on(1, attach(2, Role::Sender, QUEUE), &[]);
+    client.begin(2048, 10);
+    assert_eq!(client.outcomes(), ["close amqp:connection:framing-error"]);
+}
+
+#[test]
+fn terms_that_cannot_be_met_are_refused() {
+    for (hostname, frame_bytes, idle_ms, condition) in [
+        ("localhost", 511, None, "amqp:invalid-field"),
+        ("localhost", 512, Some(99), "amqp:invalid-field"),
+        ("vhost:missing", 512, None, "amqp:not-found"),
+    ] {
+        let mut client = Client::connected(|_| View::default());
+        client.say_open(hostname, frame_bytes, idle_ms);
+        assert_eq!(client.outcomes(), [format!("close {condition}")]);
+    }
+}
+
+#[test]
+fn the_hostname_picks_the_virtual_host() {
+    let mut client = Client::connected(|_| View::default());
+    client.say_open("vhost:other", 512, None);
+    client.begin(0, 10);
+    client.send(attach(0, Role::Sender, QUEUE), &[]);
+    client.publish(&[data(b"job")]);
+    assert_eq!(client.waiting("q"), None);
+    client.engine = client.engine.in_virtual_host("other").unwrap();
+    assert_eq!(client.waiting("q"), Some(1));
+}
+
+#[test]
+fn a_stopping_broker_says_so_and_blames_no_message() {
+    for (stops, dead_letters) in [(true, None), (false, Some(1))] {
+        let mut client = Client::open();
+        client.publish(&[data(b"job")]);
+        client.consume(QUEUE, |_| {});
+        for id in 0..5 {
+            client.send(credit(id, 1), &[]);
+            assert_eq!(client.frames().len(), 1);
+            if id < 4 {
+                client.dispose(id, id, true, Released {}.into());
+            }
+        }
+        if stops {
+            client.session.shut_down(client.now, &mut client.out);
+            assert_eq!(client.outcomes(), ["close amqp:connection:forced"]);
+            assert_eq!(client.status, Status::Closing);
+        }
+        client.session.disconnected(client.now);
+        client.frames();
+        assert_eq!(client.waiting("q.dlq"), dead_letters);
     }
 }

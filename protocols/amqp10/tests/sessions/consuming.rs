@@ -1,4 +1,5 @@
 use fe2o3_amqp_types::definitions::SenderSettleMode;
+use weir_core::Value::{Integer, Text};
 use weir_session::Status;
 use weir_view::View;
 
@@ -121,4 +122,88 @@ fn a_silent_member_that_let_a_lease_expire_is_disconnected() {
     assert!(client.wait(44).is_empty());
     client.wait(1);
     assert_eq!(client.status, Status::Closing);
+}
+
+#[test]
+fn no_more_is_taken_from_the_queue_than_the_window_can_carry() {
+    for mode in [SenderSettleMode::Settled, SenderSettleMode::Unsettled] {
+        for (body_bytes, window) in [(20_000, 20), (20_000, 50), (900, 20), (1, 1), (1, 7)] {
+            let mut client = Client::connected(|_| View::default()).opened(1024, None, window);
+            client.publish(&vec![data(&vec![0; body_bytes]); 20]);
+            client.consume(QUEUE, |attach| attach.snd_settle_mode = mode.clone());
+            client.send(Flow { incoming_window: window, drain: true, ..credit(0, 20) }, &[]);
+            let id = |(performative, _)| match performative {
+                Performative::Transfer(transfer) => transfer.delivery_id,
+                other => panic!("{other:?}"),
+            };
+            let mut begun: Vec<_> = client.frames().into_iter().map(id).collect();
+            assert_eq!(begun.len(), window as usize);
+            begun.dedup();
+            assert_eq!(client.waiting("q"), Some(20 - begun.len() as u64), "{body_bytes} bytes, {window} frames");
+        }
+    }
+}
+
+#[test]
+fn a_drain_behind_a_full_output_waits_for_the_rest() {
+    let mut client = Client::connected(|_| View::default()).opened(131_072, None, 1000);
+    client.publish(&vec![data(&[0; LIMIT]); 4]);
+    client.consume(QUEUE, |_| {});
+    client.send(Flow { drain: true, incoming_window: 6, ..credit(0, 10) }, &[]);
+    assert_eq!(client.frames().len(), 3);
+    assert!(matches!(client.frames()[..], [_, (Performative::Flow(Flow { link_credit: Some(0), .. }), _)]));
+}
+
+#[test]
+fn a_message_that_is_undeliverable_here_waits_for_another_link() {
+    let mut client = consumer_of(2, |_| {});
+    client.send(credit(0, 10), &[]);
+    assert_eq!(client.frames().len(), 2);
+    for (id, here) in [(0, Some(true)), (1, None)] {
+        let modified = Modified { delivery_failed: None, undeliverable_here: here, message_annotations: None };
+        client.dispose(id, id, true, modified.into());
+    }
+    let offsets = |client: &mut Client| {
+        let offset = |message: Message<_>| message.application_properties.unwrap().0.get("offset").unwrap().clone();
+        client.messages().into_iter().map(offset).collect::<Vec<_>>()
+    };
+    assert_eq!(offsets(&mut client), [1_i64.into()]);
+    client.send(attach(2, Role::Receiver, QUEUE), &[]);
+    client.frames();
+    client.send(Flow { handle: Some(Handle(2)), ..credit(0, 10) }, &[]);
+    assert_eq!(offsets(&mut client), [0_i64.into()]);
+}
+
+#[test]
+fn the_header_sets_priority_and_expiry_and_a_dead_letter_tells_its_story() {
+    let mut client = Client::open();
+    let dead_letters_to = |queue| [("x-dead-letter-exchange", Text("")), ("x-dead-letter-routing-key", Text(queue))];
+    client.declare("ranked", &[&dead_letters_to("brief")[..], &[("x-max-priority", Integer(9))]].concat());
+    client.declare("brief", &[&dead_letters_to("ranked")[..], &[("x-message-ttl", Integer(1000))]].concat());
+    client.send(attach(3, Role::Sender, "ranked"), &[]);
+    for (id, priority, ttl) in [(0, 1, None), (1, 9, Some(1000)), (2, 5, Some(9000))] {
+        let message = Message::builder().header(Header::builder().priority(priority).ttl(ttl).build()).value(id);
+        client.send(Transfer { handle: Handle(3), ..transfer(id) }, &encode(message.build()));
+    }
+    client.wait(2);
+    assert_eq!((client.waiting("ranked"), client.waiting("brief")), (Some(2), Some(1)));
+    client.consume("ranked", |_| {});
+    client.send(credit(0, 1), &[]);
+    assert_eq!(client.messages()[0].header.as_ref().unwrap().ttl, Some(9000));
+    client.dispose(0, 0, true, Rejected { error: None }.into());
+    client.frames();
+    client.wait(2);
+
+    client.send(credit(1, 1), &[]);
+    let letter = client.messages().remove(0);
+    assert_eq!((letter.body, letter.header.unwrap().ttl), (Body::Value(AmqpValue(Value::Uint(2))), None));
+    let annotations = letter.message_annotations.unwrap();
+    let annotation = |name: &str| annotations.get(&annotations::OwnedKey::from(name)).unwrap().clone();
+    let names = ["x-first-death-reason", "x-last-death-reason", "x-last-death-queue", "x-routing-key"];
+    assert_eq!(names.map(annotation), ["rejected", "expired", "brief", "ranked"].map(Value::from));
+    let Value::List(deaths) = annotation("x-opt-deaths") else { panic!("not a list") };
+    let [Value::Map(_), Value::Map(first)] = &deaths[..] else { panic!("{deaths:?}") };
+    let field = |name: &str| first.get(&Value::Symbol(name.into())).unwrap().clone();
+    let keys = Value::Array(vec![Value::from("ranked")].into());
+    assert_eq!(["count", "ttl", "routing-keys"].map(field), [Value::Ulong(1), Value::Uint(9000), keys]);
 }

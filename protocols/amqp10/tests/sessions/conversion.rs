@@ -1,16 +1,11 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use fe2o3_amqp_types::messaging::message::__private::Serializable;
 use fe2o3_amqp_types::primitives::SimpleValue;
 use weir_core::{ConsumerOptions, Content, Feedback, Format, Room, Subscription, Time};
 use weir_view::{Field, View};
 
 use crate::client::*;
-
-fn encode<B: SerializableBody>(message: Message<B>) -> Vec<u8> {
-    serde_amqp::to_vec(&Serializable(message)).unwrap()
-}
 
 fn body_kinds() -> [Vec<u8>; 6] {
     let footer = vec![0, 0x53, 0x78, 0xC1, 1, 0];
@@ -96,7 +91,7 @@ fn full_view() -> View {
 fn a_view_becomes_a_valid_message_and_comes_back_the_same() {
     let mut client = Client::connected(|_| full_view()).opened(131_072, None, 1000);
     let mut publisher = client.engine.publisher(Waker::noop().clone(), "test");
-    publisher.push(QUEUE, Content { format: Format::Mqtt, properties: &[], body: b"body" }, [], (), client.now);
+    publisher.push(QUEUE, Content::new(Format::Mqtt, &[], b"body"), [], (), client.now);
     assert_eq!(publisher.flush(client.now).1.collect::<Vec<_>>(), [((), Ok(()))]);
     client.consume("q", |_| {});
     client.send(credit(0, 1), &[]);

@@ -1,3 +1,5 @@
+use fe2o3_amqp_types::definitions::ReceiverSettleMode;
+
 use crate::client::*;
 
 #[test]
@@ -34,7 +36,7 @@ fn unfinished_messages_are_bounded_across_links() {
         client.send(attach(handle, Role::Sender, QUEUE), &[]);
         client.send(Transfer { handle: Handle(handle), more: true, ..transfer(handle) }, &[0; LIMIT]);
     }
-    assert_eq!(client.outcomes(), ["close amqp:resource-limit-exceeded"]);
+    assert_eq!(client.outcomes(), ["end amqp:resource-limit-exceeded"]);
 }
 
 #[test]
@@ -53,4 +55,21 @@ fn credit_is_renewed_before_it_runs_out() {
     let [(Performative::Flow(flow), _)] = &client.frames()[..] else { panic!("no flow") };
     assert_eq!((flow.delivery_count, flow.link_credit), (Some(1 << 15), Some(1 << 16)));
     assert_eq!(flow.next_incoming_id, Some((1 << 15) - 1), "the client's transfer ids wrapped");
+}
+
+#[test]
+fn in_settle_mode_second_the_publisher_settles_first() {
+    let mut client = Client::open();
+    client.send(Attach { rcv_settle_mode: ReceiverSettleMode::Second, ..attach(1, Role::Sender, QUEUE) }, &[]);
+    let [(Performative::Attach(reply), _), _] = &client.frames()[..] else { panic!("not attached") };
+    assert_eq!(reply.rcv_settle_mode, ReceiverSettleMode::Second);
+    assert_eq!(reply.max_message_size, Some(LIMIT as u64 + 65_536));
+    let modes = [None, Some(ReceiverSettleMode::First)];
+    let sent =
+        (0..).zip(modes).map(|(id, rcv_settle_mode)| Transfer { handle: Handle(1), rcv_settle_mode, ..transfer(id) });
+    client.feed(&sent.flat_map(|transfer| frame(transfer, &data(b"job"))).collect::<Vec<_>>());
+    let [(Performative::Disposition(second), _), (Performative::Disposition(first), _)] = &client.frames()[..] else {
+        panic!("not two dispositions")
+    };
+    assert_eq!((second.settled, first.settled), (false, true));
 }
