@@ -43,8 +43,14 @@ impl Adapters {
             .with(Format::Amqp091, weir_amqp091::read_view)
             .with(Format::Amqp10, weir_amqp10::read_view);
         let exchanges = Exchanges::open(engine, topics.clone(), readers.clone(), clock::now())?;
-        let (mqtt, sessions) =
-            weir_mqtt::Server::open(engine.clone(), readers.clone(), topics.clone(), mqtt, clock::now())?;
+        let (mqtt, sessions) = weir_mqtt::Server::open(
+            engine.clone(),
+            readers.clone(),
+            topics.clone(),
+            exchanges.clone(),
+            mqtt,
+            clock::now(),
+        )?;
         tokio::spawn(sys_topics::publish_forever(mqtt.clone(), topics));
         let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone(), exchanges.clone());
         let amqp10 = weir_amqp10::Server::new(engine.clone(), readers, exchanges);

@@ -1,5 +1,6 @@
 //! MQTT through `rumqttc`.
 
+mod amq_topic;
 mod examples;
 mod queues;
 mod restarts;

@@ -31,6 +31,7 @@ pub use content::read_view;
 pub use settings::Settings;
 pub use stats::Stats;
 use weir_core::{Engine, StorageError, Time, Worker};
+use weir_exchanges::Exchanges;
 use weir_session::Session;
 use weir_topics::Topics;
 use weir_view::Readers;
@@ -55,6 +56,7 @@ struct Shared {
     engine: Engine,
     readers: Readers,
     topics: Topics,
+    exchanges: Exchanges,
     settings: Settings,
     registry: Registry,
     store: Store,
@@ -70,6 +72,7 @@ impl Server {
         engine: Engine,
         readers: Readers,
         topics: Topics,
+        exchanges: Exchanges,
         settings: Settings,
         now: Time,
     ) -> Result<(Self, Box<dyn Worker>), StorageError> {
@@ -83,6 +86,7 @@ impl Server {
             engine,
             readers,
             topics,
+            exchanges,
             settings,
             registry,
             store,

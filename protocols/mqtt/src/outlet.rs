@@ -1,4 +1,4 @@
-//! Where a publish goes: to a queue, or to the subscribers of an ordinary topic.
+//! Where a publish goes: to a queue, or to the subscribers of an ordinary topic and the queues bound to it.
 
 use std::task::Waker;
 
@@ -13,11 +13,13 @@ use crate::content::content_of;
 pub(crate) struct Outlet<T> {
     pub queues: weir_core::Publisher<T>,
     topics: weir_topics::Publisher,
+    exchanges: weir_exchanges::Publisher,
 }
 
 impl<T> Outlet<T> {
     pub(crate) fn new(shared: &Shared, topics: weir_topics::Publisher, waker: &Waker, client: &str) -> Self {
-        Self { queues: shared.engine.publisher(waker.clone(), client), topics }
+        let exchanges = shared.exchanges.publisher(&shared.engine, waker.clone());
+        Self { queues: shared.engine.publisher(waker.clone(), client), topics, exchanges }
     }
 
     /// Says whether the message is to be stored anywhere. A job is stored once, and so is never retained.
@@ -29,6 +31,9 @@ impl<T> Outlet<T> {
         }
         self.queues.push_result(Ok(()), token);
         self.topics.publish(publish.topic, content, publish.qos, publish.retain, &mut self.queues, now);
+        if self.exchanges.topics_are_bound() {
+            self.exchanges.also_from_topic(publish.topic, content, &mut self.queues);
+        }
         publish.retain || self.queues.stores_last()
     }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use mqttbytes::v5;
 use weir_core::{Engine, MemoryDisk, Settings, Step, Time, Worker, Workers};
+use weir_exchanges::Exchanges;
 use weir_mqtt::Server;
 use weir_session::{Output, Session, Status};
 use weir_topics::Topics;
@@ -55,8 +56,10 @@ impl Rig {
         let disk = Arc::new(disk);
         let (engine, workers) = Engine::open(disk.clone(), settings.0.clone(), now).unwrap();
         let topics = Topics::open(&engine, now).unwrap();
+        let exchanges = Exchanges::open(&engine, topics.clone(), Default::default(), now).unwrap();
         let (server, sessions) =
-            Server::open(engine.clone(), Default::default(), topics.clone(), settings.1.clone(), now).unwrap();
+            Server::open(engine.clone(), Default::default(), topics.clone(), exchanges, settings.1.clone(), now)
+                .unwrap();
         Rc::new(Self { disk, settings, engine, workers: (workers, sessions).into(), topics, server, now: now.into() })
     }
 

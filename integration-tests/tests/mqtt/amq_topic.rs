@@ -1,0 +1,24 @@
+use weir_tests::Broker;
+use weir_tests::amqp091::{BasicProperties, Client};
+use weir_tests::mqtt::{MqttClient, QoS};
+
+#[tokio::test]
+async fn bound_queues_and_sessions_that_are_away_get_both_protocols_publishes_once() {
+    let mut broker = Broker::start();
+    MqttClient::resume(&broker, "away").await.subscribe("sensors/#", QoS::AtLeastOnce, &[]).await;
+    let mut rabbit = Client::connect(&broker).await;
+    rabbit.declare("readings").await;
+    rabbit.bind("readings", "amq.topic", "sensors.*").await;
+    MqttClient::connect(&broker, "").await.publish("sensors/mqtt", "1").await;
+    let sequence = rabbit.route(("amq.topic", "sensors.amqp"), BasicProperties::default(), "2").await;
+    rabbit.confirmed(sequence).await;
+
+    broker.restart();
+    let (mut subscriber, rabbit) = (MqttClient::resume(&broker, "away").await, Client::connect(&broker).await);
+    assert_eq!(rabbit.declare("readings").await.0, 2);
+    let mut consumer = rabbit.consume("readings", &[]).await;
+    for source in ["mqtt", "amqp"] {
+        assert_eq!(subscriber.next().await.topic, format!("sensors/{source}"));
+        assert_eq!(consumer.next().await.routing_key, format!("sensors.{source}"));
+    }
+}
