@@ -1,9 +1,8 @@
 //! A message up to its body: what its properties ask of the broker, and its way into the core.
 
-use std::iter;
 use std::time::Duration;
 
-use weir_core::{Content, Format, Message, Quoted, Refusal, Route, Time, is_queue_address};
+use weir_core::{Content, Format, Message, PublishOptions, Quoted, Refusal, Route, Spelling, Time, is_queue_address};
 use weir_exchanges::ExchangeError;
 use weir_view::Reply;
 
@@ -30,6 +29,8 @@ pub(super) struct Draft {
     mandatory: bool,
     time_to_live: Option<Duration>,
     priority: u8,
+    /// Spares most messages a second look at their properties.
+    has_headers: bool,
     more_keys: Vec<String>,
 }
 
@@ -66,6 +67,7 @@ impl Draft {
         }
         self.time_to_live = properties.get(Property::Expiration).map(expiration).transpose()?;
         self.priority = properties.get(Property::Priority).map_or(0, |byte| byte[0]);
+        self.has_headers = !headers.0.is_empty();
 
         let has_blind_copies = self.take_copies(headers)?;
         let wants_direct_reply = properties.get(Property::ReplyTo) == Some(PSEUDO_QUEUE.as_bytes());
@@ -112,17 +114,25 @@ impl Draft {
         };
         let mut content = Content::new(Format::Amqp091, &self.envelope, body);
         (content.time_to_live, content.priority) = (self.time_to_live, self.priority);
+        let headers = if self.has_headers { envelope.parse().headers() } else { Table::default() }.values();
 
         if envelope.exchange().is_empty() && self.more_keys.is_empty() && Reply::parse(routing_key).is_none() {
             let returnable = (self.mandatory && !is_queue_address(routing_key)).then(|| Message::new("", content));
-            let headers = iter::once(envelope).flat_map(|envelope| envelope.parse().headers().values());
             cx.publisher.push(routing_key, content, headers, Token::publish(channel, returnable), now);
             return Ok(());
         }
+        let is_addressed = envelope.exchange().is_empty() && is_queue_address(routing_key);
+        let options =
+            PublishOptions::parse(headers, if is_addressed { Spelling::Any } else { Spelling::Prefixed }, now);
         let route = Route { exchange: &String::from_utf8_lossy(envelope.exchange()), routing_key };
         let more_keys: Vec<_> = self.more_keys.iter().map(String::as_str).collect();
         let token = Token::publish(channel, None);
-        match cx.router.publish(route, &more_keys, content, &mut cx.publisher, token, now) {
+        let routed = options.map_err(ExchangeError::Queue).and_then(|options| {
+            let mut content = content;
+            content.options = &options;
+            cx.router.publish(route, &more_keys, content, &mut cx.publisher, token, now)
+        });
+        match routed {
             Ok(false) if self.mandatory => {
                 cx.publisher.push_result(Ok(()), Token::unroutable(channel, Message::new("", content)));
             }

@@ -96,6 +96,19 @@ fn copies_reach_each_queue_once_and_blind_ones_are_hidden() {
 }
 
 #[test]
+fn prefixed_publisher_options_count_through_an_exchange() {
+    let broker = Broker::new();
+    let mut client = broker.connect();
+    client.declare("q");
+    client.bind("q", "amq.fanout", "");
+    for name in ["x-dedup-id", "x-dedup-id", "dedup-id", "dedup-id"] {
+        client.feed(&routed("amq.fanout", "", &with_headers(&[(name, text("1"))]), name));
+    }
+    assert_eq!(client.drain("q"), ["x-dedup-id", "dedup-id", "dedup-id"]);
+    assert_eq!(client.refused(&routed("amq.fanout", "", &with_headers(&[("x-deliver-at", text("soon"))]), "")), 406);
+}
+
+#[test]
 fn refusals_have_rabbitmqs_codes() {
     let broker = Broker::new();
     let mut client = broker.connect();
