@@ -2,3 +2,4 @@
 
 mod connections;
 mod groups;
+mod modes;

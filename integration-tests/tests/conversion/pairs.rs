@@ -1,0 +1,65 @@
+//! Each of the nine pairs of a publisher's and a consumer's protocol.
+
+use weir_tests::Broker;
+
+use crate::peer::{HEADERS, Mail, PROTOCOLS, Peer, Protocol, Typed};
+
+#[tokio::test]
+async fn every_property_reaches_every_protocol() {
+    let broker = Broker::start();
+    let sent = Mail {
+        body: vec![0xFF, 0, 1],
+        message_id: Some("order-7".into()),
+        correlation_id: Some("request-17".into()),
+        reply_to: Some("$queue/replies/17".into()),
+        content_type: Some("application/x-sample".into()),
+        content_encoding: Some("gzip".into()),
+        subject: Some("order.created".into()),
+        priority: Some(7),
+        created_ms: Some(1_700_000_000_000),
+        ttl_ms: Some(600_000),
+        headers: HEADERS.into_iter().zip([Typed::Text("é".into()), Typed::Number(-300), Typed::Flag(true)]).collect(),
+    };
+    for from in PROTOCOLS {
+        let (mut publisher, _) = Peer::requester(from, &broker).await;
+        for to in PROTOCOLS {
+            let mut expected = sent.clone();
+            if from == Protocol::Mqtt {
+                (expected.message_id, expected.content_encoding, expected.subject) = (None, None, None);
+                (expected.priority, expected.created_ms) = (None, None);
+            }
+            if [from, to].contains(&Protocol::Mqtt) {
+                expected.headers.values_mut().for_each(|value| *value = Typed::Text(value.text()));
+            }
+            let queue = format!("{from:?}To{to:?}");
+            let mut consumer = Peer::reading(to, &broker, &queue).await;
+            for (sent, expected) in [(&sent, expected), (&Mail::default(), Mail::default())] {
+                publisher.send(&format!("$queue/{queue}"), sent).await;
+                assert_eq!(consumer.receive().await, expected, "{queue}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_responder_that_copies_the_address_and_the_id_reaches_any_requester() {
+    let broker = Broker::start();
+    for responds in PROTOCOLS {
+        let service = format!("{responds:?}");
+        let mut responder = Peer::reading(responds, &broker, &service).await;
+        for asks in PROTOCOLS {
+            let (mut requester, address) = Peer::requester(asks, &broker).await;
+            let binary = (asks != Protocol::Amqp091).then(|| vec![0xFF, 0, 0xFE]);
+            for id in [Some(b"request-17".to_vec()), binary].into_iter().flatten() {
+                let request = Mail { reply_to: Some(address.clone()), correlation_id: Some(id), ..Mail::default() };
+                requester.send(&format!("$queue/{service}"), &request).await;
+
+                let Mail { reply_to, correlation_id, .. } = responder.receive().await;
+                let reply = Mail { body: "done".into(), correlation_id, ..Mail::default() };
+                responder.send(&reply_to.unwrap(), &reply).await;
+                let expected = Mail { correlation_id: request.correlation_id, ..reply };
+                assert_eq!(requester.receive().await, expected, "{asks:?} asks {responds:?}");
+            }
+        }
+    }
+}

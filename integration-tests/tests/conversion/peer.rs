@@ -1,0 +1,255 @@
+//! A client of any protocol that sends and receives every property that crosses, each in that protocol's own place.
+
+use std::collections::BTreeMap;
+
+use amqprs::channel::QueueDeclareArguments;
+use fe2o3_amqp::types::messaging::{ApplicationProperties, Header, Message, MessageId, Properties, Source, Target};
+use fe2o3_amqp::types::primitives::{SimpleValue, Timestamp};
+use fe2o3_amqp::{Receiver, Sender};
+use weir_tests::amqp091::{self, BasicProperties, FieldTable, FieldValue};
+use weir_tests::mqtt::{self, MqttClient, PubAckReason, PublishProperties};
+use weir_tests::{Broker, amqp10, soon};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Mqtt,
+    Amqp091,
+    Amqp10,
+}
+
+pub(crate) const PROTOCOLS: [Protocol; 3] = [Protocol::Mqtt, Protocol::Amqp091, Protocol::Amqp10];
+pub(crate) const HEADERS: [&str; 3] = ["text", "number", "flag"];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Mail {
+    pub body: Vec<u8>,
+    pub message_id: Option<String>,
+    pub correlation_id: Option<Vec<u8>>,
+    pub reply_to: Option<String>,
+    pub content_type: Option<String>,
+    pub content_encoding: Option<String>,
+    pub subject: Option<String>,
+    pub priority: Option<u8>,
+    pub created_ms: Option<u64>,
+    pub ttl_ms: Option<u32>,
+    /// Only [`HEADERS`] are read.
+    pub headers: BTreeMap<&'static str, Typed>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Typed {
+    Text(String),
+    Number(i64),
+    Flag(bool),
+}
+
+impl Typed {
+    pub(crate) fn text(&self) -> String {
+        match self {
+            Self::Text(text) => text.clone(),
+            Self::Number(number) => number.to_string(),
+            Self::Flag(flag) => flag.to_string(),
+        }
+    }
+}
+
+pub(crate) enum Peer {
+    Mqtt(MqttClient),
+    Amqp091(amqp091::Client, amqp091::Consumer),
+    Amqp10 { _client: amqp10::Client, relay: Box<Sender>, receiver: Box<Receiver> },
+}
+
+impl Peer {
+    /// Reads `queue`, as a plain consumer where the protocol has those.
+    pub(crate) async fn reading(protocol: Protocol, broker: &Broker, queue: &str) -> Self {
+        let client = amqp091::Client::connect(broker).await;
+        client.declare(queue).await;
+        match protocol {
+            Protocol::Mqtt => Self::Mqtt(MqttClient::member(broker, queue, &format!("$queue/{queue}"), &[]).await),
+            Protocol::Amqp091 => Self::over_amqp091(client, queue).await,
+            Protocol::Amqp10 => Self::over_amqp10(broker, queue.into()).await.0,
+        }
+    }
+
+    /// Waits for replies as is usual on its protocol, and returns the address to give in requests.
+    pub(crate) async fn requester(protocol: Protocol, broker: &Broker) -> (Self, String) {
+        match protocol {
+            Protocol::Mqtt => {
+                let topic = "replies/v1.2/50%";
+                (Self::Mqtt(MqttClient::member(broker, "", topic, &[]).await), topic.to_owned())
+            }
+            Protocol::Amqp091 => {
+                let client = amqp091::Client::connect(broker).await;
+                let declared = soon(client.channel.queue_declare(QueueDeclareArguments::exclusive_server_named())).await;
+                let (queue, ..) = declared.unwrap().unwrap();
+                (Self::over_amqp091(client, &queue).await, queue)
+            }
+            Protocol::Amqp10 => Self::over_amqp10(broker, Source::builder().dynamic(true).build()).await,
+        }
+    }
+
+    async fn over_amqp091(client: amqp091::Client, queue: &str) -> Self {
+        let consumer = client.consume(queue, &[]).await;
+        Self::Amqp091(client, consumer)
+    }
+
+    async fn over_amqp10(broker: &Broker, source: Source) -> (Self, String) {
+        let mut client = amqp10::Client::connect(broker).await;
+        let relay = Sender::builder().name("relay").target(Target::default()).attach(&mut client.session);
+        let relay = soon(relay).await.unwrap().into();
+        let receiver = soon(Receiver::builder().name("inbox").source(source).attach(&mut client.session)).await.unwrap();
+        let address = receiver.source().clone().unwrap().address.unwrap();
+        (Self::Amqp10 { _client: client, relay, receiver: receiver.into() }, address)
+    }
+
+    /// Sends what the protocol has a place for, and waits until that is confirmed as routed.
+    pub(crate) async fn send(&mut self, address: &str, mail: &Mail) {
+        match self {
+            Self::Mqtt(client) => {
+                assert_eq!(client.publish_with(address, &mail.body, to_mqtt(mail)).await.reason, PubAckReason::Success)
+            }
+            Self::Amqp091(client, _) => client.publish_with(address, to_amqp091(mail), mail.body.clone()).await,
+            Self::Amqp10 { relay, .. } => {
+                let (header, properties, headers) = to_amqp10(address, mail.clone());
+                let message = Message::builder().header(header).properties(properties).application_properties(headers);
+                assert!(soon(relay.send(message.data(mail.body.clone()).build())).await.unwrap().is_accepted());
+            }
+        }
+    }
+
+    pub(crate) async fn receive(&mut self) -> Mail {
+        match self {
+            Self::Mqtt(client) => from_mqtt(&client.next().await),
+            Self::Amqp091(_, consumer) => from_amqp091(&consumer.next().await),
+            Self::Amqp10 { receiver, .. } => from_amqp10(&amqp10::next(receiver).await),
+        }
+    }
+}
+
+fn to_mqtt(mail: &Mail) -> PublishProperties {
+    PublishProperties {
+        correlation_data: mail.correlation_id.clone().map(Into::into),
+        response_topic: mail.reply_to.clone(),
+        content_type: mail.content_type.clone(),
+        message_expiry_interval: mail.ttl_ms.map(|ms| ms / 1000),
+        user_properties: mail.headers.iter().map(|(name, value)| (name.to_string(), value.text())).collect(),
+        ..PublishProperties::default()
+    }
+}
+
+fn from_mqtt(delivery: &mqtt::Publish) -> Mail {
+    let properties = delivery.properties.clone().unwrap_or_default();
+    let user = |name| mqtt::property(delivery, name).map(str::to_owned);
+    Mail {
+        body: delivery.payload.to_vec(),
+        message_id: user("original-message-id"),
+        correlation_id: properties.correlation_data.map(Into::into),
+        reply_to: properties.response_topic,
+        content_type: properties.content_type,
+        content_encoding: user("content-encoding"),
+        subject: user("subject"),
+        priority: user("priority").map(|text| text.parse().unwrap()),
+        created_ms: user("timestamp").map(|text| text.parse().unwrap()),
+        // MQTT is told the time that is left, so this rounds up to the minute.
+        ttl_ms: properties.message_expiry_interval.map(|seconds| seconds.next_multiple_of(60) * 1000),
+        headers: HEADERS.into_iter().filter_map(|name| Some((name, Typed::Text(user(name)?)))).collect(),
+    }
+}
+
+fn to_amqp091(mail: &Mail) -> BasicProperties {
+    let (mut properties, mut headers) = (BasicProperties::default(), FieldTable::new());
+    for (&name, value) in &mail.headers {
+        let value = match value {
+            Typed::Text(text) => text.as_str().into(),
+            Typed::Number(number) => FieldValue::l(*number),
+            Typed::Flag(flag) => FieldValue::t(*flag),
+        };
+        headers.insert(name.try_into().unwrap(), value);
+    }
+    mail.message_id.as_ref().map(|id| properties.with_message_id(id));
+    mail.correlation_id.as_ref().map(|id| properties.with_correlation_id(str::from_utf8(id).unwrap()));
+    mail.reply_to.as_ref().map(|address| properties.with_reply_to(address));
+    mail.content_type.as_ref().map(|text| properties.with_content_type(text));
+    mail.content_encoding.as_ref().map(|text| properties.with_content_encoding(text));
+    mail.subject.as_ref().map(|text| properties.with_message_type(text));
+    mail.priority.map(|priority| properties.with_priority(priority));
+    mail.created_ms.map(|ms| properties.with_timestamp(ms / 1000));
+    mail.ttl_ms.map(|ms| properties.with_expiration(&ms.to_string()));
+    properties.with_headers(headers).finish()
+}
+
+fn from_amqp091(delivery: &amqp091::Delivery) -> Mail {
+    let properties = &delivery.properties;
+    let typed = |value| match value {
+        FieldValue::S(text) => Typed::Text(text.into()),
+        FieldValue::l(number) => Typed::Number(number),
+        FieldValue::t(flag) => Typed::Flag(flag),
+        other => panic!("{other:?}"),
+    };
+    Mail {
+        body: delivery.body.clone(),
+        message_id: properties.message_id().cloned(),
+        correlation_id: properties.correlation_id().cloned().map(Into::into),
+        reply_to: properties.reply_to().cloned(),
+        content_type: properties.content_type().cloned(),
+        content_encoding: properties.content_encoding().cloned(),
+        subject: properties.message_type().cloned(),
+        priority: properties.priority(),
+        created_ms: properties.timestamp().map(|seconds| seconds * 1000),
+        ttl_ms: properties.expiration().map(|text| text.parse().unwrap()),
+        headers: HEADERS.into_iter().filter_map(|name| Some((name, typed(delivery.header(name)?)))).collect(),
+    }
+}
+
+fn to_amqp10(address: &str, mail: Mail) -> (Option<Header>, Properties, ApplicationProperties) {
+    let id = |id| String::from_utf8(id).map_or_else(|it| MessageId::Binary(it.into_bytes().into()), MessageId::String);
+    let properties = Properties {
+        to: Some(address.to_owned()),
+        message_id: mail.message_id.map(MessageId::String),
+        correlation_id: mail.correlation_id.map(id),
+        reply_to: mail.reply_to,
+        content_type: mail.content_type.map(Into::into),
+        content_encoding: mail.content_encoding.map(Into::into),
+        subject: mail.subject,
+        creation_time: mail.created_ms.map(|ms| Timestamp::from_milliseconds(ms as i64)),
+        ..Properties::default()
+    };
+    let headers = mail.headers.into_iter().fold(ApplicationProperties::builder(), |all, (name, value)| match value {
+        Typed::Text(text) => all.insert(name, text),
+        Typed::Number(number) => all.insert(name, number),
+        Typed::Flag(flag) => all.insert(name, flag),
+    });
+    let header = mail.priority.map(|priority| Header::builder().priority(priority).ttl(mail.ttl_ms).build());
+    (header, properties, headers.build())
+}
+
+fn from_amqp10(delivery: &amqp10::Delivery) -> Mail {
+    let message = delivery.message();
+    let (header, properties) = (message.header.clone().unwrap(), message.properties.clone().unwrap_or_default());
+    let id = |id| match id {
+        MessageId::String(text) => text.into_bytes(),
+        MessageId::Binary(bytes) => bytes.into_vec(),
+        other => panic!("{other:?}"),
+    };
+    let typed = |name: &str| {
+        Some(match message.application_properties.as_ref()?.0.get(name)? {
+            SimpleValue::String(text) => Typed::Text(text.clone()),
+            SimpleValue::Long(number) => Typed::Number(*number),
+            SimpleValue::Bool(flag) => Typed::Flag(*flag),
+            other => panic!("{other:?}"),
+        })
+    };
+    Mail {
+        body: amqp10::body(delivery),
+        message_id: properties.message_id.map(|it| String::from_utf8(id(it)).unwrap()),
+        correlation_id: properties.correlation_id.map(id),
+        reply_to: properties.reply_to,
+        content_type: properties.content_type.map(|symbol| symbol.0),
+        content_encoding: properties.content_encoding.map(|symbol| symbol.0),
+        subject: properties.subject,
+        priority: Some(header.priority).filter(|priority| *priority != Default::default()).map(|priority| priority.0),
+        created_ms: properties.creation_time.map(|time| time.milliseconds() as u64),
+        ttl_ms: header.ttl,
+        headers: HEADERS.into_iter().filter_map(|name| Some((name, typed(name)?))).collect(),
+    }
+}
