@@ -20,11 +20,11 @@ pub enum ExchangeError {
 }
 
 impl ExchangeError {
-    /// Logs and counts a refused publish.
-    pub fn report_publish(&self, client: &str) {
+    /// For reporting a publish, and for a protocol that has no words for exchanges.
+    pub fn into_refusal(self) -> Refusal {
         match self {
-            Self::Queue(refusal) => refusal.report_publish(client),
-            other => Refusal::Conflict(other.to_string()).report_publish(client),
+            Self::Queue(refusal) => refusal,
+            other => Refusal::Conflict(other.to_string()),
         }
     }
 

@@ -18,7 +18,7 @@ async fn every_kind_of_body_is_sent_received_and_settled_in_every_mode() {
     let bodies: [Body<Value>; 3] = [
         Body::Data(Batch::new([Data(b"two ".to_vec().into()), Data(b"parts".to_vec().into())])),
         Body::Sequence(Batch::new([AmqpSequence(vec![Value::Int(1)]), AmqpSequence(vec![Value::Null])])),
-        Body::Value(AmqpValue(Value::Double(1.5))),
+        Body::Value(AmqpValue(Value::Long(-7))),
     ];
     for (number, (sends, receives)) in every_mode().enumerate() {
         let address = format!("$queue/mode{number}");
@@ -75,7 +75,8 @@ async fn modified_counts_a_failure_and_can_pass_a_message_to_another_link() {
     for (count, here) in [(0, false), (1, true)] {
         let delivery = next(&mut first).await;
         assert_eq!(delivery.message().header.as_ref().unwrap().delivery_count, count);
-        let modified = Modified { delivery_failed: Some(true), undeliverable_here: Some(here), message_annotations: None };
+        let modified =
+            Modified { delivery_failed: Some(true), undeliverable_here: Some(here), message_annotations: None };
         first.modify(&delivery, modified).await.unwrap();
     }
     let delivery = next(&mut client.receiver("$queue/jobs", &[]).await).await;

@@ -60,11 +60,16 @@ async fn an_oversize_id_travels_in_a_header_both_ways() {
     let broker = Broker::start();
     let (mut requester, id) = (MqttClient::member(&broker, "mqtt", "replies", &[]).await, "c".repeat(256));
     let (correlation_data, response_topic) = (Some(id.clone().into()), Some("replies".into()));
-    requester.publish_with(QUEUE, "", PublishProperties { correlation_data, response_topic, ..Default::default() }).await;
+    requester
+        .publish_with(QUEUE, "", PublishProperties { correlation_data, response_topic, ..Default::default() })
+        .await;
 
     let mut responder = amqp091::Client::connect(&broker).await;
     let request = responder.consume("odd", &[]).await.next().await;
-    assert_eq!((request.properties.correlation_id(), request.header("x-correlation-id")), (None, Some(id.as_str().into())));
+    assert_eq!(
+        (request.properties.correlation_id(), request.header("x-correlation-id")),
+        (None, Some(id.as_str().into()))
+    );
     let reply = BasicProperties::default().with_headers(table(&[("x-correlation-id", &id)])).finish();
     responder.publish_with(request.properties.reply_to().unwrap(), reply, "").await;
     assert_eq!(requester.next().await.properties.unwrap().correlation_data, Some(id.into()));
@@ -82,12 +87,16 @@ async fn a_uuid_comes_back_as_one_to_a_reply_address_on_an_exchange() {
     for protocol in [Protocol::Mqtt, Protocol::Amqp091] {
         let service = format!("{protocol:?}");
         let mut responder = Peer::reading(protocol, &broker, &service).await;
-        let properties = Properties::builder().correlation_id(id.clone()).reply_to("/exchanges/amq.direct/a%2Fb").build();
+        let properties =
+            Properties::builder().correlation_id(id.clone()).reply_to("/exchanges/amq.direct/a%2Fb").build();
         let mut sender = client.sender(&service).await;
         soon(sender.send(Message::builder().properties(properties).value(()).build())).await.unwrap();
 
         let Mail { reply_to, correlation_id, .. } = responder.receive().await;
         responder.send(&reply_to.unwrap(), &Mail { correlation_id, ..Mail::default() }).await;
-        assert_eq!(amqp10::next(&mut replies).await.into_message().properties.unwrap().correlation_id, Some(id.clone()));
+        assert_eq!(
+            amqp10::next(&mut replies).await.into_message().properties.unwrap().correlation_id,
+            Some(id.clone())
+        );
     }
 }

@@ -80,7 +80,8 @@ impl Peer {
             }
             Protocol::Amqp091 => {
                 let client = amqp091::Client::connect(broker).await;
-                let declared = soon(client.channel.queue_declare(QueueDeclareArguments::exclusive_server_named())).await;
+                let declared =
+                    soon(client.channel.queue_declare(QueueDeclareArguments::exclusive_server_named())).await;
                 let (queue, ..) = declared.unwrap().unwrap();
                 (Self::over_amqp091(client, &queue).await, queue)
             }
@@ -97,7 +98,8 @@ impl Peer {
         let mut client = amqp10::Client::connect(broker).await;
         let relay = Sender::builder().name("relay").target(Target::default()).attach(&mut client.session);
         let relay = soon(relay).await.unwrap().into();
-        let receiver = soon(Receiver::builder().name("inbox").source(source).attach(&mut client.session)).await.unwrap();
+        let receiver =
+            soon(Receiver::builder().name("inbox").source(source).attach(&mut client.session)).await.unwrap();
         let address = receiver.source().clone().unwrap().address.unwrap();
         (Self::Amqp10 { _client: client, relay, receiver: receiver.into() }, address)
     }

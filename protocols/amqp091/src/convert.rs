@@ -36,7 +36,7 @@ pub fn read_view(message: &Message) -> View {
 
     // A responder hands an oversize id back in the header that it came in.
     let mut id = |property, header: &str| {
-        given(property).map(Field::from_bytes).or_else(|| {
+        given(property).map(Field::from_id_bytes).or_else(|| {
             let at = view.headers.iter().position(|(name, field)| name == header && field.to_bytes().is_some())?;
             Some(view.headers.remove(at).1)
         })
@@ -80,7 +80,7 @@ pub(crate) fn put_properties(buffer: &mut Vec<u8>, view: &View, limit: usize) {
     let (mut short, mut moved) = (Vec::new(), Vec::new());
     for (property, header, field) in &strings {
         let Some(field) = field else { continue };
-        match field.to_text().filter(|text| text.len() <= MAX_SHORT_BYTES) {
+        match field.to_id_text().filter(|text| text.len() <= MAX_SHORT_BYTES) {
             Some(text) => short.push((*property, text)),
             None => moved.push((*header, field)),
         }

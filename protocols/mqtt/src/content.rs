@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use weir_core::{Content, Format, Message, ORIGINAL_PREFIX};
 use weir_session::Output;
-use weir_view::{Field, Readers, View};
+use weir_view::{Field, Readers, Reply, View};
 
 use crate::codec::properties::{
     self, CONTENT_TYPE, CORRELATION_DATA, Datum, MESSAGE_EXPIRY, RESPONSE_TOPIC, SUBSCRIPTION_ID, USER_PROPERTY,
@@ -76,7 +76,7 @@ pub fn read_view(message: &Message) -> View {
     for property in Properties(message.properties()).iter() {
         match property {
             (CONTENT_TYPE, Datum::Text(text)) => view.content_type = Some(text.to_owned()),
-            (RESPONSE_TOPIC, Datum::Text(topic)) => view.reply_to = Some(topic.to_owned()),
+            (RESPONSE_TOPIC, Datum::Text(topic)) => view.reply_to = Some(Reply::address_of_topic(topic)),
             (CORRELATION_DATA, Datum::Binary(bytes)) => view.correlation_id = Some(Field::from_bytes(bytes)),
             (_, Datum::Pair(name, value)) => view.headers.push((name.to_owned(), Field::Text(value.to_owned()))),
             _ => {}
@@ -135,8 +135,8 @@ fn properties_of(view: &View) -> Vec<u8> {
     if let Some(id) = view.correlation_id.as_ref().and_then(Field::to_bytes).filter(|id| id.len() <= MAX_FIELD_BYTES) {
         put(CORRELATION_DATA, Datum::Binary(&id));
     }
-    match view.reply_to.as_deref() {
-        None | Some("") => {}
+    match view.reply_to.as_deref().filter(|address| !address.is_empty()).map(Reply::topic_of_address).as_deref() {
+        None => {}
         Some(topic) if is_topic_name(topic) && legal_text(topic) == topic => put(RESPONSE_TOPIC, Datum::Text(topic)),
         Some(address) => put(USER_PROPERTY, Datum::Pair("reply-to", address)),
     }
@@ -145,6 +145,18 @@ fn properties_of(view: &View) -> Vec<u8> {
     }
     for (name, value) in &view.headers {
         if let Some(value) = value.to_text() {
+            put(USER_PROPERTY, Datum::Pair(name, &value));
+        }
+    }
+    let homeless = [
+        ("message-id", view.message_id.as_ref().and_then(Field::to_id_text).map(Into::into)),
+        ("content-encoding", view.content_encoding.clone()),
+        ("subject", view.subject.clone()),
+        ("priority", view.priority.map(|priority| priority.to_string())),
+        ("timestamp", view.created_at.map(|time| time.unix_ms().to_string())),
+    ];
+    for (name, value) in homeless {
+        if let Some(value) = value.filter(|_| view.headers.iter().all(|header| header.0 != name)) {
             put(USER_PROPERTY, Datum::Pair(name, &value));
         }
     }
@@ -179,7 +191,7 @@ mod tests {
     fn what_mqtt_cannot_say_is_changed_or_left_out() {
         let mut view = View::default();
         view.correlation_id = Some(Field::Binary(vec![0; MAX_FIELD_BYTES + 1]));
-        view.reply_to = Some("replies.#".into());
+        view.reply_to = Some("$queue/replies/#".into());
         view.time_to_live = Some(Duration::from_millis(1500));
         view.headers = vec![
             text("nul\0", "two\nlines"),
@@ -190,7 +202,7 @@ mod tests {
         let mut expected = View::default();
         expected.time_to_live = Some(Duration::from_secs(2));
         expected.headers = vec![
-            text("reply-to", "replies.#"),
+            text("reply-to", "$queue/replies/#"),
             text("nul\u{FFFD}", "two\u{FFFD}lines"),
             text("long", &"é".repeat(32_767)),
             text("number", "-7"),

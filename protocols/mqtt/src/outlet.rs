@@ -2,8 +2,9 @@
 
 use std::task::Waker;
 
-use weir_core::{Lsn, Refusal, Time, is_queue_address};
+use weir_core::{Lsn, Refusal, Route, Time, is_queue_address};
 use weir_topics::{Offer, Qos};
+use weir_view::Reply;
 
 use crate::Shared;
 use crate::codec::Publish;
@@ -23,10 +24,21 @@ impl<T> Outlet<T> {
     }
 
     /// Says whether the message is to be stored anywhere. A job is stored once, and so is never retained.
-    pub(crate) fn publish(&mut self, publish: &Publish<'_>, token: T, now: Time) -> bool {
+    pub(crate) fn publish(&mut self, publish: &Publish<'_>, token: T, now: Time) -> bool
+    where
+        T: Copy,
+    {
         let content = content_of(publish);
         if is_queue_address(publish.topic) {
             self.queues.push(publish.topic, content, publish.properties.user(), token, now);
+            return self.queues.stores_last();
+        }
+        if Reply::parse(publish.topic).is_some() {
+            let route = Route { exchange: "", routing_key: publish.topic };
+            if let Err(error) = self.exchanges.publish(route, &[], content, &mut self.queues, token, now) {
+                self.queues.push_result(Ok(()), token);
+                self.queues.refuse(error.into_refusal());
+            }
             return self.queues.stores_last();
         }
         self.queues.push_result(Ok(()), token);
@@ -39,6 +51,7 @@ impl<T> Outlet<T> {
 
     /// Carries out the batch. Returns each result in order, and what must commit before the client hears them.
     pub(crate) fn flush(&mut self, now: Time) -> (Lsn, impl Iterator<Item = (T, Result<(), Refusal>)> + '_) {
+        self.exchanges.flush(now);
         let retained = self.topics.flush(now);
         let (stored, results) = self.queues.flush(now);
         (retained.max(stored), results)
@@ -46,7 +59,7 @@ impl<T> Outlet<T> {
 
     /// While a subscriber is too far behind: when to ask again at the latest.
     pub(crate) fn blocked_until(&mut self, now: Time) -> Option<Time> {
-        self.topics.blocked_until(now)
+        self.topics.blocked_until(now).or_else(|| self.exchanges.blocked_until(now))
     }
 }
 

@@ -10,9 +10,13 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use bytes::Bytes;
+use data_encoding::HEXUPPER;
 pub use reply::Reply;
 use serde::{Deserialize, Serialize};
 use weir_core::{Format, Message, Time};
+
+/// Marks a binary id that is written in hexadecimal, as the JMS mapping of AMQP does.
+const BINARY_ID_PREFIX: &str = "ID:AMQP_BINARY:";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -65,6 +69,17 @@ impl Field {
             Self::Timestamp(time) => time.unix_ms().to_string().into(),
             Self::Null | Self::List(_) | Self::Map(_) => return None,
         })
+    }
+
+    /// An id where only text will do. Binary is spelled out, so that it is whole when a responder hands it back.
+    pub fn to_id_text(&self) -> Option<Cow<'_, str>> {
+        self.to_text().or_else(|| Some([BINARY_ID_PREFIX, &HEXUPPER.encode(&self.to_bytes()?)].concat().into()))
+    }
+
+    /// Undoes [`to_id_text`](Self::to_id_text), and leaves alone any id that it could not have written.
+    pub fn from_id_bytes(bytes: &[u8]) -> Self {
+        let spelled = bytes.strip_prefix(BINARY_ID_PREFIX.as_bytes()).and_then(|hex| HEXUPPER.decode(hex).ok());
+        spelled.filter(|id| str::from_utf8(id).is_err()).map_or_else(|| Self::from_bytes(bytes), Self::Binary)
     }
 
     /// The value where any bytes will do.

@@ -175,7 +175,7 @@ fn send(address: &Address<'_>, message: Published<'_>, confirm: Confirm, context
         Ok(true) => {}
         Ok(false) => context.publisher.refuse(Refusal::Unroutable(route.routing_key.into())),
         Err(error) => {
-            error.report_publish(&context.client);
+            error.clone().into_refusal().report_publish(&context.client);
             context.refused.push((confirm, error.into()));
         }
     }
