@@ -4,8 +4,6 @@ use super::{Decoded, Item, Items, Malformed, descriptor, take_descriptor};
 
 /// A sender settle mode.
 const SETTLED: u8 = 1;
-/// A receiver settle mode.
-const SECOND: u8 = 1;
 
 pub(crate) enum Performative<'a> {
     Open(Open<'a>),
@@ -131,11 +129,6 @@ impl<'a> Attach<'a> {
     pub(crate) fn is_presettled(&self) -> bool {
         self.snd_settle_mode == Some(SETTLED)
     }
-
-    /// Whether the receiver settles only after the sender has.
-    pub(crate) fn settles_second(&self) -> bool {
-        self.rcv_settle_mode == Some(SECOND)
-    }
 }
 
 pub(crate) struct Flow {
@@ -170,8 +163,6 @@ pub(crate) struct Transfer<'a> {
     pub message_format: u32,
     pub settled: bool,
     pub more: bool,
-    /// The receiver settle mode, if this message has its own.
-    pub settles_second: Option<bool>,
     pub state: State<'a>,
     pub resume: bool,
     pub aborted: bool,
@@ -180,14 +171,13 @@ pub(crate) struct Transfer<'a> {
 
 impl<'a> Transfer<'a> {
     fn read(list: Item<'a>, payload: &'a [u8]) -> Decoded<Self> {
-        let [handle, delivery_id, _tag, message_format, settled, more, mode, state, resume, aborted] = list.fields()?;
+        let [handle, delivery_id, _tag, message_format, settled, more, _, state, resume, aborted] = list.fields()?;
         Ok(Self {
             handle: required(handle.number())?,
             delivery_id: delivery_id.number()?,
             message_format: message_format.number()?.unwrap_or(0),
             settled: settled.flag()?,
             more: more.flag()?,
-            settles_second: mode.number::<u8>()?.map(|mode| mode == SECOND),
             state: State::read(state)?,
             resume: resume.flag()?,
             aborted: aborted.flag()?,

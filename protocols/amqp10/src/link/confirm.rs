@@ -14,8 +14,6 @@ pub(crate) struct Confirm {
     pub delivery_id: u32,
     /// The client sent it settled, and expects no disposition.
     pub settled: bool,
-    /// The client wants the outcome unsettled, and settles first.
-    pub settles_second: bool,
 }
 
 pub(crate) enum Fate {
@@ -38,8 +36,7 @@ impl From<Result<(), Refusal>> for Fate {
 impl Confirm {
     /// Whether one disposition can answer for this and for the run from `first` to `last`.
     fn continues(&self, first: &Self, last: u32) -> bool {
-        let alike = (self.channel, self.settled, self.settles_second) == (first.channel, false, first.settles_second);
-        alike && last.checked_add(1) == Some(self.delivery_id)
+        self.channel == first.channel && !self.settled && last.checked_add(1) == Some(self.delivery_id)
     }
 }
 
@@ -74,7 +71,7 @@ pub(crate) fn write_confirms(fates: impl Iterator<Item = (Confirm, Fate)>, out: 
 
 fn write_disposition(first: Confirm, last: u32, out: &mut Output, state: impl FnOnce(&mut Writer<'_>)) {
     frame::write(out, first.channel, descriptor::DISPOSITION, |fields| {
-        let (as_receiver, settled) = (true, !first.settles_second);
+        let (as_receiver, settled) = (true, true);
         state(fields.bool(as_receiver).uint(first.delivery_id).uint(last).bool(settled));
     });
 }

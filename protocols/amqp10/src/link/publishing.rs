@@ -30,7 +30,6 @@ pub(crate) struct PublishingLink {
     /// None for the anonymous relay, where each message has its own.
     address: Option<Address<'static>>,
     pub(super) node: Option<Node>,
-    settles_second: bool,
     delivery_count: u32,
     received_since_grant: u32,
     partial: Option<Partial>,
@@ -51,7 +50,6 @@ impl PublishingLink {
             handle: attach.handle,
             address: address.map(Address::into_owned),
             node: None,
-            settles_second: attach.settles_second(),
             delivery_count: attach.initial_delivery_count,
             received_since_grant: 0,
             partial: None,
@@ -124,9 +122,7 @@ impl PublishingLink {
         if self.received_since_grant >= CREDIT / 2 {
             self.grant_credit(windows, out);
         }
-        let settles_second = self.settles_second && transfer.settles_second != Some(false);
-        let (channel, handle) = (windows.channel(), self.handle);
-        let confirm = Confirm { channel, handle, delivery_id, settled: false, settles_second };
+        let confirm = Confirm { channel: windows.channel(), handle: self.handle, delivery_id, settled: false };
         Ok(Partial { confirm, format: transfer.message_format, size: 0, payload: Vec::new() })
     }
 

@@ -58,18 +58,12 @@ fn credit_is_renewed_before_it_runs_out() {
 }
 
 #[test]
-fn in_settle_mode_second_the_publisher_settles_first() {
+fn the_broker_states_its_own_settle_mode_and_size_limit() {
     let mut client = Client::open();
     client.send(Attach { rcv_settle_mode: ReceiverSettleMode::Second, ..attach(1, Role::Sender, QUEUE) }, &[]);
     let [(Performative::Attach(reply), _), _] = &client.frames()[..] else { panic!("not attached") };
-    assert_eq!(reply.rcv_settle_mode, ReceiverSettleMode::Second);
+    assert_eq!(reply.rcv_settle_mode, ReceiverSettleMode::First);
     assert_eq!(reply.max_message_size, Some(LIMIT as u64 + 65_536));
-    let modes = [None, Some(ReceiverSettleMode::First)];
-    let sent =
-        (0..).zip(modes).map(|(id, rcv_settle_mode)| Transfer { handle: Handle(1), rcv_settle_mode, ..transfer(id) });
-    client.feed(&sent.flat_map(|transfer| frame(transfer, &data(b"job"))).collect::<Vec<_>>());
-    let [(Performative::Disposition(second), _), (Performative::Disposition(first), _)] = &client.frames()[..] else {
-        panic!("not two dispositions")
-    };
-    assert_eq!((second.settled, first.settled), (false, true));
+    client.send(Transfer { handle: Handle(1), ..transfer(0) }, &data(b"job"));
+    assert_eq!(client.outcomes(), ["0-0 accepted"]);
 }
