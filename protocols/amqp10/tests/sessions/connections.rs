@@ -1,4 +1,3 @@
-use fe2o3_amqp_types::transaction::{Coordinator, TransactionalState};
 use weir_session::Status;
 use weir_view::View;
 
@@ -51,7 +50,6 @@ fn a_bad_frame_closes_the_connection_with_its_error() {
 
 #[test]
 fn a_refused_attach_is_detached_with_its_error() {
-    let coordinator = TargetArchetype::Coordinator(Coordinator { capabilities: None });
     let options = Some([("prefetch".into(), Value::Int(0))].into_iter().collect());
     let unsettled = Some([(vec![1].into(), None)].into_iter().collect());
     for (request, condition) in [
@@ -60,7 +58,6 @@ fn a_refused_attach_is_detached_with_its_error() {
         (attach(1, Role::Sender, "$queue/q/#"), "amqp:invalid-field"),
         (Attach { properties: options, ..attach(1, Role::Receiver, QUEUE) }, "amqp:invalid-field"),
         (Attach { unsettled, ..attach(1, Role::Receiver, QUEUE) }, "amqp:not-implemented"),
-        (Attach { target: Some(Box::new(coordinator)), ..attach(1, Role::Sender, "") }, "amqp:not-implemented"),
         (attach(1, Role::Sender, "/exchanges/missing/key"), "amqp:not-found"),
         (attach(1, Role::Sender, "/queues/a/b"), "amqp:invalid-field"),
         (attach(1, Role::Receiver, "/exchanges/amq.topic/key"), "amqp:invalid-field"),
@@ -74,22 +71,31 @@ fn a_refused_attach_is_detached_with_its_error() {
     }
 }
 
+/// Changes a descriptor's code. The client's types for transactions need a feature that breaks `fe2o3-amqp`'s build.
+fn redescribed(mut frame: Vec<u8>, from: u8, to: u8) -> Vec<u8> {
+    let at = frame.windows(3).position(|bytes| bytes == [0, 0x53, from]).unwrap();
+    frame[at + 2] = to;
+    frame
+}
+
+#[test]
+fn a_link_to_a_transaction_coordinator_is_refused() {
+    let mut client = Client::open();
+    client.feed(&redescribed(frame(attach(1, Role::Sender, QUEUE), &[]), 0x29, 0x30));
+    assert_eq!(client.outcomes(), ["detach amqp:not-implemented"]);
+}
+
 #[test]
 fn a_session_error_ends_only_its_session() {
-    let state = Some(DeliveryState::TransactionalState(TransactionalState { txn_id: vec![1].into(), outcome: None }));
-    let disposition = Disposition {
-        role: Role::Receiver,
-        first: 0,
-        last: None,
-        settled: true,
-        state: state.clone(),
-        batchable: false,
-    };
+    let accepted = Some(DeliveryState::Accepted(Accepted {}));
+    let (role, state) = (Role::Receiver, accepted.clone());
+    let disposition = Disposition { role, first: 0, last: None, settled: true, state, batchable: false };
+    let transactional = |frame| redescribed(frame, 0x24, 0x34);
     for (bytes, condition) in [
         (frame(credit(0, 1), &[]), "amqp:session:unattached-handle"),
         (frame(Transfer { resume: true, ..transfer(1) }, &[]), "amqp:not-implemented"),
-        (frame(Transfer { state, ..transfer(1) }, &data(b"in a transaction")), "amqp:not-implemented"),
-        (frame(disposition, &[]), "amqp:not-implemented"),
+        (transactional(frame(Transfer { state: accepted, ..transfer(1) }, &data(b"job"))), "amqp:not-implemented"),
+        (transactional(frame(disposition, &[])), "amqp:not-implemented"),
     ] {
         let mut client = Client::open();
         client.begin(1, 10);
