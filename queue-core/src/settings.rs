@@ -180,7 +180,7 @@ pub struct StorageSettings {
     pub log_file_bytes: u64,
     /// This much log since the last checkpoint starts the next, and so bounds recovery.
     pub checkpoint_log_bytes: u64,
-    /// This much memory in recent messages starts a checkpoint. Publishers wait at half as much again.
+    /// This much memory in recent messages starts a checkpoint. Publishers wait at a quarter more.
     pub tail_bytes: u64,
     /// The unit in which segments are indexed and read.
     pub block_bytes: u64,
@@ -198,7 +198,7 @@ impl Default for StorageSettings {
             log_file_bytes: 16 << 20,
             checkpoint_log_bytes: 64 << 20,
             tail_bytes: 8 << 20,
-            block_bytes: 128 << 10,
+            block_bytes: 256 << 10,
             cache_bytes: 8 << 20,
             reserve_bytes: 128 << 20,
             transient_bytes: 512 << 20,

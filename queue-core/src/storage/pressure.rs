@@ -11,7 +11,7 @@ use crate::StorageSettings;
 use crate::signal::Signal;
 
 /// Publishers wait once the tails or the log are this far beyond what starts a checkpoint.
-const BLOCKING_PERCENT: u64 = 150;
+const BLOCKING_PERCENT: u64 = 125;
 
 pub(crate) struct Pressure {
     tail_limit: u64,

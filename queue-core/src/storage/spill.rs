@@ -14,7 +14,7 @@ use crate::{Offset, StorageSettings};
 
 /// A queue with this many blocks to write gets a segment to itself. The rest share one, because a sync per queue
 /// would make a checkpoint of a thousand quiet queues take a thousand syncs.
-const OWN_SEGMENT_FROM_BLOCKS: u64 = 8;
+const OWN_SEGMENT_FROM_BLOCKS: u64 = 4;
 
 /// A queue as a checkpoint found it.
 pub(crate) struct Snapshot {
@@ -77,7 +77,13 @@ impl<'a> Spill<'a> {
         let shares = bytes < OWN_SEGMENT_FROM_BLOCKS * self.settings.block_bytes;
         let writer = self.shared.take_if(|_| shares).map_or_else(|| self.create(), Ok)?;
         let (queue, block_bytes) = (snapshot.image.key, self.settings.block_bytes);
-        let mut index = IndexBuilder { ledger: &snapshot.image.ledger, writer, queue, block_bytes, blocks: Vec::new() };
+        let mut index = IndexBuilder {
+            ledger: &snapshot.image.ledger,
+            writer,
+            queue,
+            block_bytes,
+            blocks: Vec::with_capacity(blocks.len() + 2 * bytes.div_ceil(block_bytes) as usize),
+        };
         for (block, rewrite) in blocks.into_iter().zip(rewrites) {
             match rewrite.then(|| block.read(self.disk)) {
                 Some(Ok(entries)) => {
