@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
 
-use weir_core::{Content, Engine, Message, Refusal, Route, Time, is_queue_address};
+use weir_core::{Content, Engine, Message, PublishOptions, Refusal, Route, Spelling, Time, Value, is_queue_address};
 use weir_topics::Qos;
 use weir_view::Reply;
 
@@ -38,6 +38,44 @@ impl Publisher {
     /// Whether a publish to this exchange would be let in now.
     pub fn check(&self, exchange: &str) -> Result<(), ExchangeError> {
         if exchange.is_empty() { Ok(()) } else { self.host.topology.read().check_entrance(exchange) }
+    }
+
+    /// The options among `headers`, for the content of a [`publish`](Self::publish) along `route`.
+    pub fn options<'a>(
+        &self,
+        route: Route<'_>,
+        headers: impl IntoIterator<Item = (&'a str, Value<'a>)>,
+        now: Time,
+    ) -> Result<PublishOptions, ExchangeError> {
+        let mut headers = headers.into_iter().peekable();
+        if headers.peek().is_none() {
+            return Ok(PublishOptions::NONE);
+        }
+        let spelling = match route.exchange {
+            "" if is_queue_address(route.routing_key) => Spelling::Any,
+            name if self.host.topology.read().get(name).is_some_and(|it| it.spec.delayed) => {
+                Spelling::PrefixedWithDelay
+            }
+            _ => Spelling::Prefixed,
+        };
+        Ok(PublishOptions::parse(headers, spelling, now)?)
+    }
+
+    /// The options among the `headers` of an ordinary publish. An unusable one matters only if a queue would store it.
+    pub fn topic_options<'a>(
+        &self,
+        topic: &str,
+        content: Content<'_>,
+        headers: impl IntoIterator<Item = (&'a str, Value<'a>)>,
+        now: Time,
+    ) -> Result<PublishOptions, Refusal> {
+        if !self.engine.stores_topics() && !self.topics_are_bound() {
+            return Ok(PublishOptions::NONE);
+        }
+        PublishOptions::parse(headers, Spelling::Prefixed, now).or_else(|refusal| {
+            let is_stored = self.engine.stores_topic(topic) || self.is_bound(topic, content);
+            if is_stored { Err(refusal) } else { Ok(PublishOptions::NONE) }
+        })
     }
 
     /// Routes a message by its routing key and by `more_keys`, which are `CC` and `BCC`. The default exchange takes
@@ -104,7 +142,7 @@ impl Publisher {
         if !self.is_bridged(topic) {
             return false;
         }
-        let key = topic.replace('/', ".");
+        let key = routing_key_of(topic);
         let route = Route { exchange: TOPIC_EXCHANGE, routing_key: &key[..key.floor_char_boundary(MAX_NAME_BYTES)] };
         let message = LazyCell::new(|| Message::routed(route, content));
         let headers = || self.shared.readers.view(&message).headers;
@@ -126,6 +164,16 @@ impl Publisher {
     /// While a topic's subscriber is too far behind, publish no more. Ask again at the time returned, or when woken.
     pub fn blocked_until(&mut self, now: Time) -> Option<Time> {
         self.topics.blocked_until(now)
+    }
+
+    /// Whether `amq.topic` leads an ordinary publish to any queue.
+    fn is_bound(&self, topic: &str, content: Content<'_>) -> bool {
+        let mut reached = Reached::default();
+        if self.is_bridged(topic) {
+            let headers = || self.shared.readers.view(&Message::new(topic, content)).headers;
+            reached.follow(&self.host.topology.read(), TOPIC_EXCHANGE, &[&routing_key_of(topic)], headers);
+        }
+        !reached.queues.is_empty()
     }
 
     /// The default exchange. A `$queue/` address that stores nothing is a mistake, where a plain name is unroutable.
@@ -175,4 +223,8 @@ impl Publisher {
         }
         routed
     }
+}
+
+fn routing_key_of(topic: &str) -> String {
+    topic.replace('/', ".")
 }

@@ -45,9 +45,20 @@ pub struct ExchangeSpec {
     pub internal: bool,
     /// The exchange that takes what no binding of this one matches. It need not exist.
     pub alternate: Option<String>,
+    /// A publish to it may have an `x-delay`.
+    pub delayed: bool,
 }
 
 impl ExchangeSpec {
+    /// The type that a client declares for a [`delayed`](Self::delayed) exchange.
+    pub const DELAYED_TYPE: &str = "x-delayed-message";
+    /// The argument that gives such an exchange its [`kind`](Self::kind).
+    pub const DELAYED_KIND_ARGUMENT: &str = "x-delayed-type";
+
+    fn type_name(&self) -> &'static str {
+        if self.delayed { Self::DELAYED_TYPE } else { self.kind.as_str() }
+    }
+
     pub(crate) fn check_same_as(&self, current: &Self, name: &str) -> Result<(), ExchangeError> {
         let alternate =
             |spec: &Self| spec.alternate.as_deref().map_or("none".into(), |it| Quoted::from(it).to_string());
@@ -57,8 +68,10 @@ impl ExchangeSpec {
                 "inequivalent arg '{argument}' for exchange {name}: received {received} but current is {current}"
             )))
         };
-        if self.kind != current.kind {
-            differ("type", &self.kind.as_str(), &current.kind.as_str())
+        if self.type_name() != current.type_name() {
+            differ("type", &self.type_name(), &current.type_name())
+        } else if self.kind != current.kind {
+            differ(Self::DELAYED_KIND_ARGUMENT, &self.kind.as_str(), &current.kind.as_str())
         } else if self.durable != current.durable {
             differ("durable", &self.durable, &current.durable)
         } else if self.auto_delete != current.auto_delete {

@@ -114,6 +114,11 @@ impl Engine {
         !self.shared.topic_queues.is_empty()
     }
 
+    /// Whether any queue stores an ordinary publish on `topic` because of its `topics`.
+    pub fn stores_topic(&self, topic: &str) -> bool {
+        self.shared.topic_queues.iter().flat_map(|it| &it.1).any(|filter| filter.matches_topic(topic))
+    }
+
     /// Whether `queue` stores an ordinary publish on `topic` because of its `topics`.
     pub fn stores_topic_in(&self, queue: &QueueRef, topic: &str) -> bool {
         let mut filters = self.shared.topic_queues.iter().filter(|(name, _)| name == queue.name()).flat_map(|it| &it.1);

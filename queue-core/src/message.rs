@@ -47,6 +47,11 @@ impl<'a> Content<'a> {
         Self { format, properties, body, time_to_live: None, priority: 0, label: &[], options: &PublishOptions::NONE }
     }
 
+    #[must_use]
+    pub fn with_options(self, options: &'a PublishOptions) -> Self {
+        Self { options, ..self }
+    }
+
     fn notes(&self) -> impl Iterator<Item = Note<'a>> {
         let ttl = self.time_to_live.map(|ttl| Note::TimeToLive { ms: ttl.as_millis().try_into().unwrap_or(u64::MAX) });
         let priority = (self.priority > 0).then_some(Note::Priority(self.priority));

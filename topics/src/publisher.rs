@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::{iter, mem};
 
-use weir_core::{Content, Lsn, Message, QueueRef, Refusal, Time};
+use weir_core::{Content, Lsn, Message, PublishOptions, QueueRef, Refusal, Time};
 
 use crate::inbox::{Added, Inbox, Run, weight};
 use crate::share::{Pick, Share};
@@ -73,6 +73,7 @@ impl Publisher {
     /// stores it.
     ///
     /// Durable copies, and a refusal, are attached to the last publish in `queues`, so push a result there first.
+    /// The publisher's options apply only to the queues that store the topic.
     pub fn publish<T>(
         &mut self,
         topic: &str,
@@ -83,6 +84,7 @@ impl Publisher {
         now: Time,
     ) -> bool {
         let flags = Flags { qos, retain };
+        let (job, content) = (content, content.with_options(&PublishOptions::NONE));
         if let Err(refusal) = self.admit(topic, content, flags, now) {
             queues.refuse(refusal);
             return false;
@@ -95,7 +97,7 @@ impl Publisher {
             self.offer_to_shares(&Message::new(topic, content), |mail, to| queues.also(mail, to), now);
         }
         if self.topics.0.engine.stores_topics() {
-            queues.also_topic(topic, content, now);
+            queues.also_topic(topic, job, now);
         }
         retain || !self.matches.routes.is_empty() || !self.matches.shares.is_empty() || queues.stores_last()
     }

@@ -7,7 +7,7 @@ use weir_core::{Departure, Outcome, Refusal, Time};
 use weir_session::Output;
 
 use crate::codec::performative::{Attach, Begin, Disposition, Flow, Performative, Role, State, Transfer};
-use crate::codec::{descriptor, frame};
+use crate::codec::{Item, descriptor, frame};
 use crate::context::Context;
 use crate::error::{Condition, Error};
 use crate::link::{self, Link, Transmitter, write_detach};
@@ -48,7 +48,7 @@ impl Session {
     ) -> Result<(), Error> {
         match performative {
             Performative::Transfer(transfer) => self.transfer(transfer, context, now, out),
-            Performative::Disposition(disposition) => self.disposition(disposition, out),
+            Performative::Disposition(disposition) => self.disposition(disposition, context, out),
             Performative::Flow(flow) => self.flow(flow, out),
             Performative::Attach(attach) => self.attach(attach, context, now, out),
             &Performative::Detach { handle, closed } => self.detach(handle, closed, context, now, out),
@@ -127,7 +127,7 @@ impl Session {
         }
     }
 
-    fn disposition(&mut self, disposition: &Disposition<'_>, out: &mut Output) -> Result<(), Error> {
+    fn disposition(&mut self, disposition: &Disposition<'_>, context: &Context, out: &mut Output) -> Result<(), Error> {
         let &Disposition { role, first, last, settled, state } = disposition;
         // The broker settles what it receives, so a sender has nothing to add.
         if role == Role::Sender || (state == State::Undecided && !settled) {
@@ -136,8 +136,10 @@ impl Session {
         let (outcome, confirmed_as) = match state {
             State::Accepted => (Outcome::Ack, descriptor::ACCEPTED),
             State::Released | State::Undecided => (Outcome::Release, descriptor::RELEASED),
-            State::Modified { delivery_failed: false, .. } => (Outcome::Release, descriptor::MODIFIED),
-            State::Modified { delivery_failed: true, .. } => (Outcome::Nack, descriptor::MODIFIED),
+            State::Modified { delivery_failed, annotations, .. } => {
+                let at_once = if delivery_failed { Outcome::Nack } else { Outcome::Release };
+                (postponement(annotations, context).unwrap_or(at_once), descriptor::MODIFIED)
+            }
             State::Rejected(reason) => {
                 let reason = reason.map(|text| text[..text.floor_char_boundary(MAX_REASON_BYTES)].to_owned());
                 (Outcome::Reject(reason), descriptor::REJECTED)
@@ -202,4 +204,12 @@ impl Session {
 
 fn unattached(handle: u32) -> Error {
     Condition::UnattachedHandle.because(format!("handle {handle} is not attached"))
+}
+
+/// The nack that the annotations of `modified` ask for, if they name a delay. A disposition cannot be refused.
+fn postponement(annotations: Item<'_>, context: &Context) -> Option<Outcome> {
+    let named = annotations.map().ok()?.core_values();
+    Outcome::postponed(named.map(|(name, value)| (name.strip_prefix("x-opt-").unwrap_or(name), value)))
+        .inspect_err(|reason| tracing::warn!(client = ?context.client, %reason, "ignored the delay of a nack"))
+        .ok()?
 }

@@ -35,13 +35,19 @@ impl<T> Outlet<T> {
         }
         if Reply::parse(publish.topic).is_some() {
             let route = Route { exchange: "", routing_key: publish.topic };
-            if let Err(error) = self.exchanges.publish(route, &[], content, &mut self.queues, token, now) {
+            let routed = self.exchanges.options(route, publish.properties.user(), now).and_then(|options| {
+                self.exchanges.publish(route, &[], content.with_options(&options), &mut self.queues, token, now)
+            });
+            if let Err(error) = routed {
                 self.queues.push_result(Ok(()), token);
                 self.queues.refuse(error.into_refusal());
             }
             return self.queues.stores_last();
         }
         self.queues.push_result(Ok(()), token);
+        let options = self.exchanges.topic_options(publish.topic, content, publish.properties.user(), now);
+        let Ok(options) = options.map_err(|refusal| self.queues.refuse(refusal)) else { return false };
+        let content = content.with_options(&options);
         self.topics.publish(publish.topic, content, publish.qos, publish.retain, &mut self.queues, now);
         if self.exchanges.topics_are_bound() {
             self.exchanges.also_from_topic(publish.topic, content, &mut self.queues);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_core::{Content, Format, Message, PublishOptions, Quoted, Refusal, Route, Spelling, Time, is_queue_address};
+use weir_core::{Content, Format, Message, Quoted, Refusal, Route, Time, is_queue_address};
 use weir_exchanges::ExchangeError;
 use weir_view::Reply;
 
@@ -121,16 +121,11 @@ impl Draft {
             cx.publisher.push(routing_key, content, headers, Token::publish(channel, returnable), now);
             return Ok(());
         }
-        let is_addressed = envelope.exchange().is_empty() && is_queue_address(routing_key);
-        let options =
-            PublishOptions::parse(headers, if is_addressed { Spelling::Any } else { Spelling::Prefixed }, now);
         let route = Route { exchange: &String::from_utf8_lossy(envelope.exchange()), routing_key };
         let more_keys: Vec<_> = self.more_keys.iter().map(String::as_str).collect();
         let token = Token::publish(channel, None);
-        let routed = options.map_err(ExchangeError::Queue).and_then(|options| {
-            let mut content = content;
-            content.options = &options;
-            cx.router.publish(route, &more_keys, content, &mut cx.publisher, token, now)
+        let routed = cx.router.options(route, headers, now).and_then(|options| {
+            cx.router.publish(route, &more_keys, content.with_options(&options), &mut cx.publisher, token, now)
         });
         match routed {
             Ok(false) if self.mandatory => {

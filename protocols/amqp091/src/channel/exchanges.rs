@@ -7,6 +7,7 @@ use crate::context::Context;
 use crate::convert;
 use crate::fault::{Code, Fault};
 use crate::wire::request::{Bind, DeclareExchange};
+use crate::wire::table::Table;
 
 const ALTERNATE_ARGUMENT: &str = "alternate-exchange";
 
@@ -15,15 +16,27 @@ pub(super) fn declare(request: &DeclareExchange<'_>, cx: &Context, now: Time) ->
     if passive {
         return Ok(cx.shared.exchanges.check(&cx.engine, name)?);
     }
+    let delayed = kind == ExchangeSpec::DELAYED_TYPE;
+    let kind = if delayed { delayed_kind(arguments)? } else { kind };
     let unknown = || Code::PreconditionFailed.because(format_args!("unknown exchange type {}", Quoted::from(kind)));
     let kind = Kind::parse(kind).ok_or_else(unknown)?;
-    let alternate = match arguments.values().find(|&(name, _)| name == ALTERNATE_ARGUMENT) {
-        None => None,
-        Some((_, Value::Text(name))) => Some(name.to_owned()),
-        Some(_) => return Err(Code::PreconditionFailed.because(format_args!("{ALTERNATE_ARGUMENT} must be text"))),
-    };
-    let spec = ExchangeSpec { kind, durable, auto_delete, internal, alternate };
+    let alternate = text_argument(arguments, ALTERNATE_ARGUMENT)?.map(str::to_owned);
+    let spec = ExchangeSpec { kind, durable, auto_delete, internal, alternate, delayed };
     Ok(cx.shared.exchanges.declare(&cx.engine, name, spec, now)?)
+}
+
+fn delayed_kind(arguments: Table<'_>) -> Result<&str, Fault> {
+    let name = ExchangeSpec::DELAYED_KIND_ARGUMENT;
+    let missing = || Code::PreconditionFailed.because(format_args!("{name} must name an exchange type"));
+    text_argument(arguments, name)?.ok_or_else(missing)
+}
+
+fn text_argument<'a>(arguments: Table<'a>, wanted: &str) -> Result<Option<&'a str>, Fault> {
+    match arguments.values().find(|&(name, _)| name == wanted) {
+        None => Ok(None),
+        Some((_, Value::Text(text))) => Ok(Some(text)),
+        Some(_) => Err(Code::PreconditionFailed.because(format_args!("{wanted} must be text"))),
+    }
 }
 
 pub(super) fn to_exchange(bind: Bind<'_>) -> Binding<'_> {

@@ -215,6 +215,7 @@ pub(crate) enum State<'a> {
     Modified {
         delivery_failed: bool,
         undeliverable_here: bool,
+        annotations: Item<'a>,
     },
     Transactional,
 }
@@ -225,12 +226,12 @@ impl<'a> State<'a> {
             return Ok(Self::Undecided);
         }
         let (descriptor, list) = field.described()?;
-        let [first, second] = list.fields()?;
+        let [first, second, annotations] = list.fields()?;
         Ok(match descriptor {
             Some(descriptor::ACCEPTED) => Self::Accepted,
             Some(descriptor::RELEASED) => Self::Released,
             Some(descriptor::MODIFIED) => {
-                Self::Modified { delivery_failed: first.flag()?, undeliverable_here: second.flag()? }
+                Self::Modified { delivery_failed: first.flag()?, undeliverable_here: second.flag()?, annotations }
             }
             Some(descriptor::REJECTED) if first.is_null() => Self::Rejected(None),
             Some(descriptor::REJECTED) => {

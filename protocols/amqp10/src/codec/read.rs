@@ -12,7 +12,7 @@ const UNKNOWN_CODE: Malformed = Malformed("a value has an unknown format code");
 const WRONG_TYPE: Malformed = Malformed("a field has the wrong type");
 
 /// One value whose extent is known, and whose inside has not been looked at.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Item<'a> {
     encoded: &'a [u8],
     code: u8,

@@ -160,14 +160,19 @@ impl PublishingLink {
 }
 
 fn send(address: &Address<'_>, message: Published<'_>, confirm: Confirm, context: &mut Context, now: Time) {
-    let Published { content, application_properties, .. } = message;
+    let Published { content, annotations, application_properties, .. } = message;
     let route = match address {
         Address::Exchange { exchange, routing_key } => Route { exchange, routing_key },
         Address::Queue(address) => {
             return context.publisher.push(address, content, application_properties.core_values(), confirm, now);
         }
     };
-    match context.router.publish(route, &[], content, &mut context.publisher, confirm, now) {
+    // RabbitMQ's delayed-message plug-in looks for its header among the annotations.
+    let headers = application_properties.core_values().chain(annotations.core_values().filter(|it| it.0 == "x-delay"));
+    let routed = context.router.options(route, headers, now).and_then(|options| {
+        context.router.publish(route, &[], content.with_options(&options), &mut context.publisher, confirm, now)
+    });
+    match routed {
         Ok(true) => {}
         Ok(false) => context.publisher.refuse(Refusal::Unroutable(route.routing_key.into())),
         Err(error) => {

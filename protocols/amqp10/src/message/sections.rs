@@ -94,6 +94,7 @@ impl<'a> Header<'a> {
 /// A publisher's message, validated.
 pub(crate) struct Published<'a> {
     pub content: Content<'a>,
+    pub annotations: Items<'a>,
     pub application_properties: Items<'a>,
     properties: Items<'a>,
 }
@@ -105,7 +106,7 @@ impl<'a> Published<'a> {
         let mut content = Content::new(Format::Amqp10, properties, body);
         (content.time_to_live, content.priority) = (head.header.time_to_live(), head.header.priority().unwrap_or(0));
         let (application_properties, properties) = (head.application_properties.items, head.properties.items);
-        Ok(Self { content, application_properties, properties })
+        Ok(Self { content, annotations: head.annotations.items, application_properties, properties })
     }
 
     /// Where the anonymous relay is to send it.
