@@ -7,6 +7,7 @@ mod config;
 mod connection;
 mod http;
 mod listener;
+mod logging;
 mod service;
 mod sys_topics;
 mod websocket;
