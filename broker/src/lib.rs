@@ -1,6 +1,7 @@
 //! The `weir` program: the sockets, threads and clock around the queue core and the protocol adapters.
 
 mod adapters;
+mod api;
 mod cli;
 mod clock;
 mod config;

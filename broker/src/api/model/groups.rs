@@ -1,0 +1,107 @@
+//! Consumer groups, and where they stand.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Mode, Timestamp};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Group {
+    pub queue: String,
+    /// The name, then `@` and the filter if it has one.
+    pub id: String,
+    pub name: String,
+    pub filter: Option<String>,
+    pub mode: Mode,
+    /// False for consumers that asked for no group.
+    pub named: bool,
+    pub paused: bool,
+    pub members: u64,
+    /// The messages that are due and not settled, pending ones included.
+    pub lag: u64,
+    pub pending: u64,
+    pub delayed: u64,
+    pub oldest_waiting_age_ms: Option<u64>,
+    pub committed_offset: Option<u64>,
+    pub totals: GroupTotals,
+}
+
+/// Counts since the broker started.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct GroupTotals {
+    pub delivered: u64,
+    pub redelivered: u64,
+    pub acknowledged: u64,
+    pub failed: u64,
+    pub stolen: u64,
+    pub dead_lettered: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NewGroup {
+    #[schema(example = "workers")]
+    pub name: String,
+    /// A pattern of routing keys, such as `eu/#`.
+    pub filter: Option<String>,
+    /// The queue's type if left out.
+    pub mode: Option<Mode>,
+    /// A position, as for a seek. If left out, the group starts where a consumer's would.
+    pub start: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Seek {
+    /// `first`, `last`, `next`, an offset, an RFC 3339 time, `timestamp=<ms>`, or an age such as `1h`.
+    #[schema(example = "first")]
+    pub to: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Member {
+    /// The `client` of its connection.
+    pub client: String,
+    pub prefetch: Option<u64>,
+    pub pending: u64,
+    /// False while it stands by for another member.
+    pub active: bool,
+}
+
+/// A delivery that is not settled.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Pending {
+    pub offset: u64,
+    pub message_id: String,
+    pub holder: String,
+    pub age_ms: u64,
+    pub expires_in_ms: Option<u64>,
+    pub delivery_count: u32,
+    pub failures: u32,
+}
+
+/// What has become of one message in one group.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Standing {
+    pub group: String,
+    pub state: StandingState,
+    pub holder: Option<String>,
+    /// When its delay or its lease ends.
+    pub until_at: Option<Timestamp>,
+    /// The offset of the earlier message with the same ordering key.
+    pub blocked_by: Option<u64>,
+    pub dead_letter_offset: Option<u64>,
+    pub delivery_count: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum StandingState {
+    Waiting,
+    Delayed,
+    Blocked,
+    Held,
+    Settled,
+    Dead,
+    Filtered,
+}

@@ -1,0 +1,113 @@
+//! What the API sends and takes, for the routes and the command line alike. Doc comments here are the descriptions
+//! in the OpenAPI document.
+
+mod clients;
+mod groups;
+mod messages;
+mod queues;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use utoipa::ToSchema;
+use weir_core::Time;
+
+pub(crate) use self::clients::*;
+pub(crate) use self::groups::*;
+pub(crate) use self::messages::*;
+pub(crate) use self::queues::*;
+
+/// The most items in one page.
+pub(crate) const MAX_LIMIT: usize = 1000;
+
+/// Part of a list.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Page<T> {
+    pub items: Vec<T>,
+    /// The `cursor` for the rest. Only a null here ends the list: a page may be short, or even empty.
+    pub next: Option<String>,
+    /// How many items the whole list has.
+    pub total: u64,
+}
+
+/// The body of every reply with a status of 400 or more.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Failure {
+    pub error: Fault,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Fault {
+    /// For programs.
+    #[schema(example = "no-such-queue")]
+    pub code: String,
+    /// For people.
+    pub message: String,
+}
+
+/// The broker, and the sums over one virtual host's queues.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Status {
+    pub version: String,
+    pub started_at: Timestamp,
+    pub virtual_hosts: Vec<String>,
+    /// The addresses of each listener.
+    pub listeners: BTreeMap<String, Vec<String>>,
+    pub queues: u64,
+    pub groups: u64,
+    pub messages: u64,
+    pub lag: u64,
+    pub pending: u64,
+    pub dead_letters: u64,
+    pub connections: u64,
+    pub totals: StatusTotals,
+    /// The process's resident memory.
+    pub memory_bytes: u64,
+    pub disk: Disk,
+}
+
+/// Counts since the broker started, in the queues that still exist.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct StatusTotals {
+    pub stored: u64,
+    pub delivered: u64,
+    pub acknowledged: u64,
+    pub dead_lettered: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Disk {
+    pub used_bytes: u64,
+    pub free_bytes: u64,
+    /// False while publishes are refused for lack of space.
+    pub accepting: bool,
+}
+
+/// A time in UTC, with milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
+#[schema(value_type = String, format = DateTime)]
+pub(crate) struct Timestamp(pub Time);
+
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Clients choose some times, and RFC 3339 ends with the year 9999.
+        const LAST_MS: u64 = 253_402_300_799_999;
+        let since_epoch = Duration::from_millis(self.0.unix_ms().min(LAST_MS));
+        humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + since_epoch).fmt(f)
+    }
+}
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        json.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        let time = humantime::parse_rfc3339(&String::deserialize(json)?).map_err(de::Error::custom)?;
+        Ok(Self(Time::default() + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()))
+    }
+}
