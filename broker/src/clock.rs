@@ -1,8 +1,10 @@
 //! The only place where the broker asks what time it is.
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
+// The system's, except that it stands still with the timers in a test.
+use tokio::time::Instant;
 use weir_core::Time;
 
 /// The wall clock is read once, so that setting it neither expires leases nor turns time back.

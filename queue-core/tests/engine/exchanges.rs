@@ -78,7 +78,8 @@ fn every_way_of_dying_reaches_the_exchange_from_memory_or_disk() {
         }
         rig.crash();
         rig.wait(100);
-        rig.wait(100);
+        // Each time that dead letters fill the tiny tail, the rest wait for a checkpoint and the next tick.
+        (0..5).for_each(|_| rig.wait(1));
         let expected = [&["q maxlen 1", "q rejected 1", "q delivery_limit 1"][..], &["q expired 1"; 18]].concat();
         assert_eq!((deaths(&mut rig), rig.held("q.dlq")), (expected.iter().map(|it| it.to_string()).collect(), 0));
     }
