@@ -138,7 +138,7 @@ impl Source {
         }
         let (queue, pattern) = split(address).map_err(bad(address))?;
         let pattern = pattern.unwrap_or("#");
-        let filter = check_levels(pattern).and_then(|()| Filter::parse(pattern)).map_err(bad(address))?;
+        let filter = key_filter(pattern).map_err(bad(address))?;
         Ok(Self { queue: QueueName::new(queue)?, filter, plain: false })
     }
 
@@ -150,6 +150,10 @@ impl Source {
     pub(crate) fn whole_queue(&self) -> Result<&QueueName, Refusal> {
         self.filter.pattern().map_or(Ok(&self.queue), |pattern| Err(bad(pattern)("a filter has no place here")))
     }
+}
+
+pub(crate) fn key_filter(pattern: &str) -> Result<Filter, &'static str> {
+    check_levels(pattern).and_then(|()| Filter::parse(pattern))
 }
 
 fn bad(address: &str) -> impl Fn(&'static str) -> Refusal {

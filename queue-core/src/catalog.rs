@@ -100,6 +100,11 @@ impl Catalog {
         self.0.read().hosts.get(host).into_iter().flat_map(|queues| queues.values().cloned()).collect()
     }
 
+    /// The queues of every name space.
+    pub(crate) fn all(&self) -> Vec<Arc<Queue>> {
+        self.0.read().hosts.values().flat_map(BTreeMap::values).cloned().collect()
+    }
+
     /// Finds a queue for a client, or makes it as `plan` says.
     pub(crate) fn open(
         &self,
@@ -126,10 +131,9 @@ impl Catalog {
     fn create(&self, host: &Host, name: &QueueName, plan: Plan<'_>, shared: &Shared, now: Time) -> Arc<Queue> {
         let Entries { hosts, history } = &mut *self.0.write();
         let queue = hosts.entry(host.clone()).or_default().entry(name.clone()).or_insert_with(|| {
-            let plan = shared
-                .settings
-                .entry(host, name.as_str())
-                .map_or(plan, |own| Plan { mode: own.mode, ..Plan::default() });
+            let settings = shared.settings();
+            let plan =
+                settings.entry(host, name.as_str()).map_or(plan, |own| Plan { mode: own.mode, ..Plan::default() });
             let (key, mode) = (history.next_key, plan.mode.unwrap_or_default());
             let first = history.retired.get(&(host.clone(), name.clone())).map_or(Offset(0), |&(_, next)| next);
             let birth =
@@ -142,7 +146,7 @@ impl Catalog {
             } else {
                 history.next_key.0 += 1;
             }
-            Queue::new(key, Contents::born(birth, created), plan.owner, &shared.settings, now)
+            Queue::new(key, Contents::born(birth, created), plan.owner, &settings, now)
         });
         queue.clone()
     }

@@ -1,6 +1,7 @@
 //! A connection's handle on one member of a group.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{mem, thread};
 
 use crate::queue::{Bell, Group, MemberKey, Queue, Seat, Turn, effective_window};
@@ -32,13 +33,14 @@ pub(crate) struct Standing {
     pub window: usize,
     pub exhausted: bool,
     pub spent: bool,
-    pub lapsed: bool,
+    /// How long its connection may be silent, if it has let a lease expire.
+    pub silence: Option<Duration>,
     pub deleted: bool,
     pub lsn: Lsn,
 }
 
 impl Standing {
-    const DELETED: Self = Self { window: 0, exhausted: true, spent: true, lapsed: false, deleted: true, lsn: Lsn(0) };
+    const DELETED: Self = Self { window: 0, exhausted: true, spent: true, silence: None, deleted: true, lsn: Lsn(0) };
 }
 
 /// A member of a group. It gathers settlements, so that a batch of them and the deliveries that they make room for
@@ -143,7 +145,7 @@ impl Consumer {
     /// When to disconnect the client, if nothing arrives from it after `last_heard`. That is never, unless the
     /// member has let a lease expire; a wake announces it.
     pub fn stale_at(&self, last_heard: Time) -> Option<Time> {
-        self.seat.terms.silence.filter(|_| self.standing.lapsed).map(|silence| last_heard + silence)
+        self.standing.silence.map(|silence| last_heard + silence)
     }
 
     /// Leaves the group, which takes back what the member holds. Dropping does so too, as of the last poll.

@@ -169,7 +169,7 @@ impl Delivery {
         }
         if let Some(letter) = self.message.dead_letter() {
             let [reason, detail, queue, group, offset] = DEAD_LETTER_PROPERTIES;
-            add(reason, Value::Text(if letter.cause == Cause::MaxDeliveries { "max-deliveries" } else { "rejected" }));
+            add(reason, Value::Text(letter.cause.reason()));
             if let Cause::Rejected(Some(text)) = &letter.cause {
                 add(detail, Value::Text(text));
             }

@@ -9,8 +9,8 @@ use crate::catalog::{Host, Owner, Plan};
 use crate::queue::{Bell, Queue};
 use crate::shared::Shared;
 use crate::{
-    Consumer, Disk, Lsn, Message, Mode, Publisher, QueueArguments, QueueName, QueueRef, Quoted, Refusal, Router,
-    Settings, Source, StorageError, Subscription, Table, Time, Workers,
+    Admin, AdminError, Backup, Consumer, Disk, Lsn, Message, Mode, Publisher, QueueArguments, QueueName, QueueRef,
+    Refusal, Router, Settings, Source, StorageError, Subscription, Table, Time, Workers,
 };
 
 /// A broker's queues, as seen from one virtual host and perhaps by one client. Clones are handles to the same engine.
@@ -62,8 +62,31 @@ impl Engine {
     /// The same engine in another virtual host, if the settings list it.
     pub fn in_virtual_host(&self, name: &str) -> Option<Self> {
         let host = Host::new(name);
-        let listed = name == Host::DEFAULT || self.shared.settings.virtual_hosts.contains(name);
+        let listed = name == Host::DEFAULT || self.shared.settings().virtual_hosts.contains(name);
         (listed && !host.is_internal()).then(|| Self { host, ..self.clone() })
+    }
+
+    /// Every virtual host, `/` first.
+    pub fn virtual_hosts(&self) -> Vec<Self> {
+        let settings = self.shared.settings();
+        let others = settings.virtual_hosts.iter().map(String::as_str).filter(|&name| name != Host::DEFAULT);
+        [Host::DEFAULT].into_iter().chain(others).filter_map(|name| self.in_virtual_host(name)).collect()
+    }
+
+    /// An operator's view of this virtual host.
+    pub fn admin(&self) -> Admin {
+        Admin { shared: self.shared.clone(), host: self.host.clone() }
+    }
+
+    /// Takes on the `defaults`, `queues` (but for their `topics`), `mailboxes` and `auto_create_queues` of `settings`,
+    /// for present queues and members too. After an error nothing has changed.
+    pub fn reconfigure(&self, settings: &Settings, now: Time) -> Result<(), StorageError> {
+        self.shared.reconfigure(settings, now)
+    }
+
+    /// Starts a copy of everything that is committed, in every virtual host. Blocks. One can run at a time.
+    pub fn back_up(&self) -> Result<Backup, AdminError> {
+        Backup::begin(&self.shared)
     }
 
     pub fn virtual_host(&self) -> &str {
@@ -101,7 +124,7 @@ impl Engine {
     }
 
     pub fn max_message_bytes(&self) -> u64 {
-        self.shared.settings.max_message_bytes
+        self.shared.max_message_bytes
     }
 
     /// False while the disk is below its reserve, and publishes are refused.
@@ -177,28 +200,12 @@ impl Engine {
 
     /// Drops a queue's messages for every group, except those that are out with a member.
     pub fn purge(&self, source: &Source, now: Time) -> Result<Removed, Refusal> {
-        let QueueRef(queue) = self.queue(source)?;
-        Ok(queue.turn(&self.shared, now, |groups, turn| Removed {
-            messages: groups.purge(turn),
-            lsn: turn.contents.applied,
-        }))
+        Ok(self.queue(source)?.0.purge(&self.shared, now))
     }
 
     /// Deletes a queue with its messages and groups. Its consumers [find out](Consumer::is_deleted).
     pub fn delete(&self, source: &Source, only: DeleteIf, now: Time) -> Result<Removed, Refusal> {
-        let QueueRef(queue) = self.queue(source)?;
-        let refuse =
-            |state| Err(Refusal::Conflict(format!("the queue {} is {state}", Quoted::from(queue.name.as_str()))));
-        let (messages, lsn) =
-            self.shared.catalog.delete(&queue, &self.shared, now, |groups, turn| match groups.waiting(turn) {
-                _ if only.unused && groups.has_members() => refuse("in use"),
-                1.. if only.empty => refuse("not empty"),
-                waiting => Ok(waiting),
-            })?;
-        if queue.durable && !queue.host.is_internal() {
-            tracing::info!(queue = ?queue.name, messages, "deleted a queue");
-        }
-        Ok(Removed { messages, lsn })
+        self.queue(source)?.0.delete(&self.shared, only, now)
     }
 
     /// Checks a publish address ahead of its use, and creates its queue as a publish would.
@@ -225,7 +232,7 @@ impl Engine {
         let (name, plain) = (subscription.source.queue.as_str(), subscription.source.plain);
         // Seeking in a plain name that nobody declared asks for a stream.
         let queue =
-            self.allowed(if plain && subscription.options.start.is_some() && shared.settings.auto_create_queues {
+            self.allowed(if plain && subscription.options.start.is_some() && shared.settings().auto_create_queues {
                 shared.catalog.open(
                     &self.host,
                     name,

@@ -12,16 +12,19 @@ use crate::dedup::RecentIds;
 use crate::notes::Cause;
 use crate::offset_set::OffsetSet;
 use crate::record::{Change, GroupChange, GroupKey};
+use crate::settings::Setting;
 use crate::storage::deadlines::Deadlines;
-use crate::storage::store::Stored;
+use crate::storage::store::{Store, Stored};
 use crate::subscription::GroupId;
 use crate::{Message, Mode, Offset, QueueArguments, Time};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
     pub mode: Mode,
     /// What the queue was first declared with, if it ever was.
     pub arguments: Option<QueueArguments>,
+    /// What an operator has set for it.
+    pub settings: Vec<Setting>,
     pub deleted: bool,
     pub next_offset: Offset,
     /// When the last message was stored.
@@ -34,6 +37,8 @@ pub(crate) struct Ledger {
     pub by_priority: BTreeMap<u8, OffsetSet>,
     /// The held messages whose delay is not over. One with an ordering key is not here: it waits in its key's lane.
     pub delayed: OffsetSet,
+    /// The held messages that were redriven, each to one group. No other sees them.
+    pub reserved: OffsetSet,
     pub recent_ids: RecentIds,
     pub next_group: GroupKey,
     pub groups: BTreeMap<GroupKey, Progress>,
@@ -45,6 +50,7 @@ pub(crate) struct Progress {
     pub id: GroupId,
     pub named: bool,
     pub mode: Mode,
+    pub paused: bool,
     pub idle_since: Option<Time>,
     /// Where a stream group resumes. Such a group owes nothing.
     pub committed: Offset,
@@ -75,8 +81,8 @@ pub(crate) struct Verdict {
 }
 
 impl Ledger {
-    /// Applies a change, and calls `release` for each message that groups no longer need held.
-    pub(crate) fn apply(&mut self, change: &Change, mut release: impl FnMut(Offset)) {
+    /// Applies a change, and releases from `store` the messages that are no longer held.
+    pub(crate) fn apply(&mut self, change: &Change, store: &mut Store) {
         match change {
             Change::Store { first, at, messages } => {
                 (self.next_offset, self.newest) = (*first, *at);
@@ -88,10 +94,11 @@ impl Ledger {
             }
             Change::DeleteGroup { group } => {
                 if let Some(progress) = self.groups.remove(group) {
-                    self.release_unwanted(progress.owed.iter(), &mut release);
+                    self.release_unwanted(progress.owed, store);
                 }
             }
             Change::Declare(arguments) => self.arguments = Some(arguments.clone()),
+            Change::Configure(settings) => self.settings.clone_from(settings),
             Change::Ripen(offsets) => self.delayed.subtract(offsets),
             Change::ForgetIds(count) => self.recent_ids.forget_oldest(*count),
             Change::BecomeStream => {
@@ -99,10 +106,7 @@ impl Ledger {
                 (self.arguments, self.by_priority) = Default::default();
             }
             Change::Drop(offsets) => {
-                self.held.subtract(offsets);
-                self.unclaimed.subtract(offsets);
-                self.delayed.subtract(offsets);
-                self.by_priority.values_mut().for_each(|level| level.subtract(offsets));
+                self.release(offsets, store);
                 self.groups.values_mut().for_each(|progress| progress.forget(offsets));
             }
             Change::Delete => {
@@ -113,11 +117,9 @@ impl Ledger {
                 let Some(progress) = self.groups.get_mut(group) else { return };
                 progress.apply(change);
                 match change {
-                    GroupChange::Settle(offsets) => {
-                        offsets.iter().for_each(|&offset| _ = self.unclaimed.remove(offset));
-                        self.release_unwanted(offsets.iter().copied(), &mut release);
-                    }
-                    GroupChange::Sift { misses, .. } => self.release_unwanted(misses.iter(), &mut release),
+                    GroupChange::Settle(offsets) => offsets.iter().for_each(|&offset| self.claim(offset, store)),
+                    GroupChange::Sift { misses, .. } => self.release_unwanted(misses.clone(), store),
+                    GroupChange::Seek { to, settles } => self.seek(*group, *to, *settles, store),
                     _ => {}
                 }
             }
@@ -142,6 +144,11 @@ impl Ledger {
 
     pub(crate) fn find(&self, id: &GroupId) -> Option<GroupKey> {
         self.groups.iter().find(|(_, progress)| progress.id == *id).map(|(&key, _)| key)
+    }
+
+    /// The group whose id clients see as `shown`.
+    pub(crate) fn find_shown(&self, shown: &str) -> Option<GroupKey> {
+        self.groups.iter().find(|(_, progress)| progress.id.is(shown)).map(|(&key, _)| key)
     }
 
     /// Whether `group` is done with the message. Settled offsets are not remembered one by one, so one that the
@@ -176,6 +183,10 @@ impl Ledger {
         }
         self.next_offset = offset.next();
         self.held.insert(offset);
+        if let Some(group) = message.has_notes().then(|| message.only_for()).flatten() {
+            self.reserved.insert(offset);
+            return self.groups.get_mut(&group).into_iter().for_each(|progress| progress.owed.insert(offset));
+        }
         self.unclaimed.insert(offset);
         for progress in self.groups.values_mut() {
             if progress.mode == Mode::Classic && progress.id.filter.matches(key) {
@@ -185,35 +196,75 @@ impl Ledger {
     }
 
     fn new_progress(&self, id: &GroupId, named: bool, mode: Mode) -> Progress {
-        let owed = if mode == Mode::Classic { self.held.clone() } else { OffsetSet::default() };
-        let first_to_sift = id.filter.pattern().and(owed.first());
+        let owed = if mode == Mode::Classic { self.open_from(Offset(0)) } else { OffsetSet::default() };
         Progress {
             id: id.clone(),
             named,
             mode,
+            paused: false,
             idle_since: None,
             committed: Offset(0),
+            unsifted: to_sift(id, &owed, self.next_offset),
             owed,
-            unsifted: first_to_sift.unwrap_or(self.next_offset)..self.next_offset,
             delivered_below: Offset(0),
             pending: FxHashMap::default(),
             condemned: BTreeMap::new(),
         }
     }
 
-    fn release_unwanted(&mut self, offsets: impl Iterator<Item = Offset>, release: &mut impl FnMut(Offset)) {
-        if self.mode == Mode::Stream {
-            return;
-        }
-        for offset in offsets {
-            let wanted =
-                self.unclaimed.contains(offset) || self.groups.values().any(|group| group.owed.contains(offset));
-            if !wanted && self.held.remove(offset) {
-                self.by_priority.values_mut().any(|level| level.remove(offset));
-                release(offset);
-            }
+    /// The held messages from `first` on that any group may have.
+    fn open_from(&self, first: Offset) -> OffsetSet {
+        let mut open = self.held.within(first..self.next_offset);
+        open.subtract(&self.reserved);
+        open
+    }
+
+    fn seek(&mut self, group: GroupKey, to: Offset, settles: bool, store: &mut Store) {
+        let mut owed = self.open_from(to);
+        let Some(progress) = self.groups.get_mut(&group) else { return };
+        let mut passed = progress.owed.within(Offset(0)..to);
+        progress.condemned.keys().for_each(|&offset| _ = passed.remove(offset));
+        // What its filter has not looked at may be another group's alone.
+        let mut claimed = if settles { passed.clone() } else { OffsetSet::default() };
+        claimed.subtract(&passed.within(progress.unsifted.clone()));
+        progress.forget(&passed);
+        progress.unsifted = to_sift(&progress.id, &owed, self.next_offset);
+        owed.absorb(std::mem::take(&mut progress.owed));
+        progress.owed = owed;
+        self.unclaimed.subtract(&claimed);
+        self.release_unwanted(passed, store);
+    }
+
+    /// A group has settled the message.
+    fn claim(&mut self, offset: Offset, store: &mut Store) {
+        self.unclaimed.remove(offset);
+        let is_wanted = self.mode == Mode::Stream || self.groups.values().any(|group| group.owed.contains(offset));
+        if !is_wanted && self.held.remove(offset) {
+            self.by_priority.values_mut().any(|level| level.remove(offset));
+            self.reserved.remove(offset);
+            store.release(offset);
         }
     }
+
+    /// Some group no longer owes these.
+    fn release_unwanted(&mut self, mut offsets: OffsetSet, store: &mut Store) {
+        if self.mode == Mode::Classic {
+            offsets.subtract(&self.unclaimed);
+            self.groups.values().for_each(|group| offsets.subtract(&group.owed));
+            self.release(&offsets.shared_with(&self.held), store);
+        }
+    }
+
+    fn release(&mut self, offsets: &OffsetSet, store: &mut Store) {
+        let sets = [&mut self.held, &mut self.unclaimed, &mut self.delayed, &mut self.reserved];
+        sets.into_iter().chain(self.by_priority.values_mut()).for_each(|set| set.subtract(offsets));
+        store.release_all(offsets);
+    }
+}
+
+/// The range that a group's filter must look through, if the group has just come to owe `owed`.
+fn to_sift(id: &GroupId, owed: &OffsetSet, end: Offset) -> Range<Offset> {
+    id.filter.pattern().and(owed.first()).unwrap_or(end)..end
 }
 
 impl Progress {
@@ -230,6 +281,9 @@ impl Progress {
     fn apply(&mut self, change: &GroupChange) {
         match change {
             GroupChange::Name => self.named = true,
+            GroupChange::Pause(paused) => self.paused = *paused,
+            // It needs the whole ledger.
+            GroupChange::Seek { .. } => {}
             GroupChange::Idle(since) => self.idle_since = *since,
             GroupChange::Sift { below, misses } => {
                 self.unsifted.start = *below;

@@ -4,6 +4,7 @@
 //! [`Workers`] do whatever touches the [`Disk`] or waits for a time.
 
 mod address;
+mod admin;
 mod arguments;
 mod catalog;
 mod consumer;
@@ -35,6 +36,11 @@ mod value;
 mod workers;
 
 pub use address::{QUEUE_PREFIX, QueueName, Source, is_command_address, is_queue_address};
+pub use admin::{
+    Admin, AdminError, Backup, DeadLetterReport, Fate, FateReport, GroupReport, Handled, MemberReport, MessagePage,
+    NewGroup, Oldest, PendingReport, QueueAdmin, QueueReport, Selection, SettingsReport, StoredMessage, Totals,
+    Verified, verify,
+};
 pub use arguments::QueueArguments;
 pub use consumer::{Consumer, Departure, Room};
 pub use delivery::{Delivery, ORIGINAL_PREFIX, Outcome, Ticket};
@@ -49,7 +55,7 @@ pub use refusal::{Quoted, Refusal};
 pub use routing::{QueueRef, Router};
 pub use settings::{Mode, Overflow, QueueOverrides, QueueSettings, Retention, Retry, Settings, StorageSettings};
 pub use storage::{Disk, DiskFile, FileDisk, MemoryDisk, StorageError};
-pub use subscription::{ConsumerOptions, Feedback, Fits, Naming, Subscription};
+pub use subscription::{ConsumerOptions, Feedback, Fits, Naming, Start, Subscription};
 pub use table::Table;
 pub use time::Time;
 pub use value::Value;

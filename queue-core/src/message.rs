@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::dedup::DedupId;
 use crate::notes::{DeadLetter, Note};
+use crate::record::GroupKey;
 use crate::{Death, PublishOptions, Route, Time};
 
 /// The protocol whose encoding a message's properties are in.
@@ -194,6 +195,10 @@ impl Message {
 
     pub(crate) fn dedup_id(&self) -> Option<DedupId> {
         self.notes().find_map(|note| if let Note::DedupId(id) = note { Some(id) } else { None })
+    }
+
+    pub(crate) fn only_for(&self) -> Option<GroupKey> {
+        self.notes().find_map(|note| if let Note::OnlyFor(group) = note { Some(group) } else { None })
     }
 
     /// Most messages have none, and then nothing need be asked of them.

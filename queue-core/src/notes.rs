@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::{Action, Target};
 use crate::dedup::DedupId;
+use crate::record::GroupKey;
 use crate::{Offset, QueueName, Time};
 
 /// Stored with the message, one after another: add variants only at the end.
@@ -21,12 +22,17 @@ pub(crate) enum Note<'a> {
     OrderingKey(&'a str),
     NotBefore(Time),
     DedupId(DedupId),
+    /// It was redriven to this group.
+    OnlyFor(GroupKey),
 }
 
 impl Note<'_> {
-    /// Whether it is something that the publisher asked for, which does not apply to a dead letter.
+    /// Whether it is something that was asked for in the message's queue, and does not apply to a dead letter.
     pub(crate) fn is_request(&self) -> bool {
-        matches!(self, Self::TimeToLive { .. } | Self::OrderingKey(_) | Self::NotBefore(_) | Self::DedupId(_))
+        matches!(
+            self,
+            Self::TimeToLive { .. } | Self::OrderingKey(_) | Self::NotBefore(_) | Self::DedupId(_) | Self::OnlyFor(_)
+        )
     }
 }
 
@@ -69,6 +75,8 @@ pub(crate) struct DeadLetter {
     pub group: String,
     pub offset: Offset,
     pub cause: Cause,
+    /// For a redrive.
+    pub ordering_key: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +84,16 @@ pub(crate) enum Cause {
     /// With the client's reason, if it gave one.
     Rejected(Option<String>),
     MaxDeliveries,
+}
+
+impl Cause {
+    /// The `dead-letter-reason` property.
+    pub(crate) fn reason(&self) -> &'static str {
+        match self {
+            Self::Rejected(_) => "rejected",
+            Self::MaxDeliveries => "max-deliveries",
+        }
+    }
 }
 
 /// How a message left a queue for its dead-letter exchange: an entry of RabbitMQ's `x-death`.

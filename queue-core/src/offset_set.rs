@@ -90,6 +90,15 @@ impl OffsetSet {
         self.first_from(Offset(0))
     }
 
+    /// The lowest offset that is not in `other` too.
+    pub(crate) fn first_outside(&self, other: &Self) -> Option<Offset> {
+        let (index, _) = self.chunks.iter().find(|&(index, mine)| {
+            let Some(theirs) = other.chunks.get(index) else { return true };
+            iter::zip(mine.words(), theirs.words()).any(|(mine, theirs)| mine & !theirs != 0)
+        })?;
+        self.iter_from(Offset(index * CHUNK_BITS)).find(|&offset| !other.contains(offset))
+    }
+
     pub(crate) fn last(&self) -> Option<Offset> {
         self.iter_from(Offset(self.chunks.last_key_value()?.0 * CHUNK_BITS)).last()
     }
@@ -245,6 +254,7 @@ mod tests {
                 prop_assert_eq!(&part, &tree.range(low..high).copied().collect());
                 prop_assert_eq!(&set.shared_with(&part), &part);
                 prop_assert!(rest.iter().eq(tree.range(..low).chain(tree.range(high..)).copied()));
+                prop_assert_eq!(set.first_outside(&part), rest.first());
                 rest.absorb(part);
                 prop_assert!(rest.iter().eq(set.iter()) && rest.len() == set.len());
                 prop_assert_eq!(&set, &tree.iter().copied().collect());

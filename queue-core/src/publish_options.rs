@@ -1,6 +1,6 @@
 //! What a publisher can ask for a message: its order among others, a delay, and that it be stored only once.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use crate::address::MAX_NAME_BYTES;
 use crate::dedup::DedupId;
@@ -79,15 +79,10 @@ pub(crate) fn delay(given: Given<'_>) -> Result<Duration, Refusal> {
 fn deliver_at(given: Given<'_>, now: Time) -> Result<Time, Refusal> {
     let time = match given.value {
         Value::Timestamp(time) => Some(time),
-        _ => given.number().map(Time::from_unix_ms).or_else(|| rfc_3339(given.text()?)),
+        _ => given.number().map(Time::from_unix_ms).or_else(|| Time::parse_rfc3339(given.text()?)),
     };
     time.filter(|&time| time <= now + MAX_DELAY)
         .ok_or_else(|| given.refuse("an RFC 3339 time or Unix milliseconds, at most a year ahead"))
-}
-
-fn rfc_3339(text: &str) -> Option<Time> {
-    let since_epoch = SystemTime::from(text.parse::<jiff::Timestamp>().ok()?).duration_since(UNIX_EPOCH);
-    Some(Time::from_unix_ms(since_epoch.unwrap_or_default().as_nanos().div_ceil(1_000_000) as u64))
 }
 
 /// A number is the same as its digits, so that a key means the same on every protocol.

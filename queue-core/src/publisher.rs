@@ -179,7 +179,7 @@ impl<T> Publisher<T> {
 
     fn check(&self, content: Content<'_>) -> Result<(), Refusal> {
         let size = content.body.len().max(content.properties.len()) as u64;
-        let limit = self.shared.settings.max_message_bytes;
+        let limit = self.shared.max_message_bytes;
         if size > limit { Err(Refusal::TooLarge { size, limit }) } else { Ok(()) }
     }
 

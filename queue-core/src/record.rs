@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::Host;
 use crate::ledger::Verdict;
 use crate::offset_set::OffsetSet;
+use crate::settings::Setting;
 use crate::subscription::GroupId;
 use crate::{Message, Mode, Offset, QueueArguments, QueueName, Time};
 
@@ -72,6 +73,8 @@ pub(crate) enum Change {
     Ripen(OffsetSet),
     /// This many of the oldest `dedup-id`s are forgotten.
     ForgetIds(usize),
+    /// These are all the settings that an operator has given the queue.
+    Configure(Vec<Setting>),
 }
 
 /// A change to one group's progress.
@@ -100,4 +103,11 @@ pub(crate) enum GroupChange {
     Commit(Offset),
     /// A message that failed is not offered again before this time.
     Postpone(Offset, Time),
+    Pause(bool),
+    /// A classic group goes on with every held message from `to`. If it `settles` those that it passes over, they need
+    /// not wait for another group.
+    Seek {
+        to: Offset,
+        settles: bool,
+    },
 }

@@ -48,13 +48,24 @@ impl Settings {
         self.queues.get(name).filter(|_| host.as_str() == Host::DEFAULT)
     }
 
-    pub(crate) fn defaults_in(&self, host: &Host) -> QueueSettings {
-        match host.as_str() {
-            Host::MAILBOXES => self.mailboxes.clone(),
+    /// The rules of a queue that has `stored` settings of its own, over which its entry here goes.
+    pub(crate) fn rules(&self, host: &Host, name: &QueueName, stored: &[Setting]) -> Rules {
+        let configured = self.entry(host, name.as_str()).map(QueueOverrides::to_list).unwrap_or_default();
+        let own = QueueOverrides::from_list(&[stored, &configured].concat());
+        let all = match host.as_str() {
+            Host::MAILBOXES => own.applied_to(&self.mailboxes),
             Host::TABLES => QueueSettings::default(),
-            _ => self.defaults.clone(),
-        }
+            _ => own.applied_to(&self.defaults),
+        };
+        Rules { all, own }
     }
+}
+
+/// The settings in effect for one queue.
+pub(crate) struct Rules {
+    pub all: QueueSettings,
+    /// Those that were set for this very queue.
+    pub own: QueueOverrides,
 }
 
 /// A queue's type, or a group's way of consuming. Either kind of group can be on either kind of queue.
@@ -94,7 +105,7 @@ pub enum Overflow {
 }
 
 /// How long a message waits after each failure.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Retry {
     pub initial_backoff: Duration,
@@ -148,14 +159,35 @@ macro_rules! queue_settings {
             $(pub $name: Option<$type>,)*
         }
 
+        /// One override as it is stored.
+        #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+        #[expect(non_camel_case_types)]
+        pub(crate) enum Setting {
+            $($name($type),)*
+        }
+
         impl QueueOverrides {
             pub fn applied_to(&self, defaults: &QueueSettings) -> QueueSettings {
                 QueueSettings { $($name: self.$name.unwrap_or(defaults.$name),)* }
+            }
+
+            pub(crate) fn to_list(&self) -> Vec<Setting> {
+                [$(self.$name.map(Setting::$name),)*].into_iter().flatten().collect()
+            }
+
+            /// Of two for one key, the later counts.
+            pub(crate) fn from_list(list: &[Setting]) -> Self {
+                let mut overrides = Self::default();
+                list.iter().for_each(|setting| match *setting {
+                    $(Setting::$name(value) => overrides.$name = Some(value),)*
+                });
+                overrides
             }
         }
     };
 }
 
+// Their order is part of the log's format: add to the end.
 queue_settings! {
     visibility_timeout: Duration = Duration::from_secs(30),
     max_delivery_count: u32 = 5,

@@ -3,8 +3,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
+use crate::admin::Backups;
 use crate::catalog::{Catalog, Host, Plan};
 use crate::meters::Meters;
 use crate::queue::Queue;
@@ -14,10 +15,13 @@ use crate::storage::log::{Log, LogFiles, Writer};
 use crate::storage::pressure::Pressure;
 use crate::storage::space::Space;
 use crate::workers::{Alarms, Loads};
-use crate::{Disk, Filter, Mode, QueueName, Refusal, Router, Settings, StorageError, Time, Workers};
+use crate::{Disk, Filter, Mode, QueueName, Refusal, Router, Settings, StorageError, StorageSettings, Time, Workers};
 
 pub(crate) struct Shared {
-    pub settings: Settings,
+    /// Replaced on a reload. The two below are what it had at the start.
+    settings: RwLock<Arc<Settings>>,
+    pub storage: StorageSettings,
+    pub max_message_bytes: u64,
     pub disk: Arc<dyn Disk>,
     pub catalog: Catalog,
     pub log: Arc<Log>,
@@ -33,6 +37,9 @@ pub(crate) struct Shared {
     pub next_owner: AtomicU64,
     /// Held for reading from looking a block up until it is read, so that its segment is not removed meanwhile.
     pub segment_gate: RwLock<()>,
+    pub backups: Backups,
+    /// Keeps two redrives from sending the same dead letter back.
+    pub redriving: Mutex<()>,
 }
 
 impl Shared {
@@ -44,7 +51,7 @@ impl Shared {
         let recovered = recover(&*disk, now)?;
         let log_files = LogFiles::new(disk.clone(), &disk.names()?, &settings.storage);
         let writer = Writer::begin(&log_files, recovered.log_end.next, recovered.salt)?;
-        log_files.retire_before(recovered.replayed_from)?;
+        log_files.retire_before(recovered.replayed_from, true)?;
 
         let queues = recovered.queues.into_iter();
         let queues: Vec<_> = queues.map(|(key, contents)| Queue::new(key, contents, None, &settings, now)).collect();
@@ -62,13 +69,17 @@ impl Shared {
             router: OnceLock::new(),
             next_owner: AtomicU64::default(),
             segment_gate: RwLock::default(),
-            settings,
+            backups: Backups::default(),
+            redriving: Mutex::default(),
+            storage: settings.storage.clone(),
+            max_message_bytes: settings.max_message_bytes,
+            settings: RwLock::new(settings.into()),
             disk,
         });
         shared.pressure.log_grew(recovered.log_end.bytes);
         // A tick picks up whatever the last run left half done, and sets the timers again.
         queues.iter().for_each(|queue| shared.alarms.set(queue, now));
-        shared.settings.queues.iter().try_for_each(|(name, own)| shared.configure(name, own.mode, now))?;
+        shared.make_listed_queues(now)?;
         let workers = Workers::new(&shared, writer, recovered.salt, recovered.segments);
         Ok((shared, workers))
     }
@@ -79,11 +90,37 @@ impl Shared {
 
     /// The first use of a `$queue/` address creates the queue. A plain name must have been declared.
     pub(crate) fn open_queue(&self, host: &Host, name: &str, plain: bool, now: Time) -> Result<Arc<Queue>, Refusal> {
-        if !plain && (self.settings.auto_create_queues || self.settings.entry(host, name).is_some()) {
+        self.catalog.find(host, name).or_else(|missing| {
+            let settings = self.settings();
+            if plain || !(settings.auto_create_queues || settings.entry(host, name).is_some()) {
+                return Err(missing);
+            }
             self.catalog.open(host, name, Plan::default(), self, now)
-        } else {
-            self.catalog.find(host, name)
+        })
+    }
+
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        self.settings.read().clone()
+    }
+
+    pub(crate) fn reconfigure(&self, new: &Settings, now: Time) -> Result<(), StorageError> {
+        let host = Host::new(Host::DEFAULT);
+        for (name, _) in new.queues.iter().filter(|(_, own)| own.mode == Some(Mode::Classic)) {
+            let Ok(queue) = self.catalog.find(&host, name.as_str()) else { continue };
+            if queue.turn(self, now, |_, turn| turn.contents.ledger.mode) == Mode::Stream {
+                return Err(StorageError::IsStream(name.clone()));
+            }
         }
+        let Settings { defaults, queues, mailboxes, auto_create_queues, .. } = new.clone();
+        let settings = Settings { defaults, queues, mailboxes, auto_create_queues, ..(*self.settings()).clone() };
+        *self.settings.write() = settings.into();
+        self.make_listed_queues(now)?;
+        self.catalog.all().iter().for_each(|queue| _ = queue.apply_settings(self, now));
+        Ok(())
+    }
+
+    fn make_listed_queues(&self, now: Time) -> Result<(), StorageError> {
+        self.settings().queues.iter().try_for_each(|(name, own)| self.configure(name, own.mode, now))
     }
 
     /// Makes a queue that the configuration lists. A classic one may become a stream, as that loses nothing.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::address::MAX_NAME_BYTES;
+use crate::address::{MAX_NAME_BYTES, key_filter};
+use crate::ledger::Ledger;
 use crate::value::Given;
 use crate::{Delivery, Filter, Mode, Offset, Refusal, Source, Time, Value};
 
@@ -126,6 +127,13 @@ pub(crate) struct GroupId {
 }
 
 impl GroupId {
+    pub(crate) fn parse(name: &str, pattern: Option<&str>) -> Result<Self, Refusal> {
+        let name = group_name(Given { name: "group name", value: Value::Text(name) })?.into();
+        let pattern = pattern.unwrap_or("#");
+        let filter = key_filter(pattern).map_err(|reason| Refusal::BadAddress { address: pattern.into(), reason })?;
+        Ok(Self { name, filter })
+    }
+
     /// Whether this displays as `text`.
     pub(crate) fn is(&self, text: &str) -> bool {
         match (text.strip_prefix(&*self.name), self.filter.pattern()) {
@@ -157,15 +165,35 @@ pub struct ConsumerOptions {
     pub(crate) priority: i64,
 }
 
-/// Where a stream consumer asks to begin.
+/// A position in a queue, such as where a stream consumer asks to begin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Start {
+#[non_exhaustive]
+pub enum Start {
     First,
     Last,
     Next,
     Offset(Offset),
     Time(Time),
     Age(Duration),
+}
+
+impl Start {
+    /// Reads what the `stream-offset` option takes.
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
+        start(Given { name: "position", value: Value::Text(text) })
+    }
+
+    /// The offset that this stands for, or else the time to look for.
+    pub(crate) fn resolve(self, ledger: &Ledger, now: Time) -> Result<Offset, Time> {
+        match self {
+            Self::First => Ok(Offset(0)),
+            Self::Last => Ok(ledger.held.last().unwrap_or(ledger.next_offset)),
+            Self::Next => Ok(ledger.next_offset),
+            Self::Offset(offset) => Ok(offset.min(ledger.next_offset)),
+            Self::Time(time) => Err(time),
+            Self::Age(age) => Err(now.before(age)),
+        }
+    }
 }
 
 impl ConsumerOptions {
@@ -225,9 +253,12 @@ fn start(given: Given<'_>) -> Result<Start, Refusal> {
         Value::Timestamp(time) => Some(Start::Time(time)),
         _ => (given.number().or_else(|| after("offset=")).map(|offset| Start::Offset(Offset(offset))))
             .or_else(|| after("timestamp=").map(|ms| Start::Time(Time::from_unix_ms(ms))))
+            .or_else(|| Time::parse_rfc3339(given.text()?).map(Start::Time))
             .or_else(|| given.age().map(Start::Age)),
     };
-    start.ok_or_else(|| given.refuse("first, last, next, an offset, offset=N, timestamp=<ms> or an age such as 1h"))
+    start.ok_or_else(|| {
+        given.refuse("first, last, next, an offset, offset=N, timestamp=<ms>, an RFC 3339 time or an age such as 1h")
+    })
 }
 
 fn group_name(given: Given<'_>) -> Result<&str, Refusal> {

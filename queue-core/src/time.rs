@@ -1,7 +1,7 @@
 //! Time as an argument: the core never reads a clock.
 
 use std::ops::Add;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,12 @@ pub struct Time(u64);
 impl Time {
     pub const fn from_unix_ms(ms: u64) -> Self {
         Self(ms)
+    }
+
+    /// Rounds up to a millisecond.
+    pub(crate) fn parse_rfc3339(text: &str) -> Option<Self> {
+        let since_epoch = SystemTime::from(text.parse::<jiff::Timestamp>().ok()?).duration_since(UNIX_EPOCH);
+        Some(Self(since_epoch.unwrap_or_default().as_nanos().div_ceil(1_000_000) as u64))
     }
 
     pub const fn unix_ms(self) -> u64 {

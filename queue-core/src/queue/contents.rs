@@ -41,17 +41,13 @@ impl Contents {
     /// The one way in for a change, live and on recovery.
     pub(crate) fn apply(&mut self, change: Change, lsn: Lsn) {
         self.applied = lsn;
-        self.ledger.apply(&change, |offset| self.store.release(offset));
-        match change {
-            Change::Store { first, at, messages } => {
-                for (offset, message) in (first.0..).map(Offset).zip(messages) {
-                    let stored = Stored { message, at, lsn };
-                    let deadlines = self.ledger.deadlines_of(offset, &stored);
-                    self.store.push(offset, stored, deadlines);
-                }
+        self.ledger.apply(&change, &mut self.store);
+        if let Change::Store { first, at, messages } = change {
+            for (offset, message) in (first.0..).map(Offset).zip(messages) {
+                let stored = Stored { message, at, lsn };
+                let deadlines = self.ledger.deadlines_of(offset, &stored);
+                self.store.push(offset, stored, deadlines);
             }
-            Change::Drop(offsets) => self.store.release_all(&offsets),
-            _ => {}
         }
     }
 }

@@ -39,6 +39,7 @@ impl Turn<'_> {
     /// Sends a message that the queue itself gives up on to its dead-letter exchange. Call it before the drop.
     pub(super) fn dead_letter(&mut self, message: Message, reason: DeathReason) {
         let exchange = exchange_of(self.contents.ledger.arguments.as_ref());
+        self.totals.dead_lettered += 1;
         self.bury(Burial { message, reason, exchange, letter: None, grave: None });
     }
 }
@@ -52,6 +53,7 @@ impl Group {
         turn.change_group(self.key, GroupChange::Condemn(offset, verdict));
         self.release(offset, turn);
         self.unburied.insert(offset);
+        self.totals.dead_lettered += 1;
     }
 
     /// Sends off the condemned messages, as far as they are in memory.
@@ -68,6 +70,7 @@ impl Group {
                 group: progress.id.to_string(),
                 offset,
                 cause,
+                ordering_key: message.ordering_key().map(str::to_owned),
             });
             let exchange = exchange_of(turn.contents.ledger.arguments.as_ref());
             turn.bury(Burial { message, reason, exchange, letter, grave: Some((self.key, offset)) });

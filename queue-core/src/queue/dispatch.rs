@@ -61,13 +61,16 @@ impl Group {
         if self.reading.is_none() {
             self.fresh.catch_up(turn.progress(self.key), &turn.contents.ledger);
         }
-        let offering = self.prepare_to_read(turn).and_then(|()| self.offer_oversized(turn));
-        let loading = offering.and_then(|()| self.offer_in_turn(turn)).is_err() || sifting;
+        let loading = self.prepare_to_read(turn).and_then(|()| self.offer(turn)).is_err() || sifting;
         // A member that is draining its link waits to hear that nothing more is coming.
         if self.loading && !loading {
             self.members.iter().filter(|(_, member)| member.room() > 0).for_each(|(_, member)| member.ring(turn));
         }
         self.loading = loading;
+    }
+
+    fn offer(&mut self, turn: &mut Turn<'_>) -> Result<(), Loading> {
+        if self.paused { Ok(()) } else { self.offer_oversized(turn).and_then(|()| self.offer_in_turn(turn)) }
     }
 
     /// The message to offer next: retries first, lowest offset first.
@@ -243,6 +246,8 @@ impl Group {
 
     fn hand_over(&mut self, key: MemberKey, deliveries: &[Delivery], turn: &mut Turn<'_>) {
         turn.shared.meters.delivered.increment(deliveries.len() as u64);
+        self.totals.delivered += deliveries.len() as u64;
+        self.totals.redelivered += deliveries.iter().filter(|delivery| delivery.count > 1).count() as u64;
         if self.reading.is_some() {
             return self.hand_over_to_reader(key, deliveries, turn);
         }
@@ -259,7 +264,7 @@ impl Group {
             turn.tick_by(deadline);
         }
         if member.terms.stealing {
-            turn.tick_by(*self.next_steal.get_or_insert(turn.now + turn.queue.settings.steal_interval));
+            turn.tick_by(*self.next_steal.get_or_insert(turn.now + turn.rules.all.steal_interval));
         }
         let counted = deliveries.iter().filter(|delivery| !delivery.stolen).map(Delivery::offset).collect();
         turn.change_group(self.key, GroupChange::Deliver(counted));
@@ -272,7 +277,7 @@ impl Group {
             window: member.window(),
             exhausted: !(member.has_mail() || awaits_disk),
             spent: member.cancelled && member.holds_nothing(),
-            lapsed: member.conduct.lapsed.is_some(),
+            silence: member.conduct.lapsed.and(member.terms.silence),
             deleted: false,
             lsn: turn.contents.applied,
         }

@@ -18,7 +18,7 @@ use crate::ledger::{Attempts, Progress};
 use crate::offset_set::OffsetSet;
 use crate::record::{GroupChange, GroupKey};
 use crate::subscription::Settling;
-use crate::{Departure, Mode, Offset, Refusal, Subscription, Time};
+use crate::{Departure, Mode, Offset, Refusal, Subscription, Time, Totals};
 
 pub(crate) struct Group {
     pub(super) key: GroupKey,
@@ -42,6 +42,9 @@ pub(crate) struct Group {
     pub(super) unburied: BTreeSet<Offset>,
     /// Whether dispatch is held up by a read from disk.
     pub(super) loading: bool,
+    /// As the ledger says. A private cursor never is.
+    pub(super) paused: bool,
+    pub(super) totals: Totals,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -61,7 +64,11 @@ pub(super) struct Holder {
 impl Group {
     pub(super) fn of(key: GroupKey, progress: &Progress) -> Self {
         let reading = (progress.mode == Mode::Stream).then(|| Reading::new(progress.id.filter.clone(), false));
-        Self { unburied: progress.condemned.keys().copied().collect(), ..Self::new(key, reading) }
+        Self {
+            unburied: progress.condemned.keys().copied().collect(),
+            paused: progress.paused,
+            ..Self::new(key, reading)
+        }
     }
 
     pub(super) fn new(key: GroupKey, reading: Option<Reading>) -> Self {
@@ -80,6 +87,8 @@ impl Group {
             next_steal: None,
             unburied: BTreeSet::new(),
             loading: false,
+            paused: false,
+            totals: Totals::default(),
         }
     }
 
@@ -108,8 +117,22 @@ impl Group {
 
     pub(crate) fn set_prefetch(&mut self, key: MemberKey, protocol_limit: Option<u16>) {
         let member = &mut self.members[key];
-        member.prefetch = member.terms.prefetch(protocol_limit);
+        (member.prefetch, member.protocol_prefetch) = (member.terms.prefetch(protocol_limit), protocol_limit);
         self.fit_outbox(key);
+    }
+
+    /// The queue's settings have changed. A tick must follow.
+    pub(super) fn follow_rules(&mut self, turn: &mut Turn<'_>) {
+        for key in self.members.keys() {
+            self.members[key].terms.follow_rules(turn);
+            self.set_prefetch(key, self.members[key].protocol_prefetch);
+            self.members[key].ring(turn);
+        }
+        let may_steal = self.members.iter().any(|(_, member)| member.terms.stealing);
+        self.next_steal = Time::sooner(self.next_steal, may_steal.then(|| turn.now + turn.rules.all.steal_interval));
+        if let Some(due) = self.reading.as_mut().and_then(|reading| reading.next_commit.as_mut()) {
+            *due = (*due).min(turn.now + turn.rules.all.auto_commit_interval);
+        }
     }
 
     pub(crate) fn shun(&mut self, key: MemberKey, offsets: Vec<Offset>) {
@@ -154,7 +177,7 @@ impl Group {
         let progress = turn.contents.ledger.groups.get(&self.key)?;
         // A condemned message must reach the dead-letter queue first.
         let may_expire = !progress.named && progress.condemned.is_empty();
-        progress.idle_since.filter(|_| may_expire).map(|since| since + turn.queue.settings.group_expiry)
+        progress.idle_since.filter(|_| may_expire).map(|since| since + turn.rules.all.group_expiry)
     }
 
     /// Acts on all that has come due, and asks for the next tick.

@@ -1,6 +1,7 @@
 //! A queue's groups, and what happens to all of them at once.
 
 use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -49,6 +50,10 @@ impl Groups {
         self.all.get_mut(&key)
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Group> {
+        self.all.values()
+    }
+
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Group> {
         self.all.values_mut()
     }
@@ -57,6 +62,7 @@ impl Groups {
     pub(crate) fn store(&mut self, messages: Vec<Message>, turn: &mut Turn<'_>) {
         if !messages.is_empty() && !turn.contents.ledger.deleted {
             turn.shared.meters.stored.increment(messages.len() as u64);
+            turn.totals.stored += messages.len() as u64;
             turn.store(messages);
             // Members with room get the messages before a limit can take them.
             self.iter_mut().for_each(|group| group.dispatch(turn));
@@ -96,7 +102,7 @@ impl Groups {
             group.position_for(start, subscription.client, turn);
         }
         let origin = Origin { queue: turn.queue.name.clone(), group_id, plain, mode };
-        let terms = Terms::new(turn.queue, turn.contents.ledger.arguments.as_ref(), &subscription, mode);
+        let terms = Terms::new(&subscription, mode, turn);
         let member = group.join(Member::new(subscription, origin, terms, bell), turn);
         group.dispatch(turn);
         let seat = Seat { group: group.key, member, terms };
@@ -104,7 +110,7 @@ impl Groups {
         Ok(seat)
     }
 
-    fn find_or_create(
+    pub(super) fn find_or_create(
         &mut self,
         id: GroupId,
         named: bool,
@@ -128,7 +134,7 @@ impl Groups {
             if named && !progress.named {
                 turn.change_group(key, GroupChange::Name);
             }
-            return Ok(self.all.get_mut(&key).expect("every group in the ledger is here"));
+            return Ok(&mut self[key]);
         }
         if self.all.len() >= MAX_GROUPS {
             return Err(Refusal::TooMany { what: "groups on a queue", limit: MAX_GROUPS });
@@ -158,10 +164,19 @@ impl Groups {
         group.leave(seat.member, departure, turn);
         group.dispatch(turn);
         if group.is_private() {
-            self.all.remove(&seat.group);
+            self.end(seat.group, turn);
         }
         if was_consuming && departure == Departure::Left {
             self.note_use(turn);
+        }
+    }
+
+    /// Ends a group that has no members.
+    pub(super) fn end(&mut self, key: GroupKey, turn: &mut Turn<'_>) {
+        let Some(group) = self.all.remove(&key) else { return };
+        *turn.totals += group.totals;
+        if !group.is_private() {
+            turn.change(Change::DeleteGroup { group: key });
         }
     }
 
@@ -172,17 +187,13 @@ impl Groups {
         self.expire_messages(turn);
         self.ripen_messages(turn);
         self.retain(turn);
-        self.all.retain(|&key, group| {
-            let expired = group.expiry(turn).is_some_and(|expiry| expiry <= turn.now);
-            if expired {
-                let group = turn.progress(key).id.to_string();
-                tracing::info!(queue = ?turn.queue.name, ?group, "deleted an unnamed group that had no members");
-                turn.change(Change::DeleteGroup { group: key });
-            } else {
-                group.tick(turn);
-            }
-            !expired
-        });
+        let expired = self.iter().filter(|group| group.expiry(turn).is_some_and(|expiry| expiry <= turn.now));
+        for key in expired.map(|group| group.key).collect::<Vec<_>>() {
+            let group = turn.progress(key).id.to_string();
+            tracing::info!(queue = ?turn.queue.name, ?group, "deleted an unnamed group that had no members");
+            self.end(key, turn);
+        }
+        self.iter_mut().for_each(|group| group.tick(turn));
         self.reap_if_abandoned(turn);
     }
 
@@ -221,5 +232,19 @@ impl Groups {
         });
         let counted = self.all.values().filter(|group| Some(group.key) == default || group.is_private());
         Declared { messages, consumers: counted.map(Group::active_members).sum(), lsn: turn.contents.applied }
+    }
+}
+
+impl Index<GroupKey> for Groups {
+    type Output = Group;
+
+    fn index(&self, key: GroupKey) -> &Group {
+        &self.all[&key]
+    }
+}
+
+impl IndexMut<GroupKey> for Groups {
+    fn index_mut(&mut self, key: GroupKey) -> &mut Group {
+        self.all.get_mut(&key).expect("every group in the ledger is here")
     }
 }

@@ -38,6 +38,10 @@ impl Keys {
         self.heads.contains_key(&offset)
     }
 
+    pub(super) fn head_of(&self, key: &str) -> Option<Offset> {
+        self.lanes.get(key).map(|lane| lane.last_popped)
+    }
+
     pub(super) fn heads(&self) -> impl Iterator<Item = Offset> {
         self.heads.keys().copied()
     }

@@ -73,6 +73,15 @@ impl Line {
         self.leases.iter().map(|lease| lease.ticket.offset)
     }
 
+    /// Each lease's offset, when it was sent, and when it ends.
+    pub(super) fn terms(&self, timeout: Option<Duration>) -> impl Iterator<Item = (Offset, Time, Option<Time>)> {
+        self.leases.iter().scan(Time::default(), move |start, lease| {
+            *start = lease.start.max(*start);
+            let length = lease.extension.or(timeout).filter(|&length| length != Duration::MAX);
+            Some((lease.ticket.offset, lease.sent, length.map(|length| *start + length)))
+        })
+    }
+
     /// Starts a lease again with a length of its own, and with it those behind.
     pub(super) fn extend(&mut self, receipt: Receipt, length: Duration, now: Time) {
         let Ok(index) = self.find(receipt) else { return };

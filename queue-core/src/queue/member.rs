@@ -49,6 +49,8 @@ pub(super) struct Member {
     pub client: Box<str>,
     pub terms: Terms,
     pub prefetch: usize,
+    /// The protocol's own limit, which `prefetch` follows from.
+    pub protocol_prefetch: Option<u16>,
     pub line: Line,
     /// Deliveries that the client has not answered, including those whose leases are gone.
     pub unanswered: usize,
@@ -92,6 +94,7 @@ impl Member {
             client: subscription.client.into(),
             terms,
             prefetch: terms.prefetch(subscription.prefetch),
+            protocol_prefetch: subscription.prefetch,
             line: Line::default(),
             unanswered: 0,
             cancelled: false,

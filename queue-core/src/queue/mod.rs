@@ -18,13 +18,16 @@ mod line;
 mod member;
 mod members;
 mod repeats;
+mod report;
 mod retention;
 mod settle;
 mod steal;
+mod steer;
 mod stream;
 mod terms;
 mod turn;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -41,8 +44,9 @@ use turn::Volatile;
 
 use crate::catalog::{Host, Owner};
 use crate::record::QueueKey;
+use crate::settings::Rules;
 use crate::shared::Shared;
-use crate::{QueueName, QueueOverrides, QueueSettings, Settings, Time};
+use crate::{DeleteIf, Lsn, Offset, QueueName, Quoted, Refusal, Removed, Settings, Time, Totals};
 
 pub(crate) struct Queue {
     pub key: QueueKey,
@@ -51,8 +55,8 @@ pub(crate) struct Queue {
     /// A transient queue logs nothing and is in no checkpoint.
     pub durable: bool,
     pub owner: Option<Owner>,
-    pub settings: QueueSettings,
-    overrides: QueueOverrides,
+    /// The times of the oldest messages that the last report had to read, so that the next need not.
+    pub oldest_on_disk: Mutex<BTreeMap<Offset, Time>>,
     /// What the ledger says, for those who do not hold the lock.
     deleted: AtomicBool,
     state: Mutex<State>,
@@ -61,6 +65,8 @@ pub(crate) struct Queue {
 struct State {
     contents: Contents,
     groups: Groups,
+    rules: Rules,
+    totals: Totals,
     volatile: Volatile,
 }
 
@@ -73,14 +79,44 @@ impl Queue {
         now: Time,
     ) -> Arc<Self> {
         let (host, name, durable) = (contents.host.clone(), contents.name.clone(), contents.durable);
-        let overrides = settings.entry(&host, name.as_str()).cloned().unwrap_or_default();
-        let settings = overrides.applied_to(&settings.defaults_in(&host));
-        let state = State { groups: Groups::of(&contents.ledger, now), contents, volatile: Volatile::new(now) }.into();
-        Arc::new(Self { key, host, name, durable, owner, settings, overrides, deleted: false.into(), state })
+        let rules = settings.rules(&host, &name, &contents.ledger.settings);
+        let (groups, totals, volatile) = (Groups::of(&contents.ledger, now), Totals::default(), Volatile::new(now));
+        let (state, oldest_on_disk) = (State { contents, groups, rules, totals, volatile }.into(), Mutex::default());
+        Arc::new(Self { key, host, name, durable, owner, oldest_on_disk, deleted: false.into(), state })
     }
 
     pub(crate) fn is_deleted(&self) -> bool {
         self.deleted.load(Ordering::Acquire)
+    }
+
+    /// The broker's settings or the queue's own have changed.
+    pub(crate) fn apply_settings(self: &Arc<Self>, shared: &Shared, now: Time) -> Lsn {
+        let mut state = self.state.lock();
+        state.rules = shared.settings().rules(&self.host, &self.name, &state.contents.ledger.settings);
+        drop(state);
+        self.turn(shared, now, |groups, turn| {
+            groups.iter_mut().for_each(|group| group.follow_rules(turn));
+            groups.tick(turn);
+            turn.contents.applied
+        })
+    }
+
+    pub(crate) fn purge(self: &Arc<Self>, shared: &Shared, now: Time) -> Removed {
+        self.turn(shared, now, |groups, turn| Removed { messages: groups.purge(turn), lsn: turn.contents.applied })
+    }
+
+    pub(crate) fn delete(self: &Arc<Self>, shared: &Shared, only: DeleteIf, now: Time) -> Result<Removed, Refusal> {
+        let refuse =
+            |state| Err(Refusal::Conflict(format!("the queue {} is {state}", Quoted::from(self.name.as_str()))));
+        let (messages, lsn) = shared.catalog.delete(self, shared, now, |groups, turn| match groups.waiting(turn) {
+            _ if only.unused && groups.has_members() => refuse("in use"),
+            1.. if only.empty => refuse("not empty"),
+            waiting => Ok(waiting),
+        })?;
+        if self.durable && !self.host.is_internal() {
+            tracing::info!(queue = ?self.name, messages, "deleted a queue");
+        }
+        Ok(Removed { messages, lsn })
     }
 
     /// Locks the queue, runs `act`, unlocks, and then carries out the effects.
@@ -105,8 +141,7 @@ impl Queue {
         act: impl FnOnce(&mut Groups, &mut Turn<'_>) -> T,
     ) -> T {
         let mut state = self.state.lock();
-        let State { contents, groups, volatile } = &mut *state;
-        let mut turn = Turn::begin(self, shared, contents, volatile, now);
+        let (groups, mut turn) = Turn::begin(self, shared, &mut state, now);
         let result = act(groups, &mut turn);
         let effects = turn.end();
         drop(state);

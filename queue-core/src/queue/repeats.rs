@@ -33,7 +33,7 @@ impl Repeats {
 
 /// Forgets the ids that have left the window, and the oldest beyond the queue's limit.
 pub(super) fn forget_old_ids(turn: &mut Turn<'_>) {
-    let (ids, settings) = (&turn.contents.ledger.recent_ids, &turn.queue.settings);
+    let (ids, settings) = (&turn.contents.ledger.recent_ids, &turn.rules.all);
     if ids.len() == 0 {
         return;
     }

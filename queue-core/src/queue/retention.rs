@@ -39,7 +39,7 @@ struct Load {
 
 impl Bound {
     fn all_of(turn: &Turn<'_>) -> impl Iterator<Item = Self> + use<> {
-        let (ledger, settings) = (&turn.contents.ledger, &turn.queue.settings);
+        let (ledger, settings) = (&turn.contents.ledger, &turn.rules.all);
         let is_classic = ledger.mode == Mode::Classic;
         let bound = |limits, overflow, by_waiting_bodies| Self {
             limits,
@@ -183,6 +183,11 @@ impl Groups {
         } else {
             turn.report_dropped(turn.contents.ledger.count_wanted(&dropped), label);
         }
+        self.remove(dropped, turn)
+    }
+
+    /// Takes held messages from every group and from the queue, and returns how many they were.
+    pub(crate) fn remove(&mut self, dropped: OffsetSet, turn: &mut Turn<'_>) -> u64 {
         let count = dropped.len();
         if count > 0 {
             self.iter_mut().for_each(|group| group.forget(&dropped, turn));

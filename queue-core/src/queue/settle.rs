@@ -151,7 +151,9 @@ impl Group {
         let owed = turn.progress(self.key).owed.len();
         self.finish(acks, turn);
         // Both copies of a stolen message may have been acknowledged.
-        turn.shared.meters.acknowledged.increment(owed - turn.progress(self.key).owed.len());
+        let acknowledged = owed - turn.progress(self.key).owed.len();
+        self.totals.acknowledged += acknowledged;
+        turn.shared.meters.acknowledged.increment(acknowledged);
     }
 
     /// The group is done with these messages.
@@ -198,6 +200,7 @@ impl Group {
         let Terms { failure_limit, retry, .. } = self.members[member].terms;
         let failures = turn.progress(self.key).attempts(offset).failures.saturating_add(1);
         if failure_limit.is_some() || !retry.initial_backoff.is_zero() {
+            self.totals.failed += 1;
             turn.shared.meters.failed.increment(1);
             if failure_limit.is_some_and(|limit| failures >= limit) {
                 return self.give_up(offset, member, Cause::MaxDeliveries, turn);

@@ -12,7 +12,7 @@ impl Group {
         }
         for thief in self.members.keys() {
             let member = &self.members[thief];
-            if member.terms.stealing && member.holds_nothing() && member.room() > 0 {
+            if !self.paused && member.terms.stealing && member.holds_nothing() && member.room() > 0 {
                 if self.loading || !matches!(self.next_ready(turn), Ok(None)) {
                     break;
                 }
@@ -24,13 +24,13 @@ impl Group {
             }
         }
         let worth_another_look = self.busiest().is_some() || self.members.iter().any(|(_, member)| member.has_mail());
-        self.next_steal = worth_another_look.then(|| turn.now + turn.queue.settings.steal_interval);
+        self.next_steal = worth_another_look.then(|| turn.now + turn.rules.all.steal_interval);
     }
 
     /// What may be taken from the busiest member, newest first.
     fn loot(&self, most: usize, turn: &Turn<'_>) -> Vec<Offset> {
         let Some(victim) = self.busiest() else { return Vec::new() };
-        let waiting = victim.line.waiting(turn.queue.settings.steal_interval, turn.now).map(|ticket| ticket.offset);
+        let waiting = victim.line.waiting(turn.rules.all.steal_interval, turn.now).map(|ticket| ticket.offset);
         waiting
             .filter(|offset| !self.stolen.contains(offset) && !self.keys.is_head(*offset))
             .take(most.min(victim.line.len() / 2))
@@ -45,6 +45,7 @@ impl Group {
             self.end_lease(offset, turn);
             self.stolen.insert(offset);
             offer.assign(&mut self.members[thief], turn);
+            self.totals.stolen += 1;
             turn.shared.meters.stolen.increment(1);
         }
     }

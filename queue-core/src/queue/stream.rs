@@ -51,15 +51,8 @@ impl Group {
         self.members.iter_mut().for_each(|cancelled| cancelled.line = Line::default());
         let ledger = &turn.contents.ledger;
         let committed = ledger.groups.get(&self.key).map_or(Offset(0), |progress| progress.committed);
-        let (cursor, seeking) = match start {
-            None => (committed, None),
-            Some(Start::First) => (Offset(0), None),
-            Some(Start::Last) => (ledger.held.last().unwrap_or(ledger.next_offset), None),
-            Some(Start::Next) => (ledger.next_offset, None),
-            Some(Start::Offset(offset)) => (offset.min(ledger.next_offset), None),
-            Some(Start::Time(time)) => (committed, Some(time)),
-            Some(Start::Age(age)) => (committed, Some(turn.now.before(age))),
-        };
+        let resolved = start.map_or(Ok(committed), |start| start.resolve(ledger, turn.now));
+        let (cursor, seeking) = (resolved.unwrap_or(committed), resolved.err());
         (self.cursor, self.retries, self.oversized) = (cursor, BTreeMap::new(), OffsetSet::default());
         if let Some(reading) = &mut self.reading {
             (reading.seeking, reading.has_moved) = (seeking, start.is_some());
@@ -70,7 +63,7 @@ impl Group {
     pub(super) fn prepare_to_read(&mut self, turn: &mut Turn<'_>) -> Result<(), Loading> {
         let Some(reading) = &mut self.reading else { return Ok(()) };
         if !reading.private && !self.members.is_empty() {
-            turn.tick_by(*reading.next_commit.get_or_insert(turn.now + turn.queue.settings.auto_commit_interval));
+            turn.tick_by(*reading.next_commit.get_or_insert(turn.now + turn.rules.all.auto_commit_interval));
         }
         if let Some(time) = reading.seeking {
             self.cursor = turn.first_at(time)?;
@@ -88,7 +81,9 @@ impl Group {
         let Some(Reading { filter, .. }) = &self.reading else { return Ok(None) };
         while let Some(offset) = turn.contents.ledger.held.first_from(self.cursor) {
             self.cursor = offset;
-            if filter.pattern().is_none() || filter.matches(turn.fetch(offset).ok_or(Loading)?.message.key()) {
+            if !turn.contents.ledger.reserved.contains(offset)
+                && (filter.pattern().is_none() || filter.matches(turn.fetch(offset).ok_or(Loading)?.message.key()))
+            {
                 return Ok(Some(offset));
             }
             self.cursor = offset.next();
@@ -101,6 +96,8 @@ impl Group {
         if member.terms.settling != Settling::OnSending {
             member.unanswered += deliveries.len();
             deliveries.iter().for_each(|delivery| member.line.push(delivery.ticket, turn.now));
+        } else {
+            self.totals.acknowledged += deliveries.len() as u64;
         }
         let reached = deliveries.iter().map(|delivery| delivery.offset().next()).max().unwrap_or_default();
         if !self.is_private() && reached > turn.progress(self.key).delivered_below {
@@ -113,6 +110,7 @@ impl Group {
         let member = &mut self.members[key];
         member.unanswered = member.unanswered.saturating_sub(1);
         member.line.remove(ticket.receipt, now);
+        self.totals.acknowledged += 1;
     }
 
     /// A member is leaving. The cursor goes back to the first delivery that it did not acknowledge.
@@ -133,19 +131,27 @@ impl Group {
         }
     }
 
-    /// Stores the position below which all is acknowledged, unless some member commits by hand.
     fn auto_commit(&mut self, turn: &mut Turn<'_>) {
+        if let Some(position) = self.acknowledged_below(turn).filter(|&it| it != turn.progress(self.key).committed) {
+            turn.change_group(self.key, GroupChange::Commit(position));
+        }
+    }
+
+    /// The group is done with everything before this, though that may not be committed yet.
+    pub(super) fn position(&self, turn: &Turn<'_>) -> Offset {
+        self.acknowledged_below(turn).unwrap_or(turn.progress(self.key).committed)
+    }
+
+    /// The position below which all is acknowledged, if there are members and none commits by hand.
+    fn acknowledged_below(&self, turn: &Turn<'_>) -> Option<Offset> {
         let members = || self.members.iter().map(|(_, member)| member);
         let is_placed = self.reading.as_ref().is_some_and(|reading| !reading.private && reading.seeking.is_none());
         if !is_placed || self.members.is_empty() || members().any(|member| !member.terms.auto_commit) {
-            return;
+            return None;
         }
         let outstanding = members().flat_map(|member| member.line.offsets().chain(member.assigned()));
         let waiting = self.retries.keys().next().copied().into_iter().chain(self.first_oversized(turn));
-        let position = outstanding.chain(waiting).fold(self.cursor, Offset::min);
-        if position != turn.progress(self.key).committed {
-            turn.change_group(self.key, GroupChange::Commit(position));
-        }
+        Some(outstanding.chain(waiting).fold(self.cursor, Offset::min))
     }
 
     fn first_oversized(&self, turn: &Turn<'_>) -> Option<Offset> {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Queue;
+use super::Turn;
 use crate::subscription::Settling;
-use crate::{Feedback, Mode, QueueArguments, Retry, Subscription};
+use crate::{Feedback, Mode, Retry, Subscription};
 
 /// With no limit from the client, as many as AMQP's `basic.qos` could have asked for.
 const UNLIMITED_PREFETCH: u16 = u16::MAX;
@@ -29,55 +29,79 @@ pub(crate) struct Terms {
     pub fetches: bool,
     /// Only one member of the group is served at a time.
     pub single_active: bool,
-    prefetch_option: Option<u16>,
     default_prefetch: u16,
+    asked: Asked,
+}
+
+/// What the member's subscription has to say about the terms that also depend on settings.
+#[derive(Clone, Copy, Debug)]
+struct Asked {
+    mode: Mode,
+    plain: bool,
+    feedback: Feedback,
+    lease: Option<Duration>,
+    prefetch: Option<u16>,
 }
 
 impl Terms {
-    pub(crate) fn new(
-        queue: &Queue,
-        arguments: Option<&QueueArguments>,
-        subscription: &Subscription<'_>,
-        mode: Mode,
-    ) -> Self {
-        let (all, own) = (&queue.settings, &queue.overrides);
-        let (lease, failure_limit, stealing, silence) = if mode == Mode::Stream {
-            (None, None, false, None)
-        } else if subscription.is_plain() {
-            // It expects RabbitMQ, so it gets only what was set for this very queue.
-            (own.visibility_timeout, own.max_delivery_count, own.steal_enabled == Some(true), None)
-        } else {
-            (Some(all.visibility_timeout), Some(all.max_delivery_count), all.steal_enabled, Some(all.consumer_timeout))
-        };
-        let has_dlq = failure_limit.is_some() && !queue.name.holds_dead_letters();
-        let declared_limit = arguments.and_then(|it| it.delivery_limit).map(|again| again.saturating_add(1));
-        let failure_limit = declared_limit.or(failure_limit.filter(|_| has_dlq));
-        Self {
+    pub(crate) fn new(subscription: &Subscription<'_>, mode: Mode, turn: &Turn<'_>) -> Self {
+        let (options, arguments) = (&subscription.options, turn.contents.ledger.arguments.as_ref());
+        let mut terms = Self {
             settling: subscription.settling(mode),
-            lease: subscription.options.visibility_timeout.or(lease).filter(|_| mode == Mode::Classic),
-            failure_limit,
-            has_dlq,
-            retry: if subscription.is_plain() { own.retry.unwrap_or(Retry::IMMEDIATE) } else { all.retry },
-            stealing: stealing && !subscription.fetches,
-            priority: subscription.options.priority,
+            lease: None,
+            failure_limit: None,
+            has_dlq: false,
+            stealing: false,
+            silence: None,
+            retry: Retry::IMMEDIATE,
+            auto_commit: !options.manual_commit,
+            priority: options.priority,
             exclusive: subscription.exclusive,
             fetches: subscription.fetches,
             single_active: !subscription.fetches && arguments.is_some_and(|it| it.single_active_consumer),
-            silence,
-            auto_commit: !subscription.options.manual_commit,
-            prefetch_option: subscription.options.prefetch,
-            default_prefetch: match subscription.feedback {
-                Feedback::Settlement => UNLIMITED_PREFETCH,
-                Feedback::None | Feedback::Arrival => all.default_prefetch,
+            default_prefetch: UNLIMITED_PREFETCH,
+            asked: Asked {
+                mode,
+                plain: subscription.is_plain(),
+                feedback: subscription.feedback,
+                lease: options.visibility_timeout,
+                prefetch: options.prefetch,
             },
+        };
+        terms.follow_rules(turn);
+        terms
+    }
+
+    /// Sets the terms that depend on the queue's settings.
+    pub(super) fn follow_rules(&mut self, turn: &Turn<'_>) {
+        let (all, own, asked) = (&turn.rules.all, &turn.rules.own, self.asked);
+        if asked.feedback != Feedback::Settlement {
+            self.default_prefetch = all.default_prefetch;
         }
+        if asked.mode == Mode::Stream {
+            return;
+        }
+        let (lease, failure_limit, stealing, retry) = if asked.plain {
+            // It expects RabbitMQ, so it gets only what was set for this very queue.
+            (own.visibility_timeout, own.max_delivery_count, own.steal_enabled == Some(true), own.retry)
+        } else {
+            (Some(all.visibility_timeout), Some(all.max_delivery_count), all.steal_enabled, Some(all.retry))
+        };
+        let declared_limit = turn.contents.ledger.arguments.as_ref().and_then(|it| it.delivery_limit);
+        self.has_dlq = failure_limit.is_some() && !turn.queue.name.holds_dead_letters();
+        self.failure_limit =
+            declared_limit.map(|again| again.saturating_add(1)).or(failure_limit.filter(|_| self.has_dlq));
+        self.lease = asked.lease.or(lease);
+        self.stealing = stealing && !self.fetches;
+        self.silence = (!asked.plain).then_some(all.consumer_timeout);
+        self.retry = retry.unwrap_or(Retry::IMMEDIATE);
     }
 
     /// How many unsettled deliveries the member may hold, given its protocol's own limit.
     pub(crate) fn prefetch(&self, protocol: Option<u16>) -> usize {
         match self.settling {
             Settling::OnSending => usize::MAX,
-            _ => self.prefetch_option.or(protocol.filter(|&limit| limit > 0)).unwrap_or(self.default_prefetch).into(),
+            _ => self.asked.prefetch.or(protocol.filter(|&limit| limit > 0)).unwrap_or(self.default_prefetch).into(),
         }
     }
 }

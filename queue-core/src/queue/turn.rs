@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use super::dead_letter::{Burial, Funeral};
 use super::dispatch::Loading;
-use super::{Contents, Queue};
+use super::{Contents, Groups, Queue, State};
 use crate::delivery::Receipt;
 use crate::ledger::Progress;
 use crate::record::{Change, GroupChange, GroupKey, Record};
+use crate::settings::Rules;
 use crate::shared::Shared;
 use crate::storage::log::Hold;
 use crate::storage::store::{OnDisk, Stored};
-use crate::{Lsn, Message, Offset, Refusal, Time};
+use crate::{Lsn, Message, Offset, Refusal, Time, Totals};
 
 /// A queue that keeps dropping messages says so this often.
 const REPORT_DROPS_EVERY: Duration = Duration::from_secs(10);
@@ -22,6 +23,9 @@ pub(crate) struct Turn<'a> {
     pub queue: &'a Queue,
     pub shared: &'a Shared,
     pub contents: &'a mut Contents,
+    pub rules: &'a Rules,
+    /// The queue's own counts, and those of groups that have gone.
+    pub totals: &'a mut Totals,
     pub now: Time,
     volatile: &'a mut Volatile,
     effects: Effects,
@@ -63,11 +67,11 @@ impl<'a> Turn<'a> {
     pub(super) fn begin(
         queue: &'a Queue,
         shared: &'a Shared,
-        contents: &'a mut Contents,
-        volatile: &'a mut Volatile,
+        state: &'a mut State,
         now: Time,
-    ) -> Self {
-        Self { queue, shared, contents, now, volatile, effects: Effects::default() }
+    ) -> (&'a mut Groups, Self) {
+        let State { contents, groups, rules, totals, volatile } = state;
+        (groups, Self { queue, shared, contents, rules, totals, now, volatile, effects: Effects::default() })
     }
 
     pub(super) fn end(self) -> Effects {
@@ -120,9 +124,10 @@ impl<'a> Turn<'a> {
     }
 
     /// Counts and logs messages that were dropped before they had been worked on.
-    pub(super) fn report_dropped(&mut self, count: u64, reason: &'static str) {
+    pub(crate) fn report_dropped(&mut self, count: u64, reason: &'static str) {
         if count > 0 {
             metrics::counter!("weir_messages_dropped_total", "reason" => reason).increment(count);
+            self.totals.dropped += count;
             self.volatile.unreported_drops += count;
             self.log_drops();
         }

@@ -50,8 +50,11 @@ pub(crate) struct QueueImage {
 
 impl Checkpoint {
     pub(crate) fn read(disk: &dyn Disk) -> Result<Self, StorageError> {
+        Self::decode(&disk.read(CHECKPOINT_FILE)?)
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, StorageError> {
         let damaged = |what: &str| StorageError::damaged(CHECKPOINT_FILE, what);
-        let bytes = disk.read(CHECKPOINT_FILE)?;
         let Some([version, a, b, c, d, body @ ..]) = bytes.strip_prefix(&MAGIC[..7]) else {
             return Err(damaged("it does not start as a checkpoint does"));
         };

@@ -17,6 +17,7 @@ pub trait Disk: Send + Sync {
 }
 
 /// Writes are durable only after [`sync`](Self::sync). Until then any part of any of them may be lost.
+/// It can still be read once its name is removed.
 pub trait DiskFile: Send {
     /// Takes this much disk space, for a file that is never read.
     fn allocate(&self, bytes: u64) -> io::Result<()>;
@@ -26,12 +27,16 @@ pub trait DiskFile: Send {
     fn sync(&self) -> io::Result<()>;
 }
 
+impl dyn DiskFile {
+    pub(crate) fn read_all(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.size()? as usize];
+        self.read_exact_at(&mut bytes, 0).map(|()| bytes)
+    }
+}
+
 impl dyn Disk + '_ {
     pub(crate) fn read(&self, name: &str) -> Result<Vec<u8>, StorageError> {
-        let file = self.open(name).to("open", name)?;
-        let mut bytes = vec![0; file.size().to("read", name)? as usize];
-        file.read_exact_at(&mut bytes, 0).to("read", name)?;
-        Ok(bytes)
+        self.open(name).to("open", name)?.read_all().to("read", name)
     }
 
     pub(crate) fn names(&self) -> Result<Vec<String>, StorageError> {

@@ -20,6 +20,13 @@ pub(crate) struct Stored {
     pub lsn: Lsn,
 }
 
+impl Stored {
+    /// Since when it has been waiting: a delay that is over does not count.
+    pub(crate) fn due_since(&self, now: Time) -> Time {
+        self.message.not_before().filter(|&due| due <= now).map_or(self.at, |due| due.max(self.at))
+    }
+}
+
 /// The answer needs the block that has this offset.
 pub(crate) struct OnDisk(pub Offset);
 

@@ -7,6 +7,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::{Step, Worker};
+use crate::admin::Backups;
 use crate::catalog::Cut;
 use crate::queue::Turn;
 use crate::shared::Shared;
@@ -68,9 +69,9 @@ impl Checkpointer {
         let (shared, disk) = (&*self.shared, &*self.shared.disk);
         let Begun { cut, snapshots, log_bytes, .. } = begun;
         let mut segments = self.segments.clone();
-        let (queues, unfinished) = Spill::run(disk, &shared.settings.storage, &mut segments, snapshots)
+        let (queues, unfinished) = Spill::run(disk, &shared.storage, &mut segments, snapshots)
             // What a failed attempt wrote is in nobody's index, and may be what fills the disk.
-            .inspect_err(|_| _ = self.segments.remove_others(disk))?;
+            .inspect_err(|_| _ = Backups::sweep(shared, &self.segments, Lsn::default()))?;
         let (replay_from, history) = (cut.replay_from, cut.history);
         let checkpoint = Checkpoint { salt: self.salt, replay_from, history, segments, queues };
         checkpoint.write(disk)?;
@@ -87,8 +88,7 @@ impl Checkpointer {
         }
         // Reads that began before the new indexes were in place end here.
         drop(shared.segment_gate.write());
-        shared.log_files.retire_before(replay_from)?;
-        self.segments.remove_others(disk)
+        Backups::sweep(shared, &self.segments, replay_from)
     }
 }
 

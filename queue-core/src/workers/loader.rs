@@ -71,7 +71,7 @@ impl Loader {
     }
 
     fn evict(&mut self, now: Time) {
-        while self.cached_bytes > self.shared.settings.storage.cache_bytes
+        while self.cached_bytes > self.shared.storage.cache_bytes
             && let Some((oldest, bytes)) = self.cached.pop_front()
         {
             self.cached_bytes -= bytes;

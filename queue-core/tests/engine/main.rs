@@ -1,5 +1,6 @@
 //! The engine through its public interface, in virtual time and on a disk in memory.
 
+mod admin;
 mod commands;
 mod counters;
 mod dead_letters;

@@ -104,7 +104,7 @@ fn open(
             open_target(address, request, context, now, out).map(|link| Link::Publishing(link.with_node(node.take())))
         }
         Role::Receiver => open_source(address, terminus, request, context, now, out)
-            .map(|link| Link::Consuming(link.with_node(node.take()))),
+            .map(|link| Link::Consuming(Box::new(link.with_node(node.take())))),
     };
     if let Some(unused) = node {
         unused.delete(context, now);

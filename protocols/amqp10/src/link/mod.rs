@@ -23,7 +23,7 @@ pub(crate) enum Link {
     /// The client sends.
     Publishing(PublishingLink),
     /// The client receives.
-    Consuming(ConsumingLink),
+    Consuming(Box<ConsumingLink>),
     /// The broker has detached it. What the client sent before it knew is dropped.
     Detached,
 }

@@ -11,6 +11,9 @@ use crate::{Lsn, StorageSettings};
 
 pub(crate) const LOG_FILES: Numbered = Numbered("log");
 
+/// With its first record.
+pub(crate) type OpenLogFile = (Lsn, Box<dyn DiskFile>);
+
 pub(crate) struct LogFiles {
     disk: Arc<dyn Disk>,
     file_bytes: u64,
@@ -61,13 +64,22 @@ impl LogFiles {
         Ok(file)
     }
 
-    /// Gives up the files that hold nothing from `needed` on.
-    pub(crate) fn retire_before(&self, needed: Lsn) -> Result<(), StorageError> {
+    /// The files that hold the records from `needed` on.
+    pub(crate) fn open_from(&self, needed: Lsn) -> Result<Vec<OpenLogFile>, StorageError> {
+        let live = Vec::from(self.state.lock().live.clone());
+        let wanted = &live[live.partition_point(|&first| first <= needed).saturating_sub(1)..];
+        let open = |first: Lsn, name: String| Ok((first, self.disk.open(&name).to("open", &name)?));
+        wanted.iter().map(|&first| open(first, LOG_FILES.name(first.0))).collect()
+    }
+
+    /// Gives up the files that hold nothing from `needed` on. Unless it `may_reuse` them, they stay readable to
+    /// whoever has them open.
+    pub(crate) fn retire_before(&self, needed: Lsn, may_reuse: bool) -> Result<(), StorageError> {
         while let Some(obsolete) = self.take_obsolete(needed) {
             let name = LOG_FILES.name(obsolete.0);
             // One huge batch must not leave a huge file in use for ever.
             let oversized = self.disk.open(&name).and_then(|file| file.size()).to("open", &name)? > 2 * self.file_bytes;
-            if oversized || self.state.lock().spare.len() >= self.spares_wanted {
+            if oversized || !may_reuse || self.state.lock().spare.len() >= self.spares_wanted {
                 self.disk.remove(&name).to("remove", &name)?;
             } else {
                 self.state.lock().spare.push(obsolete);

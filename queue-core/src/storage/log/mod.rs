@@ -14,9 +14,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
 pub(crate) use batch::Salt;
-pub(crate) use files::{LOG_FILES, LogFiles};
+pub(crate) use files::{LOG_FILES, LogFiles, OpenLogFile};
 use parking_lot::Mutex;
-pub(crate) use replay::{LogEnd, replay};
+pub(crate) use replay::{LogEnd, intact_batches, replay};
 pub(crate) use writer::Writer;
 
 use crate::Lsn;

@@ -66,6 +66,15 @@ pub(crate) fn replay(
     if next.first < from { Err(missing()) } else { Ok(LogEnd { next, bytes: replayed }) }
 }
 
+/// The whole batches at the start of a log file whose first record is `first`, and the record after them.
+pub(crate) fn intact_batches(bytes: &[u8], mut first: Lsn, salt: Salt) -> (&[u8], Lsn) {
+    let mut len = 0;
+    while let Some((header, payload)) = batch_at(&bytes[len..], first, salt) {
+        (len, first) = (len + HEADER_BYTES + payload.len(), header.place.after(header.records).first);
+    }
+    (&bytes[..len], first)
+}
+
 /// A reused file ends in old batches, which their record numbers give away.
 fn batch_at(bytes: &[u8], first: Lsn, salt: Salt) -> Option<(Header, &[u8])> {
     let header = Header::read(bytes, salt).filter(|header| header.place.first == first && header.records > 0)?;

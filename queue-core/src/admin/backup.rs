@@ -1,0 +1,133 @@
+//! Copying a running broker's data, and checking a copy.
+//!
+//! The last checkpoint, its segments and the log since then are all that recovery needs. Checkpoints go on during a
+//! backup, but they leave its segments alone and do not write over the log files that it has open.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::AdminError;
+use crate::recovery::recover;
+use crate::shared::Shared;
+use crate::storage::Context;
+use crate::storage::checkpoint::{CHECKPOINT_FILE, Checkpoint, Segments};
+use crate::storage::log::{LOG_FILES, OpenLogFile, Salt, intact_batches};
+use crate::storage::segment::SEGMENT_FILES;
+use crate::{Disk, DiskFile, Lsn, Refusal, StorageError, Time};
+
+/// The segments of the backup that is running, if one is.
+#[derive(Default)]
+pub(crate) struct Backups(Mutex<Option<Segments>>);
+
+impl Backups {
+    /// Gives up the files that neither the durable checkpoint nor a backup needs.
+    pub(crate) fn sweep(shared: &Shared, segments: &Segments, log_before: Lsn) -> Result<(), StorageError> {
+        let running = shared.backups.0.lock();
+        shared.log_files.retire_before(log_before, running.is_none())?;
+        let mut needed = segments.clone();
+        needed.sizes.extend(running.iter().flat_map(|backup| &backup.sizes));
+        needed.remove_others(&*shared.disk)
+    }
+}
+
+/// The files of a data directory that has all that was committed when this was made. Disk space is not given back
+/// while it lives.
+pub struct Backup {
+    shared: Arc<Shared>,
+    checkpoint: Vec<u8>,
+    salt: Salt,
+    committed: Lsn,
+    log: Vec<OpenLogFile>,
+    segments: BTreeMap<u64, u64>,
+}
+
+impl Backup {
+    pub(crate) fn begin(shared: &Arc<Shared>) -> Result<Self, AdminError> {
+        let mut running = shared.backups.0.lock();
+        if running.is_some() {
+            return Err(Refusal::Conflict("another backup is running".into()).into());
+        }
+        let checkpoint = shared.disk.read(CHECKPOINT_FILE)?;
+        let Checkpoint { salt, replay_from, segments, .. } = Checkpoint::decode(&checkpoint)?;
+        let committed = shared.log.committed();
+        let log = shared.log_files.open_from(replay_from)?;
+        let segments = running.insert(segments).sizes.clone();
+        Ok(Self { shared: shared.clone(), checkpoint, salt, committed, log, segments })
+    }
+
+    /// About how much [`copy`](Self::copy) will give.
+    pub fn approximate_bytes(&self) -> u64 {
+        let log: u64 = self.log.iter().filter_map(|(_, file)| file.size().ok()).sum();
+        self.checkpoint.len() as u64 + log + self.segments.values().sum::<u64>()
+    }
+
+    /// Calls `each` with every file's name, size and content. Blocks.
+    pub fn copy(self, mut each: impl FnMut(&str, u64, &mut dyn Read) -> io::Result<()>) -> Result<(), StorageError> {
+        let mut give = |name: &str, size, content: &mut dyn Read| each(name, size, content).to("back up", name);
+        for (index, (first, file)) in self.log.iter().enumerate() {
+            let name = LOG_FILES.name(first.0);
+            let bytes = file.read_all().to("read", &name)?;
+            // The last file is still being written, and a reused one ends in old batches.
+            let (mut batches, next) = intact_batches(&bytes, *first, self.salt);
+            if next < self.log.get(index + 1).map_or(self.committed.next(), |following| following.0) {
+                return Err(StorageError::damaged(&name, format!("record {} cannot be read", next.0)));
+            }
+            give(&name, batches.len() as u64, &mut batches)?;
+        }
+        for (&number, &size) in &self.segments {
+            let name = SEGMENT_FILES.name(number);
+            let file = self.shared.disk.open(&name).to("open", &name)?;
+            give(&name, size, &mut Sequential { file, position: 0, size })?;
+        }
+        // Last, so that a copy that is cut short does not open.
+        give(CHECKPOINT_FILE, self.checkpoint.len() as u64, &mut &self.checkpoint[..])
+    }
+}
+
+impl Drop for Backup {
+    fn drop(&mut self) {
+        *self.shared.backups.0.lock() = None;
+        self.shared.pressure.garbage_made();
+    }
+}
+
+struct Sequential {
+    file: Box<dyn DiskFile>,
+    position: u64,
+    size: u64,
+}
+
+impl Read for Sequential {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = (self.size - self.position).min(buffer.len() as u64);
+        self.file.read_exact_at(&mut buffer[..len as usize], self.position)?;
+        self.position += len;
+        Ok(len as usize)
+    }
+}
+
+/// What a sound data directory holds for clients.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verified {
+    pub queues: u64,
+    pub messages: u64,
+}
+
+/// Recovers a data directory that no broker has open, and reads every message in it.
+pub fn verify(disk: &dyn Disk, now: Time) -> Result<Verified, StorageError> {
+    // Recovery would take an empty directory for a new broker's.
+    disk.open(CHECKPOINT_FILE).to("open", CHECKPOINT_FILE)?;
+    let mut verified = Verified::default();
+    for contents in recover(disk, now)?.queues.into_values() {
+        contents.store.snapshot().0.iter().try_for_each(|block| block.read(disk).map(drop))?;
+        if !contents.host.is_internal() {
+            verified.queues += 1;
+            verified.messages += contents.ledger.held.len();
+        }
+    }
+    Ok(verified)
+}

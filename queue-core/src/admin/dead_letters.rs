@@ -1,0 +1,169 @@
+//! Sending dead letters back to the groups that failed them, and discarding them.
+
+use std::ops::Range;
+
+use super::{AdminError, MessagePage, QueueAdmin, StoredMessage};
+use crate::notes::Note;
+use crate::offset_set::OffsetSet;
+use crate::record::GroupKey;
+use crate::subscription::DEFAULT_GROUP;
+use crate::{DeathReason, Lsn, Message, Offset, Quoted, Refusal, Route, StorageError, Time};
+
+/// The most dead letters that one call looks at.
+const BATCH_MESSAGES: usize = 1024;
+
+/// Some messages of a dead-letter queue.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Selection<'a> {
+    pub offsets: Range<Offset>,
+    /// Only those that this group failed.
+    pub group: Option<&'a str>,
+    /// Look at no more than this many.
+    pub limit: usize,
+}
+
+impl Selection<'_> {
+    pub fn new(offsets: Range<Offset>) -> Self {
+        Self { offsets, group: None, limit: usize::MAX }
+    }
+
+    fn includes(&self, letter: &StoredMessage) -> bool {
+        self.group.is_none_or(|group| letter.message.dead_letter().is_some_and(|it| it.group == group))
+    }
+}
+
+/// What one batch of a redrive or a discard did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Handled {
+    pub looked_at: usize,
+    pub done: u64,
+    /// How many could not go back, and are still dead letters.
+    pub skipped: u64,
+    /// Why one of those could not.
+    pub reason: Option<String>,
+    /// Where the rest of the selection starts, if there is any.
+    pub next: Option<Offset>,
+    pub lsn: Lsn,
+}
+
+/// A dead letter's way back.
+struct Return {
+    queue: QueueAdmin,
+    /// None if no one group failed it, as when it expired.
+    group: Option<String>,
+}
+
+impl QueueAdmin {
+    /// Moves a batch of this queue's dead letters back, each to the group that failed it and to no other. There it is
+    /// a new message: it has a new offset and no failures, and is the last of its ordering key.
+    ///
+    /// Blocks. Before the next batch, wait for the commit and for [`Admin::is_behind`](super::Admin::is_behind).
+    pub fn redrive(&self, selection: &Selection<'_>, now: Time) -> Result<Handled, AdminError> {
+        if self.shared.space.is_low() {
+            return Err(Refusal::DiskFull.into());
+        }
+        let _one_at_a_time = self.shared.redriving.lock();
+        let (letters, mut handled) = self.select(selection, now)?;
+        let _stored_and_removed_together = self.shared.log.hold();
+        let mut returned = OffsetSet::default();
+        for letter in letters {
+            match self.way_back(&letter.message).and_then(|way| way.take(&letter.message, now)) {
+                Ok(()) => returned.insert(letter.offset),
+                Err(refusal) => (handled.skipped, handled.reason) = (handled.skipped + 1, Some(refusal.to_string())),
+            }
+        }
+        handled.done = returned.len();
+        handled.lsn = self.turn(now, |groups, turn| {
+            groups.remove(returned.shared_with(&turn.contents.ledger.held), turn);
+            turn.contents.applied
+        });
+        self.shared.meters.redriven.increment(handled.done);
+        Ok(handled)
+    }
+
+    /// Removes a batch of this queue's dead letters for good. Blocks.
+    pub fn discard(&self, selection: &Selection<'_>, now: Time) -> Result<Handled, AdminError> {
+        let (letters, handled) = self.select(selection, now)?;
+        let offsets: OffsetSet = letters.iter().map(|letter| letter.offset).collect();
+        Ok(self.turn(now, |groups, turn| {
+            let done = groups.remove(offsets.shared_with(&turn.contents.ledger.held), turn);
+            turn.report_dropped(done, "discarded");
+            Handled { done, lsn: turn.contents.applied, ..handled }
+        }))
+    }
+
+    /// The groups that have a dead letter of this queue's message in its `.dlq`, and where.
+    pub(super) fn dead_letters_of(&self, offset: Offset, now: Time) -> Result<Vec<(String, Offset)>, StorageError> {
+        let Some(dlq) = self.dead_letter_queue() else { return Ok(Vec::new()) };
+        let (mut rest, mut found) = (Offset(0)..dlq.turn(now, |_, turn| turn.contents.ledger.next_offset), Vec::new());
+        loop {
+            let page = dlq.browse(rest.clone(), BATCH_MESSAGES, now)?;
+            found.extend(page.messages.iter().filter_map(|stored| {
+                let letter = stored.message.dead_letter()?;
+                (letter.offset == offset && letter.queue == *self.name()).then_some((letter.group, stored.offset))
+            }));
+            if page.is_last {
+                return Ok(found);
+            }
+            rest.start = page.next;
+        }
+    }
+
+    fn select(&self, selection: &Selection<'_>, now: Time) -> Result<(Vec<StoredMessage>, Handled), StorageError> {
+        let MessagePage { mut messages, next, is_last } =
+            self.browse(selection.offsets.clone(), selection.limit.min(BATCH_MESSAGES), now)?;
+        let handled = Handled { looked_at: messages.len(), next: (!is_last).then_some(next), ..Handled::default() };
+        messages.retain(|letter| selection.includes(letter));
+        Ok((messages, handled))
+    }
+
+    fn way_back(&self, message: &Message) -> Result<Return, Refusal> {
+        let (queue, group) = match (message.dead_letter(), message.deaths().into_iter().next()) {
+            (Some(letter), _) => (letter.queue, Some(letter.group)),
+            (None, Some(death)) => {
+                let by_plain_consumer = matches!(death.reason, DeathReason::Rejected | DeathReason::DeliveryLimit);
+                (death.queue, by_plain_consumer.then(|| DEFAULT_GROUP.to_owned()))
+            }
+            (None, None) => {
+                return Err(Refusal::Conflict("it was published here, and has nowhere to go back to".into()));
+            }
+        };
+        Ok(Return { queue: self.sibling(&queue)?, group })
+    }
+}
+
+impl Return {
+    fn take(self, letter: &Message, now: Time) -> Result<(), Refusal> {
+        self.queue.turn(now, |groups, turn| {
+            let ledger = &turn.contents.ledger;
+            if ledger.deleted {
+                return Err(Refusal::NoSuchQueue(self.queue.name().as_str().into()));
+            }
+            let find = |id: &str| {
+                let classic = ledger.find_shown(id).filter(|key| ledger.groups[key].mode == crate::Mode::Classic);
+                classic.ok_or_else(|| Refusal::Conflict(format!("the group {} no longer exists", Quoted::from(id))))
+            };
+            let mut messages = vec![self.revived(letter, self.group.as_deref().map(find).transpose()?)];
+            let mut admitted = Ok(());
+            groups.admit(&mut messages, turn, |_, refusal| admitted = Err(refusal));
+            groups.store(messages, turn);
+            admitted
+        })
+    }
+
+    /// The message as it was in its queue, less the delay, time to live and `dedup-id` that it has had the use of.
+    fn revived(&self, letter: &Message, group: Option<GroupKey>) -> Message {
+        // A dead-letter exchange replaced its route and its key.
+        let death = letter.deaths().into_iter().next().filter(|death| death.queue == *self.queue.name());
+        let route = death.as_ref().map(|it| Route { exchange: &it.exchange, routing_key: &it.routing_key });
+        let key = route.map_or_else(|| letter.key().to_owned(), |route| route.key());
+        let ordering_key = letter.dead_letter().and_then(|it| it.ordering_key);
+        let notes = (letter.notes().filter(|note| matches!(note, Note::Priority(_) | Note::Death(_))))
+            .chain(route.or(letter.route()).map(Note::Route))
+            .chain(ordering_key.as_deref().map(Note::OrderingKey))
+            .chain(group.map(Note::OnlyFor));
+        letter.with_notes(&key, notes)
+    }
+}

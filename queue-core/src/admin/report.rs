@@ -1,0 +1,164 @@
+//! How queues, groups and members stand at one moment.
+
+use std::ops::AddAssign;
+
+use super::QueueAdmin;
+use crate::{Mode, Offset, QueueName, QueueOverrides, QueueSettings, Time};
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct QueueReport {
+    pub name: QueueName,
+    pub mode: Mode,
+    pub durable: bool,
+    pub exclusive: bool,
+    pub messages: u64,
+    pub bytes: u64,
+    pub delayed: u64,
+    pub oldest: Option<Oldest>,
+    pub next_offset: Offset,
+    /// Private cursors count here, though they are not among the groups.
+    pub consumers: u64,
+    /// Those of groups that have gone are still in these.
+    pub totals: Totals,
+    /// By id.
+    pub groups: Vec<GroupReport>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GroupReport {
+    /// `workers`, or `workers@eu/#`.
+    pub id: String,
+    pub name: String,
+    pub filter: Option<String>,
+    pub mode: Mode,
+    pub named: bool,
+    pub paused: bool,
+    pub members: u64,
+    /// The messages that are due and not settled, pending ones included. A stream group's filter is not applied.
+    pub lag: u64,
+    /// The first of those.
+    pub oldest: Option<Oldest>,
+    pub pending: u64,
+    /// The messages that it owes and whose delay is not over.
+    pub delayed: u64,
+    /// Where a stream group resumes.
+    pub committed: Option<Offset>,
+    pub totals: Totals,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Oldest {
+    pub offset: Offset,
+    /// When it was stored, or its delay ended. Unknown if it cannot be read.
+    pub since: Option<Time>,
+}
+
+macro_rules! totals {
+    ($($name:ident)*) => {
+        /// Counts since the broker started. A group has no `stored` or `dropped`.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Totals {
+            $(pub $name: u64,)*
+        }
+
+        impl AddAssign for Totals {
+            fn add_assign(&mut self, other: Self) {
+                $(self.$name += other.$name;)*
+            }
+        }
+    };
+}
+
+totals!(stored dropped delivered redelivered acknowledged failed stolen dead_lettered);
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SettingsReport {
+    pub in_effect: QueueSettings,
+    /// What [`QueueAdmin::set_settings`] last set.
+    pub own: QueueOverrides,
+    /// The configuration's entry for the queue.
+    pub configured: QueueOverrides,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MemberReport {
+    pub client: String,
+    /// None if deliveries are settled as they are sent.
+    pub prefetch: Option<u64>,
+    pub pending: u64,
+    /// False if it is cancelled, or stands by for a single active consumer.
+    pub active: bool,
+}
+
+/// A delivery that is not settled.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PendingReport {
+    pub offset: Offset,
+    pub holder: String,
+    pub sent: Time,
+    pub expires: Option<Time>,
+    pub deliveries: u32,
+    pub failures: u32,
+}
+
+/// What has become of one message in one group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FateReport {
+    pub group: String,
+    pub fate: Fate,
+    /// Known until it is settled.
+    pub deliveries: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fate {
+    Waiting,
+    /// By its publisher, or by a backoff.
+    Delayed {
+        until: Time,
+    },
+    /// By an earlier message with its ordering key.
+    Blocked {
+        by: Offset,
+    },
+    Held {
+        by: String,
+        until: Option<Time>,
+    },
+    /// Or removed. Settled messages are not remembered one by one, so the two look alike once later ones have gone out.
+    Settled,
+    /// With its offset in `<name>.dlq`, unless it is still on its way.
+    Dead {
+        letter: Option<Offset>,
+    },
+    /// It is not for this group: the filter passes over it, or it was redriven to another.
+    Filtered,
+    /// It was never delivered to the group, and will not be.
+    Removed,
+}
+
+impl QueueAdmin {
+    /// Blocks, but only when a message that is not in memory has newly become an oldest one.
+    pub fn report(&self, now: Time) -> QueueReport {
+        let mut report = self.turn(now, |groups, turn| groups.report(turn));
+        report.groups.sort_by(|a, b| a.id.cmp(&b.id));
+        let all_oldest = report.groups.iter_mut().flat_map(|group| &mut group.oldest).chain(&mut report.oldest);
+        let mut known = self.queue.oldest_on_disk.lock();
+        let earlier = std::mem::take(&mut *known);
+        for Oldest { offset, since } in all_oldest.filter(|oldest| oldest.since.is_none()) {
+            let read = || Some(self.stored(*offset, now).ok()??.due_since(now));
+            *since = earlier.get(offset).or(known.get(offset)).copied().or_else(read);
+            known.extend(since.map(|since| (*offset, since)));
+        }
+        report
+    }
+}

@@ -1,0 +1,48 @@
+//! What an operator sees and does.
+
+mod backup;
+mod groups;
+mod redrive;
+mod reports;
+mod settings;
+
+use weir_core::*;
+
+use crate::rig::{Rig, tiny_storage};
+
+const EVERYTHING: std::ops::Range<Offset> = Offset(0)..Offset(u64::MAX);
+
+/// One whose messages stay in memory, and one whose messages are soon on disk.
+fn both_rigs() -> [Rig; 2] {
+    [Rig::new(), Rig::with(tiny_storage)]
+}
+
+impl Rig {
+    fn admin(&self, queue: &str) -> QueueAdmin {
+        self.engine.admin().queue(queue).unwrap()
+    }
+
+    fn group(&mut self, id: &str) -> GroupReport {
+        self.run();
+        self.admin("q").report(self.now).groups.into_iter().find(|group| group.id == id).unwrap()
+    }
+
+    fn create_group(&mut self, name: &str, adjust: impl FnOnce(&mut NewGroup<'_>)) -> Result<String, AdminError> {
+        let mut new = NewGroup::default();
+        new.name = name;
+        adjust(&mut new);
+        let (id, _) = self.admin("q").create_group(new, self.now)?;
+        self.run();
+        Ok(id)
+    }
+
+    fn browse(&mut self, queue: &str) -> Vec<StoredMessage> {
+        self.run();
+        self.admin(queue).browse(EVERYTHING, 1000, self.now).unwrap().messages
+    }
+
+    fn fates(&mut self, offset: u64) -> Vec<Fate> {
+        self.run();
+        self.admin("q").trace(Offset(offset), self.now).unwrap().1.into_iter().map(|report| report.fate).collect()
+    }
+}
