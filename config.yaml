@@ -14,6 +14,9 @@ listeners:
 # Any credentials, or none, are accepted. Weir listens beyond loopback only if this is true.
 allow_anonymous: false
 
+http:
+  allowed_hosts: []             # names for the API and dashboard besides localhost and IP addresses
+
 limits:
   max_message_size: 16MiB       # at most 256MiB
   disk_reserve: 128MiB          # with less disk space free, publishes are refused

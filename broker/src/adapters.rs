@@ -14,7 +14,8 @@ use weir_session::{HANDSHAKE_TIMEOUT, Session};
 use weir_topics::Topics;
 use weir_view::Readers;
 
-use crate::connection::{Connection, Stream};
+use crate::api::model::Protocol;
+use crate::connection::{Connection, Registry, Stream};
 use crate::service::Stop;
 use crate::websocket::WebSocket;
 use crate::{clock, sys_topics};
@@ -29,6 +30,10 @@ pub(crate) enum Port {
 
 pub(crate) struct Adapters {
     engine: Engine,
+    pub connections: Registry,
+    pub exchanges: Exchanges,
+    pub readers: Readers,
+    pub mqtt_server: weir_mqtt::Server,
     mqtt: Adapter,
     amqp091: Adapter,
     amqp10: Adapter,
@@ -53,12 +58,16 @@ impl Adapters {
         )?;
         tokio::spawn(sys_topics::publish_forever(mqtt.clone(), topics));
         let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone(), exchanges.clone());
-        let amqp10 = weir_amqp10::Server::new(engine.clone(), readers, exchanges);
+        let amqp10 = weir_amqp10::Server::new(engine.clone(), readers.clone(), exchanges.clone());
         let adapters = Self {
             engine: engine.clone(),
-            mqtt: Adapter::new("mqtt", mqtt, weir_mqtt::Server::accept),
-            amqp091: Adapter::new("amqp091", amqp091, weir_amqp091::Server::accept),
-            amqp10: Adapter::new("amqp10", amqp10, weir_amqp10::Server::accept),
+            connections: Registry::default(),
+            exchanges,
+            readers,
+            mqtt_server: mqtt.clone(),
+            mqtt: Adapter::new(Protocol::Mqtt, mqtt, weir_mqtt::Server::accept),
+            amqp091: Adapter::new(Protocol::Amqp091, amqp091, weir_amqp091::Server::accept),
+            amqp10: Adapter::new(Protocol::Amqp10, amqp10, weir_amqp10::Server::accept),
         };
         Ok((adapters, sessions))
     }
@@ -98,28 +107,31 @@ impl Adapters {
         mut stop: Stop,
     ) {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        let listing = self.connections.list(adapter.protocol, arrival.0, arrival.1, waker.clone());
         let session = (adapter.accept)(arrival.0, waker, arrival.1);
         adapter.connections.increment(1);
-        Connection::new(stream, session, self.engine.clone()).run(opening, &mut stop).await;
+        Connection::new(stream, session, self.engine.clone(), listing).run(opening, &mut stop).await;
         adapter.connections.decrement(1);
     }
 }
 
 struct Adapter {
+    protocol: Protocol,
     accept: Box<dyn Fn(SocketAddr, Waker, Time) -> Box<dyn Session> + Send + Sync>,
     connections: Gauge,
 }
 
 impl Adapter {
     fn new<S: Send + Sync + 'static>(
-        protocol: &'static str,
+        protocol: Protocol,
         server: S,
         accept: fn(&S, SocketAddr, Waker, Time) -> Box<dyn Session>,
     ) -> Self {
         metrics::describe_gauge!("weir_connections", "Open client connections.");
         Self {
+            protocol,
             accept: Box::new(move |peer, waker, now| accept(&server, peer, waker, now)),
-            connections: metrics::gauge!("weir_connections", "protocol" => protocol),
+            connections: metrics::gauge!("weir_connections", "protocol" => protocol.as_str()),
         }
     }
 }

@@ -9,9 +9,10 @@ use anyhow::Result;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use weir_core::{Engine, FileDisk};
+use weir_core::{Engine, FileDisk, Lsn};
 
 use crate::adapters::{Adapters, Port};
+use crate::api::{self, Api, Guard};
 use crate::config::Config;
 use crate::listener::{self, Listener};
 use crate::{clock, http, workers};
@@ -53,7 +54,10 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     listeners.extend(mqtt_ws.map(|listener| (Port::MqttOverWebSocket, listener)));
 
     let phase = watch::Sender::new(Phase::Recovering);
-    let routes = http::routes(http::record_metrics()?, phase.subscribe());
+    let api = api::Slot::default();
+    let guard = Guard::new(&config.listeners.http, &config.allowed_hosts);
+    let routes =
+        http::routes(http::record_metrics()?, phase.subscribe()).merge(guard.protect(api::routes(api.clone())));
     for socket in http.sockets {
         tokio::spawn(axum::serve(socket, routes.clone()).into_future());
     }
@@ -61,7 +65,9 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let (engine, workers) = Engine::open(Arc::new(disk), config.settings, clock::now())?;
     let (adapters, sessions) = Adapters::open(&engine, config.mqtt)?;
     let mut failures = workers::spawn(workers, sessions)?;
-    let stopping = accept_clients(&Arc::new(adapters), listeners);
+    let adapters = Arc::new(adapters);
+    let stopping = accept_clients(&adapters, listeners);
+    api.get_or_init(|| Api::new(engine.clone(), adapters));
     phase.send_replace(Phase::Serving);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?config.data_dir, "ready");
     // Nobody has to be reading.
@@ -76,7 +82,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
         tracing::info!("stopping");
         stopping.send_replace(true);
         stopping.closed().await;
-        commit_everything(&engine).await;
+        committed(&engine, engine.appended()).await;
         tracing::info!("stopped");
     };
     tokio::select! {
@@ -107,8 +113,8 @@ async fn accept_on(socket: TcpListener, port: Port, adapters: Arc<Adapters>, mut
     }
 }
 
-async fn commit_everything(engine: &Engine) {
-    let last = engine.appended();
+/// Waits until the log is on disk as far as `last`.
+pub(crate) async fn committed(engine: &Engine, last: Lsn) {
     poll_fn(|cx| {
         if engine.committed() >= last {
             return Poll::Ready(());

@@ -20,7 +20,7 @@ pub(crate) struct Edge {
     pub to: End,
     pub routing_key: Box<str>,
     /// Sorted and encoded, so that they compare.
-    arguments: Box<[u8]>,
+    pub arguments: Box<[u8]>,
 }
 
 #[derive(Clone, PartialEq, Eq)]

@@ -7,6 +7,7 @@ mod error;
 mod headers;
 mod index;
 mod journal;
+mod listing;
 mod patterns;
 mod publisher;
 mod routing;
@@ -19,6 +20,7 @@ use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 pub use error::ExchangeError;
+pub use listing::{BindingRef, ExchangeReport};
 use parking_lot::RwLock;
 pub use publisher::Publisher;
 pub use spec::{Binding, Destination, ExchangeSpec, Kind};

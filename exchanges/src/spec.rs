@@ -55,7 +55,8 @@ impl ExchangeSpec {
     /// The argument that gives such an exchange its [`kind`](Self::kind).
     pub const DELAYED_KIND_ARGUMENT: &str = "x-delayed-type";
 
-    fn type_name(&self) -> &'static str {
+    /// The type that it was declared with.
+    pub fn type_name(&self) -> &'static str {
         if self.delayed { Self::DELAYED_TYPE } else { self.kind.as_str() }
     }
 
@@ -95,7 +96,7 @@ pub struct Binding<'a> {
     pub arguments: Vec<(String, Field)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Destination<'a> {
     /// A plain name or a `$queue/` address.
     Queue(&'a str),

@@ -36,6 +36,12 @@ pub(crate) struct Exchange {
     outbound: BTreeMap<Arc<Edge>, Option<Row>>,
 }
 
+impl Exchange {
+    pub(crate) fn bindings(&self) -> impl ExactSizeIterator<Item = &Arc<Edge>> {
+        self.outbound.keys()
+    }
+}
+
 impl Default for Topology {
     fn default() -> Self {
         let mut topology = Self { exchanges: HashMap::new(), inbound: BTreeMap::new(), bindings: 0 };
@@ -49,6 +55,10 @@ impl Default for Topology {
 impl Topology {
     pub(crate) fn get(&self, name: &str) -> Option<&Exchange> {
         self.exchanges.get(name)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &Exchange)> {
+        self.exchanges.iter().map(|(name, exchange)| (&**name, exchange))
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<&Exchange, ExchangeError> {

@@ -1,4 +1,71 @@
 //! The HTTP API for operators.
 
+mod error;
+mod extract;
+mod guard;
 #[allow(dead_code, unused_imports)]
 pub(crate) mod model;
+mod openapi;
+mod paging;
+mod routes;
+mod show;
+
+use std::panic::resume_unwind;
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::middleware::{from_fn, map_response};
+use weir_core::{Engine, Lsn};
+
+use self::error::Error;
+pub(crate) use self::guard::Guard;
+use crate::adapters::Adapters;
+use crate::service;
+
+const PREFIX: &str = "/api/v1";
+/// For every request but a publish.
+const MAX_REQUEST_BYTES: usize = 1 << 20;
+
+/// What the routes work on. As a route's argument, its engine is in the request's virtual host.
+#[derive(Clone)]
+pub(crate) struct Api {
+    engine: Engine,
+    adapters: Arc<Adapters>,
+}
+
+/// Empty while the broker recovers.
+pub(crate) type Slot = Arc<OnceLock<Api>>;
+
+/// They are not guarded yet: see [`Guard`].
+pub(crate) fn routes(slot: Slot) -> Router {
+    let api = openapi::described(routes::all())
+        .fallback(async || Error::not_found("no-such-route", format!("no such route; see {PREFIX}/openapi.json")))
+        .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
+        .layer(from_fn(guard::refuse_forms))
+        .layer(map_response(error::reshape))
+        .with_state(slot);
+    Router::new().nest_service(PREFIX, api)
+}
+
+impl Api {
+    pub(crate) fn new(engine: Engine, adapters: Arc<Adapters>) -> Self {
+        Self { engine, adapters }
+    }
+
+    /// Waits until a change is on disk.
+    async fn commit(&self, lsn: Lsn) {
+        service::committed(&self.engine, lsn).await;
+    }
+
+    /// Runs what reads the disk, or takes time in proportion to the broker's size, away from clients' threads.
+    async fn aside<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> T + Send + 'static) -> T {
+        let api = self.clone();
+        match tokio::task::spawn_blocking(move || work(&api)).await {
+            Ok(output) => output,
+            Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
+            // The runtime is shutting down, and drops this task next.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}

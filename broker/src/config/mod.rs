@@ -16,13 +16,14 @@ use serde::de::Error;
 use weir_core::{Mode, Overflow, QueueName, QueueOverrides, Quoted, Settings};
 
 use self::mqtt::Mqtt;
-use self::scalars::{TopicFilter, VirtualHost};
+use self::scalars::{HostName, TopicFilter, VirtualHost};
 
 #[derive(Debug)]
 pub(crate) struct Config {
     pub data_dir: PathBuf,
     pub listeners: Listeners,
     pub allow_anonymous: bool,
+    pub allowed_hosts: Vec<String>,
     pub settings: Settings,
     pub mqtt: weir_mqtt::Settings,
 }
@@ -65,6 +66,7 @@ struct File {
     #[serde(deserialize_with = "scalars::flag")]
     allow_anonymous: bool,
     limits: Option<Limits>,
+    http: Option<Http>,
     mqtt: Option<Mqtt>,
     virtual_hosts: Option<Vec<VirtualHost>>,
     queue_manager: Option<QueueManager>,
@@ -93,11 +95,13 @@ impl TryFrom<File> for Config {
                 queue.into_overrides().map_err(|fault| format!("queue {}: {fault}", Quoted::from(name.as_str())))?;
             settings.queues.insert(name, own);
         }
+        let allowed_hosts = file.http.and_then(|http| http.allowed_hosts).unwrap_or_default();
         let mqtt = file.mqtt.unwrap_or_default().into_settings(&mut settings.mailboxes);
         Ok(Self {
             data_dir: file.data_dir.unwrap_or_else(|| "./data".into()),
             listeners: file.listeners.unwrap_or_default(),
             allow_anonymous: file.allow_anonymous,
+            allowed_hosts: allowed_hosts.into_iter().map(|HostName(name)| name).collect(),
             settings,
             mqtt,
         })
@@ -136,6 +140,12 @@ struct Limits {
     max_message_size: Option<u64>,
     #[serde(default, deserialize_with = "scalars::size")]
     disk_reserve: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "keys with values")]
+struct Http {
+    allowed_hosts: Option<Vec<HostName>>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]

@@ -75,8 +75,10 @@ scalars! {
     directory -> PathBuf, "the path of a directory", |text| (!matches!(text, "" | "~" | "null")).then(|| text.into());
     endpoint -> String, "host:port, such as localhost:1883 or \"[::1]:1883\"", |text| {
         let (host, port) = text.rsplit_once(':')?;
-        let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-        (is_name && port.parse::<u16>().is_ok() || text.parse::<SocketAddr>().is_ok()).then(|| text.to_owned())
+        (is_host_name(host) && port.parse::<u16>().is_ok() || text.parse::<SocketAddr>().is_ok()).then(|| text.to_owned())
+    };
+    host_name -> String, "a host name without a scheme or a port, such as weir.example.com", |text| {
+        is_host_name(text).then(|| text.to_owned())
     };
     virtual_host -> String, "a name of 1 to 255 bytes", |text| {
         ((1..=255).contains(&text.len()) && !text.contains('\0')).then(|| text.to_owned())
@@ -89,6 +91,15 @@ scalars! {
 fn bytes(text: &str) -> Option<u64> {
     text.parse().ok().map(|ByteSize(bytes)| bytes)
 }
+
+fn is_host_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+}
+
+/// An entry of `http.allowed_hosts`.
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+pub(super) struct HostName(#[serde(deserialize_with = "host_name")] pub String);
 
 /// An entry of `virtual_hosts`.
 #[derive(serde::Deserialize)]

@@ -155,6 +155,7 @@ fn a_fault_is_reported_with_its_line_key_and_reason() {
         ("listeners:\n  mqtt: a:1\n  mqtt: b:1", "line 3: listeners: \"mqtt\" is given twice"),
         ("listeners:\n\tmqtt: a:1", "line 2: found character that cannot start any token"),
         ("limits:\n  max_message_size: 257MiB", "line 2: limits.max_message_size: expected a size from 1B to 256MiB"),
+        ("http:\n  allowed_hosts: [weir:8080]", "line 2: http.allowed_hosts[0]: expected a host name without"),
         ("limits:\n  max_message_size: 0", "line 2: limits.max_message_size: expected a size"),
         ("queue_manager:\n  steal_interval: 30", "line 2: queue_manager.steal_interval: expected a duration"),
         ("queue_manager:\n  group_expiry: 0s", "line 2: queue_manager.group_expiry: expected a duration"),

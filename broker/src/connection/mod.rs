@@ -2,6 +2,7 @@
 
 mod alarm;
 mod input;
+mod registry;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ use weir_session::{Output, Session, Status};
 
 use self::alarm::Alarm;
 use self::input::{BATCH_BYTES, Batch, Input};
+pub(crate) use self::registry::{Entry, Listing, Registry};
 use crate::clock;
 use crate::service::Stop;
 
@@ -44,6 +46,7 @@ pub(crate) struct Connection<S> {
     stream: S,
     session: Box<dyn Session>,
     engine: Engine,
+    listing: Listing,
     input: Input,
     out: Output,
     alarm: Alarm,
@@ -59,15 +62,17 @@ enum End {
     /// The session or the client is done.
     Closed,
     WriteFailed,
+    Expelled,
     BrokerStopping,
 }
 
 impl<S: Stream> Connection<S> {
-    pub(crate) fn new(stream: S, session: Box<dyn Session>, engine: Engine) -> Self {
+    pub(crate) fn new(stream: S, session: Box<dyn Session>, engine: Engine, listing: Listing) -> Self {
         Self {
             stream,
             session,
             engine,
+            listing,
             input: Input::default(),
             out: Output::default(),
             alarm: Alarm::new(),
@@ -90,12 +95,17 @@ impl<S: Stream> Connection<S> {
         match end {
             End::Closed => {}
             End::WriteFailed => self.receive_last_input().await,
+            End::Expelled => {
+                self.receive_last_input().await;
+                self.session.expel(clock::now(), &mut self.out);
+            }
             End::BrokerStopping => {
                 self.receive_last_input().await;
                 self.session.shut_down(clock::now(), &mut self.out);
             }
         }
         self.session.disconnected(clock::now());
+        self.listing.withdraw();
         if let Ok(Ok(())) = timeout(FLUSH_TIME, poll_fn(|cx| self.poll_send(cx))).await {
             let _ = timeout(LINGER_TIME, self.linger()).await;
         }
@@ -112,6 +122,9 @@ impl<S: Stream> Connection<S> {
 
     /// Pending until the next wake, or ready with `None` if there is more to do once others have had their turn.
     fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Option<End>> {
+        if self.listing.is_expelled() {
+            return Poll::Ready(Some(End::Expelled));
+        }
         let now = clock::now();
         let had_room = self.out.room() > 0;
         let batch = self
@@ -124,6 +137,7 @@ impl<S: Stream> Connection<S> {
         let Status::Open { deadline, wants_input } = self.session.poll(now, &mut self.out) else {
             return Poll::Ready(Some(End::Closed));
         };
+        self.listing.identify(&*self.session);
         self.wants_input = wants_input;
         if had_room {
             self.delivered_bytes = self.out.len();

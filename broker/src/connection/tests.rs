@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use tokio::io::{AsyncReadExt, DuplexStream};
 use tokio::sync::{mpsc, watch};
 use weir_core::{MemoryDisk, Settings, Source, Time, Workers};
+use weir_session::Identity;
 
 use super::*;
+use crate::api::model::Protocol;
 
 const OPEN: Status = Status::Open { deadline: None, wants_input: true };
 const PIPE_BYTES: usize = 64 << 10;
@@ -37,6 +39,15 @@ where
         self.calls.send("shut_down").unwrap();
     }
 
+    fn expel(&mut self, _: Time, out: &mut Output) {
+        out.buffer().extend(b" out");
+        self.calls.send("expel").unwrap();
+    }
+
+    fn identity(&self) -> Option<Identity<'_>> {
+        None
+    }
+
     fn disconnected(&mut self, _: Time) {
         self.calls.send("disconnected").unwrap();
     }
@@ -45,6 +56,7 @@ where
 struct Rig {
     client: DuplexStream,
     stopping: watch::Sender<bool>,
+    registry: Registry,
     calls: mpsc::UnboundedReceiver<&'static str>,
 }
 
@@ -57,9 +69,15 @@ impl Rig {
         let (client, server) = tokio::io::duplex(PIPE_BYTES);
         let (report, calls) = mpsc::unbounded_channel();
         let (stopping, mut stop) = Stop::new();
-        let connection = Connection::new(server, Box::new(Scripted { receive, poll, calls: report }), engine.clone());
-        tokio::spawn(async move { connection.run(Vec::new(), &mut stop).await });
-        Self { client, stopping, calls }
+        let registry = Registry::default();
+        let (session, engine, listed) =
+            (Box::new(Scripted { receive, poll, calls: report }), engine.clone(), registry.clone());
+        tokio::spawn(async move {
+            let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+            let listing = listed.list(Protocol::Mqtt, ([127, 0, 0, 1], 1).into(), clock::now(), waker);
+            Connection::new(server, session, engine, listing).run(Vec::new(), &mut stop).await;
+        });
+        Self { client, stopping, registry, calls }
     }
 
     /// What arrives until the connection closes or has nothing left to do.
@@ -206,6 +224,18 @@ async fn a_stop_handles_what_was_already_sent() {
     rig.stopping.send_replace(true);
     assert_eq!(rig.read().await, b"ack bye");
     assert_eq!(rig.calls(), ["shut_down", "disconnected"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expelled_client_is_heard_out_and_gone_when_the_operator_is_answered() {
+    let mut rig = Rig::new(&engine().0, echo, |_, _| Status::Open { deadline: None, wants_input: false });
+    assert_eq!(rig.read().await, b"");
+    rig.client.write_all(b"ack").await.unwrap();
+    let id = rig.registry.entries()[0].id;
+    assert!(rig.registry.expel(id).await);
+    assert_eq!(rig.calls(), ["expel", "disconnected"]);
+    assert!(!rig.registry.expel(id).await);
+    assert_eq!(rig.read().await, b"ack out");
 }
 
 #[tokio::test(start_paused = true)]

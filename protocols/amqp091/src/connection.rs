@@ -4,7 +4,7 @@ use std::mem;
 use std::time::Duration;
 
 use weir_core::{Departure, Time};
-use weir_session::{HANDSHAKE_TIMEOUT, Output, Session, Status};
+use weir_session::{EXPELLED, HANDSHAKE_TIMEOUT, Identity, Output, Session, Status};
 
 use crate::channel::Channels;
 use crate::context::Context;
@@ -255,6 +255,15 @@ impl Session for Connection {
     fn shut_down(&mut self, now: Time, out: &mut Output) {
         let fault = Code::ConnectionForced.because("the broker is stopping");
         self.say_goodbye(&fault, Departure::BrokerStopping, now, out);
+    }
+
+    fn expel(&mut self, now: Time, out: &mut Output) {
+        self.abort(&Code::ConnectionForced.because(EXPELLED), now, out);
+    }
+
+    fn identity(&self) -> Option<Identity<'_>> {
+        let Context { client, engine, .. } = &self.context;
+        (self.phase == Phase::Open).then(|| Identity { client, virtual_host: engine.virtual_host() })
     }
 
     fn disconnected(&mut self, now: Time) {

@@ -5,7 +5,7 @@ use std::mem;
 use std::time::Duration;
 
 use weir_core::{Departure, Time};
-use weir_session::{HANDSHAKE_TIMEOUT, Output, Status};
+use weir_session::{EXPELLED, HANDSHAKE_TIMEOUT, Identity, Output, Status};
 
 use crate::codec::descriptor;
 use crate::codec::frame::{self, Frame, Layer};
@@ -235,6 +235,15 @@ impl weir_session::Session for Connection {
             write_close(Some(&Condition::Forced.because("the broker is stopping")), out);
         }
         self.close(now, Departure::BrokerStopping);
+    }
+
+    fn expel(&mut self, now: Time, out: &mut Output) {
+        self.fail(&Condition::Forced.because(EXPELLED), now, out);
+    }
+
+    fn identity(&self) -> Option<Identity<'_>> {
+        let Context { client, engine, .. } = &self.context;
+        matches!(self.phase, Phase::Open).then(|| Identity { client, virtual_host: engine.virtual_host() })
     }
 
     fn disconnected(&mut self, now: Time) {

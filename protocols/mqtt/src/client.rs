@@ -37,7 +37,7 @@ impl From<Fault> for End {
 
 pub(crate) struct Client {
     pub link: Link,
-    session: Session,
+    pub session: Session,
     inbound: Inbound,
     outbound: Outbound,
     aliases: InboundAliases,

@@ -6,7 +6,7 @@ use std::task::Waker;
 
 use tracing::{debug, info, warn};
 use weir_core::{Departure, Time};
-use weir_session::{HANDSHAKE_TIMEOUT, Output, Session, Status};
+use weir_session::{EXPELLED, HANDSHAKE_TIMEOUT, Identity, Output, Session, Status};
 
 use crate::client::{Client, End};
 use crate::codec::encode::Encoder;
@@ -71,7 +71,7 @@ impl Connection {
         let visit = |occupant: &mut Occupant| {
             let client = match occupant {
                 Occupant::Connected(serial, client) if *serial == tenancy.serial => client,
-                _ => return Err(End::TAKEN_OVER),
+                _ => return Err(tenancy.seat.why_lost()),
             };
             let written = out.len();
             let result = act(client, out);
@@ -85,7 +85,7 @@ impl Connection {
             }
             result
         };
-        let end = match shared.registry.visit(&tenancy.seat, visit).unwrap_or(Err(End::TAKEN_OVER)) {
+        let end = match shared.registry.visit(&tenancy.seat, visit).unwrap_or_else(|| Err(tenancy.seat.why_lost())) {
             Ok(result) => return Some(result),
             Err(end) => end,
         };
@@ -151,6 +151,15 @@ impl Session for Connection {
 
     fn shut_down(&mut self, now: Time, out: &mut Output) {
         self.close(Fault::new(Reason::SHUTTING_DOWN, "the broker is stopping").into(), now, out);
+    }
+
+    fn expel(&mut self, now: Time, out: &mut Output) {
+        self.close(Fault::new(Reason::ADMINISTRATIVE_ACTION, EXPELLED).into(), now, out);
+    }
+
+    fn identity(&self) -> Option<Identity<'_>> {
+        let Phase::Open(tenancy) = &self.phase else { return None };
+        Some(Identity { client: label(&tenancy.seat.id), virtual_host: self.shared.engine.virtual_host() })
     }
 
     fn disconnected(&mut self, now: Time) {

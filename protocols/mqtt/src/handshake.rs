@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use weir_core::{Departure, Time};
+use weir_core::Time;
 use weir_session::Output;
 
 use crate::Shared;
@@ -90,14 +90,7 @@ fn claim_session(
     now: Time,
     out: &mut Output,
 ) -> Result<(Session, bool), Fault> {
-    let earlier = match previous {
-        Occupant::Nobody => None,
-        Occupant::Away(session) => session.wake(shared, now),
-        Occupant::Connected(_, client) => {
-            client.link.waker.wake_by_ref();
-            client.close(Departure::Left, now, &mut Output::default())
-        }
-    };
+    let earlier = previous.evict(shared, now);
     let is_durable = earlier.is_some() || record.expiry_secs > 0;
     let claimed = match earlier {
         Some(mut session) if !clean_start => {

@@ -1,5 +1,6 @@
 //! Weir's MQTT 3.1, 3.1.1 and 5 adapter: `$queue/` topics go to the queue core, and all others to `weir-topics`.
 
+mod admin;
 mod aliases;
 mod client;
 mod codec;
@@ -27,6 +28,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Waker;
 
+pub use admin::{SessionReport, compose_properties};
 pub use content::read_view;
 pub use settings::Settings;
 pub use stats::Stats;

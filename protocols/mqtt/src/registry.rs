@@ -6,12 +6,15 @@
 use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use weir_core::Time;
+use weir_core::{Departure, Time};
+use weir_session::Output;
 
-use crate::client::Client;
+use crate::Shared;
+use crate::client::{Client, End};
+use crate::codec::{Fault, Reason};
 use crate::session::Session;
 
 #[derive(Default)]
@@ -24,6 +27,16 @@ pub(crate) struct Seat {
     pub id: Arc<str>,
     /// None once the seat is out of the registry.
     occupant: Mutex<Option<Occupant>>,
+    /// An operator has ended its session.
+    pub is_deleted: AtomicBool,
+}
+
+impl Seat {
+    /// What to tell a connection that finds its client gone from here.
+    pub(crate) fn why_lost(&self) -> End {
+        let deleted = Fault::new(Reason::ADMINISTRATIVE_ACTION, "an operator deleted the session");
+        if self.is_deleted.load(Ordering::Relaxed) { deleted.into() } else { End::TAKEN_OVER }
+    }
 }
 
 #[derive(Default)]
@@ -39,6 +52,18 @@ impl Occupant {
     pub(crate) fn take(&mut self) -> Self {
         mem::take(self)
     }
+
+    /// Makes way for a newcomer, and returns the session if there is one that goes on.
+    pub(crate) fn evict(self, shared: &Shared, now: Time) -> Option<Session> {
+        match self {
+            Self::Nobody => None,
+            Self::Away(session) => session.wake(shared, now),
+            Self::Connected(_, client) => {
+                client.link.waker.wake_by_ref();
+                client.close(Departure::Left, now, &mut Output::default())
+            }
+        }
+    }
 }
 
 impl Registry {
@@ -51,9 +76,15 @@ impl Registry {
         format!("default-{:x}-{}", now.unix_ms(), self.next_serial())
     }
 
+    pub(crate) fn seats(&self) -> Vec<Arc<Seat>> {
+        self.seats.lock().values().cloned().collect()
+    }
+
     /// Runs `act` under the lock of `id`.
     pub(crate) fn with<T>(&self, id: &str, act: impl FnOnce(&Arc<Seat>, &mut Occupant) -> T) -> T {
-        let empty = |id: &Arc<str>| Arc::new(Seat { id: id.clone(), occupant: Some(Occupant::Nobody).into() });
+        let empty = |id: &Arc<str>| {
+            Arc::new(Seat { id: id.clone(), occupant: Some(Occupant::Nobody).into(), is_deleted: false.into() })
+        };
         loop {
             let seat = self.seats.lock().entry(id.into()).or_insert_with_key(empty).clone();
             let mut guard = seat.occupant.lock();

@@ -154,7 +154,7 @@ impl Session {
         Time::sooner(self.ends_at(), self.will_at())
     }
 
-    fn ends_at(&self) -> Option<Time> {
+    pub(crate) fn ends_at(&self) -> Option<Time> {
         let Record { left_at, expiry_secs, .. } = self.record;
         left_at.filter(|_| expiry_secs < u32::MAX).map(|left_at| left_at + Duration::from_secs(expiry_secs.into()))
     }

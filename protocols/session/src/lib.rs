@@ -10,6 +10,9 @@ use weir_core::Time;
 /// A client must finish its protocol's handshake within this time of connecting.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// What a client is told when it is [expelled](Session::expel).
+pub const EXPELLED: &str = "an operator closed the connection";
+
 /// One client connection.
 ///
 /// A session is made with the [`Waker`](std::task::Waker) of whatever drives it. The driver calls
@@ -26,8 +29,21 @@ pub trait Session: Send {
     /// The broker is stopping. Says goodbye as the protocol does, and blames no message for it.
     fn shut_down(&mut self, now: Time, out: &mut Output);
 
+    /// An operator wants the connection closed. Says so as the protocol does.
+    fn expel(&mut self, now: Time, out: &mut Output);
+
+    /// Who the client is, from the end of the handshake until the session closes.
+    fn identity(&self) -> Option<Identity<'_>>;
+
     /// The connection is gone, whichever side ended it.
     fn disconnected(&mut self, now: Time);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity<'a> {
+    /// The name under which it joins groups.
+    pub client: &'a str,
+    pub virtual_host: &'a str,
 }
 
 /// What a session needs from its driver next.

@@ -16,6 +16,16 @@ pub(crate) enum Protocol {
     Amqp10,
 }
 
+impl Protocol {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Mqtt => "mqtt",
+            Self::Amqp091 => "amqp091",
+            Self::Amqp10 => "amqp10",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Connection {
     pub id: u64,

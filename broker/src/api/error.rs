@@ -1,0 +1,110 @@
+//! The one shape of every failure, and which status each gets.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::body::{Body, to_bytes};
+use axum::extract::rejection::JsonRejection;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use weir_core::Refusal;
+use weir_exchanges::ExchangeError;
+
+use super::model::{Failure, Fault};
+
+/// A rejection may quote the request, which may be large.
+const MAX_REJECTION_BYTES: usize = 2048;
+
+pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub(crate) struct Error {
+    status: StatusCode,
+    code: &'static str,
+    message: String,
+}
+
+impl Error {
+    pub(super) fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
+        Self { status, code, message: message.to_string() }
+    }
+
+    pub(super) fn bad_request(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "bad-request", message)
+    }
+
+    pub(super) fn not_found(code: &'static str, message: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, code, message)
+    }
+
+    pub(super) fn conflict(message: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, "conflict", message)
+    }
+
+    /// One of axum's own refusals.
+    fn rejection(status: StatusCode, text: &str) -> Self {
+        let text = if text.is_empty() { status.canonical_reason().unwrap_or_default() } else { text };
+        let text = &text[..text.floor_char_boundary(MAX_REJECTION_BYTES)];
+        match status {
+            StatusCode::METHOD_NOT_ALLOWED => Self::new(status, "method-not-allowed", text),
+            StatusCode::PAYLOAD_TOO_LARGE => Self::new(status, "too-large", "the request's body is too large"),
+            StatusCode::UNSUPPORTED_MEDIA_TYPE => Self::not_json(),
+            _ if status.is_client_error() => Self::bad_request(text),
+            _ => Self::new(status, "internal", text),
+        }
+    }
+
+    pub(super) fn not_json() -> Self {
+        Self::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "not-json", "a body needs `Content-Type: application/json`")
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        let (status, code) = match refusal {
+            Refusal::NoSuchQueue(_) | Refusal::Unroutable(_) => (StatusCode::NOT_FOUND, "no-such-queue"),
+            Refusal::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            Refusal::Locked(_) | Refusal::InExclusiveUse(_) => (StatusCode::CONFLICT, "exclusive"),
+            Refusal::TooMany { .. } => (StatusCode::CONFLICT, "too-many"),
+            Refusal::QueueFull(_) => (StatusCode::CONFLICT, "queue-full"),
+            Refusal::TooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
+            Refusal::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "disk-full"),
+            Refusal::MemoryFull => (StatusCode::INSUFFICIENT_STORAGE, "memory-full"),
+            _ => return Self::bad_request(refusal),
+        };
+        Self::new(status, code, refusal)
+    }
+}
+
+impl From<JsonRejection> for Error {
+    fn from(rejection: JsonRejection) -> Self {
+        Self::rejection(rejection.status(), &rejection.body_text())
+    }
+}
+
+impl From<ExchangeError> for Error {
+    fn from(error: ExchangeError) -> Self {
+        match error {
+            ExchangeError::NotFound(_) => Self::not_found("no-such-exchange", error),
+            other => other.into_refusal().into(),
+        }
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let error = Fault { code: self.code.to_owned(), message: self.message };
+        (self.status, Json(Failure { error })).into_response()
+    }
+}
+
+/// Gives axum's own refusals, which are plain text, the shape of all others.
+pub(super) async fn reshape(response: Response<Body>) -> Response {
+    let is_json = response.headers().get(header::CONTENT_TYPE).is_some_and(|it| it == "application/json");
+    if response.status().as_u16() < 400 || is_json {
+        return response;
+    }
+    let status = response.status();
+    let text = to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
+    Error::rejection(status, &String::from_utf8_lossy(&text)).into_response()
+}

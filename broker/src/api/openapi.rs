@@ -1,0 +1,35 @@
+//! The OpenAPI document, which is generated from the routes.
+
+use axum::Router;
+use axum::http::header;
+use axum::routing::get;
+use bytes::Bytes;
+use utoipa::OpenApi;
+use utoipa::openapi::{Content, Ref, ResponseBuilder, Server};
+use utoipa_axum::router::OpenApiRouter;
+
+use super::model::Failure;
+use super::{PREFIX, Slot};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Weir", description = "Queues, consumer groups, dead letters and clients of a Weir broker."),
+    components(schemas(Failure))
+)]
+struct Outline;
+
+/// The routes, and one more that serves their document.
+pub(super) fn described(routes: OpenApiRouter<Slot>) -> Router<Slot> {
+    let (router, mut document) = OpenApiRouter::with_openapi(Outline::openapi()).merge(routes).split_for_parts();
+    document.info.license = None;
+    document.servers = Some(vec![Server::new(PREFIX)]);
+    let content = Content::new(Some(Ref::from_schema_name("Failure")));
+    let failure = ResponseBuilder::new().description("It was not done.").content("application/json", content).build();
+    let paths = document.paths.paths.values_mut();
+    for operation in paths.flat_map(|path| [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete]).flatten()
+    {
+        operation.responses.responses.extend(["4XX", "5XX"].map(|statuses| (statuses.into(), failure.clone().into())));
+    }
+    let json = Bytes::from(document.to_json().expect("the document is plain data"));
+    router.route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], json)))
+}

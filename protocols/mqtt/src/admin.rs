@@ -1,0 +1,109 @@
+//! What an operator can see and do on MQTT's side.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use weir_core::{Lsn, Refusal, Time};
+
+use crate::Server;
+use crate::codec::properties::{CONTENT_TYPE, CORRELATION_DATA, USER_PROPERTY};
+use crate::codec::{MAX_FIELD_BYTES, is_legal};
+use crate::registry::Occupant;
+use crate::session::Session;
+use crate::store::{Locker, source_of};
+
+/// A session that outlives its connections.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SessionReport {
+    pub connected: bool,
+    /// None while it is connected, or if it never expires.
+    pub expires_at: Option<Time>,
+    /// Topic filters, sorted.
+    pub subscriptions: Vec<String>,
+    /// The messages in its mailbox.
+    pub backlog: u64,
+}
+
+impl Server {
+    /// The client id of each persistent session. This waits for every client's lock in turn.
+    pub fn session_ids(&self) -> Vec<Arc<str>> {
+        let registry = &self.0.registry;
+        let seats = registry.seats().into_iter();
+        let lasting =
+            seats.filter(|seat| registry.visit(seat, |occupant| persistent(occupant).is_some()) == Some(true));
+        lasting.map(|seat| seat.id.clone()).collect()
+    }
+
+    pub fn session(&self, client_id: &str, now: Time) -> Option<SessionReport> {
+        self.0.registry.with(client_id, |_, occupant| {
+            let (session, locker) = persistent(occupant)?;
+            let mut subscriptions: Vec<_> = locker.subscriptions().map(|it| it.filter.clone()).collect();
+            subscriptions.sort();
+            Some(SessionReport {
+                connected: matches!(occupant, Occupant::Connected(..)),
+                expires_at: session.ends_at(),
+                subscriptions,
+                backlog: self.0.store.mailboxes.declare(&source_of(&locker.mailbox), None, now).ok()?.messages,
+            })
+        })
+    }
+
+    /// Ends a persistent session as its expiry would, and closes its connection. None if there is no such session.
+    pub fn delete_session(&self, client_id: &str, now: Time) -> Option<Lsn> {
+        let shared = &self.0;
+        shared.registry.with(client_id, |seat, occupant| {
+            persistent(occupant)?;
+            seat.is_deleted.store(true, Relaxed);
+            if let Some(session) = occupant.take().evict(shared, now) {
+                session.end(shared, now);
+            }
+            Some(shared.engine.appended())
+        })
+    }
+}
+
+fn persistent(occupant: &Occupant) -> Option<(&Session, &Locker)> {
+    let session = match occupant {
+        Occupant::Nobody => return None,
+        Occupant::Connected(_, client) => &client.session,
+        Occupant::Away(session) => session,
+    };
+    Some((session, session.locker.as_ref()?))
+}
+
+/// The properties of a message in [`Format::Mqtt`](weir_core::Format::Mqtt) that comes from no MQTT client. What a
+/// client could not have sent is refused.
+pub fn compose_properties<'a>(
+    content_type: Option<&str>,
+    correlation_data: Option<&[u8]>,
+    user_properties: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Result<Vec<u8>, Refusal> {
+    let mut buffer = Vec::new();
+    let mut put = |id, fields: &[&[u8]]| {
+        buffer.push(id);
+        fields.iter().try_for_each(|field| {
+            require(field.len() <= MAX_FIELD_BYTES, "a property is over 65,535 bytes")?;
+            buffer.extend((field.len() as u16).to_be_bytes());
+            buffer.extend_from_slice(field);
+            Ok(())
+        })
+    };
+    if let Some(text) = content_type {
+        require(is_legal(text), "the content type has a control character")?;
+        put(CONTENT_TYPE, &[text.as_bytes()])?;
+    }
+    if let Some(data) = correlation_data {
+        put(CORRELATION_DATA, &[data])?;
+    }
+    for (name, value) in user_properties {
+        require(is_legal(name), "a header's name has a control character")?;
+        require(!value.contains('\0'), "a header's value has a NUL")?;
+        put(USER_PROPERTY, &[name.as_bytes(), value.as_bytes()])?;
+    }
+    Ok(buffer)
+}
+
+fn require(condition: bool, otherwise: &'static str) -> Result<(), Refusal> {
+    if condition { Ok(()) } else { Err(Refusal::Malformed(otherwise)) }
+}
