@@ -16,7 +16,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(250);
 
 /// One port, on every address of a host.
 pub(crate) struct Listener {
-    name: &'static str,
+    pub name: &'static str,
     addresses: Vec<SocketAddr>,
     pub sockets: Vec<TcpListener>,
 }
@@ -30,12 +30,15 @@ impl Listener {
         let addresses = sockets.iter().map(TcpListener::local_addr).collect::<io::Result<_>>()?;
         Ok(Self { name, addresses, sockets })
     }
+
+    pub(crate) fn addresses(&self) -> Vec<String> {
+        self.addresses.iter().map(SocketAddr::to_string).collect()
+    }
 }
 
 impl fmt::Display for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let addresses: Vec<_> = self.addresses.iter().map(SocketAddr::to_string).collect();
-        write!(f, "{} listening on {}", self.name, addresses.join(", "))
+        write!(f, "{} listening on {}", self.name, self.addresses().join(", "))
     }
 }
 

@@ -43,13 +43,14 @@ impl Stop {
 /// Serves until a signal asks for a stop, or a worker fails.
 pub(crate) async fn run(config: Config) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let disk = FileDisk::open(&config.data_dir)?;
+    let disk = Arc::new(FileDisk::open(&config.data_dir)?);
     let bind = |name, endpoint| Listener::bind(name, endpoint, config.allow_anonymous);
     let mqtt = bind("mqtt", &config.listeners.mqtt)?;
     let amqp = bind("amqp", &config.listeners.amqp)?;
     let http = bind("http", &config.listeners.http)?;
     let mqtt_ws = config.listeners.mqtt_ws.as_ref().map(|endpoint| bind("mqtt_ws", endpoint)).transpose()?;
     let banner: String = [&mqtt, &amqp, &http].into_iter().chain(&mqtt_ws).map(|it| format!("{it}\n")).collect();
+    let site = api::Site::new(disk.clone(), [&mqtt, &amqp, &http].into_iter().chain(&mqtt_ws));
     let mut listeners = vec![(Port::Mqtt, mqtt), (Port::Amqp, amqp)];
     listeners.extend(mqtt_ws.map(|listener| (Port::MqttOverWebSocket, listener)));
 
@@ -62,12 +63,12 @@ pub(crate) async fn run(config: Config) -> Result<()> {
         tokio::spawn(axum::serve(socket, routes.clone()).into_future());
     }
 
-    let (engine, workers) = Engine::open(Arc::new(disk), config.settings, clock::now())?;
+    let (engine, workers) = Engine::open(disk, config.settings, clock::now())?;
     let (adapters, sessions) = Adapters::open(&engine, config.mqtt)?;
     let mut failures = workers::spawn(workers, sessions)?;
     let adapters = Arc::new(adapters);
     let stopping = accept_clients(&adapters, listeners);
-    api.get_or_init(|| Api::new(engine.clone(), adapters));
+    api.get_or_init(|| Api::new(engine.clone(), adapters, site));
     phase.send_replace(Phase::Serving);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?config.data_dir, "ready");
     // Nobody has to be reading.

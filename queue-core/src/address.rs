@@ -40,6 +40,11 @@ impl QueueName {
         &self.0
     }
 
+    /// The `message-id` of this queue's message at `offset`.
+    pub fn message_id(&self, offset: crate::Offset) -> String {
+        [self.as_str(), ":", itoa::Buffer::new().format(offset.0)].concat()
+    }
+
     pub(crate) fn holds_dead_letters(&self) -> bool {
         self.0.ends_with(DEAD_LETTER_SUFFIX)
     }

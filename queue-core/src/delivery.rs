@@ -134,7 +134,7 @@ impl Delivery {
         if self.origin.plain {
             return read(None);
         }
-        read(Some(&[self.queue().as_str(), ":", itoa::Buffer::new().format(self.offset().0)].concat()))
+        read(Some(&self.queue().message_id(self.offset())))
     }
 
     /// Whether the broker adds anything. If not, the message goes out as it came in.

@@ -1,13 +1,14 @@
 //! The one shape of every failure, and which status each gets.
 
 use std::fmt::Display;
+use std::io;
 
 use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::rejection::JsonRejection;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use weir_core::Refusal;
+use weir_core::{AdminError, Refusal, StorageError};
 use weir_exchanges::ExchangeError;
 
 use super::model::{Failure, Fault};
@@ -39,6 +40,11 @@ impl Error {
 
     pub(super) fn conflict(message: impl Display) -> Self {
         Self::new(StatusCode::CONFLICT, "conflict", message)
+    }
+
+    fn internal(fault: impl Display) -> Self {
+        tracing::error!(%fault, "an API request failed");
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", fault)
     }
 
     /// One of axum's own refusals.
@@ -73,6 +79,29 @@ impl From<Refusal> for Error {
             _ => return Self::bad_request(refusal),
         };
         Self::new(status, code, refusal)
+    }
+}
+
+impl From<AdminError> for Error {
+    fn from(error: AdminError) -> Self {
+        match error {
+            AdminError::Refused(refusal) => refusal.into(),
+            AdminError::NoSuchGroup(_) => Self::not_found("no-such-group", error),
+            AdminError::NoSuchMessage(_) => Self::not_found("no-such-message", error),
+            _ => Self::internal(error),
+        }
+    }
+}
+
+impl From<StorageError> for Error {
+    fn from(error: StorageError) -> Self {
+        Self::internal(error)
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::internal(error)
     }
 }
 

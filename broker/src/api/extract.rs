@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::Deserialize;
 use utoipa::IntoParams;
-use weir_core::{QueueName, Quoted, Source, is_queue_address};
+use weir_core::{QueueAdmin, QueueName, Quoted, is_queue_address};
 
 use super::error::{Error, Result};
 use super::{Api, Slot};
@@ -55,8 +55,22 @@ impl QueuePath {
         queue_name(&self.queue.0)
     }
 
-    pub(super) fn source(&self) -> Result<Source> {
-        Ok(Source::parse(self.name()?.as_str())?)
+    pub(super) fn find(&self, api: &Api) -> Result<QueueAdmin> {
+        Ok(api.engine.admin().queue(self.name()?.as_str())?)
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(super) struct GroupPath {
+    /// The group's `id`.
+    #[param(value_type = String, example = "workers")]
+    group: Name,
+}
+
+impl GroupPath {
+    pub(super) fn id(&self) -> &str {
+        &self.group.0
     }
 }
 

@@ -3,25 +3,26 @@
 mod error;
 mod extract;
 mod guard;
-#[allow(dead_code, unused_imports)]
 pub(crate) mod model;
 mod openapi;
 mod paging;
 mod routes;
 mod show;
 
+use std::collections::BTreeMap;
 use std::panic::resume_unwind;
 use std::sync::{Arc, OnceLock};
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::middleware::{from_fn, map_response};
-use weir_core::{Engine, Lsn};
+use weir_core::{Disk, Engine, Lsn, Time};
 
-use self::error::Error;
+use self::error::{Error, Result};
 pub(crate) use self::guard::Guard;
 use crate::adapters::Adapters;
-use crate::service;
+use crate::listener::Listener;
+use crate::{clock, service};
 
 const PREFIX: &str = "/api/v1";
 /// For every request but a publish.
@@ -32,6 +33,21 @@ const MAX_REQUEST_BYTES: usize = 1 << 20;
 pub(crate) struct Api {
     engine: Engine,
     adapters: Arc<Adapters>,
+    site: Arc<Site>,
+}
+
+/// Where and since when the broker runs.
+pub(crate) struct Site {
+    started_at: Time,
+    listeners: BTreeMap<String, Vec<String>>,
+    disk: Arc<dyn Disk>,
+}
+
+impl Site {
+    pub(crate) fn new<'a>(disk: Arc<dyn Disk>, listeners: impl IntoIterator<Item = &'a Listener>) -> Self {
+        let listeners = listeners.into_iter().map(|it| (it.name.to_owned(), it.addresses())).collect();
+        Self { started_at: clock::now(), listeners, disk }
+    }
 }
 
 /// Empty while the broker recovers.
@@ -49,8 +65,18 @@ pub(crate) fn routes(slot: Slot) -> Router {
 }
 
 impl Api {
-    pub(crate) fn new(engine: Engine, adapters: Arc<Adapters>) -> Self {
-        Self { engine, adapters }
+    pub(crate) fn new(engine: Engine, adapters: Arc<Adapters>, site: Site) -> Self {
+        Self { engine, adapters, site: Arc::new(site) }
+    }
+
+    /// Makes a change [aside](Self::aside), and holds back its reply until it is on disk.
+    async fn change<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<(T, Lsn)> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, lsn) = self.aside(work).await?;
+        self.commit(lsn).await;
+        Ok(reply)
     }
 
     /// Waits until a change is on disk.

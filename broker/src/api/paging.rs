@@ -3,6 +3,7 @@
 use data_encoding::BASE64URL_NOPAD;
 use serde::Deserialize;
 use utoipa::IntoParams;
+use weir_core::Offset;
 
 use super::error::{Error, Result};
 use super::model::{MAX_LIMIT, Page};
@@ -11,6 +12,10 @@ const DEFAULT_LIMIT: usize = 100;
 
 /// Where an item stands in its list, and no other does: a rank, and then two names.
 pub(super) type Place<'a> = (u64, &'a str, &'a str);
+
+pub(super) fn largest_first(count: u64) -> u64 {
+    u64::MAX - count
+}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -28,6 +33,11 @@ impl Paging {
             limit @ 1..=MAX_LIMIT => Ok(limit),
             _ => Err(Error::bad_request(format_args!("limit must be from 1 to {MAX_LIMIT}"))),
         }
+    }
+
+    /// For a list in the order of offsets, whose cursor is the offset to go on from.
+    pub(super) fn offset(&self) -> Result<Option<Offset>> {
+        self.cursor.as_deref().map(|cursor| cursor.parse().map(Offset).map_err(|_| bad_cursor())).transpose()
     }
 
     /// The page that was asked for, of `items` in any order.

@@ -51,9 +51,13 @@ impl Default for Config {
 
 /// serde_yaml puts the position last, and leaves it out at the very start of a file.
 fn line_first(error: &serde_yaml::Error) -> String {
+    let line = error.location().map(|at| format!("line {}: ", at.line()));
+    line.unwrap_or_default() + &without_position(error)
+}
+
+fn without_position(error: &serde_yaml::Error) -> String {
     let Some(at) = error.location() else { return error.to_string() };
-    let position = format!(" at line {} column {}", at.line(), at.column());
-    format!("line {}: {}", at.line(), error.to_string().replace(&position, ""))
+    error.to_string().replace(&format!(" at line {} column {}", at.line(), at.column()), "")
 }
 
 /// The file as it is written. A section is an `Option` so that it may be left empty.
@@ -241,6 +245,9 @@ macro_rules! with_queue_settings {
     };
 }
 
+// Declared here, where it can see the macro.
+pub(crate) mod own_settings;
+
 with_queue_settings! {
     struct QueueManager {
         #[serde(default, deserialize_with = "scalars::flag")]
@@ -261,11 +268,16 @@ with_queue_settings! {
 impl Queue {
     fn into_overrides(self) -> Result<QueueOverrides, &'static str> {
         let mut own = self.overrides()?;
-        if (self.r#type, own.overflow) == (Some(Mode::Stream), Some(Overflow::Refuse)) {
-            return Err("a stream always drops its oldest, so overflow cannot be refuse");
-        }
+        check_overflow(self.r#type, own.overflow)?;
         own.mode = self.r#type;
         own.topics = self.topics.into_iter().flatten().map(|TopicFilter(filter)| filter).collect();
         Ok(own)
     }
+}
+
+fn check_overflow(mode: Option<Mode>, overflow: Option<Overflow>) -> Result<(), &'static str> {
+    if (mode, overflow) == (Some(Mode::Stream), Some(Overflow::Refuse)) {
+        return Err("a stream always drops its oldest, so overflow cannot be refuse");
+    }
+    Ok(())
 }

@@ -49,6 +49,10 @@ impl Registry {
         Listing { registry: self.clone(), entry }
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.0.entries.borrow().len()
+    }
+
     /// Oldest first.
     pub(crate) fn entries(&self) -> Vec<Arc<Entry>> {
         self.0.entries.borrow().values().cloned().collect()

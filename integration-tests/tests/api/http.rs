@@ -66,6 +66,15 @@ impl Api {
         self.send("POST", path, &[JSON], &body.to_string())
     }
 
+    pub(crate) fn patch(self, path: &str, body: Value) -> Reply {
+        self.send("PATCH", path, &[JSON], &body.to_string())
+    }
+
+    #[track_caller]
+    pub(crate) fn create_group(self, queue: &str, name: &str) {
+        self.post(&format!("/queues/{}/groups", encode(queue)), serde_json::json!({ "name": name })).ok();
+    }
+
     #[track_caller]
     pub(crate) fn publish(self, queue: &str, body: &str) {
         self.post(&format!("/queues/{}/messages", encode(queue)), serde_json::json!({ "body": body })).ok();

@@ -119,7 +119,6 @@ pub struct FateReport {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Fate {
     Waiting,
     /// By its publisher, or by a backoff.

@@ -103,5 +103,8 @@ pub(crate) enum StandingState {
     Held,
     Settled,
     Dead,
+    /// It is not for this group.
     Filtered,
+    /// It went, as by a purge or by retention, before the group had it.
+    Removed,
 }

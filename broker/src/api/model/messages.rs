@@ -57,7 +57,7 @@ pub(crate) struct DeadLetter {
 }
 
 /// Part of a queue's messages.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct MessagePage {
     pub items: Vec<Message>,
     /// The `cursor` for the rest. Only a null here ends the list: a page may be short, or even empty.

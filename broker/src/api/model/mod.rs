@@ -58,6 +58,7 @@ pub(crate) struct Status {
     pub queues: u64,
     pub groups: u64,
     pub messages: u64,
+    /// The sum over all groups.
     pub lag: u64,
     pub pending: u64,
     pub dead_letters: u64,

@@ -12,6 +12,18 @@ pub(crate) enum Mode {
     Stream,
 }
 
+impl From<Mode> for weir_core::Mode {
+    fn from(mode: Mode) -> Self {
+        if mode == Mode::Stream { Self::Stream } else { Self::Classic }
+    }
+}
+
+impl From<weir_core::Mode> for Mode {
+    fn from(mode: weir_core::Mode) -> Self {
+        if mode == weir_core::Mode::Stream { Self::Stream } else { Self::Classic }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Queue {
     pub name: String,

@@ -1,9 +1,14 @@
 //! The routes. A handler's doc comment and attribute are its entry in the OpenAPI document.
 
 mod clients;
+mod dead_letters;
 mod exchanges;
+mod groups;
+mod messages;
 mod publish;
 mod queues;
+mod status;
+mod steering;
 
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -12,9 +17,24 @@ use super::Slot;
 
 pub(super) fn all() -> OpenApiRouter<Slot> {
     OpenApiRouter::new()
-        .routes(routes!(queues::delete_queue))
+        .routes(routes!(status::show_status))
+        .routes(routes!(queues::list_queues, queues::create_queue))
+        .routes(routes!(queues::show_queue, queues::delete_queue))
+        .routes(routes!(queues::change_settings))
         .routes(routes!(queues::purge_queue))
-        .routes(routes!(publish::publish))
+        .routes(routes!(messages::list_messages, publish::publish))
+        .routes(routes!(messages::show_message))
+        .routes(routes!(groups::list_all_groups))
+        .routes(routes!(groups::list_groups, steering::create_group))
+        .routes(routes!(groups::show_group, steering::delete_group))
+        .routes(routes!(groups::list_members))
+        .routes(routes!(groups::list_pending))
+        .routes(routes!(steering::pause_group))
+        .routes(routes!(steering::resume_group))
+        .routes(routes!(steering::seek_group))
+        .routes(routes!(messages::list_dead_letters))
+        .routes(routes!(dead_letters::redrive))
+        .routes(routes!(dead_letters::discard))
         .routes(routes!(clients::list_connections))
         .routes(routes!(clients::close_connection))
         .routes(routes!(clients::list_sessions))

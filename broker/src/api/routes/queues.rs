@@ -1,24 +1,138 @@
-//! Queues.
+//! Queues and their settings.
+
+use std::sync::{Mutex, PoisonError};
 
 use axum::Json;
 use axum::extract::{Path, Query};
+use axum::http::StatusCode;
 use serde::Deserialize;
-use utoipa::IntoParams;
-use weir_core::DeleteIf;
+use utoipa::{IntoParams, ToSchema};
+use weir_core::{DeleteIf, QueueAdmin, QueueOverrides};
 
-use crate::api::Api;
-use crate::api::error::Result;
-use crate::api::extract::{QueuePath, VirtualHost};
-use crate::api::model::Removed;
+use crate::api::error::{Error, Result};
+use crate::api::extract::{QueuePath, Search, VirtualHost, queue_name};
+use crate::api::model::{NewQueue, Page, Queue, QueueDetail, Removed, Settings};
+use crate::api::paging::{Paging, largest_first};
+use crate::api::{Api, show};
 use crate::clock;
+use crate::config::own_settings;
+
+/// Held from reading a queue's settings to writing them, so that two changes at once both count.
+static CONFIGURING: Mutex<()> = Mutex::new(());
+
+#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum Order {
+    #[default]
+    Name,
+    Messages,
+    Lag,
+    DeadLetters,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Sort {
+    /// By name if left out. Counts sort with the largest first.
+    #[param(inline)]
+    sort: Option<Order>,
+}
+
+/// List the queues.
+#[utoipa::path(get, path = "/queues", tag = "queues", params(VirtualHost, Search, Sort, Paging),
+    responses((status = OK, description = "A page of queues.", body = Page<Queue>)))]
+pub(super) async fn list_queues(
+    api: Api,
+    Query(search): Query<Search>,
+    Query(Sort { sort }): Query<Sort>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Queue>>> {
+    api.aside(move |api| {
+        let (matches, now) = (search.matcher(), clock::now());
+        let count = |queue: &QueueAdmin| match sort.unwrap_or_default() {
+            Order::Name => 0,
+            Order::Messages => queue.message_count(now),
+            Order::Lag => show::largest_lag(&queue.report(now)),
+            Order::DeadLetters => show::dead_letter_count(queue, now),
+        };
+        let queues = api.engine.admin().queues().into_iter().filter(|queue| matches(queue.name().as_str()));
+        let ranked = queues.map(|queue| (largest_first(count(&queue)), queue)).collect();
+        let page = paging.page(ranked, |(rank, queue)| (*rank, queue.name().as_str(), ""))?;
+        Ok(Json(page.show(|(_, queue)| Some(show::queue(&queue, api.engine.virtual_host(), now)))))
+    })
+    .await
+}
+
+/// Create a durable queue.
+#[utoipa::path(post, path = "/queues", tag = "queues", params(VirtualHost), request_body = NewQueue,
+    responses((status = CREATED, description = "It is on disk.", body = QueueDetail)))]
+pub(super) async fn create_queue(api: Api, Json(new): Json<NewQueue>) -> Result<(StatusCode, Json<QueueDetail>)> {
+    let created = api.change(move |api| {
+        let (name, mode) = (queue_name(&new.name)?, new.r#type.map(Into::into).unwrap_or_default());
+        let settings = own_settings::patched(&QueueOverrides::default(), &new.settings.unwrap_or_default().0, mode)
+            .map_err(Error::bad_request)?;
+        let _one_at_a_time = CONFIGURING.lock().unwrap_or_else(PoisonError::into_inner);
+        let (queue, lsn) = api.engine.admin().create_queue(name.as_str(), mode, &settings, clock::now())?;
+        tracing::info!(queue = ?name, "created a queue");
+        Ok((detail(api, &queue), lsn))
+    });
+    Ok((StatusCode::CREATED, Json(created.await?)))
+}
+
+/// Show a queue with its settings.
+#[utoipa::path(get, path = "/queues/{queue}", tag = "queues", params(QueuePath, VirtualHost),
+    responses((status = OK, description = "The queue.", body = QueueDetail)))]
+pub(super) async fn show_queue(api: Api, Path(path): Path<QueuePath>) -> Result<Json<QueueDetail>> {
+    api.aside(move |api| Ok(Json(detail(api, &path.find(api)?)))).await
+}
+
+fn detail(api: &Api, queue: &QueueAdmin) -> QueueDetail {
+    let settings = queue.settings(clock::now());
+    QueueDetail {
+        queue: show::queue(queue, api.engine.virtual_host(), clock::now()),
+        settings: Settings(own_settings::all_of(&settings.in_effect)),
+        own_settings: Settings(own_settings::set_in(&settings.own)),
+        configured: own_settings::set_in(&settings.configured).into_iter().map(|(key, _)| key).collect(),
+    }
+}
+
+/// Change a queue's own settings.
+///
+/// The body is a JSON merge patch, so null removes a key. A key that the configuration file sets for the queue is
+/// refused.
+#[utoipa::path(patch, path = "/queues/{queue}/settings", tag = "queues", params(QueuePath, VirtualHost),
+    request_body = Settings, responses((status = OK, description = "They are in effect.", body = QueueDetail)))]
+pub(super) async fn change_settings(
+    api: Api,
+    Path(path): Path<QueuePath>,
+    Json(Settings(patch)): Json<Settings>,
+) -> Result<Json<QueueDetail>> {
+    let changed = api.change(move |api| {
+        let _one_at_a_time = CONFIGURING.lock().unwrap_or_else(PoisonError::into_inner);
+        let (queue, now) = (path.find(api)?, clock::now());
+        let before = queue.settings(now);
+        if let Some(key) = own_settings::set_in(&before.configured).keys().find(|key| patch.contains_key(*key)) {
+            return Err(Error::conflict(format_args!("the configuration file sets {key} for this queue")));
+        }
+        let own = own_settings::patched(&before.own, &patch, queue.report(now).mode).map_err(Error::bad_request)?;
+        let lsn = queue.set_settings(&own, now);
+        tracing::info!(queue = ?queue.name(), keys = ?Vec::from_iter(patch.keys()), "changed a queue's settings");
+        Ok((detail(api, &queue), lsn))
+    });
+    changed.await.map(Json)
+}
 
 /// Drop a queue's messages, except those that are out with a member.
 #[utoipa::path(post, path = "/queues/{queue}/purge", tag = "queues", params(QueuePath, VirtualHost),
     responses((status = OK, description = "They are gone.", body = Removed)))]
 pub(super) async fn purge_queue(api: Api, Path(path): Path<QueuePath>) -> Result<Json<Removed>> {
-    let removed = api.engine.purge(&path.source()?, clock::now())?;
-    api.commit(removed.lsn).await;
-    Ok(Json(Removed { removed: removed.messages }))
+    let purged = api.change(move |api| {
+        let queue = path.find(api)?;
+        let removed = queue.purge(clock::now());
+        tracing::info!(queue = ?queue.name(), removed.messages, "purged a queue");
+        Ok((Removed { removed: removed.messages }, removed.lsn))
+    });
+    purged.await.map(Json)
 }
 
 /// A mistyped condition must not delete the queue, so these are all that may be given.
@@ -46,7 +160,9 @@ pub(super) async fn delete_queue(
     Query(conditions): Query<Conditions>,
 ) -> Result<Json<Removed>> {
     let only = DeleteIf { unused: conditions.if_unused == Some(true), empty: conditions.if_empty == Some(true) };
-    let removed = api.engine.delete(&path.source()?, only, clock::now())?;
-    api.commit(removed.lsn).await;
-    Ok(Json(Removed { removed: removed.messages }))
+    let deleted = api.change(move |api| {
+        let removed = path.find(api)?.delete(only, clock::now())?;
+        Ok((Removed { removed: removed.messages }, removed.lsn))
+    });
+    deleted.await.map(Json)
 }

@@ -1,0 +1,95 @@
+//! Redriving and discarding dead letters.
+
+use std::collections::BTreeSet;
+use std::future::poll_fn;
+use std::ops::Range;
+use std::task::Poll;
+
+use axum::Json;
+use axum::extract::Path;
+use weir_core::{AdminError, Handled, Lsn, Offset, QueueAdmin, Time};
+
+use crate::api::Api;
+use crate::api::error::{Error, Result};
+use crate::api::extract::{QueuePath, VirtualHost};
+use crate::api::model::{Progress, Selection};
+use crate::clock;
+
+type Action = fn(&QueueAdmin, &weir_core::Selection<'_>, Time) -> Result<Handled, AdminError>;
+
+/// Send dead letters back, each to the group that failed it.
+#[utoipa::path(post, path = "/queues/{queue}/dead-letters/redrive", tag = "dead letters",
+    params(QueuePath, VirtualHost), request_body = Selection,
+    responses((status = OK, description = "How far it got.", body = Progress)))]
+pub(super) async fn redrive(
+    api: Api,
+    Path(path): Path<QueuePath>,
+    Json(selection): Json<Selection>,
+) -> Result<Json<Progress>> {
+    apply(&api, &path, selection, QueueAdmin::redrive, "redrove").await.map(Json)
+}
+
+/// Remove dead letters for good.
+#[utoipa::path(post, path = "/queues/{queue}/dead-letters/discard", tag = "dead letters",
+    params(QueuePath, VirtualHost), request_body = Selection,
+    responses((status = OK, description = "How far it got.", body = Progress)))]
+pub(super) async fn discard(
+    api: Api,
+    Path(path): Path<QueuePath>,
+    Json(selection): Json<Selection>,
+) -> Result<Json<Progress>> {
+    apply(&api, &path, selection, QueueAdmin::discard, "discarded").await.map(Json)
+}
+
+async fn apply(api: &Api, path: &QueuePath, selection: Selection, action: Action, did: &str) -> Result<Progress> {
+    check(&selection)?;
+    let queue = path.find(api)?;
+    let Some(dlq) = queue.dead_letter_queue() else { return Ok(Progress::default()) };
+    let measured = dlq.clone();
+    let end = api.aside(move |_| measured.report(clock::now()).next_offset.0).await;
+    // A dead letter can be counted before it is committed, but not read.
+    api.commit(api.engine.appended()).await;
+
+    let mut progress = Progress { until: selection.until.unwrap_or(end).min(end), ..Progress::default() };
+    let mut stretches = stretches(&selection, progress.until);
+    let (mut left, mut lsn) = (selection.limit.map_or(usize::MAX, |limit| limit as usize), Lsn::default());
+    while let Some(stretch) = stretches.pop_if(|_| left > 0) {
+        let (dlq, group, offsets) = (dlq.clone(), selection.group.clone(), Offset(stretch.start)..Offset(stretch.end));
+        let batch = api.aside(move |_| {
+            let mut batch = weir_core::Selection::new(offsets);
+            (batch.group, batch.limit) = (group.as_deref(), left);
+            action(&dlq, &batch, clock::now())
+        });
+        let handled = batch.await?;
+        (left, lsn) = (left - handled.looked_at, lsn.max(handled.lsn));
+        progress.done += handled.done;
+        progress.skipped += handled.skipped;
+        progress.reason = progress.reason.or(handled.reason);
+        if let Some(Offset(next)) = handled.next {
+            stretches.push(next..stretch.end);
+            api.commit(lsn).await;
+        }
+        poll_fn(|cx| if api.engine.admin().is_behind(cx.waker()) { Poll::Pending } else { Poll::Ready(()) }).await;
+    }
+    tracing::info!(queue = ?queue.name(), progress.done, progress.skipped, "{did} dead letters");
+    api.commit(lsn).await;
+    Ok(Progress { next: stretches.last().map(|rest| rest.start), ..progress })
+}
+
+fn check(selection: &Selection) -> Result<()> {
+    if selection.offsets.is_some() == (selection.all == Some(true)) {
+        return Err(Error::bad_request("give either `offsets` or `all: true`"));
+    }
+    if selection.limit == Some(0) {
+        return Err(Error::bad_request("limit must be at least 1"));
+    }
+    Ok(())
+}
+
+/// The selected offsets in unbroken runs, the earliest last.
+fn stretches(selection: &Selection, until: u64) -> Vec<Range<u64>> {
+    let bounds = selection.from.unwrap_or(0)..until;
+    let Some(offsets) = &selection.offsets else { return Vec::from_iter((!bounds.is_empty()).then_some(bounds)) };
+    let sorted = Vec::from_iter(BTreeSet::from_iter(offsets.iter().copied().filter(|offset| bounds.contains(offset))));
+    sorted.chunk_by(|a, b| a + 1 == *b).rev().map(|run| run[0]..run[0] + run.len() as u64).collect()
+}
