@@ -17,6 +17,14 @@ allow_anonymous: false
 http:
   allowed_hosts: []             # names for the API and dashboard besides localhost and IP addresses
 
+log:
+  level: info                   # error, warn, info, debug or trace
+  format: text                  # or json
+
+metrics:                        # beyond these, the queues and groups with the smallest backlogs have no series
+  max_queues: 2000
+  max_groups: 2000
+
 limits:
   max_message_size: 16MiB       # at most 256MiB
   disk_reserve: 128MiB          # with less disk space free, publishes are refused

@@ -9,8 +9,11 @@ mod connection;
 mod http;
 mod listener;
 mod logging;
+mod reload;
 mod service;
 mod sys_topics;
+mod systemd;
+mod telemetry;
 mod websocket;
 mod workers;
 

@@ -13,9 +13,11 @@ use weir_core::{Engine, FileDisk, Lsn};
 
 use crate::adapters::{Adapters, Port};
 use crate::api::{self, Api, Guard};
-use crate::config::Config;
+use crate::config::{Config, Source};
 use crate::listener::{self, Listener};
-use crate::{clock, http, workers};
+use crate::reload::Reloader;
+use crate::telemetry::Telemetry;
+use crate::{clock, http, logging, systemd, workers};
 
 /// What `/readyz` reports.
 #[derive(Clone, Copy)]
@@ -41,9 +43,10 @@ impl Stop {
 }
 
 /// Serves until a signal asks for a stop, or a worker fails.
-pub(crate) async fn run(config: Config) -> Result<()> {
+pub(crate) async fn run(config: Config, source: Source, log_level: logging::Level) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let disk = Arc::new(FileDisk::open(&config.data_dir)?);
+    let hangups = signal(SignalKind::hangup())?;
+    let (telemetry, disk) = Telemetry::start(FileDisk::open(&config.data_dir)?, &config.data_dir)?;
     let bind = |name, endpoint| Listener::bind(name, endpoint, config.allow_anonymous);
     let mqtt = bind("mqtt", &config.listeners.mqtt)?;
     let amqp = bind("amqp", &config.listeners.amqp)?;
@@ -57,29 +60,33 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let phase = watch::Sender::new(Phase::Recovering);
     let api = api::Slot::default();
     let guard = Guard::new(&config.listeners.http, &config.allowed_hosts);
-    let routes =
-        http::routes(http::record_metrics()?, phase.subscribe()).merge(guard.protect(api::routes(api.clone())));
+    let routes = http::routes(telemetry.clone(), phase.subscribe()).merge(guard.protect(api::routes(api.clone())));
     for socket in http.sockets {
         tokio::spawn(axum::serve(socket, routes.clone()).into_future());
     }
 
-    let (engine, workers) = Engine::open(disk, config.settings, clock::now())?;
-    let (adapters, sessions) = Adapters::open(&engine, config.mqtt)?;
+    let (engine, workers) = Engine::open(disk, config.settings.clone(), clock::now())?;
+    let (adapters, sessions) = Adapters::open(&engine, config.mqtt.clone())?;
     let mut failures = workers::spawn(workers, sessions)?;
     let adapters = Arc::new(adapters);
     let stopping = accept_clients(&adapters, listeners);
     api.get_or_init(|| Api::new(engine.clone(), adapters, site));
+    telemetry.watch(&engine, config.metrics).await;
     phase.send_replace(Phase::Serving);
+    systemd::ready("serving");
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?config.data_dir, "ready");
     // Nobody has to be reading.
     let _ = io::stdout().write_all(banner.as_bytes());
 
+    let reloader = Reloader { source, started: config, engine: engine.clone(), telemetry, log_level };
     let serve_until_signal = async {
         tokio::select! {
+            () = reloader.reload_on(hangups) => {}
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
         phase.send_replace(Phase::Stopping);
+        systemd::stopping();
         tracing::info!("stopping");
         stopping.send_replace(true);
         stopping.closed().await;

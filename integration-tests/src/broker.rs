@@ -60,6 +60,21 @@ impl Broker {
         self.restart();
     }
 
+    /// Rewrites the configuration, sends SIGHUP, and returns the line of the log that says what came of it.
+    pub fn reload_with(&mut self, config: &str) -> String {
+        let earlier = self.log().len();
+        write_config(self.home.path(), config);
+        self.signal(Signal::HUP);
+        let outcome = || {
+            let log = self.log().split_off(earlier);
+            log.split_inclusive('\n')
+                .find(|line| line.contains("weir::reload") && line.ends_with('\n'))
+                .map(String::from)
+        };
+        wait_until("the reload", || outcome().is_some());
+        outcome().unwrap()
+    }
+
     pub fn mqtt_port(&self) -> u16 {
         self.ports[0]
     }

@@ -1,31 +1,41 @@
 //! `weir serve`: running the broker.
 
 use std::path::PathBuf;
+use std::process;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use tokio::runtime::Runtime;
 
-use crate::config::Config;
+use crate::config::{self, LogFormat, Source};
 use crate::{logging, service};
 
 #[derive(Args, Default)]
 pub(super) struct Serve {
-    /// Read settings from this YAML file
+    /// A YAML configuration file; without one, the defaults apply
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Keep the queues here, whatever the file says [default: ./data]
+    /// Where queues are kept, instead of the file's data_dir
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
 }
 
 pub(super) fn run(arguments: Serve) -> Result<()> {
-    let mut config = arguments.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
-    config.data_dir = arguments.data_dir.unwrap_or(config.data_dir);
-    logging::start()?;
+    let source = Source { file: arguments.config, data_dir: arguments.data_dir };
+    let config = source.load()?;
+    let format = config.log.format;
+    let log_level = logging::start(&config.log);
+    for variable in config::stray_variables() {
+        tracing::warn!(variable, "ignored a variable that names no key; levels are separated by two underscores");
+    }
     let runtime = Runtime::new().context("cannot start the runtime")?;
-    let outcome = runtime.block_on(service::run(config));
+    let outcome = runtime.block_on(service::run(config, source, log_level));
     // After a failure, tasks may be stuck behind the worker that failed.
     runtime.shutdown_background();
+    // Whatever collects a JSON log must not lose its most important line.
+    if let (Err(error), LogFormat::Json) = (&outcome, format) {
+        tracing::error!(error = format!("{error:#}"), "exiting");
+        process::exit(1);
+    }
     outcome
 }

@@ -1,22 +1,25 @@
-//! The configuration file.
+//! The configuration file, and the environment that overrides it.
 
+mod environment;
+mod monitoring;
 mod mqtt;
 mod repeats;
+mod restart;
 mod scalars;
+mod source;
 #[cfg(test)]
 mod tests;
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
-use serde::de::Error;
 use weir_core::{Mode, Overflow, QueueName, QueueOverrides, Quoted, Settings};
 
+pub(crate) use self::monitoring::{Log, LogFormat, SeriesLimits};
 use self::mqtt::Mqtt;
 use self::scalars::{HostName, TopicFilter, VirtualHost};
+pub(crate) use self::source::{Source, stray_variables};
 
 #[derive(Debug)]
 pub(crate) struct Config {
@@ -24,29 +27,10 @@ pub(crate) struct Config {
     pub listeners: Listeners,
     pub allow_anonymous: bool,
     pub allowed_hosts: Vec<String>,
+    pub log: Log,
+    pub metrics: SeriesLimits,
     pub settings: Settings,
     pub mqtt: weir_mqtt::Settings,
-}
-
-impl Config {
-    pub(crate) fn load(path: &Path) -> Result<Self> {
-        let name = path.display();
-        let text = fs::read_to_string(path).with_context(|| format!("cannot read {name}"))?;
-        Self::parse(&text).map_err(|error| anyhow!("{name}: {}", line_first(&error)))
-    }
-
-    fn parse(text: &str) -> serde_yaml::Result<Self> {
-        // serde_yaml counts a byte-order mark as indentation.
-        let text = text.trim_start_matches('\u{feff}');
-        repeats::refuse(text)?;
-        serde_yaml::from_str::<Option<File>>(text)?.unwrap_or_default().try_into().map_err(Error::custom)
-    }
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        File::default().try_into().expect("an empty file contradicts nothing")
-    }
 }
 
 /// serde_yaml puts the position last, and leaves it out at the very start of a file.
@@ -69,12 +53,21 @@ struct File {
     listeners: Option<Listeners>,
     #[serde(deserialize_with = "scalars::flag")]
     allow_anonymous: bool,
+    log: Option<Log>,
+    metrics: Option<SeriesLimits>,
     limits: Option<Limits>,
     http: Option<Http>,
     mqtt: Option<Mqtt>,
     virtual_hosts: Option<Vec<VirtualHost>>,
     queue_manager: Option<QueueManager>,
     queues: Option<Vec<Queue>>,
+}
+
+impl File {
+    fn parse(text: &str) -> serde_yaml::Result<Self> {
+        repeats::refuse(text)?;
+        Ok(serde_yaml::from_str::<Option<Self>>(text)?.unwrap_or_default())
+    }
 }
 
 impl TryFrom<File> for Config {
@@ -106,6 +99,8 @@ impl TryFrom<File> for Config {
             listeners: file.listeners.unwrap_or_default(),
             allow_anonymous: file.allow_anonymous,
             allowed_hosts: allowed_hosts.into_iter().map(|HostName(name)| name).collect(),
+            log: file.log.unwrap_or_default(),
+            metrics: file.metrics.unwrap_or_default(),
             settings,
             mqtt,
         })

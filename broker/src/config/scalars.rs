@@ -8,7 +8,11 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, Visitor};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
 use weir_core::{Filter, Mode, Overflow, QueueName, Quoted, is_queue_address};
+
+use super::LogFormat;
 
 /// Judges a value while the YAML reader is still on it, so that a refusal names its key and line.
 pub(super) struct Scalar<F>(pub F);
@@ -48,6 +52,7 @@ scalars! {
     flag -> bool, "true or false", |text| text.to_ascii_lowercase().parse().ok();
     count -> u32, "a number from 1 to 4294967295", |text| text.parse().ok().map(NonZeroU32::get);
     large_count -> u64, "a number from 1 up", |text| text.parse().ok().map(NonZeroU64::get);
+    limit -> usize, "a number from 0 up", |text| text.parse().ok();
     prefetch -> u16, "a number from 1 to 65535", |text| text.parse().ok().map(NonZeroU16::get);
     duration -> Duration, "a duration of at least 1ms with its unit, such as 30s, 2m or 7d", |text| {
         humantime::parse_duration(text).ok().filter(|duration| duration.as_millis() > 0)
@@ -72,6 +77,12 @@ scalars! {
         "drop-oldest" => Some(Overflow::DropOldest),
         _ => None,
     };
+    log_format -> LogFormat, "text or json", |text| match text {
+        "text" => Some(LogFormat::Text),
+        "json" => Some(LogFormat::Json),
+        _ => None,
+    };
+    log_level -> Targets, "error, warn, info, debug or trace, perhaps followed by ,weir_mqtt=debug", log_levels;
     directory -> PathBuf, "the path of a directory", |text| (!matches!(text, "" | "~" | "null")).then(|| text.into());
     endpoint -> String, "host:port, such as localhost:1883 or \"[::1]:1883\"", |text| {
         let (host, port) = text.rsplit_once(':')?;
@@ -100,6 +111,17 @@ fn is_host_name(text: &str) -> bool {
 #[derive(serde::Deserialize)]
 #[serde(transparent)]
 pub(super) struct HostName(#[serde(deserialize_with = "host_name")] pub String);
+
+/// `Targets` would read a mistyped level as the name of a crate, and then log nothing at all.
+fn log_levels(text: &str) -> Option<Targets> {
+    let level = |text: &str| text.trim().parse::<Level>().ok();
+    let mut parts = text.split(',');
+    let everything = Targets::new().with_default(level(parts.next()?)?);
+    parts.try_fold(everything, |levels, part| {
+        let (target, its_level) = part.split_once('=')?;
+        Some(levels.with_target(target.trim(), level(its_level)?))
+    })
+}
 
 /// An entry of `virtual_hosts`.
 #[derive(serde::Deserialize)]

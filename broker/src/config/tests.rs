@@ -1,13 +1,22 @@
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::environment::Environment;
 use super::*;
 
 const SHIPPED: &str = include_str!("../../../config.yaml");
 
+pub(super) fn parse(text: &str) -> Result<Config> {
+    Config::read("weir.yaml", text, &Environment::default())
+}
+
 fn read(text: &str) -> String {
-    format!("{:#?}", Config::parse(text).unwrap())
+    format!("{:#?}", parse(text).unwrap())
 }
 
 fn defaults() -> String {
-    format!("{:#?}", Config::default())
+    format!("{:#?}", Config::try_from(File::default()).unwrap())
 }
 
 #[test]
@@ -32,7 +41,7 @@ fn a_file_saved_on_windows_reads_the_same() {
 
 #[test]
 fn every_mqtt_key_reaches_its_setting() {
-    let Config { mqtt, settings: Settings { mailboxes, .. }, .. } = Config::parse(
+    let Config { mqtt, settings: Settings { mailboxes, .. }, .. } = parse(
         "mqtt:
           session_backlog: { max_messages: 1, max_age: 2s, overflow: drop-oldest }
           max_sessions: 3
@@ -46,12 +55,12 @@ fn every_mqtt_key_reaches_its_setting() {
     assert_eq!((backlog.max_messages, backlog.max_age, backlog.max_bytes), (Some(1), secs(2), Some(1 << 30)));
     assert_eq!((mailboxes.overflow, mqtt.max_sessions, mqtt.max_session_expiry), (Overflow::DropOldest, 3, secs(4)));
     assert_eq!((mqtt.max_keep_alive_secs, mqtt.max_retained_bytes, mqtt.receive_maximum), (Some(300), 6 << 10, 7));
-    assert!(Config::parse("mqtt: { max_keep_alive: 19h }").is_err());
+    assert!(parse("mqtt: { max_keep_alive: 19h }").is_err());
 }
 
 #[test]
 fn every_key_reaches_its_setting() {
-    let config = Config::parse(
+    let config = parse(
         r#"
         data_dir: /srv/weir
         listeners: { mqtt: "[::1]:1", amqp: 0.0.0.0:2, http: broker-1.internal:0 }
@@ -100,7 +109,7 @@ fn every_key_reaches_its_setting() {
 #[test]
 fn a_retry_section_fills_in_what_it_leaves_out() {
     let retry_of = |section: &str| {
-        let retry = Config::parse(&format!("queue_manager: {{ retry: {section} }}"))
+        let retry = parse(&format!("queue_manager: {{ retry: {section} }}"))
             .map_err(|it| it.to_string())?
             .settings
             .defaults
@@ -125,7 +134,7 @@ fn streams_and_bounds_reach_their_settings() {
           - { name: beside, retention: { max_messages: 1 }, overflow: refuse }
           - { name: both, retention: { max_messages: 1, overflow: refuse }, overflow: refuse }
         "#;
-    let Settings { defaults, queues, storage, .. } = Config::parse(text).unwrap().settings;
+    let Settings { defaults, queues, storage, .. } = parse(text).unwrap().settings;
     assert_eq!(storage.reserve_bytes, 0);
     assert_eq!((defaults.retention.max_messages, defaults.overflow), (Some(5), Overflow::DropOldest));
 
@@ -173,12 +182,15 @@ fn a_fault_is_reported_with_its_line_key_and_reason() {
         ("queue_manager:\n  retention:\n    age: 1d", "line 3: queue_manager.retention: unknown field `age`"),
         ("queue_manager: { overflow: refuse, retention: { overflow: drop-oldest } }", "queue_manager: overflow and"),
         ("queues: [{ name: a, type: stream, overflow: refuse }]", "queue \"a\": a stream always drops its oldest"),
+        ("log:\n  level: warning", "line 2: log.level: expected error, warn, info, debug or trace"),
+        ("log:\n  level: info,weir_mqtt", "line 2: log.level: expected error, warn, info, debug or trace"),
+        ("log:\n  format: xml", "line 2: log.format: expected text or json"),
         ("virtual_hosts: [a, '']", "line 1: virtual_hosts[1]: expected a name of 1 to 255 bytes"),
         ("limits:\n  disk_reserve: 10%", "line 2: limits.disk_reserve: expected a size"),
         ("queues:\n- name: a\n  visibility: 1s", "line 3: queues[0]: unknown field `visibility`"),
     ];
     for (text, expected) in faults {
-        let report = line_first(&Config::parse(text).expect_err(text));
-        assert!(report.starts_with(expected), "{text:?} gave: {report}");
+        let report = parse(text).expect_err(text).to_string();
+        assert!(report.starts_with(&format!("weir.yaml: {expected}")), "{text:?} gave: {report}");
     }
 }

@@ -1,5 +1,10 @@
 //! The broker as an operator sees it: starting, refusing to start, being watched, and stopping.
 
+mod attempt;
+mod logs;
+mod metrics;
+mod reloading;
 mod running;
 mod starting;
+mod systemd;
 mod websocket;

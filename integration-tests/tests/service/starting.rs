@@ -1,56 +1,8 @@
-use std::fs;
-use std::io::{BufRead, BufReader, Read};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
 
-use tempfile::TempDir;
-use weir_tests::{Broker, wait_until, weir};
+use weir_tests::{Broker, weir};
 
-const FREE_PORTS: &str = "listeners: { mqtt: localhost:0, amqp: localhost:0, http: localhost:0 }";
-
-/// `weir serve` on a file of the test's own, in a fresh directory.
-struct Attempt {
-    process: Child,
-    home: TempDir,
-}
-
-impl Attempt {
-    fn new(config: &str, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
-        let home = tempfile::tempdir().unwrap();
-        fs::write(home.path().join("weir.yaml"), config).unwrap();
-        let mut command = weir();
-        command.args(["serve", "--config", "weir.yaml"]).current_dir(&home);
-        Self { process: adjust(&mut command).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap(), home }
-    }
-
-    fn banner(&mut self) -> Vec<String> {
-        BufReader::new(self.process.stdout.take().unwrap()).lines().take(3).map(Result::unwrap).collect()
-    }
-
-    fn stderr(&mut self) -> String {
-        self.process.kill().unwrap();
-        let mut text = String::new();
-        self.process.stderr.take().unwrap().read_to_string(&mut text).unwrap();
-        text
-    }
-
-    /// The one line with which the broker refused to start.
-    fn refusal(mut self) -> String {
-        wait_until("the refusal", || self.process.try_wait().unwrap().is_some());
-        assert_eq!(self.process.wait().unwrap().code(), Some(1));
-        assert_eq!(self.banner(), [""; 0]);
-        let stderr = self.stderr();
-        assert_eq!(stderr.lines().count(), 1, "{stderr}");
-        stderr.trim_end().to_owned()
-    }
-}
-
-impl Drop for Attempt {
-    fn drop(&mut self) {
-        self.process.kill().unwrap();
-        self.process.wait().unwrap();
-    }
-}
+use crate::attempt::{Attempt, FREE_PORTS};
 
 fn refusal(config: &str) -> String {
     Attempt::new(config, |command| command).refusal()
@@ -78,6 +30,33 @@ fn the_data_dir_flag_wins_over_the_file() {
     attempt.banner();
     assert!(attempt.home.path().join("from/flag").is_dir());
     assert!(!attempt.home.path().join("from-file").exists());
+}
+
+#[test]
+fn the_environment_wins_over_the_file_and_loses_to_the_flag() {
+    let config = format!("data_dir: from-file\n{}", FREE_PORTS.replace("mqtt: localhost", "mqtt: 0.0.0.0"));
+    let variables = [
+        ("WEIR_DATA_DIR", "from-variable"),
+        ("WEIR_LISTENERS__MQTT", "127.0.0.1:0"),
+        ("WEIR_PORT", "tcp://127.0.0.1:1883"),
+        ("WEIR_DATADIR", "mistyped"),
+    ];
+    for (flag, used) in [(None, "from-variable"), (Some("--data-dir=from-flag"), "from-flag")] {
+        let mut attempt = Attempt::new(&config, |command| command.envs(variables).args(flag));
+        assert!(attempt.banner()[0].starts_with("mqtt listening on 127.0.0.1:"));
+        let made = ["from-file", "from-variable", "from-flag"].map(|name| (name, attempt.home.path().join(name)));
+        assert!(made.iter().all(|(name, path)| path.exists() == (*name == used)), "{used}");
+        let log = attempt.stderr();
+        assert!(log.contains("WEIR_DATADIR") && !log.contains("WEIR_PORT"), "{log}");
+    }
+}
+
+#[test]
+fn a_fault_in_a_variable_is_one_line() {
+    assert_eq!(
+        Attempt::new(FREE_PORTS, |command| command.env("WEIR_MQTT__MAX_SESSIONS", "many")).refusal(),
+        "weir: WEIR_MQTT__MAX_SESSIONS: mqtt.max_sessions: expected a number from 1 up, found \"many\""
+    );
 }
 
 #[test]

@@ -1,0 +1,51 @@
+//! Where a configuration comes from: the file, then the environment, then the command line.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, iter};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::environment::Environment;
+use super::{Config, File, line_first};
+
+/// The arguments of `weir serve`, kept for reloads.
+pub(crate) struct Source {
+    pub file: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
+}
+
+impl Source {
+    pub(crate) fn load(&self) -> Result<Config> {
+        let mut config = Config::load(self.file.as_deref())?;
+        config.data_dir = self.data_dir.clone().unwrap_or(config.data_dir);
+        Ok(config)
+    }
+}
+
+impl Config {
+    /// Reads the file, if there is one, and lets the environment override it.
+    pub(crate) fn load(path: Option<&Path>) -> Result<Self> {
+        let name = path.map(|path| path.display().to_string()).unwrap_or_default();
+        let text = path.map(fs::read_to_string).transpose().with_context(|| format!("cannot read {name}"))?;
+        let mut config = Self::read(&name, &text.unwrap_or_default(), &Environment::new(env::vars_os()))?;
+        if let Some(level) = env::var("RUST_LOG").ok().filter(|level| !level.is_empty()) {
+            config.log.level = level.parse().map_err(|error| anyhow!("RUST_LOG: {error}"))?;
+        }
+        Ok(config)
+    }
+
+    pub(super) fn read(file_name: &str, text: &str, environment: &Environment) -> Result<Self> {
+        // serde_yaml counts a byte-order mark as indentation.
+        let text = text.trim_start_matches('\u{feff}');
+        let file = File::parse(text).map_err(|error| anyhow!("{file_name}: {}", line_first(&error)))?;
+        environment.apply(file, text)?.try_into().map_err(|contradiction| {
+            let sources = iter::once(file_name).filter(|name| !name.is_empty()).chain(environment.names());
+            anyhow!("{}: {contradiction}", Vec::from_iter(sources).join(", "))
+        })
+    }
+}
+
+/// The variables that look like settings and are none.
+pub(crate) fn stray_variables() -> Vec<String> {
+    Environment::new(env::vars_os()).strays
+}

@@ -1,0 +1,44 @@
+//! The broker's own log, on standard error. An event is one line, whatever a client has put into it.
+
+mod json;
+
+use std::fmt;
+use std::io::{self, IsTerminal};
+
+use tracing::field::Field;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, reload};
+
+use crate::config::{Log, LogFormat};
+
+/// Changes the level of the running log.
+pub(crate) type Level = reload::Handle<Targets, Registry>;
+
+pub(crate) fn start(settings: &Log) -> Level {
+    let (filter, level) = reload::Layer::new(settings.level.clone());
+    let mut lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    if !io::stderr().is_terminal() {
+        lines.set_ansi(false);
+    }
+    let lines = match settings.format {
+        LogFormat::Text => lines.fmt_fields(debug_fn(write_field).delimited(" ")).boxed(),
+        LogFormat::Json => lines.event_format(json::Lines).boxed(),
+    };
+    tracing_subscriber::registry().with(filter).with(lines).init();
+    level
+}
+
+fn write_field(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        write!(line, "{field}=")?;
+    }
+    let text = format!("{value:?}");
+    text.chars().try_for_each(|c| if is_unsafe(c) { write!(line, "{}", c.escape_debug()) } else { line.write_char(c) })
+}
+
+/// Whether a terminal would act on the character, or a reader of lines break at it.
+pub(crate) fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}

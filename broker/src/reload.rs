@@ -1,0 +1,63 @@
+//! Takes on a changed configuration while the broker runs.
+
+use anyhow::Result;
+use metrics::{Gauge, describe_gauge, gauge};
+use tokio::signal::unix::Signal;
+use weir_core::Engine;
+
+use crate::config::{Config, Source};
+use crate::telemetry::Telemetry;
+use crate::{clock, logging, systemd};
+
+pub(crate) struct Reloader {
+    pub source: Source,
+    /// What the broker started with, which the keys that need a restart still have.
+    pub started: Config,
+    pub engine: Engine,
+    pub telemetry: Telemetry,
+    pub log_level: logging::Level,
+}
+
+impl Reloader {
+    pub(crate) async fn reload_on(&self, mut hangups: Signal) {
+        let failed = flag("weir_config_reload_failed", "1 if the last reload was refused.");
+        let needs_restart = flag("weir_config_needs_restart", "1 if a reload found changes that need a restart.");
+        while hangups.recv().await.is_some() {
+            systemd::reloading();
+            let outcome = self.reload().await;
+            failed.set(u8::from(outcome.is_err()));
+            match outcome {
+                Ok(keys) if keys.is_empty() => {
+                    needs_restart.set(0);
+                    tracing::info!("reloaded the configuration");
+                    systemd::ready("serving");
+                }
+                Ok(keys) => {
+                    needs_restart.set(1);
+                    let keys = keys.join(", ");
+                    tracing::warn!(keys, "reloaded the configuration, except for keys that need a restart");
+                    systemd::ready(&format!("serving; a restart is needed for {keys}"));
+                }
+                Err(error) => {
+                    let error = format!("{error:#}");
+                    tracing::error!(%error, "cannot reload the configuration, and the old one stays");
+                    systemd::ready(&format!("serving; the reload failed: {error}"));
+                }
+            }
+        }
+    }
+
+    /// Returns the changed keys that need a restart. After an error nothing has changed.
+    async fn reload(&self) -> Result<Vec<&'static str>> {
+        let config = self.source.load()?;
+        self.engine.reconfigure(&config.settings, clock::now())?;
+        self.telemetry.watch(&self.engine, config.metrics).await;
+        self.log_level.reload(config.log.level.clone()).expect("the log lasts as long as the process");
+        Ok(self.started.needs_restart_for(&config))
+    }
+}
+
+fn flag(name: &'static str, help: &'static str) -> Gauge {
+    describe_gauge!(name, help);
+    gauge!(name)
+}

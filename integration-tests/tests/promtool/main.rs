@@ -1,0 +1,49 @@
+//! Prometheus's own checks, of what the broker exposes and of the example alerts.
+
+use std::fs::{self, File};
+use std::process::{Command, Stdio};
+
+use weir_tests::Broker;
+use weir_tests::amqp091::Client;
+
+const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/prometheus/alerts.yaml");
+
+fn promtool(arguments: &[&str], input: impl Into<Stdio>) {
+    let output = Command::new("promtool").args(arguments).stdin(input).output().expect("promtool is installed");
+    let said = [output.stdout, output.stderr].concat();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&said));
+}
+
+#[tokio::test]
+async fn awkward_names_pass_and_every_alert_has_its_metrics() {
+    let broker = Broker::with_config("queue_manager: { retention: { max_messages: 1 } }");
+    let mut client = Client::connect(&broker).await;
+    let names = ["a\\", "a\\\\", "a\"} 1\nforged 1", "<i>\x1b[2J\r\u{2028}é"];
+    for name in names {
+        client.declare(name).await;
+        client.publish(name, "").await;
+        client.join(name, name).await;
+    }
+    // Series by reason begin with their first event.
+    client.purge(names[0]).await;
+    client.send(names[1], Default::default(), "one too many").await;
+    client.notice().await;
+
+    let page = broker.get("/metrics").1;
+    assert_eq!(page.lines().filter(|line| line.starts_with("weir_group_members{")).count(), names.len());
+    assert!(!page.contains(['\x1b', '\r', '\u{2028}']) && !page.contains("\nforged"), "{page}");
+    let saved = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&saved, &page).unwrap();
+    promtool(&["check", "metrics"], File::open(&saved).unwrap());
+
+    let alerts = fs::read_to_string(ALERTS).unwrap();
+    for name in alerts.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("weir_")) {
+        assert!(page.lines().any(|line| line.split([' ', '{']).next() == Some(name)), "{name}");
+    }
+}
+
+#[test]
+fn the_alerts_are_valid_and_fire_when_they_should() {
+    promtool(&["check", "rules", "--lint-fatal", ALERTS], Stdio::null());
+    promtool(&["test", "rules", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/promtool/firing.yaml")], Stdio::null());
+}

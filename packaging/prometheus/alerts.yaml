@@ -1,0 +1,93 @@
+# Example alerts for Weir. The thresholds are starting points. WeirDown expects a scrape job called "weir".
+groups:
+  - name: weir-broker
+    rules:
+      - alert: WeirDown
+        expr: up{job="weir"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+
+      - alert: WeirDiskFull
+        expr: weir_disk_full == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} refuses publishes until disk space is freed."
+
+      - alert: WeirDiskFilling
+        expr: predict_linear(weir_disk_available_bytes[1h], 4 * 3600) < 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "At this rate, the disk of {{ $labels.instance }} is full within four hours."
+
+      - alert: WeirSlowSyncs
+        expr: histogram_quantile(0.99, rate(weir_disk_sync_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Syncs on {{ $labels.instance }} take up to {{ $value | humanizeDuration }}, and confirms wait for them."
+
+      - alert: WeirStorageErrors
+        expr: increase(weir_storage_errors_total[10m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot read a segment or write a checkpoint. Its log names the file."
+
+      - alert: WeirPublishesRefused
+        expr: rate(weir_publishes_refused_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing publishes: {{ $labels.reason }}."
+
+      - alert: WeirReloadFailed
+        expr: weir_config_reload_failed == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} refused its new configuration, and would not start with it."
+
+      - alert: WeirSeriesOmitted
+        expr: weir_metrics_omitted > 0
+        for: 1h
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $value }} {{ $labels.kind }}s have no series. Raise metrics.max_{{ $labels.kind }}s."
+
+  - name: weir-queues
+    rules:
+      - alert: WeirGroupBehind
+        expr: weir_group_oldest_age_seconds > 600 unless weir_group_paused == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A message in {{ $labels.queue }} has waited {{ $value | humanizeDuration }} for {{ $labels.group }}."
+
+      - alert: WeirGroupUnattended
+        expr: weir_group_lag_messages > 0 and weir_group_members == 0 unless weir_group_paused == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.group }} has no members, and {{ $value }} messages waiting in {{ $labels.queue }}."
+
+      - alert: WeirManyRedeliveries
+        expr: rate(weir_group_redeliveries_total[5m]) / rate(weir_group_deliveries_total[5m]) > 0.2
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of deliveries from {{ $labels.queue }} to {{ $labels.group }} are repeats."
+
+      - alert: WeirDeadLetters
+        expr: weir_queue_messages{queue=~".+\\.dlq"} > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.queue }} holds {{ $value }} dead letters."
+
+      - alert: WeirMessagesDropped
+        expr: increase(weir_queue_dropped_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.queue }} dropped messages that were not settled."
