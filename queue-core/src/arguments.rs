@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::MAX_NAME_BYTES;
 use crate::value::Given;
-use crate::{Mode, Overflow, Refusal, Retention, Value};
+use crate::{Message, Mode, Overflow, Refusal, Retention, Value};
 
 /// The flags and `x-` arguments of `queue.declare`, with RabbitMQ's names and meanings.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +101,11 @@ impl QueueArguments {
     /// The arguments without the flags, which mean nothing for a `$queue/` address: that is always durable and shared.
     pub(crate) fn without_flags(&self) -> Self {
         Self { transient: false, exclusive: false, auto_delete: false, ..self.clone() }
+    }
+
+    /// The message's priority in such a queue.
+    pub(crate) fn priority_of(&self, message: &Message) -> u8 {
+        self.max_priority.map_or(0, |max| message.priority().min(max))
     }
 
     pub(crate) fn check(&self) -> Result<(), Refusal> {

@@ -83,6 +83,7 @@ pub struct Delivery {
     pub(crate) stored_at: Time,
     pub(crate) count: u32,
     pub(crate) released: u32,
+    pub(crate) priority: u8,
     pub(crate) stolen: bool,
     pub(crate) marked: bool,
 }

@@ -33,7 +33,7 @@ pub(crate) struct Ledger {
     pub held: OffsetSet,
     /// The messages that no group has settled yet.
     pub unclaimed: OffsetSet,
-    /// The held messages by priority, in a queue that has priorities.
+    /// The held messages whose priority is above 0.
     pub by_priority: BTreeMap<u8, OffsetSet>,
     /// The held messages whose delay is not over. One with an ordering key is not here: it waits in its key's lane.
     pub delayed: OffsetSet,
@@ -133,6 +133,10 @@ impl Ledger {
         ttls.min().filter(|_| self.mode == Mode::Classic).map(|ttl| stored.at + ttl)
     }
 
+    pub(crate) fn priority_of(&self, offset: Offset) -> u8 {
+        self.by_priority.iter().find(|(_, level)| level.contains(offset)).map_or(0, |(&priority, _)| priority)
+    }
+
     /// When a message's delay is over, if it is not yet.
     pub(crate) fn ripening_of(&self, offset: Offset, stored: &Stored) -> Option<Time> {
         stored.message.not_before().filter(|_| self.delayed.contains(offset))
@@ -170,12 +174,12 @@ impl Ledger {
 
     fn store(&mut self, message: &Message) {
         let (offset, key) = (self.next_offset, message.key());
-        if let Some(max) = self.arguments.as_ref().and_then(|it| it.max_priority) {
-            // A priority must not let a message overtake another of its key.
-            let priority = if message.ordering_key().is_some() { 0 } else { message.priority().min(max) };
-            self.by_priority.entry(priority).or_default().insert(offset);
-        }
         if message.has_notes() {
+            let priority = self.arguments.as_ref().map_or(0, |it| it.priority_of(message));
+            // A priority must not let a message overtake another of its key.
+            if priority > 0 && message.ordering_key().is_none() {
+                self.by_priority.entry(priority).or_default().insert(offset);
+            }
             if message.not_before().is_some() && message.ordering_key().is_none() {
                 self.delayed.insert(offset);
             }

@@ -2,8 +2,9 @@
 
 use super::Turn;
 use super::expiry::must_be_finished;
-use super::group::{Group, Holder, Retry};
+use super::group::{Group, Holder};
 use super::member::{Member, MemberKey};
+use super::retries::Retry;
 use crate::consumer::Standing;
 use crate::ledger::Attempts;
 use crate::offset_set::OffsetSet;
@@ -22,6 +23,7 @@ pub(super) struct Offer {
     stored_at: Time,
     visible_at: Lsn,
     attempts: Attempts,
+    priority: u8,
     stolen: bool,
 }
 
@@ -44,6 +46,7 @@ impl Offer {
             stored_at: self.stored_at,
             count: self.attempts.deliveries.saturating_add((!self.stolen).into()),
             released: self.attempts.releases,
+            priority: self.priority,
             stolen: self.stolen,
             marked: self.attempts.marked,
         }
@@ -73,21 +76,20 @@ impl Group {
         if self.paused { Ok(()) } else { self.offer_oversized(turn).and_then(|()| self.offer_in_turn(turn)) }
     }
 
-    /// The message to offer next: retries first, lowest offset first.
+    /// The message to offer next: of those with the highest priority, retries first.
     pub(super) fn next_ready(&mut self, turn: &mut Turn<'_>) -> Result<Option<(Offset, Retry)>, Loading> {
-        while let Some(retry) = self.retries.first_entry() {
-            if turn.contents.ledger.held.contains(*retry.key()) {
-                return Ok(Some((*retry.key(), *retry.get())));
-            }
-            // A stream group holds nothing, so what it has yet to offer can go at any time.
-            retry.remove();
+        // A stream group holds nothing, so what it has yet to offer can go at any time.
+        while let Some((gone, _)) = self.retries.first().filter(|&(it, _)| !turn.contents.ledger.held.contains(it)) {
+            self.retries.remove(gone);
         }
+        let retry = self.retries.first();
         let fresh = match self.reading {
-            Some(_) => self.next_to_read(turn)?,
-            None if self.postponed.len() >= MAX_POSTPONED => None,
-            None => self.fresh.first(),
+            Some(_) if retry.is_none() => self.next_to_read(turn)?.map(|offset| (offset, 0)),
+            None if self.postponed.len() < MAX_POSTPONED => self.fresh.first(),
+            _ => None,
         };
-        Ok(fresh.map(|offset| (offset, Retry::default())))
+        let ahead = fresh.filter(|&(_, priority)| retry.is_none_or(|(_, retry)| priority > retry.priority));
+        Ok(ahead.map(|(offset, _)| (offset, Retry::default())).or(retry))
     }
 
     /// Whether a message may go out now. If not, it has been put where it waits.
@@ -126,7 +128,7 @@ impl Group {
             && let Some((offset, retry)) = self.next_ready(turn)?
         {
             let is_due = self.is_due(offset, retry, turn)?;
-            if self.retries.pop_first().is_none() && !self.fresh.remove(offset) {
+            if !self.retries.remove(offset) && !self.fresh.remove(offset) {
                 self.cursor = offset.next();
             }
             if !is_due {
@@ -188,6 +190,7 @@ impl Group {
             } else {
                 turn.progress(self.key).attempts(offset)
             },
+            priority: if self.reading.is_some() { 0 } else { turn.contents.ledger.priority_of(offset) },
             stolen,
         })
     }

@@ -37,8 +37,9 @@ impl Fresh {
         self.by_priority.entry(0).or_default().insert(offset);
     }
 
-    pub(super) fn first(&self) -> Option<Offset> {
-        self.by_priority.values().rev().find_map(OffsetSet::first)
+    /// The next to offer, and its priority.
+    pub(super) fn first(&self) -> Option<(Offset, u8)> {
+        self.by_priority.iter().rev().find_map(|(&priority, level)| Some((level.first()?, priority)))
     }
 
     /// Returns whether it was here.
@@ -56,12 +57,12 @@ impl Fresh {
         }
     }
 
-    fn add(&mut self, offsets: OffsetSet, ledger: &Ledger) {
-        if ledger.by_priority.is_empty() {
-            return self.by_priority.entry(0).or_default().absorb(offsets);
-        }
+    fn add(&mut self, mut offsets: OffsetSet, ledger: &Ledger) {
         for (&priority, level) in &ledger.by_priority {
-            self.by_priority.entry(priority).or_default().absorb(offsets.shared_with(level));
+            let raised = offsets.shared_with(level);
+            offsets.subtract(&raised);
+            self.by_priority.entry(priority).or_default().absorb(raised);
         }
+        self.by_priority.entry(0).or_default().absorb(offsets);
     }
 }

@@ -12,6 +12,7 @@ use super::fresh::Fresh;
 use super::keys::Keys;
 use super::member::{Member, MemberKey};
 use super::members::Members;
+use super::retries::{Retries, Retry};
 use super::stream::Reading;
 use crate::delivery::Receipt;
 use crate::ledger::{Attempts, Progress};
@@ -31,7 +32,7 @@ pub(crate) struct Group {
     pub(super) keys: Keys,
     /// Messages that wait out a backoff, or a delay while it is their key's turn, with who held each last.
     pub(super) postponed: BTreeMap<(Time, Offset), Option<MemberKey>>,
-    pub(super) retries: BTreeMap<Offset, Retry>,
+    pub(super) retries: Retries,
     /// Messages too large for every member that had room.
     pub(super) oversized: OffsetSet,
     pub(super) leases: FxHashMap<Offset, Holder>,
@@ -45,14 +46,6 @@ pub(crate) struct Group {
     /// As the ledger says. A private cursor never is.
     pub(super) paused: bool,
     pub(super) totals: Totals,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Retry {
-    /// It goes to another member if one has room.
-    pub last_holder: Option<MemberKey>,
-    /// A stolen message carries on as the same delivery.
-    pub stolen: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -80,7 +73,7 @@ impl Group {
             fresh: Fresh::default(),
             keys: Keys::default(),
             postponed: BTreeMap::new(),
-            retries: BTreeMap::new(),
+            retries: Retries::default(),
             oversized: OffsetSet::default(),
             leases: FxHashMap::default(),
             stolen: FxHashSet::default(),
@@ -191,8 +184,10 @@ impl Group {
                 self.fit_outbox(key);
             }
         }
-        let due = self.postponed.extract_if(..=(turn.now, Offset(u64::MAX)), |_, _| true);
-        self.retries.extend(due.map(|((_, offset), last_holder)| (offset, Retry { last_holder, stolen: false })));
+        while let Some(due) = self.postponed.first_entry().filter(|entry| entry.key().0 <= turn.now) {
+            let ((_, offset), last_holder) = due.remove_entry();
+            self.retry(offset, last_holder, turn);
+        }
         self.dispatch(turn);
         self.steal_if_due(turn);
         self.commit_if_due(turn);
@@ -257,7 +252,7 @@ impl Group {
             return;
         }
         self.oversized.subtract(&offered);
-        self.retries.retain(|&offset, _| !offered.contains(offset));
+        self.retries.retain(|offset| !offered.contains(offset));
         self.postponed.retain(|&(_, offset), _| !offered.contains(offset));
         self.stolen.retain(|&offset| !offered.contains(offset));
         let leased: Vec<_> = self.leases.keys().copied().filter(|&offset| offered.contains(offset)).collect();
@@ -292,7 +287,8 @@ impl Group {
     /// Brings a member's outbox and its place in the rotation into line with the room that it now has.
     pub(super) fn fit_outbox(&mut self, key: MemberKey) {
         while let Some(delivery) = self.members[key].take_surplus() {
-            self.retries.insert(delivery.offset(), Retry { stolen: delivery.stolen, ..Retry::default() });
+            let retry = Retry { last_holder: None, stolen: delivery.stolen, priority: delivery.priority };
+            self.retries.insert(delivery.offset(), retry);
         }
         self.members.enqueue(key);
     }

@@ -20,6 +20,7 @@ mod members;
 mod repeats;
 mod report;
 mod retention;
+mod retries;
 mod settle;
 mod steal;
 mod steer;

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::group::{Group, Holder, Retry};
+use super::group::{Group, Holder};
 use super::line::Lost;
 use super::member::{Conduct, MemberKey};
+use super::retries::Retry;
 use super::{Terms, Turn};
 use crate::delivery::Receipt;
 use crate::ledger::Verdict;
@@ -138,7 +139,7 @@ impl Group {
     pub(super) fn withdraw(&mut self, offset: Offset, turn: &mut Turn<'_>) {
         let due = turn.progress(self.key).attempts(offset).not_before;
         let withdrawn = self.end_lease(offset, turn).is_some()
-            || self.retries.remove(&offset).is_some()
+            || self.retries.remove(offset)
             || self.postponed.remove(&(due, offset)).is_some()
             || self.oversized.remove(offset)
             || self.fresh.remove(offset);
@@ -174,7 +175,7 @@ impl Group {
     pub(super) fn lose(&mut self, Lost { ticket, is_failure }: Lost, turn: &mut Turn<'_>) {
         match self.end_lease(ticket.offset, turn) {
             Some(member) if is_failure => self.fail(ticket.offset, member, None, turn),
-            Some(member) => self.retry(ticket.offset, member),
+            Some(member) => self.retry(ticket.offset, Some(member), turn),
             None => {}
         }
     }
@@ -191,8 +192,9 @@ impl Group {
         Some(holder.member)
     }
 
-    fn retry(&mut self, offset: Offset, last_holder: MemberKey) {
-        self.retries.insert(offset, Retry { last_holder: Some(last_holder), stolen: false });
+    pub(super) fn retry(&mut self, offset: Offset, last_holder: Option<MemberKey>, turn: &Turn<'_>) {
+        let priority = turn.contents.ledger.priority_of(offset);
+        self.retries.insert(offset, Retry { last_holder, stolen: false, priority });
     }
 
     /// The message goes back after `delay`, or the queue's backoff, unless it has failed too often.
@@ -208,7 +210,7 @@ impl Group {
             turn.change_group(self.key, GroupChange::Fail(offset));
         }
         let delay = delay.unwrap_or_else(|| retry.backoff(failures, offset.0 ^ turn.now.unix_ms() << 24));
-        let Some(due) = after(delay, turn.now) else { return self.retry(offset, member) };
+        let Some(due) = after(delay, turn.now) else { return self.retry(offset, Some(member), turn) };
         turn.change_group(self.key, GroupChange::Postpone(offset, due));
         self.postpone(offset, due, Some(member), turn);
     }

@@ -1,12 +1,11 @@
 //! Stream mode: a group that is a cursor over the queue, and removes nothing.
 
-use std::collections::BTreeMap;
-
 use super::Turn;
 use super::dispatch::Loading;
 use super::group::Group;
 use super::line::Line;
 use super::member::MemberKey;
+use super::retries::Retries;
 use crate::offset_set::OffsetSet;
 use crate::record::GroupChange;
 use crate::subscription::{Settling, Start};
@@ -53,7 +52,7 @@ impl Group {
         let committed = ledger.groups.get(&self.key).map_or(Offset(0), |progress| progress.committed);
         let resolved = start.map_or(Ok(committed), |start| start.resolve(ledger, turn.now));
         let (cursor, seeking) = (resolved.unwrap_or(committed), resolved.err());
-        (self.cursor, self.retries, self.oversized) = (cursor, BTreeMap::new(), OffsetSet::default());
+        (self.cursor, self.retries, self.oversized) = (cursor, Retries::default(), OffsetSet::default());
         if let Some(reading) = &mut self.reading {
             (reading.seeking, reading.has_moved) = (seeking, start.is_some());
         }
@@ -120,7 +119,7 @@ impl Group {
                 self.empty_outbox(member);
             }
             self.cursor = first;
-            self.retries.split_off(&first);
+            self.retries.retain(|offset| offset < first);
         }
         self.auto_commit(turn);
     }
@@ -150,7 +149,7 @@ impl Group {
             return None;
         }
         let outstanding = members().flat_map(|member| member.line.offsets().chain(member.assigned()));
-        let waiting = self.retries.keys().next().copied().into_iter().chain(self.first_oversized(turn));
+        let waiting = self.retries.lowest().into_iter().chain(self.first_oversized(turn));
         Some(outstanding.chain(waiting).fold(self.cursor, Offset::min))
     }
 

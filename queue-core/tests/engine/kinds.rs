@@ -85,26 +85,45 @@ fn a_queue_expires_only_while_it_is_unused() {
     assert!(!exists(&rig));
 }
 
+fn publish_with_priority(rig: &mut Rig, priority: u8) {
+    let mut content = Content::new(Format::Mqtt, b"", b"job");
+    content.priority = priority;
+    let mut publisher = rig.engine.publisher(Waker::noop().clone(), "test");
+    publisher.push("q", content, [], (), rig.now);
+    publisher.flush(rig.now).1.for_each(|((), result)| result.unwrap());
+    rig.run();
+}
+
+#[test]
+fn a_message_that_comes_back_is_first_of_its_priority_and_behind_higher_ones() {
+    let mut rig = Rig::new();
+    rig.declare("q", &[("x-max-priority", "2")]).unwrap();
+    let mut leaving = rig.join("q", &[("prefetch", "4")]);
+    for (offset, priority) in (0..).zip([0, 1, 0, 2]) {
+        publish_with_priority(&mut rig, priority);
+        assert_eq!(rig.offsets(&mut leaving), [offset]);
+    }
+    [0, 1, 2].into_iter().for_each(|priority| publish_with_priority(&mut rig, priority));
+    rig.settle(&mut leaving, 2, Outcome::Postpone(std::time::Duration::from_secs(1)));
+    assert_eq!(rig.offsets(&mut leaving), [6]);
+    rig.leave(leaving);
+    rig.wait(2);
+    let mut next = rig.join("q", &[]);
+    assert_eq!(rig.offsets(&mut next), [3, 6, 1, 5, 0, 2, 4]);
+}
+
 #[test]
 fn higher_priorities_go_first_and_each_in_order() {
     for tiny in [false, true] {
         let mut rig = Rig::with(|settings| _ = tiny.then(|| tiny_storage(settings)));
         rig.declare("q", &[("x-max-priority", "2")]).unwrap();
-        let publish = |rig: &mut Rig, priority| {
-            let mut content = Content::new(Format::Mqtt, b"", b"job");
-            content.priority = priority;
-            let mut publisher = rig.engine.publisher(Waker::noop().clone(), "test");
-            publisher.push("q", content, [], (), rig.now);
-            publisher.flush(rig.now).1.for_each(|((), result)| result.unwrap());
-            rig.run();
-        };
-        [0, 1, 9, 2, 0, 1, 0, 0].into_iter().for_each(|priority| publish(&mut rig, priority));
+        [0, 1, 9, 2, 0, 1, 0, 0].into_iter().for_each(|priority| publish_with_priority(&mut rig, priority));
         rig.crash();
         let mut plain = rig.join("q", &[("prefetch", "1")]);
         for offset in [2, 3, 1, 8, 5, 0, 4, 6, 7] {
             assert_eq!(rig.offsets(&mut plain), [offset]);
             if offset == 1 {
-                publish(&mut rig, 2);
+                publish_with_priority(&mut rig, 2);
             }
             rig.settle(&mut plain, offset, Outcome::Ack);
         }
