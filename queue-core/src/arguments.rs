@@ -1,13 +1,15 @@
 //! What a client can ask of a queue when it declares it.
 
-use std::fmt::Debug;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::address::MAX_NAME_BYTES;
 use crate::value::Given;
-use crate::{Message, Mode, Overflow, Refusal, Retention, Value};
+use crate::{Message, Mode, Overflow, QueueName, Quoted, Refusal, Retention, Value};
+
+/// A quorum queue has two priorities: messages above this, and the rest.
+const QUORUM_NORMAL_PRIORITY: u8 = 4;
 
 /// The flags and `x-` arguments of `queue.declare`, with RabbitMQ's names and meanings.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +21,8 @@ pub struct QueueArguments {
     /// It is deleted when its last consumer goes.
     pub auto_delete: bool,
     pub(crate) mode: Option<Mode>,
+    /// Every durable queue is synced before it confirms, so this changes only what RabbitMQ's clients can tell apart.
+    pub(crate) quorum: bool,
     pub(crate) limits: Retention,
     pub(crate) overflow: Option<Overflow>,
     /// With [`Overflow::Refuse`]: what is refused goes to the dead-letter exchange too.
@@ -85,8 +89,8 @@ impl QueueArguments {
                 self.max_priority = Some(count()?.try_into().map_err(|_| given.refuse("0 to 255"))?)
             }
             ("x-single-active-consumer", _) => self.single_active_consumer = given.flag()?,
-            // Every durable queue is synced before it confirms, which is what a quorum queue is asked for.
-            ("x-queue-type", Some("classic" | "quorum")) => self.mode = Some(Mode::Classic),
+            ("x-queue-type", Some("classic")) => self.mode = Some(Mode::Classic),
+            ("x-queue-type", Some("quorum")) => (self.mode, self.quorum) = (Some(Mode::Classic), true),
             ("x-queue-type", Some("stream")) => self.mode = Some(Mode::Stream),
             ("x-queue-type", _) => return Err(given.refuse("classic, quorum or stream")),
             (_, Some("drop-head")) => self.overflow = Some(Overflow::DropOldest),
@@ -105,53 +109,65 @@ impl QueueArguments {
 
     /// The message's priority in such a queue.
     pub(crate) fn priority_of(&self, message: &Message) -> u8 {
-        self.max_priority.map_or(0, |max| message.priority().min(max))
+        match self.max_priority {
+            Some(max) => message.priority().min(max),
+            None => (self.quorum && message.priority() > QUORUM_NORMAL_PRIORITY).into(),
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), Refusal> {
-        if self.mode == Some(Mode::Stream) && *self != self.without_flags() {
-            return Err(Refusal::Conflict("a stream must be durable, and neither exclusive nor auto-delete".into()));
+        if (self.quorum || self.mode == Some(Mode::Stream)) && *self != self.without_flags() {
+            let kind = self.queue_type();
+            return Err(Refusal::Conflict(format!(
+                "a {kind} queue must be durable, and neither exclusive nor auto-delete"
+            )));
         }
         Ok(())
     }
 
-    /// Refuses a declaration that differs from the `earlier` one.
-    pub(crate) fn check_same_as(&self, earlier: &Self) -> Result<(), Refusal> {
-        macro_rules! compare {
-            ($($name:literal: $value:expr,)*) => {$({
-                let value: fn(&Self) -> Option<_> = $value;
-                same($name, value(self), value(earlier))?;
-            })*};
-        }
-        compare! {
-            "durable": |it| Some(!it.transient && !it.exclusive),
-            "auto_delete": |it| Some(it.auto_delete),
-            "x-queue-type": |it| Some(it.mode.unwrap_or_default()),
-            "x-max-age": |it| it.limits.max_age,
-            "x-max-length": |it| it.limits.max_messages,
-            "x-max-length-bytes": |it| it.limits.max_bytes,
-            "x-overflow": |it| it.overflow,
-            "x-overflow": |it| Some(it.dead_letters_refused),
-            "x-message-ttl": |it| it.message_ttl,
-            "x-expires": |it| it.expires,
-            "x-dead-letter-exchange": |it| it.dead_letter_exchange.clone(),
-            "x-dead-letter-routing-key": |it| it.dead_letter_routing_key.clone(),
-            "x-delivery-limit": |it| it.delivery_limit,
-            "x-max-priority": |it| it.max_priority,
-            "x-single-active-consumer": |it| Some(it.single_active_consumer),
-        }
-        Ok(())
+    /// Refuses a declaration of `queue` that differs from the `current` one.
+    pub(crate) fn check_same_as(&self, current: &Self, queue: &QueueName) -> Result<(), Refusal> {
+        let mut pairs = self.spelled_out().into_iter().zip(current.spelled_out());
+        let Some(((name, received), (_, current))) = pairs.find(|(received, current)| received != current) else {
+            return Ok(());
+        };
+        let queue = Quoted::from(queue.as_str());
+        let [received, current] =
+            [received, current].map(|it| it.map_or("none".to_owned(), |it| Quoted::from(it.as_str()).to_string()));
+        Err(Refusal::Conflict(format!(
+            "inequivalent arg '{name}' for queue {queue}: received {received} but current is {current}"
+        )))
     }
-}
 
-pub(crate) fn same<T: PartialEq + Debug>(name: &str, given: Option<T>, current: Option<T>) -> Result<(), Refusal> {
-    if given == current {
-        return Ok(());
+    /// Each flag and argument, as a client gives it.
+    fn spelled_out(&self) -> [(&'static str, Option<String>); 14] {
+        let overflow = self.overflow.map(|overflow| match overflow {
+            Overflow::DropOldest => "drop-head",
+            Overflow::Refuse if self.dead_letters_refused => "reject-publish-dlx",
+            Overflow::Refuse => "reject-publish",
+        });
+        fn text(value: Option<impl ToString>) -> Option<String> {
+            value.map(|value| value.to_string())
+        }
+        [
+            ("durable", text(Some(!self.transient && !self.exclusive))),
+            ("auto_delete", text(Some(self.auto_delete))),
+            ("x-queue-type", Some(self.queue_type())),
+            ("x-max-age", text(self.limits.max_age.map(humantime::format_duration))),
+            ("x-max-length", text(self.limits.max_messages)),
+            ("x-max-length-bytes", text(self.limits.max_bytes)),
+            ("x-overflow", text(overflow)),
+            ("x-message-ttl", text(self.message_ttl.map(|ttl| ttl.as_millis()))),
+            ("x-expires", text(self.expires.map(|expires| expires.as_millis()))),
+            ("x-dead-letter-exchange", self.dead_letter_exchange.clone()),
+            ("x-dead-letter-routing-key", self.dead_letter_routing_key.clone()),
+            ("x-delivery-limit", text(self.delivery_limit)),
+            ("x-max-priority", text(self.max_priority)),
+            ("x-single-active-consumer", text(Some(self.single_active_consumer))),
+        ]
     }
-    let show = |value: Option<T>| value.map_or("none".to_owned(), |value| format!("{value:?}").to_lowercase());
-    Err(Refusal::Conflict(format!(
-        "inequivalent arg '{name}': received {} but current is {}",
-        show(given),
-        show(current)
-    )))
+
+    fn queue_type(&self) -> String {
+        if self.quorum { "quorum".to_owned() } else { self.mode.unwrap_or_default().to_string() }
+    }
 }

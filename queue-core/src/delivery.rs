@@ -63,6 +63,7 @@ pub(crate) struct Origin {
     /// A plain consumer gets messages as they were published.
     pub plain: bool,
     pub mode: Mode,
+    pub quorum: bool,
 }
 
 impl Origin {
@@ -117,6 +118,11 @@ impl Delivery {
     /// Earlier deliveries other than those [released](Outcome::Release), which is what AMQP 1.0's header counts.
     pub fn earlier_attempts(&self) -> u32 {
         self.count.saturating_sub(1).saturating_sub(self.released)
+    }
+
+    /// Whether its queue was declared with RabbitMQ's type `quorum`.
+    pub fn is_from_quorum_queue(&self) -> bool {
+        self.origin.quorum
     }
 
     /// Whether an earlier delivery of it was [marked](crate::Consumer::mark).

@@ -1,7 +1,6 @@
 //! Declaring a queue that exists, and the queues that go when they are not used.
 
 use super::{Groups, Turn};
-use crate::arguments::same;
 use crate::record::Change;
 use crate::{QueueArguments, Refusal};
 
@@ -23,15 +22,17 @@ impl Groups {
             return Err(Refusal::Locked(turn.queue.name.as_str().into()));
         }
         if let Some(earlier) = &ledger.arguments {
-            return arguments.check_same_as(earlier);
+            return arguments.check_same_as(earlier, &turn.queue.name);
         }
-        same("x-queue-type", arguments.mode.or(Some(ledger.mode)), Some(ledger.mode))?;
+        let mut possible = arguments.clone();
+        if arguments.mode.is_some_and(|mode| mode != ledger.mode) {
+            (possible.mode, possible.quorum) = (Some(ledger.mode), false);
+        }
         // What these change is fixed for messages and members that are there already.
         if !ledger.held.is_empty() || self.has_members() {
-            same("x-max-priority", arguments.max_priority, None)?;
-            same("x-message-ttl", arguments.message_ttl, None)?;
-            same("x-single-active-consumer", Some(arguments.single_active_consumer), Some(false))?;
+            (possible.max_priority, possible.message_ttl, possible.single_active_consumer) = (None, None, false);
         }
+        arguments.check_same_as(&possible, &turn.queue.name)?;
         turn.change(Change::Declare(arguments.clone()));
         self.resume(turn);
         Ok(())

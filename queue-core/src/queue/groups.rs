@@ -101,7 +101,8 @@ impl Groups {
             let start = subscription.options.start.or(plain.then_some(Start::Next));
             group.position_for(start, subscription.client, turn);
         }
-        let origin = Origin { queue: turn.queue.name.clone(), group_id, plain, mode };
+        let quorum = turn.contents.ledger.arguments.as_ref().is_some_and(|it| it.quorum);
+        let origin = Origin { queue: turn.queue.name.clone(), group_id, plain, mode, quorum };
         let terms = Terms::new(&subscription, mode, turn);
         let member = group.join(Member::new(subscription, origin, terms, bell), turn);
         group.dispatch(turn);

@@ -19,9 +19,25 @@ fn a_second_declaration_must_agree_with_the_first() {
     rig.crash();
     assert!(rig.declare("q", &arguments).is_ok() && rig.declare("$queue/q/#", &[]).is_ok());
     let refusal = rig.declare("q", &[]).unwrap_err().to_string();
-    assert_eq!(refusal, "inequivalent arg 'x-queue-type': received classic but current is stream");
+    assert_eq!(refusal, r#"inequivalent arg 'x-queue-type' for queue "q": received "classic" but current is "stream""#);
     assert!(matches!(rig.declare("q", &arguments[..1]), Err(Refusal::Conflict(_))));
     assert!(matches!(rig.declare("new", &[("x-max-age", "7")]), Err(Refusal::BadOption { .. })));
+}
+
+#[test]
+fn a_disagreement_is_told_in_the_clients_own_words() {
+    let mut rig = Rig::new();
+    rig.declare("q", &[]).unwrap();
+    for (name, value) in [
+        ("x-queue-type", "quorum"),
+        ("x-message-ttl", "1500"),
+        ("x-expires", "60000"),
+        ("x-dead-letter-exchange", "Retries"),
+        ("x-overflow", "reject-publish-dlx"),
+    ] {
+        let refusal = rig.declare("q", &[(name, value)]).unwrap_err().to_string();
+        assert!(refusal.contains(&format!(r#"'{name}' for queue "q": received "{value}" but"#)), "{refusal}");
+    }
 }
 
 #[test]

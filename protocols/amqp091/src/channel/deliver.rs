@@ -9,8 +9,10 @@ use crate::convert;
 use crate::wire::frame::{self, FrameMax};
 use crate::wire::method::{self, Occasion};
 use crate::wire::properties::{Envelope, Property};
-use crate::wire::table::{self, Table};
+use crate::wire::table::{self, Item, Table};
 use crate::wire::{MAX_SHORT_BYTES, put_short, shorten};
+
+const DELIVERY_COUNT: &str = "x-delivery-count";
 
 /// Keeps from a consumer with small frames any message whose own properties outgrow them, since its client would
 /// drop the connection at each attempt. A converted message is made to fit.
@@ -72,7 +74,7 @@ fn default_route(delivery: &Delivery) -> Vec<u8> {
 /// delivery tag anyway.
 fn put_properties(buffer: &mut Vec<u8>, envelope: Envelope<'_>, delivery: &Delivery, frame_max: FrameMax) {
     let deaths = delivery.message().deaths();
-    if !delivery.adds_properties() && deaths.is_empty() {
+    if !delivery.adds_properties() && deaths.is_empty() && quorum_count(delivery).is_none() {
         return buffer.extend_from_slice(envelope.properties);
     }
     let (start, mut published) = (buffer.len(), envelope.parse());
@@ -104,7 +106,11 @@ fn put_headers(buffer: &mut Vec<u8>, published: Table<'_>, delivery: &Delivery, 
     let reserved = |name: &[u8]| str::from_utf8(name).is_ok_and(|name| delivery.reserves(name));
     let mut renamed: Vec<&[u8]> = published.entries().map(|entry| entry.name).filter(|name| reserved(name)).collect();
     renamed.sort_unstable();
-    for entry in published.entries().filter(|entry| deaths.is_empty() || !deaths::replace(entry.name)) {
+    let count = quorum_count(delivery);
+    let is_replaced = |name: &[u8]| {
+        (!deaths.is_empty() && deaths::replace(name)) || (count.is_some() && name == DELIVERY_COUNT.as_bytes())
+    };
+    for entry in published.entries().filter(|entry| !is_replaced(entry.name)) {
         let original_of = entry.name.strip_prefix(ORIGINAL_PREFIX.as_bytes());
         if reserved(entry.name) {
             put_short(buffer, &[ORIGINAL_PREFIX.as_bytes(), entry.name].concat());
@@ -117,4 +123,12 @@ fn put_headers(buffer: &mut Vec<u8>, published: Table<'_>, delivery: &Delivery, 
         buffer.extend_from_slice(entry.encoded);
     }
     delivery.added_properties(|name, value| table::put_entry(buffer, name, value.into()));
+    if let Some(count) = count {
+        table::put_entry(buffer, DELIVERY_COUNT, Item::Integer(count.into()));
+    }
+}
+
+/// A quorum queue tells how often a message has come back, once it has.
+fn quorum_count(delivery: &Delivery) -> Option<u32> {
+    Some(delivery.earlier_attempts()).filter(|&count| count > 0 && delivery.is_from_quorum_queue())
 }

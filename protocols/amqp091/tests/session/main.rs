@@ -9,5 +9,6 @@ mod exchanges;
 mod fetching;
 mod publishing;
 mod queues;
+mod quorum;
 mod replies;
 mod transactions;
