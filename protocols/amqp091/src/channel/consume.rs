@@ -22,6 +22,8 @@ struct Member {
     id: ConsumerId,
     role: Role,
     acknowledges: bool,
+    /// Its share of the channel's prefetch. What `basic.get` fetches takes none.
+    prefetched: usize,
     consumer: Consumer,
 }
 
@@ -100,8 +102,12 @@ impl Consumers {
         let (consumer, lsn) = cx.engine.subscribe(subscription, now)?;
         out.hold_until(lsn);
         let role = Role::Consumer { tag: tag.clone() };
-        self.members.insert(self.last_id, Member { id: self.last_id, role, acknowledges, consumer });
+        self.add(role, acknowledges, consumer);
         Ok(tag)
+    }
+
+    fn add(&mut self, role: Role, acknowledges: bool, consumer: Consumer) {
+        self.members.insert(self.last_id, Member { id: self.last_id, role, acknowledges, prefetched: 0, consumer });
     }
 
     fn open_replies(&mut self, acknowledges: bool, cx: &mut Context, now: Time) -> Result<&str, Fault> {
@@ -154,7 +160,7 @@ impl Consumers {
         let newest_first = self.members.values_mut().rev().filter(|member| matches!(member.role, Role::Fetcher(_)));
         newest_first.skip(KEPT_FETCHERS - 1).for_each(|member| member.cancel(now));
         self.last_id += 1;
-        self.members.insert(self.last_id, Member { id: self.last_id, role, acknowledges, consumer });
+        self.add(role, acknowledges, consumer);
         self.fetching = Some(self.last_id);
         Ok(())
     }
@@ -208,11 +214,13 @@ impl Consumers {
     /// Polls every consumer and writes what it gets, by way of `batch`. Returns whether there was anything.
     pub(super) fn deliver(&mut self, batch: &mut Vec<Delivery>, cx: &Context, now: Time, out: &mut Output) -> bool {
         let (mut spent, mut any_served) = (Vec::new(), false);
+        let prefetched = || self.members.values().map(|member| member.prefetched).sum();
+        let mut window = self.channel_prefetch.map(|limit| usize::from(limit).saturating_sub(prefetched()));
         self.members.in_turn(|member| {
-            let messages = match (&member.role, self.channel_prefetch) {
+            let messages = match (&member.role, window) {
                 _ if self.fetching == Some(member.id) => return false,
                 (Role::Fetcher(_), _) => 0,
-                (_, Some(limit)) if member.acknowledges => usize::from(limit).saturating_sub(self.tags.outstanding()),
+                (_, Some(window)) if member.acknowledges => window,
                 _ => usize::MAX,
             };
             member.consumer.poll(now, Room { messages, bytes: out.room() }, batch);
@@ -221,6 +229,10 @@ impl Consumers {
                 return false;
             };
             let served = !batch.is_empty();
+            if member.acknowledges {
+                member.prefetched += batch.len();
+                window = window.map(|window| window - batch.len());
+            }
             for delivery in batch.drain(..) {
                 let tag = self.tags.issue(member.held(&delivery));
                 deliver::write(&delivery, self.channel, Occasion::Deliver { consumer_tag }, tag, cx, out);
@@ -228,6 +240,10 @@ impl Consumers {
             any_served |= served;
             served
         });
+        if window.is_some() && !spent.is_empty() {
+            // A deleted queue's consumer leaves its share of the window to the others.
+            cx.waker.wake_by_ref();
+        }
         spent.into_iter().for_each(|id| self.remove(id, cx, now, out));
         any_served
     }
@@ -263,6 +279,7 @@ fn subscription(source: Source, options: ConsumerOptions, acknowledges: bool, cx
 
 fn pass_on(members: &mut Rota<ConsumerId, Member>, (id, ticket): Held, outcome: Outcome) {
     if let Some(member) = members.get_mut(id) {
+        member.prefetched = member.prefetched.saturating_sub(1);
         member.consumer.settle(ticket, outcome);
     }
 }

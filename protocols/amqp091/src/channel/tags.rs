@@ -32,10 +32,6 @@ impl Tags {
         self.last
     }
 
-    pub(super) fn outstanding(&self) -> usize {
-        self.unsettled.len() + self.uncommitted.as_ref().map_or(0, Vec::len)
-    }
-
     /// Calls `apply` for each delivery that the method settles, unless that must wait for a commit.
     pub(super) fn settle(&mut self, method: Settle, mut apply: impl FnMut(Held, Outcome)) -> Result<(), Fault> {
         let Settle { tag, multiple, outcome } = method;

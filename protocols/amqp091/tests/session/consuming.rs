@@ -84,6 +84,21 @@ fn global_qos_is_shared_in_turn() {
 }
 
 #[test]
+fn global_qos_counts_nothing_that_was_fetched() {
+    let broker = Broker::new();
+    let mut client = broker.connect();
+    client.publish("$queue/q", &["fetched", "a", "b"]);
+    client.qos(1, true);
+    client.get("q").unwrap();
+    client.consume("q", &[]);
+    assert_eq!(client.bodies(), ["a"]);
+    client.ack(1, false);
+    assert!(client.bodies().is_empty());
+    client.ack(2, false);
+    assert_eq!(client.bodies(), ["b"]);
+}
+
+#[test]
 fn multiple_settles_up_to_the_tag_and_zero_settles_all() {
     let broker = Broker::new();
     let mut client = broker.connect();
