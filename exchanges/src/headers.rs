@@ -33,8 +33,19 @@ impl Condition {
         let is_present = |(name, wanted): &(String, Field)| {
             let from_name = &headers[headers.partition_point(|header| header.0 < *name)..];
             let mut values = from_name.iter().take_while(|header| header.0 == *name);
-            values.any(|(_, value)| *wanted == Field::Null || value == wanted)
+            values.any(|(_, value)| is_match(wanted, value))
         };
         if self.needs_all { self.wanted.iter().all(is_present) } else { self.wanted.iter().any(is_present) }
+    }
+}
+
+/// Clients differ on whether they send bytes as a string or as binary.
+fn is_match(wanted: &Field, value: &Field) -> bool {
+    match (wanted, value) {
+        (Field::Null, _) => true,
+        (Field::Text(text), Field::Binary(bytes)) | (Field::Binary(bytes), Field::Text(text)) => {
+            text.as_bytes() == bytes
+        }
+        _ => wanted == value,
     }
 }

@@ -140,3 +140,19 @@ fn refusals_have_rabbitmqs_codes() {
     assert_eq!(client.call(delete), method!(Exchange, exchange::DeleteOk {}));
     assert_eq!(client.refused(&routed("used", "", NO_PROPERTIES, "")), 404);
 }
+
+#[test]
+fn a_header_matches_the_same_bytes_as_a_string_or_as_binary() {
+    let broker = Broker::new();
+    let mut client = broker.connect();
+    let spellings = [("string", text("pdf")), ("binary", AMQPValue::ByteArray(b"pdf".to_vec().into()))];
+    for (queue, value) in &spellings {
+        client.declare(queue);
+        let arguments = table(&[("kind", value.clone())]);
+        client.call(method!(Queue, queue::Bind { queue: (*queue).into(), exchange: "amq.match".into(), arguments }));
+    }
+    for (body, value) in &spellings {
+        client.feed(&routed("amq.match", "", &with_headers(&[("kind", value.clone())]), body));
+    }
+    assert_eq!([client.drain("string"), client.drain("binary")], [["string", "binary"]; 2]);
+}
