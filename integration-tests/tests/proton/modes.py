@@ -65,13 +65,21 @@ class Modes(unittest.TestCase):
         address = f"$queue/{uuid.uuid4()}"
         return address, self.connection.create_sender(address, options=options)
 
+    def send(self, link, message):
+        self.assertEqual(link.remote_rcv_settle_mode, link.rcv_settle_mode)
+        delivery = link.send(message)
+        if link.snd_settle_mode != Link.SND_SETTLED:
+            self.connection.wait(lambda: delivery.remote_state == Delivery.ACCEPTED)
+            self.assertEqual(delivery.settled, link.rcv_settle_mode == Link.RCV_FIRST)
+            delivery.settle()
+
     def test_every_body_in_every_mode(self):
         bodies = [(b"\xff" * 300_000, True), ([1, "two"], True), ({"a": [1.5, None]}, False), ("text", False)]
         for mode in MODES:
             with self.subTest(mode=mode):
                 address, sender = self.fresh_queue(Mode(*mode))
                 for body, inferred in bodies:
-                    sender.send(Message(body=body, inferred=inferred))
+                    self.send(sender.link, Message(body=body, inferred=inferred))
                 # Its outcome comes once all before it are stored, the settled ones too.
                 self.connection.create_sender(address, name=str(uuid.uuid4())).send(Message())
                 inbox = Inbox(self.connection, address, Mode(*mode))

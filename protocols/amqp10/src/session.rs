@@ -129,7 +129,7 @@ impl Session {
 
     fn disposition(&mut self, disposition: &Disposition<'_>, context: &Context, out: &mut Output) -> Result<(), Error> {
         let &Disposition { role, first, last, settled, state } = disposition;
-        // The broker settles what it receives, so a sender has nothing to add.
+        // The broker keeps nothing about a publish once it has answered, so a sender has nothing to add.
         if role == Role::Sender || (state == State::Undecided && !settled) {
             return Ok(());
         }

@@ -4,6 +4,8 @@ use super::{Decoded, Item, Items, Malformed, descriptor, take_descriptor};
 
 /// A sender settle mode.
 const SETTLED: u8 = 1;
+/// A receiver settle mode.
+const SECOND: u8 = 1;
 
 pub(crate) enum Performative<'a> {
     Open(Open<'a>),
@@ -129,6 +131,10 @@ impl<'a> Attach<'a> {
     pub(crate) fn is_presettled(&self) -> bool {
         self.snd_settle_mode == Some(SETTLED)
     }
+
+    pub(crate) fn receiver_settles_second(&self) -> bool {
+        self.rcv_settle_mode == Some(SECOND)
+    }
 }
 
 pub(crate) struct Flow {
@@ -163,6 +169,8 @@ pub(crate) struct Transfer<'a> {
     pub message_format: u32,
     pub settled: bool,
     pub more: bool,
+    /// Whether it asks the receiver to settle first, whatever the link's mode.
+    pub receiver_settles_first: bool,
     pub state: State<'a>,
     pub resume: bool,
     pub aborted: bool,
@@ -171,13 +179,14 @@ pub(crate) struct Transfer<'a> {
 
 impl<'a> Transfer<'a> {
     fn read(list: Item<'a>, payload: &'a [u8]) -> Decoded<Self> {
-        let [handle, delivery_id, _tag, message_format, settled, more, _, state, resume, aborted] = list.fields()?;
+        let [handle, delivery_id, _tag, message_format, settled, more, rcv, state, resume, aborted] = list.fields()?;
         Ok(Self {
             handle: required(handle.number())?,
             delivery_id: delivery_id.number()?,
             message_format: message_format.number()?.unwrap_or(0),
             settled: settled.flag()?,
             more: more.flag()?,
+            receiver_settles_first: rcv.number::<u8>()?.is_some_and(|mode| mode != SECOND),
             state: State::read(state)?,
             resume: resume.flag()?,
             aborted: aborted.flag()?,

@@ -159,13 +159,12 @@ fn write_reply(
 ) -> Result<(), Error> {
     frame::write_within(out, context.frame_bytes, channel, descriptor::ATTACH, |fields| {
         fields.string(request.name).uint(request.handle).bool(request.role == Role::Sender);
-        fields.or_null(request.snd_settle_mode, Writer::ubyte);
+        fields.or_null(request.snd_settle_mode, Writer::ubyte).or_null(request.rcv_settle_mode, Writer::ubyte);
         if request.role == Role::Sender {
-            // The receiver chooses, and takes the default, `first`. Under `second` Proton's senders wait for ever.
-            fields.null().item(request.source).or_null(terminus, write_target);
+            fields.item(request.source).or_null(terminus, write_target);
             fields.null().null().null().ulong(max_message_bytes(context) as u64);
         } else {
-            fields.or_null(request.rcv_settle_mode, Writer::ubyte).or_null(terminus, write_source).item(request.target);
+            fields.or_null(terminus, write_source).item(request.target);
             fields.null().null().uint(0); // The initial delivery count.
         }
     })

@@ -14,6 +14,8 @@ pub(crate) struct Confirm {
     pub delivery_id: u32,
     /// The client sent it settled, and expects no disposition.
     pub settled: bool,
+    /// The outcome goes out unsettled. With no link recovery, nothing need be kept until the client settles.
+    pub settles_second: bool,
 }
 
 pub(crate) enum Fate {
@@ -36,7 +38,8 @@ impl From<Result<(), Refusal>> for Fate {
 impl Confirm {
     /// Whether one disposition can answer for this and for the run from `first` to `last`.
     fn continues(&self, first: &Self, last: u32) -> bool {
-        self.channel == first.channel && !self.settled && last.checked_add(1) == Some(self.delivery_id)
+        let is_alike = self.channel == first.channel && self.settles_second == first.settles_second;
+        is_alike && !self.settled && last.checked_add(1) == Some(self.delivery_id)
     }
 }
 
@@ -71,7 +74,7 @@ pub(crate) fn write_confirms(fates: impl Iterator<Item = (Confirm, Fate)>, out: 
 
 fn write_disposition(first: Confirm, last: u32, out: &mut Output, state: impl FnOnce(&mut Writer<'_>)) {
     frame::write(out, first.channel, descriptor::DISPOSITION, |fields| {
-        let (as_receiver, settled) = (true, true);
+        let (as_receiver, settled) = (true, !first.settles_second);
         state(fields.bool(as_receiver).uint(first.delivery_id).uint(last).bool(settled));
     });
 }

@@ -30,6 +30,7 @@ pub(crate) struct PublishingLink {
     /// None for the anonymous relay, where each message has its own.
     address: Option<Address<'static>>,
     pub(super) node: Option<Node>,
+    settles_second: bool,
     delivery_count: u32,
     received_since_grant: u32,
     partial: Option<Partial>,
@@ -50,6 +51,7 @@ impl PublishingLink {
             handle: attach.handle,
             address: address.map(Address::into_owned),
             node: None,
+            settles_second: attach.receiver_settles_second(),
             delivery_count: attach.initial_delivery_count,
             received_since_grant: 0,
             partial: None,
@@ -97,6 +99,7 @@ impl PublishingLink {
             return Err(Condition::IllegalState.because("a delivery began before the last one on its link ended"));
         }
         partial.confirm.settled |= transfer.settled;
+        partial.confirm.settles_second &= !transfer.receiver_settles_first;
         if transfer.aborted {
             return Ok(());
         }
@@ -122,7 +125,8 @@ impl PublishingLink {
         if self.received_since_grant >= CREDIT / 2 {
             self.grant_credit(windows, out);
         }
-        let confirm = Confirm { channel: windows.channel(), handle: self.handle, delivery_id, settled: false };
+        let Self { handle, settles_second, .. } = *self;
+        let confirm = Confirm { channel: windows.channel(), handle, delivery_id, settled: false, settles_second };
         Ok(Partial { confirm, format: transfer.message_format, size: 0, payload: Vec::new() })
     }
 

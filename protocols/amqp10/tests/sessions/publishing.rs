@@ -58,12 +58,22 @@ fn credit_is_renewed_before_it_runs_out() {
 }
 
 #[test]
-fn the_broker_states_its_own_settle_mode_and_size_limit() {
+fn under_second_the_sender_settles_unless_its_transfer_says_otherwise() {
     let mut client = Client::open();
     client.send(Attach { rcv_settle_mode: ReceiverSettleMode::Second, ..attach(1, Role::Sender, QUEUE) }, &[]);
     let [(Performative::Attach(reply), _), _] = &client.frames()[..] else { panic!("not attached") };
-    assert_eq!(reply.rcv_settle_mode, ReceiverSettleMode::First);
+    assert_eq!(reply.rcv_settle_mode, ReceiverSettleMode::Second);
     assert_eq!(reply.max_message_size, Some(LIMIT as u64 + 65_536));
-    client.send(Transfer { handle: Handle(1), ..transfer(0) }, &data(b"job"));
-    assert_eq!(client.outcomes(), ["0-0 accepted"]);
+
+    let modes = [None, Some(ReceiverSettleMode::Second), Some(ReceiverSettleMode::First)];
+    let send =
+        |(id, rcv_settle_mode)| frame(Transfer { handle: Handle(1), rcv_settle_mode, ..transfer(id) }, &data(b"job"));
+    client.feed(&(0..).zip(modes).flat_map(send).collect::<Vec<_>>());
+    let answer = |(performative, _)| match performative {
+        Performative::Disposition(it) if it.state.as_ref().is_some_and(|state| state.is_accepted()) => {
+            (it.first, it.last, it.settled)
+        }
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(Vec::from_iter(client.frames().into_iter().map(answer)), [(0, Some(1), false), (2, Some(2), true)]);
 }
