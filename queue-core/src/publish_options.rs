@@ -50,8 +50,9 @@ impl PublishOptions {
                 "ordering-key" => options.ordering_key = Some(identifier(given)?),
                 "dedup-id" => options.dedup_id = Some(DedupId::of(&identifier(given)?)),
                 // RabbitMQ's plug-in negates the header of a message that it has delayed, and clients pass that on.
-                "delay" if spelling == Spelling::PrefixedWithDelay && given.integer().is_some_and(i64::is_negative) => {
-                }
+                "delay"
+                    if spelling == Spelling::PrefixedWithDelay
+                        && given.milliseconds().is_some_and(i64::is_negative) => {}
                 "delay" => options.not_before = options.not_before.max(after(delay(given)?, now)),
                 _ => options.not_before = options.not_before.max(Some(deliver_at(given, now)?).filter(|&at| at > now)),
             }
@@ -77,9 +78,10 @@ pub(crate) fn delay(given: Given<'_>) -> Result<Duration, Refusal> {
 }
 
 fn deliver_at(given: Given<'_>, now: Time) -> Result<Time, Refusal> {
-    let time = match given.value {
-        Value::Timestamp(time) => Some(time),
-        _ => given.number().map(Time::from_unix_ms).or_else(|| Time::parse_rfc3339(given.text()?)),
+    let time = match (given.value, given.milliseconds()) {
+        (Value::Timestamp(time), _) => Some(time),
+        (_, Some(ms)) => ms.try_into().ok().map(Time::from_unix_ms),
+        _ => given.text().and_then(Time::parse_rfc3339),
     };
     time.filter(|&time| time <= now + MAX_DELAY)
         .ok_or_else(|| given.refuse("an RFC 3339 time or Unix milliseconds, at most a year ahead"))
@@ -110,7 +112,10 @@ mod tests {
         for (name, value, expected) in [
             ("delay", Value::Text("2s"), Some(2001)),
             ("x-delay", Value::Integer(2000), Some(2001)),
+            ("delay", Value::Float(1999.2), Some(2001)),
+            ("delay", Value::Text("1999.2"), Some(2001)),
             ("delay", Value::Text("0"), None),
+            ("deliver-at", Value::Float(1_700_000_004_999.5), Some(5000)),
             ("deliver-at", Value::Text("1700000005000"), Some(5000)),
             ("deliver-at", Value::Text("2023-11-14T22:13:25Z"), Some(5000)),
             ("deliver-at", Value::Text("2023-11-14T23:13:25.0001+01:00"), Some(5001)),
@@ -135,6 +140,9 @@ mod tests {
         for (name, value) in [
             ("delay", Value::Text("2years")),
             ("delay", Value::Integer(-1)),
+            ("delay", Value::Float(f64::NAN)),
+            ("delay", Value::Float(1e300)),
+            ("dedup-id", Value::Float(1.5)),
             ("deliver-at", Value::Text("2023-11-14T22:13:25")),
             ("deliver-at", Value::Text("2100-01-01T00:00:00Z")),
             ("ordering-key", Value::Text("")),

@@ -5,10 +5,11 @@ use std::time::Duration;
 use crate::{Refusal, Time};
 
 /// An MQTT user property, an AMQP 0.9.1 table entry or an AMQP 1.0 map entry, as far as the core cares.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value<'a> {
     Text(&'a str),
     Integer(i64),
+    Float(f64),
     Bool(bool),
     Timestamp(Time),
     /// Any other type. No option accepts it, and the broker never adds one.
@@ -36,6 +37,7 @@ impl<'a> Given<'a> {
         let value = match self.value {
             Value::Text(text) => text.into(),
             Value::Integer(number) => number.to_string().as_str().into(),
+            Value::Float(number) => number.to_string().as_str().into(),
             Value::Bool(flag) => flag.to_string().as_str().into(),
             Value::Timestamp(_) => "(a timestamp)".into(),
             Value::Other => "(a value of another type)".into(),
@@ -61,6 +63,12 @@ impl<'a> Given<'a> {
         self.integer()?.try_into().ok()
     }
 
+    /// A time that a client has worked out often has a fraction. It is rounded up, so that nothing comes early.
+    pub(crate) fn milliseconds(self) -> Option<i64> {
+        let fraction = || if let Value::Float(number) = self.value { Some(number) } else { self.text()?.parse().ok() };
+        self.integer().or_else(|| fraction().filter(|number| number.is_finite()).map(|number| number.ceil() as i64))
+    }
+
     pub(crate) fn flag(self) -> Result<bool, Refusal> {
         match self.value {
             Value::Bool(flag) => Ok(flag),
@@ -79,6 +87,9 @@ impl<'a> Given<'a> {
     }
 
     pub(crate) fn duration_or_zero(self) -> Option<Duration> {
-        self.number().map(Duration::from_millis).or_else(|| humantime::parse_duration(self.text()?).ok())
+        match self.milliseconds() {
+            Some(ms) => ms.try_into().ok().map(Duration::from_millis),
+            None => humantime::parse_duration(self.text()?).ok(),
+        }
     }
 }

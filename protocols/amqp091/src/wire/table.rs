@@ -126,7 +126,8 @@ impl<'a> Item<'a> {
             Self::Integer(number) => Value::Integer(number),
             Self::String(bytes) | Self::Bytes(bytes) => str::from_utf8(bytes).map_or(Value::Other, Value::Text),
             Self::Timestamp(time) => Value::Timestamp(time),
-            Self::Void | Self::Float(_) | Self::Array(_) | Self::Table(_) => Value::Other,
+            Self::Float(number) => Value::Float(number),
+            Self::Void | Self::Array(_) | Self::Table(_) => Value::Other,
         }
     }
 
@@ -155,6 +156,7 @@ impl<'a> From<Value<'a>> for Item<'a> {
         match value {
             Value::Text(text) => Self::String(text.as_bytes()),
             Value::Integer(number) => Self::Integer(number),
+            Value::Float(number) => Self::Float(number),
             Value::Bool(flag) => Self::Bool(flag),
             Value::Timestamp(time) => Self::Timestamp(time),
             Value::Other => Self::Void,

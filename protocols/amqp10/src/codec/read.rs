@@ -224,6 +224,7 @@ impl<'a> Item<'a> {
             Ok(Typed::Bool(flag)) => Value::Bool(flag),
             Ok(Typed::Signed(number)) => Value::Integer(number),
             Ok(Typed::Unsigned(number)) => number.try_into().map_or(Value::Other, Value::Integer),
+            Ok(Typed::Float(number)) => Value::Float(number),
             Ok(Typed::Timestamp(ms @ 0..)) => Value::Timestamp(Time::from_unix_ms(ms as u64)),
             _ => Value::Other,
         }
