@@ -110,6 +110,11 @@ impl Delivery {
         self.stored_at
     }
 
+    /// What is left of the message's own time to live.
+    pub fn time_left(&self, now: Time) -> Option<Duration> {
+        self.message.time_to_live().map(|ttl| ttl.saturating_sub(now.since(self.message.arrival(self.stored_at))))
+    }
+
     /// The `delivery-count` property, from 1.
     pub fn count(&self) -> u32 {
         self.count

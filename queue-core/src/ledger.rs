@@ -130,7 +130,7 @@ impl Ledger {
     pub(crate) fn expiry_of(&self, stored: &Stored) -> Option<Time> {
         let ttls =
             stored.message.time_to_live().into_iter().chain(self.arguments.as_ref().and_then(|it| it.message_ttl));
-        ttls.min().filter(|_| self.mode == Mode::Classic).map(|ttl| stored.at + ttl)
+        ttls.min().filter(|_| self.mode == Mode::Classic).map(|ttl| stored.message.arrival(stored.at) + ttl)
     }
 
     pub(crate) fn priority_of(&self, offset: Offset) -> u8 {

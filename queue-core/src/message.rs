@@ -159,7 +159,7 @@ impl Message {
         self.notes().find_map(|note| if let Note::Route(route) = note { Some(route) } else { None })
     }
 
-    /// From when it was [stored](crate::Delivery::stored_at). A dead letter has none, whatever its properties say.
+    /// All of it, and not [what is left](crate::Delivery::time_left). A dead letter has none, whatever its properties say.
     pub fn time_to_live(&self) -> Option<Duration> {
         self.notes()
             .find_map(|note| if let Note::TimeToLive { ms } = note { Some(Duration::from_millis(ms)) } else { None })
@@ -191,6 +191,12 @@ impl Message {
 
     pub(crate) fn not_before(&self) -> Option<Time> {
         self.notes().find_map(|note| if let Note::NotBefore(time) = note { Some(time) } else { None })
+    }
+
+    /// When its time to live starts, if it was stored at `stored`.
+    pub(crate) fn arrival(&self, stored: Time) -> Time {
+        let is_late = self.notes().any(|note| note == Note::ArrivesWhenDue);
+        is_late.then(|| self.not_before()).flatten().map_or(stored, |due| due.max(stored))
     }
 
     pub(crate) fn dedup_id(&self) -> Option<DedupId> {

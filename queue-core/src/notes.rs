@@ -24,6 +24,8 @@ pub(crate) enum Note<'a> {
     DedupId(DedupId),
     /// It was redriven to this group.
     OnlyFor(GroupKey),
+    /// Its delay is an exchange's, so it counts as arriving in the queue when that is over.
+    ArrivesWhenDue,
 }
 
 impl Note<'_> {
@@ -31,7 +33,12 @@ impl Note<'_> {
     pub(crate) fn is_request(&self) -> bool {
         matches!(
             self,
-            Self::TimeToLive { .. } | Self::OrderingKey(_) | Self::NotBefore(_) | Self::DedupId(_) | Self::OnlyFor(_)
+            Self::TimeToLive { .. }
+                | Self::OrderingKey(_)
+                | Self::NotBefore(_)
+                | Self::DedupId(_)
+                | Self::OnlyFor(_)
+                | Self::ArrivesWhenDue
         )
     }
 }

@@ -26,11 +26,12 @@ pub enum Spelling {
 pub struct PublishOptions {
     ordering_key: Option<Box<str>>,
     not_before: Option<Time>,
+    arrives_when_due: bool,
     dedup_id: Option<DedupId>,
 }
 
 impl PublishOptions {
-    pub const NONE: Self = Self { ordering_key: None, not_before: None, dedup_id: None };
+    pub const NONE: Self = Self { ordering_key: None, not_before: None, arrives_when_due: false, dedup_id: None };
 
     /// Picks out the options from a publisher's properties, and passes over the rest.
     pub fn parse<'a>(
@@ -57,12 +58,14 @@ impl PublishOptions {
                 _ => options.not_before = options.not_before.max(Some(deliver_at(given, now)?).filter(|&at| at > now)),
             }
         }
+        options.arrives_when_due = spelling == Spelling::PrefixedWithDelay && options.not_before.is_some();
         Ok(options)
     }
 
     pub(crate) fn notes(&self) -> impl Iterator<Item = Note<'_>> {
         let key = self.ordering_key.as_deref().map(Note::OrderingKey);
-        key.into_iter().chain(self.not_before.map(Note::NotBefore)).chain(self.dedup_id.map(Note::DedupId))
+        let arrival = self.arrives_when_due.then_some(Note::ArrivesWhenDue);
+        [key, self.not_before.map(Note::NotBefore), arrival, self.dedup_id.map(Note::DedupId)].into_iter().flatten()
     }
 }
 

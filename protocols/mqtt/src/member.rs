@@ -144,8 +144,7 @@ impl Form {
         }
         properties.clear();
         if encoder.is_v5() {
-            let time_left =
-                delivery.message().time_to_live().map(|ttl| ttl.saturating_sub(now.since(delivery.stored_at())));
+            let time_left = delivery.time_left(now);
             let stamp = Stamp { subscription_ids: self.terms.id.as_slice(), time_left };
             stamp.apply(properties, outgoing.properties(), |name| delivery.reserves(name));
             put_added_properties(properties, delivery);

@@ -156,3 +156,25 @@ fn a_header_matches_the_same_bytes_as_a_string_or_as_binary() {
     }
     assert_eq!([client.drain("string"), client.drain("binary")], [["string", "binary"]; 2]);
 }
+
+#[test]
+fn behind_a_delayed_exchange_a_time_to_live_starts_when_the_delay_ends() {
+    let broker = Broker::new();
+    let mut client = broker.connect();
+    let (kind, arguments) = ("x-delayed-message".into(), table(&[("x-delayed-type", text("fanout"))]));
+    client.call(method!(Exchange, exchange::Declare { exchange: "later".into(), kind, arguments }));
+    client.declare_with("short", &[("x-message-ttl", 5000.into())]);
+    client.declare("plain");
+    ["short", "plain"].into_iter().for_each(|queue| client.bind(queue, "later", "key"));
+    let properties = BasicProperties::default().with_headers(table(&[("x-delay", AMQPValue::Double(59_999.5))]));
+    client.feed(&routed("later", "", &encode(&properties.with_expiration("10000".into())), "job"));
+    for (seconds, waiting) in [(59, [0, 0]), (3, [1, 1]), (5, [0, 1]), (5, [0, 0])] {
+        broker.wait(seconds);
+        let mut count =
+            |queue: &str| match client.call(method!(Queue, queue::Declare { queue: queue.into(), passive: true })) {
+                AMQPClass::Queue(queue::AMQPMethod::DeclareOk(ok)) => ok.message_count,
+                other => panic!("{other:?}"),
+            };
+        assert_eq!([count("short"), count("plain")], waiting);
+    }
+}
