@@ -142,7 +142,10 @@ impl Client {
     }
 
     pub async fn consume_with(&self, address: &str, options: FieldTable) -> Consumer {
-        let arguments = BasicConsumeArguments::new(address, "").arguments(options).finish();
+        self.consume_as(BasicConsumeArguments::new(address, "").arguments(options).finish()).await
+    }
+
+    pub async fn consume_as(&self, arguments: BasicConsumeArguments) -> Consumer {
         let (tag, messages) = soon(self.channel.basic_consume_rx(arguments)).await.unwrap();
         Consumer { tag, messages }
     }

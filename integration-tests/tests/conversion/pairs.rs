@@ -47,8 +47,11 @@ async fn a_responder_that_copies_the_address_and_the_id_reaches_any_requester() 
     for responds in PROTOCOLS {
         let service = format!("{responds:?}");
         let mut responder = Peer::reading(responds, &broker, &service).await;
+        let mut requesters = vec![(Protocol::Amqp091, Peer::direct_requester(&broker).await)];
         for asks in PROTOCOLS {
-            let (mut requester, address) = Peer::requester(asks, &broker).await;
+            requesters.push((asks, Peer::requester(asks, &broker).await));
+        }
+        for (asks, (mut requester, address)) in requesters {
             let binary = (asks != Protocol::Amqp091).then(|| vec![0xFF, 0, 0xFE]);
             for id in [Some(b"request-17".to_vec()), binary].into_iter().flatten() {
                 let request = Mail { reply_to: Some(address.clone()), correlation_id: Some(id), ..Mail::default() };
@@ -58,7 +61,7 @@ async fn a_responder_that_copies_the_address_and_the_id_reaches_any_requester() 
                 let reply = Mail { body: "done".into(), correlation_id, ..Mail::default() };
                 responder.send(&reply_to.unwrap(), &reply).await;
                 let expected = Mail { correlation_id: request.correlation_id, ..reply };
-                assert_eq!(requester.receive().await, expected, "{asks:?} asks {responds:?}");
+                assert_eq!(requester.receive().await, expected, "{asks:?} at {address} asks {responds:?}");
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use amqprs::channel::QueueDeclareArguments;
+use amqprs::channel::{BasicConsumeArguments, QueueDeclareArguments};
 use fe2o3_amqp::types::messaging::{ApplicationProperties, Header, Message, MessageId, Properties, Source, Target};
 use fe2o3_amqp::types::primitives::{SimpleValue, Timestamp};
 use fe2o3_amqp::{Receiver, Sender};
@@ -87,6 +87,13 @@ impl Peer {
             }
             Protocol::Amqp10 => Self::over_amqp10(broker, Source::builder().dynamic(true).build()).await,
         }
+    }
+
+    /// A requester that uses RabbitMQ's direct reply-to, and the address to give in requests.
+    pub(crate) async fn direct_requester(broker: &Broker) -> (Self, String) {
+        let (client, address) = (amqp091::Client::connect(broker).await, "amq.rabbitmq.reply-to");
+        let consumer = client.consume_as(BasicConsumeArguments::new(address, "").manual_ack(false).finish()).await;
+        (Self::Amqp091(client, consumer), address.to_owned())
     }
 
     async fn over_amqp091(client: amqp091::Client, queue: &str) -> Self {
