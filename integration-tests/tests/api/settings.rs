@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use weir_tests::Broker;
+use weir_tests::mqtt::MqttClient;
 
 use crate::http::{Api, assert_has};
 
@@ -60,4 +61,25 @@ fn a_patch_with_any_fault_changes_nothing() {
     assert!(api.patch(PATH, json!({ "max_delivery_count": 9 })).fails(409, "conflict").contains("configuration file"));
     assert_has(&api.get("/queues/orders").ok(), json!({ "own_settings": {}, "configured": ["max_delivery_count"] }));
     api.patch("/queues/other/settings", json!({})).fails(404, "no-such-queue");
+}
+
+#[tokio::test]
+async fn the_longest_durations_leave_a_queue_working() {
+    let broker = Broker::start();
+    let api = Api::of(&broker);
+    let mut worker = MqttClient::member(&broker, "worker", "$queue/orders", &[]).await;
+    for long in [format!("{}s", u64::MAX), format!("{}s 999ms", u64::MAX)] {
+        let settings = json!({
+            "visibility_timeout": long, "auto_commit_interval": long, "consumer_timeout": long, "steal_interval": long,
+            "group_expiry": long, "dedup_window": long, "retention": { "max_age": long, "max_bytes": u64::MAX },
+            "retry": { "initial_backoff": long, "multiplier": 1000, "max_backoff": long },
+        });
+        let queue = api.patch(PATH, settings).ok();
+        assert_eq!(api.patch(PATH, json!({})).ok()["own_settings"], queue["own_settings"]);
+        api.post("/queues/orders/messages", json!({ "body": long, "headers": { "dedup-id": long } })).ok();
+        let delivery = worker.next().await;
+        assert_eq!(delivery.payload, long);
+        worker.settle(&delivery, "$nack").await;
+    }
+    assert_has(&api.get("/queues/orders/messages/0").ok()["groups"][0], json!({ "state": "delayed" }));
 }

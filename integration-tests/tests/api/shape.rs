@@ -50,3 +50,21 @@ fn the_document_describes_routes_that_exist_and_their_failures() {
         assert!(document["components"]["schemas"][name].is_object(), "{name} is not defined");
     }
 }
+
+#[test]
+fn the_manual_has_every_route_with_its_parameters() {
+    let manual = include_str!("../../../docs/api.md");
+    let broker = Broker::start();
+    let document = Api::of(&broker).get("/openapi.json").ok();
+    for (path, operations) in document["paths"].as_object().unwrap() {
+        for (method, operation) in operations.as_object().unwrap() {
+            let route = format!("| `{} {path}` |", method.to_uppercase());
+            let row = manual.lines().find_map(|line| line.strip_prefix(&route)).expect(&route);
+            let documented = row.split('|').next().unwrap().split('`').skip(1).step_by(2);
+            let queries = operation["parameters"].as_array().into_iter().flatten().filter(|it| it["in"] == "query");
+            let names = queries.map(|it| it["name"].as_str().unwrap());
+            let own = names.filter(|name| !["vhost", "limit", "cursor"].contains(name));
+            assert_eq!(Vec::from_iter(documented), Vec::from_iter(own), "{route}");
+        }
+    }
+}
