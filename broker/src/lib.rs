@@ -6,6 +6,7 @@ mod cli;
 mod clock;
 mod config;
 mod connection;
+mod dashboard;
 mod http;
 mod listener;
 mod logging;

@@ -17,7 +17,7 @@ use crate::config::{Config, Source};
 use crate::listener::{self, Listener};
 use crate::reload::Reloader;
 use crate::telemetry::Telemetry;
-use crate::{clock, http, logging, systemd, workers};
+use crate::{clock, dashboard, http, logging, systemd, workers};
 
 /// What `/readyz` reports.
 #[derive(Clone, Copy)]
@@ -60,7 +60,8 @@ pub(crate) async fn run(config: Config, source: Source, log_level: logging::Leve
     let phase = watch::Sender::new(Phase::Recovering);
     let api = api::Slot::default();
     let guard = Guard::new(&config.listeners.http, &config.allowed_hosts);
-    let routes = http::routes(telemetry.clone(), phase.subscribe()).merge(guard.protect(api::routes(api.clone())));
+    let guarded = guard.protect(api::routes(api.clone()).merge(dashboard::routes()));
+    let routes = http::routes(telemetry.clone(), phase.subscribe()).merge(guarded);
     for socket in http.sockets {
         tokio::spawn(axum::serve(socket, routes.clone()).into_future());
     }

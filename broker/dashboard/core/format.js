@@ -1,0 +1,50 @@
+// Numbers, sizes and times as people read them.
+
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const TENTHS = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
+
+/** @param {number} value */
+export const count = (value) => WHOLE.format(value);
+
+/** @param {number} value */
+export const rate = (value) => `${(value < 10 ? TENTHS : WHOLE).format(value)}/s`;
+
+/** @type {(value: number, noun: string) => string} */
+export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+/** @param {number} bytes */
+export function size(bytes) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);
+  return `${TENTHS.format(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+/**
+ * The two largest units: `45s`, `3m 5s`, `2d 4h`.
+ * @param {number} ms
+ */
+export function duration(ms) {
+  const seconds = Math.floor(Math.max(ms, 0) / 1000);
+  const [minutes, hours, days] = [Math.floor(seconds / 60), Math.floor(seconds / 3600), Math.floor(seconds / 86_400)];
+  if (days) return `${days}d ${hours % 24}h`;
+  if (hours) return `${hours}h ${minutes % 60}m`;
+  return minutes ? `${minutes}m ${seconds % 60}s` : `${seconds}s`;
+}
+
+/** @param {string} timestamp */
+export function relative(timestamp) {
+  const ahead = Date.parse(timestamp) - Date.now();
+  if (Math.abs(ahead) < 1000) return "now";
+  return ahead > 0 ? `in ${duration(ahead)}` : `${duration(-ahead)} ago`;
+}
+
+/**
+ * Swaps control characters for their pictures, so that `a␊b` cannot be taken for `a b`.
+ * @param {string} text
+ */
+export function visible(text) {
+  const picture = (/** @type {string} */ control) =>
+    control < " " ? String.fromCharCode(0x2400 + control.charCodeAt(0)) : "\ufffd";
+  return text.replace(/[\p{Control}\u202a-\u202e\u2066-\u2069]/gu, picture);
+}
+
+export const PROTOCOLS = { mqtt: "MQTT", amqp091: "AMQP 0.9.1", amqp10: "AMQP 1.0" };

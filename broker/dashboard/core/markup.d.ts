@@ -1,0 +1,18 @@
+// How a view describes its part of the page.
+
+/** Attributes and `on...` handlers. */
+export interface Props {
+  /** Identifies an element among its siblings. */
+  key?: string | number;
+  /** Is handed an element whose children it manages itself. */
+  paint?: (element: HTMLElement) => void;
+  [name: string]: unknown;
+}
+
+export interface Tag {
+  tag: string;
+  props: Props;
+  children: Child[];
+}
+
+export type Child = Tag | string | false | null | undefined | Child[];
