@@ -1,5 +1,6 @@
 //! The core's front door.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
@@ -9,8 +10,8 @@ use crate::catalog::{Host, Owner, Plan};
 use crate::queue::{Bell, Queue};
 use crate::shared::Shared;
 use crate::{
-    Admin, AdminError, Backup, Consumer, Disk, Lsn, Message, Mode, Publisher, QueueArguments, QueueName, QueueRef,
-    Refusal, Router, Settings, Source, StorageError, Subscription, Table, Time, Workers,
+    Admin, AdminError, Backup, Consumer, Disk, Lsn, Message, Mode, Offset, Publisher, QueueArguments, QueueName,
+    QueueRef, Refusal, Router, Settings, Source, StorageError, Subscription, Table, Time, Workers,
 };
 
 /// A broker's queues, as seen from one virtual host and perhaps by one client. Clones are handles to the same engine.
@@ -166,6 +167,14 @@ impl Engine {
     /// An existing queue that this client may use, such as by binding it.
     pub fn queue(&self, source: &Source) -> Result<QueueRef, Refusal> {
         self.allowed(self.shared.catalog.find(&self.host, source.whole_queue()?.as_str())?).map(QueueRef)
+    }
+
+    /// From the oldest message that `queue` holds to the next that it will store.
+    pub fn offsets(&self, queue: &QueueRef, now: Time) -> Range<Offset> {
+        queue.0.turn(&self.shared, now, |_, turn| {
+            let ledger = &turn.contents.ledger;
+            ledger.held.first().unwrap_or(ledger.next_offset)..ledger.next_offset
+        })
     }
 
     /// Every queue in this virtual host.

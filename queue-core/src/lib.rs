@@ -50,7 +50,7 @@ pub use message::{Content, Format, Message};
 pub use notes::{Death, DeathReason, Route};
 pub use position::{Lsn, Offset};
 pub use publish_options::{PublishOptions, Spelling};
-pub use publisher::Publisher;
+pub use publisher::{Backlog, Publisher};
 pub use refusal::{Quoted, Refusal};
 pub use routing::{QueueRef, Router};
 pub use settings::{Mode, Overflow, QueueOverrides, QueueSettings, Retention, Retry, Settings, StorageSettings};

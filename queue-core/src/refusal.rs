@@ -27,6 +27,9 @@ pub enum Refusal {
     Malformed(&'static str),
     #[error("the queue {0} is full")]
     QueueFull(Quoted),
+    /// A persistent session's. Whose it is goes to the log, and is not the publisher's business.
+    #[error("a subscriber's backlog is full")]
+    BacklogFull(Quoted),
     #[error("the broker's disk is full")]
     DiskFull,
     #[error("cannot obtain exclusive access to the queue {0}")]
@@ -48,7 +51,10 @@ pub enum Refusal {
 impl Refusal {
     /// Logs and counts a refused publish. [`Publisher`](crate::Publisher) does so for those that reach it.
     pub fn report_publish(&self, client: &str) {
-        tracing::warn!(?client, reason = %self, "publish refused");
+        match self {
+            Self::BacklogFull(queue) => tracing::warn!(?client, reason = %self, %queue, "publish refused"),
+            _ => tracing::warn!(?client, reason = %self, "publish refused"),
+        }
         metrics::counter!("weir_publishes_refused_total", "reason" => self.label()).increment(1);
     }
 
@@ -60,7 +66,7 @@ impl Refusal {
             Self::NoSuchQueue(_) | Self::Unroutable(_) => "no-such-queue",
             Self::TooLarge { .. } => "too-large",
             Self::Malformed(_) => "malformed",
-            Self::QueueFull(_) => "queue-full",
+            Self::QueueFull(_) | Self::BacklogFull(_) => "queue-full",
             Self::DiskFull => "disk-full",
             Self::MemoryFull => "memory-full",
             Self::Locked(_) | Self::InExclusiveUse(_) => "exclusive",

@@ -97,9 +97,11 @@ impl From<Refusal> for Error {
             Refusal::BadAddress { .. } | Refusal::BadOption { .. } | Refusal::BadCommand(_) => Condition::InvalidField,
             Refusal::NoSuchQueue(_) | Refusal::Unroutable(_) => Condition::NotFound,
             Refusal::TooLarge { .. } => Condition::MessageSizeExceeded,
-            Refusal::TooMany { .. } | Refusal::QueueFull(_) | Refusal::DiskFull | Refusal::MemoryFull => {
-                Condition::ResourceLimitExceeded
-            }
+            Refusal::TooMany { .. }
+            | Refusal::QueueFull(_)
+            | Refusal::BacklogFull(_)
+            | Refusal::DiskFull
+            | Refusal::MemoryFull => Condition::ResourceLimitExceeded,
             Refusal::Locked(_) | Refusal::InExclusiveUse(_) => Condition::ResourceLocked,
             Refusal::Malformed(_) => Condition::Decode,
             Refusal::Unsupported(_) => Condition::NotImplemented,

@@ -147,7 +147,7 @@ impl Return {
             };
             let mut messages = vec![self.revived(letter, self.group.as_deref().map(find).transpose()?)];
             let mut admitted = Ok(());
-            groups.admit(&mut messages, turn, |_, refusal| admitted = Err(refusal));
+            groups.admit(&mut messages, turn, |_| false, |_, refusal| admitted = Err(refusal));
             groups.store(messages, turn);
             admitted
         })

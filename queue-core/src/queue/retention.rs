@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::repeats::{Repeats, forget_old_ids};
 use super::{Groups, Turn};
+use crate::catalog::Host;
 use crate::offset_set::OffsetSet;
 use crate::record::Change;
 use crate::storage::weight::Weight;
-use crate::{DeathReason, Message, Mode, Offset, Overflow, Refusal, Retention, Time};
+use crate::{Backlog, DeathReason, Message, Mode, Offset, Overflow, Refusal, Retention, Time};
 
 /// Messages expire in batches, at most this late, so that a busy queue does not need a tick for each.
 pub(super) const EXPIRY_GRAIN: Duration = Duration::from_millis(50);
@@ -58,6 +59,12 @@ impl Bound {
         if self.by_waiting_bodies { weight.bodies } else { weight.whole }
     }
 
+    /// The largest part of a limit that `load` takes.
+    fn fullness(self, load: Load) -> f64 {
+        let part = |amount: u64, limit: Option<u64>| limit.map_or(0.0, |limit| amount as f64 / limit as f64);
+        part(load.messages, self.limits.max_messages).max(part(load.bytes, self.limits.max_bytes))
+    }
+
     /// By how much `load` is over.
     fn excess(self, load: Load) -> Option<Load> {
         let over = |amount: u64, limit: Option<u64>| limit.map_or(0, |limit| amount.saturating_sub(limit));
@@ -82,11 +89,13 @@ impl Load {
 }
 
 impl Groups {
-    /// Takes out repeats, and the messages that a full queue has no room for. Calls `refuse` with the index of each of those.
+    /// Takes out repeats, and the messages that a full queue has no room for, unless their index `is_exempt`.
+    /// Calls `refuse` with the index of each of those.
     pub(crate) fn admit(
         &self,
         messages: &mut Vec<Message>,
         turn: &mut Turn<'_>,
+        is_exempt: impl Fn(usize) -> bool,
         mut refuse: impl FnMut(usize, Refusal),
     ) {
         let refusing = Bound::all_of(turn).filter(|bound| bound.overflow == Overflow::Refuse);
@@ -100,6 +109,7 @@ impl Groups {
             }
             let with_message = |&(bound, load): &(Bound, Load)| load.plus(1, bound.bytes(Weight::of(message)));
             let fits = loads.iter().all(|entry| entry.0.excess(with_message(entry)).is_none());
+            let fits = fits || is_exempt(index);
             if fits {
                 repeats.admitted(message);
                 loads.iter_mut().for_each(|entry| entry.1 = with_message(entry));
@@ -107,10 +117,24 @@ impl Groups {
                 if turn.contents.ledger.arguments.as_ref().is_some_and(|it| it.dead_letters_refused) {
                     turn.dead_letter(message.clone(), DeathReason::MaxLength);
                 }
-                refuse(index, Refusal::QueueFull(turn.queue.name.as_str().into()));
+                refuse(index, full(turn));
             }
             fits
         });
+    }
+
+    /// How the queue would stand with `messages` more, which weigh `weight`.
+    pub(crate) fn backlog_with(&self, messages: u64, weight: Weight, turn: &mut Turn<'_>) -> Backlog {
+        let bytes = (turn.contents.store.weigh(&turn.contents.ledger.held) + weight).whole;
+        let mut backlog = Backlog { bytes, fullness: 0.0, refusal: None };
+        for bound in Bound::all_of(turn) {
+            let load = self.load(bound, turn).0.plus(messages, bound.bytes(weight));
+            backlog.fullness = backlog.fullness.max(bound.fullness(load));
+            if bound.overflow == Overflow::Refuse && bound.excess(load).is_some() {
+                backlog.refusal = Some(full(turn));
+            }
+        }
+        backlog
     }
 
     /// Drops the oldest messages of a queue that is over a limit, and sets the timer for the next to grow too old.
@@ -197,6 +221,11 @@ impl Groups {
         }
         count
     }
+}
+
+fn full(turn: &Turn<'_>) -> Refusal {
+    let name = turn.queue.name.as_str().into();
+    if turn.queue.host.as_str() == Host::MAILBOXES { Refusal::BacklogFull(name) } else { Refusal::QueueFull(name) }
 }
 
 /// No held message was stored before this.

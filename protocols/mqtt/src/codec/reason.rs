@@ -44,6 +44,7 @@ impl Reason {
             Refusal::BadAddress { .. } | Refusal::NoSuchQueue(_) | Refusal::Unroutable(_) => Self::TOPIC_INVALID,
             Refusal::TooLarge { .. }
             | Refusal::QueueFull(_)
+            | Refusal::BacklogFull(_)
             | Refusal::DiskFull
             | Refusal::MemoryFull
             | Refusal::TooMany { .. } => Self::QUOTA_EXCEEDED,

@@ -1,16 +1,20 @@
 //! A connection's publishes, gathered so that each queue is locked once per batch.
 
+mod room;
+
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
 
 use rustc_hash::FxHashMap;
 
+pub use self::room::Backlog;
 use crate::address::{Action, Target};
 use crate::catalog::Host;
 use crate::queue::{Command, Queue};
 use crate::record::QueueKey;
 use crate::shared::Shared;
+use crate::storage::weight::Weight;
 use crate::{Content, Lsn, Message, PublishOptions, QueueRef, Refusal, Spelling, Time, Value};
 
 /// `T` is whatever the adapter needs in order to confirm a publish, such as a packet id.
@@ -27,12 +31,16 @@ pub struct Publisher<T> {
     /// Where the last stored message is in the log, until the publisher has been found not to be blocked.
     last_stored: Option<Lsn>,
     stores_last: bool,
+    /// The indexes of the results that were [insisted](Self::insist) on, in order.
+    insisted: Vec<usize>,
 }
 
 /// What goes to one queue.
 struct Batch {
     queue: Arc<Queue>,
     messages: Vec<Message>,
+    /// How many of the messages have been weighed, and what they weigh.
+    weighed: (usize, Weight),
     /// The index of each message's result.
     results: Vec<usize>,
     /// Each with the index of its result.
@@ -41,7 +49,7 @@ struct Batch {
 
 impl<T> Publisher<T> {
     pub(crate) fn new(shared: Arc<Shared>, host: Host, waker: Waker, client: &str) -> Self {
-        let (results, batches, batch_of, last_stored, stores_last) = Default::default();
+        let (results, batches, batch_of, last_stored, stores_last, insisted) = Default::default();
         Self {
             shared,
             host,
@@ -53,6 +61,7 @@ impl<T> Publisher<T> {
             latest: 0,
             last_stored,
             stores_last,
+            insisted,
         }
     }
 
@@ -135,12 +144,16 @@ impl<T> Publisher<T> {
     pub fn flush(&mut self, now: Time) -> (Lsn, impl Iterator<Item = (T, Result<(), Refusal>)> + '_) {
         let mut last = Lsn::default();
         self.batch_of = FxHashMap::default();
-        for Batch { queue, mut messages, results, commands } in mem::take(&mut self.batches) {
+        let insisted = mem::take(&mut self.insisted);
+        for Batch { queue, mut messages, results, commands, .. } in mem::take(&mut self.batches) {
             let (stores, mut refused) = (!messages.is_empty(), Vec::new());
             let applied = queue.turn(&self.shared, now, |groups, turn| {
                 groups.run_commands(commands, turn, |index, refusal| refused.push((index, refusal)));
                 if stores {
-                    groups.admit(&mut messages, turn, |index, refusal| refused.push((results[index], refusal)));
+                    let is_exempt = |index: usize| insisted.binary_search(&results[index]).is_ok();
+                    groups.admit(&mut messages, turn, is_exempt, |index, refusal| {
+                        refused.push((results[index], refusal))
+                    });
                     groups.store(messages, turn);
                 }
                 turn.contents.applied
@@ -202,12 +215,10 @@ impl<T> Publisher<T> {
     }
 
     fn add_to_batch(&mut self, batch: usize, message: Message) -> Result<(), Refusal> {
-        let batch = &mut self.batches[batch];
-        match batch.queue.durable {
-            true if self.shared.space.is_low() => return Err(Refusal::DiskFull),
-            false if self.shared.pressure.is_transient_full() => return Err(Refusal::MemoryFull),
-            _ => {}
+        if self.insisted.last() != Some(&(self.results.len() - 1)) {
+            self.check_space(&self.batches[batch].queue)?;
         }
+        let batch = &mut self.batches[batch];
         batch.results.push(self.results.len() - 1);
         batch.messages.push(message);
         self.stores_last = true;
@@ -243,6 +254,7 @@ impl<T> Publisher<T> {
             self.batches.push(Batch {
                 queue: queue.clone(),
                 messages: Vec::new(),
+                weighed: Default::default(),
                 results: Vec::new(),
                 commands: Vec::new(),
             });

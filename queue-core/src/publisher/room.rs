@@ -1,0 +1,82 @@
+//! Asking for room ahead of the flush, for a publish that must reach all of its receivers or none.
+
+use super::{Batch, Publisher};
+use crate::queue::Queue;
+use crate::shared::Shared;
+use crate::storage::weight::Weight;
+use crate::{Message, QueueRef, Refusal, Time};
+
+/// How a queue would stand after a publish.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Backlog {
+    pub bytes: u64,
+    /// The largest part of any of its limits that would be taken. Over 1, it refuses or drops its oldest.
+    pub fullness: f64,
+    pub refusal: Option<Refusal>,
+}
+
+impl<T> Publisher<T> {
+    /// How `queue` would stand with the batch so far and `message`.
+    pub fn backlog(&mut self, queue: &QueueRef, message: &Message, now: Time) -> Backlog {
+        let batch = self.batch_of(&queue.0);
+        let mut backlog = self.batches[batch].backlog(Some(message), &self.shared, now);
+        backlog.refusal = self.check_space(&queue.0).err().or(backlog.refusal);
+        backlog
+    }
+
+    /// Why the last publish is refused, as far as is known without looking into its queues.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        self.results.last()?.1.as_ref().err()
+    }
+
+    /// Whether the last publish would succeed if the batch were carried out now.
+    pub fn check_last(&mut self, now: Time) -> Result<(), Refusal> {
+        let last = self.results.len().checked_sub(1);
+        let refusal = self.refusal().cloned().or_else(|| {
+            let mut batches = self.batches.iter_mut().filter(|batch| batch.results.last() == last.as_ref());
+            batches.find_map(|batch| batch.backlog(None, &self.shared, now).refusal)
+        });
+        refusal.map_or(Ok(()), Err)
+    }
+
+    /// From here on the last publish is not refused for lack of room, in a queue or on the disk. It is for one that
+    /// has been checked, or that was confirmed long ago.
+    pub fn insist(&mut self) {
+        self.insisted.extend(self.results.len().checked_sub(1));
+    }
+
+    /// As [`refuse`](Self::refuse), and no queue gets the last publish.
+    pub fn withdraw(&mut self, refusal: Refusal) {
+        let last = self.results.len() - 1;
+        for batch in &mut self.batches {
+            while batch.results.pop_if(|index| *index == last).is_some()
+                && let Some(message) = batch.messages.pop()
+            {
+                if batch.weighed.0 > batch.messages.len() {
+                    batch.weighed = (batch.messages.len(), batch.weighed.1 - Weight::of(&message));
+                }
+            }
+        }
+        self.stores_last = false;
+        self.refuse(refusal);
+    }
+
+    pub(super) fn check_space(&self, queue: &Queue) -> Result<(), Refusal> {
+        match queue.durable {
+            true if self.shared.space.is_low() => Err(Refusal::DiskFull),
+            false if self.shared.pressure.is_transient_full() => Err(Refusal::MemoryFull),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Batch {
+    fn backlog(&mut self, more: Option<&Message>, shared: &Shared, now: Time) -> Backlog {
+        let (count, weight) = self.weighed;
+        self.weighed = (self.messages.len(), weight + self.messages[count..].iter().map(Weight::of).sum());
+        let count = (self.messages.len() + usize::from(more.is_some())) as u64;
+        let weight = self.weighed.1 + more.map(Weight::of).unwrap_or_default();
+        self.queue.turn(shared, now, |groups, turn| groups.backlog_with(count, weight, turn))
+    }
+}
