@@ -54,6 +54,8 @@ pub(crate) fn admit(
         will: connect.will.as_ref().map(|will| Will::accept(shared, will, now)).transpose()?,
     };
     let (terms, encoder) = (terms(shared, connect, &record, keep_alive_secs), encoder_for(connect));
+    Fault::new(Reason::PACKET_TOO_LARGE, "CONNACK is over the client's Maximum Packet Size")
+        .unless(encoder.fits_connack(&terms))?;
     // A client may be silent for one and a half times its keep-alive.
     let patience = (keep_alive_secs > 0).then(|| Duration::from_millis(1500 * u64::from(keep_alive_secs)));
     let asked = |id| connect.properties.number(id);

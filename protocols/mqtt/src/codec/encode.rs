@@ -24,6 +24,11 @@ impl Encoder {
         self.version == Version::V5
     }
 
+    /// Whether the client accepts a CONNACK with these properties.
+    pub(crate) fn fits_connack(self, properties: &[u8]) -> bool {
+        self.fits_body(2 + self.properties_len(properties))
+    }
+
     /// MQTT 3.1 has no Session Present flag.
     pub(crate) fn accept(self, buffer: &mut Vec<u8>, session_present: bool, properties: &[u8]) {
         let flags = u8::from(session_present && self.version != Version::V31);
@@ -76,7 +81,7 @@ impl Encoder {
 
     /// Whether the client accepts a packet of this size.
     pub(crate) fn fits(self, publish: &Publish<'_>) -> bool {
-        packet_len(self.publish_len(publish)) <= self.max_packet_bytes
+        self.fits_body(self.publish_len(publish))
     }
 
     /// All of a PUBLISH that [fits](Self::fits) but its payload, which the caller may share and not copy.
@@ -101,17 +106,25 @@ impl Encoder {
         if let Some(why) = why {
             properties::put(&mut properties, REASON_STRING, Datum::Text(why));
         }
-        if packet_len(head.len() + self.properties_len(&properties) + tail.len()) > self.max_packet_bytes {
+        if !self.fits_body(head.len() + self.properties_len(&properties) + tail.len()) {
             properties.clear();
         }
         self.packet(buffer, kind, head, &properties, tail);
     }
 
+    /// One that is too large for the client is discarded, as MQTT requires.
     fn packet(self, buffer: &mut Vec<u8>, kind: Kind, head: &[u8], properties: &[u8], tail: &[u8]) {
-        put_header(buffer, kind, kind.flags(), head.len() + self.properties_len(properties) + tail.len());
-        buffer.extend_from_slice(head);
-        self.put_properties(buffer, properties);
-        buffer.extend_from_slice(tail);
+        let body_len = head.len() + self.properties_len(properties) + tail.len();
+        if self.fits_body(body_len) {
+            put_header(buffer, kind, kind.flags(), body_len);
+            buffer.extend_from_slice(head);
+            self.put_properties(buffer, properties);
+            buffer.extend_from_slice(tail);
+        }
+    }
+
+    fn fits_body(self, body_len: usize) -> bool {
+        1 + varint_len(body_len) + body_len <= self.max_packet_bytes
     }
 
     fn properties_len(self, properties: &[u8]) -> usize {
@@ -124,10 +137,6 @@ impl Encoder {
             buffer.extend_from_slice(properties);
         }
     }
-}
-
-fn packet_len(body_len: usize) -> usize {
-    1 + varint_len(body_len) + body_len
 }
 
 fn put_header(buffer: &mut Vec<u8>, kind: Kind, flags: u8, body_len: usize) {

@@ -143,3 +143,15 @@ fn a_stopping_broker_says_so() {
     peer.session.shut_down(rig.now.get(), &mut peer.out);
     assert_eq!(peer.closed_with(), 0x8B);
 }
+
+#[test]
+fn no_packet_is_over_the_clients_maximum_packet_size() {
+    let rig = Rig::new();
+    let limited = |id, bytes| connect(id, 0, &[0x27, 0, 0, 0, bytes]);
+    let mut client = rig.connect(limited("c", 16));
+    assert_eq!(rig.open().ask(&limited("c", 15)), [b"\x20\x03\0\x95\0"]);
+    assert_eq!(rig.open().ask(&limited("", 16)), [b"\x20\x03\0\x95\0"]);
+    assert!(rig.open().ask(&limited("c", 4)).is_empty());
+    let filters = [text("a"), vec![0]].concat().repeat(12);
+    assert_eq!(client.ask(&[&packet(0x82, &[b"\0\x01\0", &filters]), PING].concat()), [PONG]);
+}
