@@ -1,5 +1,6 @@
 //! A subscription to a queue, and the PUBLISH that each of its deliveries becomes.
 
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use weir_core::{
@@ -114,6 +115,14 @@ impl Job {
 }
 
 impl Unanswered {
+    /// A returning client gets a job from its session and again from its group, and each return would add a copy.
+    pub(crate) fn drop_copies(jobs: &mut VecDeque<Self>) {
+        let mut seen = HashSet::new();
+        jobs.retain(|Self { job, filter, .. }| {
+            seen.insert((filter.clone(), job.form.address.clone(), job.delivery.offset()))
+        });
+    }
+
     /// Sends it again, unless it no longer fits. Its PUBACK goes to `member`, as a late one.
     pub(crate) fn resend(self, member: Option<u64>, link: &mut Link, window: &mut Window, now: Time, out: &mut Output) {
         let (Job { delivery, form }, mut scratch) = (&*self.job, Scratch::default());

@@ -200,6 +200,7 @@ impl Outbound {
             }
         }
         unanswered.into_iter().rev().for_each(|job| session.unanswered.push_front(job));
+        Unanswered::drop_copies(&mut session.unanswered);
         unsent.iter().for_each(|parcel| _ = outlet.hand_over(parcel.offer(), true, now));
 
         let subscriptions = members.iter().filter(|member| member.filter.is_some()).count();

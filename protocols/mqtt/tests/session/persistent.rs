@@ -72,7 +72,7 @@ fn a_smaller_receive_maximum_holds_back_what_is_sent_again() {
     rig.client("p").ask(&[1, 2].map(|n| publish("a", 2, n, &[], &[n])).concat());
     subscriber.read();
     let mut subscriber = rig.open();
-    assert_eq!(subscriber.ask(&resume("s", b"\x21\0\x01"))[1..], [publish_as(0x34 | DUP, "a", FIRST, b"", &[1])]);
+    assert_eq!(subscriber.greet(&resume("s", b"\x21\0\x01"))[1..], [publish_as(0x34 | DUP, "a", FIRST, b"", &[1])]);
     assert!(subscriber.ask(&ack(0x50, FIRST + 1)).is_empty(), "a PUBREL now would make its PUBLISH a new message");
     subscriber.ask(&ack(0x50, FIRST));
     assert_eq!(subscriber.ask(&ack(0x70, FIRST)), [publish_as(0x34 | DUP, "a", FIRST + 1, b"", &[2])]);
@@ -157,6 +157,19 @@ fn a_job_waits_in_no_session_but_is_sent_again_and_its_late_ack_counts() {
     drop(second);
     rig.client("p").ask(&publish("$queue/q", 1, 1, &[], b"next"));
     assert_eq!(payloads(&first.read()), ["next"]);
+}
+
+#[test]
+fn a_job_that_is_never_answered_does_not_pile_up_in_a_session() {
+    let rig = Rig::new();
+    let mut worker = rig.lasting("w", "$queue/q", 1);
+    rig.client("p").ask(&publish("$queue/q", 1, 1, &[], b"job"));
+    worker.read();
+    drop(worker);
+    for _ in 0..4 {
+        let sent_again = Vec::from_iter(rig.resume("w").2.iter().map(|packet| delivery(packet).dup));
+        assert_eq!(sent_again, [true, false]);
+    }
 }
 
 #[test]
