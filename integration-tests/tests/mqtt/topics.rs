@@ -55,3 +55,22 @@ async fn a_malformed_packet_closes_only_its_own_connection() {
     bystander.publish("a", "fine").await;
     assert_eq!(bystander.next().await.payload, "fine");
 }
+
+#[tokio::test]
+async fn a_client_that_reconnects_at_once_loses_no_publish_and_leaves_no_will() {
+    const ROUNDS: u8 = 30;
+    let broker = Broker::start();
+    let mut watcher = MqttClient::member(&broker, "watcher", "a", &[]).await;
+    // More than one read's worth, so that the next connection is there before this one has been read to its end.
+    let filler = [&b"\x30\x7F\0\x01b"[..], &[0; 124]].concat().repeat(4000);
+    for round in 0..ROUNDS {
+        let mut socket = TcpStream::connect(("127.0.0.1", broker.mqtt_port())).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+        socket.write_all(b"\x10\x16\0\x04MQTT\x04\x06\0\0\0\x01x\0\x01a\0\x04will").unwrap();
+        socket.read_exact(&mut [0; 4]).unwrap();
+        socket.write_all(&[&filler, &b"\x30\x04\0\x01a"[..], &[round], b"\xE0\0"].concat()).unwrap();
+    }
+    for round in 0..ROUNDS {
+        assert_eq!(watcher.next().await.payload, [round][..]);
+    }
+}

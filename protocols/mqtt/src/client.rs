@@ -16,6 +16,7 @@ use crate::outbound::Outbound;
 use crate::parked::{BATCH_BYTES, Item, Parked};
 use crate::session::Session;
 use crate::subscribe::Subscriptions;
+use crate::takeover::Claim;
 
 /// Why a client's connection ends.
 #[derive(Clone, Copy)]
@@ -46,6 +47,8 @@ pub(crate) struct Client {
     patience: Option<Duration>,
     last_heard: Time,
     listening: bool,
+    /// The latest connection that waits for the client id.
+    successor: Option<Claim>,
 }
 
 impl Client {
@@ -59,9 +62,19 @@ impl Client {
     ) -> Self {
         link.shared.counters.connected();
         let (inbound, outbound) = (Inbound::new(&link, &session), Outbound::new(&link, &session, receive_maximum, now));
-        let (aliases, parked) = Default::default();
-        let mut client =
-            Self { link, session, inbound, outbound, aliases, parked, patience, last_heard: now, listening: true };
+        let (aliases, parked, successor) = Default::default();
+        let mut client = Self {
+            link,
+            session,
+            inbound,
+            outbound,
+            aliases,
+            parked,
+            patience,
+            last_heard: now,
+            listening: true,
+            successor,
+        };
         client.subscriptions(now, out).rejoin();
         client
     }
@@ -87,7 +100,7 @@ impl Client {
         if !self.listening {
             self.last_heard = now;
         }
-        self.listening = self.parked.has_room(self.outbound.awaits_answers());
+        self.listening = self.parked.has_room(self.outbound.awaits_answers() || self.successor.is_some());
         let silent_at = self.patience.map(|patience| self.last_heard + patience);
         let stale_at = self.outbound.stale_at(self.last_heard);
         let is_due = |deadline: Option<Time>| deadline.is_some_and(|deadline| deadline <= now);
@@ -95,15 +108,30 @@ impl Client {
         Fault::new(Reason::ADMINISTRATIVE_ACTION, "a lease expired and nothing arrived within consumer_timeout")
             .when(is_due(stale_at))?;
 
-        let deadline = Time::sooner(Time::sooner(silent_at, stale_at), self.inbound.retry_at());
+        let yields_at = self.successor.as_ref().map(|claim| claim.granted_at(self.last_heard));
+        if is_due(yields_at) {
+            return Err(End::TAKEN_OVER);
+        }
+
+        let deadline = [silent_at, stale_at, yields_at, self.inbound.retry_at()].into_iter().flatten().min();
         Ok(Status::Open { deadline, wants_input: self.listening })
+    }
+
+    /// Has it close once it has been read to its end, and wake `claim` then. False if a later claim is waiting.
+    pub(crate) fn yield_to(&mut self, claim: &Claim) -> bool {
+        if self.successor.as_ref().is_none_or(|known| known.serial < claim.serial) {
+            self.successor.replace(claim.clone()).into_iter().for_each(|outbid| outbid.waker.wake());
+            self.link.waker.wake_by_ref();
+        }
+        self.successor.as_ref().is_some_and(|known| known.serial == claim.serial)
     }
 
     /// Passes on all that the client sent, and returns its session if that goes on.
     pub(crate) fn close(mut self, departure: Departure, now: Time, out: &mut Output) -> Option<Session> {
         while !self.parked.is_empty() && self.resume(now, out).is_ok() {}
         self.report_traffic();
-        let Self { link, mut session, outbound, .. } = self;
+        let Self { link, mut session, outbound, successor, .. } = self;
+        successor.into_iter().for_each(|claim| claim.waker.wake());
         outbound.close(&link, &mut session, departure, now);
         link.shared.counters.disconnected();
         session.leave(&link.shared, now)

@@ -1,5 +1,6 @@
 //! A connection's life: waiting for CONNECT, serving a client, and closing.
 
+use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Waker;
@@ -11,10 +12,11 @@ use weir_session::{EXPELLED, HANDSHAKE_TIMEOUT, Identity, Output, Session, Statu
 use crate::client::{Client, End};
 use crate::codec::encode::Encoder;
 use crate::codec::{Connect, Fault, Header, Kind, Reason, Version};
-use crate::handshake::{self, Tenancy};
+use crate::handshake::{self, Admission, Tenancy};
 use crate::link::label;
 use crate::registry::Occupant;
 use crate::stats::{Flow, Traffic};
+use crate::takeover::Claim;
 use crate::{MAX_CONTROL_PACKET_BYTES, Shared};
 
 pub(crate) struct Connection {
@@ -25,7 +27,14 @@ pub(crate) struct Connection {
 }
 
 enum Phase {
-    Handshake { deadline: Time },
+    Handshake {
+        deadline: Time,
+    },
+    /// For an earlier connection to give up the client id, with CONNECT and the whole packets that came behind it.
+    Waiting {
+        claim: Claim,
+        packets: Vec<u8>,
+    },
     Open(Tenancy),
     Closed,
 }
@@ -35,24 +44,46 @@ impl Connection {
         Self { shared, peer, waker, phase: Phase::Handshake { deadline: now + HANDSHAKE_TIMEOUT } }
     }
 
-    /// Handles the CONNECT at the start of `input` if it is whole, and returns its length. `encoder` follows what is
-    /// known of the client, so that a refusal has the right form.
-    fn connect(&mut self, input: &[u8], encoder: &mut Encoder, now: Time, out: &mut Output) -> Result<usize, Fault> {
-        let Some(header) = Header::peek(input)? else { return Ok(0) };
-        Fault::protocol("the first packet is not CONNECT").unless(header.kind == Kind::Connect)?;
-        Fault::new(Reason::PACKET_TOO_LARGE, "CONNECT is over 1 MiB")
-            .when(header.packet_len > MAX_CONTROL_PACKET_BYTES)?;
-        let Some(body) = header.body(input) else { return Ok(0) };
-        encoder.version = Connect::version(body)?;
-        header.check_flags(encoder.version)?;
-        let connect = Connect::decode(body)?;
-        *encoder = handshake::encoder_for(&connect);
-        let tenancy = handshake::admit(&self.shared, &connect, &self.waker, now, out)?;
-        debug!(peer = %self.peer, client = ?label(&tenancy.seat.id), version = ?connect.version, "MQTT client connected");
+    /// Handles the CONNECT at the start of `input` and what follows it, and returns how many bytes that took.
+    fn greet(&mut self, input: &[u8], claim: Claim, may_wait: bool, now: Time, out: &mut Output) -> usize {
+        let mut encoder = Encoder::new(Version::V311);
+        let admit = |(connect, len)| {
+            handshake::admit(&self.shared, &connect, &claim, may_wait, now, out).map(|admission| (admission, len))
+        };
+        match read_connect(input, &mut encoder).and_then(|whole| whole.map(admit).transpose()) {
+            Ok(None) => return 0,
+            Ok(Some((Admission::Granted(tenancy), len))) => {
+                self.open(tenancy, len, out);
+                return len + self.receive(&input[len..], now, out);
+            }
+            Ok(Some((Admission::NotYet, _))) => {
+                self.phase = Phase::Waiting { claim, packets: Vec::new() };
+                return self.receive(input, now, out);
+            }
+            Ok(Some((Admission::Outbid, _))) => self.turn_away("a later connection has its client id"),
+            Err(fault) => {
+                encoder.refuse(out.buffer(), fault);
+                self.turn_away(fault.detail);
+            }
+        }
+        input.len()
+    }
+
+    /// Asks for the client id again, if it is waiting for that. It waits on only if it `is_patient`.
+    fn ask_again(&mut self, is_patient: bool, now: Time, out: &mut Output) {
+        if let Phase::Waiting { claim, packets } = &mut self.phase {
+            let (claim, packets) = (claim.clone(), mem::take(packets));
+            let may_wait = is_patient && now < claim.due_at();
+            self.greet(&packets, claim, may_wait, now, out);
+        }
+    }
+
+    fn open(&mut self, tenancy: Tenancy, connect_len: usize, out: &Output) {
+        let (client, version) = (label(&tenancy.seat.id), tenancy.encoder.version);
+        debug!(peer = %self.peer, ?client, ?version, "MQTT client connected");
         self.phase = Phase::Open(tenancy);
-        let received = Flow { packets: 1, publishes: 0, bytes: header.packet_len as u64 };
+        let received = Flow { packets: 1, publishes: 0, bytes: connect_len as u64 };
         self.shared.counters.add(Traffic { received, sent: Flow { bytes: out.len() as u64, ..Flow::default() } });
-        Ok(header.packet_len)
     }
 
     fn turn_away(&mut self, detail: &str) {
@@ -98,7 +129,34 @@ impl Connection {
     }
 
     fn close(&mut self, end: End, now: Time, out: &mut Output) {
+        self.ask_again(false, now, out);
         self.serve::<()>(now, out, |_, _| Err(end));
+    }
+}
+
+/// The CONNECT at the start of `input` if it is whole, and its length. `encoder` follows what is known of the client,
+/// so that a refusal has the right form.
+fn read_connect<'a>(input: &'a [u8], encoder: &mut Encoder) -> Result<Option<(Connect<'a>, usize)>, Fault> {
+    let Some(header) = Header::peek(input)? else { return Ok(None) };
+    Fault::protocol("the first packet is not CONNECT").unless(header.kind == Kind::Connect)?;
+    Fault::new(Reason::PACKET_TOO_LARGE, "CONNECT is over 1 MiB").when(header.packet_len > MAX_CONTROL_PACKET_BYTES)?;
+    let Some(body) = header.body(input) else { return Ok(None) };
+    encoder.version = Connect::version(body)?;
+    header.check_flags(encoder.version)?;
+    let connect = Connect::decode(body)?;
+    *encoder = handshake::encoder_for(&connect);
+    Ok(Some((connect, header.packet_len)))
+}
+
+/// All of `input` but a last packet that is unfinished.
+fn whole_packets(input: &[u8]) -> &[u8] {
+    let mut end = 0;
+    loop {
+        match Header::peek(&input[end..]) {
+            Ok(Some(header)) if end + header.packet_len <= input.len() => end += header.packet_len,
+            Ok(_) => return &input[..end],
+            Err(_) => return input,
+        }
     }
 }
 
@@ -123,28 +181,30 @@ fn log_end(peer: SocketAddr, client: &str, end: End) {
 
 impl Session for Connection {
     fn receive(&mut self, input: &[u8], now: Time, out: &mut Output) -> usize {
-        let mut used = 0;
-        if let Phase::Handshake { .. } = self.phase {
-            let mut encoder = Encoder::new(Version::V311);
-            match self.connect(input, &mut encoder, now, out) {
-                Ok(0) => return 0,
-                Ok(len) => used = len,
-                Err(fault) => {
-                    encoder.refuse(out.buffer(), fault);
-                    self.turn_away(fault.detail);
-                }
+        match &mut self.phase {
+            Phase::Handshake { .. } => {
+                let claim =
+                    Claim { serial: self.shared.registry.next_serial(), made_at: now, waker: self.waker.clone() };
+                self.greet(input, claim, true, now, out)
             }
+            Phase::Waiting { packets, .. } => {
+                let whole = whole_packets(input);
+                packets.extend_from_slice(whole);
+                whole.len()
+            }
+            _ => self.serve(now, out, |client, out| client.receive(input, now, out)).unwrap_or(input.len()),
         }
-        self.serve(now, out, |client, out| client.receive(&input[used..], now, out))
-            .map_or(input.len(), |len| used + len)
     }
 
     fn poll(&mut self, now: Time, out: &mut Output) -> Status {
-        if let Phase::Handshake { deadline } = self.phase {
-            if now < deadline {
+        self.ask_again(true, now, out);
+        match &self.phase {
+            &Phase::Handshake { deadline } if now < deadline => {
                 return Status::Open { deadline: Some(deadline), wants_input: true };
             }
-            self.turn_away("no CONNECT came in time");
+            Phase::Handshake { .. } => self.turn_away("no CONNECT came in time"),
+            Phase::Waiting { claim, .. } => return Status::Open { deadline: Some(claim.due_at()), wants_input: false },
+            _ => {}
         }
         self.serve(now, out, |client, out| client.poll(now, out)).unwrap_or(Status::Closing)
     }

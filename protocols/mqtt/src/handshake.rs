@@ -17,6 +17,7 @@ use crate::link::{Link, label};
 use crate::registry::{Occupant, Seat};
 use crate::session::Session;
 use crate::store::Record;
+use crate::takeover::Claim;
 use crate::will::Will;
 
 /// A connection's hold on its client id.
@@ -24,6 +25,14 @@ pub(crate) struct Tenancy {
     pub seat: Arc<Seat>,
     pub serial: u64,
     pub encoder: Encoder,
+}
+
+pub(crate) enum Admission {
+    Granted(Tenancy),
+    /// An earlier connection has the client id, and is being read to its end.
+    NotYet,
+    /// A later connection has asked for the client id.
+    Outbid,
 }
 
 pub(crate) fn encoder_for(connect: &Connect<'_>) -> Encoder {
@@ -35,14 +44,15 @@ pub(crate) fn encoder_for(connect: &Connect<'_>) -> Encoder {
     }
 }
 
-/// Accepts a client and writes its CONNACK.
+/// Accepts a client and writes its CONNACK. An earlier connection with its id is cut off, unless it `may_wait`.
 pub(crate) fn admit(
     shared: &Arc<Shared>,
     connect: &Connect<'_>,
-    waker: &Waker,
+    claim: &Claim,
+    may_wait: bool,
     now: Time,
     out: &mut Output,
-) -> Result<Tenancy, Fault> {
+) -> Result<Admission, Fault> {
     Fault::new(Reason::BAD_AUTHENTICATION_METHOD, "enhanced authentication is not supported")
         .when(connect.properties.has(properties::AUTHENTICATION_METHOD))?;
     let keep_alive_secs = keep_alive_secs(shared, connect)?;
@@ -62,6 +72,14 @@ pub(crate) fn admit(
     let receive_maximum = asked(properties::RECEIVE_MAXIMUM).unwrap_or(u16::MAX.into());
 
     shared.registry.with(&record.client_id.clone(), |seat, occupant| {
+        if let Occupant::Connected(holder, client) = occupant {
+            if *holder > claim.serial || !client.yield_to(claim) {
+                return Ok(Admission::Outbid);
+            } else if may_wait {
+                return Ok(Admission::NotYet);
+            }
+        }
+        let Claim { serial, ref waker, .. } = *claim;
         let (session, is_present) =
             claim_session(shared, occupant.take(), record, connect.clean_start, waker, now, out)?;
         let mut link = Link {
@@ -75,9 +93,8 @@ pub(crate) fn admit(
             scratch: Vec::new(),
         };
         link.reply().accept(out.buffer(), is_present, &terms);
-        let serial = shared.registry.next_serial();
         *occupant = Occupant::Connected(serial, Client::new(link, session, receive_maximum, patience, now, out).into());
-        Ok(Tenancy { seat: seat.clone(), serial, encoder })
+        Ok(Admission::Granted(Tenancy { seat: seat.clone(), serial, encoder }))
     })
 }
 

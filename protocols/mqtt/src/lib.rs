@@ -20,6 +20,7 @@ mod settings;
 mod stats;
 mod store;
 mod subscribe;
+mod takeover;
 mod upkeep;
 mod will;
 mod window;

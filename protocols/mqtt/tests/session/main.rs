@@ -7,5 +7,6 @@ mod queues;
 mod retained;
 mod rig;
 mod shared;
+mod takeover;
 mod topics;
 mod wills;

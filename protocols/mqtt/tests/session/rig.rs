@@ -85,7 +85,7 @@ impl Rig {
 
     pub(crate) fn connect(self: &Rc<Self>, connect: Vec<u8>) -> Peer {
         let mut peer = self.open();
-        let connack = peer.ask(&connect).remove(0);
+        let connack = peer.greet(&connect).remove(0);
         assert_eq!((connack[0], connack[3]), (0x20, 0), "{connack:02x?}");
         peer
     }
@@ -97,7 +97,7 @@ impl Rig {
     /// A client with a session that lasts for [`EXPIRY`], whether that was there before, and what follows CONNACK.
     pub(crate) fn resume(self: &Rc<Self>, id: &str) -> (Peer, bool, Vec<Vec<u8>>) {
         let mut peer = self.open();
-        let mut packets = peer.ask(&resume(id, &[]));
+        let mut packets = peer.greet(&resume(id, &[]));
         let connack = packets.remove(0);
         assert_eq!((connack[0], connack[3]), (0x20, 0), "{connack:02x?}");
         (peer, connack[2] == 1, packets)
@@ -150,6 +150,15 @@ impl Peer {
         self.read()
     }
 
+    /// Sends a CONNECT, and waits if an earlier connection has its id.
+    pub(crate) fn greet(&mut self, connect: &[u8]) -> Vec<Vec<u8>> {
+        self.send(connect);
+        if self.out.is_empty() {
+            self.wait_for_deadline();
+        }
+        self.read()
+    }
+
     /// Subscribes over MQTT 5, and returns SUBACK's code.
     pub(crate) fn subscribe(&mut self, filter: &str, options: u8, user: &[(&str, &str)]) -> u8 {
         *self.ask(&subscribe(filter, options, user))[0].last().unwrap()
@@ -164,6 +173,11 @@ impl Peer {
         let last = self.read().pop().expect("a DISCONNECT");
         assert_eq!((last[0], self.status), (0xE0, Status::Closing));
         last[2]
+    }
+
+    pub(crate) fn wait_for_deadline(&self) {
+        let Status::Open { deadline: Some(deadline), .. } = self.status else { panic!("no deadline is set") };
+        self.rig.now.set(deadline);
     }
 
     pub(crate) fn wants_input(&self) -> bool {

@@ -1,0 +1,68 @@
+//! A client id that another connection still has.
+
+use weir_session::Status;
+
+use crate::rig::*;
+
+const DISCONNECT: &[u8] = b"\xE0\0";
+
+fn connect_with_will() -> Vec<u8> {
+    packet(0x10, &[b"\0\x04MQTT\x05\x06\0\0\0", &text("c"), b"\0", &text("a"), &text("will")])
+}
+
+fn say(payload: &str) -> Vec<u8> {
+    publish("a", 0, 0, &[], payload.as_bytes())
+}
+
+#[test]
+fn what_the_old_connection_had_sent_comes_first_and_its_disconnect_counts() {
+    let rig = Rig::new();
+    let mut watcher = rig.client("watcher");
+    watcher.subscribe("a", 0, &[]);
+    let (mut old, mut new, third) = (rig.connect(connect_with_will()), rig.open(), say("3"));
+    new.send(&[&connect("c", 0, &[]), &say("2"), &third[..3]].concat());
+    old.read();
+    old.send(&[&say("1"), DISCONNECT].concat());
+    assert_eq!(new.read()[0][..1], [0x20]);
+    new.send(&third[3..]);
+    assert_eq!(payloads(&watcher.read()), ["1", "2", "3"]);
+}
+
+#[test]
+fn the_newcomer_waits_only_so_long_for_one_that_is_silent_busy_or_stuck() {
+    for (old_sends, waits_ms) in [(Some(&b""[..]), 20), (Some(PING), 1000), (None, 1000)] {
+        let rig = Rig::new();
+        let (mut old, mut new, start) = (rig.client("c"), rig.open(), rig.now.get());
+        new.send(&connect("c", 0, &[]));
+        while new.read().is_empty() {
+            rig.pass(std::time::Duration::from_millis(10));
+            match old_sends {
+                Some([]) => old.status = old.session.poll(rig.now.get(), &mut old.out),
+                Some(bytes) => old.send(bytes),
+                None => {}
+            }
+        }
+        assert_eq!((rig.now.get().since(start).as_millis(), old.closed_with()), (waits_ms, 0x8E));
+    }
+}
+
+#[test]
+fn a_newcomer_that_goes_while_it_waits_loses_nothing() {
+    let rig = Rig::new();
+    let (mut watcher, _old) = (rig.client("watcher"), rig.client("c"));
+    watcher.subscribe("a", 0, &[]);
+    rig.open().send(&[&connect_with_will(), &say("hasty"), DISCONNECT].concat());
+    assert_eq!(payloads(&watcher.read()), ["hasty"]);
+}
+
+#[test]
+fn the_last_of_several_newcomers_keeps_the_id() {
+    let rig = Rig::new();
+    let (old, mut earlier, mut last) = (rig.client("c"), rig.open(), rig.open());
+    earlier.send(&connect("c", 0, &[]));
+    last.send(&connect("c", 0, &[]));
+    drop(old);
+    assert_eq!(last.read()[0][3], 0);
+    earlier.read();
+    assert_eq!((earlier.status, last.ask(PING)), (Status::Closing, vec![PONG.to_vec()]));
+}
