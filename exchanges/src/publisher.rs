@@ -99,8 +99,9 @@ impl Publisher {
             Some(Reply::Exchange { exchange, routing_key }) => Route { exchange, routing_key },
             Some(Reply::Topic(topic)) => {
                 queues.push_result(Ok(()), token);
+                let is_bound = self.also_from_topic(topic, content, queues);
                 let heard = self.is_bridged(topic) && self.send_to_subscribers(topic, content, queues, now);
-                return Ok(self.also_from_topic(topic, content, queues) || heard);
+                return Ok(is_bound || heard);
             }
         };
         check_length("routing key", route.routing_key)?;
@@ -127,8 +128,9 @@ impl Publisher {
 
         queues.push_result(Ok(()), token);
         let topic = self.reached.topics.then(|| route.key()).filter(|topic| self.is_bridged(topic));
-        let heard = topic.as_ref().is_some_and(|topic| self.send_to_subscribers(topic, content, queues, now));
-        Ok(self.store(&message, topic.as_deref(), queues) || heard)
+        let is_stored = self.store(&message, topic.as_deref(), queues);
+        let heard = topic.is_some_and(|topic| self.send_to_subscribers(&topic, content, queues, now));
+        Ok(is_stored || heard)
     }
 
     /// Attaches to the last publish in `queues` the queues that `amq.topic` binds to an ordinary topic, and says whether
@@ -205,7 +207,7 @@ impl Publisher {
         queues: &mut weir_core::Publisher<T>,
         now: Time,
     ) -> bool {
-        self.topics.publish(topic, content, Qos::AtLeastOnce, false, queues, now)
+        self.topics.publish(topic, content, Qos::AtLeastOnce.into(), queues, now)
     }
 
     /// Gives each queue that was reached its copy, unless it has one already because its `topics` match `topic`.

@@ -16,6 +16,11 @@ impl QueueRef {
         &self.0.name
     }
 
+    /// Has the log call it `alias`. Only the first call counts.
+    pub fn set_alias(&self, alias: &str) {
+        self.0.alias.get_or_init(|| alias.into());
+    }
+
     pub fn virtual_host(&self) -> &str {
         self.0.host.as_str()
     }

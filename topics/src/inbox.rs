@@ -17,6 +17,10 @@ pub const BACKLOG_BYTES: usize = 2 << 20;
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Each publisher adds a batch before it waits, and new ones can keep coming. A backlog this large counts as a stall.
 const CEILING_BYTES: usize = 256 << 20;
+/// The same, once a publisher has stopped waiting for a subscriber that trickles.
+const LEFT_BEHIND_BYTES: usize = 64 << 20;
+/// How often a publisher that waits for a trickling subscriber looks whether that holds anyone else up.
+const LOOK_AROUND_EVERY: Duration = Duration::from_secs(1);
 
 /// The subscriber stalled, and a message came that may not be dropped. It gets no more, and must be told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,8 +46,12 @@ pub(crate) fn weight(message: &Message) -> usize {
 pub(crate) enum Readiness {
     Ready,
     Behind,
+    /// It is behind, and has taken less than [`BACKLOG_BYTES`] in a [`STALL_TIMEOUT`].
+    Trickling,
     /// It is not connected, and has a mailbox.
     Away,
+    /// Its mailbox would refuse the message, or drop another.
+    Full,
     Stalled,
 }
 
@@ -66,10 +74,33 @@ struct State {
     runs: VecDeque<Run>,
     /// Includes what the subscriber has collected and not yet sent.
     bytes: usize,
-    /// When the subscriber last took something, or last had room.
+    /// When the subscriber last made progress, or last had room.
     moved_at: Time,
+    /// From when the inbox fills until it is half empty.
+    lag: Option<Lag>,
     closed: bool,
     waiting: Vec<Waker>,
+}
+
+/// How a subscriber that has fallen behind is getting on.
+struct Lag {
+    /// It trickles unless it takes `owed_bytes` by then.
+    due_at: Time,
+    owed_bytes: usize,
+    is_left_behind: bool,
+}
+
+impl Lag {
+    fn new(now: Time) -> Self {
+        Self { due_at: now + STALL_TIMEOUT, owed_bytes: BACKLOG_BYTES, is_left_behind: false }
+    }
+
+    fn repay(&mut self, bytes: usize, now: Time) {
+        self.owed_bytes = self.owed_bytes.saturating_sub(bytes);
+        if self.owed_bytes == 0 && now < self.due_at {
+            *self = Self::new(now);
+        }
+    }
 }
 
 impl State {
@@ -78,7 +109,14 @@ impl State {
     }
 
     fn has_stalled(&self, now: Time) -> bool {
-        self.is_full() && (now >= self.moved_at + STALL_TIMEOUT || self.bytes >= CEILING_BYTES)
+        let is_left_behind = self.lag.as_ref().is_some_and(|lag| lag.is_left_behind);
+        let ceiling = if is_left_behind { LEFT_BEHIND_BYTES } else { CEILING_BYTES };
+        self.is_full() && (now >= self.moved_at + STALL_TIMEOUT || self.bytes >= ceiling)
+    }
+
+    /// When it starts to count as trickling, unless it does already.
+    fn trickles_at(&self, now: Time) -> Option<Time> {
+        self.lag.as_ref().map(|lag| lag.due_at).filter(|&due_at| now < due_at)
     }
 }
 
@@ -92,8 +130,9 @@ impl Inbox {
         match &*self.state.lock() {
             state if state.closed => None,
             state if state.has_stalled(now) => Some(Readiness::Stalled),
-            state if state.is_full() => Some(Readiness::Behind),
-            _ => Some(Readiness::Ready),
+            state if !state.is_full() => Some(Readiness::Ready),
+            state if state.trickles_at(now).is_some() => Some(Readiness::Behind),
+            _ => Some(Readiness::Trickling),
         }
     }
 
@@ -114,7 +153,12 @@ impl Inbox {
         let already_woken = !state.runs.is_empty();
         state.bytes += runs.clone().map(|run| run.bytes).sum::<usize>();
         state.runs.extend(runs.cloned());
-        let added = if state.is_full() { Added::AndFilledIt } else { Added::WithRoomLeft };
+        let added = if state.is_full() {
+            state.lag.get_or_insert_with(|| Lag::new(now));
+            Added::AndFilledIt
+        } else {
+            Added::WithRoomLeft
+        };
         drop(state);
         if !already_woken {
             self.wake();
@@ -134,7 +178,7 @@ impl Inbox {
         }
     }
 
-    /// If a publisher must wait: until when at most. It is woken if there is room sooner.
+    /// If a publisher must wait: when to ask again. It is woken if there is room sooner.
     pub(crate) fn wait(&self, publisher: &Waker, now: Time) -> Option<Time> {
         let mut state = self.state.lock();
         if !state.is_full() || state.has_stalled(now) {
@@ -143,7 +187,14 @@ impl Inbox {
         if !state.waiting.iter().any(|waker| waker.will_wake(publisher)) {
             state.waiting.push(publisher.clone());
         }
-        Some(state.moved_at + STALL_TIMEOUT)
+        Some(state.trickles_at(now).unwrap_or(now + LOOK_AROUND_EVERY).min(state.moved_at + STALL_TIMEOUT))
+    }
+
+    /// A publisher goes on without waiting.
+    pub(crate) fn leave_behind(&self) {
+        if let Some(lag) = &mut self.state.lock().lag {
+            lag.is_left_behind = true;
+        }
     }
 
     /// Moves what has arrived to the end of `runs`. It still counts until it is [released](Self::release).
@@ -161,6 +212,11 @@ impl Inbox {
         let mut state = self.state.lock();
         state.bytes -= bytes;
         state.moved_at = now;
+        if state.bytes < BACKLOG_BYTES / 2 {
+            state.lag = None;
+        } else if let Some(lag) = &mut state.lag {
+            lag.repay(bytes, now);
+        }
         let waiting = if state.is_full() { Vec::new() } else { mem::take(&mut state.waiting) };
         drop(state);
         waiting.into_iter().for_each(Waker::wake);

@@ -6,6 +6,7 @@
 //! A subscriber that falls behind makes its publishers wait, and loses nothing. One that takes nothing for
 //! [`STALL_TIMEOUT`] meanwhile has stalled and holds nobody up: it misses messages sent at most once, and is
 //! [`Overrun`] by any other. A [lasting](Topics::lasting_subscriber) one gets those others through a queue instead.
+//! One that only trickles is waited for as long as that holds nobody else up.
 
 mod inbox;
 mod offer;
@@ -22,8 +23,8 @@ use std::task::Waker;
 pub use inbox::{BACKLOG_BYTES, Overrun, STALL_TIMEOUT};
 pub use offer::{Offer, Parcel, Tag};
 use parking_lot::RwLock;
-pub use publisher::{Publisher, check_topic};
-pub use retained::DEFAULT_RETAINED_BYTES;
+pub use publisher::{Manner, Publisher, Reach, check_topic};
+pub use retained::{Bookmark, DEFAULT_RETAINED_BYTES};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 pub use subscriber::{SubscribeError, Subscriber};
@@ -115,6 +116,10 @@ impl Topics {
     /// Sets the memory that retained messages may take. Past it, a publish that would add to them is refused.
     pub fn limit_retained(&self, bytes: usize) {
         self.0.retained.set_limit(bytes);
+    }
+
+    pub fn is_retained(&self, topic: &str) -> bool {
+        self.0.retained.has(topic)
     }
 
     /// Frees the retained messages that have expired. They are not delivered either way.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use weir_core::{Content, Delivery, Message, Time};
+use weir_core::{Content, Delivery, Message, Offset, Time};
 
 use crate::{Qos, Terms};
 
@@ -17,12 +17,16 @@ pub struct Tag {
     ids: Option<Arc<[u32]>>,
     /// The shared subscription that it came through.
     pub(crate) share: Option<Arc<str>>,
+    /// For a retained message that a subscription brought: where the mailbox ended at the time. In a label it
+    /// follows the rest, and is left out of other messages.
+    #[serde(skip)]
+    pub replay_start: Option<Offset>,
 }
 
 impl Terms {
     /// The most that a message can have on these terms.
     pub fn tag(self, retain: bool) -> Tag {
-        Tag { qos: self.qos, retain, ids: self.id.map(|id| [id].into()), share: None }
+        Tag { qos: self.qos, retain, ids: self.id.map(|id| [id].into()), share: None, replay_start: None }
     }
 }
 
@@ -34,6 +38,10 @@ impl Tag {
 
     pub fn is_shared(&self) -> bool {
         self.share.is_some()
+    }
+
+    pub(crate) fn replayed(terms: Terms, start: Offset) -> Self {
+        Self { replay_start: Some(start), ..terms.tag(true) }
     }
 
     /// For several subscriptions of one subscriber.
@@ -54,14 +62,20 @@ impl Tag {
 
     /// A copy of a message that carries this tag.
     pub(crate) fn attach(&self, topic: &str, content: Content<'_>) -> Message {
-        let label = postcard::to_stdvec(self).expect("a tag is plain data");
+        let label = match self.replay_start {
+            None => postcard::to_stdvec(self),
+            Some(start) => postcard::to_stdvec(&(self, start)),
+        };
+        let label = label.expect("a tag is plain data");
         let mut content = content;
         content.label = &label;
         Message::new(topic, content)
     }
 
     pub(crate) fn of(message: &Message) -> Self {
-        postcard::from_bytes(message.label()).expect("only tagged messages are stored, under a checksum")
+        let (tag, rest) =
+            postcard::take_from_bytes(message.label()).expect("only tagged messages are stored, under a checksum");
+        Self { replay_start: postcard::from_bytes(rest).ok(), ..tag }
     }
 }
 

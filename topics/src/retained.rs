@@ -8,7 +8,8 @@ use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use weir_core::{Content, Engine, Lsn, Message, QueueName, Refusal, StorageError, Table, Time};
+use serde::{Deserialize, Serialize};
+use weir_core::{Content, Engine, Lsn, Message, Offset, QueueName, Refusal, StorageError, Table, Time};
 
 use crate::{Offer, Qos, SYSTEM_PREFIX, Tag, Terms};
 
@@ -18,6 +19,8 @@ const ENTRY_BYTES: usize = 256;
 /// Stands for `/` in a sort key. It comes before any character of a topic, and [`PAST_BRANCH`] right after it.
 const SEPARATOR: &str = "\0";
 const PAST_BRANCH: &str = "\x01";
+/// How far a new subscription looks for its first message.
+const PROBE_STEPS: usize = 16;
 
 pub(crate) struct Retained {
     table: Table,
@@ -46,7 +49,22 @@ pub(crate) struct Replay {
     tag: Tag,
     /// Later messages reach the subscription as they are published.
     version: u64,
+    pub bookmark: Bookmark,
+}
+
+/// How far a subscription has got with its retained messages. It is stored with a persistent session.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// Where the subscriber's mailbox ended when it subscribed.
+    start: Offset,
     from: String,
+}
+
+impl Bookmark {
+    /// Before the first message, for a subscriber whose mailbox ends at `start`.
+    pub fn new(start: Offset) -> Self {
+        Self { start, from: String::new() }
+    }
 }
 
 /// Why a replay stopped.
@@ -69,6 +87,10 @@ impl Retained {
 
     pub(crate) fn len(&self) -> usize {
         self.state.read().entries.len()
+    }
+
+    pub(crate) fn has(&self, topic: &str) -> bool {
+        self.state.read().entries.contains_key(&sort_key(topic))
     }
 
     pub(crate) fn set_limit(&self, bytes: usize) {
@@ -125,14 +147,11 @@ impl Retained {
         }
     }
 
-    /// For a subscription that is already in place. None if nothing is retained.
-    pub(crate) fn replay(&self, terms: Terms) -> Option<Replay> {
-        let state = self.state.read();
-        (!state.entries.is_empty()).then(|| Replay {
-            tag: terms.tag(true),
-            version: state.version,
-            from: String::new(),
-        })
+    /// For a subscription that is already in place. None if it is soon clear that nothing matches.
+    pub(crate) fn replay(&self, filter: &str, terms: Terms, bookmark: Bookmark) -> Option<Replay> {
+        let tag = Tag::replayed(terms, bookmark.start);
+        let (mut replay, mut steps) = (Replay { tag, version: self.state.read().version, bookmark }, PROBE_STEPS);
+        (self.resume(filter, &mut replay, &mut steps, |_| false) != Stop::Finished).then_some(replay)
     }
 
     /// Offers the messages that match `filter`, from where `replay` last stopped. Each look-up takes one of `steps`.
@@ -144,7 +163,8 @@ impl Retained {
         mut take: impl FnMut(Offer<'_>) -> bool,
     ) -> Stop {
         let state = self.state.read();
-        while let Some((key, entry)) = state.entries.range::<str, _>((Included(&*replay.from), Unbounded)).next() {
+        let from = &mut replay.bookmark.from;
+        while let Some((key, entry)) = state.entries.range::<str, _>((Included(&**from), Unbounded)).next() {
             let Some(left) = steps.checked_sub(1) else { return Stop::OutOfSteps };
             *steps = left;
             let next = match compare(filter, key) {
@@ -160,8 +180,8 @@ impl Retained {
                     [key, SEPARATOR]
                 }
             };
-            replay.from.clear();
-            replay.from.extend(next);
+            from.clear();
+            from.extend(next);
         }
         Stop::Finished
     }
@@ -240,7 +260,8 @@ mod tests {
     }
 
     fn replayed(retained: &Retained, filter: &str, mut steps: usize) -> BTreeSet<String> {
-        let (mut replay, mut seen) = (retained.replay(Terms::default()).unwrap(), BTreeSet::new());
+        let mut replay = Replay { tag: Tag::default(), version: u64::MAX, bookmark: Bookmark::default() };
+        let mut seen = BTreeSet::new();
         let stop = retained.resume(filter, &mut replay, &mut steps, |offer| seen.insert(offer.message.key().into()));
         assert!(stop == Stop::Finished);
         seen

@@ -5,9 +5,9 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use weir_core::Time;
+use weir_core::{Backlog, QueueRef, Refusal, Time};
 
-use crate::inbox::{Inbox, Readiness};
+use crate::inbox::{BACKLOG_BYTES, Inbox, Readiness};
 use crate::tree::Route;
 use crate::{Qos, SubscriberId, Topics};
 
@@ -22,6 +22,7 @@ struct Members {
 
 pub(crate) struct Pick {
     pub route: Route,
+    pub readiness: Readiness,
     /// None while it is away.
     pub inbox: Option<Arc<Inbox>>,
 }
@@ -38,23 +39,83 @@ impl Share {
         members.routes.is_empty()
     }
 
-    /// The next in turn among the members that are readiest for a message published at `qos`.
-    pub(crate) fn pick(&self, topics: &Topics, qos: Qos, now: Time) -> Option<Pick> {
-        let Members { routes, last_picked } = &mut *self.0.lock();
-        let inboxes = topics.0.inboxes.read();
-        let mut best: Option<(Readiness, &Route)> = None;
-        for (id, route) in routes.range((Excluded(*last_picked), Unbounded)).chain(routes.range(..=*last_picked)) {
-            let connected = inboxes.get(id).and_then(|inbox| inbox.readiness(now));
-            let Some(readiness) = connected.or(route.mailbox(qos).map(|_| Readiness::Away)) else { continue };
-            if best.is_none_or(|(best, _)| readiness < best) {
-                best = Some((readiness, route));
-            }
-            if readiness == Readiness::Ready {
-                break;
-            }
-        }
-        let (_, route) = best?;
-        *last_picked = route.to;
-        Some(Pick { route: route.clone(), inbox: inboxes.get(&route.to).cloned() })
+    pub(crate) fn any_member(&self, is_wanted: impl FnMut(SubscriberId) -> bool) -> bool {
+        self.0.lock().routes.keys().copied().any(is_wanted)
     }
+
+    /// Fails if a message has nowhere to go but a mailbox that would refuse it. It takes nobody's turn.
+    pub(crate) fn check_room(
+        &self,
+        topics: &Topics,
+        qos: Qos,
+        mut backlog: impl FnMut(&QueueRef) -> Backlog,
+        now: Time,
+    ) -> Result<(), Refusal> {
+        let pick = self.0.lock().choose(topics, qos, &mut backlog, now);
+        pick.and_then(|pick| backlog(pick.route.mailbox(qos)?).refusal).map_or(Ok(()), Err)
+    }
+
+    /// The next in turn among the members that are readiest for a message published at `qos`. `backlog` says how a
+    /// mailbox would stand with it.
+    pub(crate) fn pick(
+        &self,
+        topics: &Topics,
+        qos: Qos,
+        backlog: impl FnMut(&QueueRef) -> Backlog,
+        now: Time,
+    ) -> Option<Pick> {
+        let mut members = self.0.lock();
+        members.choose(topics, qos, backlog, now).inspect(|pick| members.last_picked = pick.route.to)
+    }
+}
+
+impl Members {
+    fn choose(
+        &self,
+        topics: &Topics,
+        qos: Qos,
+        mut backlog: impl FnMut(&QueueRef) -> Backlog,
+        now: Time,
+    ) -> Option<Pick> {
+        let Self { routes, last_picked } = self;
+        let inboxes = topics.0.inboxes.read();
+        let in_turn = routes.range((Excluded(*last_picked), Unbounded)).chain(routes.range(..=*last_picked));
+        let connected = in_turn.clone().filter_map(|(id, route)| {
+            let in_memory = inboxes.get(id)?.readiness(now)?;
+            Some((route.mailbox(qos).map_or((in_memory, 0), |it| rank(&backlog(it), true)), route))
+        });
+        let mut best = readiest(connected, Readiness::Ready);
+        if best.is_none_or(|((readiness, _), _)| readiness > Readiness::Away) {
+            let away = in_turn.filter_map(|(_, route)| Some((rank(&backlog(route.mailbox(qos)?), false), route)));
+            best = readiest(best.into_iter().chain(away), Readiness::Away);
+        }
+        let ((readiness, _), route) = best?;
+        Some(Pick { route: route.clone(), readiness, inbox: inboxes.get(&route.to).cloned() })
+    }
+}
+
+/// With the bytes that a mailbox is behind by, so that one that has hung does not get an equal part.
+type Rank = (Readiness, u64);
+
+fn rank(backlog: &Backlog, is_connected: bool) -> Rank {
+    match backlog.bytes {
+        _ if backlog.refusal.is_some() || backlog.fullness > 1.0 => (Readiness::Full, 0),
+        _ if !is_connected => (Readiness::Away, 0),
+        bytes if bytes > BACKLOG_BYTES as u64 => (Readiness::Behind, bytes),
+        _ => (Readiness::Ready, 0),
+    }
+}
+
+/// The first of the best, looking no further than one that is `good_enough`.
+fn readiest<T>(members: impl Iterator<Item = (Rank, T)>, good_enough: Readiness) -> Option<(Rank, T)> {
+    let mut best: Option<(Rank, T)> = None;
+    for (rank, member) in members {
+        if best.as_ref().is_none_or(|(best, _)| rank < *best) {
+            best = Some((rank, member));
+        }
+        if rank.0 <= good_enough {
+            break;
+        }
+    }
+    best
 }

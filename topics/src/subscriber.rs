@@ -1,6 +1,6 @@
 //! One client's subscriptions, and the messages that they bring.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,7 +9,7 @@ use std::task::Waker;
 use weir_core::{Filter, QueueRef, Time};
 
 use crate::inbox::{Inbox, Overrun, Run, weight};
-use crate::retained::{Replay, Stop};
+use crate::retained::{Bookmark, Replay, Stop};
 use crate::tree::{Address, Route};
 use crate::{Offer, Parcel, Publisher, Qos, SubscriberId, Terms, Topics};
 
@@ -41,6 +41,8 @@ pub struct Subscriber {
     filters: HashSet<Box<str>>,
     filters_bytes: usize,
     replays: BTreeMap<Box<str>, Replay>,
+    /// The filters whose replay has begun, moved on or ended. Only a lasting subscriber keeps track.
+    moved_replays: Option<BTreeSet<Box<str>>>,
     collected: VecDeque<Run>,
     /// How many messages of the first collected run have been taken.
     taken: usize,
@@ -65,7 +67,8 @@ impl Subscriber {
     fn new(topics: Topics, mailbox: Option<QueueRef>) -> Self {
         let id = SubscriberId(topics.0.next_id.fetch_add(1, Ordering::Relaxed));
         let (inbox, filters, filters_bytes, replays, collected, taken) = Default::default();
-        Self { topics, id, inbox, mailbox, filters, filters_bytes, replays, collected, taken }
+        let moved_replays = mailbox.as_ref().map(|_| BTreeSet::new());
+        Self { topics, id, inbox, mailbox, filters, filters_bytes, replays, moved_replays, collected, taken }
     }
 
     /// Gives a detached subscriber a connection, whose `waker` is woken when [`poll`](Self::poll) has something new.
@@ -122,12 +125,32 @@ impl Subscriber {
         Ok(is_new)
     }
 
-    /// Has [`poll`](Self::poll) offer the retained messages of a subscription, before anything else. A shared one
-    /// gets none.
-    pub fn replay_retained(&mut self, filter: &str, terms: Terms) {
+    /// Has [`poll`](Self::poll) offer the retained messages of a subscription from `bookmark` on, before anything
+    /// else. A shared one gets none.
+    pub fn replay_retained(&mut self, filter: &str, terms: Terms, bookmark: Bookmark) {
         if Address::parse(filter).share.is_none() {
-            self.replays.extend(self.topics.0.retained.replay(terms).map(|replay| (filter.into(), replay)));
+            match self.topics.0.retained.replay(filter, terms, bookmark) {
+                Some(replay) => self.replays.insert(filter.into(), replay),
+                None => self.replays.remove(filter),
+            };
+            self.moved_replays.iter_mut().for_each(|moved| _ = moved.insert(filter.into()));
         }
+    }
+
+    pub fn is_replaying(&self) -> bool {
+        !self.replays.is_empty()
+    }
+
+    /// The filters of a lasting subscriber whose bookmark has changed since the last call. One that has had all its
+    /// retained messages has none.
+    pub fn take_bookmarks(&mut self) -> Vec<(Box<str>, Option<Bookmark>)> {
+        let moved = self.moved_replays.iter_mut().flat_map(mem::take);
+        moved.map(|filter| (filter.clone(), self.replays.get(&filter).map(|it| it.bookmark.clone()))).collect()
+    }
+
+    /// The client is reading, although it may have no room for another message yet.
+    pub fn note_progress(&self, now: Time) {
+        self.inbox.iter().for_each(|inbox| inbox.release(0, now));
     }
 
     /// Says whether there was such a subscription. Messages already on their way still come.
@@ -144,7 +167,9 @@ impl Subscriber {
     /// Offers waiting messages in order until `take` declines one, which stays first in line. Those that have expired
     /// are passed over.
     pub fn poll(&mut self, now: Time, mut take: impl FnMut(Offer<'_>) -> bool) -> Result<(), Overrun> {
-        let Self { topics, inbox: Some(inbox), replays, collected, taken, .. } = self else { return Ok(()) };
+        let Self { topics, inbox: Some(inbox), replays, moved_replays, collected, taken, .. } = self else {
+            return Ok(());
+        };
         inbox.collect(collected)?;
         let (mut moved, mut bytes, mut steps) = (false, 0, REPLAY_STEPS);
         let mut take = |offer: Offer<'_>| {
@@ -154,7 +179,14 @@ impl Subscriber {
         };
         while let Some(mut first) = replays.first_entry() {
             let filter = first.key().clone();
-            match topics.0.retained.resume(&filter, first.get_mut(), &mut steps, &mut take) {
+            let before = first.get().bookmark.clone();
+            let stop = topics.0.retained.resume(&filter, first.get_mut(), &mut steps, &mut take);
+            if let Some(moved) = moved_replays
+                && (stop == Stop::Finished || first.get().bookmark != before)
+            {
+                moved.insert(filter);
+            }
+            match stop {
                 Stop::Finished => drop(first.remove()),
                 Stop::Declined => break,
                 Stop::OutOfSteps => {

@@ -48,7 +48,7 @@ fn publish(publisher: &mut Publisher, topics: &[&str], bytes: usize, qos: Qos, n
     let mut queues = engine().publisher(Waker::noop().clone(), "test");
     for topic in topics {
         queues.push_result(Ok(()), ());
-        publisher.publish(topic, content, qos, false, &mut queues, now);
+        publisher.publish(topic, content, qos.into(), &mut queues, now);
     }
     publisher.flush(now);
 }
@@ -118,13 +118,28 @@ fn a_slow_subscriber_holds_the_publisher_back_and_loses_nothing() {
     publish(&mut publisher, &["a"; 4], BACKLOG_BYTES / 2, AtMostOnce, START);
     let mut now = START;
     for _ in 0..3 {
-        assert_eq!((publisher.blocked_until(now), wakes.take()), (Some(now + STALL_TIMEOUT), 0));
         now = now + (STALL_TIMEOUT - Duration::from_millis(1));
+        assert_eq!((publisher.blocked_until(now), wakes.take()), (Some(now + Duration::from_millis(1)), 0));
         assert_eq!(take(&mut slow, 1, now).len(), 1);
     }
     assert_eq!((wakes.take(), publisher.blocked_until(now)), (1, None));
     publish(&mut publisher, &["b"], 1, AtMostOnce, now);
     assert_eq!(topics_of(&mut slow, now), ["a", "b"]);
+}
+
+#[test]
+fn a_subscriber_that_is_merely_slower_than_another_sets_the_pace() {
+    let topics = open();
+    let (mut slow, mut quick) = (subscriber(&topics, "a", AtLeastOnce), subscriber(&topics, "a", AtLeastOnce));
+    let mut publisher = topics.publisher(Waker::noop().clone());
+    publish(&mut publisher, &["a"; 8], BACKLOG_BYTES / 2, AtLeastOnce, START);
+    assert_eq!(topics_of(&mut quick, START).len(), 8);
+    let mut now = START;
+    for _ in 0..6 {
+        now = now + STALL_TIMEOUT / 3;
+        take(&mut slow, 1, now);
+        assert!(publisher.blocked_until(now).is_some());
+    }
 }
 
 #[test]

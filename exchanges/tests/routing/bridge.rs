@@ -27,7 +27,7 @@ fn publish_topic(rig: &mut Rig, topic: &str) -> Vec<String> {
     let (waker, content) = (Waker::noop(), Content::new(Format::Mqtt, &[], b"body"));
     let (mut topics, mut queues) = (rig.topics.publisher(waker.clone()), rig.engine.publisher(waker.clone(), "test"));
     queues.push_result(Ok(()), ());
-    topics.publish(topic, content, Qos::AtLeastOnce, false, &mut queues, NOW);
+    topics.publish(topic, content, Qos::AtLeastOnce.into(), &mut queues, NOW);
     rig.exchanges.publisher(&rig.engine, waker.clone()).also_from_topic(topic, content, &mut queues);
     topics.flush(NOW);
     assert_eq!(Vec::from_iter(queues.flush(NOW).1), [((), Ok(()))]);

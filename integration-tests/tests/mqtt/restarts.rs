@@ -53,6 +53,17 @@ fn qos_2_is_exactly_once_with_a_crash_at_each_step() {
     subscriber.ask(b"\x70\x02\x80\0", b"\x34\x06\0\x01a\x80\x012");
 }
 
+#[tokio::test]
+async fn the_log_says_whose_backlog_is_full() {
+    let mut broker = Broker::with_config("mqtt: { session_backlog: { max_messages: 1 } }");
+    Wire::connect(&broker, b's', 0).ask(b"\x82\x06\0\x01\0\x01a\x01", b"\x90\x03\0\x01\x01");
+    broker.restart();
+    let mut publisher = MqttClient::connect(&broker, "p").await;
+    publisher.publish("a", "fills").await;
+    publisher.publish_with("a", "refused", Default::default()).await;
+    broker.wait_for_log(r#"queue="backlog of s""#);
+}
+
 fn peak_memory_bytes(broker: &Broker) -> usize {
     let status = fs::read_to_string(format!("/proc/{}/status", broker.pid())).unwrap();
     let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));

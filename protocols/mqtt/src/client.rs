@@ -113,7 +113,8 @@ impl Client {
             return Err(End::TAKEN_OVER);
         }
 
-        let deadline = [silent_at, stale_at, yields_at, self.inbound.retry_at()].into_iter().flatten().min();
+        let retry_at = Time::sooner(self.inbound.retry_at(), self.outbound.retry_at());
+        let deadline = [silent_at, stale_at, yields_at, retry_at].into_iter().flatten().min();
         Ok(Status::Open { deadline, wants_input: self.listening })
     }
 

@@ -5,6 +5,7 @@ use std::mem;
 
 use weir_core::{Lsn, Refusal, Time, is_queue_address};
 use weir_session::Output;
+use weir_topics::Reach;
 
 use crate::codec::{Fault, Kind, PacketId, Publish, Qos, Reason, is_topic_name};
 use crate::link::Link;
@@ -81,7 +82,8 @@ impl Inbound {
         Fault::new(Reason::TOPIC_INVALID, "the topic has a wildcard")
             .unless(is_for_queue || is_topic_name(publish.topic))?;
 
-        let is_stored = self.outlet.publish(publish, token, now);
+        let reach = if publish.qos == Qos::ExactlyOnce { Reach::AllOrNone } else { Reach::WhoeverHasRoom };
+        let is_stored = self.outlet.publish(publish, reach, token, now);
         self.count(is_stored || is_for_queue);
         if publish.qos == Qos::ExactlyOnce {
             // What is not stored has reached only sessions that a crash would end.

@@ -15,6 +15,7 @@ mod outbound;
 mod outlet;
 mod parked;
 mod registry;
+mod replay;
 mod session;
 mod settings;
 mod stats;
@@ -28,6 +29,7 @@ mod window;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 pub use admin::{SessionReport, compose_properties};
 pub use content::read_view;
@@ -49,6 +51,8 @@ use crate::upkeep::{Agenda, Upkeep};
 /// The limit on every packet but PUBLISH, which may exceed the message limit by this much. That leaves room for a
 /// topic and properties, and lets a body that is a little too large be refused without closing the connection.
 const MAX_CONTROL_PACKET_BYTES: usize = 1 << 20;
+/// Nothing announces that a full disk has room again.
+const DISK_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// A broker's MQTT side. Clones share it.
 #[derive(Clone)]

@@ -7,21 +7,18 @@ use std::collections::VecDeque;
 use std::task::Waker;
 
 use weir_core::{
-    Consumer, ConsumerOptions, Delivery, Feedback, Naming, Outcome, Publisher, QueueRef, Room, Subscription, Ticket,
-    Time,
+    Consumer, ConsumerOptions, Delivery, Feedback, Naming, Outcome, QueueRef, Room, Subscription, Ticket, Time,
 };
 use weir_session::Output;
-use weir_topics::{Offer, Parcel};
+use weir_topics::Parcel;
 
 use crate::Shared;
 use crate::codec::{Kind, PacketId, Qos, Reason};
 use crate::link::Link;
 use crate::outlet::may_change_hands;
-use crate::store::source_of;
+use crate::replay::Replay;
+use crate::store::{Locker, source_of};
 use crate::window::{Cargo, Window, mail_id};
-
-/// How much of a subscription's retained messages is put in the mailbox in one turn.
-const POST_BATCH_BYTES: usize = 256 << 10;
 
 /// The mailbox's one consumer. Its group is named, so that it does not expire.
 pub(crate) fn read(shared: &Shared, mailbox: &QueueRef, waker: &Waker, now: Time) -> Consumer {
@@ -33,20 +30,17 @@ pub(crate) fn read(shared: &Shared, mailbox: &QueueRef, waker: &Waker, now: Time
 
 pub(crate) struct Mailbox {
     pub consumer: Consumer,
-    queue: QueueRef,
+    pub replay: Replay,
     /// Deliveries behind one whose packet id is still in use, by a message that came a whole range of ids earlier.
     waiting: VecDeque<Delivery>,
     /// The PUBRELs to send once their marks are in the log.
     releases: Vec<PacketId>,
-    poster: Publisher<()>,
-    posted_bytes: usize,
 }
 
 impl Mailbox {
     pub(crate) fn open(link: &Link, queue: &QueueRef, now: Time) -> Self {
         let consumer = read(&link.shared, queue, &link.waker, now);
-        let poster = link.shared.engine.publisher(link.waker.clone(), link.label());
-        Self { consumer, queue: queue.clone(), waiting: VecDeque::new(), releases: Vec::new(), poster, posted_bytes: 0 }
+        Self { consumer, replay: Replay::new(link, queue), waiting: VecDeque::new(), releases: Vec::new() }
     }
 
     /// Takes a PUBREC. The client may forget the id after PUBREL, so from then on PUBLISH must never be sent again.
@@ -55,26 +49,15 @@ impl Mailbox {
         self.releases.push(id);
     }
 
-    /// Adds a retained message, or returns false if it has to wait. A wake follows then.
-    pub(crate) fn post(&mut self, offer: Offer<'_>, now: Time) -> bool {
-        if self.posted_bytes >= POST_BATCH_BYTES || self.poster.is_blocked() {
-            return false;
-        }
-        self.posted_bytes += offer.message.size();
-        self.poster.push_routed(&offer.to_mail(now), std::slice::from_ref(&self.queue), ());
-        true
-    }
-
-    pub(crate) fn flush_posts(&mut self, link: &Link, now: Time) {
-        if !self.poster.is_empty() {
-            self.poster.flush(now).1.for_each(drop);
-            self.posted_bytes = 0;
-            link.waker.wake_by_ref();
-        }
-    }
-
     /// Writes as many deliveries as `window` and `out` have room for.
-    pub(crate) fn deliver(&mut self, link: &mut Link, window: &mut Window, now: Time, out: &mut Output) {
+    pub(crate) fn deliver(
+        &mut self,
+        link: &mut Link,
+        locker: &mut Locker,
+        window: &mut Window,
+        now: Time,
+        out: &mut Output,
+    ) {
         let was_waiting = !self.waiting.is_empty();
         let room = Room { messages: if was_waiting { 0 } else { window.room(Qos::AtLeastOnce) }, bytes: out.room() };
         let mut deliveries = Vec::new();
@@ -85,7 +68,7 @@ impl Mailbox {
         }
         self.waiting.extend(deliveries);
         while let Some(delivery) = self.waiting.pop_front_if(|next| window.has_room_for(mail_id(next.offset()))) {
-            self.send(&delivery, link, window, now, out);
+            self.send(&delivery, link, locker, window, now, out);
         }
         if self.waiting.is_empty() {
             self.waiting = VecDeque::new();
@@ -95,17 +78,26 @@ impl Mailbox {
         }
     }
 
-    fn send(&mut self, delivery: &Delivery, link: &mut Link, window: &mut Window, now: Time, out: &mut Output) {
+    fn send(
+        &mut self,
+        delivery: &Delivery,
+        link: &mut Link,
+        locker: &mut Locker,
+        window: &mut Window,
+        now: Time,
+        out: &mut Output,
+    ) {
         let (parcel, id, ticket) = (Parcel::from_mail(delivery), mail_id(delivery.offset()), delivery.ticket());
         let offer = parcel.offer();
         if offer.tag.qos == Qos::ExactlyOnce {
             // The id's last use must be over for good, and this one on record.
             out.hold_until(self.consumer.lsn());
         }
+        let is_wanted = self.replay.admits(link, locker, delivery, offer, now);
         if delivery.is_marked() {
             window.open_released(id, Cargo::Mail(ticket, None));
             link.ack(Kind::PubRel, id, Reason::SUCCESS, out);
-        } else if link.send_offer(offer, delivery.is_redelivery(), || id, now, out) {
+        } else if is_wanted && link.send_offer(offer, delivery.is_redelivery(), || id, now, out) {
             window.open_as(
                 id,
                 offer.tag.qos,

@@ -1,17 +1,19 @@
 //! A client's deliveries: from queues, ordinary topics and its mailbox, which take turns at its window.
 
+use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
-use weir_core::{Departure, Outcome, Time};
+use weir_core::{Departure, Offset, Outcome, Time};
 use weir_session::Output;
+use weir_topics::{Offer, Overrun, Parcel};
 
 use crate::codec::properties::REASON_STRING;
 use crate::codec::{Ack, Fault, Kind, Qos, Reason};
 use crate::link::Link;
 use crate::mailbox::Mailbox;
 use crate::member::{Member, Unanswered};
-use crate::outlet::may_change_hands;
+use crate::outlet::{Origin, may_change_hands};
 use crate::session::Session;
 use crate::window::{Cargo, Window};
 
@@ -23,13 +25,17 @@ pub(crate) struct Outbound {
     next_member_id: u64,
     /// Who delivers first next time: a member's index, or the two after the last for ordinary topics and the mailbox.
     turn: usize,
+    /// Whether a delivery has been acknowledged since the last turn.
+    was_answered: bool,
+    /// What the last turn left unsent, if that filled the output.
+    unsent_bytes: usize,
 }
 
 impl Outbound {
     pub(crate) fn new(link: &Link, session: &Session, receive_maximum: usize, now: Time) -> Self {
         let mailbox = session.locker.as_ref().map(|locker| Mailbox::open(link, &locker.mailbox, now));
         let window = Window::new(receive_maximum, mailbox.is_some());
-        Self { window, mailbox, members: Vec::new(), next_member_id: 0, turn: 0 }
+        Self { window, mailbox, members: Vec::new(), next_member_id: 0, turn: 0, was_answered: false, unsent_bytes: 0 }
     }
 
     /// Whether the client may have an acknowledgement or a command on its way.
@@ -79,7 +85,9 @@ impl Outbound {
             return self.window.abandon(ack.id).map(|cargo| self.finish(cargo, ack));
         }
         let is_mail = self.window.is_mail(ack.id);
-        match (self.window.receive(ack.id)?, &mut self.mailbox) {
+        let cargo = self.window.receive(ack.id)?;
+        self.was_answered |= cargo.is_some();
+        match (cargo, &mut self.mailbox) {
             (Some(&Cargo::Mail(ticket, _)), Some(mailbox)) => mailbox.release(ack.id, ticket),
             (Some(_), _) => link.ack(Kind::PubRel, ack.id, Reason::SUCCESS, out),
             // Its PUBLISH may be about to be sent again, which after a PUBREL would be a second message.
@@ -90,6 +98,7 @@ impl Outbound {
     }
 
     fn finish(&mut self, cargo: Option<Cargo>, ack: Ack<'_>) {
+        self.was_answered |= cargo.is_some();
         match (cargo, &mut self.mailbox) {
             (Some(Cargo::Mail(ticket, _)), Some(mailbox)) => mailbox.consumer.settle(ticket, Outcome::Ack),
             (Some(Cargo::Job { member: Some(id), ticket, .. }), _) => {
@@ -109,6 +118,11 @@ impl Outbound {
         now: Time,
         out: &mut Output,
     ) -> Result<(), Fault> {
+        // A socket's buffers hold megabytes, so a client can read for long before there is room for a delivery.
+        let was_answered = mem::take(&mut self.was_answered);
+        if was_answered || out.len() < self.unsent_bytes {
+            session.subscriber.note_progress(now);
+        }
         // These go first. If any are left there is no room, so nothing new takes their ids.
         while let Some(job) = session.unanswered.pop_front_if(|job| self.window.has_room_for(job.id)) {
             let member = job.filter.as_ref().and_then(|filter| self.subscribed(filter)).map(|member| member.id);
@@ -117,10 +131,10 @@ impl Outbound {
         let members = self.members.len();
         for index in (self.turn..self.turn + members + 2).map(|turn| turn % (members + 2)) {
             let written = out.len();
-            match (self.members.get_mut(index), &mut self.mailbox) {
+            match (self.members.get_mut(index), self.mailbox.as_mut().zip(session.locker.as_mut())) {
                 (Some(member), _) => member.deliver(link, &mut self.window, now, out),
                 (None, _) if index == members => self.deliver_topics(link, session, now, out)?,
-                (None, Some(mailbox)) => mailbox.deliver(link, &mut self.window, now, out),
+                (None, Some((mailbox, locker))) => mailbox.deliver(link, locker, &mut self.window, now, out),
                 (None, None) => {}
             }
             if out.len() > written {
@@ -134,6 +148,11 @@ impl Outbound {
             member.consumer.close(now, Departure::Left);
         }
         self.window.shrink_if_idle();
+        self.unsent_bytes = if out.room() == 0 { out.len() } else { 0 };
+        // The mailbox's turn may have come second, and made room for retained messages.
+        if was_answered && self.retry_at().is_some() {
+            link.waker.wake_by_ref();
+        }
         Ok(())
     }
 
@@ -144,22 +163,25 @@ impl Outbound {
         now: Time,
         out: &mut Output,
     ) -> Result<(), Fault> {
-        let Self { window, mailbox, .. } = self;
-        let polled = session.subscriber.poll(now, |offer| {
-            let qos = offer.tag.qos;
-            if let Some(mailbox) = mailbox.as_mut().filter(|_| qos > Qos::AtMostOnce) {
-                return mailbox.post(offer, now);
-            }
-            let has_room = out.room() > 0 && window.room(qos) > 0;
-            if has_room {
-                let cargo =
-                    || if may_change_hands(offer) { Cargo::Shared(offer.to_parcel().into()) } else { Cargo::Nothing };
-                link.send_offer(offer, false, || window.open(qos, cargo), now, out);
-            }
-            has_room
+        let (Self { window, mailbox, .. }, Session { subscriber, locker, .. }) = (self, session);
+        let stalled = |Overrun| Fault::new(Reason::QUOTA_EXCEEDED, "the subscriber stalled with a full backlog");
+        let (Some(Mailbox { replay, .. }), Some(locker)) = (mailbox, locker) else {
+            return subscriber.poll(now, |offer| send_from_memory(offer, link, window, now, out)).map_err(stalled);
+        };
+        let has_unsent = replay.begin(&link.shared, locker, subscriber, now);
+        let polled = subscriber.poll(now, |offer| match offer.tag.replay_start {
+            Some(_) if locker.replays.is_overtaken(offer, Offset(u64::MAX)) => true,
+            Some(_) if offer.tag.qos > Qos::AtMostOnce => replay.post(&link.shared, offer, now),
+            None if has_unsent || replay.has_posted() => false,
+            _ => send_from_memory(offer, link, window, now, out),
         });
-        mailbox.iter_mut().for_each(|mailbox| mailbox.flush_posts(link, now));
-        polled.map_err(|_| Fault::new(Reason::QUOTA_EXCEEDED, "the subscriber stalled with a full backlog"))
+        replay.end(link, locker, subscriber, now);
+        polled.map_err(stalled)
+    }
+
+    /// When to try again to post a retained message.
+    pub(crate) fn retry_at(&self) -> Option<Time> {
+        self.mailbox.as_ref()?.replay.retry_at()
     }
 
     /// MQTT has no way for a server to end one subscription, so the connection ends too. A resumed session must not
@@ -182,13 +204,14 @@ impl Outbound {
     pub(crate) fn close(self, link: &Link, session: &mut Session, departure: Departure, now: Time) {
         let Self { window, mut mailbox, mut members, .. } = self;
         let (unsent, mut outlet) = (session.subscriber.detach(), session.outlet(&link.shared, Waker::noop()));
+        let mut hand_over = |parcel: &Parcel, from| outlet.hand_over(parcel.offer(), from, &link.shared.engine, now);
         let mut unanswered = Vec::new();
         for (id, cargo) in window.into_unfinished() {
             match (cargo, &mut mailbox) {
-                (Cargo::Shared(parcel), _) => _ = outlet.hand_over(parcel.offer(), true, now),
-                // It is safe where it is, so it moves only to a member that can take it now and is staying.
+                (Cargo::Shared(parcel), _) => _ = hand_over(&parcel, Origin::Memory),
+                // When the broker stops, the other members are leaving too.
                 (Cargo::Mail(ticket, Some(parcel)), Some(mailbox))
-                    if departure == Departure::Left && outlet.hand_over(parcel.offer(), false, now) =>
+                    if departure == Departure::Left && hand_over(&parcel, Origin::Backlog) =>
                 {
                     mailbox.consumer.settle(ticket, Outcome::Ack);
                 }
@@ -201,13 +224,24 @@ impl Outbound {
         }
         unanswered.into_iter().rev().for_each(|job| session.unanswered.push_front(job));
         Unanswered::drop_copies(&mut session.unanswered);
-        unsent.iter().for_each(|parcel| _ = outlet.hand_over(parcel.offer(), true, now));
+        unsent.iter().for_each(|parcel| _ = hand_over(parcel, Origin::Memory));
 
         let subscriptions = members.iter().filter(|member| member.filter.is_some()).count();
         link.shared.counters.queue_subscriptions.fetch_sub(subscriptions as u64, Relaxed);
         let consumers = members.into_iter().map(|member| member.consumer).chain(mailbox.map(|it| it.consumer));
         consumers.for_each(|consumer| consumer.close(now, departure));
     }
+}
+
+/// Says whether there was room.
+fn send_from_memory(offer: Offer<'_>, link: &mut Link, window: &mut Window, now: Time, out: &mut Output) -> bool {
+    let qos = offer.tag.qos;
+    let has_room = out.room() > 0 && window.room(qos) > 0;
+    if has_room {
+        let cargo = || if may_change_hands(offer) { Cargo::Shared(offer.to_parcel().into()) } else { Cargo::Nothing };
+        link.send_offer(offer, false, || window.open(qos, cargo), now, out);
+    }
+    has_room
 }
 
 fn find(members: &mut [Member], id: u64) -> Option<&mut Member> {

@@ -2,8 +2,8 @@
 
 use std::task::Waker;
 
-use weir_core::{Lsn, Refusal, Route, Time, is_queue_address};
-use weir_topics::{Offer, Qos};
+use weir_core::{Engine, Lsn, Refusal, Route, Time, is_queue_address};
+use weir_topics::{Manner, Offer, Qos, Reach};
 use weir_view::Reply;
 
 use crate::Shared;
@@ -17,6 +17,16 @@ pub(crate) struct Outlet<T> {
     exchanges: weir_exchanges::Publisher,
 }
 
+/// Where a message is that changes hands.
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    /// It is safe there, so it moves only to a member that can take it now.
+    Backlog,
+    Memory,
+    /// The backlog of a session that has ended, which frees as much of the disk as it takes.
+    EndedBacklog,
+}
+
 impl<T> Outlet<T> {
     pub(crate) fn new(shared: &Shared, topics: weir_topics::Publisher, waker: &Waker, client: &str) -> Self {
         let exchanges = shared.exchanges.publisher(&shared.engine, waker.clone());
@@ -24,14 +34,14 @@ impl<T> Outlet<T> {
     }
 
     /// Says whether the message is to be stored anywhere. A job is stored once, and so is never retained.
-    pub(crate) fn publish(&mut self, publish: &Publish<'_>, token: T, now: Time) -> bool
+    pub(crate) fn publish(&mut self, publish: &Publish<'_>, reach: Reach, token: T, now: Time) -> bool
     where
         T: Copy,
     {
         let content = content_of(publish);
         if is_queue_address(publish.topic) {
             self.queues.push(publish.topic, content, publish.properties.user(), token, now);
-            return self.queues.stores_last();
+            return self.note_job();
         }
         if Reply::parse(publish.topic).is_some() {
             let route = Route { exchange: "", routing_key: publish.topic };
@@ -41,18 +51,31 @@ impl<T> Outlet<T> {
             if let Err(error) = routed {
                 self.queues.push_result(Ok(()), token);
                 self.queues.refuse(error.into_refusal());
+            } else if reach == Reach::AllOrNone {
+                self.queues.keep_whole(now);
             }
-            return self.queues.stores_last();
+            return self.note_job();
         }
         self.queues.push_result(Ok(()), token);
         let options = self.exchanges.topic_options(publish.topic, content, publish.properties.user(), now);
         let Ok(options) = options.map_err(|refusal| self.queues.refuse(refusal)) else { return false };
         let content = content.with_options(&options);
-        self.topics.publish(publish.topic, content, publish.qos, publish.retain, &mut self.queues, now);
         if self.exchanges.topics_are_bound() {
             self.exchanges.also_from_topic(publish.topic, content, &mut self.queues);
         }
+        let mut manner = Manner::from(publish.qos);
+        (manner.retain, manner.reach) = (publish.retain, reach);
+        self.topics.publish(publish.topic, content, manner, &mut self.queues, now);
         publish.retain || self.queues.stores_last()
+    }
+
+    /// Says whether the last publish goes to a queue.
+    fn note_job(&mut self) -> bool {
+        let is_stored = self.queues.stores_last();
+        if is_stored {
+            self.topics.note_job();
+        }
+        is_stored
     }
 
     /// Carries out the batch. Returns each result in order, and what must commit before the client hears them.
@@ -70,9 +93,18 @@ impl<T> Outlet<T> {
 }
 
 impl Outlet<()> {
-    /// Gives a message to another member of its shared subscription, and says whether one has it now.
-    pub(crate) fn hand_over(&mut self, offer: Offer<'_>, may_wait: bool, now: Time) -> bool {
+    /// Gives a message to another member of its shared subscription, and says whether one has it now. It was
+    /// acknowledged long ago, so if it has nowhere else to be, a backlog takes it past its limit.
+    pub(crate) fn hand_over(&mut self, offer: Offer<'_>, origin: Origin, engine: &Engine, now: Time) -> bool {
         self.queues.push_result(Ok(()), ());
+        let (may_wait, insists) = match origin {
+            Origin::Backlog => (false, false),
+            Origin::Memory => (true, engine.has_disk_space()),
+            Origin::EndedBacklog => (true, true),
+        };
+        if insists {
+            self.queues.insist();
+        }
         let found = self.topics.hand_over(offer, may_wait, &mut self.queues, now);
         self.flush(now).1.all(|((), result)| result.is_ok()) && found
     }

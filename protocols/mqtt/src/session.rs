@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use weir_core::{Refusal, Time};
-use weir_topics::Subscriber;
+use weir_topics::{Reach, Subscriber};
 
 use crate::Shared;
 use crate::codec::PacketId;
@@ -68,9 +68,13 @@ impl Session {
     }
 
     fn lasting(shared: &Shared, record: Record, locker: Locker) -> Self {
+        locker.mailbox.set_alias(&format!("backlog of {}", label(&record.client_id)));
         let mut subscriber = shared.topics.lasting_subscriber(locker.mailbox.clone());
         for subscription in locker.subscriptions().filter(|it| !is_queue_filter(&it.filter)) {
             subscriber.subscribe(&subscription.filter, subscription.terms).expect("it was granted before");
+            if let Some(bookmark) = locker.bookmark(&subscription.filter) {
+                subscriber.replay_retained(&subscription.filter, subscription.terms, bookmark.clone());
+            }
         }
         Self::new(record, Some(locker), subscriber)
     }
@@ -122,12 +126,12 @@ impl Session {
     pub(crate) fn end(mut self, shared: &Shared, now: Time) {
         let Some(locker) = self.locker.take() else { return self.publish_will(shared, now) };
         shared.engine.atomically(|| {
-            let has_shares = locker.has_shares();
+            let has_shared = locker.has_shared();
             // Its own will is not for it, nor is anything else that a shared subscription could give to another.
             locker.subscriptions().for_each(|subscription| _ = self.subscriber.unsubscribe(&subscription.filter));
             self.publish_will(shared, now);
             let mailbox = shared.store.remove(locker, self.unreleased.keys().copied(), now);
-            if has_shares { shared.agenda.drain(mailbox) } else { shared.store.delete_mailbox(&mailbox, now) }
+            if has_shared { shared.agenda.drain(mailbox) } else { shared.store.delete_mailbox(&mailbox, now) }
         });
     }
 
@@ -135,11 +139,11 @@ impl Session {
         Outlet::new(shared, self.subscriber.publisher(waker.clone()), waker, label(&self.record.client_id))
     }
 
-    /// Nobody is told the result; a refusal is logged.
+    /// Nobody is told the result, or sends it again; a refusal is logged.
     fn publish_will(&mut self, shared: &Shared, now: Time) {
         if let Some(will) = self.record.will.take() {
             let mut outlet = self.outlet(shared, Waker::noop());
-            outlet.publish(&will.as_publish(), (), now);
+            outlet.publish(&will.as_publish(), Reach::WhoeverHasRoom, (), now);
             outlet.flush(now).1.for_each(drop);
         }
     }

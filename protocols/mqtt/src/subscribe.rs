@@ -2,8 +2,9 @@
 
 use weir_core::{ConsumerOptions, Quoted, Refusal, Source, Time};
 use weir_session::Output;
-use weir_topics::{Terms, split_share};
+use weir_topics::{Bookmark, Terms, split_share};
 
+use crate::Shared;
 use crate::codec::properties::SUBSCRIPTION_ID;
 use crate::codec::{Fault, Properties, Qos, Reason, Request, RetainHandling, Subscribe, Unsubscribe, Version};
 use crate::link::Link;
@@ -119,7 +120,11 @@ impl Subscriptions<'_> {
         }
         if let Some(locker) = &mut self.session.locker {
             let subscription = Subscription { filter: filter.to_owned(), terms, options: kept_options.to_vec() };
-            self.out.hold_until(self.link.shared.store.subscribe(locker, subscription, self.now));
+            let Shared { engine, store, .. } = &*self.link.shared;
+            self.out.hold_until(engine.atomically(|| {
+                let subscribed = store.subscribe(locker, subscription, self.now);
+                subscribed.max(store.save_bookmarks(locker, &mut self.session.subscriber, self.now))
+            }));
         }
         Ok(())
     }
@@ -136,14 +141,15 @@ impl Subscriptions<'_> {
     }
 
     fn join_topic(&mut self, request: Request<'_>, terms: Terms) -> Result<(), Denial> {
-        let subscriber = &mut self.session.subscriber;
+        let Session { subscriber, locker, .. } = &mut *self.session;
+        let start = locker.as_ref().map(|it| self.link.shared.engine.offsets(&it.mailbox, self.now).end);
         let is_new = subscriber
             .subscribe(request.filter, terms)
             .map_err(|error| Denial { reason: Reason::for_topic_subscription(error), text: error.to_string() })?;
         if request.retain_handling == RetainHandling::Always
             || (request.retain_handling == RetainHandling::IfNew && is_new)
         {
-            subscriber.replay_retained(request.filter, terms);
+            subscriber.replay_retained(request.filter, terms, Bookmark::new(start.unwrap_or_default()));
         }
         Ok(())
     }

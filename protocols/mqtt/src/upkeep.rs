@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use weir_core::{Consumer, Outcome, QueueRef, Room, Step, StorageError, Time, Worker};
 use weir_topics::Parcel;
 
-use crate::outlet::{Outlet, may_change_hands};
+use crate::outlet::{Origin, Outlet, may_change_hands};
 use crate::registry::Occupant;
-use crate::{Shared, mailbox};
+use crate::{DISK_RETRY_DELAY, Shared, mailbox};
 
 /// Expired retained messages are freed at least this often.
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
@@ -68,6 +68,8 @@ struct Drain {
     mailbox: QueueRef,
     consumer: Consumer,
     outlet: Outlet<()>,
+    /// Whether any of its messages has gone to another mailbox. One that needs no disk is deleted on a full one too.
+    needs_disk: bool,
 }
 
 impl Upkeep {
@@ -93,22 +95,32 @@ impl Upkeep {
                 consumer: mailbox::read(shared, &mailbox, waker, now),
                 outlet: Outlet::new(shared, shared.topics.publisher(waker.clone()), waker, "an ended session"),
                 mailbox,
+                needs_disk: false,
             });
         }
-        let Some(Drain { mailbox, consumer, outlet }) = &mut self.draining else { return Step::Idle { until: None } };
+        let Some(Drain { mailbox, consumer, outlet, needs_disk }) = &mut self.draining else {
+            return Step::Idle { until: None };
+        };
         let until = outlet.blocked_until(now);
         if until.is_some() || outlet.queues.is_blocked() {
             return Step::Idle { until };
         }
-        let mut deliveries = Vec::new();
-        consumer.poll(now, DRAIN_BATCH, &mut deliveries);
-        for delivery in &deliveries {
-            let parcel = Parcel::from_mail(delivery);
-            if !delivery.is_redelivery() || may_change_hands(parcel.offer()) {
-                outlet.hand_over(parcel.offer(), true, now);
-            }
-            consumer.settle(delivery.ticket(), Outcome::Ack);
+        if *needs_disk && !shared.engine.has_disk_space() {
+            return Step::Idle { until: Some(now + DISK_RETRY_DELAY) };
         }
+        let mut deliveries = Vec::new();
+        // After a crash, a QoS 2 message that has been polled counts as handed over.
+        shared.engine.atomically(|| {
+            consumer.poll(now, DRAIN_BATCH, &mut deliveries);
+            for delivery in &deliveries {
+                let parcel = Parcel::from_mail(delivery);
+                if !delivery.is_redelivery() || may_change_hands(parcel.offer()) {
+                    outlet.hand_over(parcel.offer(), Origin::EndedBacklog, &shared.engine, now);
+                    *needs_disk |= outlet.queues.stores_last();
+                }
+                consumer.settle(delivery.ticket(), Outcome::Ack);
+            }
+        });
         if deliveries.is_empty() {
             if !consumer.is_exhausted() {
                 return Step::Idle { until: None };

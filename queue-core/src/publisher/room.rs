@@ -40,6 +40,14 @@ impl<T> Publisher<T> {
         refusal.map_or(Ok(()), Err)
     }
 
+    /// Has the last publish reach all of its queues, or none.
+    pub fn keep_whole(&mut self, now: Time) {
+        match self.check_last(now) {
+            Ok(()) => self.insist(),
+            Err(refusal) => self.withdraw(refusal),
+        }
+    }
+
     /// From here on the last publish is not refused for lack of room, in a queue or on the disk. It is for one that
     /// has been checked, or that was confirmed long ago.
     pub fn insist(&mut self) {

@@ -29,8 +29,8 @@ mod terms;
 mod turn;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use command::Command;
 pub(crate) use contents::Contents;
@@ -53,6 +53,8 @@ pub(crate) struct Queue {
     pub key: QueueKey,
     pub host: Host,
     pub name: QueueName,
+    /// What the log calls it, if its name means nothing to an operator.
+    pub alias: OnceLock<Box<str>>,
     /// A transient queue logs nothing and is in no checkpoint.
     pub durable: bool,
     pub owner: Option<Owner>,
@@ -83,7 +85,21 @@ impl Queue {
         let rules = settings.rules(&host, &name, &contents.ledger.settings);
         let (groups, totals, volatile) = (Groups::of(&contents.ledger, now), Totals::default(), Volatile::new(now));
         let (state, oldest_on_disk) = (State { contents, groups, rules, totals, volatile }.into(), Mutex::default());
-        Arc::new(Self { key, host, name, durable, owner, oldest_on_disk, deleted: false.into(), state })
+        Arc::new(Self {
+            key,
+            host,
+            name,
+            alias: OnceLock::new(),
+            durable,
+            owner,
+            oldest_on_disk,
+            deleted: false.into(),
+            state,
+        })
+    }
+
+    pub(crate) fn name_in_log(&self) -> &str {
+        self.alias.get().map_or(self.name.as_str(), |alias| alias)
     }
 
     pub(crate) fn is_deleted(&self) -> bool {

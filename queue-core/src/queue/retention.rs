@@ -224,7 +224,7 @@ impl Groups {
 }
 
 fn full(turn: &Turn<'_>) -> Refusal {
-    let name = turn.queue.name.as_str().into();
+    let name = turn.queue.name_in_log().into();
     if turn.queue.host.as_str() == Host::MAILBOXES { Refusal::BacklogFull(name) } else { Refusal::QueueFull(name) }
 }
 

@@ -141,7 +141,7 @@ impl<'a> Turn<'a> {
             return self.tick_by(self.volatile.next_drop_report);
         }
         let count = std::mem::take(&mut self.volatile.unreported_drops);
-        tracing::warn!(queue = ?self.queue.name, count, "dropped messages that were not settled");
+        tracing::warn!(queue = ?self.queue.name_in_log(), count, "dropped messages that were not settled");
         self.volatile.next_drop_report = self.now + REPORT_DROPS_EVERY;
     }
 

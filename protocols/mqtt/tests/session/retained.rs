@@ -1,4 +1,7 @@
+use std::rc::Rc;
 use std::time::Duration;
+
+use weir_core::Overflow;
 
 use crate::rig::*;
 
@@ -118,4 +121,117 @@ fn sys_is_the_brokers_own_but_for_a_bridges_state_and_stays_off_the_disk() {
     rig.topics.announce([("$SYS/broker/uptime", "6")], rig.now.get());
     assert_eq!(payloads(&client.read()), ["6"]);
     assert_eq!(rig.after_power_loss().server.stats().retained_messages, 0);
+}
+
+/// A session whose backlog holds ten messages has subscribed to a hundred, `a/00` to `a/99`. Returns the first few.
+fn part_way(overflow: Overflow) -> (Rc<Rig>, Peer, Vec<Vec<u8>>) {
+    let rig = Rig::with(|settings| {
+        (settings.mailboxes.retention.max_messages, settings.mailboxes.overflow) = (Some(10), overflow);
+    });
+    rig.client("p").ask(&Vec::from_iter((0..100).flat_map(|n| retain(&format!("a/{n:02}"), n.to_string().as_bytes()))));
+    let mut subscriber = rig.resume("s").0;
+    let packets = replayed(&mut subscriber, "a/#", 1);
+    (rig, subscriber, packets)
+}
+
+fn acknowledge(subscriber: &mut Peer, packets: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    let ids = packets.iter().map(|it| delivery(it).pkid).filter(|&id| id != 0);
+    subscriber.ask(&Vec::from_iter(ids.flat_map(|id| ack(0x40, id))))
+}
+
+/// The payloads of `packets`, and of all that follow them.
+fn read_on(subscriber: &mut Peer, mut packets: Vec<Vec<u8>>) -> Vec<String> {
+    let mut all = Vec::new();
+    while !packets.is_empty() {
+        all.extend(payloads(&packets));
+        packets = acknowledge(subscriber, &packets);
+    }
+    all
+}
+
+fn numbers(range: std::ops::Range<u8>) -> Vec<String> {
+    range.map(|n| n.to_string()).collect()
+}
+
+#[test]
+fn a_set_larger_than_a_sessions_backlog_arrives_whole_and_leaves_room_for_live_messages() {
+    for overflow in [Overflow::Refuse, Overflow::DropOldest] {
+        let (rig, mut subscriber, packets) = part_way(overflow);
+        assert_eq!(rig.client("p").ask(&publish("a/live", 1, 1, &[], b"live")), [ack(0x40, 1)]);
+        assert_eq!(read_on(&mut subscriber, packets), [numbers(0..5), vec!["live".into()], numbers(5..100)].concat());
+    }
+}
+
+#[test]
+fn a_persistent_session_gets_the_rest_after_a_crash_and_only_once() {
+    let (rig, mut subscriber, packets) = part_way(Overflow::Refuse);
+    acknowledge(&mut subscriber, &packets);
+    let rig = rig.after_power_loss();
+    let (mut subscriber, _, packets) = rig.resume("s");
+    assert_eq!(read_on(&mut subscriber, packets), numbers(5..100));
+    assert!(rig.after_power_loss().resume("s").2.is_empty());
+}
+
+#[test]
+fn unsubscribing_ends_a_replay_for_good() {
+    let (rig, mut subscriber, _) = part_way(Overflow::Refuse);
+    subscriber.ask(&[packet(0xA2, &[b"\0\x02\0", &text("a/#")]), subscribe("a/#", 0x21, &[])].concat());
+    let (mut subscriber, _, packets) = rig.after_power_loss().resume("s");
+    assert_eq!(read_on(&mut subscriber, packets), numbers(0..5));
+    let rig = rig.after_power_loss();
+    drop(rig.client("s"));
+    rig.catch_up();
+    assert!(!rig.after_power_loss().resume("s").1);
+}
+
+#[test]
+fn one_that_a_live_message_has_overtaken_is_left_out() {
+    for (live, power_fails) in [(0x32, false), (0x32, true), (0x33, false), (0x33, true)] {
+        let (rig, mut subscriber, mut packets) = part_way(Overflow::Refuse);
+        rig.client("p").ask(&publish_as(live, "a/99", 1, b"", b"newer"));
+        packets.extend(subscriber.read());
+        assert_eq!(payloads(&packets)[5], "newer");
+        packets = acknowledge(&mut subscriber, &packets);
+        if power_fails {
+            (subscriber, _, packets) = rig.after_power_loss().resume("s");
+        }
+        assert_eq!(read_on(&mut subscriber, packets), numbers(5..99));
+        assert_eq!(replayed(&mut subscriber, "a/99", 1).len(), 1, "a later subscription gets it");
+    }
+}
+
+#[test]
+fn one_that_is_posted_behind_a_live_message_is_left_out() {
+    let rig = Rig::new();
+    rig.client("p").ask(&retain("a", b"old"));
+    let mut subscriber = rig.resume("s").0;
+    subscriber.session.receive(&subscribe("a", 1, &[]), rig.now.get(), &mut subscriber.out);
+    rig.client("p").ask(&publish("a", 1, 1, &[], b"newer"));
+    assert_eq!(payloads(&subscriber.read()[1..]), ["newer"]);
+}
+
+#[test]
+fn a_live_message_at_qos_0_waits_for_those_in_the_backlog() {
+    let rig = Rig::new();
+    rig.client("p").ask(&[retain("a/1", b"first"), retain("a/2", b"old")].concat());
+    let mut subscriber = rig.connect(resume("s", b"\x21\0\x01"));
+    let packets = replayed(&mut subscriber, "a/+", 1);
+    rig.client("p").ask(&publish("a/2", 0, 0, &[], b"newer"));
+    assert!(subscriber.read().is_empty());
+    assert_eq!(read_on(&mut subscriber, packets), ["first", "old", "newer"]);
+}
+
+#[test]
+fn a_persistent_session_gets_them_once_a_full_disk_has_room() {
+    let rig = Rig::new();
+    let mut subscriber = rig.lasting("s", "a", 1);
+    rig.client("p").ask(&publish_as(0x33, "a", 1, b"", b"x"));
+    subscriber.read();
+    rig.disk.set_capacity(Some(rig.disk.used_bytes() + (64 << 20)));
+    rig.pass(Duration::from_secs(1));
+    rig.catch_up();
+    assert!(replayed(&mut subscriber, "a", 1).is_empty());
+    rig.disk.set_capacity(None);
+    subscriber.wait_for_deadline();
+    assert_eq!(payloads(&subscriber.read()), ["x"]);
 }

@@ -256,7 +256,8 @@ pub(crate) fn publish_as(first: u8, topic: &str, id: u16, properties: &[u8], pay
 
 /// The reason code in a PUBACK or PUBREC.
 pub(crate) fn code_of(ack: &[u8]) -> u8 {
-    ack.get(4).copied().unwrap_or_default()
+    let length_bytes = 1 + usize::from(ack[1] >= 0x80);
+    ack.get(3 + length_bytes).copied().unwrap_or_default()
 }
 
 pub(crate) fn payloads(packets: &[Vec<u8>]) -> Vec<String> {

@@ -1,4 +1,5 @@
 use std::rc::Rc;
+use std::time::Duration;
 
 use crate::rig::*;
 
@@ -87,4 +88,92 @@ fn a_member_that_is_behind_is_passed_over() {
     let mut quick = member(&rig, "quick", 0, b"");
     send(&rig, 0, "123");
     assert_eq!(digits(&mut quick), "123");
+}
+
+#[test]
+fn what_is_handed_over_is_kept_even_by_a_member_whose_backlog_is_full() {
+    for is_persistent in [false, true] {
+        let rig = Rig::with(|settings| settings.mailboxes.retention.max_messages = Some(2));
+        // One is in flight and one is still to be sent.
+        let mut leaver =
+            rig.connect(if is_persistent { resume("leaver", b"") } else { connect("leaver", 0, b"\x21\0\x01") });
+        leaver.subscribe(SHARE, 1, &[]);
+        send(&rig, 1, "34");
+        leaver.read();
+        drop(rig.lasting("stayer", "own", 1));
+        rig.client("p").ask(&[b"1", b"2"].map(|digit| publish("own", 1, 1, &[], digit)).concat());
+        rig.resume("stayer").0.subscribe(SHARE, 1, &[]);
+        drop(leaver);
+        drop(rig.client("leaver"));
+        rig.catch_up();
+        assert_eq!(payloads(&rig.after_power_loss().resume("stayer").2).concat(), "1234", "{is_persistent}");
+    }
+}
+
+#[test]
+fn an_ended_sessions_backlog_waits_while_the_disk_is_full() {
+    let rig = Rig::new();
+    drop(rig.lasting("leaver", SHARE, 2));
+    rig.client("p").ask(&publish("a", 1, 1, &[], b"x").repeat(300));
+    let mut stayer = rig.lasting("stayer", SHARE, 2);
+    rig.disk.set_capacity(Some(rig.disk.used_bytes() + (64 << 20)));
+    rig.pass(Duration::from_secs(1));
+    rig.catch_up();
+    rig.pass(EXPIRY);
+    assert_eq!(stayer.read().len(), 256, "one batch finds out that it needs the disk");
+    rig.disk.set_capacity(None);
+    rig.pass(Duration::from_secs(1));
+    assert_eq!(stayer.read().len(), 44);
+}
+
+#[test]
+fn a_member_that_unsubscribed_still_hands_its_backlog_over_when_its_session_ends() {
+    for power_fails in [false, true] {
+        let rig = Rig::new();
+        let mut leaver = rig.lasting("leaver", SHARE, 1);
+        send(&rig, 1, "12");
+        leaver.ask(&packet(0xA2, &[b"\0\x02\0", &text(SHARE)]));
+        drop(leaver);
+        rig.catch_up();
+        let rig = if power_fails { rig.after_power_loss() } else { rig };
+        let mut stayer = member(&rig, "stayer", 1, b"");
+        rig.pass(EXPIRY);
+        assert_eq!(digits(&mut stayer), "12");
+        assert!(!rig.after_power_loss().resume("leaver").1);
+    }
+}
+
+#[test]
+fn a_persistent_member_that_is_behind_or_full_is_passed_over() {
+    for (max_messages, bytes) in [(None, weir_topics::BACKLOG_BYTES), (Some(1), 1)] {
+        let rig = Rig::with(|settings| settings.mailboxes.retention.max_messages = max_messages);
+        let _hung = rig.lasting("hung", SHARE, 1);
+        rig.client("p").ask(&publish("a", 1, 1, &[], &vec![0; bytes]));
+        let mut quick = member(&rig, "quick", 1, b"");
+        send(&rig, 1, "1234");
+        assert_eq!(digits(&mut quick), "1234");
+    }
+}
+
+#[test]
+fn a_share_refuses_only_when_every_backlog_is_full() {
+    let rig = Rig::with(|settings| settings.mailboxes.retention.max_messages = Some(2));
+    let _connected = rig.lasting("connected", SHARE, 1);
+    drop(rig.lasting("away", SHARE, 1));
+    let acks = rig.client("p").ask(&publish("a", 1, 1, &[], b"").repeat(5));
+    assert_eq!(Vec::from_iter(acks.iter().map(|ack| code_of(ack))), [0, 0, 0, 0, 0x97]);
+}
+
+#[test]
+fn of_persistent_members_that_are_behind_the_least_so_is_picked() {
+    let rig = Rig::new();
+    let [_hung, mut busy] = [("hung", 2), ("busy", 1)].map(|(id, backlogs)| {
+        let mut member = rig.lasting(id, id, 1);
+        member.subscribe(SHARE, 1, &[]);
+        rig.client("p").ask(&publish(id, 1, 1, &[], &vec![0; backlogs * weir_topics::BACKLOG_BYTES]));
+        member
+    });
+    busy.read();
+    send(&rig, 1, "1234");
+    assert_eq!(digits(&mut busy), "1234");
 }

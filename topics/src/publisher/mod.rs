@@ -1,16 +1,20 @@
 //! One connection's publishes, gathered into batches.
 
+mod pace;
+mod sharing;
+
+use std::cell::LazyCell;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
-use std::{iter, mem};
 
 use weir_core::{Content, Lsn, Message, PublishOptions, QueueRef, Refusal, Time};
 
+use self::pace::Audience;
 use crate::inbox::{Added, Inbox, Run, weight};
-use crate::share::{Pick, Share};
 use crate::tree::Matches;
-use crate::{Offer, Qos, SHARE_PREFIX, SYSTEM_PREFIX, SubscriberId, Tag, Terms, Topics};
+use crate::{Qos, SHARE_PREFIX, SYSTEM_PREFIX, SubscriberId, Tag, Topics};
 
 /// A batch to many subscribers on many topics is handed over in parts of this many runs.
 const MAX_BATCH_RUNS: usize = 1 << 16;
@@ -45,6 +49,7 @@ pub struct Publisher {
     mailed: usize,
     batch: Vec<(SubscriberId, Run)>,
     full: Vec<Arc<Inbox>>,
+    audience: Audience,
     /// The topics whose retained message has changed, and is not in the log yet.
     unsaved: Vec<Arc<str>>,
 }
@@ -53,6 +58,30 @@ pub struct Publisher {
 struct Flags {
     qos: Qos,
     retain: bool,
+}
+
+/// Who gets a publish that one of its queues has no room for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// All the others.
+    WhoeverHasRoom,
+    /// Nobody, so that it can be sent again without arriving twice.
+    AllOrNone,
+}
+
+/// How a message is published.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Manner {
+    pub qos: Qos,
+    pub retain: bool,
+    pub reach: Reach,
+}
+
+impl From<Qos> for Manner {
+    fn from(qos: Qos) -> Self {
+        Self { qos, retain: false, reach: Reach::WhoeverHasRoom }
+    }
 }
 
 impl Topics {
@@ -66,60 +95,54 @@ impl Publisher {
     pub(crate) fn new(topics: Topics, waker: Waker, sender: Option<SubscriberId>) -> Self {
         // Nothing is subscribed in generation 0, so having no matches is right.
         let (matched, matches, spare_matches, messages, flags, mailed, batch, full, unsaved) = Default::default();
-        Self { topics, waker, sender, matched, matches, spare_matches, messages, flags, mailed, batch, full, unsaved }
+        let audience = Audience::default();
+        Self {
+            topics,
+            waker,
+            sender,
+            matched,
+            matches,
+            spare_matches,
+            messages,
+            flags,
+            mailed,
+            batch,
+            full,
+            audience,
+            unsaved,
+        }
     }
 
     /// Publishes to `topic`, which has no wildcards and at most 65,535 bytes. Says whether anyone subscribes to it or
     /// stores it.
     ///
-    /// Durable copies, and a refusal, are attached to the last publish in `queues`, so push a result there first.
-    /// The publisher's options apply only to the queues that store the topic.
+    /// Durable copies, and a refusal, are attached to the last publish in `queues`, so push a result there first, and
+    /// any copies for other queues. The publisher's options apply only to the queues that store the topic.
     pub fn publish<T>(
         &mut self,
         topic: &str,
         content: Content<'_>,
-        qos: Qos,
-        retain: bool,
+        manner: Manner,
         queues: &mut weir_core::Publisher<T>,
         now: Time,
     ) -> bool {
-        let flags = Flags { qos, retain };
-        let (job, content) = (content, content.with_options(&PublishOptions::NONE));
-        if let Err(refusal) = self.admit(topic, content, flags, now) {
-            queues.refuse(refusal);
+        if self.topics.0.engine.stores_topics() {
+            queues.also_topic(topic, content, now);
+        }
+        let content = content.with_options(&PublishOptions::NONE);
+        if let Err(refusal) = self.admit(topic, content, manner, queues, now) {
+            queues.withdraw(refusal);
             return false;
         }
-        self.fan_out(topic, content, flags, now);
-        if self.mailed > 0 {
-            self.mail(topic, content, queues);
-        }
-        if !self.matches.shares.is_empty() {
-            self.offer_to_shares(&Message::new(topic, content), |mail, to| queues.also(mail, to), now);
-        }
-        if self.topics.0.engine.stores_topics() {
-            queues.also_topic(topic, job, now);
-        }
-        retain || !self.matches.routes.is_empty() || !self.matches.shares.is_empty() || queues.stores_last()
+        self.audience.has_queues |= queues.stores_last();
+        self.fan_out(topic, content, Flags { qos: manner.qos, retain: manner.retain }, queues, now);
+        manner.retain || !self.matches.routes.is_empty() || !self.matches.shares.is_empty() || queues.stores_last()
     }
 
     pub(crate) fn announce(&mut self, topic: &str, content: Content<'_>, now: Time) {
-        let flags = Flags { qos: Qos::AtMostOnce, retain: true };
+        let mut queues = self.topics.0.engine.publisher::<()>(self.waker.clone(), "the broker");
         self.topics.0.retained.set_own(topic, content, now);
-        self.fan_out(topic, content, flags, now);
-        self.offer_to_shares(&Message::new(topic, content), |_, _| (), now);
-    }
-
-    /// Gives what came through a shared subscription to another member, as part of the last publish in `queues`, and
-    /// says whether there was one. Only members that are connected count, unless it `may_wait`.
-    pub fn hand_over<T>(
-        &mut self,
-        offer: Offer<'_>,
-        may_wait: bool,
-        queues: &mut weir_core::Publisher<T>,
-        now: Time,
-    ) -> bool {
-        let share = offer.tag.share.as_ref().and_then(|name| self.topics.0.tree.read().share(name));
-        share.is_some_and(|share| self.offer_to(&share, offer, may_wait, |mail, to| queues.also(mail, to), now))
+        self.fan_out(topic, content, Flags { qos: Qos::AtMostOnce, retain: true }, &mut queues, now);
     }
 
     /// Hands over what was published. Each subscriber is locked once and woken at most once.
@@ -135,50 +158,81 @@ impl Publisher {
         }
     }
 
-    /// While a subscriber is too far behind, publish no more. Ask again at the time returned, or when woken.
-    pub fn blocked_until(&mut self, now: Time) -> Option<Time> {
-        loop {
-            if let Some(until) = self.full.last()?.wait(&self.waker, now) {
-                return Some(until);
-            }
-            self.full.pop();
-        }
-    }
-
-    /// Retains before anything is matched, so that a new subscription finds the message in one way or the other.
-    fn admit(&mut self, topic: &str, content: Content<'_>, flags: Flags, now: Time) -> Result<(), Refusal> {
-        let shared = &*self.topics.0;
+    /// Retains before the last match, so that a new subscription finds the message in one way or the other.
+    fn admit<T>(
+        &mut self,
+        topic: &str,
+        content: Content<'_>,
+        Manner { qos, retain, reach }: Manner,
+        queues: &mut weir_core::Publisher<T>,
+        now: Time,
+    ) -> Result<(), Refusal> {
         let (size, limit) =
-            (content.body.len().max(content.properties.len()) as u64, shared.engine.max_message_bytes());
+            (content.body.len().max(content.properties.len()) as u64, self.topics.0.engine.max_message_bytes());
         if size > limit {
             return Err(Refusal::TooLarge { size, limit });
         }
         check_topic(topic)?;
-        if flags.retain {
-            if !content.body.is_empty() && !shared.engine.has_disk_space() {
+        match queues.refusal() {
+            None | Some(Refusal::DiskFull | Refusal::MemoryFull) => {}
+            Some(refusal) => return Err(refusal.clone()),
+        }
+        if reach == Reach::AllOrNone {
+            self.aim(topic, Flags { qos, retain }, now);
+            self.check_room(topic, content, queues, now)?;
+            queues.insist();
+        }
+        if retain {
+            if !content.body.is_empty() && !self.topics.0.engine.has_disk_space() {
                 return Err(Refusal::DiskFull);
             }
-            self.unsaved.extend(shared.retained.set(topic, content, flags.qos, now)?);
+            self.unsaved.extend(self.topics.0.retained.set(topic, content, qos, now)?);
         }
         Ok(())
     }
 
-    fn fan_out(&mut self, topic: &str, content: Content<'_>, flags: Flags, now: Time) {
-        if self.route(topic, now) || flags != self.flags {
-            self.end_run(now);
-            self.flags = flags;
-            self.mailed = self.matches.routes.iter().filter_map(|route| route.mailbox(flags.qos)).count();
+    /// Asks the queues of the last publish, and the mailboxes that it is aimed at.
+    fn check_room<T>(
+        &self,
+        topic: &str,
+        content: Content<'_>,
+        queues: &mut weir_core::Publisher<T>,
+        now: Time,
+    ) -> Result<(), Refusal> {
+        queues.check_last(now)?;
+        let (qos, message) = (self.flags.qos, LazyCell::new(|| Tag::default().attach(topic, content)));
+        let mut backlog = |mailbox: &QueueRef| queues.backlog(mailbox, &message, now);
+        if let Some(refusal) = self.matches.routes.iter().find_map(|route| backlog(route.mailbox(qos)?).refusal) {
+            return Err(refusal);
         }
+        self.matches.shares.iter().try_for_each(|share| share.check_room(&self.topics, qos, &mut backlog, now))
+    }
+
+    fn fan_out<T>(
+        &mut self,
+        topic: &str,
+        content: Content<'_>,
+        flags: Flags,
+        queues: &mut weir_core::Publisher<T>,
+        now: Time,
+    ) {
+        self.aim(topic, flags, now);
         if self.batch.len() >= MAX_BATCH_RUNS {
             self.fill_inboxes(now);
         }
         if self.matches.routes.len() > self.mailed {
             self.messages.push(Message::new(topic, content));
         }
+        if self.mailed > 0 {
+            self.mail(topic, content, queues);
+        }
+        if !self.matches.shares.is_empty() {
+            self.offer_to_shares(&Message::new(topic, content), queues, now);
+        }
     }
 
     /// Subscribers in a row on the same terms share one copy.
-    fn mail<T>(&self, topic: &str, content: Content<'_>, queues: &mut weir_core::Publisher<T>) {
+    fn mail<T>(&mut self, topic: &str, content: Content<'_>, queues: &mut weir_core::Publisher<T>) {
         let Flags { qos, retain } = self.flags;
         let mut last: Option<(&Tag, Message)> = None;
         for route in &self.matches.routes {
@@ -187,46 +241,17 @@ impl Publisher {
             let (_, mail) =
                 last.get_or_insert_with(|| (&route.tag, route.tag.narrowed(qos, retain).attach(topic, content)));
             queues.also(mail.clone(), mailbox);
+            self.audience.note(route.to);
         }
     }
 
-    fn offer_to_shares(&mut self, message: &Message, mut mail: impl FnMut(Message, &QueueRef), now: Time) {
-        let tag = Terms::from(self.flags.qos).tag(self.flags.retain);
-        let shares = mem::take(&mut self.matches.shares);
-        for share in &shares {
-            self.offer_to(share, Offer { message, tag: &tag, since: now }, true, &mut mail, now);
+    /// Makes the open run one for `topic` and `flags`.
+    fn aim(&mut self, topic: &str, flags: Flags, now: Time) {
+        if self.route(topic, now) || flags != self.flags {
+            self.end_run(now);
+            self.flags = flags;
+            self.mailed = self.matches.routes.iter().filter_map(|route| route.mailbox(flags.qos)).count();
         }
-        self.matches.shares = shares;
-    }
-
-    /// It goes into the member's inbox at once, so that another can be picked if that one has just left.
-    fn offer_to(
-        &mut self,
-        share: &Share,
-        offer: Offer<'_>,
-        may_wait: bool,
-        mail: impl FnOnce(Message, &QueueRef),
-        now: Time,
-    ) -> bool {
-        while let Some(Pick { route, inbox }) = share.pick(&self.topics, offer.tag.qos, now) {
-            let tag = route.tag.narrowed(offer.tag.qos, offer.tag.retain);
-            if let Some(mailbox) = route.mailbox(tag.qos).filter(|_| may_wait || inbox.is_some()) {
-                mail(Offer { tag: &tag, ..offer }.to_mail(now), mailbox);
-                return true;
-            }
-            let Some(inbox) = inbox else { break };
-            let run =
-                Run { messages: [offer.message.clone()].into(), bytes: weight(offer.message), tag, since: offer.since };
-            match inbox.add(iter::once(&run), &self.topics.0.dropped, now) {
-                Added::WithRoomLeft => {}
-                Added::AndFilledIt => self.full.push(inbox),
-                // Turning such a message away has closed the inbox, so it is not picked again.
-                Added::Not if run.tag.qos > Qos::AtMostOnce => continue,
-                Added::Not => break,
-            }
-            return true;
-        }
-        false
     }
 
     /// Matches `topic`, and says whether its routes differ from the last one's.
@@ -267,10 +292,12 @@ impl Publisher {
         batch.sort_by_key(|(id, _)| *id);
         let inboxes = self.topics.0.inboxes.read();
         for runs in batch.chunk_by(|a, b| a.0 == b.0) {
-            if let Some(inbox) = inboxes.get(&runs[0].0)
-                && inbox.add(runs.iter().map(|(_, run)| run), &self.topics.0.dropped, now) == Added::AndFilledIt
-            {
-                self.full.push(inbox.clone());
+            let id = runs[0].0;
+            let Some(inbox) = inboxes.get(&id) else { continue };
+            match inbox.add(runs.iter().map(|(_, run)| run), &self.topics.0.dropped, now) {
+                Added::WithRoomLeft => self.audience.note(id),
+                Added::AndFilledIt => self.full.push(inbox.clone()),
+                Added::Not => {}
             }
         }
     }

@@ -2,26 +2,59 @@
 //!
 //! A subscription, and the id of a QoS 2 publish, is an entry of its own, so that a change writes only itself.
 
+mod replays;
+
 use std::collections::{BTreeMap, HashMap};
+use std::mem;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 use weir_core::{
-    Content, DeleteIf, Engine, Format, Lsn, Message, QueueArguments, QueueName, QueueRef, Refusal, Source,
+    Content, DeleteIf, Engine, Format, Lsn, Message, Offset, QueueArguments, QueueName, QueueRef, Refusal, Source,
     StorageError, Table, Time,
 };
-use weir_topics::{Terms, split_share};
+use weir_topics::{Bookmark, Terms, split_share};
 
+use self::replays::Replays;
 use crate::codec::PacketId;
 use crate::will::Will;
 
 /// A disk format: add variants only at the end.
 #[derive(Serialize, Deserialize)]
 enum Entry {
-    Session { key: u64, record: Record },
-    Subscription { key: u64, number: u64, subscription: Subscription },
-    Unreleased { key: u64, id: PacketId },
+    Session {
+        key: u64,
+        record: Record,
+    },
+    Subscription {
+        key: u64,
+        number: u64,
+        subscription: Subscription,
+    },
+    Unreleased {
+        key: u64,
+        id: PacketId,
+    },
+    /// The session has left a shared subscription, whose messages its mailbox may still hold.
+    LeftShare {
+        key: u64,
+    },
+    Bookmark {
+        key: u64,
+        number: u64,
+        bookmark: Bookmark,
+    },
+    Posted {
+        key: u64,
+        end: Offset,
+    },
+    Overtaken {
+        key: u64,
+        number: u64,
+        topic: String,
+        by: Offset,
+    },
 }
 
 impl Entry {
@@ -30,6 +63,10 @@ impl Entry {
             Self::Session { key, .. } => key.to_string(),
             Self::Subscription { key, number, .. } => subscription_name(key, number),
             Self::Unreleased { key, id } => unreleased_name(key, id),
+            Self::LeftShare { key } => left_share_name(key),
+            Self::Bookmark { key, number, .. } => replays::bookmark_name(key, number),
+            Self::Posted { key, .. } => replays::posted_name(key),
+            Self::Overtaken { key, number, .. } => replays::overtaken_name(key, number),
         };
         let body = postcard::to_stdvec(&self).expect("an entry is plain data");
         Message::new(&name, Content::new(Format::Mqtt, &[], &body))
@@ -42,6 +79,10 @@ fn subscription_name(key: u64, number: u64) -> String {
 
 fn unreleased_name(key: u64, id: PacketId) -> String {
     format!("{key}/i{id}")
+}
+
+fn left_share_name(key: u64) -> String {
+    format!("{key}/l")
 }
 
 /// The part of a session that changes only when its client comes or goes.
@@ -78,6 +119,8 @@ pub(crate) struct Locker {
     pub mailbox: QueueRef,
     subscriptions: HashMap<String, (u64, Subscription)>,
     next_number: u64,
+    has_left_share: bool,
+    pub replays: Replays,
 }
 
 pub(crate) struct Stored {
@@ -112,12 +155,18 @@ impl Store {
                     sessions.insert(key, Stored { record, locker, unreleased: Vec::new() });
                 }
                 Entry::Subscription { key, number, subscription } => {
-                    let locker = &mut sessions.get_mut(&key).expect("an entry has a session").locker;
+                    let locker = &mut owner(&mut sessions, key).locker;
                     locker.next_number = locker.next_number.max(number + 1);
                     locker.subscriptions.insert(subscription.filter.clone(), (number, subscription));
                 }
-                Entry::Unreleased { key, id } => {
-                    sessions.get_mut(&key).expect("an entry has a session").unreleased.push(id);
+                Entry::Unreleased { key, id } => owner(&mut sessions, key).unreleased.push(id),
+                Entry::LeftShare { key } => owner(&mut sessions, key).locker.has_left_share = true,
+                Entry::Bookmark { key, number, bookmark } => {
+                    owner(&mut sessions, key).locker.replays.bookmarks.insert(number, bookmark);
+                }
+                Entry::Posted { key, end } => owner(&mut sessions, key).locker.replays.posted_end = Some(end),
+                Entry::Overtaken { key, number, topic, by } => {
+                    owner(&mut sessions, key).locker.replays.overtaken.insert(topic, (number, by));
                 }
             }
         }
@@ -147,8 +196,9 @@ impl Store {
 
     /// Removes all of a session but its mailbox, which is returned.
     pub(crate) fn remove(&self, locker: Locker, unreleased: impl Iterator<Item = PacketId>, now: Time) -> QueueRef {
-        let Locker { key, mailbox, subscriptions, .. } = locker;
-        let mut names = vec![key.to_string()];
+        let Locker { key, mailbox, subscriptions, replays, .. } = locker;
+        let mut names = vec![key.to_string(), left_share_name(key)];
+        names.extend(replays.into_names(key));
         names.extend(subscriptions.values().map(|&(number, _)| subscription_name(key, number)));
         names.extend(unreleased.map(|id| unreleased_name(key, id)));
         self.table.remove(names.iter().map(String::as_str), now);
@@ -174,7 +224,12 @@ impl Store {
 
     pub(crate) fn unsubscribe(&self, locker: &mut Locker, filter: &str, now: Time) -> Lsn {
         let Some((number, _)) = locker.subscriptions.remove(filter) else { return Lsn::default() };
-        self.table.remove([&*subscription_name(locker.key, number)], now)
+        let key = locker.key;
+        if is_share(filter) && !mem::replace(&mut locker.has_left_share, true) {
+            self.table.put([Entry::LeftShare { key }.into_message()], now);
+        }
+        locker.replays.bookmarks.remove(&number);
+        self.table.remove([&*subscription_name(key, number), &*replays::bookmark_name(key, number)], now)
     }
 
     pub(crate) fn await_release(&self, locker: &Locker, ids: impl Iterator<Item = PacketId>, now: Time) {
@@ -189,7 +244,8 @@ impl Store {
 
 impl Locker {
     fn new(key: u64, mailbox: QueueRef) -> Self {
-        Self { key, mailbox, subscriptions: HashMap::new(), next_number: 0 }
+        let (subscriptions, next_number, has_left_share, replays) = Default::default();
+        Self { key, mailbox, subscriptions, next_number, has_left_share, replays }
     }
 
     pub(crate) fn has(&self, filter: &str) -> bool {
@@ -200,9 +256,18 @@ impl Locker {
         self.subscriptions.values().map(|(_, subscription)| subscription)
     }
 
-    pub(crate) fn has_shares(&self) -> bool {
-        self.subscriptions.keys().any(|filter| split_share(filter).0.is_some())
+    /// Whether its mailbox may hold messages of shared subscriptions.
+    pub(crate) fn has_shared(&self) -> bool {
+        self.has_left_share || self.subscriptions.keys().any(|filter| is_share(filter))
     }
+}
+
+fn is_share(filter: &str) -> bool {
+    split_share(filter).0.is_some()
+}
+
+fn owner(sessions: &mut BTreeMap<u64, Stored>, key: u64) -> &mut Stored {
+    sessions.get_mut(&key).expect("an entry has a session")
 }
 
 pub(crate) fn source_of(mailbox: &QueueRef) -> Source {

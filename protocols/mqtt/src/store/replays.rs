@@ -1,0 +1,96 @@
+//! What a persistent session keeps while its retained messages are on their way.
+
+use std::collections::HashMap;
+use std::mem;
+
+use weir_core::{Lsn, Offset, Time};
+use weir_topics::{Bookmark, Offer, Subscriber};
+
+use super::{Entry, Locker, Store};
+
+#[derive(Default)]
+pub(crate) struct Replays {
+    /// By the number of their subscription.
+    pub(super) bookmarks: HashMap<u64, Bookmark>,
+    /// The mailbox has retained messages before this offset that may not have been sent.
+    pub(super) posted_end: Option<Offset>,
+    /// The topics on which a live message has been sent meanwhile, each with its entry's number and the offset.
+    pub(super) overtaken: HashMap<String, (u64, Offset)>,
+}
+
+pub(super) fn bookmark_name(key: u64, number: u64) -> String {
+    format!("{key}/b{number}")
+}
+
+pub(super) fn posted_name(key: u64) -> String {
+    format!("{key}/p")
+}
+
+pub(super) fn overtaken_name(key: u64, number: u64) -> String {
+    format!("{key}/o{number}")
+}
+
+impl Replays {
+    pub(crate) fn posted_end(&self) -> Option<Offset> {
+        self.posted_end
+    }
+
+    pub(crate) fn are_under_way(&self) -> bool {
+        self.posted_end.is_some() || !self.bookmarks.is_empty()
+    }
+
+    /// Whether `offer` is a retained message, and a newer one on its topic has been sent from before `place`.
+    pub(crate) fn is_overtaken(&self, offer: Offer<'_>, place: Offset) -> bool {
+        let by = |start| self.overtaken.get(offer.message.key()).is_some_and(|(_, by)| (start..place).contains(by));
+        offer.tag.replay_start.is_some_and(by)
+    }
+
+    pub(super) fn into_names(self, key: u64) -> impl Iterator<Item = String> {
+        let bookmarks = self.bookmarks.into_keys().map(move |number| bookmark_name(key, number));
+        let overtaken = self.overtaken.into_values().map(move |(number, _)| overtaken_name(key, number));
+        bookmarks.chain(overtaken).chain([posted_name(key)])
+    }
+}
+
+impl Locker {
+    pub(crate) fn bookmark(&self, filter: &str) -> Option<&Bookmark> {
+        self.replays.bookmarks.get(&self.subscriptions.get(filter)?.0)
+    }
+}
+
+impl Store {
+    /// Writes those of `subscriber` that have changed.
+    pub(crate) fn save_bookmarks(&self, locker: &mut Locker, subscriber: &mut Subscriber, now: Time) -> Lsn {
+        let (key, mut lsn) = (locker.key, Lsn::default());
+        for (filter, bookmark) in subscriber.take_bookmarks() {
+            let Some(&(number, _)) = locker.subscriptions.get(&*filter) else { continue };
+            if let Some(bookmark) = bookmark {
+                locker.replays.bookmarks.insert(number, bookmark.clone());
+                lsn = self.table.put([Entry::Bookmark { key, number, bookmark }.into_message()], now);
+            } else if locker.replays.bookmarks.remove(&number).is_some() {
+                lsn = self.table.remove([&*bookmark_name(key, number)], now);
+            }
+        }
+        lsn
+    }
+
+    pub(crate) fn note_posted(&self, locker: &mut Locker, end: Offset, now: Time) {
+        locker.replays.posted_end = Some(end);
+        self.table.put([Entry::Posted { key: locker.key, end }.into_message()], now);
+    }
+
+    pub(crate) fn note_overtaken(&self, locker: &mut Locker, topic: &str, by: Offset, now: Time) {
+        let overtaken = &mut locker.replays.overtaken;
+        let number = overtaken.get(topic).map_or(overtaken.len() as u64, |&(number, _)| number);
+        overtaken.insert(topic.to_owned(), (number, by));
+        self.table.put([Entry::Overtaken { key: locker.key, number, topic: topic.to_owned(), by }.into_message()], now);
+    }
+
+    /// Forgets the replays, if there were any. They are over.
+    pub(crate) fn end_replays(&self, locker: &mut Locker, now: Time) {
+        if locker.replays.are_under_way() || !locker.replays.overtaken.is_empty() {
+            let names: Vec<_> = mem::take(&mut locker.replays).into_names(locker.key).collect();
+            self.table.remove(names.iter().map(String::as_str), now);
+        }
+    }
+}
