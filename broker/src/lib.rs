@@ -2,6 +2,7 @@
 
 mod adapters;
 mod api;
+mod backup;
 mod cli;
 mod clock;
 mod config;

@@ -8,6 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
+use crate::config::{Config, Listeners};
+
 /// Room for a fleet that reconnects all at once.
 const BACKLOG: u32 = 4096;
 /// A port that is free on a host's first address may be taken on another.
@@ -26,7 +28,7 @@ impl Listener {
     pub(crate) fn bind(name: &'static str, endpoint: &str, beyond_loopback: bool) -> Result<Self> {
         let sockets = resolve(endpoint, beyond_loopback)
             .and_then(|addresses| Ok(bind_on_one_port(&addresses)?))
-            .with_context(|| format!("listeners.{name}: cannot listen on {endpoint}"))?;
+            .with_context(|| cannot_listen(name, endpoint))?;
         let addresses = sockets.iter().map(TcpListener::local_addr).collect::<io::Result<_>>()?;
         Ok(Self { name, addresses, sockets })
     }
@@ -40,6 +42,22 @@ impl fmt::Display for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} listening on {}", self.name, self.addresses().join(", "))
     }
+}
+
+/// Finds what would stop [`Listener::bind`], short of a port that is taken.
+pub(crate) fn check(config: &Config) -> Result<()> {
+    let Listeners { mqtt, amqp, http, mqtt_ws } = &config.listeners;
+    for (name, endpoint) in
+        [("mqtt", Some(mqtt)), ("amqp", Some(amqp)), ("http", Some(http)), ("mqtt_ws", mqtt_ws.as_ref())]
+    {
+        let Some(endpoint) = endpoint else { continue };
+        resolve(endpoint, config.allow_anonymous).with_context(|| cannot_listen(name, endpoint))?;
+    }
+    Ok(())
+}
+
+fn cannot_listen(name: &str, endpoint: &str) -> String {
+    format!("listeners.{name}: cannot listen on {endpoint}")
 }
 
 /// The next connection. Errors here pass, as running out of file descriptors does, so they are waited out.

@@ -1,43 +1,111 @@
-//! The command line, and the one line that says why a command gave up.
+//! The command line. `commands` talk to a running broker, and the rest work on this machine.
 
+mod client;
+mod commands;
+mod config;
+mod exit;
+mod output;
+mod restore;
 mod serve;
+mod terminal;
 
 use std::panic;
 use std::process::{self, ExitCode};
 
-use clap::{Parser, Subcommand};
+use anyhow::Result;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
 
+use self::client::Client;
+use self::exit::Exit;
+use self::output::Audience;
 use self::serve::Serve;
 
 /// What Rust exits with when the main thread panics.
 const PANIC_STATUS: i32 = 101;
 
 #[derive(Parser)]
-#[command(name = "weir", bin_name = "weir", version, about)]
+#[command(name = "weir", bin_name = "weir", version, about, after_help = exit::HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    remote: RemoteOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "For commands that talk to a running broker")]
+struct RemoteOptions {
+    /// The broker's HTTP listener
+    #[arg(long, global = true, env = "WEIR_URL", hide_env_values = true, default_value = "http://localhost:8080")]
+    url: String,
+    /// The virtual host of queues and exchanges [default: /]
+    #[arg(long, global = true, value_name = "NAME")]
+    vhost: Option<String>,
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run the broker (the default)
     Serve(Serve),
+    #[command(flatten)]
+    Remote(commands::Command),
+    /// Fill an empty data directory from a backup
+    Restore(restore::Arguments),
+    /// Work with the configuration file
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Print a script that completes weir's commands in a shell
+    Completions { shell: Shell },
 }
 
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
     exit_on_panic();
-    let outcome = match Cli::parse().command {
-        Some(Command::Serve(arguments)) => serve::run(arguments),
-        None => serve::run(Serve::default()),
+    run().map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Result<()> {
+    let matches = match grammar().try_get_matches() {
+        Err(help) if !help.use_stderr() => return output::write(help.to_string().as_bytes()),
+        matches => matches?,
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("weir: {}", format!("{error:#}").replace(char::is_control, " "));
-            ExitCode::FAILURE
+    let Cli { command, remote } = Cli::from_arg_matches(&matches)?;
+    if !matches!(command, Some(Command::Remote(_))) {
+        refuse_remote_options(&matches)?;
+    }
+    match command.unwrap_or(Command::Serve(Serve::default())) {
+        Command::Serve(arguments) => serve::run(arguments),
+        Command::Remote(command) => {
+            let audience = if remote.json { Audience::Scripts } else { Audience::People };
+            command.run(&Client::new(&remote.url, remote.vhost)?, audience)
         }
+        Command::Restore(command) => command.run(),
+        Command::Config(command) => command.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut grammar(), "weir", &mut script);
+            output::write(&script)
+        }
+    }
+}
+
+/// The commands, with the options for a running broker left out of the help of those that refuse them.
+fn grammar() -> clap::Command {
+    let grammar = Cli::command();
+    let hidden: Vec<_> = grammar.get_arguments().map(|option| option.clone().hide(true)).collect();
+    grammar.mut_subcommands(|it| if commands::Command::has_subcommand(it.get_name()) { it } else { it.args(&hidden) })
+}
+
+/// `weir --url URL` must not start a broker, nor `weir serve --json` pass for a choice of log format.
+fn refuse_remote_options(matches: &ArgMatches) -> Result<()> {
+    match ["url", "vhost", "json"].into_iter().find(|id| matches.value_source(id) == Some(ValueSource::CommandLine)) {
+        Some(id) => Err(Exit::Usage.because(format!("--{id} needs a command that talks to a running broker"))),
+        None => Ok(()),
     }
 }
 
@@ -57,6 +125,11 @@ mod tests {
     use tokio::runtime::Runtime;
 
     use super::*;
+
+    #[test]
+    fn the_arguments_contradict_nothing() {
+        grammar().debug_assert();
+    }
 
     #[test]
     fn a_panic_in_a_task_ends_the_process() {

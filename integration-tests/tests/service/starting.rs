@@ -78,7 +78,7 @@ fn a_fault_in_the_file_is_one_line() {
         "weir: weir.yaml: line 3: queue_manager.visibility_timeout: \
          expected a duration of at least 1ms with its unit, such as 30s, 2m or 7d, found \"30\""
     );
-    assert!(refusal("\"two\\nlines\": 1").starts_with("weir: weir.yaml: line 1: unknown field `two lines`"));
+    assert!(refusal("\"two\\nlines\": 1").starts_with("weir: weir.yaml: line 1: unknown field `two\\nlines`"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The routes. A handler's doc comment and attribute are its entry in the OpenAPI document.
 
+mod backup;
 mod clients;
 mod dead_letters;
 mod exchanges;
@@ -43,4 +44,5 @@ pub(super) fn all() -> OpenApiRouter<Slot> {
         .routes(routes!(exchanges::delete_exchange))
         .routes(routes!(exchanges::list_bindings))
         .routes(routes!(exchanges::delete_binding))
+        .routes(routes!(backup::back_up))
 }

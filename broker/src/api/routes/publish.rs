@@ -4,7 +4,9 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use axum::Json;
+use axum::body::HttpBody;
 use axum::extract::{DefaultBodyLimit, FromRequest, Path, Request};
+use axum::http::{StatusCode, header};
 use axum::response::NoContent;
 use data_encoding::BASE64;
 use weir_core::{Content, Format, QUEUE_PREFIX, QueueName, Quoted, Source, Value, is_command_address};
@@ -22,7 +24,13 @@ use crate::clock;
     request_body = Publish, responses((status = NO_CONTENT, description = "It is on disk.")))]
 pub(super) async fn publish(api: Api, Path(path): Path<QueuePath>, mut request: Request) -> Result<NoContent> {
     // Room for the largest body in base64, or as text with a fair share of escapes.
-    DefaultBodyLimit::max(2 * api.engine.max_message_bytes() as usize + MAX_REQUEST_BYTES).apply(&mut request);
+    let max_request_bytes = 2 * api.engine.max_message_bytes() as usize + MAX_REQUEST_BYTES;
+    // A client that waits for `100 Continue` can hear why before it sends anything.
+    if request.headers().contains_key(header::EXPECT) && request.body().size_hint().lower() > max_request_bytes as u64 {
+        let message = format!("the message is over the limit of {} bytes", api.engine.max_message_bytes());
+        return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", message));
+    }
+    DefaultBodyLimit::max(max_request_bytes).apply(&mut request);
     let Json(message) = Json::<Publish>::from_request(request, &()).await?;
     let address = address(&path.name()?, message.key.as_deref().unwrap_or_default())?;
     let body = match message.encoding.unwrap_or_default() {

@@ -1,0 +1,26 @@
+//! Backups.
+
+use axum::body::Body;
+use axum::http::header;
+use axum::response::IntoResponse;
+
+use crate::api::Api;
+use crate::api::error::Result;
+use crate::backup::{self, SIZE_HEADER};
+
+/// Take a backup, for `weir restore`.
+///
+/// It holds all that was confirmed before the request, in every virtual host. One backup runs at a time, and a client
+/// that reads nothing for a minute is cut off.
+#[utoipa::path(get, path = "/backup", tag = "broker",
+    responses((status = OK, description = "A tar archive.", content_type = "application/x-tar",
+        headers(("weir-approximate-size" = u64, description = "About how many bytes it has.")))))]
+pub(super) async fn back_up(api: Api) -> Result<impl IntoResponse> {
+    let (size, backup) = api.aside(|api| api.engine.back_up().map(|it| (it.approximate_bytes(), it))).await?;
+    let headers = [
+        (header::CONTENT_TYPE, "application/x-tar"),
+        (header::CONTENT_DISPOSITION, "attachment; filename=weir.tar"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    Ok((headers, [(SIZE_HEADER, size)], Body::from_stream(backup::stream(backup))))
+}

@@ -1,0 +1,203 @@
+//! `weir dlq`: dead letters.
+
+use std::convert::Infallible;
+use std::num::NonZeroUsize;
+
+use anyhow::{Context, Result};
+use clap::{ArgGroup, Args, Subcommand};
+use serde::Serialize;
+
+use super::message::{self, View, body_text, preview};
+use super::{QueueName, queue};
+use crate::api::model::{MAX_LIMIT, Message, Progress, Queue, Selection};
+use crate::cli::client::Client;
+use crate::cli::exit::Exit;
+use crate::cli::output::{Age, Audience, Report, Row, counted, none, row};
+use crate::cli::terminal::{Consent, count_bar};
+
+pub(super) const SUFFIX: &str = ".dlq";
+
+#[derive(Subcommand)]
+pub(in crate::cli) enum Command {
+    /// List a queue's dead letters and why they failed, or the queues that have any
+    #[command(visible_alias = "ls")]
+    List {
+        /// The queue where they failed
+        #[arg(value_parser = origin)]
+        queue: Option<QueueName>,
+        /// Only those that this group failed
+        #[arg(long, requires = "queue")]
+        group: Option<String>,
+        /// List at most this many
+        #[arg(short = 'n', long, value_name = "N", default_value = "100")]
+        limit: NonZeroUsize,
+    },
+    /// Show one dead letter in full
+    Show {
+        /// The queue where they failed
+        #[arg(value_parser = origin)]
+        queue: QueueName,
+        /// Its offset, as `weir dlq list` shows it
+        offset: u64,
+        #[command(flatten)]
+        view: View,
+    },
+    /// Give dead letters back to the group that failed them
+    #[command(override_usage = "weir dlq redrive [OPTIONS] <QUEUE> <OFFSET...|--all>")]
+    Redrive(Chosen),
+    /// Remove dead letters for good
+    #[command(override_usage = "weir dlq discard [OPTIONS] <QUEUE> <OFFSET...|--all>")]
+    Discard {
+        #[command(flatten)]
+        chosen: Chosen,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+/// `orders.dlq` is what a list of queues shows, so it is taken for `orders`.
+fn origin(given: &str) -> Result<QueueName, Infallible> {
+    given.strip_suffix(SUFFIX).unwrap_or(given).parse()
+}
+
+impl Command {
+    pub(super) fn run(self, api: &Client, out: Audience) -> Result<()> {
+        match self {
+            Self::List { queue: None, limit, .. } => {
+                let queues = queues_with_dead_letters(api, limit.get())?;
+                out.show(&queues, Report::list(&queues, queue_row, "No dead letters."))
+            }
+            Self::List { queue: Some(queue), group, limit } => {
+                let route = queue.route().join("dead-letters").with_some("group", group.as_ref());
+                let (letters, rest) = message::first(api, limit, route)?;
+                let report = Report::list(&letters, letter_row, none("dead letters", group.is_some()))
+                    .remark((!letters.is_empty()).then_some("Next: weir dlq show|redrive|discard QUEUE OFFSET"))
+                    .remark(rest.map(|_| "There are more: raise --limit"));
+                out.show(&letters, report)
+            }
+            Self::Show { queue, offset, view } => view.show(api, out, &QueueName(queue.0 + SUFFIX), offset),
+            Self::Redrive(chosen) => chosen.apply(&REDRIVE, api, out),
+            Self::Discard { chosen, consent } => {
+                consent.to(format!("discard {}", chosen.describe(api)?))?;
+                chosen.apply(&DISCARD, api, out)
+            }
+        }
+    }
+}
+
+/// Those with the most come first.
+pub(super) fn queues_with_dead_letters(api: &Client, limit: usize) -> Result<Vec<Queue>> {
+    let mut queues: Vec<Queue> = api.first(limit, queue::Order::DeadLetters.route())?;
+    queues.retain(|queue| queue.dead_letters > 0);
+    Ok(queues)
+}
+
+pub(super) fn queue_row(queue: &Queue) -> Row {
+    row!["Queue" => queue.name, "Dead letters" => queue.dead_letters]
+}
+
+fn letter_row(letter: &Message) -> Row {
+    let death = letter.dead_letter.as_ref();
+    row![
+        "Offset" => letter.offset,
+        "Age" => Age::since(letter.stored_at),
+        "Was" => death.map(message::origin),
+        "Group" => death.map(|death| &death.group),
+        "Reason" => death.map(|death| &death.reason),
+        "Detail" => death.and_then(|death| death.detail.as_deref()).map(preview),
+        "Body" => preview(&body_text(letter)),
+    ]
+}
+
+struct Action {
+    route: &'static str,
+    doing: &'static str,
+    did: &'static str,
+}
+
+const REDRIVE: Action = Action { route: "redrive", doing: "Redriving", did: "Redrove" };
+const DISCARD: Action = Action { route: "discard", doing: "Discarding", did: "Discarded" };
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").args(["offsets", "all"]).required(true))]
+pub(in crate::cli) struct Chosen {
+    /// The queue where they failed
+    #[arg(value_parser = origin)]
+    queue: QueueName,
+    /// Their offsets, as `weir dlq list` shows them
+    #[arg(value_name = "OFFSET")]
+    offsets: Vec<u64>,
+    /// All that are there now
+    #[arg(long)]
+    all: bool,
+    /// Only those that this group failed
+    #[arg(long)]
+    group: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+struct Outcome {
+    done: u64,
+    skipped: u64,
+    reason: Option<String>,
+}
+
+impl Chosen {
+    fn count(&self, api: &Client) -> Result<u64> {
+        let held = api.get::<Queue>(self.queue.route())?.dead_letters;
+        Ok(if self.all { held } else { self.offsets.len() as u64 })
+    }
+
+    fn describe(&self, api: &Client) -> Result<String> {
+        let letters = format!("{} of {}", counted(self.count(api)?, "dead letter"), self.queue);
+        Ok(match &self.group {
+            Some(group) => format!("those that {group:?} failed among {letters}"),
+            None => letters,
+        })
+    }
+
+    fn apply(mut self, action: &Action, api: &Client, out: Audience) -> Result<()> {
+        self.offsets.sort_unstable();
+        self.offsets.dedup();
+        let outcome = self.in_steps(action, api)?;
+        let shown = out.tell(&outcome, format!("{} {}.", action.did, counted(outcome.done, "dead letter")));
+        if let Some(reason) = outcome.reason {
+            return Err(Exit::Refused.because(format!("{} could not go back: {reason}", outcome.skipped)));
+        }
+        match (self.offsets.len() as u64).saturating_sub(outcome.done) {
+            0 => shown,
+            missing => Err(Exit::NotFound.because(format!(
+                "found no dead letter at {missing} of the offsets given; see OFFSET in `weir dlq list QUEUE`"
+            ))),
+        }
+    }
+
+    /// The first step fixes the end, so a letter that fails again meanwhile is not taken twice.
+    fn in_steps(&self, action: &Action, api: &Client) -> Result<Outcome> {
+        let total = self.count(api)?;
+        let bar = count_bar(action.doing, self.group.is_none().then_some(total));
+        let mut selection = Selection {
+            offsets: (!self.all).then(|| self.offsets.clone()),
+            all: self.all.then_some(true),
+            group: self.group.clone(),
+            limit: Some(MAX_LIMIT as u64),
+            ..Selection::default()
+        };
+        let mut outcome = Outcome::default();
+        loop {
+            let step = api.post::<Progress>(self.queue.route().join("dead-letters").join(action.route), &selection);
+            let step = match outcome.done {
+                0 => step?,
+                done => step.with_context(|| format!("stopped after {}", counted(done, "dead letter")))?,
+            };
+            bar.inc(step.done + step.skipped);
+            outcome.done += step.done;
+            outcome.skipped += step.skipped;
+            outcome.reason = outcome.reason.or(step.reason);
+            if step.next.is_none() {
+                return Ok(outcome);
+            }
+            (selection.from, selection.until) = (step.next, Some(step.until));
+        }
+    }
+}

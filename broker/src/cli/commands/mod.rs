@@ -1,0 +1,129 @@
+//! The commands that talk to a running broker.
+
+mod backup;
+mod clients;
+mod dlq;
+mod group;
+mod message;
+mod publish;
+mod queue;
+mod routing;
+mod settings;
+mod status;
+mod tail;
+
+use std::convert::Infallible;
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::Result;
+use clap::{Subcommand, ValueEnum};
+use weir_core::QUEUE_PREFIX;
+
+use super::client::{Client, Route};
+use super::output::Audience;
+use crate::api::model::Mode;
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Show how the broker is doing, and what needs attention
+    Status,
+    /// List, inspect and change queues
+    #[command(subcommand)]
+    Queue(queue::Command),
+    /// See which consumer groups are behind, and steer them
+    #[command(subcommand)]
+    Group(group::Command),
+    /// Show one message, and what has become of it in each group
+    Message(message::Show),
+    /// See why messages failed, and put them back
+    #[command(subcommand)]
+    Dlq(dlq::Command),
+    /// Store a message in a queue
+    Publish(publish::Arguments),
+    /// Follow a queue's messages, without consuming them
+    Tail(tail::Arguments),
+    /// List and close client connections
+    #[command(subcommand)]
+    Connection(clients::ConnectionCommand),
+    /// List and delete persistent MQTT sessions
+    #[command(subcommand)]
+    Session(clients::SessionCommand),
+    /// List and delete AMQP exchanges
+    #[command(subcommand)]
+    Exchange(routing::ExchangeCommand),
+    /// List and delete AMQP bindings
+    #[command(subcommand)]
+    Binding(routing::BindingCommand),
+    /// Copy all of a running broker's data into one archive
+    Backup(backup::Arguments),
+}
+
+impl Command {
+    pub(super) fn run(self, api: &Client, out: Audience) -> Result<()> {
+        match self {
+            Self::Status => status::run(api, out),
+            Self::Queue(command) => command.run(api, out),
+            Self::Group(command) => command.run(api, out),
+            Self::Message(command) => command.run(api, out),
+            Self::Dlq(command) => command.run(api, out),
+            Self::Publish(command) => command.run(api, out),
+            Self::Tail(command) => command.run(api, out),
+            Self::Connection(command) => command.run(api, out),
+            Self::Session(command) => command.run(api, out),
+            Self::Exchange(command) => command.run(api, out),
+            Self::Binding(command) => command.run(api, out),
+            Self::Backup(command) => command.run(api, out),
+        }
+    }
+}
+
+/// A queue, typed as `orders` or as `$queue/orders`. It displays in quotes.
+#[derive(Clone)]
+pub(super) struct QueueName(String);
+
+impl QueueName {
+    fn route(&self) -> Route {
+        Route::to("queues").join(&self.0)
+    }
+}
+
+impl FromStr for QueueName {
+    type Err = Infallible;
+
+    fn from_str(given: &str) -> Result<Self, Infallible> {
+        Ok(Self(given.strip_prefix(QUEUE_PREFIX).unwrap_or(given).to_owned()))
+    }
+}
+
+impl fmt::Display for QueueName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.0)
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum ModeName {
+    Classic,
+    Stream,
+}
+
+impl From<ModeName> for Mode {
+    fn from(name: ModeName) -> Self {
+        match name {
+            ModeName::Classic => Self::Classic,
+            ModeName::Stream => Self::Stream,
+        }
+    }
+}
+
+/// The help for an argument that is a queue.
+const QUEUE: &str = "The queue's name";
+/// The help for an argument that is a place in a queue.
+const POSITION: &str = "first, last, next, an offset, an RFC 3339 time, or an age such as 1h";
+
+/// Parses `NAME=VALUE`.
+fn assignment(given: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = given.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}

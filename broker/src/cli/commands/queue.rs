@@ -1,0 +1,193 @@
+//! `weir queue`.
+
+use std::num::NonZeroUsize;
+
+use anyhow::Result;
+use clap::{Subcommand, ValueEnum};
+
+use super::{ModeName, POSITION, QUEUE, QueueName, assignment, group, message, settings};
+use crate::api::model::{Group, Message, NewQueue, Queue, QueueDetail, Removed};
+use crate::cli::client::{Client, Route};
+use crate::cli::output::{Age, Audience, Report, Row, Size, counted, none, row};
+use crate::cli::terminal::{Consent, spinner};
+
+#[derive(Subcommand)]
+pub(in crate::cli) enum Command {
+    /// List queues
+    #[command(visible_alias = "ls")]
+    List {
+        /// Only those with this in their name
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
+        /// Counts sort with the largest first
+        #[arg(long, default_value = "name")]
+        sort: Order,
+    },
+    /// Show a queue, its groups and its settings
+    Show {
+        #[arg(help = QUEUE)]
+        queue: QueueName,
+    },
+    /// Create a durable queue
+    Create {
+        #[arg(help = QUEUE)]
+        queue: QueueName,
+        /// A stream keeps its messages once they are read
+        #[arg(long, default_value = "classic")]
+        r#type: ModeName,
+        /// Settings, such as max_delivery_count=3 or retention.max_age=7d
+        #[arg(value_name = "KEY=VALUE", value_parser = assignment)]
+        settings: Vec<(String, String)>,
+    },
+    /// Change a queue's settings
+    Set {
+        #[arg(help = QUEUE)]
+        queue: QueueName,
+        /// Settings, such as max_delivery_count=3 or retention.max_age=7d
+        #[arg(value_name = "KEY=VALUE", value_parser = assignment, required_unless_present = "unset")]
+        settings: Vec<(String, String)>,
+        /// Give this key its default again
+        #[arg(long, value_name = "KEY")]
+        unset: Vec<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// List a queue's messages, without consuming them
+    Browse {
+        #[arg(help = QUEUE)]
+        queue: QueueName,
+        #[arg(long, value_name = "POSITION", default_value = "first", help = POSITION)]
+        from: String,
+        /// List at most this many
+        #[arg(short = 'n', long, value_name = "N", default_value = "20")]
+        limit: NonZeroUsize,
+    },
+    /// Remove a queue's messages, except those that a member holds
+    Purge {
+        #[arg(help = QUEUE)]
+        queue: QueueName,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Delete a queue, with its messages and groups
+    Delete {
+        #[arg(help = QUEUE)]
+        queue: QueueName,
+        /// Only if it has no consumers
+        #[arg(long)]
+        if_unused: bool,
+        /// Only if it has no messages
+        #[arg(long)]
+        if_empty: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(in crate::cli) enum Order {
+    Name,
+    Messages,
+    Lag,
+    DeadLetters,
+}
+
+impl Order {
+    pub(super) fn route(self) -> Route {
+        let key = match self {
+            Self::Name => "name",
+            Self::Messages => "messages",
+            Self::Lag => "lag",
+            Self::DeadLetters => "dead_letters",
+        };
+        Route::to("queues").with("sort", key)
+    }
+}
+
+impl Command {
+    pub(super) fn run(self, api: &Client, out: Audience) -> Result<()> {
+        match self {
+            Self::List { search, sort } => {
+                let queues: Vec<Queue> = api.all(sort.route().with_some("search", search.as_ref()))?;
+                out.show(&queues, Report::list(&queues, row, none("queues", search.is_some())))
+            }
+            Self::Show { queue } => show(api, out, &queue),
+            Self::Create { queue, r#type, settings } => {
+                let settings = Some(settings::patch(settings, Vec::new())?);
+                let new = NewQueue { name: queue.0.clone(), r#type: Some(r#type.into()), settings };
+                let created: QueueDetail = api.post(Route::to("queues"), &new)?;
+                out.tell(&created, format!("Created the queue {queue}."))
+            }
+            Self::Set { queue, settings, unset, consent } => {
+                let patch = settings::patch(settings, unset)?;
+                if settings::can_drop_messages(&patch) {
+                    let held = held(api, &queue)?;
+                    consent.to(format!("drop whatever is over the new limits of {queue}, which holds {held}"))?;
+                }
+                let changed: QueueDetail = api.patch(queue.route().join("settings"), &patch)?;
+                let report = Report::new().line(format!("Changed the settings of {queue}."));
+                out.show(&changed, report.section("Now in effect", &settings::of(&changed), settings::row))
+            }
+            Self::Browse { queue, from, limit } => {
+                let route = queue.route().join("messages").with("from", from);
+                let (messages, rest) = message::first(api, limit, route)?;
+                let hint = rest.map(|Message { offset, .. }| format!("There are more: --from {offset}"));
+                out.show(&messages, Report::list(&messages, message::row, "No messages.").remark(hint))
+            }
+            Self::Purge { queue, consent } => {
+                consent.to(format!("purge the queue {queue}, which holds {}", held(api, &queue)?))?;
+                let purged: Removed = spinner("Purging", || api.trigger(queue.route().join("purge")))?;
+                out.tell(&purged, format!("Removed {} from {queue}.", counted(purged.removed, "message")))
+            }
+            Self::Delete { queue, if_unused, if_empty, consent } => {
+                consent.to(format!("delete the queue {queue}, which holds {}", held(api, &queue)?))?;
+                let route = queue.route().with("if_unused", if_unused).with("if_empty", if_empty);
+                let deleted: Removed = spinner("Deleting", || api.delete(route))?;
+                out.tell(&deleted, format!("Deleted the queue {queue} and {}.", counted(deleted.removed, "message")))
+            }
+        }
+    }
+}
+
+fn held(api: &Client, queue: &QueueName) -> Result<String> {
+    Ok(counted(api.get::<Queue>(queue.route())?.messages, "message"))
+}
+
+fn row(queue: &Queue) -> Row {
+    row![
+        "Queue" => queue.name,
+        "Type" => queue.r#type,
+        "Messages" => queue.messages,
+        "Size" => Size(queue.bytes),
+        "Groups" => queue.groups,
+        "Consumers" => queue.consumers,
+        "Lag" => queue.lag,
+        "Pending" => queue.pending,
+        "Dead" => queue.dead_letters,
+        "Oldest" => queue.oldest_age_ms.map(Age),
+    ]
+}
+
+fn show(api: &Client, out: Audience, name: &QueueName) -> Result<()> {
+    let detail: QueueDetail = api.get(name.route())?;
+    let groups: Vec<Group> = api.all(name.route().join("groups"))?;
+    let (queue, totals) = (&detail.queue, detail.queue.totals);
+    let fields = row![
+        "Queue" => queue.name,
+        "Type" => queue.r#type,
+        "Durable" => queue.durable,
+        "Exclusive" => queue.exclusive.then_some(true),
+        "Messages" => format!("{} ({})", queue.messages, Size(queue.bytes)),
+        "Delayed" => queue.delayed,
+        "Oldest" => queue.oldest_age_ms.map(Age),
+        "First offset" => queue.first_offset,
+        "Next offset" => queue.next_offset,
+        "Dead letters" => queue.dead_letters,
+        "Since start" => format!(
+            "{} stored, {} delivered, {} acknowledged, {} dead-lettered, {} dropped",
+            totals.stored, totals.delivered, totals.acknowledged, totals.dead_lettered, totals.dropped
+        ),
+    ];
+    let report = Report::fields(fields).section("Groups", &groups, group::row);
+    out.show(&detail, report.section("Settings", &settings::of(&detail), settings::row))
+}

@@ -1,0 +1,55 @@
+//! `weir status`: the first thing to run when something is wrong.
+
+use anyhow::Result;
+
+use super::{dlq, group, queue};
+use crate::api::model::{Group, MAX_LIMIT, Mode, Queue, Status};
+use crate::cli::client::{Client, Route};
+use crate::cli::output::{Age, Audience, Report, Row, Size, row};
+
+/// How many of the groups and queues in trouble are named.
+const WORST: usize = 5;
+
+pub(super) fn run(api: &Client, out: Audience) -> Result<()> {
+    let status: Status = api.get(Route::to("status"))?;
+    let mut behind: Vec<Group> = api.first(WORST, Route::to("groups").with("sort", "lag"))?;
+    behind.retain(|group| group.lag > 0);
+    let failing = dlq::queues_with_dead_letters(api, WORST)?;
+    let unread = queues_without_groups(api)?;
+    let report = summary(&status, api.url())
+        .remark((!status.disk.accepting).then_some("The disk is full: publishes are refused."))
+        .section("Furthest behind (weir group show QUEUE GROUP)", &behind, group::row)
+        .section("Waiting for a first consumer (weir queue browse QUEUE)", &unread, backlog_row)
+        .section("Most dead letters (weir dlq list QUEUE)", &failing, dlq::queue_row)
+        .remark((status.queues == 0).then_some("There are no queues yet. Try: weir publish orders 'order 1'"));
+    out.show(&status, report)
+}
+
+/// Their messages are in no group's lag.
+fn queues_without_groups(api: &Client) -> Result<Vec<Queue>> {
+    let largest: Vec<Queue> = api.first(MAX_LIMIT, queue::Order::Messages.route())?;
+    let is_work = |it: &Queue| it.r#type == Mode::Classic && !it.name.ends_with(dlq::SUFFIX);
+    Ok(largest.into_iter().filter(|it| is_work(it) && it.groups == 0 && it.messages > 0).take(WORST).collect())
+}
+
+fn backlog_row(queue: &Queue) -> Row {
+    row!["Queue" => queue.name, "Messages" => queue.messages, "Oldest" => queue.oldest_age_ms.map(Age)]
+}
+
+fn summary(status: &Status, url: &str) -> Report {
+    let listeners = status.listeners.iter().map(|(name, addresses)| format!("{name} {}", addresses.join(" ")));
+    Report::fields(row![
+        "Broker" => format!("Weir {} at {url}, up {}", status.version, Age::since(status.started_at)),
+        "Listeners" => listeners.collect::<Vec<_>>().join(", "),
+        "Virtual hosts" => (status.virtual_hosts.len() > 1).then(|| status.virtual_hosts.join(", ")),
+        "Memory" => Size(status.memory_bytes),
+        "Disk" => format!("{} used, {} free", Size(status.disk.used_bytes), Size(status.disk.free_bytes)),
+        "Connections" => status.connections,
+        "Queues" => status.queues,
+        "Groups" => status.groups,
+        "Messages" => status.messages,
+        "Lag" => status.lag,
+        "Pending" => status.pending,
+        "Dead letters" => status.dead_letters,
+    ])
+}

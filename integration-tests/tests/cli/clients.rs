@@ -1,0 +1,54 @@
+use serde_json::json;
+use weir_tests::Broker;
+use weir_tests::amqp091::Client;
+use weir_tests::mqtt::{MqttClient, QoS};
+
+use crate::operator::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn connections_of_each_protocol_are_listed() {
+    let broker = Broker::start();
+    let _clients = (MqttClient::connect(&broker, "sensor").await, Client::connect(&broker).await);
+    assert_eq!(each(&broker.json("connection list"), "protocol"), json!(["mqtt", "amqp091"]));
+    assert_row(&broker.run("connection list"), &["mqtt", "sensor"]);
+    broker.fails(NOT_FOUND, "connection close 999 --yes");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_session_is_listed_and_deleted() {
+    let broker = Broker::start();
+    let mut sensor = MqttClient::resume(&broker, "hall/sensor").await;
+    sensor.subscribe("lights/#", QoS::AtLeastOnce, &[]).await;
+    assert_row(&broker.run("session list"), &["hall/sensor", "yes", "0", "lights/#"]);
+    assert_eq!(broker.run("session list --search attic"), "No sessions match.\n");
+
+    broker.fails(NOT_CONFIRMED, "session delete hall/sensor");
+    broker.run("session delete hall/sensor --yes");
+    sensor.closed().await;
+    assert_eq!(broker.json("session list"), json!([]));
+    broker.fails(NOT_FOUND, "session delete hall/sensor --yes");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn exchanges_and_bindings_are_listed_and_deleted() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker).await;
+    client.declare_exchange("shop", "topic", true).await;
+    for queue in ["orders", "audit"] {
+        client.declare(queue).await;
+        client.bind(queue, "shop", "order.*").await;
+    }
+    assert_row(&broker.run("exchange list"), &["shop", "topic", "2", "yes"]);
+    assert_row(&broker.run("binding list"), &["shop", "order.*", "queue", "orders"]);
+
+    let id = broker.json("binding list --destination audit")[0]["id"].as_str().unwrap().to_owned();
+    broker.fails(NOT_CONFIRMED, ["binding", "delete", &id]);
+    broker.run(["binding", "delete", &id, "--yes"]);
+    assert_eq!(each(&broker.json("binding list --source shop"), "destination"), json!(["orders"]));
+
+    broker.fails(NOT_CONFIRMED, "exchange delete shop");
+    broker.run("exchange delete shop --yes");
+    assert_eq!(broker.run("binding list --source shop"), "No bindings match.\n");
+    broker.fails(NOT_FOUND, "exchange delete shop --yes");
+    broker.fails(REFUSED, "exchange delete amq.topic --yes");
+}

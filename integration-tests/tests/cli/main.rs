@@ -1,0 +1,12 @@
+//! The `weir` command against a running broker.
+
+mod backup;
+mod clients;
+mod dead_letters;
+mod groups;
+mod local;
+mod manners;
+mod messages;
+mod operator;
+mod queues;
+mod terminal;

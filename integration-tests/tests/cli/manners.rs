@@ -1,0 +1,160 @@
+//! What holds for every command: exit statuses, pipes, and users' text.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::process::Stdio;
+use std::thread;
+
+use fe2o3_amqp::Connection;
+use fe2o3_amqp::types::definitions::{AmqpError, Error};
+use weir_tests::amqp091::{self, BasicProperties, table};
+use weir_tests::mqtt::MqttClient;
+use weir_tests::{Broker, amqp10, wait_until};
+
+use crate::operator::*;
+
+/// A server that is not Weir. It answers one request with these bytes, and hangs up.
+pub(crate) struct Impostor(u16);
+
+impl Impostor {
+    pub(crate) fn answering(reply: impl Into<Vec<u8>>) -> Self {
+        let (listener, reply) = (TcpListener::bind("127.0.0.1:0").unwrap(), reply.into());
+        let port = listener.local_addr().unwrap().port();
+        thread::spawn(move || {
+            let (mut socket, _) = listener.accept().unwrap();
+            BufReader::new(&socket).lines().find(|line| line.as_ref().unwrap().is_empty());
+            socket.write_all(&reply).unwrap();
+        });
+        Self(port)
+    }
+}
+
+impl Operator for Impostor {
+    fn url(&self) -> String {
+        format!("127.0.0.1:{}", self.0)
+    }
+}
+
+#[test]
+fn whatever_is_not_a_broker_is_unreachable() {
+    for reply in ["", "AMQP\0\0\x09\x01", "HTTP/1.0 404 Not Found\r\n\r\n<html>", "HTTP/1.0 200 OK\r\n\r\n<html>"] {
+        let impostor = Impostor::answering(reply);
+        assert!(impostor.fails(UNREACHABLE, "queue list").contains(&impostor.url()));
+    }
+}
+
+#[test]
+fn the_flag_wins_over_the_variable_and_no_proxy_is_used() {
+    let (broker, proxy) = (Broker::start(), Impostor::answering(""));
+    let mut command = broker.command(["--url", &broker.url(), "status"]);
+    command.env("WEIR_URL", "not a url").env("ALL_PROXY", format!("http://{}", proxy.url()));
+    assert!(succeeds(command.env_remove("NO_PROXY").env_remove("no_proxy")).contains(&broker.url()));
+    assert!(fails(USAGE, broker.command("status").env("WEIR_URL", "not a url")).contains("bad URL"));
+}
+
+#[test]
+fn nothing_is_destroyed_without_consent() {
+    let broker = Broker::start();
+    broker.fill("orders", 2);
+    broker.run("group create orders workers");
+    for command in [
+        "queue purge orders",
+        "queue delete orders",
+        "queue set orders retention.max_messages=1 overflow=drop-oldest",
+        "group seek orders workers next",
+        "group delete orders workers",
+        "dlq discard orders --all",
+    ] {
+        assert!(broker.fails(NOT_CONFIRMED, command).contains("pass --yes"));
+    }
+    assert_eq!(broker.json("group list")[0]["lag"], 2);
+}
+
+#[test]
+fn a_closed_pipe_ends_a_command_quietly() {
+    let broker = Broker::start();
+    broker.run("publish orders one");
+    for command in ["queue list", "queue list --json", "message orders:0 --body", "completions bash", "--help"] {
+        assert_eq!(fails(0, broker.command(command).stdout(closed_pipe())), "");
+    }
+
+    let mut tail = broker.command("tail orders --from first");
+    let mut tail = tail.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    BufReader::new(tail.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    wait_until("tail to end with nothing more to print", || tail.try_wait().unwrap().is_some());
+    assert!(tail.wait().unwrap().success());
+}
+
+const NASTY: &str = "<b>\"%2F?\n\x1b[2J\u{9b}\u{202e}";
+const ESCAPED: &str = r"\n\u{1b}[2J\u{9b}\u{202e}";
+
+#[track_caller]
+fn assert_harmless(output: &str) {
+    assert!(!output.contains(|c: char| c != '\n' && c.is_control() || c == '\u{202e}'), "{output:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn users_text_stays_text() {
+    let broker = Broker::start();
+    let (address, setting, id) = (format!("$queue/{NASTY}"), format!("{NASTY}={NASTY}"), format!("{NASTY}:1"));
+    // AMQP, since MQTT's strings cannot hold control characters.
+    let url = format!("amqp://127.0.0.1:{}", broker.amqp_port());
+    let mut client = amqp10::Client::over(Connection::open(NASTY, url.as_str()).await.unwrap()).await;
+    let mut worker = client.receiver(&address, &[("consumer-group", NASTY)]).await;
+    let mut publisher = amqp091::Client::connect(&broker).await;
+    let properties = BasicProperties::default().with_headers(table(&[(NASTY, NASTY)])).finish();
+    for _ in 0..2 {
+        publisher.publish_with(&address, properties.clone(), NASTY).await;
+    }
+    let (first, _held) = (amqp10::next(&mut worker).await, amqp10::next(&mut worker).await);
+    worker.reject(&first, Error::new(AmqpError::InvalidField, NASTY.to_owned(), None)).await.unwrap();
+    wait_until("a dead letter", || broker.json("status")["dead_letters"] == 1);
+    assert_eq!(broker.json(["message", &id])["message"]["headers"][0]["name"], NASTY);
+
+    for arguments in [
+        &["status"][..],
+        &["queue", "list"],
+        &["queue", "show", NASTY],
+        &["queue", "browse", NASTY],
+        &["group", "list"],
+        &["group", "show", NASTY, NASTY],
+        &["group", "pause", NASTY, NASTY],
+        &["message", &id],
+        &["dlq", "list", NASTY],
+        &["dlq", "show", NASTY, "0"],
+        &["tail", NASTY, "--from", "1", "--count", "1"],
+    ] {
+        let shown = succeeds(broker.command("").args(arguments));
+        assert_harmless(&shown);
+        assert!(shown.contains(ESCAPED), "{shown}");
+        assert_harmless(&succeeds(broker.command("--json").args(arguments)));
+    }
+    assert_eq!(broker.json(["message", &id])["message"]["body"], NASTY);
+
+    let _sensor = MqttClient::resume(&broker, "<b>\"\u{202e}\u{2028}").await;
+    for list in ["connection list", "session list"] {
+        assert_row(&broker.run(list), &[r#"<b>"\u{202e}\u{2028}"#]);
+    }
+
+    assert_harmless(&broker.fails(USAGE, ["message", NASTY]));
+    for error in [
+        broker.fails(NOT_FOUND, ["session", "delete", NASTY, "--yes"]),
+        broker.fails(NOT_CONFIRMED, ["queue", "purge", NASTY]),
+        broker.fails(REFUSED, ["queue", "set", NASTY, &setting]),
+        broker.fails(FAILED, ["config", "check", NASTY]),
+    ] {
+        assert_harmless(&error);
+        assert_eq!(error.lines().count(), 1, "{error}");
+    }
+}
+
+#[test]
+fn a_name_is_never_taken_for_part_of_a_path() {
+    let broker = Broker::start();
+    for name in ["..", "a/groups", "a?vhost=b", "a:1"] {
+        broker.run(["queue", "create", name]);
+        broker.run(["publish", name, "job"]);
+        assert_eq!(broker.json(["queue", "show", name])["name"], name);
+        assert_eq!(broker.run(["message", &format!("{name}:0"), "--body"]), "job");
+    }
+}
