@@ -8,7 +8,7 @@ data_dir: ./data
 listeners:
   mqtt: localhost:1883          # MQTT 3.1, 3.1.1 and 5
   amqp: localhost:5672          # AMQP 0.9.1 and 1.0
-  http: localhost:8080          # /healthz, /readyz, /metrics
+  http: localhost:8080          # the API, the dashboard, probes and metrics
   # mqtt_ws: localhost:9001     # MQTT over WebSocket; off unless set
 
 # Any credentials, or none, are accepted. Weir listens beyond loopback only if this is true.
