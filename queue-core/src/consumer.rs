@@ -76,6 +76,13 @@ impl Consumer {
         }
     }
 
+    /// What the options that a client library cannot work out for itself came to: the length of a lease in
+    /// milliseconds, and the offset at which a stream is read from.
+    pub fn granted_options(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        let lease = self.seat.terms.lease.map(|lease| ("visibility-timeout", lease.as_millis() as u64));
+        lease.into_iter().chain(self.seat.start.map(|start| ("stream-offset", start.0)))
+    }
+
     /// Notes the protocol's answer to a delivery, at most once each. It takes effect at the next other call.
     ///
     /// It may be late. It means nothing from a member that settles by command.

@@ -69,3 +69,18 @@ async fn refusals_are_explained_logged_and_counted() {
     broker.wait_for_log("$akc");
     assert_eq!(broker.metric("weir_publishes_refused_total{reason=\"bad-address\"}"), Some(1.0));
 }
+
+#[tokio::test]
+async fn a_suback_says_how_long_leases_are_and_where_a_stream_starts() {
+    let broker = Broker::start();
+    let mut client = MqttClient::connect(&broker, "worker").await;
+    let mut granted = async |filter, options| {
+        let suback = client.subscribe(filter, QoS::AtLeastOnce, options).await;
+        let pairs = suback.properties.into_iter().flat_map(|it| it.user_properties);
+        pairs.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>()
+    };
+    assert_eq!(granted("$queue/a", &[]).await, ["visibility-timeout=30000"]);
+    assert_eq!(granted("$queue/b", &[("visibility-timeout", "90s")]).await, ["visibility-timeout=90000"]);
+    assert_eq!(granted("$queue/c", &[("stream-offset", "next")]).await, ["stream-offset=0"]);
+    assert_eq!(granted("ordinary", &[]).await, [""; 0]);
+}

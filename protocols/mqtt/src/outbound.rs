@@ -68,7 +68,7 @@ impl Outbound {
         true
     }
 
-    fn subscribed(&mut self, filter: &str) -> Option<&mut Member> {
+    pub(crate) fn subscribed(&mut self, filter: &str) -> Option<&mut Member> {
         self.members.iter_mut().find(|member| member.filter.as_deref() == Some(filter))
     }
 

@@ -5,7 +5,7 @@ use weir_session::Output;
 use weir_topics::{Bookmark, Terms, split_share};
 
 use crate::Shared;
-use crate::codec::properties::SUBSCRIPTION_ID;
+use crate::codec::properties::{self, Datum, REASON_STRING, SUBSCRIPTION_ID, USER_PROPERTY};
 use crate::codec::{Fault, Properties, Qos, Reason, Request, RetainHandling, Subscribe, Unsubscribe, Version};
 use crate::link::Link;
 use crate::member::{Member, is_queue_filter};
@@ -66,8 +66,24 @@ impl Subscriptions<'_> {
             .when(why.is_some() && self.link.encoder.version == Version::V31)?;
         let granted = reasons.iter().filter(|reason| !reason.is_failure()).count();
         metrics::counter!("weir_mqtt_subscriptions_total").increment(granted as u64);
-        self.link.reply().suback(self.out.buffer(), packet.id, &reasons, why.as_deref());
+        let explanation = self.explanation(&packet.requests, why.as_deref());
+        self.link.reply().suback(self.out.buffer(), packet.id, &reasons, &explanation);
         Ok(())
+    }
+
+    /// A SUBACK's properties. They cannot tell filters apart, so only a lone subscription learns its options.
+    fn explanation(&mut self, requests: &[Request<'_>], why: Option<&str>) -> Vec<u8> {
+        let mut explanation = Vec::new();
+        if let Some(why) = why {
+            properties::put(&mut explanation, REASON_STRING, Datum::Text(why));
+        } else if let [only] = requests
+            && let Some(member) = self.outbound.subscribed(only.filter)
+        {
+            for (name, value) in member.consumer.granted_options() {
+                properties::put(&mut explanation, USER_PROPERTY, Datum::Pair(name, &value.to_string()));
+            }
+        }
+        explanation
     }
 
     pub(crate) fn unsubscribe(&mut self, packet: &Unsubscribe<'_>) {

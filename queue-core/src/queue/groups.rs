@@ -17,7 +17,7 @@ use crate::ledger::Ledger;
 use crate::offset_set::OffsetSet;
 use crate::record::{Change, GroupChange, GroupKey};
 use crate::subscription::{DEFAULT_GROUP, GroupId, Start};
-use crate::{Declared, Departure, Filter, Message, Mode, Outcome, Refusal, Subscription, Ticket, Time};
+use crate::{Declared, Departure, Filter, Message, Mode, Offset, Outcome, Refusal, Subscription, Ticket, Time};
 
 /// Each publish visits every group, and clients with random ids make one each.
 const MAX_GROUPS: usize = 10_000;
@@ -37,6 +37,8 @@ pub(crate) struct Seat {
     pub group: GroupKey,
     pub member: MemberKey,
     pub terms: Terms,
+    /// Where its stream group was when it joined, unless that was still seeking a time.
+    pub start: Option<Offset>,
 }
 
 impl Groups {
@@ -104,9 +106,10 @@ impl Groups {
         let quorum = turn.contents.ledger.arguments.as_ref().is_some_and(|it| it.quorum);
         let origin = Origin { queue: turn.queue.name.clone(), group_id, plain, mode, quorum };
         let terms = Terms::new(&subscription, mode, turn);
+        let start = group.read_from();
         let member = group.join(Member::new(subscription, origin, terms, bell), turn);
         group.dispatch(turn);
-        let seat = Seat { group: group.key, member, terms };
+        let seat = Seat { group: group.key, member, terms, start };
         self.had_consumer |= !terms.fetches;
         Ok(seat)
     }

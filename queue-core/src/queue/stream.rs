@@ -58,6 +58,11 @@ impl Group {
         }
     }
 
+    /// The cursor of a stream group, unless it is seeking a time.
+    pub(super) fn read_from(&self) -> Option<Offset> {
+        self.reading.as_ref().filter(|reading| reading.seeking.is_none()).map(|_| self.cursor)
+    }
+
     /// Finishes a seek, and sees to it that what happens next is committed in time.
     pub(super) fn prepare_to_read(&mut self, turn: &mut Turn<'_>) -> Result<(), Loading> {
         let Some(reading) = &mut self.reading else { return Ok(()) };

@@ -11,7 +11,7 @@ use super::{Fault, Kind, MAX_PACKET_BYTES, PacketId, Publish, Qos, Reason, Versi
 pub(crate) struct Encoder {
     pub version: Version,
     pub max_packet_bytes: usize,
-    /// Request Problem Information: whether acknowledgements may have reason strings.
+    /// Request Problem Information: whether acknowledgements may have reason strings and user properties.
     pub explains: bool,
 }
 
@@ -68,10 +68,10 @@ impl Encoder {
         }
     }
 
-    pub(crate) fn suback(self, buffer: &mut Vec<u8>, id: PacketId, reasons: &[Reason], why: Option<&str>) {
+    pub(crate) fn suback(self, buffer: &mut Vec<u8>, id: PacketId, reasons: &[Reason], properties: &[u8]) {
         let code = |reason: &Reason| if self.is_v5() { reason.0 } else { reason.0.min(Reason::UNSPECIFIED.0) };
         let codes: Vec<u8> = reasons.iter().map(code).collect();
-        self.explained(buffer, Kind::SubAck, &id.to_be_bytes(), why.filter(|_| self.explains), &codes);
+        self.annotated(buffer, Kind::SubAck, &id.to_be_bytes(), if self.explains { properties } else { &[] }, &codes);
     }
 
     pub(crate) fn unsuback(self, buffer: &mut Vec<u8>, id: PacketId, reasons: &[Reason]) {
@@ -100,16 +100,18 @@ impl Encoder {
         2 + publish.topic.len() + id_len + self.properties_len(publish.properties.0) + publish.payload.len()
     }
 
-    /// A packet with a reason string, unless that would make it too large for the client.
     fn explained(self, buffer: &mut Vec<u8>, kind: Kind, head: &[u8], why: Option<&str>, tail: &[u8]) {
         let mut properties = Vec::new();
         if let Some(why) = why {
             properties::put(&mut properties, REASON_STRING, Datum::Text(why));
         }
-        if !self.fits_body(head.len() + self.properties_len(&properties) + tail.len()) {
-            properties.clear();
-        }
-        self.packet(buffer, kind, head, &properties, tail);
+        self.annotated(buffer, kind, head, &properties, tail);
+    }
+
+    /// A packet with properties that are left out if they would make it too large for the client.
+    fn annotated(self, buffer: &mut Vec<u8>, kind: Kind, head: &[u8], properties: &[u8], tail: &[u8]) {
+        let fits = self.fits_body(head.len() + self.properties_len(properties) + tail.len());
+        self.packet(buffer, kind, head, if fits { properties } else { &[] }, tail);
     }
 
     /// One that is too large for the client is discarded, as MQTT requires.
