@@ -116,3 +116,24 @@ async fn a_reader_makes_a_stream_commits_by_hand_and_replays() {
     broker.restart();
     assert_eq!(Worker::run(&program, &broker, &[]).await.line().await, "a 0");
 }
+
+#[tokio::test]
+async fn a_publisher_feeds_a_typed_rust_consumer() {
+    #[derive(serde::Deserialize)]
+    struct OrderCreated {
+        id: u64,
+    }
+
+    let (program, broker) = (build("publisher"), Broker::start());
+    let (seen, mut orders) = tokio::sync::mpsc::unbounded_channel();
+    let consumer =
+        weir_client::Worker::new(async move |order: weir_client::Message<OrderCreated>| Ok(seen.send(order)?));
+    let client = weir_client::Client::new(format!("mqtt://127.0.0.1:{}", broker.mqtt_port())).unwrap();
+    client.bus().worker(consumer.topic("orders")).build().unwrap().start().await.unwrap();
+    Worker::run(&program, &broker, &[]).await;
+
+    let order = soon(orders.recv()).await.unwrap();
+    assert_eq!((order.body.id, &*order.id, order.correlation_id.as_deref()), (7, "order-7", Some("request-1")));
+    assert_eq!(order.timestamp, Some(std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_800_000_000)));
+    assert_eq!(Vec::from_iter(order.headers), [("tenant".to_owned(), "acme".to_owned())]);
+}

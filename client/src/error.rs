@@ -1,0 +1,61 @@
+//! What a call into this crate can fail with.
+
+/// Any error. `?` and `.into()` make one from other errors and from strings.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What a handler returns.
+pub type HandlerResult = Result<(), BoxError>;
+
+/// Why a call failed. A handler's own trouble is a [`Failure`](crate::Failure).
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The client was built without a URL.
+    #[error("no broker is configured")]
+    NoBroker,
+    /// There is nothing to start.
+    #[error("no handlers are registered")]
+    NoHandlers,
+    /// It has been started, and not stopped.
+    #[error("it is already running")]
+    AlreadyRunning,
+    /// The client was shut down, or what was starting was stopped.
+    #[error("it has been stopped")]
+    Stopped,
+    /// Work was still going on when the time to stop was up, and was cancelled.
+    #[error("unfinished work was cancelled at the deadline")]
+    DeadlinePassed,
+    /// Two workers on a bus have the same topic and group.
+    #[error("two workers have the topic {topic:?} and the group {group:?}")]
+    #[non_exhaustive]
+    DuplicateWorker {
+        /// The topic of both.
+        topic: String,
+        /// The group of both.
+        group: String,
+    },
+    /// The type has no name to make a topic of, and no topic was given.
+    #[error("the type {0} has no name of its own, so it needs a topic")]
+    UnnamedType(&'static str),
+    /// A setting, name or header cannot be used. Nothing was sent.
+    #[error("{0}")]
+    Invalid(String),
+    /// The broker refused the request or the connection, or its certificate was not accepted.
+    #[error("refused: {0}")]
+    Refused(String),
+    /// No answer came within the client's [timeout](crate::ClientBuilder::timeout). A publish may yet have been stored.
+    #[error("no answer from the broker: {0}")]
+    Unavailable(String),
+    /// The codec could not encode a body.
+    #[error("cannot encode the body")]
+    Encode(#[source] BoxError),
+    /// The codec could not decode a payload.
+    #[error("cannot decode the payload")]
+    Decode(#[source] BoxError),
+}
+
+impl Error {
+    pub(crate) fn invalid(what: &str, value: &str, problem: &str) -> Self {
+        Self::Invalid(format!("the {what} {:?} {problem}", &value[..value.floor_char_boundary(100)]))
+    }
+}

@@ -1,0 +1,167 @@
+//! Sending one message.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use rumqttc::v5::mqttbytes::v5::PublishProperties;
+use serde::Serialize;
+
+use crate::envelope::{MESSAGE_ID, MESSAGE_TYPE, Pairs, TIMESTAMP, is_option, millis, since_epoch};
+use crate::naming::TypeName;
+use crate::{BoxError, Client, Codec, Error, Json, syntax};
+
+impl Client {
+    /// Publishes `body` as JSON, by default to the queue that is named after its type.
+    ///
+    /// ```no_run
+    /// # async fn example(client: weir_client::Client) -> Result<(), weir_client::Error> {
+    /// #[derive(serde::Serialize)]
+    /// struct OrderCreated {
+    ///     id: u64,
+    /// }
+    ///
+    /// client.publish(&OrderCreated { id: 1 }).await?;
+    /// client.publish(&OrderCreated { id: 2 }).topic("orders/eu").ordering_key("customer-7").await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn publish<T: Serialize + ?Sized>(&self, body: &T) -> Publish {
+        Publish::new(self, TypeName::of::<T>(), Some(Json::CONTENT_TYPE), Json::write(body))
+    }
+
+    /// As [`publish`](Self::publish), in another format.
+    pub fn publish_with<T>(&self, codec: &impl Codec<T>, body: &T) -> Publish {
+        Publish::new(self, TypeName::of::<T>(), codec.content_type(), codec.encode(body))
+    }
+}
+
+/// A message that is ready to go. Awaiting it sends it, and gives its id once the broker has confirmed it.
+///
+/// If the connection is lost first it is sent again, and so may be stored twice unless it has a
+/// [`dedup_id`](Self::dedup_id). Many may be awaited at once, which is much faster than one after another.
+#[derive(Debug)]
+#[must_use = "nothing is sent until it is awaited"]
+pub struct Publish {
+    client: Client,
+    type_name: TypeName,
+    content_type: Option<String>,
+    payload: Result<Bytes, BoxError>,
+    destination: Destination,
+    id: Option<String>,
+    correlation_id: Option<String>,
+    headers: Pairs,
+    options: Pairs,
+}
+
+#[derive(Debug)]
+enum Destination {
+    Topic(Option<String>),
+    Channel(String),
+}
+
+impl Publish {
+    fn new(client: &Client, type_name: TypeName, content_type: Option<&str>, payload: Result<Bytes, BoxError>) -> Self {
+        let (client, content_type, destination) =
+            (client.clone(), content_type.map(Into::into), Destination::Topic(None));
+        let (id, correlation_id, headers, options) = Default::default();
+        Self { client, type_name, content_type, payload, destination, id, correlation_id, headers, options }
+    }
+
+    /// To this durable queue, for workers and readers. A key may follow its name, as in `orders/eu`.
+    pub fn topic(self, topic: impl Into<String>) -> Self {
+        Self { destination: Destination::Topic(Some(topic.into())), ..self }
+    }
+
+    /// To this ordinary MQTT topic instead, for whoever subscribes at that moment.
+    pub fn channel(self, channel: impl Into<String>) -> Self {
+        Self { destination: Destination::Channel(channel.into()), ..self }
+    }
+
+    /// In place of the Rust type's name, which also changes the default topic.
+    pub fn message_type(mut self, name: impl Into<String>) -> Self {
+        self.type_name.on_wire = Some(name.into());
+        self
+    }
+
+    /// In place of a new UUID.
+    pub fn id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+
+    /// Ties it to a request or a trace.
+    pub fn correlation_id(self, id: impl Into<String>) -> Self {
+        Self { correlation_id: Some(id.into()), ..self }
+    }
+
+    /// Adds a header. The names of the envelope and of the options here are refused.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// Each group works on one message with this key at a time, in the order of publishing.
+    pub fn ordering_key(self, key: impl Into<String>) -> Self {
+        self.option("x-ordering-key", key.into())
+    }
+
+    /// No worker gets it for this long, which may be up to a year.
+    pub fn delay(self, delay: Duration) -> Self {
+        self.option("x-delay", millis(delay))
+    }
+
+    /// No worker gets it before this time.
+    pub fn deliver_at(self, time: SystemTime) -> Self {
+        self.option("x-deliver-at", millis(since_epoch(time)))
+    }
+
+    /// A repeat with this id, within the queue's `dedup_window`, is confirmed and not stored.
+    pub fn dedup_id(self, id: impl Into<String>) -> Self {
+        self.option("x-dedup-id", id.into())
+    }
+
+    fn option(mut self, name: &str, value: String) -> Self {
+        self.options.retain(|option| option.0 != name);
+        self.options.push((name.into(), value));
+        self
+    }
+
+    async fn send(self) -> Result<String, Error> {
+        let address = match self.destination {
+            Destination::Topic(topic) => self.type_name.topic(topic, self.client.namer())?.address()?,
+            Destination::Channel(_) if crate::envelope::find(&self.options, "x-delay").is_some() => {
+                return Err(Error::Invalid("a delay needs a queue, and this is published to a channel".into()));
+            }
+            Destination::Channel(channel) => syntax::check_topic("channel", &channel).map(|()| channel)?,
+        };
+        let is_reserved = |name: &str| is_option(name) || [MESSAGE_ID, MESSAGE_TYPE, TIMESTAMP].contains(&name);
+        if let Some((name, _)) = self.headers.iter().find(|header| is_reserved(&header.0)) {
+            return Err(Error::invalid("header", name, "is reserved"));
+        }
+        let id = self.id.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
+        let now = since_epoch(SystemTime::now()).as_millis();
+        let mut user_properties = vec![(MESSAGE_ID.into(), id.clone()), (TIMESTAMP.into(), now.to_string())];
+        user_properties.extend(self.type_name.on_wire.map(|name| (MESSAGE_TYPE.into(), name)));
+        user_properties.extend(self.headers.into_iter().chain(self.options));
+
+        for (name, value) in &user_properties {
+            syntax::check_name("header", name)?;
+            syntax::check_value(name, value)?;
+        }
+        self.content_type.iter().try_for_each(|text| syntax::check_name("content type", text))?;
+        self.correlation_id.iter().try_for_each(|id| syntax::check_value("correlation id", id))?;
+
+        let (content_type, correlation_data) = (self.content_type, self.correlation_id.map(Bytes::from));
+        let properties = PublishProperties { content_type, correlation_data, user_properties, ..Default::default() };
+        self.client.publishing()?.publish(address, self.payload.map_err(Error::Encode)?, properties).await?;
+        Ok(id)
+    }
+}
+
+impl IntoFuture for Publish {
+    type Output = Result<String, Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.send())
+    }
+}

@@ -1,0 +1,130 @@
+//! Credentials, TLS, and going on when the broker comes back.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use rcgen::generate_simple_self_signed;
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+use weir_client::{Client, Error, Message, Tls, Worker};
+use weir_tests::{Broker, soon};
+
+use crate::proxy::Proxy;
+use crate::rig::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pool_loses_no_confirmed_job_to_kill_9_and_resumes_unaided() {
+    const JOBS: usize = 3000;
+    let (mut rig, done) = (Rig::new().await, Arc::new(Mutex::new(BTreeSet::new())));
+    for _ in 0..2 {
+        let done = done.clone();
+        let worker = Worker::new(async move |job: Message<Order>| {
+            done.lock().unwrap().insert(job.body.0);
+            Ok(())
+        });
+        _ = rig.start(worker.concurrency(8)).await;
+    }
+    let client = rig.client.clone();
+    let publishes =
+        futures_util::stream::iter(0..JOBS as u32).map(move |job| client.publish(&Order(job)).into_future());
+    let publishing = tokio::spawn(publishes.buffered(4).for_each(async |answer| assert!(answer.is_ok(), "{answer:?}")));
+    for round in 1..=3 {
+        eventually(|| done.lock().unwrap().len() >= round * JOBS / 5).await;
+        rig.crash();
+    }
+    soon(publishing).await.unwrap();
+    rig.drained("Order").await;
+    assert_eq!(done.lock().unwrap().len(), JOBS);
+    assert!(rig.proxy.logins().len() > 3 * 3);
+}
+
+#[tokio::test]
+async fn subscribers_subscribe_again() {
+    let (mut rig, mut events) = (Rig::new().await, Events::new());
+    let subscriber = rig.client.subscriber().on("a", events.handler());
+    subscriber.start().await.unwrap();
+    rig.crash();
+    soon(async {
+        while events.is_idle() {
+            rig.broadcast("a", 1).await;
+        }
+    })
+    .await;
+    assert_eq!(events.next_number().await, 1);
+    assert!(subscriber.running());
+}
+
+#[tokio::test]
+async fn a_start_waits_for_the_broker_and_publishes_keep_their_order_meanwhile() {
+    let (rig, mut jobs) = (Rig::new().await, Jobs::new());
+    rig.proxy.close();
+    let bus = rig.client.bus().worker(jobs.worker()).build().unwrap();
+    let publishes = futures_util::future::try_join_all((0..5).map(|job| rig.client.publish(&Order(job)).into_future()));
+    let come_back = async {
+        eventually(|| rig.proxy.logins().len() >= 4).await;
+        rig.proxy.open_to(&rig.broker);
+    };
+    let (started, published, ()) = soon(async { tokio::join!(bus.start(), publishes, come_back) }).await;
+    assert!(started.is_ok() && published.is_ok());
+    for job in 0..5 {
+        assert_eq!(jobs.next().await.body.0, job);
+    }
+}
+
+#[tokio::test]
+async fn without_a_broker_calls_back_off_then_fail_with_the_cause_and_send_nothing_later() {
+    let rig = Rig::new().await;
+    rig.proxy.close();
+    let client = rig.builder().timeout(Duration::from_secs(1)).build().unwrap();
+    assert!(matches!(client.publish(&Order(1)).await, Err(Error::Unavailable(cause)) if cause.contains("closed")));
+    assert!((2..10).contains(&rig.proxy.logins().len()), "{}", rig.proxy.logins().len());
+    let bus = client.bus().worker(Jobs::new().worker()).build().unwrap();
+    assert!(matches!(bus.start().await, Err(Error::Unavailable(_))) && !bus.running());
+
+    rig.proxy.open_to(&rig.broker);
+    soon(async { while client.publish(&Order(2)).await.is_err() {} }).await;
+    assert_eq!(rig.first_in("Order").await.payload, "2");
+}
+
+#[tokio::test]
+async fn credentials_are_sent_and_a_refusal_of_them_fails_at_once() {
+    let rig = Rig::new().await;
+    let client = Client::new(format!("mqtt://ann:p%40ss@127.0.0.1:{}", rig.proxy.port)).unwrap();
+    client.publish(&Order(1)).await.unwrap();
+    let login = rig.proxy.logins().pop().flatten().unwrap();
+    assert_eq!((&*login.username, &*login.password), ("ann", "p@ss"));
+    assert!(!format!("{client:?}").contains("ss"));
+
+    let client = rig.builder().credentials("ann", "wrong").timeout(AGES).build().unwrap();
+    assert!(matches!(soon(client.publish(&Order(1))).await, Err(Error::Refused(_))));
+    let subscriber = client.subscriber().on("a", Events::new().handler());
+    assert!(matches!(soon(subscriber.start()).await, Err(Error::Refused(_))));
+}
+
+#[tokio::test]
+async fn tls_checks_the_broker_and_can_show_a_certificate() {
+    let [server, worker] = ["localhost", "worker"].map(|name| generate_simple_self_signed([name.into()]).unwrap());
+    let mut workers = RootCertStore::empty();
+    workers.add(worker.cert.der().clone()).unwrap();
+    #[allow(deprecated, reason = "it is the provider that the client has")]
+    let ring = Arc::new(rustls::crypto::ring::default_provider());
+    let verifier = WebPkiClientVerifier::builder_with_provider(workers.into(), ring.clone()).build().unwrap();
+    let config = ServerConfig::builder_with_provider(ring).with_safe_default_protocol_versions().unwrap();
+    let config = config.with_client_cert_verifier(verifier);
+    let config = config.with_single_cert(vec![server.cert.der().clone()], server.signing_key.into()).unwrap();
+    let broker = Broker::start();
+    let proxy = Proxy::to(&broker, Some(Arc::new(config).into())).await;
+    let publish = |host: &str, tls: Tls| {
+        let client = Client::builder().url(format!("mqtts://{host}:{}", proxy.port)).tls(tls).timeout(AGES);
+        soon(client.build().unwrap().publish(&Order(1)))
+    };
+    let known = Tls::default().identity(worker.cert.pem(), worker.signing_key.serialize_pem());
+    publish("localhost", known.clone().trust(server.cert.pem())).await.unwrap();
+    for (host, tls) in [("localhost", known.clone()), ("127.0.0.1", known.trust(server.cert.pem()))] {
+        assert!(matches!(publish(host, tls).await, Err(Error::Refused(why)) if why.contains("certificate")));
+    }
+    let unusable = Client::builder().url("mqtts://localhost").tls(Tls::default().trust("not PEM")).build();
+    assert!(unusable.unwrap_err().to_string().contains("no certificate"));
+}

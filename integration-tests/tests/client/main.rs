@@ -1,0 +1,12 @@
+//! `weir-client` against the real broker.
+
+mod connections;
+mod consumers;
+mod failures;
+mod leases;
+mod proxy;
+mod publishing;
+mod readers;
+mod rig;
+mod stopping;
+mod subscribers;
