@@ -52,19 +52,26 @@ fn the_document_describes_routes_that_exist_and_their_failures() {
 }
 
 #[test]
-fn the_manual_has_every_route_with_its_parameters() {
-    let manual = include_str!("../../../docs/api.md");
+fn the_manual_and_the_document_have_the_same_routes_and_parameters() {
     let broker = Broker::start();
     let document = Api::of(&broker).get("/openapi.json").ok();
+    let mut served = Vec::new();
     for (path, operations) in document["paths"].as_object().unwrap() {
         for (method, operation) in operations.as_object().unwrap() {
-            let route = format!("| `{} {path}` |", method.to_uppercase());
-            let row = manual.lines().find_map(|line| line.strip_prefix(&route)).expect(&route);
-            let documented = row.split('|').next().unwrap().split('`').skip(1).step_by(2);
             let queries = operation["parameters"].as_array().into_iter().flatten().filter(|it| it["in"] == "query");
             let names = queries.map(|it| it["name"].as_str().unwrap());
             let own = names.filter(|name| !["vhost", "limit", "cursor"].contains(name));
-            assert_eq!(Vec::from_iter(documented), Vec::from_iter(own), "{route}");
+            served.push(format!("{} {path} {}", method.to_uppercase(), Vec::from_iter(own).join(", ")));
         }
     }
+    let table = include_str!("../../../docs/api.md").lines().skip_while(|line| !line.starts_with("| Route |"));
+    let mut documented = Vec::from_iter(
+        table
+            .skip(2)
+            .take_while(|line| !line.is_empty())
+            .map(|row| Vec::from_iter(row.replace('`', "").split('|').skip(1).take(2).map(str::trim)).join(" ")),
+    );
+    served.sort();
+    documented.sort();
+    assert_eq!(documented, served);
 }
