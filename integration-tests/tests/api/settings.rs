@@ -42,6 +42,18 @@ fn every_setting_is_shown_as_it_can_be_written() {
 }
 
 #[test]
+fn the_overflow_in_effect_is_what_a_full_queue_does() {
+    let broker = Broker::start();
+    let api = Api::of(&broker);
+    for (r#type, overflow, status) in [("classic", "refuse", 409), ("stream", "drop-oldest", 204)] {
+        let new = json!({ "name": r#type, "type": r#type, "settings": { "retention": { "max_messages": 1 } } });
+        assert_eq!(api.post("/queues", new).ok()["settings"]["overflow"], overflow);
+        api.publish(r#type, "fills it");
+        assert_eq!(api.post(&format!("/queues/{type}/messages"), json!({ "body": "" })).status, status);
+    }
+}
+
+#[test]
 fn a_patch_with_any_fault_changes_nothing() {
     let broker = Broker::with_config("queues: [{ name: orders, type: stream, max_delivery_count: 3 }]");
     let api = Api::of(&broker);

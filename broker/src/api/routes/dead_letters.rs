@@ -71,7 +71,7 @@ async fn apply(api: &Api, path: &QueuePath, selection: Selection, action: Action
         }
         poll_fn(|cx| if api.engine.admin().is_behind(cx.waker()) { Poll::Pending } else { Poll::Ready(()) }).await;
     }
-    tracing::info!(queue = ?queue.name(), progress.done, progress.skipped, "{did} dead letters");
+    tracing::info!(queue = ?queue.name(), done = progress.done, skipped = progress.skipped, "{did} dead letters");
     api.commit(lsn).await;
     Ok(Progress { next: stretches.last().map(|rest| rest.start), ..progress })
 }

@@ -7,11 +7,11 @@ use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
-use weir_core::{DeleteIf, QueueAdmin, QueueOverrides};
+use weir_core::{DeleteIf, Overflow, QueueAdmin, QueueOverrides};
 
 use crate::api::error::{Error, Result};
 use crate::api::extract::{QueuePath, Search, VirtualHost, queue_name};
-use crate::api::model::{NewQueue, Page, Queue, QueueDetail, Removed, Settings};
+use crate::api::model::{Mode, NewQueue, Page, Queue, QueueDetail, Removed, Settings};
 use crate::api::paging::{Paging, largest_first};
 use crate::api::{Api, show};
 use crate::clock;
@@ -87,9 +87,14 @@ pub(super) async fn show_queue(api: Api, Path(path): Path<QueuePath>) -> Result<
 }
 
 fn detail(api: &Api, queue: &QueueAdmin) -> QueueDetail {
-    let settings = queue.settings(clock::now());
+    let mut settings = queue.settings(clock::now());
+    let queue = show::queue(queue, api.engine.virtual_host(), clock::now());
+    // A stream drops its oldest, whatever it inherits.
+    if queue.r#type == Mode::Stream {
+        settings.in_effect.overflow = Overflow::DropOldest;
+    }
     QueueDetail {
-        queue: show::queue(queue, api.engine.virtual_host(), clock::now()),
+        queue,
         settings: Settings(own_settings::all_of(&settings.in_effect)),
         own_settings: Settings(own_settings::set_in(&settings.own)),
         configured: own_settings::set_in(&settings.configured).into_iter().map(|(key, _)| key).collect(),
@@ -129,7 +134,7 @@ pub(super) async fn purge_queue(api: Api, Path(path): Path<QueuePath>) -> Result
     let purged = api.change(move |api| {
         let queue = path.find(api)?;
         let removed = queue.purge(clock::now());
-        tracing::info!(queue = ?queue.name(), removed.messages, "purged a queue");
+        tracing::info!(queue = ?queue.name(), messages = removed.messages, "purged a queue");
         Ok((Removed { removed: removed.messages }, removed.lsn))
     });
     purged.await.map(Json)
