@@ -37,14 +37,15 @@ export function relative(timestamp) {
   return ahead > 0 ? `in ${duration(ahead)}` : `${duration(-ahead)} ago`;
 }
 
+const UNSAFE = /[\p{Control}\p{Bidi_Control}\u2028\u2029\u200b\u2060\ufeff]/gu;
+/** @type {Record<string, string>} */
+const SHORT_ESCAPES = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
+
 /**
- * Swaps control characters for their pictures, so that `a␊b` cannot be taken for `a b`.
+ * Spells out what would break a line, reorder it or hide in it, as the command line does.
  * @param {string} text
  */
-export function visible(text) {
-  const picture = (/** @type {string} */ control) =>
-    control < " " ? String.fromCharCode(0x2400 + control.charCodeAt(0)) : "\ufffd";
-  return text.replace(/[\p{Control}\u202a-\u202e\u2066-\u2069]/gu, picture);
-}
+export const visible = (text) =>
+  text.replace(UNSAFE, (c) => SHORT_ESCAPES[c] ?? `\\u{${c.charCodeAt(0).toString(16)}}`);
 
 export const PROTOCOLS = { mqtt: "MQTT", amqp091: "AMQP 0.9.1", amqp10: "AMQP 1.0" };

@@ -38,7 +38,10 @@ fn write_field(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> 
     text.chars().try_for_each(|c| if is_unsafe(c) { write!(line, "{}", c.escape_debug()) } else { line.write_char(c) })
 }
 
-/// Whether a terminal would act on the character, or a reader of lines break at it.
+/// Whether `c` moves the cursor, starts an escape sequence, reorders what follows, or hides in a name.
 pub(crate) fn is_unsafe(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    let is_bidi = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_line_break = matches!(c, '\u{2028}' | '\u{2029}');
+    let is_invisible = matches!(c, '\u{200b}' | '\u{2060}' | '\u{feff}');
+    c.is_control() || is_bidi || is_line_break || is_invisible
 }

@@ -66,6 +66,7 @@ mod tests {
             ("a\\\\", r"a\\\\"),
             ("a\\n", r"a\\n"),
             ("\x1b\r", r"\\u{1b}\\u{d}"),
+            ("a\u{200b}", r"a\\u{200b}"),
             (r"\u{1b}", r"\\u{5c}u{1b}"),
         ];
         for (name, spelled) in spellings {

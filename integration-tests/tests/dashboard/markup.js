@@ -5,7 +5,7 @@ import { button, follow, see, withDashboard } from "./browser.js";
 
 const markup = process.env.MARKUP ?? assert.fail();
 const twoLines = `${markup}\nnext`;
-const oneLine = `${markup}␊next`;
+const oneLine = `${markup}\\nnext`;
 
 await withDashboard(async (page) => {
   /** @type {(region: string, text: string, times?: number) => Promise<void>} */

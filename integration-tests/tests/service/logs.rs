@@ -4,7 +4,7 @@ use weir_tests::amqp091::Client;
 
 use crate::attempt::{Attempt, FREE_PORTS};
 
-const AWKWARD: &str = "a\"b\\n\nforged <i>\x1b[2J\u{9b}\u{2028}é";
+const AWKWARD: &str = "a\"b\\n\nforged <i>\x1b[2J\u{9b}\u{2028}\u{200f}\u{200b}é";
 
 /// The log of a broker that has deleted a queue called `AWKWARD`.
 async fn log_of(config: &str) -> String {
@@ -14,7 +14,7 @@ async fn log_of(config: &str) -> String {
     client.delete(AWKWARD).await;
     broker.wait_for_log("deleted a queue");
     let log = broker.log();
-    assert!(!log.contains(['\x1b', '\u{9b}', '\u{2028}']), "{log:?}");
+    assert!(!log.contains(['\x1b', '\u{9b}', '\u{2028}', '\u{200f}', '\u{200b}']), "{log:?}");
     log
 }
 

@@ -1,12 +1,6 @@
 //! Making text harmless to a terminal, and to the eye.
 
-/// Whether `c` moves the cursor, starts an escape sequence, reorders what follows, or hides in a name.
-fn is_unsafe(c: char) -> bool {
-    let is_bidi = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let is_line_break = matches!(c, '\u{2028}' | '\u{2029}');
-    let is_invisible = matches!(c, '\u{200b}' | '\u{2060}' | '\u{feff}');
-    c.is_control() || is_bidi || is_line_break || is_invisible
-}
+use crate::logging::is_unsafe;
 
 /// One line, with escapes such as `\n` and `\u{1b}`.
 pub(in crate::cli) fn escaped(text: &str) -> String {
