@@ -23,7 +23,7 @@ const VIOLET = [144, 108, 240];
 
 /** @type {Series} */
 const RATES = [
-  ["stored", "Published", BLUE],
+  ["stored", "Stored", BLUE],
   ["delivered_to_group", "Delivered", BLUE],
   ["acknowledged", "Acknowledged", GREEN],
   ["failed", "Failed", AMBER],
