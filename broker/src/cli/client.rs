@@ -131,6 +131,10 @@ impl Client {
 
     fn send(&self, method: Method, route: Route, json: Option<Vec<u8>>) -> Result<Response<Body>> {
         let Route { path, query } = route.with_some("vhost", self.vhost.as_ref());
+        // As an unset shell variable gives. The broker would see another route.
+        if path.split('/').skip(1).any(str::is_empty) {
+            return Err(Exit::Usage.because("a name cannot be empty"));
+        }
         let mut request = Request::builder().method(method).uri(format!("{}/api/v1{path}{query}", self.url));
         if json.as_ref().is_some_and(|json| json.len() > ASK_FIRST_BYTES) {
             request = request.header(header::EXPECT, "100-continue");

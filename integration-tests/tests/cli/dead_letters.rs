@@ -28,6 +28,7 @@ async fn a_poison_message_is_found_read_and_put_back() {
     assert!(shown.contains("| order 1\n"));
     assert_eq!(broker.run("dlq show orders 0 --body"), "order 1");
     assert_row(&broker.run("message orders:0"), &["workers", "dead", "dead letter 0"]);
+    assert!(broker.run("message orders:0").contains("weir dlq show"));
 
     assert_eq!(broker.run("dlq redrive orders 0"), "Redrove 1 dead letter.\n");
     assert_eq!(broker.json("group list")[0]["lag"], 1);
@@ -46,9 +47,13 @@ async fn dead_letters_are_chosen_by_offset_or_by_group() {
     reject_next(&mut billing, 3).await;
     reject_next(&mut shipping, 3).await;
     assert_eq!(each(&broker.json("dlq list orders --group shipping"), "offset"), json!([3, 4, 5]));
-    assert!(broker.run("dlq list orders -n 2").ends_with("There are more: raise --limit\n"));
+    assert!(broker.run("dlq list orders -n 2").ends_with("There are more: --from 2\n"));
+    assert_eq!(each(&broker.json("dlq list orders -n 2 --from 2"), "offset"), json!([2, 3]));
+    assert_eq!(each(&broker.json("dlq list orders --from last"), "offset"), json!([5]));
+    assert_eq!(broker.run("dlq list orders --from next"), "No dead letters match.\n");
 
     broker.fails(USAGE, "dlq redrive orders");
+    assert!(broker.fails(NOT_CONFIRMED, "dlq discard orders 0 4 4").contains("discard 2 dead letters"));
     assert_eq!(broker.json("dlq discard orders 0 4 4 --yes")["done"], 2);
     assert!(broker.fails(NOT_FOUND, "dlq redrive orders 0").contains("1 of the offsets"));
     assert_eq!(broker.json("dlq redrive orders --all --group shipping")["done"], 2);

@@ -149,6 +149,14 @@ async fn users_text_stays_text() {
 }
 
 #[test]
+fn an_empty_name_is_bad_usage() {
+    let broker = Broker::start();
+    for command in ["queue delete -y", "tail", "group show orders", "session delete -y", "binding delete -y"] {
+        assert_eq!(fails(USAGE, broker.command(command).arg("")), "weir: a name cannot be empty\n");
+    }
+}
+
+#[test]
 fn a_name_is_never_taken_for_part_of_a_path() {
     let broker = Broker::start();
     for name in ["..", "a/groups", "a?vhost=b", "a:1"] {

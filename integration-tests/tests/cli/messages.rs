@@ -71,7 +71,8 @@ fn publisher_options_have_their_effect() {
     let due = broker.json("message orders:0")["message"]["deliver_at"].clone();
     broker.run(["publish", "orders", "second", "--deliver-at", due.as_str().unwrap()]);
     assert_eq!(broker.json("message orders:1")["message"]["deliver_at"], due);
-    assert!(broker.fails(REFUSED, "publish orders x --delay soon").contains("delay"));
+    assert!(broker.fails(REFUSED, "publish orders x --deliver-at soon").contains("deliver-at"));
+    assert!(broker.fails(USAGE, "publish orders x --delay 30").contains("unit"));
 }
 
 #[test]

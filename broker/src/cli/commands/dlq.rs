@@ -1,5 +1,6 @@
 //! `weir dlq`: dead letters.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::num::NonZeroUsize;
 
@@ -8,7 +9,7 @@ use clap::{ArgGroup, Args, Subcommand};
 use serde::Serialize;
 
 use super::message::{self, View, body_text, preview};
-use super::{QueueName, queue};
+use super::{POSITION, QueueName, queue};
 use crate::api::model::{MAX_LIMIT, Message, Progress, Queue, Selection};
 use crate::cli::client::Client;
 use crate::cli::exit::Exit;
@@ -28,6 +29,8 @@ pub(in crate::cli) enum Command {
         /// Only those that this group failed
         #[arg(long, requires = "queue")]
         group: Option<String>,
+        #[arg(long, value_name = "POSITION", requires = "queue", help = POSITION)]
+        from: Option<String>,
         /// List at most this many
         #[arg(short = 'n', long, value_name = "N", default_value = "100")]
         limit: NonZeroUsize,
@@ -67,12 +70,13 @@ impl Command {
                 let queues = queues_with_dead_letters(api, limit.get())?;
                 out.show(&queues, Report::list(&queues, queue_row, "No dead letters."))
             }
-            Self::List { queue: Some(queue), group, limit } => {
-                let route = queue.route().join("dead-letters").with_some("group", group.as_ref());
+            Self::List { queue: Some(queue), group, from, limit } => {
+                let if_empty = none("dead letters", group.is_some() || from.is_some());
+                let route = queue.route().join("dead-letters").with_some("group", group).with_some("from", from);
                 let (letters, rest) = message::first(api, limit, route)?;
-                let report = Report::list(&letters, letter_row, none("dead letters", group.is_some()))
+                let report = Report::list(&letters, letter_row, if_empty)
                     .remark((!letters.is_empty()).then_some("Next: weir dlq show|redrive|discard QUEUE OFFSET"))
-                    .remark(rest.map(|_| "There are more: raise --limit"));
+                    .remark(rest.as_ref().map(message::how_to_go_on));
                 out.show(&letters, report)
             }
             Self::Show { queue, offset, view } => view.show(api, out, &QueueName(queue.0 + SUFFIX), offset),
@@ -143,9 +147,14 @@ struct Outcome {
 }
 
 impl Chosen {
+    /// One that is given twice counts once.
+    fn offsets(&self) -> BTreeSet<u64> {
+        self.offsets.iter().copied().collect()
+    }
+
     fn count(&self, api: &Client) -> Result<u64> {
         let held = api.get::<Queue>(self.queue.route())?.dead_letters;
-        Ok(if self.all { held } else { self.offsets.len() as u64 })
+        Ok(if self.all { held } else { self.offsets().len() as u64 })
     }
 
     fn describe(&self, api: &Client) -> Result<String> {
@@ -156,15 +165,13 @@ impl Chosen {
         })
     }
 
-    fn apply(mut self, action: &Action, api: &Client, out: Audience) -> Result<()> {
-        self.offsets.sort_unstable();
-        self.offsets.dedup();
+    fn apply(self, action: &Action, api: &Client, out: Audience) -> Result<()> {
         let outcome = self.in_steps(action, api)?;
         let shown = out.tell(&outcome, format!("{} {}.", action.did, counted(outcome.done, "dead letter")));
         if let Some(reason) = outcome.reason {
             return Err(Exit::Refused.because(format!("{} could not go back: {reason}", outcome.skipped)));
         }
-        match (self.offsets.len() as u64).saturating_sub(outcome.done) {
+        match (self.offsets().len() as u64).saturating_sub(outcome.done) {
             0 => shown,
             missing => Err(Exit::NotFound.because(format!(
                 "found no dead letter at {missing} of the offsets given; see OFFSET in `weir dlq list QUEUE`"

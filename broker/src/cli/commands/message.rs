@@ -57,7 +57,9 @@ impl View {
             Some(message) => describe(message),
             None => Report::fields(row!["Message" => detail.message_id, "Stored" => "no longer"]),
         };
-        out.show(&detail, report.section("In each group", &detail.groups, standing_row))
+        let has_died = detail.groups.iter().any(|standing| standing.dead_letter_offset.is_some());
+        let hint = has_died.then_some("Why it failed: weir dlq show QUEUE DEAD_LETTER");
+        out.show(&detail, report.section("In each group", &detail.groups, standing_row).remark(hint))
     }
 }
 
@@ -129,6 +131,10 @@ pub(super) fn first(api: &Client, limit: NonZeroUsize, route: Route) -> Result<(
     let mut messages = api.first(limit.get().saturating_add(1), route)?;
     let following = if messages.len() > limit.get() { messages.pop() } else { None };
     Ok((messages, following))
+}
+
+pub(super) fn how_to_go_on(following: &Message) -> String {
+    format!("There are more: --from {}", following.offset)
 }
 
 pub(super) fn row(message: &Message) -> Row {

@@ -49,7 +49,7 @@ pub(in crate::cli) struct Arguments {
     #[arg(long, value_name = "KEY")]
     ordering_key: Option<String>,
     /// Hold it back for this long, such as 30s
-    #[arg(long, value_name = "DURATION")]
+    #[arg(long, value_name = "DURATION", value_parser = delay)]
     delay: Option<String>,
     /// Hold it back until this RFC 3339 time
     #[arg(long, value_name = "TIME")]
@@ -57,6 +57,11 @@ pub(in crate::cli) struct Arguments {
     /// A repeat with the same id is confirmed and not stored
     #[arg(long, value_name = "ID")]
     dedup_id: Option<String>,
+}
+
+/// The broker would take a bare number for milliseconds, where `sleep` has taught people seconds.
+fn delay(given: &str) -> Result<String, humantime::DurationError> {
+    humantime::parse_duration(given).map(|_| given.to_owned())
 }
 
 impl Arguments {

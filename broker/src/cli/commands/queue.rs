@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Subcommand, ValueEnum};
 
 use super::{ModeName, POSITION, QUEUE, QueueName, assignment, group, message, settings};
-use crate::api::model::{Group, Message, NewQueue, Queue, QueueDetail, Removed};
+use crate::api::model::{Group, NewQueue, Queue, QueueDetail, Removed};
 use crate::cli::client::{Client, Route};
 use crate::cli::output::{Age, Audience, Report, Row, Size, counted, none, row};
 use crate::cli::terminal::{Consent, spinner};
@@ -131,7 +131,7 @@ impl Command {
             Self::Browse { queue, from, limit } => {
                 let route = queue.route().join("messages").with("from", from);
                 let (messages, rest) = message::first(api, limit, route)?;
-                let hint = rest.map(|Message { offset, .. }| format!("There are more: --from {offset}"));
+                let hint = rest.as_ref().map(message::how_to_go_on);
                 out.show(&messages, Report::list(&messages, message::row, "No messages.").remark(hint))
             }
             Self::Purge { queue, consent } => {
