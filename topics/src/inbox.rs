@@ -87,18 +87,21 @@ struct Lag {
     /// It trickles unless it takes `owed_bytes` by then.
     due_at: Time,
     owed_bytes: usize,
+    /// It missed the last such time, and trickles until it meets one.
+    was_late: bool,
+    /// It trickles until it has caught up, or the others would wait for all that it has gathered.
     is_left_behind: bool,
 }
 
 impl Lag {
     fn new(now: Time) -> Self {
-        Self { due_at: now + STALL_TIMEOUT, owed_bytes: BACKLOG_BYTES, is_left_behind: false }
+        Self { due_at: now + STALL_TIMEOUT, owed_bytes: BACKLOG_BYTES, was_late: false, is_left_behind: false }
     }
 
     fn repay(&mut self, bytes: usize, now: Time) {
         self.owed_bytes = self.owed_bytes.saturating_sub(bytes);
-        if self.owed_bytes == 0 && now < self.due_at {
-            *self = Self::new(now);
+        if self.owed_bytes == 0 && !self.is_left_behind {
+            *self = Self { was_late: now >= self.due_at, ..Self::new(now) };
         }
     }
 }
@@ -116,7 +119,7 @@ impl State {
 
     /// When it starts to count as trickling, unless it does already.
     fn trickles_at(&self, now: Time) -> Option<Time> {
-        self.lag.as_ref().map(|lag| lag.due_at).filter(|&due_at| now < due_at)
+        self.lag.as_ref().filter(|lag| !lag.was_late && now < lag.due_at).map(|lag| lag.due_at)
     }
 }
 

@@ -143,6 +143,28 @@ fn a_subscriber_that_is_merely_slower_than_another_sets_the_pace() {
 }
 
 #[test]
+fn a_subscriber_that_trickled_sets_the_pace_again_once_it_is_quicker_unless_it_was_left_behind() {
+    for (quick_steps, was_left_behind, is_waited_for) in [(0, false, false), (2, false, true), (4, true, false)] {
+        let topics = open();
+        let mut slow = subscriber(&topics, "a", AtLeastOnce);
+        let mut publisher = topics.publisher(Waker::noop().clone());
+        publish(&mut publisher, &["a"; 10], BACKLOG_BYTES / 2, AtLeastOnce, START);
+        let mut now = START;
+        for _ in 0..2 {
+            now = now + (STALL_TIMEOUT - Duration::from_secs(1));
+            take(&mut slow, 1, now);
+        }
+        let _earlier = was_left_behind.then(|| subscriber(&topics, "a", AtLeastOnce));
+        assert_eq!(publisher.blocked_until(now).is_none(), was_left_behind);
+
+        take(&mut slow, quick_steps, now);
+        let _other = subscriber(&topics, "a", AtLeastOnce);
+        publish(&mut publisher, &["a"], 1, AtLeastOnce, now);
+        assert_eq!(publisher.blocked_until(now).is_some(), is_waited_for, "{quick_steps}");
+    }
+}
+
+#[test]
 fn a_stalled_subscriber_misses_what_may_be_dropped_and_is_overrun_by_the_rest() {
     let topics = open();
     let (mut lossy, mut strict) = (subscriber(&topics, "#", AtMostOnce), subscriber(&topics, "#", AtLeastOnce));
