@@ -149,8 +149,8 @@ impl Outbound {
         }
         self.window.shrink_if_idle();
         self.unsent_bytes = if out.room() == 0 { out.len() } else { 0 };
-        // The mailbox's turn may have come second, and made room for retained messages.
-        if was_answered && self.retry_at().is_some() {
+        // The mailbox's turn may have come second, and made room for retained messages or put an end to them.
+        if was_answered && self.mailbox.as_ref().is_some_and(|mailbox| mailbox.replay.is_waiting()) {
             link.waker.wake_by_ref();
         }
         Ok(())

@@ -23,27 +23,35 @@ pub(crate) struct Replay {
     sent_end: Offset,
     /// Set while a message waits for room.
     retry_at: Option<Time>,
+    /// Whether the mailbox may have retained messages still to be sent, which live ones at QoS 0 wait for.
+    has_unsent: bool,
 }
 
 impl Replay {
     pub(crate) fn new(link: &Link, queue: &QueueRef) -> Self {
         let poster = link.shared.engine.publisher(link.waker.clone(), link.label());
-        Self { queue: queue.clone(), poster, batch_bytes: 0, sent_end: Offset::default(), retry_at: None }
+        let (batch_bytes, sent_end, retry_at, has_unsent) = Default::default();
+        Self { queue: queue.clone(), poster, batch_bytes, sent_end, retry_at, has_unsent }
     }
 
     pub(crate) fn retry_at(&self) -> Option<Time> {
         self.retry_at
     }
 
+    /// Whether anything waits for the mailbox to move on.
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.retry_at.is_some() || self.has_unsent
+    }
+
     /// Begins a turn, and says whether retained messages from an earlier one are still to be sent.
     pub(crate) fn begin(&mut self, shared: &Shared, locker: &mut Locker, subscriber: &Subscriber, now: Time) -> bool {
         self.retry_at = None;
         let is_unsent = |end| self.sent_end < end && shared.engine.offsets(&self.queue, now).start < end;
-        let has_unsent = locker.replays.posted_end().is_some_and(is_unsent);
-        if !has_unsent && !subscriber.is_replaying() {
+        self.has_unsent = locker.replays.posted_end().is_some_and(is_unsent);
+        if !self.has_unsent && !subscriber.is_replaying() {
             shared.store.end_replays(locker, now);
         }
-        has_unsent
+        self.has_unsent
     }
 
     pub(crate) fn has_posted(&self) -> bool {

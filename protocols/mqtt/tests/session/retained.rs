@@ -222,6 +222,22 @@ fn a_live_message_at_qos_0_waits_for_those_in_the_backlog() {
 }
 
 #[test]
+fn a_live_message_at_qos_0_does_not_wait_for_one_that_has_expired_in_the_backlog() {
+    let rig = Rig::new();
+    rig.client("p").ask(&[retain("a/1", b"first"), publish_as(0x33, "a/2", 1, b"\x02\0\0\0\x01", b"brief")].concat());
+    let mut subscriber = rig.connect(resume("s", b"\x21\0\x01"));
+    let first = delivery(&replayed(&mut subscriber, "a/+", 1)[0]);
+    let live = publish("a/3", 0, 0, &[], b"live");
+    rig.client("p").ask(&live);
+    rig.pass(Duration::from_secs(2));
+    assert!(subscriber.read().is_empty());
+    subscriber.follow_wakes();
+    subscriber.send(&ack(0x40, first.pkid));
+    subscriber.follow_wakes();
+    assert_eq!(subscriber.ready(), live);
+}
+
+#[test]
 fn a_persistent_session_gets_them_once_a_full_disk_has_room() {
     let rig = Rig::new();
     let mut subscriber = rig.lasting("s", "a", 1);

@@ -3,7 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::Waker;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -79,8 +80,9 @@ impl Rig {
     }
 
     pub(crate) fn open(self: &Rc<Self>) -> Peer {
-        let session = self.server.accept(([127, 0, 0, 1], 1).into(), Waker::noop().clone(), self.now.get());
-        Peer { rig: self.clone(), session, input: Vec::new(), out: Output::default(), status: Status::Closing }
+        let woken = Arc::new(Woken::default());
+        let session = self.server.accept(([127, 0, 0, 1], 1).into(), woken.clone().into(), self.now.get());
+        Peer { rig: self.clone(), session, woken, input: Vec::new(), out: Output::default(), status: Status::Closing }
     }
 
     pub(crate) fn connect(self: &Rc<Self>, connect: Vec<u8>) -> Peer {
@@ -111,9 +113,19 @@ impl Rig {
     }
 }
 
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
 pub(crate) struct Peer {
     rig: Rc<Rig>,
     pub session: Box<dyn Session>,
+    woken: Arc<Woken>,
     input: Vec<u8>,
     pub out: Output,
     pub status: Status,
@@ -125,6 +137,13 @@ impl Peer {
         let used = self.session.receive(&self.input, self.rig.now.get(), &mut self.out);
         self.input.drain(..used);
         self.status = self.session.poll(self.rig.now.get(), &mut self.out);
+    }
+
+    /// Polls only for as long as the session asks for that, as the broker does.
+    pub(crate) fn follow_wakes(&mut self) {
+        while self.woken.0.swap(false, Relaxed) {
+            self.status = self.session.poll(self.rig.now.get(), &mut self.out);
+        }
     }
 
     /// What may be sent without the disk doing anything more.
