@@ -86,7 +86,8 @@ async fn give_up(pool: &Pool, received: &Received, failure: &Failure) -> Verdict
     }
 }
 
-/// Publishes a dead letter with the properties that the broker's own have.
+/// Publishes a dead letter with the properties that the broker's own have. Its key is one more, since `address` may
+/// have a key of its own.
 async fn copy_to(address: &str, pool: &Pool, received: &Received, reason: &str) -> Result<(), Error> {
     let added = |name| received.get(name).unwrap_or_default();
     let mut user_properties = pairs([
@@ -96,6 +97,7 @@ async fn copy_to(address: &str, pool: &Pool, received: &Received, reason: &str) 
         ("dead-letter-group", added("group-id")),
         ("dead-letter-offset", added("offset")),
     ]);
+    user_properties.extend(received.get("key").map(|key| ("dead-letter-key".into(), key.into())));
     user_properties.extend(received.as_published().filter(|(name, _)| !name.starts_with("dead-letter-")));
     let properties =
         PublishProperties { user_properties, message_expiry_interval: None, ..received.properties.clone() };

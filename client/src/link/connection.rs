@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use rumqttc::TlsError;
 use rumqttc::v5::mqttbytes::v5::{ConnectReturnCode, Publish};
-use rumqttc::v5::{AsyncClient, ConnectionError, Event, EventLoop, MqttOptions};
+use rumqttc::v5::{AsyncClient, ConnectionError, Event, EventLoop, MqttOptions, StateError, mqttbytes};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -79,10 +79,20 @@ pub(super) fn is_refusal(error: &ConnectionError) -> bool {
         ConnectionError::ConnectionRefused(code) => {
             matches!(code, BadUserNamePassword | Banned | ClientIdentifierNotValid | NotAuthorized)
         }
-        ConnectionError::Tls(TlsError::Io(error)) => error.kind() == ErrorKind::InvalidData,
+        // In TLS 1.3 a client learns that its certificate was refused only when it first reads.
+        ConnectionError::Tls(TlsError::Io(error))
+        | ConnectionError::MqttState(StateError::Deserialization(mqttbytes::Error::Io(error))) => {
+            error.kind() == ErrorKind::InvalidData
+        }
         ConnectionError::Tls(_) => true,
         _ => false,
     }
+}
+
+/// The innermost cause. The layers around it would call a reset connection a deserialization error.
+pub(super) fn cause(error: &ConnectionError) -> String {
+    let chain = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    chain.last().unwrap_or(error).to_string()
 }
 
 /// A message, and the connection that it came over.

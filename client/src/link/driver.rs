@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 
-use super::connection::{Connection, is_refusal};
+use super::connection::{Connection, cause, is_refusal};
 use super::listeners::{Listener, Listeners};
 use super::{Delivery, Reply, WINDOW};
 use crate::endpoint::MAX_PACKET_BYTES;
@@ -178,7 +178,7 @@ impl Driver {
         self.listeners.on_disconnect();
         self.unconfirmed.retain(|(_, reply)| !reply.is_closed());
 
-        let reason = error.to_string();
+        let reason = cause(error);
         if is_refusal(error) {
             let publishes = self.unconfirmed.drain(..).chain(self.waiting.drain(..)).map(|(_, reply)| reply);
             publishes

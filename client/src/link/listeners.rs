@@ -123,8 +123,9 @@ impl Listeners {
         self.by_id.values_mut().filter_map(|listener| listener.starting.take())
     }
 
+    /// Nobody empties the inbox of one that is starting, and a full one would keep its SUBACK from being read.
     pub(super) fn inboxes_for(&self, topic: &str) -> impl Iterator<Item = mpsc::Sender<Delivery>> {
         let wants = move |it: &&Listener| it.interest.filters().iter().any(|filter| syntax::matches(filter, topic));
-        self.by_id.values().filter(wants).map(|listener| listener.inbox.clone())
+        self.by_id.values().filter(|it| it.starting.is_none()).filter(wants).map(|listener| listener.inbox.clone())
     }
 }

@@ -1,5 +1,6 @@
 //! A running subscriber: it reads in order, and calls handlers as slots come free.
 
+use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use tracing::{Instrument, Span};
 use super::route::Route;
 use crate::envelope::Received;
 use crate::failure::{Hook, catching};
-use crate::link::{Link, Listening};
+use crate::link::{Delivery, Link, Listening};
 use crate::run::Run;
 use crate::{Client, Context, Event, Failure, syntax};
 
@@ -30,20 +31,24 @@ impl<S: Send + Sync + 'static> Dispatcher<S> {
     /// Holds on to the link, which closes with its last user.
     pub(super) async fn serve(self: Arc<Self>, _link: Arc<Link>, mut listening: Listening, run: Run) {
         let slots = Arc::new(Semaphore::new(self.concurrency.into()));
+        // The handlers that the oldest message has yet to go to.
+        let mut due = VecDeque::new();
         loop {
-            let delivery = match run.stopping.run_until_cancelled(listening.inbox.recv()).await {
-                Some(delivery) => delivery,
-                None => {
-                    listening.inbox.close();
-                    listening.inbox.recv().await
+            tokio::select! {
+                biased;
+                () = run.cancelled.cancelled() => return,
+                () = run.stopping.cancelled(), if !listening.inbox.is_closed() => listening.inbox.close(),
+                delivery = listening.inbox.recv(), if due.is_empty() => {
+                    let Some(Delivery { received, .. }) = delivery else { return };
+                    let routes = self.routes.iter().filter(|route| syntax::matches(&route.filter, &received.topic));
+                    due.extend(routes.map(|route| (route.clone(), event(&received, route))));
                 }
-            };
-            let Some(received) = delivery.map(|delivery| delivery.received) else { return };
-            for route in self.routes.iter().filter(|route| syntax::matches(&route.filter, &received.topic)) {
-                let Some(slot) = run.cancelled.run_until_cancelled(slots.clone().acquire_owned()).await else { return };
-                let span = tracing::info_span!("event", channel = ?received.topic);
-                let handle = self.clone().handle(route.clone(), event(&received, route), run.cancelled.child_token());
-                run.spawn(handle.instrument(span).map(|()| drop(slot)));
+                slot = slots.clone().acquire_owned(), if !due.is_empty() => {
+                    let Some((route, event)) = due.pop_front() else { continue };
+                    let span = tracing::info_span!("event", channel = ?event.channel);
+                    let handle = self.clone().handle(route, event, run.cancelled.child_token());
+                    run.spawn(handle.instrument(span).map(|()| drop(slot)));
+                }
             }
         }
     }

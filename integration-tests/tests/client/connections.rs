@@ -78,7 +78,8 @@ async fn without_a_broker_calls_back_off_then_fail_with_the_cause_and_send_nothi
     let rig = Rig::new().await;
     rig.proxy.close();
     let client = rig.builder().timeout(Duration::from_secs(1)).build().unwrap();
-    assert!(matches!(client.publish(&Order(1)).await, Err(Error::Unavailable(cause)) if cause.contains("closed")));
+    let answer = client.publish(&Order(1)).await;
+    assert!(matches!(&answer, Err(Error::Unavailable(cause)) if cause.starts_with("Connection closed")), "{answer:?}");
     assert!((2..10).contains(&rig.proxy.logins().len()), "{}", rig.proxy.logins().len());
     let bus = client.bus().worker(Jobs::new().worker()).build().unwrap();
     assert!(matches!(bus.start().await, Err(Error::Unavailable(_))) && !bus.running());
@@ -122,8 +123,12 @@ async fn tls_checks_the_broker_and_can_show_a_certificate() {
     };
     let known = Tls::default().identity(worker.cert.pem(), worker.signing_key.serialize_pem());
     publish("localhost", known.clone().trust(server.cert.pem())).await.unwrap();
-    for (host, tls) in [("localhost", known.clone()), ("127.0.0.1", known.trust(server.cert.pem()))] {
-        assert!(matches!(publish(host, tls).await, Err(Error::Refused(why)) if why.contains("certificate")));
+    let unknown = Tls::default().trust(server.cert.pem());
+    for (host, tls) in
+        [("localhost", known.clone()), ("127.0.0.1", known.trust(server.cert.pem())), ("localhost", unknown)]
+    {
+        let answer = publish(host, tls).await;
+        assert!(matches!(&answer, Err(Error::Refused(why)) if why.contains("ertificate")), "{answer:?}");
     }
     let unusable = Client::builder().url("mqtts://localhost").tls(Tls::default().trust("not PEM")).build();
     assert!(unusable.unwrap_err().to_string().contains("no certificate"));

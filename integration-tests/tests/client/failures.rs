@@ -79,14 +79,15 @@ async fn a_dead_letter_topic_gets_a_copy_from_each_group_that_failed() {
     for group in ["a", "b"] {
         _ = rig.start(jobs.worker().group(group).dead_letter("failed")).await;
     }
-    let publish = rig.client.publish(&Order(1)).correlation_id("c").header("key", "v").dedup_id("once");
+    let publish =
+        rig.client.publish(&Order(1)).topic("Order/eu").correlation_id("c").header("key", "v").dedup_id("once");
     let id = publish.await.unwrap();
     for _ in 0..2 {
         jobs.next().await.fail("out of stock");
         let letter = letters.next().await;
         assert_eq!((letter.body.0, &letter.id, letter.correlation_id.as_deref()), (1, &id, Some("c")));
-        let headers = ["key", "dead-letter-detail", "dead-letter-queue"].map(|name| &*letter.headers[name]);
-        assert_eq!(headers, ["v", "out of stock", "Order"]);
+        let headers = ["key", "dead-letter-detail", "dead-letter-queue", "dead-letter-key"];
+        assert_eq!(headers.map(|name| &*letter.headers[name]), ["v", "out of stock", "Order", "eu"]);
     }
     rig.drained("Order").await;
 }

@@ -34,6 +34,21 @@ async fn long_jobs_and_backoffs_run_once_beside_an_idle_worker() {
 }
 
 #[tokio::test]
+async fn a_worker_that_is_stopping_keeps_its_long_jobs() {
+    let (rig, mut busy, idle) = (Rig::with_config(CONFIG).await, Jobs::new(), Jobs::new());
+    let bus = rig.start(busy.worker().concurrency(2)).await;
+    rig.publish([1, 2]).await;
+    let running = [busy.next().await, busy.next().await];
+    _ = start(&rig.direct(), idle.worker()).await;
+    let stop = tokio::spawn(async move { bus.stop(AGES).await });
+    three_leases(&rig).await;
+    drop(running);
+    weir_tests::soon(stop).await.unwrap().unwrap();
+    rig.drained("Order").await;
+    assert!(busy.is_idle() && idle.is_idle());
+}
+
+#[tokio::test]
 async fn a_worker_that_freezes_loses_its_job_after_the_queues_own_timeout() {
     let (rig, mut frozen, mut other) = (Rig::with_config(CONFIG).await, Jobs::new(), Jobs::new());
     let (client, worker, (thaw, thawed)) = (rig.direct(), frozen.worker(), std::sync::mpsc::channel::<()>());

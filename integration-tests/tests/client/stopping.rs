@@ -87,6 +87,26 @@ async fn a_subscriber_drains_up_to_the_deadline_and_stopping_twice_is_no_error()
 }
 
 #[tokio::test]
+async fn a_busy_subscriber_takes_nothing_that_is_published_after_its_stop() {
+    let (rig, mut events, mut witness) = (Rig::new().await, Events::new(), Events::new());
+    let subscriber = rig.client.subscriber().on("a", events.handler());
+    subscriber.start().await.unwrap();
+    rig.client.subscriber().on("a", witness.handler()).start().await.unwrap();
+    let mut publish = async |number| {
+        rig.broadcast("a", number).await;
+        assert_eq!(witness.next_number().await, number);
+    };
+    publish(1).await;
+    publish(2).await;
+    let mut stop = pin!(subscriber.stop(AGES));
+    assert!(poll!(&mut stop).is_pending());
+    publish(3).await;
+    assert_eq!([events.next_number().await, events.next_number().await], [1, 2]);
+    soon(stop).await.unwrap();
+    assert!(events.is_idle());
+}
+
+#[tokio::test]
 async fn a_shutdown_stops_handlers_before_it_closes_their_connections() {
     let (rig, mut jobs, mut events) = (Rig::new().await, Jobs::new(), Events::new());
     let (bus, subscriber) = (rig.start(jobs.worker()).await, rig.client.subscriber().on("a", events.handler()));

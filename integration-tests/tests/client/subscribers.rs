@@ -179,6 +179,25 @@ async fn subscribers_that_share_a_connection_and_a_channel_come_and_go_apart() {
 }
 
 #[tokio::test]
+async fn a_subscriber_starts_on_a_shared_connection_that_has_a_backlog_for_its_channel() {
+    let (rig, mut behind, mut late) = (Rig::new().await, Events::new(), Events::new());
+    rig.client.subscriber().on("a", behind.handler()).start().await.unwrap();
+    for number in 0..1000 {
+        rig.broadcast("a", number).await;
+    }
+    let subscriber = rig.client.subscriber().on("a", late.handler());
+    let catch_up = async {
+        for number in 0..1000 {
+            assert_eq!(behind.next_number().await, number);
+        }
+    };
+    tokio::join!(subscriber.start(), catch_up).0.unwrap();
+    rig.broadcast("a", 1000).await;
+    assert_eq!(behind.next_number().await, 1000);
+    while late.next_number().await < 1000 {}
+}
+
+#[tokio::test]
 async fn a_start_that_cannot_work_says_why() {
     let (rig, events) = (Rig::new().await, Events::new());
     assert!(matches!(rig.client.subscriber().start().await, Err(Error::NoHandlers)));
