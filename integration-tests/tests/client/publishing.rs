@@ -63,7 +63,7 @@ async fn keys_delays_and_ids_reach_the_broker() {
 
 #[tokio::test]
 async fn far_more_than_a_window_are_confirmed_each_with_its_own_answer_and_in_order() {
-    let (rig, address) = (Rig::new().await, |number: u32| if number % 7 == 0 { "q/$typo" } else { "q" });
+    let (rig, address) = (Rig::new().await, |number: u32| if number.is_multiple_of(7) { "q/$typo" } else { "q" });
     let publish = |number| rig.client.publish(&Order(number)).topic(address(number)).into_future();
     let answers = futures_util::future::join_all((0..3000).map(publish));
     for (number, answer) in soon(answers).await.into_iter().enumerate() {
