@@ -8,6 +8,7 @@ use std::task::{Poll, Waker};
 use metrics::Gauge;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
+use weir_access::{Gate, Peer};
 use weir_core::{Engine, Format, StorageError, Time, Worker};
 use weir_exchanges::Exchanges;
 use weir_session::{HANDSHAKE_TIMEOUT, Session};
@@ -30,6 +31,7 @@ pub(crate) enum Port {
 
 pub(crate) struct Adapters {
     engine: Engine,
+    pub gate: Gate,
     pub connections: Registry,
     pub exchanges: Exchanges,
     pub readers: Readers,
@@ -41,7 +43,11 @@ pub(crate) struct Adapters {
 
 impl Adapters {
     /// Reads what the adapters keep on disk. Returns them with the worker for MQTT's sessions.
-    pub(crate) fn open(engine: &Engine, mqtt: weir_mqtt::Settings) -> Result<(Self, Box<dyn Worker>), StorageError> {
+    pub(crate) fn open(
+        engine: &Engine,
+        gate: &Gate,
+        mqtt: weir_mqtt::Settings,
+    ) -> Result<(Self, Box<dyn Worker>), StorageError> {
         let topics = Topics::open(engine, clock::now())?;
         let readers = Readers::default()
             .with(Format::Mqtt, weir_mqtt::read_view)
@@ -53,14 +59,16 @@ impl Adapters {
             readers.clone(),
             topics.clone(),
             exchanges.clone(),
+            gate.clone(),
             mqtt,
             clock::now(),
         )?;
         tokio::spawn(sys_topics::publish_forever(mqtt.clone(), topics));
-        let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone(), exchanges.clone());
-        let amqp10 = weir_amqp10::Server::new(engine.clone(), readers.clone(), exchanges.clone());
+        let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone(), exchanges.clone(), gate.clone());
+        let amqp10 = weir_amqp10::Server::new(engine.clone(), readers.clone(), exchanges.clone(), gate.clone());
         let adapters = Self {
             engine: engine.clone(),
+            gate: gate.clone(),
             connections: Registry::default(),
             exchanges,
             readers,
@@ -108,7 +116,7 @@ impl Adapters {
     ) {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let listing = self.connections.list(adapter.protocol, arrival.0, arrival.1, waker.clone());
-        let session = (adapter.accept)(arrival.0, waker, arrival.1);
+        let session = (adapter.accept)(Peer::new(arrival.0, None), waker, arrival.1);
         adapter.connections.increment(1);
         Connection::new(stream, session, self.engine.clone(), listing).run(opening, &mut stop).await;
         adapter.connections.decrement(1);
@@ -117,7 +125,7 @@ impl Adapters {
 
 struct Adapter {
     protocol: Protocol,
-    accept: Box<dyn Fn(SocketAddr, Waker, Time) -> Box<dyn Session> + Send + Sync>,
+    accept: Box<dyn Fn(Peer, Waker, Time) -> Box<dyn Session> + Send + Sync>,
     connections: Gauge,
 }
 
@@ -125,7 +133,7 @@ impl Adapter {
     fn new<S: Send + Sync + 'static>(
         protocol: Protocol,
         server: S,
-        accept: fn(&S, SocketAddr, Waker, Time) -> Box<dyn Session>,
+        accept: fn(&S, Peer, Waker, Time) -> Box<dyn Session>,
     ) -> Self {
         metrics::describe_gauge!("weir_connections", "Open client connections.");
         Self {

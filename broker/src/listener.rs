@@ -51,7 +51,7 @@ pub(crate) fn check(config: &Config) -> Result<()> {
         [("mqtt", Some(mqtt)), ("amqp", Some(amqp)), ("http", Some(http)), ("mqtt_ws", mqtt_ws.as_ref())]
     {
         let Some(endpoint) = endpoint else { continue };
-        resolve(endpoint, config.allow_anonymous).with_context(|| cannot_listen(name, endpoint))?;
+        resolve(endpoint, config.may_listen_beyond_loopback()).with_context(|| cannot_listen(name, endpoint))?;
     }
     Ok(())
 }
@@ -79,7 +79,10 @@ fn resolve(endpoint: &str, beyond_loopback: bool) -> Result<Vec<SocketAddr>> {
     addresses.sort();
     addresses.dedup();
     if !beyond_loopback && let Some(exposed) = addresses.iter().find(|address| !address.ip().is_loopback()) {
-        bail!("{} is not a loopback address, and any client is let in; set `allow_anonymous: true`", exposed.ip());
+        bail!(
+            "{} is not a loopback address, and any client is let in; add `users`, or set `allow_anonymous: true`",
+            exposed.ip()
+        );
     }
     Ok(addresses)
 }

@@ -1,10 +1,13 @@
 //! Takes on a changed configuration while the broker runs.
 
-use anyhow::Result;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
 use metrics::{Gauge, describe_gauge, gauge};
 use tokio::signal::unix::Signal;
 use weir_core::Engine;
 
+use crate::adapters::Adapters;
 use crate::config::{Config, Source};
 use crate::telemetry::Telemetry;
 use crate::{clock, logging, systemd};
@@ -14,6 +17,7 @@ pub(crate) struct Reloader {
     /// What the broker started with, which the keys that need a restart still have.
     pub started: Config,
     pub engine: Engine,
+    pub adapters: Arc<Adapters>,
     pub telemetry: Telemetry,
     pub log_level: logging::Level,
 }
@@ -50,7 +54,13 @@ impl Reloader {
     /// Returns the changed keys that need a restart. After an error nothing has changed.
     async fn reload(&self) -> Result<Vec<&'static str>> {
         let config = self.source.load()?;
+        ensure!(
+            config.may_listen_beyond_loopback() || !self.started.may_listen_beyond_loopback(),
+            "with neither users nor allow_anonymous anybody would be let in, so this change needs a restart"
+        );
         self.engine.reconfigure(&config.settings, clock::now())?;
+        self.adapters.gate.reload(config.access.clone());
+        self.adapters.connections.wake_all();
         self.telemetry.watch(&self.engine, config.metrics).await;
         self.log_level.reload(config.log.level.clone()).expect("the log lasts as long as the process");
         Ok(self.started.needs_restart_for(&config))

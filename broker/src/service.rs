@@ -9,6 +9,7 @@ use anyhow::Result;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use weir_access::Gate;
 use weir_core::{Engine, FileDisk, Lsn};
 
 use crate::adapters::{Adapters, Port};
@@ -47,7 +48,7 @@ pub(crate) async fn run(config: Config, source: Source, log_level: logging::Leve
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangups = signal(SignalKind::hangup())?;
     let (telemetry, disk) = Telemetry::start(FileDisk::open(&config.data_dir)?, &config.data_dir)?;
-    let bind = |name, endpoint| Listener::bind(name, endpoint, config.allow_anonymous);
+    let bind = |name, endpoint| Listener::bind(name, endpoint, config.may_listen_beyond_loopback());
     let mqtt = bind("mqtt", &config.listeners.mqtt)?;
     let amqp = bind("amqp", &config.listeners.amqp)?;
     let http = bind("http", &config.listeners.http)?;
@@ -66,12 +67,13 @@ pub(crate) async fn run(config: Config, source: Source, log_level: logging::Leve
         tokio::spawn(axum::serve(socket, routes.clone()).into_future());
     }
 
+    let gate = Gate::new(config.access.clone(), &config.settings);
     let (engine, workers) = Engine::open(disk, config.settings.clone(), clock::now())?;
-    let (adapters, sessions) = Adapters::open(&engine, config.mqtt.clone())?;
-    let mut failures = workers::spawn(workers, sessions)?;
+    let (adapters, sessions) = Adapters::open(&engine, &gate, config.mqtt.clone())?;
+    let mut failures = workers::spawn(workers, sessions, gate.hasher())?;
     let adapters = Arc::new(adapters);
     let stopping = accept_clients(&adapters, listeners);
-    api.get_or_init(|| Api::new(engine.clone(), adapters, site));
+    api.get_or_init(|| Api::new(engine.clone(), adapters.clone(), site));
     telemetry.watch(&engine, config.metrics).await;
     phase.send_replace(Phase::Serving);
     systemd::ready("serving");
@@ -79,7 +81,7 @@ pub(crate) async fn run(config: Config, source: Source, log_level: logging::Leve
     // Nobody has to be reading.
     let _ = io::stdout().write_all(banner.as_bytes());
 
-    let reloader = Reloader { source, started: config, engine: engine.clone(), telemetry, log_level };
+    let reloader = Reloader { source, started: config, engine: engine.clone(), adapters, telemetry, log_level };
     let serve_until_signal = async {
         tokio::select! {
             () = reloader.reload_on(hangups) => {}

@@ -10,15 +10,33 @@ use weir_core::{Step, StorageError, Worker, Workers};
 
 use crate::clock;
 
+const PASSWORDS: &str = "passwords";
+/// On a busy core, hashing then gets about a tenth of the time.
+const PASSWORDS_NICENESS: i32 = 10;
+
 /// Starts the workers. They run until the process ends, and the first to fail reports on the returned channel.
-pub(crate) fn spawn(workers: Workers, sessions: Box<dyn Worker>) -> Result<mpsc::UnboundedReceiver<Error>> {
+pub(crate) fn spawn(
+    workers: Workers,
+    sessions: Box<dyn Worker>,
+    passwords: Box<dyn Worker>,
+) -> Result<mpsc::UnboundedReceiver<Error>> {
     let Workers { log, loader, checkpoints, timers, .. } = workers;
     let (report, failures) = mpsc::unbounded_channel();
-    let all =
-        [("log", log), ("loader", loader), ("checkpoints", checkpoints), ("timers", timers), ("sessions", sessions)];
+    let all = [
+        ("log", log),
+        ("loader", loader),
+        ("checkpoints", checkpoints),
+        ("timers", timers),
+        ("sessions", sessions),
+        (PASSWORDS, passwords),
+    ];
     for (name, mut worker) in all {
         let report = report.clone();
         let body = move || {
+            if name == PASSWORDS {
+                // On Linux this is for the calling thread alone. It cannot fail, since it only gives way.
+                let _ = rustix::process::nice(PASSWORDS_NICENESS);
+            }
             let _ = report.send(Error::from(run(&mut *worker)).context(format!("the {name} worker failed")));
         };
         thread::Builder::new().name(name.to_owned()).spawn(body).context("cannot start a thread")?;

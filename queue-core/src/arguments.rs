@@ -67,6 +67,11 @@ impl QueueArguments {
         Ok(arguments)
     }
 
+    /// The dead-letter exchange, and the routing key if one is set.
+    pub fn dead_letter_route(&self) -> Option<(&str, Option<&str>)> {
+        Some((self.dead_letter_exchange.as_deref()?, self.dead_letter_routing_key.as_deref()))
+    }
+
     fn set(&mut self, given: Given<'_>) -> Result<(), Refusal> {
         let count = || given.number().ok_or_else(|| given.refuse("a number that is not negative"));
         let name = || {

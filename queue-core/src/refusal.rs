@@ -46,6 +46,9 @@ pub enum Refusal {
     TooMany { what: &'static str, limit: usize },
     #[error("{0} is not supported")]
     Unsupported(&'static str),
+    /// The client's user lacks a right.
+    #[error("{0}")]
+    Denied(String),
 }
 
 impl Refusal {
@@ -73,6 +76,7 @@ impl Refusal {
             Self::Conflict(_) => "conflict",
             Self::TooMany { .. } => "too-many",
             Self::Unsupported(_) => "unsupported",
+            Self::Denied(_) => "denied",
         }
     }
 }

@@ -40,6 +40,11 @@ impl Tag {
         self.share.is_some()
     }
 
+    /// The name of the shared subscription that it came through.
+    pub fn share_name(&self) -> Option<&str> {
+        crate::split_share(self.share.as_deref()?).0
+    }
+
     pub(crate) fn replayed(terms: Terms, start: Offset) -> Self {
         Self { replay_start: Some(start), ..terms.tag(true) }
     }

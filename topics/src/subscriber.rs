@@ -137,6 +137,10 @@ impl Subscriber {
         }
     }
 
+    pub fn filters(&self) -> impl Iterator<Item = &str> {
+        self.filters.iter().map(|filter| &**filter)
+    }
+
     pub fn is_replaying(&self) -> bool {
         !self.replays.is_empty()
     }

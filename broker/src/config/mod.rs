@@ -9,6 +9,7 @@ mod scalars;
 mod source;
 #[cfg(test)]
 mod tests;
+mod users;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -20,17 +21,26 @@ pub(crate) use self::monitoring::{Log, LogFormat, SeriesLimits};
 use self::mqtt::Mqtt;
 use self::scalars::{HostName, TopicFilter, VirtualHost};
 pub(crate) use self::source::{Source, stray_variables};
+use self::users::{Anonymous, Checked, User};
 
 #[derive(Debug)]
 pub(crate) struct Config {
     pub data_dir: PathBuf,
     pub listeners: Listeners,
     pub allow_anonymous: bool,
+    pub access: weir_access::Policy,
     pub allowed_hosts: Vec<String>,
     pub log: Log,
     pub metrics: SeriesLimits,
     pub settings: Settings,
     pub mqtt: weir_mqtt::Settings,
+}
+
+impl Config {
+    /// Whether anybody has decided who is let in.
+    pub(crate) fn may_listen_beyond_loopback(&self) -> bool {
+        self.allow_anonymous || !self.access.users.is_empty()
+    }
 }
 
 /// serde_yaml puts the position last, and leaves it out at the very start of a file.
@@ -40,8 +50,9 @@ fn line_first(error: &serde_yaml::Error) -> String {
 }
 
 fn without_position(error: &serde_yaml::Error) -> String {
-    let Some(at) = error.location() else { return error.to_string() };
-    error.to_string().replace(&format!(" at line {} column {}", at.line(), at.column()), "")
+    let fault = users::without_secrets(error.to_string());
+    let Some(at) = error.location() else { return fault };
+    fault.replace(&format!(" at line {} column {}", at.line(), at.column()), "")
 }
 
 /// The file as it is written. A section is an `Option` so that it may be left empty.
@@ -53,6 +64,8 @@ struct File {
     listeners: Option<Listeners>,
     #[serde(deserialize_with = "scalars::flag")]
     allow_anonymous: bool,
+    users: Option<Vec<Checked<User>>>,
+    anonymous: Option<Checked<Anonymous>>,
     log: Option<Log>,
     metrics: Option<SeriesLimits>,
     limits: Option<Limits>,
@@ -98,6 +111,7 @@ impl TryFrom<File> for Config {
             data_dir: file.data_dir.unwrap_or_else(|| "./data".into()),
             listeners: file.listeners.unwrap_or_default(),
             allow_anonymous: file.allow_anonymous,
+            access: users::policy(file.users.unwrap_or_default(), file.anonymous, file.allow_anonymous)?,
             allowed_hosts: allowed_hosts.into_iter().map(|HostName(name)| name).collect(),
             log: file.log.unwrap_or_default(),
             metrics: file.metrics.unwrap_or_default(),

@@ -16,7 +16,6 @@ impl Config {
             "listeners.amqp": listeners.amqp,
             "listeners.http": listeners.http,
             "listeners.mqtt_ws": listeners.mqtt_ws,
-            "allow_anonymous": allow_anonymous,
             "http.allowed_hosts": allowed_hosts,
             "log.format": log.format,
             "limits.max_message_size": settings.max_message_bytes,
@@ -53,7 +52,6 @@ mod tests {
             ("listeners.amqp", "a:1"),
             ("listeners.http", "a:1"),
             ("listeners.mqtt_ws", "a:1"),
-            ("allow_anonymous", "true"),
             ("http.allowed_hosts", "[a]"),
             ("log.format", "json"),
             ("limits.max_message_size", "1"),
@@ -74,7 +72,8 @@ mod tests {
     #[test]
     fn no_other_key_is() {
         let reloadable = "{ log: { level: warn }, metrics: { max_queues: 1 }, queues: [{ name: a, type: stream }],
-            mqtt: { session_backlog: { max_age: 1s } }, queue_manager: { auto_create_queues: false } }";
+            mqtt: { session_backlog: { max_age: 1s } }, queue_manager: { auto_create_queues: false },
+            allow_anonymous: true, users: [{ name: a }] }";
         assert_eq!(keys_named(reloadable), [""; 0]);
     }
 }

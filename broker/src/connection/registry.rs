@@ -58,6 +58,11 @@ impl Registry {
         self.0.entries.borrow().values().cloned().collect()
     }
 
+    /// Has every session polled.
+    pub(crate) fn wake_all(&self) {
+        self.entries().iter().for_each(|entry| entry.waker.wake_by_ref());
+    }
+
     /// Closes a connection, and waits until it has given back what it held. False if there is none with this id.
     pub(crate) async fn expel(&self, id: u64) -> bool {
         let Some(entry) = self.0.entries.borrow().get(&id).cloned() else { return false };

@@ -23,7 +23,7 @@ fn the_service_manager_hears_of_the_start_each_reload_and_the_stop() {
 
     let reloads = [
         ("", "serving\n"),
-        ("allow_anonymous: true", "serving; a restart is needed for allow_anonymous\n"),
+        ("virtual_hosts: [shop]", "serving; a restart is needed for virtual_hosts\n"),
         (r#""two\nlines": 1"#, "serving; the reload failed: weir.yaml: line 1: unknown field `two lines`"),
     ];
     for (change, status) in reloads {

@@ -3,6 +3,7 @@
 use std::mem;
 use std::time::Duration;
 
+use weir_access::{REVOKED, Standing};
 use weir_core::{Departure, Time};
 use weir_session::{EXPELLED, HANDSHAKE_TIMEOUT, Identity, Output, Session, Status};
 
@@ -10,6 +11,7 @@ use crate::channel::Channels;
 use crate::context::Context;
 use crate::fault::{Code, Fault};
 use crate::handshake::{self, Awaiting, PROTOCOL_HEADER};
+use crate::login::Pending;
 use crate::wire::frame::{self, Frame, Kind};
 use crate::wire::method::{self, CONNECTION_CLOSE, CONNECTION_CLOSE_OK, GET};
 use crate::wire::reply::Reply;
@@ -17,7 +19,7 @@ use crate::wire::request::Negotiation;
 
 /// How long a client has to answer `connection.close`, or to hang up after its own.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
-/// With this much waiting behind a `basic.get`, the client is not read from.
+/// With this much waiting behind a `basic.get` or a login, the client is not read from.
 const DEFERRED_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +39,7 @@ pub(crate) struct Connection {
     phase: Phase,
     context: Context,
     channels: Channels,
-    /// The whole frames that have come since a `basic.get` that is not answered yet.
+    /// The whole frames that have come since a `basic.get` or a login that is not answered yet.
     deferred: Vec<u8>,
     accepted_at: Time,
     last_heard: Time,
@@ -63,7 +65,7 @@ impl Connection {
     fn greet(&mut self, input: &mut &[u8], out: &mut Output) {
         if let Some(rest) = input.strip_prefix(PROTOCOL_HEADER) {
             *input = rest;
-            handshake::put_start(out.buffer());
+            handshake::put_start(&self.context.peer, out.buffer());
             self.phase = Phase::Handshake(Awaiting::StartOk);
         } else if !PROTOCOL_HEADER.starts_with(input) {
             out.buffer().extend(PROTOCOL_HEADER);
@@ -76,13 +78,14 @@ impl Connection {
         while !matches!(self.phase, Phase::ProtocolHeader | Phase::Closed) {
             match Frame::take(input, self.context.tuning.frame_max) {
                 Ok(None) => break,
-                Ok(Some(Frame { kind, channel, payload })) if self.channels.is_fetching() => {
+                Ok(Some(Frame { kind, channel, payload })) if self.is_waiting() => {
                     frame::put(&mut self.deferred, kind, channel, |buffer| buffer.extend_from_slice(payload));
                 }
                 Ok(Some(frame)) => {
                     if let Err(fault) = self.handle(frame, now, out) {
                         self.fail(&fault, now, out);
                     }
+                    self.finish_login(now, out);
                 }
                 // With the framing lost, no answer could be recognised.
                 Err(fault) => self.abort(&fault, now, out),
@@ -91,9 +94,35 @@ impl Connection {
         self.channels.flush(&mut self.context, now, out);
     }
 
-    /// Answers a waiting `basic.get` if it can, and goes on with what came after it.
+    fn is_waiting(&self) -> bool {
+        self.channels.is_fetching() || self.context.login.is_some()
+    }
+
+    /// Returns whether a login has now been answered.
+    fn finish_login(&mut self, now: Time, out: &mut Output) -> bool {
+        match self.context.finish_login() {
+            Some(Ok(reply)) => reply.put(out.buffer(), 0),
+            Some(Err(fault)) => self.fail(&fault, now, out),
+            None => return false,
+        }
+        true
+    }
+
+    /// Acts on a reload of the users.
+    fn review_rights(&mut self, now: Time, out: &mut Output) {
+        match self.context.rights.review() {
+            Standing::Unchanged => {}
+            Standing::Changed => self.channels.review_rights(&self.context, now, out),
+            Standing::Revoked if self.phase == Phase::Open => {
+                self.fail(&Code::ConnectionForced.because(REVOKED), now, out);
+            }
+            Standing::Revoked => {}
+        }
+    }
+
+    /// Answers a waiting `basic.get` or login if it can, and goes on with what came after it.
     fn resume(&mut self, now: Time, out: &mut Output) {
-        if self.channels.finish_fetch(&self.context, now, out) {
+        if self.channels.finish_fetch(&self.context, now, out) || self.finish_login(now, out) {
             let deferred = mem::take(&mut self.deferred);
             self.take_frames(&mut &deferred[..], now, out);
         }
@@ -141,8 +170,10 @@ impl Connection {
     fn negotiate(&mut self, payload: &[u8], out: &mut Output) -> Result<(), Fault> {
         let (next, answer) = match (self.phase, Negotiation::parse(payload)?) {
             (Phase::Handshake(awaiting), method) => awaiting.advance(method, &mut self.context)?,
-            // Any credentials are accepted, so any new secret is.
-            (_, Negotiation::UpdateSecret) => (None, Some(Reply::SecretUpdated)),
+            (_, Negotiation::UpdateSecret(secret)) => {
+                self.context.login = Some(Pending::update(secret, &self.context));
+                (None, None)
+            }
             _ => return Err(Code::CommandInvalid.because("the connection is open already")),
         };
         self.phase = next.map_or(Phase::Open, Phase::Handshake);
@@ -211,7 +242,10 @@ impl Connection {
 
     fn end(&mut self, departure: Departure, now: Time, out: &mut Output) {
         self.channels.flush(&mut self.context, now, out);
-        self.salvage_deferred(now);
+        if self.phase == Phase::Open {
+            self.salvage_deferred(now);
+        }
+        (self.context.login, self.deferred) = (None, Vec::new());
         self.channels.close_all(departure, now);
         self.context.delete_exclusive_queues(now);
         self.phase = Phase::Closed;
@@ -225,6 +259,7 @@ impl Connection {
 impl Session for Connection {
     fn receive(&mut self, input: &[u8], now: Time, out: &mut Output) -> usize {
         self.last_heard = now;
+        self.review_rights(now, out);
         let mut rest = input;
         if self.phase == Phase::ProtocolHeader {
             self.greet(&mut rest, out);
@@ -234,9 +269,11 @@ impl Session for Connection {
     }
 
     fn poll(&mut self, now: Time, out: &mut Output) -> Status {
+        self.review_rights(now, out);
         self.resume(now, out);
         let handshake_ends = self.accepted_at + HANDSHAKE_TIMEOUT;
-        let wait = |until| Status::Open { deadline: Some(until), wants_input: true };
+        let wants_input = self.deferred.len() < DEFERRED_BYTES;
+        let wait = |until| Status::Open { deadline: Some(until), wants_input };
         match self.phase {
             Phase::Open => match self.serve(now, out) {
                 Ok(deadline) => return Status::Open { deadline, wants_input: !self.blocked },

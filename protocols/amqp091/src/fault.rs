@@ -82,7 +82,7 @@ impl From<Refusal> for Fault {
         let code = match refusal {
             Refusal::NoSuchQueue(_) => Code::NotFound,
             Refusal::Locked(_) => Code::ResourceLocked,
-            Refusal::InExclusiveUse(_) => Code::AccessRefused,
+            Refusal::InExclusiveUse(_) | Refusal::Denied(_) => Code::AccessRefused,
             Refusal::Unsupported(_) => Code::NotImplemented,
             _ => Code::PreconditionFailed,
         };

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use weir_core::Quoted;
+use weir_access::Peer;
 
 use crate::context::Context;
 use crate::fault::{Code, Fault};
+use crate::login::{self, Pending};
 use crate::wire::frame::FrameMax;
 use crate::wire::put_short;
 use crate::wire::reply::Reply;
@@ -22,9 +23,9 @@ const IDENTITY: [(&str, &str); 4] = [
     ("platform", concat!("Weir ", env!("CARGO_PKG_VERSION"))),
     ("information", "This is Weir, which speaks the dialect of the product and version given here."),
 ];
-const MECHANISMS: &str = "PLAIN AMQPLAIN";
 /// The extensions to the specification that Weir has. Clients refuse to use any that are not listed.
-const CAPABILITIES: [&str; 7] = [
+const CAPABILITIES: [&str; 8] = [
+    "authentication_failure_close",
     "publisher_confirms",
     "exchange_exchange_bindings",
     "basic.nack",
@@ -35,7 +36,7 @@ const CAPABILITIES: [&str; 7] = [
 ];
 const CANCEL_NOTIFY: &str = "consumer_cancel_notify";
 const CHANNEL_MAX: u16 = 2047;
-const OFFER: Tune = Tune { channel_max: CHANNEL_MAX, frame_max: FrameMax::OFFERED.0, heartbeat_seconds: 60 };
+pub(crate) const OFFER: Tune = Tune { channel_max: CHANNEL_MAX, frame_max: FrameMax::OFFERED.0, heartbeat_seconds: 60 };
 
 /// The limits that both sides have agreed on.
 #[derive(Clone, Copy, Debug)]
@@ -83,9 +84,9 @@ impl Awaiting {
     pub(crate) fn advance(self, method: Negotiation<'_>, cx: &mut Context) -> Result<Progress, Fault> {
         match (self, method) {
             (Self::StartOk, Negotiation::StartOk { properties, mechanism, response }) => {
-                cx.user = user(mechanism, response)?.into();
+                cx.login = Some(Pending::first(mechanism, response, cx)?);
                 cx.tuning.takes_cancel = has_capability(properties, CANCEL_NOTIFY);
-                Ok((Some(Self::TuneOk), Some(Reply::Tune(OFFER))))
+                Ok((Some(Self::TuneOk), None))
             }
             (Self::TuneOk, Negotiation::TuneOk(wish)) => {
                 cx.tuning = cx.tuning.agree(wish)?;
@@ -109,23 +110,14 @@ impl Awaiting {
 }
 
 /// Appends the answer to the protocol header.
-pub(crate) fn put_start(buffer: &mut Vec<u8>) {
+pub(crate) fn put_start(peer: &Peer, buffer: &mut Vec<u8>) {
     let mut properties = Vec::new();
     IDENTITY.iter().for_each(|(name, text)| table::put_entry(&mut properties, name, Item::String(text.as_bytes())));
     put_short(&mut properties, b"capabilities");
     table::put_table(&mut properties, |buffer| {
         CAPABILITIES.iter().for_each(|name| table::put_entry(buffer, name, Item::Bool(true)));
     });
-    Reply::Start { properties: Table(&properties), mechanisms: MECHANISMS }.put(buffer, 0);
-}
-
-/// The name that the client logs in with, which is empty if it gives none.
-fn user<'a>(mechanism: &str, response: &'a [u8]) -> Result<&'a [u8], Fault> {
-    match mechanism {
-        "PLAIN" => Ok(response.split(|&byte| byte == 0).nth(1).unwrap_or_default()),
-        "AMQPLAIN" => Ok(if let Some(Item::String(login)) = Table(response).get("LOGIN") { login } else { &[] }),
-        _ => Err(Code::CommandInvalid.because(format_args!("unknown mechanism {}", Quoted::from(mechanism)))),
-    }
+    Reply::Start { properties: Table(&properties), mechanisms: login::mechanisms(peer) }.put(buffer, 0);
 }
 
 fn has_capability(client_properties: Table<'_>, name: &str) -> bool {

@@ -12,14 +12,15 @@ mod context;
 mod convert;
 mod fault;
 mod handshake;
+mod login;
 mod wire;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
 pub use convert::read_view;
+use weir_access::{Gate, Peer};
 use weir_core::{Engine, Time};
 use weir_exchanges::Exchanges;
 use weir_session::Session;
@@ -32,13 +33,13 @@ use crate::context::Context;
 pub struct Server(Arc<Shared>);
 
 impl Server {
-    pub fn new(engine: Engine, readers: Readers, exchanges: Exchanges) -> Self {
-        Self(Arc::new(Shared { engine, readers, exchanges, names_made: AtomicU64::default() }))
+    pub fn new(engine: Engine, readers: Readers, exchanges: Exchanges, gate: Gate) -> Self {
+        Self(Arc::new(Shared { engine, readers, exchanges, gate, names_made: AtomicU64::default() }))
     }
 
     /// The session expects the connection's bytes from the first, protocol header included.
-    pub fn accept(&self, peer: SocketAddr, waker: Waker, now: Time) -> Box<dyn Session> {
-        Box::new(Connection::new(Context::new(self.0.clone(), peer.to_string(), waker), now))
+    pub fn accept(&self, peer: Peer, waker: Waker, now: Time) -> Box<dyn Session> {
+        Box::new(Connection::new(Context::new(self.0.clone(), peer, waker), now))
     }
 }
 
@@ -47,6 +48,7 @@ struct Shared {
     engine: Engine,
     readers: Readers,
     exchanges: Exchanges,
+    gate: Gate,
     names_made: AtomicU64,
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::Duration;
 
+use weir_access::{Peer, REVOKED, Standing};
 use weir_core::{Departure, Time};
 use weir_session::{EXPELLED, HANDSHAKE_TIMEOUT, Identity, Output, Status};
 
@@ -16,9 +17,14 @@ use crate::handshake::{CHANNEL_MAX, Handshake, IDLE_TIMEOUT, write_close};
 use crate::link::{Fate, write_confirms};
 use crate::session::Session;
 
+/// With this much waiting behind a login, the client is not read from.
+const EARLY_BYTES: usize = 64 << 10;
+
 pub(crate) struct Connection {
     phase: Phase,
     context: Context,
+    /// What the client sent without waiting for the outcome of its login, and has yet to be handled.
+    early: Vec<u8>,
     sessions: BTreeMap<u16, Session>,
     /// Channels whose sessions the broker has ended. What the client sent before it knew is dropped.
     ended: BTreeSet<u16>,
@@ -42,17 +48,49 @@ struct Heartbeat {
 }
 
 impl Connection {
-    pub(crate) fn new(context: Context, now: Time) -> Self {
-        let phase = Phase::Opening { handshake: Handshake::FirstHeader, deadline: now + HANDSHAKE_TIMEOUT };
-        let (sessions, ended) = Default::default();
-        Self { phase, context, sessions, ended, turn: 0, last_heard: now, paused: false, heartbeat: None }
+    pub(crate) fn new(context: Context, peer: Peer, now: Time) -> Self {
+        let phase = Phase::Opening { handshake: Handshake::new(peer), deadline: now + HANDSHAKE_TIMEOUT };
+        let (early, sessions, ended) = Default::default();
+        Self { phase, context, early, sessions, ended, turn: 0, last_heard: now, paused: false, heartbeat: None }
+    }
+
+    fn is_logging_in(&self) -> bool {
+        matches!(&self.phase, Phase::Opening { handshake, .. } if handshake.is_logging_in())
+    }
+
+    /// Handles the whole frames in `input`, and returns the rest.
+    fn take<'a>(&mut self, mut input: &'a [u8], now: Time, out: &mut Output) -> &'a [u8] {
+        let result = self.read(&mut input, now, out);
+        self.flush(now, out);
+        if let Err(error) = result {
+            self.fail(&error, now, out);
+        }
+        if matches!(self.phase, Phase::Closed) { &[] } else { input }
+    }
+
+    fn take_early(&mut self, now: Time, out: &mut Output) {
+        let early = mem::take(&mut self.early);
+        self.early = self.take(&early, now, out).to_vec();
+    }
+
+    /// Acts on a reload of the users.
+    fn review_rights(&mut self, now: Time, out: &mut Output) {
+        match self.context.rights.review() {
+            Standing::Changed => {
+                self.sessions.values_mut().for_each(|it| it.review_rights(&mut self.context, now, out))
+            }
+            Standing::Revoked if matches!(self.phase, Phase::Open) => {
+                self.fail(&Condition::UnauthorizedAccess.because(REVOKED), now, out);
+            }
+            _ => {}
+        }
     }
 
     fn read(&mut self, input: &mut &[u8], now: Time, out: &mut Output) -> Result<(), Error> {
         if let Phase::Opening { handshake, .. } = &mut self.phase
-            && let Some(terms) = handshake.advance(input, &self.context.engine, out)?
+            && let Some(terms) = handshake.advance(input, &self.context, out)?
         {
-            self.context.open(terms.engine, terms.frame_bytes);
+            self.context.open(terms.engine, terms.rights, terms.frame_bytes);
             self.heartbeat = terms.heartbeat_interval.map(|interval| Heartbeat { interval, due: now + interval });
             self.phase = Phase::Open;
         }
@@ -179,7 +217,7 @@ impl Connection {
 
     fn fail(&mut self, error: &Error, now: Time, out: &mut Output) {
         tracing::warn!(client = ?self.context.client, reason = %error, "closing an AMQP 1.0 connection");
-        match self.phase {
+        match &self.phase {
             Phase::Opening { handshake, .. } => handshake.refuse(error, out),
             Phase::Open => write_close(Some(error), out),
             Phase::Closed => {}
@@ -202,16 +240,27 @@ fn no_session(channel: u16) -> Error {
 impl weir_session::Session for Connection {
     fn receive(&mut self, input: &[u8], now: Time, out: &mut Output) -> usize {
         self.last_heard = now;
-        let mut rest = input;
-        let result = self.read(&mut rest, now, out);
-        self.flush(now, out);
-        if let Err(error) = result {
-            self.fail(&error, now, out);
+        self.review_rights(now, out);
+        if !self.early.is_empty() {
+            self.early.extend_from_slice(input);
+            self.take_early(now, out);
+            self.paused &= self.is_logging_in();
+            return input.len();
         }
-        if matches!(self.phase, Phase::Closed) { input.len() } else { input.len() - rest.len() }
+        let rest = self.take(input, now, out);
+        if self.is_logging_in() {
+            self.early = rest.to_vec();
+            return input.len();
+        }
+        input.len() - rest.len()
     }
 
     fn poll(&mut self, now: Time, out: &mut Output) -> Status {
+        if self.is_logging_in() {
+            self.take_early(now, out);
+            self.paused = self.is_logging_in() && self.early.len() >= EARLY_BYTES;
+        }
+        self.review_rights(now, out);
         let deadline = match self.phase {
             Phase::Closed => return Status::Closing,
             Phase::Opening { deadline, .. } if now < deadline => Ok(deadline),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 
+use weir_access::Rights;
 use weir_core::{Engine, Publisher};
 
 use crate::Shared;
@@ -14,6 +15,7 @@ pub(crate) struct Context {
     pub shared: Arc<Shared>,
     /// In the connection's virtual host.
     pub engine: Engine,
+    pub rights: Rights,
     pub waker: Waker,
     /// Who is connected, for the log.
     pub client: String,
@@ -34,12 +36,16 @@ impl Context {
         let publisher = engine.publisher(waker.clone(), &client);
         let router = shared.exchanges.publisher(&engine, waker.clone());
         let (refused, links, partial_bytes) = Default::default();
-        let frame_bytes = MIN_FRAME_BYTES;
-        Self { shared, engine, waker, client, publisher, router, refused, frame_bytes, links, partial_bytes }
+        let (rights, frame_bytes) = (Rights::none(&engine), MIN_FRAME_BYTES);
+        Self { shared, engine, rights, waker, client, publisher, router, refused, frame_bytes, links, partial_bytes }
     }
 
     /// Takes up what the handshake agreed.
-    pub(crate) fn open(&mut self, engine: Engine, frame_bytes: usize) {
-        *self = Self { frame_bytes, ..Self::new(self.shared.clone(), engine, self.client.clone(), self.waker.clone()) };
+    pub(crate) fn open(&mut self, engine: Engine, rights: Rights, frame_bytes: usize) {
+        *self = Self {
+            rights,
+            frame_bytes,
+            ..Self::new(self.shared.clone(), engine, self.client.clone(), self.waker.clone())
+        };
     }
 }

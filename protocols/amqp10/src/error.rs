@@ -103,6 +103,7 @@ impl From<Refusal> for Error {
             | Refusal::DiskFull
             | Refusal::MemoryFull => Condition::ResourceLimitExceeded,
             Refusal::Locked(_) | Refusal::InExclusiveUse(_) => Condition::ResourceLocked,
+            Refusal::Denied(_) => Condition::UnauthorizedAccess,
             Refusal::Malformed(_) => Condition::Decode,
             Refusal::Unsupported(_) => Condition::NotImplemented,
             _ => Condition::PreconditionFailed,

@@ -1,14 +1,18 @@
 //! From a connection's first byte to its open frame: protocol headers, and SASL if the client wants it.
 
+use std::task::Waker;
 use std::time::Duration;
 
+use weir_access::{Credentials, Denial, Login, Pass, Peer, Rights};
 use weir_core::{Engine, Quoted};
 use weir_session::Output;
 
 use crate::codec::descriptor;
 use crate::codec::frame::{self, Frame, Layer, MAX_FRAME_BYTES, MIN_FRAME_BYTES};
 use crate::codec::performative::{Open, Performative};
+use crate::context::Context;
 use crate::error::{Condition, Error};
+use crate::sasl::{self, Outcome};
 
 pub(crate) const CHANNEL_MAX: u16 = 2047;
 /// The silence after which a connection is closed. Clients are told half, as the specification advises.
@@ -18,85 +22,109 @@ const MIN_IDLE_TIME_OUT_MS: u32 = 100;
 
 const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
 const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
-const MECHANISMS: &[&str] = &["ANONYMOUS", "PLAIN"];
 const CAPABILITIES: &[&str] = &["ANONYMOUS-RELAY"];
 /// How RabbitMQ's clients name a virtual host in `hostname`. Any other host name means `/`.
 const VIRTUAL_HOST_PREFIX: &str = "vhost:";
-const SASL_OK: u8 = 0;
-const SASL_REFUSED: u8 = 1;
+
+pub(crate) struct Handshake {
+    peer: Peer,
+    stage: Stage,
+}
 
 /// What the broker waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Handshake {
+enum Stage {
     FirstHeader,
     SaslInit,
-    HeaderAfterSasl,
-    Open,
+    Login(Login),
+    HeaderAfterSasl(Pass),
+    Open(Pass),
 }
 
 /// What the client's open frame asks of the broker.
 pub(crate) struct Terms {
     /// In the virtual host that the client named.
     pub engine: Engine,
+    pub rights: Rights,
     pub frame_bytes: usize,
     pub heartbeat_interval: Option<Duration>,
 }
 
 impl Handshake {
+    pub(crate) fn new(peer: Peer) -> Self {
+        Self { peer, stage: Stage::FirstHeader }
+    }
+
+    /// While this is true no input is taken, and a wake says when to [advance](Self::advance) again.
+    pub(crate) fn is_logging_in(&self) -> bool {
+        matches!(self.stage, Stage::Login(_))
+    }
+
     /// Goes as far as `input` allows. Returns the terms once the connection is open.
     pub(crate) fn advance(
         &mut self,
         input: &mut &[u8],
-        engine: &Engine,
+        cx: &Context,
         out: &mut Output,
     ) -> Result<Option<Terms>, Error> {
         loop {
-            if matches!(self, Self::FirstHeader | Self::HeaderAfterSasl) {
-                let Some(header) = input.split_off(..AMQP_HEADER.len()) else { return Ok(None) };
-                *self = self.answer_header(header, out)?;
-            }
-            let layer = if *self == Self::SaslInit { Layer::Sasl } else { Layer::Amqp };
-            let Some(frame) = Frame::take(input, layer)? else { return Ok(None) };
-            if frame.body.is_empty() {
-                continue;
-            }
-            match (*self, Performative::read(frame.body)?) {
-                (Self::SaslInit, Performative::SaslInit { mechanism }) => {
-                    authenticate(mechanism)?;
-                    write_sasl_outcome(SASL_OK, out);
-                    *self = Self::HeaderAfterSasl;
+            self.stage = match &self.stage {
+                Stage::FirstHeader | Stage::HeaderAfterSasl(_) => {
+                    let Some(header) = input.split_off(..AMQP_HEADER.len()) else { return Ok(None) };
+                    self.answer_header(header, cx, out)?
                 }
-                (Self::Open, Performative::Open(open)) => {
-                    let terms = Terms::of(&open, engine)?;
-                    write_open(out);
-                    return Ok(Some(terms));
+                Stage::SaslInit => match next_performative(input, Layer::Sasl)? {
+                    Some(Performative::SaslInit { mechanism, response }) => {
+                        Stage::Login(sasl::log_in(&cx.shared.gate, &self.peer, mechanism, response.0)?)
+                    }
+                    other => return nothing_yet(other),
+                },
+                Stage::Login(login) => {
+                    let Some(outcome) = login.check(&cx.waker) else { return Ok(None) };
+                    let pass = outcome.map_err(refused)?;
+                    Outcome::Ok.write(out);
+                    Stage::HeaderAfterSasl(pass)
                 }
-                _ => return Err(Condition::IllegalState.because("a frame came before the connection was open")),
-            }
+                Stage::Open(pass) => match next_performative(input, Layer::Amqp)? {
+                    Some(Performative::Open(open)) => {
+                        let terms = Terms::of(&open, &cx.engine, pass)?;
+                        write_open(out);
+                        return Ok(Some(terms));
+                    }
+                    other => return nothing_yet(other),
+                },
+            };
         }
     }
 
-    fn answer_header(self, header: &[u8], out: &mut Output) -> Result<Self, Error> {
-        if self == Self::FirstHeader && header == SASL_HEADER {
-            out.buffer().extend_from_slice(SASL_HEADER);
-            frame::write(out, 0, descriptor::SASL_MECHANISMS, |fields| _ = fields.symbols(MECHANISMS));
-            return Ok(Self::SaslInit);
-        }
-        // This is also how a header is refused: with the one that would do.
-        out.buffer().extend_from_slice(AMQP_HEADER);
+    /// A header is refused with the one that would do.
+    fn answer_header(&self, header: &[u8], cx: &Context, out: &mut Output) -> Result<Stage, Error> {
+        let gate = &cx.shared.gate;
+        let pass = match &self.stage {
+            Stage::HeaderAfterSasl(pass) => Ok(pass.clone()),
+            _ if header == SASL_HEADER => {
+                out.buffer().extend_from_slice(SASL_HEADER);
+                sasl::write_mechanisms(gate, &self.peer, out);
+                return Ok(Stage::SaslInit);
+            }
+            _ => gate.log_in(&self.peer, Credentials::default()).check(&cx.waker).unwrap_or(Err(Denial::Anonymous)),
+        };
+        out.buffer().extend_from_slice(if pass.is_ok() { AMQP_HEADER } else { SASL_HEADER });
         if header != AMQP_HEADER {
             let description = format!("the protocol header \"{}\" is not supported", header.escape_ascii());
             return Err(Condition::NotImplemented.because(description));
         }
-        Ok(Self::Open)
+        pass.map(Stage::Open).map_err(refused)
     }
 
     /// Tells the client as much of a failure as this stage has words for.
-    pub(crate) fn refuse(self, error: &Error, out: &mut Output) {
-        match self {
-            Self::FirstHeader | Self::HeaderAfterSasl => {}
-            Self::SaslInit => write_sasl_outcome(SASL_REFUSED, out),
-            Self::Open => {
+    pub(crate) fn refuse(&self, error: &Error, out: &mut Output) {
+        match &self.stage {
+            Stage::FirstHeader | Stage::HeaderAfterSasl(_) => {}
+            Stage::Login(login) if matches!(login.check(Waker::noop()), None | Some(Err(Denial::Busy))) => {
+                Outcome::TryLater.write(out);
+            }
+            Stage::SaslInit | Stage::Login(_) => Outcome::Refused.write(out),
+            Stage::Open(_) => {
                 write_open(out);
                 write_close(Some(error), out);
             }
@@ -104,8 +132,26 @@ impl Handshake {
     }
 }
 
+/// Passes over empty frames.
+fn next_performative<'a>(input: &mut &'a [u8], layer: Layer) -> Result<Option<Performative<'a>>, Error> {
+    while let Some(frame) = Frame::take(input, layer)? {
+        if !frame.body.is_empty() {
+            return Ok(Some(Performative::read(frame.body)?));
+        }
+    }
+    Ok(None)
+}
+
+fn nothing_yet(unexpected: Option<Performative<'_>>) -> Result<Option<Terms>, Error> {
+    unexpected.map_or(Ok(None), |_| Err(Condition::IllegalState.because("a frame came before the connection was open")))
+}
+
+fn refused(denial: Denial) -> Error {
+    Condition::UnauthorizedAccess.because(denial.as_str())
+}
+
 impl Terms {
-    fn of(open: &Open<'_>, engine: &Engine) -> Result<Self, Error> {
+    fn of(open: &Open<'_>, engine: &Engine, pass: &Pass) -> Result<Self, Error> {
         let frame_bytes = MAX_FRAME_BYTES.min(open.max_frame_size as usize);
         if frame_bytes < MIN_FRAME_BYTES {
             return Err(Condition::InvalidField.because(format!("max-frame-size is below {MIN_FRAME_BYTES}")));
@@ -116,20 +162,9 @@ impl Terms {
         let heartbeat_interval = open.idle_time_out_ms.map(|ms| Duration::from_millis(ms.into()) / 2);
         let host = open.hostname.and_then(|name| name.strip_prefix(VIRTUAL_HOST_PREFIX)).unwrap_or("/");
         let unknown = || Condition::NotFound.because(format!("no virtual host {}", Quoted::from(host)));
-        Ok(Self { engine: engine.in_virtual_host(host).ok_or_else(unknown)?, frame_bytes, heartbeat_interval })
+        let engine = engine.in_virtual_host(host).ok_or_else(unknown)?;
+        Ok(Self { rights: pass.enter(&engine, None)?, engine, frame_bytes, heartbeat_interval })
     }
-}
-
-/// Any credentials are accepted.
-fn authenticate(mechanism: &str) -> Result<(), Error> {
-    if MECHANISMS.contains(&mechanism) {
-        return Ok(());
-    }
-    Err(Condition::NotImplemented.because(format!("the SASL mechanism {} is not offered", Quoted::from(mechanism))))
-}
-
-fn write_sasl_outcome(code: u8, out: &mut Output) {
-    frame::write(out, 0, descriptor::SASL_OUTCOME, |fields| _ = fields.ubyte(code));
 }
 
 fn write_open(out: &mut Output) {

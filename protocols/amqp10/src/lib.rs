@@ -12,15 +12,16 @@ mod error;
 mod handshake;
 mod link;
 mod message;
+mod sasl;
 mod session;
 mod window;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::task::Waker;
 
 pub use message::read_view;
+use weir_access::{Gate, Peer};
 use weir_core::{Engine, Time};
 use weir_exchanges::Exchanges;
 use weir_view::Readers;
@@ -37,18 +38,19 @@ pub struct Server {
 struct Shared {
     readers: Readers,
     exchanges: Exchanges,
+    gate: Gate,
     /// Numbers dynamic nodes.
     next_node: AtomicU64,
 }
 
 impl Server {
-    pub fn new(engine: Engine, readers: Readers, exchanges: Exchanges) -> Self {
-        Self { engine, shared: Arc::new(Shared { readers, exchanges, next_node: AtomicU64::default() }) }
+    pub fn new(engine: Engine, readers: Readers, exchanges: Exchanges, gate: Gate) -> Self {
+        Self { engine, shared: Arc::new(Shared { readers, exchanges, gate, next_node: AtomicU64::default() }) }
     }
 
     /// The session expects the connection from its first byte, protocol header included.
-    pub fn accept(&self, peer: SocketAddr, waker: Waker, now: Time) -> Box<dyn weir_session::Session> {
-        let context = Context::new(self.shared.clone(), self.engine.for_client(), peer.to_string(), waker);
-        Box::new(Connection::new(context, now))
+    pub fn accept(&self, peer: Peer, waker: Waker, now: Time) -> Box<dyn weir_session::Session> {
+        let context = Context::new(self.shared.clone(), self.engine.for_client(), peer.address.to_string(), waker);
+        Box::new(Connection::new(context, peer, now))
     }
 }

@@ -98,6 +98,20 @@ impl Session {
         }
     }
 
+    /// Detaches each link that consumes what its user no longer may.
+    pub(crate) fn review_rights(&mut self, context: &mut Context, now: Time, out: &mut Output) {
+        for (&handle, slot) in &mut self.links {
+            if let Link::Consuming(link) = slot
+                && let Err(refusal) = context.rights.keep_consuming(&link.membership)
+            {
+                tracing::warn!(client = ?context.client, reason = %refusal, "detaching an AMQP 1.0 link");
+                mem::replace(slot, Link::Detached).close(context, now, Departure::Left);
+                self.transmitter.forget(handle);
+                write_detach(self.windows.channel(), handle, true, Some(&refusal.into()), out);
+            }
+        }
+    }
+
     fn flow(&mut self, flow: &Flow, out: &mut Output) -> Result<(), Error> {
         self.windows.update(flow);
         match flow.handle {

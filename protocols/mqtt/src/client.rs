@@ -3,6 +3,7 @@
 use std::mem;
 use std::time::Duration;
 
+use weir_access::{REVOKED, Standing};
 use weir_core::{Departure, Time, is_command_address};
 use weir_session::{Output, Status};
 
@@ -81,6 +82,7 @@ impl Client {
 
     /// Handles the whole packets at the start of `input`, and returns how many bytes they took.
     pub(crate) fn receive(&mut self, input: &[u8], now: Time, out: &mut Output) -> Result<usize, End> {
+        self.review_rights(now, out)?;
         self.last_heard = now;
         let must_wait = !self.parked.is_empty() || self.inbound.is_blocked(now);
         let handled = self.take_packets(input, must_wait, now, out);
@@ -89,6 +91,7 @@ impl Client {
     }
 
     pub(crate) fn poll(&mut self, now: Time, out: &mut Output) -> Result<Status, End> {
+        self.review_rights(now, out)?;
         if !self.inbound.is_blocked(now) && !self.parked.is_empty() {
             self.resume(now, out)?;
             // A wake brings the next batch, so that others get a turn.
@@ -116,6 +119,17 @@ impl Client {
         let retry_at = Time::sooner(self.inbound.retry_at(), self.outbound.retry_at());
         let deadline = [silent_at, stale_at, yields_at, retry_at].into_iter().flatten().min();
         Ok(Status::Open { deadline, wants_input: self.listening })
+    }
+
+    /// Acts on a reload of the users. MQTT has no way to end one subscription, so the connection ends instead.
+    fn review_rights(&mut self, now: Time, out: &mut Output) -> Result<(), Fault> {
+        match self.link.rights.review() {
+            Standing::Unchanged => Ok(()),
+            Standing::Changed => Fault::new(Reason::NOT_AUTHORIZED, "a subscription is no longer allowed").when(
+                self.subscriptions(now, out).drop_denied_topics() || !self.outbound.members_are_allowed(&self.link),
+            ),
+            Standing::Revoked => Err(Fault::new(Reason::NOT_AUTHORIZED, REVOKED)),
+        }
     }
 
     /// Has it close once it has been read to its end, and wake `claim` then. False if a later claim is waiting.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use tracing::{debug, info, warn};
+use weir_access::{Login, Peer};
 use weir_core::{Departure, Time};
 use weir_session::{EXPELLED, HANDSHAKE_TIMEOUT, Identity, Output, Session, Status};
 
@@ -19,10 +20,15 @@ use crate::stats::{Flow, Traffic};
 use crate::takeover::Claim;
 use crate::{MAX_CONTROL_PACKET_BYTES, Shared};
 
+/// With this much waiting behind a login, the client is not read from.
+const EARLY_BYTES: usize = 64 << 10;
+
 pub(crate) struct Connection {
     shared: Arc<Shared>,
-    peer: SocketAddr,
+    peer: Peer,
     waker: Waker,
+    /// From CONNECT until CONNACK.
+    login: Option<Login>,
     phase: Phase,
 }
 
@@ -30,7 +36,8 @@ enum Phase {
     Handshake {
         deadline: Time,
     },
-    /// For an earlier connection to give up the client id, with CONNECT and the whole packets that came behind it.
+    /// For its password to be checked, or for an earlier connection to give up the client id. It holds CONNECT and the
+    /// whole packets that came behind that.
     Waiting {
         claim: Claim,
         packets: Vec<u8>,
@@ -40,15 +47,17 @@ enum Phase {
 }
 
 impl Connection {
-    pub(crate) fn new(shared: Arc<Shared>, peer: SocketAddr, waker: Waker, now: Time) -> Self {
-        Self { shared, peer, waker, phase: Phase::Handshake { deadline: now + HANDSHAKE_TIMEOUT } }
+    pub(crate) fn new(shared: Arc<Shared>, peer: Peer, waker: Waker, now: Time) -> Self {
+        Self { shared, peer, waker, login: None, phase: Phase::Handshake { deadline: now + HANDSHAKE_TIMEOUT } }
     }
 
     /// Handles the CONNECT at the start of `input` and what follows it, and returns how many bytes that took.
     fn greet(&mut self, input: &[u8], claim: Claim, may_wait: bool, now: Time, out: &mut Output) -> usize {
         let mut encoder = Encoder::new(Version::V311);
         let admit = |(connect, len)| {
-            handshake::admit(&self.shared, &connect, &claim, may_wait, now, out).map(|admission| (admission, len))
+            let login = self.login.get_or_insert_with(|| handshake::log_in(&self.shared, &self.peer, &connect));
+            handshake::admit(&self.shared, &connect, login, &claim, may_wait, now, out)
+                .map(|admission| (admission, len))
         };
         match read_connect(input, &mut encoder).and_then(|whole| whole.map(admit).transpose()) {
             Ok(None) => return 0,
@@ -80,15 +89,15 @@ impl Connection {
 
     fn open(&mut self, tenancy: Tenancy, connect_len: usize, out: &Output) {
         let (client, version) = (label(&tenancy.seat.id), tenancy.encoder.version);
-        debug!(peer = %self.peer, ?client, ?version, "MQTT client connected");
-        self.phase = Phase::Open(tenancy);
+        debug!(peer = %self.peer.address, ?client, ?version, "MQTT client connected");
+        (self.phase, self.login) = (Phase::Open(tenancy), None);
         let received = Flow { packets: 1, publishes: 0, bytes: connect_len as u64 };
         self.shared.counters.add(Traffic { received, sent: Flow { bytes: out.len() as u64, ..Flow::default() } });
     }
 
     fn turn_away(&mut self, detail: &str) {
-        warn!(peer = %self.peer, reason = detail, "MQTT connection refused");
-        self.phase = Phase::Closed;
+        warn!(peer = %self.peer.address, reason = detail, "MQTT connection refused");
+        (self.phase, self.login) = (Phase::Closed, None);
     }
 
     /// Runs `act` on the client. The connection closes if that fails, or if another has taken the client id.
@@ -120,7 +129,7 @@ impl Connection {
             Ok(result) => return Some(result),
             Err(end) => end,
         };
-        log_end(self.peer, label(&tenancy.seat.id), end);
+        log_end(self.peer.address, label(&tenancy.seat.id), end);
         if let End::Fault(fault) = end {
             tenancy.encoder.disconnect(out.buffer(), fault);
         }
@@ -130,6 +139,9 @@ impl Connection {
 
     fn close(&mut self, end: End, now: Time, out: &mut Output) {
         self.ask_again(false, now, out);
+        if let Phase::Waiting { .. } = self.phase {
+            (self.phase, self.login) = (Phase::Closed, None);
+        }
         self.serve::<()>(now, out, |_, _| Err(end));
     }
 }
@@ -203,6 +215,16 @@ impl Session for Connection {
                 return Status::Open { deadline: Some(deadline), wants_input: true };
             }
             Phase::Handshake { .. } => self.turn_away("no CONNECT came in time"),
+            // It reads on, to notice a client that gives up before its password is hashed.
+            Phase::Waiting { claim, packets }
+                if self.login.as_ref().is_some_and(|it| it.check(&self.waker).is_none()) =>
+            {
+                let deadline = claim.made_at + HANDSHAKE_TIMEOUT;
+                if now < deadline {
+                    return Status::Open { deadline: Some(deadline), wants_input: packets.len() < EARLY_BYTES };
+                }
+                self.turn_away("the password was not checked in time");
+            }
             Phase::Waiting { claim, .. } => return Status::Open { deadline: Some(claim.due_at()), wants_input: false },
             _ => {}
         }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use weir_core::Time;
+use weir_access::{Credentials, Login, Peer, Rights};
+use weir_core::{Refusal, Time};
 use weir_session::Output;
 
 use crate::Shared;
@@ -14,6 +15,7 @@ use crate::codec::encode::Encoder;
 use crate::codec::properties::{self, Datum};
 use crate::codec::{Connect, Fault, MAX_PACKET_BYTES, Reason, Version};
 use crate::link::{Link, label};
+use crate::outlet;
 use crate::registry::{Occupant, Seat};
 use crate::session::Session;
 use crate::store::Record;
@@ -29,7 +31,7 @@ pub(crate) struct Tenancy {
 
 pub(crate) enum Admission {
     Granted(Tenancy),
-    /// An earlier connection has the client id, and is being read to its end.
+    /// The password is being checked, or an earlier connection has the client id and is being read to its end.
     NotYet,
     /// A later connection has asked for the client id.
     Outbid,
@@ -44,10 +46,16 @@ pub(crate) fn encoder_for(connect: &Connect<'_>) -> Encoder {
     }
 }
 
+pub(crate) fn log_in(shared: &Shared, peer: &Peer, connect: &Connect<'_>) -> Login {
+    let (name, password) = (connect.user_name.unwrap_or_default(), connect.password.map_or(&[][..], |it| it.0));
+    shared.gate.log_in(peer, Credentials { name: name.as_bytes(), password })
+}
+
 /// Accepts a client and writes its CONNACK. An earlier connection with its id is cut off, unless it `may_wait`.
 pub(crate) fn admit(
     shared: &Arc<Shared>,
     connect: &Connect<'_>,
+    login: &Login,
     claim: &Claim,
     may_wait: bool,
     now: Time,
@@ -55,9 +63,20 @@ pub(crate) fn admit(
 ) -> Result<Admission, Fault> {
     Fault::new(Reason::BAD_AUTHENTICATION_METHOD, "enhanced authentication is not supported")
         .when(connect.properties.has(properties::AUTHENTICATION_METHOD))?;
+    let Some(outcome) = login.check(&claim.waker) else { return Ok(Admission::NotYet) };
+    let pass = outcome.map_err(|denial| Fault::new(Reason::for_login(denial), denial.as_str()))?;
     let keep_alive_secs = keep_alive_secs(shared, connect)?;
+    let client_id = client_id(shared, connect, now)?;
+    let mut rights = pass
+        .enter(&shared.engine, Some(&client_id))
+        .map_err(denied(&client_id, "the user may not connect with this client id, or to the virtual host /"))?;
+    if let Some(will) = &connect.will {
+        outlet::check_rights(&mut rights, will.topic, will.properties)
+            .map_err(denied(&client_id, "the user may not publish to the will's topic"))?;
+    }
     let record = Record {
-        client_id: client_id(shared, connect, now)?,
+        client_id,
+        owner: pass.user().map(str::to_owned),
         id_assigned: connect.client_id.is_empty(),
         expiry_secs: shared.settings.session_expiry_secs(asked_expiry_secs(connect)),
         left_at: None,
@@ -72,6 +91,8 @@ pub(crate) fn admit(
     let receive_maximum = asked(properties::RECEIVE_MAXIMUM).unwrap_or(u16::MAX.into());
 
     shared.registry.with(&record.client_id.clone(), |seat, occupant| {
+        Fault::new(Reason::NOT_AUTHORIZED, "the client id has another user's session")
+            .unless(may_take(occupant, &rights))?;
         if let Occupant::Connected(holder, client) = occupant {
             if *holder > claim.serial || !client.yield_to(claim) {
                 return Ok(Admission::Outbid);
@@ -86,6 +107,7 @@ pub(crate) fn admit(
             shared: shared.clone(),
             id: seat.id.clone(),
             is_bridge: connect.is_bridge,
+            rights,
             encoder,
             waker: waker.clone(),
             aliases: OutboundAliases::new(asked(properties::TOPIC_ALIAS_MAXIMUM).unwrap_or(0)),
@@ -96,6 +118,24 @@ pub(crate) fn admit(
         *occupant = Occupant::Connected(serial, Client::new(link, session, receive_maximum, patience, now, out).into());
         Ok(Admission::Granted(Tenancy { seat: seat.clone(), serial, encoder }))
     })
+}
+
+/// A fault has no room for the refusal's own words, so they go to the log.
+fn denied(client_id: &str, detail: &'static str) -> impl FnOnce(Refusal) -> Fault {
+    move |reason| {
+        tracing::warn!(client = ?label(client_id), %reason, "MQTT CONNECT denied");
+        Fault::new(Reason::NOT_AUTHORIZED, detail)
+    }
+}
+
+/// A session that no user owns is anybody's, so those from before there were users go on.
+fn may_take(occupant: &Occupant, rights: &Rights) -> bool {
+    let owner = match occupant {
+        Occupant::Nobody => None,
+        Occupant::Connected(_, client) => client.session.record.owner.as_deref(),
+        Occupant::Away(session) => session.record.owner.as_deref(),
+    };
+    owner.is_none() || owner == rights.pass().user() || rights.pass().is_unrestricted()
 }
 
 /// Returns the client's session, and whether it is an earlier one. A will of the connection that had the id is

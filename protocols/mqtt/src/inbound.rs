@@ -58,7 +58,7 @@ impl Inbound {
     /// is kept for [`reply_to_early`](Self::reply_to_early).
     pub(crate) fn publish(
         &mut self,
-        link: &Link,
+        link: &mut Link,
         session: &mut Session,
         publish: &Publish<'_>,
         is_early: bool,
@@ -83,7 +83,7 @@ impl Inbound {
             .unless(is_for_queue || is_topic_name(publish.topic))?;
 
         let reach = if publish.qos == Qos::ExactlyOnce { Reach::AllOrNone } else { Reach::WhoeverHasRoom };
-        let is_stored = self.outlet.publish(publish, reach, token, now);
+        let is_stored = self.outlet.publish(publish, &mut link.rights, reach, token, now);
         self.count(is_stored || is_for_queue);
         if publish.qos == Qos::ExactlyOnce {
             // What is not stored has reached only sessions that a crash would end.

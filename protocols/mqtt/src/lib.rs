@@ -26,7 +26,6 @@ mod upkeep;
 mod will;
 mod window;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -35,6 +34,7 @@ pub use admin::{SessionReport, compose_properties};
 pub use content::read_view;
 pub use settings::Settings;
 pub use stats::Stats;
+use weir_access::{Gate, Peer};
 use weir_core::{Engine, StorageError, Time, Worker};
 use weir_exchanges::Exchanges;
 use weir_session::Session;
@@ -64,6 +64,7 @@ struct Shared {
     readers: Readers,
     topics: Topics,
     exchanges: Exchanges,
+    gate: Gate,
     settings: Settings,
     registry: Registry,
     store: Store,
@@ -80,6 +81,7 @@ impl Server {
         readers: Readers,
         topics: Topics,
         exchanges: Exchanges,
+        gate: Gate,
         settings: Settings,
         now: Time,
     ) -> Result<(Self, Box<dyn Worker>), StorageError> {
@@ -94,6 +96,7 @@ impl Server {
             readers,
             topics,
             exchanges,
+            gate,
             settings,
             registry,
             store,
@@ -109,7 +112,7 @@ impl Server {
     }
 
     /// The session of a connection that has just been opened.
-    pub fn accept(&self, peer: SocketAddr, waker: Waker, now: Time) -> Box<dyn Session> {
+    pub fn accept(&self, peer: Peer, waker: Waker, now: Time) -> Box<dyn Session> {
         Box::new(Connection::new(self.0.clone(), peer, waker, now))
     }
 

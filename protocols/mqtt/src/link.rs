@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
 
+use weir_access::Rights;
 use weir_core::Time;
 use weir_session::Output;
 use weir_topics::Offer;
@@ -23,6 +24,7 @@ pub(crate) struct Link {
     pub shared: Arc<Shared>,
     pub id: Arc<str>,
     pub is_bridge: bool,
+    pub rights: Rights,
     pub encoder: Encoder,
     pub waker: Waker,
     pub aliases: OutboundAliases,
@@ -52,7 +54,7 @@ impl Link {
     }
 
     /// Writes a message on an ordinary topic under the id that `open` gives. One that is too large for the client is
-    /// dropped, as MQTT requires, and false is returned.
+    /// dropped, as MQTT requires, and so is one that its user may not see. Then false is returned.
     pub(crate) fn send_offer(
         &mut self,
         offer: Offer<'_>,
@@ -62,6 +64,9 @@ impl Link {
         out: &mut Output,
     ) -> bool {
         let Offer { message, tag, .. } = offer;
+        if !self.rights.may_receive(tag.share_name(), message.key()) {
+            return false;
+        }
         let outgoing = Outgoing::new(message, &self.shared.readers);
         let topic = match outgoing {
             Outgoing::Native(_) => message.key().into(),

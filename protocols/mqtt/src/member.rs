@@ -3,6 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
+use weir_access::{Membership, Rights};
 use weir_core::{
     Consumer, ConsumerOptions, Delivery, Feedback, Fits, Lsn, Naming, QUEUE_PREFIX, Refusal, Room, Source,
     Subscription, Time, Value, is_queue_address,
@@ -43,6 +44,7 @@ struct Form {
     address: String,
     /// A filter without levels after the name would not match a topic with a key.
     shows_key: bool,
+    membership: Membership,
 }
 
 /// A delivery, as it is kept for sending again.
@@ -77,19 +79,26 @@ impl Member {
     ) -> Result<(Self, Lsn), Refusal> {
         let (share, pattern) = split_share(filter);
         let address = [QUEUE_PREFIX, source.queue().as_str()].concat();
-        let form = Arc::new(Form { terms, shows_key: pattern != address, address });
 
         let feedback = if terms.qos == Qos::AtMostOnce { Feedback::None } else { Feedback::Arrival };
         let mut subscription = Subscription::new(source, options, feedback, link.waker.clone(), link.label());
         subscription.settles_by_command = link.encoder.is_v5();
-        subscription.fits = size_check(link, &form);
         subscription.naming = match share {
             Some(name) => Naming::Share(name),
             None if session.record.id_assigned => Naming::Anonymous,
             None => Naming::ClientId(&link.id),
         };
+        let membership = link.rights.consume(&subscription).inspect_err(|reason| {
+            tracing::warn!(client = ?link.label(), %reason, "subscription refused");
+        })?;
+        let form = Arc::new(Form { terms, shows_key: pattern != address, address, membership });
+        subscription.fits = size_check(link, &form);
         let (consumer, lsn) = link.shared.engine.subscribe(subscription, now)?;
         Ok((Self { id, filter: Some(filter.into()), consumer, form, keeps_jobs: session.locker.is_some() }, lsn))
+    }
+
+    pub(crate) fn is_allowed(&self, rights: &Rights) -> bool {
+        rights.keep_consuming(&self.form.membership).is_ok()
     }
 
     /// Writes as many deliveries as `window` and `out` have room for.
@@ -123,12 +132,12 @@ impl Unanswered {
         });
     }
 
-    /// Sends it again, unless it no longer fits. Its PUBACK goes to `member`, as a late one.
+    /// Sends it again, unless it no longer fits or is allowed. Its PUBACK goes to `member`, as a late one.
     pub(crate) fn resend(self, member: Option<u64>, link: &mut Link, window: &mut Window, now: Time, out: &mut Output) {
         let (Job { delivery, form }, mut scratch) = (&*self.job, Scratch::default());
         let outgoing = Outgoing::new(delivery.message(), &link.shared.readers);
         let publish = form.publish(delivery, &outgoing, link.encoder, now, &mut scratch);
-        if link.encoder.fits(&publish) {
+        if link.encoder.fits(&publish) && link.rights.keep_consuming(&form.membership).is_ok() {
             link.send(Publish { id: self.id, dup: true, ..publish }, &outgoing, out);
             let ticket = delivery.ticket();
             window.open_as(self.id, Qos::AtLeastOnce, Cargo::Job { member, ticket, kept: Some(self.job) });

@@ -43,6 +43,10 @@ impl Outbound {
         !self.window.is_empty() || !self.members.is_empty()
     }
 
+    pub(crate) fn members_are_allowed(&self, link: &Link) -> bool {
+        self.members.iter().all(|member| member.is_allowed(&link.rights))
+    }
+
     pub(crate) fn member_count(&self) -> usize {
         self.members.len()
     }

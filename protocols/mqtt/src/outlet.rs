@@ -2,12 +2,13 @@
 
 use std::task::Waker;
 
+use weir_access::Rights;
 use weir_core::{Engine, Lsn, Refusal, Route, Time, is_queue_address};
 use weir_topics::{Manner, Offer, Qos, Reach};
 use weir_view::Reply;
 
 use crate::Shared;
-use crate::codec::Publish;
+use crate::codec::{Properties, Publish};
 use crate::content::content_of;
 
 /// Gathers a batch, in which each publish has one result. `T` comes back with that.
@@ -34,10 +35,22 @@ impl<T> Outlet<T> {
     }
 
     /// Says whether the message is to be stored anywhere. A job is stored once, and so is never retained.
-    pub(crate) fn publish(&mut self, publish: &Publish<'_>, reach: Reach, token: T, now: Time) -> bool
+    pub(crate) fn publish(
+        &mut self,
+        publish: &Publish<'_>,
+        rights: &mut Rights,
+        reach: Reach,
+        token: T,
+        now: Time,
+    ) -> bool
     where
         T: Copy,
     {
+        if let Err(refusal) = check_rights(rights, publish.topic, publish.properties) {
+            self.queues.push_result(Ok(()), token);
+            self.queues.refuse(refusal);
+            return false;
+        }
         let content = content_of(publish);
         if is_queue_address(publish.topic) {
             self.queues.push(publish.topic, content, publish.properties.user(), token, now);
@@ -60,7 +73,7 @@ impl<T> Outlet<T> {
         let options = self.exchanges.topic_options(publish.topic, content, publish.properties.user(), now);
         let Ok(options) = options.map_err(|refusal| self.queues.refuse(refusal)) else { return false };
         let content = content.with_options(&options);
-        if self.exchanges.topics_are_bound() {
+        if self.exchanges.topics_are_bound() && rights.may_bridge(publish.topic) {
             self.exchanges.also_from_topic(publish.topic, content, &mut self.queues);
         }
         let mut manner = Manner::from(publish.qos);
@@ -107,6 +120,19 @@ impl Outlet<()> {
         }
         let found = self.topics.hand_over(offer, may_wait, &mut self.queues, now);
         self.flush(now).1.all(|((), result)| result.is_ok()) && found
+    }
+}
+
+/// Whether a publish or a will may go where [`Outlet::publish`] would send it.
+pub(crate) fn check_rights(rights: &mut Rights, topic: &str, properties: Properties<'_>) -> Result<(), Refusal> {
+    if rights.pass().is_unrestricted() {
+        Ok(())
+    } else if is_queue_address(topic) {
+        rights.publish_to_queue(topic, properties.user())
+    } else if Reply::parse(topic).is_some() {
+        rights.publish_along(Route { exchange: "", routing_key: topic }, &[])
+    } else {
+        rights.publish_to_topic(topic)
     }
 }
 

@@ -6,6 +6,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use weir_access::Rights;
 use weir_core::{Refusal, Time};
 use weir_topics::{Reach, Subscriber};
 
@@ -139,13 +140,15 @@ impl Session {
         Outlet::new(shared, self.subscriber.publisher(waker.clone()), waker, label(&self.record.client_id))
     }
 
-    /// Nobody is told the result, or sends it again; a refusal is logged.
+    /// It goes by the rights that its user has by now. Nobody is told the result, or sends it again; a refusal is logged.
     fn publish_will(&mut self, shared: &Shared, now: Time) {
-        if let Some(will) = self.record.will.take() {
-            let mut outlet = self.outlet(shared, Waker::noop());
-            outlet.publish(&will.as_publish(), Reach::WhoeverHasRoom, (), now);
-            outlet.flush(now).1.for_each(drop);
-        }
+        let Some(will) = self.record.will.take() else { return };
+        let pass = shared.gate.pass_of(self.record.owner.as_deref());
+        let entered = pass.and_then(|pass| pass.enter(&shared.engine, Some(&self.record.client_id)).ok());
+        let mut rights = entered.unwrap_or_else(|| Rights::none(&shared.engine));
+        let mut outlet = self.outlet(shared, Waker::noop());
+        outlet.publish(&will.as_publish(), &mut rights, Reach::WhoeverHasRoom, (), now);
+        outlet.flush(now).1.for_each(drop);
     }
 
     fn save(&self, shared: &Shared, now: Time) {

@@ -99,6 +99,7 @@ impl Subscriptions<'_> {
 
     /// Joins a resumed session's groups again, where they are now. One that refuses is logged and forgotten.
     pub(crate) fn rejoin(&mut self) {
+        self.drop_denied_topics();
         let stored = self.session.locker.iter().flat_map(|locker| locker.subscriptions());
         let stored: Vec<_> = stored.filter(|it| is_queue_filter(&it.filter)).cloned().collect();
         for Subscription { filter, terms, options } in stored {
@@ -107,6 +108,22 @@ impl Subscriptions<'_> {
                 self.forget(&filter);
             }
         }
+    }
+
+    /// Ends the subscriptions to ordinary topics that the user may no longer have, and says whether there were any.
+    pub(crate) fn drop_denied_topics(&mut self) -> bool {
+        let filters = self.session.subscriber.filters();
+        let denied = Vec::from_iter(filters.filter(|filter| self.check_topic(filter).is_err()).map(str::to_owned));
+        for filter in &denied {
+            self.forget(filter);
+            self.session.subscriber.unsubscribe(filter);
+        }
+        !denied.is_empty()
+    }
+
+    fn check_topic(&self, filter: &str) -> Result<(), Denial> {
+        let (share, pattern) = split_share(filter);
+        self.link.rights.subscribe(share, pattern).map_err(|refusal| Denial::from(refusal).logged(self.link, filter))
     }
 
     /// A bridge must not get back what it sends, and passes retained messages on as such.
@@ -132,6 +149,7 @@ impl Subscriptions<'_> {
         if is_queue {
             self.join_queue(filter, terms, options)?;
         } else {
+            self.check_topic(filter)?;
             self.join_topic(request, terms).map_err(|denial| denial.logged(self.link, filter))?;
         }
         if let Some(locker) = &mut self.session.locker {

@@ -1,5 +1,6 @@
 //! A channel's consumers, those behind `basic.get` included.
 
+use weir_access::Membership;
 use weir_core::{
     Consumer, ConsumerOptions, Delivery, Departure, Feedback, Outcome, Quoted, Room, Source, Subscription, Time,
 };
@@ -25,6 +26,7 @@ struct Member {
     /// Its share of the channel's prefetch. What `basic.get` fetches takes none.
     prefetched: usize,
     consumer: Consumer,
+    membership: Membership,
 }
 
 #[derive(PartialEq)]
@@ -99,15 +101,17 @@ impl Consumers {
         let mut subscription = subscription(Source::parse(queue)?, options, acknowledges, cx);
         subscription.prefetch = self.consumer_prefetch.filter(|_| acknowledges);
         subscription.exclusive = request.exclusive;
+        let membership = cx.rights.consume(&subscription)?;
         let (consumer, lsn) = cx.engine.subscribe(subscription, now)?;
         out.hold_until(lsn);
         let role = Role::Consumer { tag: tag.clone() };
-        self.add(role, acknowledges, consumer);
+        self.add(role, acknowledges, consumer, membership);
         Ok(tag)
     }
 
-    fn add(&mut self, role: Role, acknowledges: bool, consumer: Consumer) {
-        self.members.insert(self.last_id, Member { id: self.last_id, role, acknowledges, prefetched: 0, consumer });
+    fn add(&mut self, role: Role, acknowledges: bool, consumer: Consumer, membership: Membership) {
+        self.members
+            .insert(self.last_id, Member { id: self.last_id, role, acknowledges, prefetched: 0, consumer, membership });
     }
 
     fn open_replies(&mut self, acknowledges: bool, cx: &mut Context, now: Time) -> Result<&str, Fault> {
@@ -156,11 +160,12 @@ impl Consumers {
         }
         let mut subscription = subscription(source, ConsumerOptions::default(), acknowledges, cx);
         subscription.fetches = true;
+        let membership = cx.rights.consume(&subscription)?;
         let (consumer, _) = cx.engine.subscribe(subscription, now)?;
         let newest_first = self.members.values_mut().rev().filter(|member| matches!(member.role, Role::Fetcher(_)));
         newest_first.skip(KEPT_FETCHERS - 1).for_each(|member| member.cancel(now));
         self.last_id += 1;
-        self.add(role, acknowledges, consumer);
+        self.add(role, acknowledges, consumer, membership);
         self.fetching = Some(self.last_id);
         Ok(())
     }
@@ -259,6 +264,10 @@ impl Consumers {
         }
         self.replies.take_if(|(consumer, _)| *consumer == id);
         member.consumer.close(now, Departure::Left);
+    }
+
+    pub(super) fn check_rights(&self, cx: &Context) -> Result<(), Fault> {
+        Ok(self.members.values().try_for_each(|member| cx.rights.keep_consuming(&member.membership))?)
     }
 
     pub(super) fn stale_at(&self, last_heard: Time) -> Option<Time> {

@@ -99,13 +99,39 @@ impl Draft {
         Ok(has_blind_copies)
     }
 
-    /// Refuses an exchange that is missing or internal, ahead of sending.
-    pub(super) fn check_exchange(&self, cx: &Context) -> Result<(), Fault> {
+    /// Refuses an exchange that is missing or internal, or a route that the user may not take, ahead of sending.
+    pub(super) fn check_route(&self, cx: &mut Context) -> Result<(), Fault> {
+        self.check_rights(cx)?;
         Ok(cx.router.check(&String::from_utf8_lossy(Envelope::open(&self.envelope).exchange()))?)
+    }
+
+    fn check_rights(&self, cx: &mut Context) -> Result<(), Fault> {
+        if cx.rights.pass().is_unrestricted() {
+            return Ok(());
+        }
+        let envelope = Envelope::open(&self.envelope);
+        let [exchange, routing_key] = &[envelope.exchange(), envelope.routing_key].map(String::from_utf8_lossy);
+        let checked = if self.goes_straight(&envelope, routing_key) {
+            cx.rights.publish_to_queue(routing_key, self.headers(&envelope).values())
+        } else {
+            let more_keys: Vec<_> = self.more_keys.iter().map(String::as_str).collect();
+            cx.rights.publish_along(Route { exchange, routing_key }, &more_keys)
+        };
+        Ok(checked.inspect_err(|refusal| refusal.report_publish(&cx.client))?)
+    }
+
+    /// Whether it is for one queue, with no routing to do.
+    fn goes_straight(&self, envelope: &Envelope<'_>, routing_key: &str) -> bool {
+        envelope.exchange().is_empty() && self.more_keys.is_empty() && Reply::parse(routing_key).is_none()
+    }
+
+    fn headers<'a>(&self, envelope: &Envelope<'a>) -> Table<'a> {
+        if self.has_headers { envelope.parse().headers() } else { Table::default() }
     }
 
     /// Adds the message to the connection's batch.
     pub(super) fn send(&self, body: &[u8], channel: u16, cx: &mut Context, now: Time) -> Result<(), Fault> {
+        self.check_rights(cx)?;
         let envelope = Envelope::open(&self.envelope);
         let Ok(routing_key) = str::from_utf8(envelope.routing_key) else {
             let address = quoted(envelope.routing_key);
@@ -114,9 +140,9 @@ impl Draft {
         };
         let mut content = Content::new(Format::Amqp091, &self.envelope, body);
         (content.time_to_live, content.priority) = (self.time_to_live, self.priority);
-        let headers = if self.has_headers { envelope.parse().headers() } else { Table::default() }.values();
+        let headers = self.headers(&envelope).values();
 
-        if envelope.exchange().is_empty() && self.more_keys.is_empty() && Reply::parse(routing_key).is_none() {
+        if self.goes_straight(&envelope, routing_key) {
             let returnable = (self.mandatory && !is_queue_address(routing_key)).then(|| Message::new("", content));
             cx.publisher.push(routing_key, content, headers, Token::publish(channel, returnable), now);
             return Ok(());

@@ -14,6 +14,7 @@ const ALTERNATE_ARGUMENT: &str = "alternate-exchange";
 pub(super) fn declare(request: &DeclareExchange<'_>, cx: &Context, now: Time) -> Result<Lsn, Fault> {
     let &DeclareExchange { name, kind, passive, durable, auto_delete, internal, arguments } = request;
     if passive {
+        cx.rights.inspect_exchange(name)?;
         return Ok(cx.shared.exchanges.check(&cx.engine, name)?);
     }
     let delayed = kind == ExchangeSpec::DELAYED_TYPE;
@@ -21,6 +22,7 @@ pub(super) fn declare(request: &DeclareExchange<'_>, cx: &Context, now: Time) ->
     let unknown = || Code::PreconditionFailed.because(format_args!("unknown exchange type {}", Quoted::from(kind)));
     let kind = Kind::parse(kind).ok_or_else(unknown)?;
     let alternate = text_argument(arguments, ALTERNATE_ARGUMENT)?.map(str::to_owned);
+    cx.rights.configure_exchange(name, alternate.as_deref())?;
     let spec = ExchangeSpec { kind, durable, auto_delete, internal, alternate, delayed };
     Ok(cx.shared.exchanges.declare(&cx.engine, name, spec, now)?)
 }
@@ -39,16 +41,18 @@ fn text_argument<'a>(arguments: Table<'a>, wanted: &str) -> Result<Option<&'a st
     }
 }
 
-pub(super) fn to_exchange(bind: Bind<'_>) -> Binding<'_> {
-    binding(bind, Destination::Exchange(bind.destination), bind.routing_key)
+pub(super) fn to_exchange<'a>(bind: Bind<'a>, cx: &Context) -> Result<Binding<'a>, Fault> {
+    binding(bind, Destination::Exchange(bind.destination), bind.routing_key, cx)
 }
 
 /// `queue` is what the request's destination stands for. If that is empty, so may the routing key be, to the same end.
-pub(super) fn to_queue<'a>(bind: Bind<'a>, queue: &'a str) -> Binding<'a> {
+pub(super) fn to_queue<'a>(bind: Bind<'a>, queue: &'a str, cx: &Context) -> Result<Binding<'a>, Fault> {
     let is_implied = bind.destination.is_empty() && bind.routing_key.is_empty();
-    binding(bind, Destination::Queue(queue), if is_implied { queue } else { bind.routing_key })
+    binding(bind, Destination::Queue(queue), if is_implied { queue } else { bind.routing_key }, cx)
 }
 
-fn binding<'a>(bind: Bind<'a>, to: Destination<'a>, routing_key: &'a str) -> Binding<'a> {
-    Binding { exchange: bind.exchange, to, routing_key, arguments: convert::read_table(bind.arguments) }
+fn binding<'a>(bind: Bind<'a>, to: Destination<'a>, routing_key: &'a str, cx: &Context) -> Result<Binding<'a>, Fault> {
+    let binding = Binding { exchange: bind.exchange, to, routing_key, arguments: convert::read_table(bind.arguments) };
+    cx.rights.bind(&binding)?;
+    Ok(binding)
 }

@@ -196,6 +196,14 @@ impl Channels {
         self.open.in_turn(|channel| channel.consumers.deliver(&mut deliveries, cx, now, out));
     }
 
+    /// Closes each channel that consumes what its user no longer may.
+    pub(crate) fn review_rights(&mut self, cx: &Context, now: Time, out: &mut Output) {
+        let denied = |channel: &Channel| Some((channel.number, channel.consumers.check_rights(cx).err()?));
+        for (number, fault) in Vec::from_iter(self.open.values().filter_map(|channel| denied(channel))) {
+            self.fail(number, &fault, cx, now, out);
+        }
+    }
+
     /// When `consumer_timeout` ends the connection, if nothing arrives until then.
     pub(crate) fn stale_at(&self, last_heard: Time) -> Option<Time> {
         self.open.values().filter_map(|channel| channel.consumers.stale_at(last_heard)).min()

@@ -76,7 +76,7 @@ impl Publishing {
     /// Adds the transaction's messages to the connection's batch.
     pub(super) fn commit(&mut self, cx: &mut Context, now: Time) -> Result<(), Fault> {
         let messages = self.transaction.as_mut().map(mem::take).unwrap_or_default().messages;
-        messages.iter().try_for_each(|(draft, _)| draft.check_exchange(cx))?;
+        messages.iter().try_for_each(|(draft, _)| draft.check_route(cx))?;
         messages.into_iter().try_for_each(|(draft, body)| draft.send(&body, self.channel, cx, now))
     }
 
@@ -157,7 +157,7 @@ impl Publishing {
         match &mut self.transaction {
             None => self.draft.send(body, self.channel, cx, now)?,
             Some(transaction) => {
-                self.draft.check_exchange(cx)?;
+                self.draft.check_route(cx)?;
                 transaction.bytes += self.draft.bytes() + body.len();
                 transaction.messages.push((self.draft.clone(), body.to_vec()));
             }

@@ -12,6 +12,7 @@ pub(super) const PSEUDO_QUEUE: &str = "amq.rabbitmq.reply-to";
 pub(super) fn open(cx: &mut Context, now: Time) -> Result<String, Fault> {
     let name = cx.shared.unique_name(&format!("{PSEUDO_QUEUE}."), now);
     let (source, mut arguments) = (Source::parse(&name)?, QueueArguments::default());
+    cx.rights.configure_queue(&name)?;
     (arguments.transient, arguments.exclusive, arguments.auto_delete) = (true, true, true);
     cx.engine.declare(&source, Some(&arguments), now)?;
     cx.own(cx.engine.queue(&source)?);

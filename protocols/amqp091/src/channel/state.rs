@@ -13,7 +13,7 @@ use crate::wire::reply::Reply;
 use crate::wire::request::{Consume, DeclareQueue, Request};
 
 pub(super) struct Channel {
-    number: u16,
+    pub number: u16,
     pub publishing: Publishing,
     pub consumers: Consumers,
     last_declared: LastDeclared,
@@ -75,20 +75,21 @@ impl Channel {
 
             Request::DeclareExchange(request) => after(exchanges::declare(&request, cx, now)?, Reply::ExchangeDeclared),
             Request::DeleteExchange { name, if_unused } => {
+                cx.rights.configure_exchange(name, None)?;
                 after(topology.delete(engine, name, if_unused, now)?, Reply::ExchangeDeleted)
             }
             Request::BindExchange(bind) => {
-                after(topology.bind(engine, exchanges::to_exchange(bind), now)?, Reply::ExchangeBound)
+                after(topology.bind(engine, exchanges::to_exchange(bind, cx)?, now)?, Reply::ExchangeBound)
             }
             Request::UnbindExchange(bind) => {
-                after(topology.unbind(engine, exchanges::to_exchange(bind), now)?, Reply::ExchangeUnbound)
+                after(topology.unbind(engine, exchanges::to_exchange(bind, cx)?, now)?, Reply::ExchangeUnbound)
             }
             Request::BindQueue(bind) => {
-                let binding = exchanges::to_queue(bind, last.resolve(bind.destination)?);
+                let binding = exchanges::to_queue(bind, last.resolve(bind.destination)?, cx)?;
                 after(topology.bind(engine, binding, now)?, Reply::QueueBound)
             }
             Request::UnbindQueue(bind) => {
-                let binding = exchanges::to_queue(bind, last.resolve(bind.destination)?);
+                let binding = exchanges::to_queue(bind, last.resolve(bind.destination)?, cx)?;
                 after(topology.unbind(engine, binding, now)?, Reply::QueueUnbound)
             }
 

@@ -7,13 +7,12 @@ use super::table::Table;
 use super::{Malformed, MethodId, Reader};
 use crate::fault::{Code, Fault};
 
-/// What a client sends on channel 0, other than to close the connection.
-#[derive(Debug)]
+/// What a client sends on channel 0, other than to close the connection. It has no `Debug`, as it holds passwords.
 pub(crate) enum Negotiation<'a> {
     StartOk { properties: Table<'a>, mechanism: &'a str, response: &'a [u8] },
     TuneOk(Tune),
     Open { virtual_host: &'a str },
-    UpdateSecret,
+    UpdateSecret(&'a [u8]),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -127,8 +126,8 @@ impl<'a> Negotiation<'a> {
                 Self::Open { virtual_host }
             }
             (CONNECTION, 70) => {
-                let (_secret, _reason) = (reader.long()?, reader.short()?);
-                Self::UpdateSecret
+                let (secret, _reason) = (reader.long()?, reader.short()?);
+                Self::UpdateSecret(secret)
             }
             _ => return Err(Code::CommandInvalid.because("unexpected method on channel 0")),
         };

@@ -50,7 +50,7 @@ impl Broker {
         let readers = readers.with(Format::Amqp091, weir_amqp091::read_view);
         let exchanges = Exchanges::open(&engine, Topics::open(&engine, now).unwrap(), readers.clone(), now).unwrap();
         Self {
-            server: Server::new(engine.clone(), readers, exchanges),
+            server: Server::new(engine.clone(), readers, exchanges, Default::default()),
             engine,
             workers: workers.into(),
             now: now.into(),

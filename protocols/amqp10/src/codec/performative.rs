@@ -1,6 +1,6 @@
 //! The performatives that a client sends, with the fields that the broker acts on.
 
-use super::{Decoded, Item, Items, Malformed, descriptor, take_descriptor};
+use super::{Decoded, Item, Items, Malformed, Typed, descriptor, take_descriptor};
 
 /// A sender settle mode.
 const SETTLED: u8 = 1;
@@ -17,7 +17,17 @@ pub(crate) enum Performative<'a> {
     Detach { handle: u32, closed: bool },
     End,
     Close,
-    SaslInit { mechanism: &'a str },
+    SaslInit { mechanism: &'a str, response: Secret<'a> },
+}
+
+/// Bytes that `Debug` does not show.
+#[derive(Clone, Copy)]
+pub(crate) struct Secret<'a>(pub &'a [u8]);
+
+impl std::fmt::Debug for Secret<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Secret")
+    }
 }
 
 impl<'a> Performative<'a> {
@@ -37,8 +47,9 @@ impl<'a> Performative<'a> {
             Some(descriptor::END) => Self::End,
             Some(descriptor::CLOSE) => Self::Close,
             Some(descriptor::SASL_INIT) => {
-                let [mechanism] = list.fields()?;
-                Self::SaslInit { mechanism: required(mechanism.text())? }
+                let [mechanism, response] = list.fields()?;
+                let response = Secret(if let Typed::Binary(bytes) = response.typed()? { bytes } else { &[] });
+                Self::SaslInit { mechanism: required(mechanism.text())?, response }
             }
             _ => return Err(Malformed("an unknown performative")),
         })

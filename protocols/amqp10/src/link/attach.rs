@@ -1,6 +1,6 @@
 //! Answers an attach: finds what its address names, and makes the link or refuses it.
 
-use weir_core::{ConsumerOptions, Departure, Feedback, Refusal, Source, Subscription, Time, Value};
+use weir_core::{ConsumerOptions, Departure, Feedback, Refusal, Route, Source, Subscription, Time, Value};
 use weir_session::Output;
 
 use super::node::Node;
@@ -93,7 +93,7 @@ fn stream_offset(filters: Item<'_>) -> Result<Option<Value<'_>>, Error> {
 fn open(
     terminus: Terminus<'_>,
     request: &Attach<'_>,
-    context: &Context,
+    context: &mut Context,
     now: Time,
     out: &mut Output,
 ) -> Result<Link, Error> {
@@ -115,13 +115,19 @@ fn open(
 fn open_target(
     address: Option<Address<'_>>,
     request: &Attach<'_>,
-    context: &Context,
+    context: &mut Context,
     now: Time,
     out: &mut Output,
 ) -> Result<PublishingLink, Error> {
     match &address {
-        Some(Address::Queue(address)) => out.hold_until(context.engine.open_target(address, now)?),
-        Some(Address::Exchange { exchange, .. }) => context.router.check(exchange)?,
+        Some(Address::Queue(address)) => {
+            context.rights.store_in(address)?;
+            out.hold_until(context.engine.open_target(address, now)?);
+        }
+        Some(Address::Exchange { exchange, routing_key }) => {
+            context.rights.publish_along(Route { exchange, routing_key }, &[])?;
+            context.router.check(exchange)?;
+        }
         None => {}
     }
     Ok(PublishingLink::new(address, request))
@@ -144,9 +150,10 @@ fn open_source(
     let mut subscription =
         Subscription::new(Source::parse(&address)?, options, feedback, context.waker.clone(), &context.client);
     subscription.fits = request.max_message_size.map(|limit| message::fits(limit, context.shared.readers.clone()));
+    let membership = context.rights.consume(&subscription)?;
     let (consumer, lsn) = context.engine.subscribe(subscription, now)?;
     out.hold_until(lsn);
-    Ok(ConsumingLink::new(consumer, request))
+    Ok(ConsumingLink::new(consumer, membership, request))
 }
 
 /// The client's own terminus goes back as it came. The broker's states only what is in effect.

@@ -1,5 +1,6 @@
 //! A link on which the client receives: one member of a group, under the client's credit.
 
+use weir_access::Membership;
 use weir_core::{Consumer, Delivery, Departure, Outcome, Room, Ticket, Time};
 use weir_session::Output;
 
@@ -12,6 +13,7 @@ use crate::window::{LinkFlow, Windows, left_of};
 pub(crate) struct ConsumingLink {
     handle: u32,
     consumer: Consumer,
+    pub membership: Membership,
     presettled: bool,
     delivery_count: u32,
     credit: u32,
@@ -23,10 +25,11 @@ pub(crate) struct ConsumingLink {
 }
 
 impl ConsumingLink {
-    pub(super) fn new(consumer: Consumer, attach: &Attach<'_>) -> Self {
+    pub(super) fn new(consumer: Consumer, membership: Membership, attach: &Attach<'_>) -> Self {
         Self {
             handle: attach.handle,
             consumer,
+            membership,
             presettled: attach.is_presettled(),
             delivery_count: 0,
             credit: 0,

@@ -14,6 +14,7 @@ impl Node {
         // With the time in it, a reply meant for a node from before a restart cannot reach a new one.
         let number = context.shared.next_node.fetch_add(1, Ordering::Relaxed);
         let source = Source::parse(&format!("amq.dyn-{:x}-{number}", now.unix_ms()))?;
+        context.rights.configure_queue(source.queue().as_str())?;
         let mut arguments = QueueArguments::default();
         (arguments.transient, arguments.exclusive) = (true, true);
         context.engine.declare(&source, Some(&arguments), now)?;

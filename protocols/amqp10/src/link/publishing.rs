@@ -139,11 +139,11 @@ impl PublishingLink {
             Published::read(payload).map_err(|Malformed(reason)| Refusal::Malformed(reason))
         };
         let result = message.and_then(|message| {
+            context.rights.sign_as(|| message.user_id())?;
             match &self.address {
                 Some(address) => send(address, message, whole.confirm, context, now),
                 None => send(&Address::parse(message.to()?)?, message, whole.confirm, context, now),
             }
-            Ok(())
         });
         if let Err(refusal) = result {
             refusal.report_publish(&context.client);
@@ -163,14 +163,23 @@ impl PublishingLink {
     }
 }
 
-fn send(address: &Address<'_>, message: Published<'_>, confirm: Confirm, context: &mut Context, now: Time) {
+fn send(
+    address: &Address<'_>,
+    message: Published<'_>,
+    confirm: Confirm,
+    context: &mut Context,
+    now: Time,
+) -> Result<(), Refusal> {
     let Published { content, annotations, application_properties, .. } = message;
     let route = match address {
         Address::Exchange { exchange, routing_key } => Route { exchange, routing_key },
         Address::Queue(address) => {
-            return context.publisher.push(address, content, application_properties.core_values(), confirm, now);
+            context.rights.publish_to_queue(address, application_properties.clone().core_values())?;
+            context.publisher.push(address, content, application_properties.core_values(), confirm, now);
+            return Ok(());
         }
     };
+    context.rights.publish_along(route, &[])?;
     // RabbitMQ's delayed-message plug-in looks for its header among the annotations.
     let headers = application_properties.core_values().chain(annotations.core_values().filter(|it| it.0 == "x-delay"));
     let routed = context.router.options(route, headers, now).and_then(|options| {
@@ -184,6 +193,7 @@ fn send(address: &Address<'_>, message: Published<'_>, confirm: Confirm, context
             context.refused.push((confirm, error.into()));
         }
     }
+    Ok(())
 }
 
 impl Partial {

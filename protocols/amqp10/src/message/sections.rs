@@ -109,6 +109,15 @@ impl<'a> Published<'a> {
         Ok(Self { content, annotations: head.annotations.items, application_properties, properties })
     }
 
+    /// Who it says that it is from.
+    pub(crate) fn user_id(&self) -> Option<&'a [u8]> {
+        match self.properties.clone().flatten().nth(1)?.typed().ok()? {
+            Typed::Binary(name) => Some(name),
+            Typed::Text(name) => Some(name.as_bytes()),
+            _ => None,
+        }
+    }
+
     /// Where the anonymous relay is to send it.
     pub(crate) fn to(&self) -> Result<&'a str, Refusal> {
         let to = self.properties.clone().flatten().nth(2).and_then(|to| to.text().ok()?);

@@ -40,7 +40,7 @@ impl Client {
         let (engine, workers) = Engine::open(Arc::new(MemoryDisk::default()), settings, now).unwrap();
         let readers = Readers::default().with(Format::Mqtt, reader).with(Format::Amqp10, weir_amqp10::read_view);
         let exchanges = Exchanges::open(&engine, Topics::open(&engine, now).unwrap(), readers.clone(), now).unwrap();
-        let server = weir_amqp10::Server::new(engine.clone(), readers, exchanges.clone());
+        let server = weir_amqp10::Server::new(engine.clone(), readers, exchanges.clone(), Default::default());
         let session = server.accept(([127, 0, 0, 1], 1).into(), Waker::noop().clone(), now);
         let (out, status) = (Output::default(), Status::Closing);
         Self { engine, exchanges, workers, session, out, now, status, largest_frame: 0, heartbeats: 0 }

@@ -25,7 +25,16 @@ pub(crate) struct Connect<'a> {
     pub client_id: &'a str,
     pub will: Option<Will<'a>>,
     pub user_name: Option<&'a str>,
-    pub password: Option<&'a [u8]>,
+    pub password: Option<Password<'a>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Password<'a>(pub &'a [u8]);
+
+impl std::fmt::Debug for Password<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Password")
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -61,7 +70,7 @@ impl<'a> Connect<'a> {
             client_id: reader.text()?,
             will: has(WILL).then(|| read_will(&mut reader, version, flags)).transpose()?,
             user_name: has(USER_NAME).then(|| reader.text()).transpose()?,
-            password: has(PASSWORD).then(|| reader.binary()).transpose()?,
+            password: has(PASSWORD).then(|| reader.binary().map(Password)).transpose()?,
         };
         reader.finish()?;
         Fault::protocol("authentication data has no method")

@@ -41,7 +41,9 @@ impl Encoder {
             reason if self.is_v5() => reason.0,
             Reason::UNSUPPORTED_VERSION => 1,
             Reason::CLIENT_ID_INVALID => 2,
-            Reason::QUOTA_EXCEEDED => 3,
+            Reason::QUOTA_EXCEEDED | Reason::SERVER_BUSY => 3,
+            Reason::BAD_CREDENTIALS => 4,
+            Reason::NOT_AUTHORIZED => 5,
             _ => return,
         };
         self.explained(buffer, Kind::ConnAck, &[0, code], Some(fault.detail), &[]);

@@ -1,5 +1,6 @@
 //! MQTT 5's reason codes, and which one each refusal gets.
 
+use weir_access::Denial;
 use weir_core::Refusal;
 use weir_topics::SubscribeError;
 
@@ -17,6 +18,9 @@ impl Reason {
     pub(crate) const IMPLEMENTATION_SPECIFIC: Self = Self(0x83);
     pub(crate) const UNSUPPORTED_VERSION: Self = Self(0x84);
     pub(crate) const CLIENT_ID_INVALID: Self = Self(0x85);
+    pub(crate) const BAD_CREDENTIALS: Self = Self(0x86);
+    pub(crate) const NOT_AUTHORIZED: Self = Self(0x87);
+    pub(crate) const SERVER_BUSY: Self = Self(0x89);
     pub(crate) const SHUTTING_DOWN: Self = Self(0x8B);
     pub(crate) const BAD_AUTHENTICATION_METHOD: Self = Self(0x8C);
     pub(crate) const KEEP_ALIVE_TIMEOUT: Self = Self(0x8D);
@@ -48,6 +52,7 @@ impl Reason {
             | Refusal::DiskFull
             | Refusal::MemoryFull
             | Refusal::TooMany { .. } => Self::QUOTA_EXCEEDED,
+            Refusal::Denied(_) => Self::NOT_AUTHORIZED,
             _ => Self::IMPLEMENTATION_SPECIFIC,
         }
     }
@@ -57,7 +62,16 @@ impl Reason {
         match refusal {
             Refusal::BadAddress { .. } | Refusal::NoSuchQueue(_) => Self::FILTER_INVALID,
             Refusal::DiskFull | Refusal::TooMany { .. } => Self::QUOTA_EXCEEDED,
+            Refusal::Denied(_) => Self::NOT_AUTHORIZED,
             _ => Self::IMPLEMENTATION_SPECIFIC,
+        }
+    }
+
+    pub(crate) fn for_login(denial: Denial) -> Self {
+        match denial {
+            Denial::BadCredentials => Self::BAD_CREDENTIALS,
+            Denial::Anonymous => Self::NOT_AUTHORIZED,
+            Denial::Busy => Self::SERVER_BUSY,
         }
     }
 

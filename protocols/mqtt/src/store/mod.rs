@@ -95,6 +95,8 @@ pub(crate) struct Record {
     /// None while the client is connected.
     pub left_at: Option<Time>,
     pub will: Option<Will>,
+    /// The user who connected last, and who alone may have the client id. None for an anonymous client.
+    pub owner: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]

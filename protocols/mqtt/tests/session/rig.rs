@@ -58,9 +58,16 @@ impl Rig {
         let (engine, workers) = Engine::open(disk.clone(), settings.0.clone(), now).unwrap();
         let topics = Topics::open(&engine, now).unwrap();
         let exchanges = Exchanges::open(&engine, topics.clone(), Default::default(), now).unwrap();
-        let (server, sessions) =
-            Server::open(engine.clone(), Default::default(), topics.clone(), exchanges, settings.1.clone(), now)
-                .unwrap();
+        let (server, sessions) = Server::open(
+            engine.clone(),
+            Default::default(),
+            topics.clone(),
+            exchanges,
+            Default::default(),
+            settings.1.clone(),
+            now,
+        )
+        .unwrap();
         Rc::new(Self { disk, settings, engine, workers: (workers, sessions).into(), topics, server, now: now.into() })
     }
 

@@ -1,0 +1,114 @@
+//! One attempt to log in: what the client shows, and the answer that it waits for.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+
+use crate::Pass;
+
+/// What is known of a client before it has said anything.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Peer {
+    pub address: SocketAddr,
+    /// The name in its client certificate, which the listener has verified.
+    pub certified_name: Option<String>,
+}
+
+impl Peer {
+    pub fn new(address: SocketAddr, certified_name: Option<String>) -> Self {
+        Self { address, certified_name }
+    }
+
+    /// Its address, or for IPv6 its /64, since one host can use all of that.
+    pub(super) fn source(&self) -> IpAddr {
+        match self.address.ip().to_canonical() {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            address => address,
+        }
+    }
+}
+
+impl<A: Into<SocketAddr>> From<A> for Peer {
+    fn from(address: A) -> Self {
+        Self::new(address.into(), None)
+    }
+}
+
+/// What a client says about itself. An empty name or password is one that was not given.
+///
+/// Without a password, a client is the user that its certificate names. With neither that nor a name, it is anonymous.
+#[derive(Clone, Copy, Default)]
+pub struct Credentials<'a> {
+    pub name: &'a [u8],
+    pub password: &'a [u8],
+}
+
+impl<'a> Credentials<'a> {
+    /// Reads SASL's `PLAIN`: whom to act as, a name and a password. Acting as another user never logs in.
+    pub fn from_plain(response: &'a [u8]) -> Self {
+        let mut parts = response.splitn(3, |&byte| byte == 0);
+        let [acting_as, name, password] = [(); 3].map(|()| parts.next().unwrap_or_default());
+        if acting_as.is_empty() || acting_as == name { Self { name, password } } else { Self { name: b"\0", password } }
+    }
+}
+
+/// Why a login failed. It does not tell an unknown user from a wrong password.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", self.as_str())]
+pub enum Denial {
+    BadCredentials,
+    Anonymous,
+    /// Worth another try.
+    Busy,
+}
+
+impl Denial {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::BadCredentials => "the user name, password or certificate is wrong",
+            Self::Anonymous => "anonymous clients are not allowed",
+            Self::Busy => "too many logins are waiting",
+        }
+    }
+}
+
+/// A login that may have to wait for its password to be hashed. Await it, or [`check`](Self::check) it. If it is
+/// dropped first, nothing is hashed for it.
+pub struct Login(pub(super) Arc<Answer>);
+
+#[derive(Default)]
+pub(super) struct Answer(Mutex<(Option<Result<Pass, Denial>>, Option<Waker>)>);
+
+impl Answer {
+    pub(super) fn give(&self, outcome: Result<Pass, Denial>) {
+        let result = match outcome {
+            Ok(_) => "accepted",
+            Err(Denial::Busy) => "busy",
+            Err(_) => "refused",
+        };
+        metrics::counter!("weir_logins_total", "result" => result).increment(1);
+        let (_, waiting) = std::mem::replace(&mut *self.0.lock(), (Some(outcome), None));
+        waiting.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Login {
+    /// The outcome. While there is none, `waker` is kept to be woken when there is.
+    pub fn check(&self, waker: &Waker) -> Option<Result<Pass, Denial>> {
+        let (outcome, waiting) = &mut *self.0.0.lock();
+        *waiting = outcome.is_none().then(|| waker.clone());
+        outcome.clone()
+    }
+}
+
+impl Future for Login {
+    type Output = Result<Pass, Denial>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.check(cx.waker()).map_or(Poll::Pending, Poll::Ready)
+    }
+}

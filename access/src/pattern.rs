@@ -1,0 +1,253 @@
+//! Patterns for names and topics.
+//!
+//! A pattern is cut at its wildcards before `{user}` and `{client}` are filled in, so nothing in those can become one.
+
+use std::borrow::Cow;
+
+use weir_core::{Filter, is_queue_address};
+
+/// The broker's own topics, which a rule has to name.
+const SYSTEM_LEVEL: &str = "$SYS";
+
+/// What the placeholders stand for. A pattern that needs a missing one matches nothing.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Who<'a> {
+    pub user: Option<&'a str>,
+    pub client: Option<&'a str>,
+}
+
+/// Literal text with placeholders.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Template(Vec<Piece>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Piece {
+    Text(Box<str>),
+    User,
+    Client,
+}
+
+impl Template {
+    fn parse(mut text: &str) -> Result<Self, &'static str> {
+        let mut pieces = Vec::new();
+        while !text.is_empty() {
+            let (piece, len) = match text.find(['{', '}']).unwrap_or(text.len()) {
+                0 if text.starts_with("{user}") => (Piece::User, "{user}".len()),
+                0 if text.starts_with("{client}") => (Piece::Client, "{client}".len()),
+                0 => return Err("the only placeholders are {user} and {client}"),
+                len => (Piece::Text(text[..len].into()), len),
+            };
+            pieces.push(piece);
+            text = &text[len..];
+        }
+        Ok(Self(pieces))
+    }
+
+    fn fill<'a>(&'a self, who: Who<'a>) -> Option<Cow<'a, str>> {
+        let value = |piece: &'a Piece| match piece {
+            Piece::Text(text) => Some(&**text),
+            Piece::User => who.user,
+            Piece::Client => who.client,
+        };
+        match &self.0[..] {
+            [only] => value(only).map(Cow::Borrowed),
+            pieces => pieces.iter().map(value).collect::<Option<String>>().map(Cow::Owned),
+        }
+    }
+}
+
+/// For queues, groups, exchanges, virtual hosts and client ids: `*` stands for any text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamePattern {
+    start: Template,
+    /// What follows each `*`.
+    rest: Vec<Template>,
+}
+
+impl NamePattern {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        if text.is_empty() {
+            return Err("it is empty");
+        } else if is_queue_address(text) {
+            return Err("a queue's name has no $queue/");
+        } else if text.contains('#') {
+            return Err("the wildcard for names is *");
+        }
+        let mut rest = text.split('*').map(Template::parse).collect::<Result<Vec<_>, _>>()?;
+        Ok(Self { start: rest.remove(0), rest })
+    }
+
+    pub(crate) fn matches(&self, name: &str, who: Who<'_>) -> bool {
+        let matches = || {
+            let mut left = name.strip_prefix(&*self.start.fill(who)?)?;
+            let Some((end, middle)) = self.rest.split_last() else { return Some(left.is_empty()) };
+            for part in middle {
+                left = left.split_once(&*part.fill(who)?)?.1;
+            }
+            Some(left.ends_with(&*end.fill(who)?))
+        };
+        matches() == Some(true)
+    }
+
+    pub(crate) fn matches_everything(&self) -> bool {
+        !self.rest.is_empty() && self.rest.iter().chain([&self.start]).all(|part| part.0.is_empty())
+    }
+}
+
+/// An MQTT filter. A placeholder fills part of one level, so a value with a `/` in it matches nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicPattern(Vec<Level>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Level {
+    Literal(Template),
+    One,
+    Rest,
+}
+
+impl TopicPattern {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        Filter::check(text)?;
+        if is_queue_address(text) || text.starts_with("$share/") || text.starts_with("$reply/") {
+            return Err("it matches no ordinary topic");
+        } else if text.split('/').any(|level| level == "*") {
+            return Err("the wildcards for topics are + and #");
+        }
+        let level = |text| match text {
+            "+" => Ok(Level::One),
+            "#" => Ok(Level::Rest),
+            _ => Template::parse(text).map(Level::Literal),
+        };
+        text.split('/').map(level).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// Whether it matches every topic that `filter` does. A topic is a filter too.
+    pub(crate) fn covers(&self, filter: &str, who: Who<'_>) -> bool {
+        let mut asked = filter.split('/').peekable();
+        if asked.peek() == Some(&SYSTEM_LEVEL) && !matches!(self.0[0], Level::Literal(_)) {
+            return false;
+        }
+        for level in &self.0 {
+            match (level, asked.next()) {
+                (Level::Rest, _) => return true,
+                (_, None | Some("#")) | (Level::Literal(_), Some("+")) => return false,
+                (Level::Literal(wanted), given) if wanted.fill(who).as_deref() != given => return false,
+                _ => {}
+            }
+        }
+        asked.next().is_none()
+    }
+
+    /// Whether some topic matches both, if each of the `separators` starts a level.
+    pub(crate) fn overlaps(&self, filter: &str, separators: &[char], who: Who<'_>) -> bool {
+        let mut asked = filter.split(separators);
+        let mut is_open_ended = false;
+        for (depth, level) in self.0.iter().enumerate() {
+            match level {
+                _ if depth == 0 && !self.can_start_as(filter, who) => return false,
+                Level::Rest => return true,
+                Level::One if is_open_ended => {}
+                Level::One => match asked.next() {
+                    Some(given) => is_open_ended = given == "#",
+                    None => return false,
+                },
+                Level::Literal(wanted) => {
+                    let Some(wanted) = wanted.fill(who) else { return false };
+                    for wanted in wanted.split(separators) {
+                        match if is_open_ended { Some("#") } else { asked.next() } {
+                            Some("#") => is_open_ended = true,
+                            Some(given) if given == "+" || given == wanted => {}
+                            _ => return false,
+                        }
+                    }
+                }
+            }
+        }
+        is_open_ended || matches!(asked.next(), None | Some("#"))
+    }
+
+    /// A subscriber's leading wildcard reaches no topic that starts with `$`, and a rule's does not reach `$SYS`.
+    fn can_start_as(&self, filter: &str, who: Who<'_>) -> bool {
+        match &self.0[0] {
+            Level::Literal(first) => {
+                !(filter.starts_with(['+', '#']) && first.fill(who).is_some_and(|first| first.starts_with('$')))
+            }
+            _ => filter.split('/').next() != Some(SYSTEM_LEVEL),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn client(id: &str) -> Who<'_> {
+        Who { user: Some("ann"), client: Some(id) }
+    }
+
+    #[test]
+    fn a_star_is_any_text_and_a_placeholder_only_itself() {
+        for (pattern, id, name, expected) in [
+            ("orders", "", "orders", true),
+            ("orders", "", "orders.dlq", false),
+            ("orders*", "", "orders.dlq", true),
+            ("*.dlq", "", "a.dlq.b", false),
+            ("a*b*b", "", "ab", false),
+            ("a*b*b", "", "a-b-b", true),
+            ("{user}.{client}.*", "7", "ann.7.jobs", true),
+            ("{client}", "*", "orders", false),
+            ("{client}", "{user}", "ann", false),
+        ] {
+            assert_eq!(NamePattern::parse(pattern).unwrap().matches(name, client(id)), expected, "{pattern} {name}");
+        }
+        assert!(!NamePattern::parse("{client}*").unwrap().matches("orders", Who::default()));
+    }
+
+    #[test]
+    fn a_client_id_cannot_widen_a_topic_pattern() {
+        let pattern = TopicPattern::parse("sensors/{client}/#").unwrap();
+        assert!(pattern.covers("sensors/a/+/heat", client("a")));
+        for (id, filter) in [("+", "sensors/+/x"), ("+", "sensors/a/x"), ("#", "sensors/#"), ("a/b", "sensors/a/b/x")] {
+            assert!(!pattern.covers(filter, client(id)), "{id} {filter}");
+        }
+    }
+
+    #[test]
+    fn a_wildcard_in_a_rule_does_not_reach_the_brokers_own_topics() {
+        let [all, own] = ["#", "$SYS/#"].map(|text| TopicPattern::parse(text).unwrap());
+        let who = Who::default();
+        assert!(all.covers("$app/a", who) && !all.covers("$SYS/a", who) && own.covers("$SYS/a", who));
+        assert!(!all.overlaps("$SYS/#", &['/'], who) && !own.overlaps("#", &['/'], who));
+    }
+
+    #[test]
+    fn covering_and_overlapping_agree_with_matching_every_topic() {
+        let paths = |levels: &[&str], depth| {
+            let mut all: Vec<String> = levels.iter().map(|&level| level.into()).collect();
+            for _ in 1..depth {
+                let longer = all.iter().flat_map(|path| levels.iter().map(move |level| format!("{path}/{level}")));
+                all = longer.chain(levels.iter().map(|&level| level.into())).collect();
+            }
+            all
+        };
+        let topics = paths(&["a", "b", "c"], 4);
+        let matched = |text: String| {
+            let filter = Filter::parse(&text).ok()?;
+            Some((text, Vec::from_iter(topics.iter().map(|topic| filter.matches(topic)))))
+        };
+        let filters = Vec::from_iter(paths(&["a", "b", "+", "#"], 3).into_iter().filter_map(matched));
+        for (rule, ruled) in &filters {
+            let pattern = TopicPattern::parse(rule).unwrap();
+            for (filter, asked) in &filters {
+                let both = || ruled.iter().zip(asked);
+                let covers = both().all(|(&ruled, &asked)| ruled || !asked);
+                // `+/#` is `#` in other words, and is not recognised as that.
+                if (rule.as_str(), filter.as_str()) != ("+/#", "#") {
+                    assert_eq!(pattern.covers(filter, Who::default()), covers, "{rule} covers {filter}");
+                }
+                let overlaps = both().any(|(&ruled, &asked)| ruled && asked);
+                assert_eq!(pattern.overlaps(filter, &['/'], Who::default()), overlaps, "{rule} overlaps {filter}");
+            }
+        }
+    }
+}

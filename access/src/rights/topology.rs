@@ -1,0 +1,86 @@
+//! Declaring, deleting and binding. Whoever sets up a route needs the rights to carry its messages by hand.
+
+use weir_core::{QueueArguments, Refusal, is_queue_address};
+use weir_exchanges::{Binding, Destination};
+
+use super::Rights;
+use super::publishing::queue_in;
+use crate::Right;
+use crate::rule::{Group, Resource};
+
+impl Rights {
+    /// A passive declare, which any right over the queue allows.
+    pub fn inspect_queue(&self, address: &str) -> Result<(), Refusal> {
+        self.inspect(Resource::Queue(queue_in(address), Group::Some))
+    }
+
+    pub fn inspect_exchange(&self, name: &str) -> Result<(), Refusal> {
+        if name.is_empty() || self.is_topic_exchange(name) { Ok(()) } else { self.inspect(Resource::Exchange(name)) }
+    }
+
+    fn inspect(&self, resource: Resource<'_>) -> Result<(), Refusal> {
+        let has_any = Right::ALL.into_iter().any(|right| self.has(right, resource));
+        if has_any { Ok(()) } else { Err(self.denied(format_args!("use {resource}"))) }
+    }
+
+    /// Purging or deleting.
+    pub fn configure_queue(&self, address: &str) -> Result<(), Refusal> {
+        self.require(Right::Configure, Resource::Queue(queue_in(address), Group::Every))
+    }
+
+    /// `arguments` are without the flags. A `$queue/` address with none leaves a queue as it is.
+    pub fn declare_queue(&self, address: &str, arguments: &QueueArguments) -> Result<(), Refusal> {
+        let queue = queue_in(address);
+        if is_queue_address(address) && *arguments == QueueArguments::default() {
+            return self.inspect_queue(address).and_then(|()| self.require_existing(queue));
+        }
+        self.configure_queue(address)?;
+        let Some((exchange, routing_key)) = arguments.dead_letter_route() else { return Ok(()) };
+        self.read(queue, Group::Every)?;
+        self.route_to(exchange, routing_key)
+    }
+
+    /// Declaring or deleting. The `alternate` takes what no binding of this exchange does.
+    pub fn configure_exchange(&self, name: &str, alternate: Option<&str>) -> Result<(), Refusal> {
+        if alternate.is_none() && self.is_topic_exchange(name) {
+            // Many clients declare it before use, and nobody can change it.
+            return Ok(());
+        }
+        self.require(Right::Configure, Resource::Exchange(name))?;
+        let Some(alternate) = alternate else { return Ok(()) };
+        self.require(Right::Consume, Resource::Exchange(name))?;
+        self.route_to(alternate, None)
+    }
+
+    /// Binding or unbinding.
+    pub fn bind(&self, binding: &Binding<'_>) -> Result<(), Refusal> {
+        let Binding { exchange, to, routing_key, .. } = *binding;
+        if self.is_topic_exchange(exchange) {
+            self.require(Right::Consume, Resource::Bridged(&filter_of(routing_key)))?;
+        } else {
+            self.require(Right::Consume, Resource::Exchange(exchange))?;
+        }
+        match to {
+            Destination::Queue(address) => {
+                self.configure_queue(address)?;
+                self.require(Right::Publish, Resource::Queue(queue_in(address), Group::Every))
+            }
+            Destination::Exchange(name) => {
+                self.require(Right::Configure, Resource::Exchange(name))?;
+                self.route_to(name, None)
+            }
+        }
+    }
+}
+
+/// An MQTT filter for at least all that a topic exchange's binding matches.
+fn filter_of(binding_key: &str) -> String {
+    let mut levels = Vec::new();
+    for level in binding_key.split(['.', '/']) {
+        levels.push(if level == "*" { "+" } else { level });
+        if level == "#" {
+            break;
+        }
+    }
+    levels.join("/")
+}

@@ -1,0 +1,297 @@
+//! The `users` and `anonymous` sections.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::Deserialize;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{DeserializeSeed, Deserializer, Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+use weir_access::{Admin, Effect, NamePattern, PasswordHash, Policy, Profile, Right, Rule, TopicPattern};
+use weir_core::Quoted;
+
+use super::scalars::Scalar;
+
+pub(super) fn policy(
+    users: Vec<Checked<User>>,
+    anonymous: Option<Checked<Anonymous>>,
+    allow_anonymous: bool,
+) -> Result<Policy, &'static str> {
+    if anonymous.is_some() && !allow_anonymous {
+        return Err("anonymous has no effect without `allow_anonymous: true`");
+    }
+    let mut policy = Policy::default();
+    policy.users = users.into_iter().map(|Checked(user)| user).collect();
+    let may_only_connect = (allow_anonymous && !policy.users.is_empty()).then(Profile::default);
+    policy.anonymous = anonymous.map(|Checked(profile)| profile).or(may_only_connect);
+    Ok(policy)
+}
+
+/// The YAML reader quotes what it finds in the wrong place, which may be a password or a hash.
+pub(super) fn without_secrets(fault: String) -> String {
+    let Some((found, expected)) = fault.rsplit_once(", expected ") else { return fault };
+    let kinds = [("invalid type: ", "invalid type"), ("unknown field `", "unknown field")];
+    let Some((path, shown, kind)) = kinds.into_iter().find_map(|(start, kind)| {
+        let (path, shown) = found.split_once(start)?;
+        Some((path, shown, kind))
+    }) else {
+        return fault;
+    };
+    let is_key = kind == "unknown field" && shown.chars().all(|c| c.is_ascii_lowercase() || "_-`".contains(c));
+    let may_be_secret = path.starts_with("users") || shown.contains("$argon2") || shown.contains("password");
+    if may_be_secret && !is_key { format!("{path}{kind}, expected {expected}") } else { fault }
+}
+
+/// A section whose keys are judged together while the reader is still on it, so that a refusal names its line.
+pub(super) struct Checked<S: Section>(S::Meaning);
+
+pub(super) trait Section: for<'de> Deserialize<'de> {
+    type Meaning;
+
+    fn meaning(self) -> Result<Self::Meaning, &'static str>;
+}
+
+impl<'de, S: Section> Deserialize<'de> for Checked<S> {
+    fn deserialize<D: Deserializer<'de>>(yaml: D) -> Result<Self, D::Error> {
+        struct Keys<S>(PhantomData<S>);
+
+        impl<'de, S: Section> Visitor<'de> for Keys<S> {
+            type Value = Checked<S>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("keys with values")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+                S::deserialize(MapAccessDeserializer::new(map))?.meaning().map(Checked).map_err(Error::custom)
+            }
+        }
+
+        yaml.deserialize_map(Keys(PhantomData))
+    }
+}
+
+/// Declares single values that a function reads.
+macro_rules! values {
+    ($($name:ident($type:ty), $parse:expr;)*) => {$(
+        struct $name($type);
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(yaml: D) -> Result<Self, D::Error> {
+                let parse: fn(&str) -> Result<$type, String> = $parse;
+                Scalar(parse).deserialize(yaml).map(Self)
+            }
+        }
+    )*};
+}
+
+values! {
+    // HTTP's basic authentication ends a name at the first colon.
+    UserName(String), |text| {
+        let is_usable = (1..=255).contains(&text.len()) && !text.contains(|c: char| c == ':' || c.is_control());
+        is_usable.then(|| text.to_owned()).ok_or_else(|| "expected a name of 1 to 255 bytes, without a colon".into())
+    };
+    Hash(PasswordHash), |text| Ok(PasswordHash::parse(text)?);
+    Name(NamePattern), |text| NamePattern::parse(text).map_err(|reason| bad_pattern(text, reason));
+    Topic(TopicPattern), |text| TopicPattern::parse(text).map_err(|reason| bad_pattern(text, reason));
+    AdminLevel(Admin), |text| match text {
+        "none" => Ok(Admin::None),
+        "read-only" => Ok(Admin::ReadOnly),
+        "full" => Ok(Admin::Full),
+        _ => Err("expected none, read-only or full".into()),
+    };
+    RightName(&'static [Right]), |text| match text {
+        "publish" => Ok(&[Right::Publish]),
+        "consume" => Ok(&[Right::Consume]),
+        "configure" => Ok(&[Right::Configure]),
+        "all" => Ok(&Right::ALL),
+        _ => Err(format!("expected publish, consume, configure or all, found {}", Quoted::from(text))),
+    };
+}
+
+fn bad_pattern(text: &str, reason: &str) -> String {
+    format!("bad pattern {}: {reason}", Quoted::from(text))
+}
+
+fn names(list: Vec<Name>) -> Vec<NamePattern> {
+    list.into_iter().map(|Name(pattern)| pattern).collect()
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct User {
+    name: UserName,
+    password_hash: Option<Hash>,
+    admin: Option<AdminLevel>,
+    virtual_hosts: Option<Vec<Name>>,
+    client_ids: Option<Vec<Name>>,
+    permissions: Option<Vec<Checked<Permission>>>,
+}
+
+impl Section for User {
+    type Meaning = weir_access::User;
+
+    fn meaning(self) -> Result<Self::Meaning, &'static str> {
+        let Self { name, password_hash, admin, virtual_hosts, client_ids, permissions } = self;
+        let profile = Anonymous { admin, virtual_hosts, client_ids, permissions }.meaning()?;
+        Ok(weir_access::User::new(name.0, password_hash.map(|Hash(hash)| hash), profile))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Anonymous {
+    admin: Option<AdminLevel>,
+    virtual_hosts: Option<Vec<Name>>,
+    client_ids: Option<Vec<Name>>,
+    permissions: Option<Vec<Checked<Permission>>>,
+}
+
+impl Section for Anonymous {
+    type Meaning = Profile;
+
+    fn meaning(self) -> Result<Profile, &'static str> {
+        let mut profile = Profile::default();
+        profile.admin = self.admin.map_or(Admin::None, |AdminLevel(level)| level);
+        (profile.virtual_hosts, profile.client_ids) = (self.virtual_hosts.map(names), self.client_ids.map(names));
+        profile.rules = self.permissions.into_iter().flatten().map(|Checked(rule)| rule).collect();
+        Ok(profile)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Permission {
+    allow: Option<RightList>,
+    deny: Option<RightList>,
+    topics: Vec<Topic>,
+    queues: Vec<Name>,
+    exchanges: Vec<Name>,
+    groups: Option<Vec<Name>>,
+    virtual_hosts: Option<Vec<Name>>,
+}
+
+impl Section for Permission {
+    type Meaning = Rule;
+
+    fn meaning(self) -> Result<Rule, &'static str> {
+        let mut rule = Rule::default();
+        (rule.effect, rule.rights) = match (self.allow, self.deny) {
+            (Some(RightList(rights)), None) if !rights.is_empty() => (Effect::Allow, rights),
+            (None, Some(RightList(rights))) if !rights.is_empty() => (Effect::Deny, rights),
+            _ => return Err("a rule needs either allow or deny, with at least one right"),
+        };
+        let can_have_groups = !(self.topics.is_empty() && self.queues.is_empty());
+        if !can_have_groups && self.exchanges.is_empty() {
+            return Err("a rule needs topics, queues or exchanges");
+        } else if self.groups.is_some() && !(can_have_groups && rule.rights.contains(&Right::Consume)) {
+            return Err("groups only narrows consuming from queues or topics");
+        }
+        rule.topics = self.topics.into_iter().map(|Topic(pattern)| pattern).collect();
+        (rule.queues, rule.exchanges) = (names(self.queues), names(self.exchanges));
+        (rule.groups, rule.virtual_hosts) = (self.groups.map(names), self.virtual_hosts.map(names));
+        Ok(rule)
+    }
+}
+
+/// One right, or a list of them.
+#[derive(Default)]
+struct RightList(Vec<Right>);
+
+impl<'de> Deserialize<'de> for RightList {
+    fn deserialize<D: Deserializer<'de>>(yaml: D) -> Result<Self, D::Error> {
+        yaml.deserialize_any(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for RightList {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("publish, consume, configure or all, or a list of them")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Self, E> {
+        RightName::deserialize(text.into_deserializer()).map(|RightName(rights)| Self(rights.into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(RightName(rights)) = list.next_element()? {
+            self.0.extend(rights);
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::parse;
+
+    const HASH: &str = "$argon2id$v=19$m=8,t=1,p=1$c2FsdHNhbHQ$AAAAAAAAAAAAAAAAAAAAAA";
+
+    #[test]
+    fn every_key_reaches_the_policy_and_the_hash_is_not_shown() {
+        let config = parse(&format!(
+            "users:
+            - name: ann
+              password_hash: {HASH}
+              admin: read-only
+              virtual_hosts: [shop*]
+              client_ids: ['{{user}}-*']
+              permissions:
+              - {{ allow: all, topics: [a/#], queues: [b], exchanges: [c], groups: [d], virtual_hosts: [e] }}
+              - {{ deny: [publish, configure], queues: [2024] }}"
+        ))
+        .unwrap();
+        let [ann] = &config.access.users[..] else { panic!("not one user") };
+        let one = |text| vec![NamePattern::parse(text).unwrap()];
+        assert_eq!((&*ann.name, &ann.password), ("ann", &PasswordHash::parse(HASH).ok()));
+        assert_eq!((ann.profile.admin, &ann.profile.virtual_hosts), (Admin::ReadOnly, &Some(one("shop*"))));
+        assert_eq!(ann.profile.client_ids, Some(one("{user}-*")));
+        let [mut allow, mut deny] = [Rule::default(), Rule::default()];
+        (allow.effect, allow.rights) = (Effect::Allow, Right::ALL.into());
+        (allow.topics, allow.queues, allow.exchanges) = (vec![TopicPattern::parse("a/#").unwrap()], one("b"), one("c"));
+        (allow.groups, allow.virtual_hosts) = (Some(one("d")), Some(one("e")));
+        (deny.rights, deny.queues) = (vec![Right::Publish, Right::Configure], one("2024"));
+        assert_eq!(ann.profile.rules, [allow, deny]);
+        assert!(!format!("{config:?}").contains("c2FsdH"));
+    }
+
+    #[test]
+    fn anonymous_clients_get_only_what_is_granted() {
+        let anonymous = |text: &str| parse(text).unwrap().access.anonymous.map(|profile| profile.admin);
+        assert_eq!(anonymous("users: [{ name: a }]"), None);
+        assert_eq!(anonymous("{ users: [{ name: a }], allow_anonymous: true }"), Some(Admin::None));
+        assert_eq!(anonymous("{ anonymous: { admin: read-only }, allow_anonymous: true }"), Some(Admin::ReadOnly));
+        assert!(parse("anonymous: { admin: full }").unwrap_err().to_string().contains("allow_anonymous: true"));
+    }
+
+    #[test]
+    fn a_fault_names_its_line_and_repeats_no_secret() {
+        let rule = |rule: &str| format!("- name: a\n  permissions:\n  - allow: all\n    queues: [a]\n  - {rule}");
+        let at_rule = "line 6: users[0].permissions[1]";
+        let faults = [
+            ("- name: a\n- name: a".into(), "line 3: users[1].name: \"a\" is given twice".into()),
+            ("- name: a\n  password: sesame".into(), "line 3: users[0]: unknown field `password`".into()),
+            ("- name: a\n  password_hash: sesame".into(), "line 3: users[0].password_hash: expected an argon2".into()),
+            (format!("- {{ name: a, password_hash: {HASH} }}"), "line 2: users[0].password_hash: expected an".into()),
+            ("- name: a:sesame".into(), "line 2: users[0].name: expected a name".into()),
+            ("- a:sesame".into(), "line 2: users[0]: invalid type, expected keys".into()),
+            ("- { name: a, password:sesame }".into(), "line 2: users[0]: unknown field, expected one of".into()),
+            (format!("- name: a\nlog: {HASH}"), "line 3: log: invalid type, expected keys".into()),
+            ("- name: a\n  admin: true".into(), "line 3: users[0].admin: expected none, read-only or full".into()),
+            (rule("queues: [a]"), format!("{at_rule}: a rule needs either allow or deny")),
+            (rule("allow: all"), format!("{at_rule}: a rule needs topics, queues or exchanges")),
+            (rule("allow: read"), format!("{at_rule}.allow: expected publish, consume, configure or all")),
+            (rule("{ deny: publish, queues: [a], groups: [b] }"), format!("{at_rule}: groups only narrows")),
+            (rule("queues: ['{usr}']"), format!("{at_rule}.queues[0]: bad pattern \"{{usr}}\": the only")),
+            (rule("queues: [$queue/a]"), format!("{at_rule}.queues[0]: bad pattern")),
+            (rule("topics: [a/*]"), format!("{at_rule}.topics[0]: bad pattern \"a/*\": the wildcards")),
+        ];
+        for (users, expected) in faults as [(String, String); _] {
+            let report = parse(&format!("users:\n{users}")).expect_err(&users).to_string();
+            assert!(report.starts_with(&format!("weir.yaml: {expected}")), "{users:?} gave: {report}");
+            assert!(!report.contains("sesame") && !report.contains("c2FsdH"), "{report}");
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The SASL mechanisms and outcomes.
+
+use weir_access::{Credentials, Gate, Login, Peer};
+use weir_core::Quoted;
+use weir_session::Output;
+
+use crate::codec::{descriptor, frame};
+use crate::error::{Condition, Error};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Outcome {
+    Ok = 0,
+    Refused = 1,
+    TryLater = 4,
+}
+
+impl Outcome {
+    pub(crate) fn write(self, out: &mut Output) {
+        frame::write(out, 0, descriptor::SASL_OUTCOME, |fields| _ = fields.ubyte(self as u8));
+    }
+}
+
+/// Clients choose for themselves and do not try twice, so only what can succeed is offered.
+pub(crate) fn write_mechanisms(gate: &Gate, peer: &Peer, out: &mut Output) {
+    let is_certified = peer.certified_name.as_deref().is_some_and(|name| gate.pass_of(Some(name)).is_some());
+    let mechanisms = [("EXTERNAL", is_certified), ("PLAIN", true), ("ANONYMOUS", gate.pass_of(None).is_some())];
+    let offered = Vec::from_iter(mechanisms.into_iter().filter_map(|(name, can_succeed)| can_succeed.then_some(name)));
+    frame::write(out, 0, descriptor::SASL_MECHANISMS, |fields| _ = fields.symbols(&offered));
+}
+
+pub(crate) fn log_in(gate: &Gate, peer: &Peer, mechanism: &str, response: &[u8]) -> Result<Login, Error> {
+    let credentials = match mechanism {
+        "PLAIN" => Credentials::from_plain(response),
+        "EXTERNAL" if peer.certified_name.is_some() => Credentials::default(),
+        "ANONYMOUS" => Credentials::default(),
+        _ => {
+            let description = format!("the SASL mechanism {} is not offered", Quoted::from(mechanism));
+            return Err(Condition::NotImplemented.because(description));
+        }
+    };
+    Ok(gate.log_in(peer, credentials))
+}
