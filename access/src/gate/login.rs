@@ -81,7 +81,9 @@ impl Denial {
 pub struct Login(pub(super) Arc<Answer>);
 
 #[derive(Default)]
-pub(super) struct Answer(Mutex<(Option<Result<Pass, Denial>>, Option<Waker>)>);
+pub(super) struct Answer(Mutex<(Option<Outcome>, Option<Waker>)>);
+
+type Outcome = Result<Pass, Denial>;
 
 impl Answer {
     pub(super) fn give(&self, outcome: Result<Pass, Denial>) {

@@ -102,7 +102,7 @@ proptest! {
             let will = will.as_deref().map(|topic| Will { properties, topic, payload: b"gone", qos, retain: true });
             let expected = Connect {
                 version, is_bridge: false, clean_start: clean, keep_alive_secs: keep_alive, properties, client_id: &id, will,
-                user_name: Some("ann"), password: Some(b"secret"),
+                user_name: Some("ann"), password: Some(super::connect::Password(b"secret")),
             };
             let body = Header::peek(&bytes).unwrap().unwrap().body(&bytes).unwrap();
             prop_assert_eq!(Connect::decode(body), Ok(expected));
@@ -221,7 +221,7 @@ fn unusual_but_valid_packets_are_read() {
     assert_eq!(decode(b"\xF0\0", Version::V5), Ok(Packet::Auth));
     assert!(decode(b"\x6A\x02\0\x01", Version::V31).is_ok() && decode(b"\x6A\x02\0\x01", Version::V311).is_err());
     let connect = Connect::decode(b"\0\x06MQIsdp\x03\xC2\0\0\0\x01c\0\x01u\0\x02\xFF\0").unwrap();
-    assert_eq!((connect.version, connect.password), (Version::V31, Some(&b"\xFF\0"[..])));
+    assert_eq!((connect.version, connect.password.map(|it| it.0)), (Version::V31, Some(&b"\xFF\0"[..])));
 }
 
 #[test]
