@@ -11,8 +11,17 @@ listeners:
   http: localhost:8080          # the API, the dashboard, probes and metrics
   # mqtt_ws: localhost:9001     # MQTT over WebSocket; off unless set
 
-# Any credentials, or none, are accepted. Weir listens beyond loopback only if this is true.
+# Without users, any client may do anything. See docs/security.md.
+users:
+# - name: worker
+#   password_hash: "$argon2id$..."    # from `weir passwd`
+#   permissions:
+#     - { allow: [publish, consume], queues: [orders], topics: ["status/{user}/#"] }
+
+# Lets in clients that give no name. Weir listens beyond loopback only with this or with users.
 allow_anonymous: false
+# anonymous:                    # what those clients may do
+#   permissions: [{ allow: consume, topics: ["public/#"] }]
 
 http:
   allowed_hosts: []             # names for the API and dashboard besides localhost and IP addresses

@@ -37,13 +37,14 @@ pub struct Client {
 
 impl Client {
     pub async fn connect(broker: &Broker) -> Self {
-        let arguments = OpenConnectionArguments::new("127.0.0.1", broker.amqp_port(), "guest", "guest");
-        let connection = soon(Connection::open(&arguments)).await.unwrap();
-        let channel = soon(connection.open_channel(None)).await.unwrap();
-        let (sender, notices) = unbounded_channel();
-        channel.register_callback(Listener(sender)).await.unwrap();
+        Self::open(&OpenConnectionArguments::new("127.0.0.1", broker.amqp_port(), "guest", "guest")).await.unwrap()
+    }
+
+    pub async fn open(arguments: &OpenConnectionArguments) -> Result<Self, Error> {
+        let connection = soon(Connection::open(arguments)).await?;
+        let (channel, notices) = open_channel(&connection).await;
         soon(channel.confirm_select(ConfirmSelectArguments::default())).await.unwrap();
-        Self { connection, channel, notices, published: 0 }
+        Ok(Self { connection, channel, notices, published: 0 })
     }
 
     /// Returns the counts of messages and consumers.
@@ -168,6 +169,14 @@ impl Client {
         soon(self.channel.close()).await.unwrap();
         soon(self.connection.close()).await.unwrap();
     }
+}
+
+/// A channel that is not in confirm mode, and its notices.
+pub async fn open_channel(connection: &Connection) -> (Channel, UnboundedReceiver<Notice>) {
+    let channel = soon(connection.open_channel(None)).await.unwrap();
+    let (sender, notices) = unbounded_channel();
+    channel.register_callback(Listener(sender)).await.unwrap();
+    (channel, notices)
 }
 
 pub struct Consumer {

@@ -42,6 +42,10 @@ impl MqttClient {
     }
 
     pub async fn connect_with(options: MqttOptions) -> Self {
+        Self::try_connect_with(options).await.unwrap()
+    }
+
+    pub async fn try_connect_with(options: MqttOptions) -> Result<Self, ConnectionError> {
         let (raw, mut events) = AsyncClient::new(options, 1024);
         let (sender, incoming) = mpsc::unbounded_channel();
         let task = tokio::spawn(async move {
@@ -54,8 +58,8 @@ impl MqttClient {
             }
         });
         let mut client = Self { raw, incoming, deliveries: VecDeque::new(), task };
-        assert!(matches!(client.reply().await, Packet::ConnAck(_)));
-        client
+        assert!(matches!(client.step().await?, Some(Packet::ConnAck(_))));
+        Ok(client)
     }
 
     /// A client that has subscribed at QoS 1 with these consumer options.

@@ -20,6 +20,7 @@ fn the_handshake_works_a_byte_at_a_time_with_either_mechanism() {
         let [start, tune, open_ok] = client.methods().try_into().unwrap();
         let AMQPClass::Connection(connection::AMQPMethod::Start(start)) = start else { panic!("{start:?}") };
         let built = [
+            "authentication_failure_close",
             "publisher_confirms",
             "basic.nack",
             "per_consumer_qos",

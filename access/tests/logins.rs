@@ -1,0 +1,133 @@
+//! The gate, with its hasher stepped by hand.
+
+use std::task::Waker;
+
+use argon2::{Argon2, Params, PasswordHasher};
+use weir_access::{Admin, Credentials, Denial, Gate, Login, PasswordHash, Peer, Policy, Profile, User};
+use weir_core::{Settings, Step, Time};
+
+fn user(name: &str, password: &str) -> User {
+    let cheap = Argon2::from(Params::new(8, 1, 1, None).unwrap());
+    let hash = cheap.hash_password_with_salt(password.as_bytes(), b"saltsalt").unwrap().to_string();
+    User::new(name.into(), PasswordHash::parse(&hash).ok().filter(|_| !password.is_empty()), Profile::default())
+}
+
+fn policy(users: impl IntoIterator<Item = User>) -> Policy {
+    let mut policy = Policy::default();
+    policy.users.extend(users);
+    policy
+}
+
+fn gate() -> Gate {
+    Gate::new(policy([user("ann", "sesame"), user("bob", "hunter"), user("device", "")]), &Settings::default())
+}
+
+fn log_in(gate: &Gate, host: u8, name: &str, password: &str) -> Login {
+    gate.log_in(&([10, 0, 0, host], 1).into(), Credentials { name: name.as_bytes(), password: password.as_bytes() })
+}
+
+/// Hashes up to `most` passwords, and says how many that were.
+fn hash(gate: &Gate, most: usize) -> usize {
+    let mut hasher = gate.hasher();
+    (0..most).take_while(|_| hasher.step(Time::default(), Waker::noop()).unwrap() == Step::Busy).count()
+}
+
+fn outcome(login: &Login) -> Option<Result<String, Denial>> {
+    Some(login.check(Waker::noop())?.map(|pass| pass.user().unwrap_or_default().to_owned()))
+}
+
+const WRONG: Option<Result<String, Denial>> = Some(Err(Denial::BadCredentials));
+
+#[test]
+fn without_users_anybody_is_let_in_at_once() {
+    let pass = log_in(&Gate::default(), 1, "any", "thing").check(Waker::noop()).unwrap().unwrap();
+    assert!(pass.is_unrestricted() && pass.user().is_none() && pass.admin() == Admin::Full);
+}
+
+#[test]
+fn an_unknown_user_costs_a_hash_as_a_known_one_does_and_no_password_of_another_fits() {
+    let gate = gate();
+    for (name, password) in [("ann", "hunter"), ("eve", "sesame"), ("eve", "hunter"), ("device", "sesame")] {
+        let login = log_in(&gate, 1, name, password);
+        assert_eq!((outcome(&login), hash(&gate, 9), outcome(&login)), (None, 1, WRONG), "{name}");
+    }
+}
+
+#[test]
+fn a_storm_of_reconnects_costs_one_hash() {
+    let gate = gate();
+    for hashes in [1, 0] {
+        let logins = Vec::from_iter((0..5000).map(|n| log_in(&gate, n as u8, "ann", "sesame")));
+        assert_eq!(hash(&gate, 9), hashes);
+        assert!(logins.iter().all(|login| outcome(login) == Some(Ok("ann".into()))));
+    }
+}
+
+#[test]
+fn a_remembered_password_answers_no_stranger_and_no_other_password() {
+    let gate = gate();
+    let _first = log_in(&gate, 1, "ann", "sesame");
+    hash(&gate, 1);
+    let others = [(2, "ann", "sesame"), (1, "ann", "sesam"), (1, "bob", "sesame")];
+    assert_eq!(others.map(|(host, name, password)| outcome(&log_in(&gate, host, name, password))), [None, None, None]);
+}
+
+#[test]
+fn an_abandoned_login_is_not_hashed_and_takes_no_place() {
+    let gate = gate();
+    (0..1000).for_each(|n| drop(log_in(&gate, 1, "ann", &n.to_string())));
+    let patient = log_in(&gate, 1, "bob", "hunter");
+    assert_eq!((hash(&gate, 9), outcome(&patient)), (1, Some(Ok("bob".into()))));
+}
+
+#[test]
+fn a_flood_from_one_address_is_bounded_and_holds_another_up_by_one_hash() {
+    let gate = gate();
+    let flood = Vec::from_iter((0..1000).map(|n| log_in(&gate, 1, "ann", &n.to_string())));
+    let other = log_in(&gate, 2, "bob", "hunter");
+    assert_eq!(flood.iter().filter(|login| outcome(login) == Some(Err(Denial::Busy))).count(), 1000 - 255);
+    assert_eq!((hash(&gate, 2), outcome(&other)), (2, Some(Ok("bob".into()))));
+    assert_eq!(hash(&gate, 1000), 254);
+}
+
+#[test]
+fn a_certificate_logs_in_only_the_user_that_it_names() {
+    let gate = gate();
+    let with = |certified: Option<&str>, name: &str, password: &str| {
+        let peer = Peer::new(([10, 0, 0, 1], 1).into(), certified.map(String::from));
+        let login = gate.log_in(&peer, Credentials { name: name.as_bytes(), password: password.as_bytes() });
+        hash(&gate, 1);
+        outcome(&login)
+    };
+    let device = Some(Ok("device".to_owned()));
+    assert_eq!([with(Some("device"), "", ""), with(Some("device"), "device", "")], [device.clone(), device]);
+    assert_eq!(with(Some("device"), "ann", "sesame"), Some(Ok("ann".into())));
+    assert_eq!([with(Some("device"), "ann", ""), with(Some("ann"), "ann", "wrong")], [WRONG, WRONG]);
+    assert_eq!([with(Some("eve"), "", ""), with(None, "device", "")], [WRONG, WRONG]);
+    assert_eq!(with(None, "", ""), Some(Err(Denial::Anonymous)));
+}
+
+#[test]
+fn plain_cannot_act_as_another_user() {
+    let gate = gate();
+    for (response, is_right) in [("\0ann\0sesame", true), ("ann\0ann\0sesame", true), ("bob\0ann\0sesame", false)] {
+        let login = gate.log_in(&([10, 0, 0, 1], 1).into(), Credentials::from_plain(response.as_bytes()));
+        hash(&gate, 1);
+        assert_eq!(outcome(&login), if is_right { Some(Ok("ann".into())) } else { WRONG });
+    }
+}
+
+#[test]
+fn a_new_password_ends_the_old_one_even_for_a_login_under_way() {
+    let gate = gate();
+    let earlier = [log_in(&gate, 1, "ann", "sesame"), log_in(&gate, 1, "bob", "hunter")];
+    hash(&gate, 2);
+    let under_way = log_in(&gate, 2, "ann", "sesame");
+    let too_early = log_in(&gate, 2, "ann", "new");
+    gate.reload(policy([user("ann", "new"), user("bob", "hunter")]));
+    let later = [log_in(&gate, 1, "ann", "sesame"), log_in(&gate, 2, "ann", "new")];
+    hash(&gate, 9);
+    assert_eq!(earlier.map(|login| login.check(Waker::noop()).unwrap().unwrap().is_valid()), [false, true]);
+    assert_eq!([&under_way, &too_early, &later[0]].map(outcome), [WRONG; 3]);
+    assert_eq!(outcome(&later[1]), Some(Ok("ann".into())));
+}

@@ -1,0 +1,7 @@
+mod clients;
+mod logins;
+mod reloading;
+mod sessions;
+mod table;
+mod topics;
+mod users;

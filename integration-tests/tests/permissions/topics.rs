@@ -1,0 +1,94 @@
+//! No way leads to a denied topic.
+
+use weir_tests::Broker;
+use weir_tests::amqp091::BasicProperties;
+use weir_tests::mqtt::QoS;
+
+use crate::clients::Operation::*;
+use crate::clients::Protocol::*;
+use crate::clients::{amqp091, mqtt5};
+use crate::users::{config, may, user};
+
+fn broker() -> Broker {
+    let rules = may(&["allow: all, topics: ['#'], queues: ['*']", "deny: all, topics: [news/secret/#]"]);
+    let device = may(&["allow: all, topics: ['devices/{client}/#', 'users/{user}']"]);
+    let queues = "queues: [{ name: all, topics: [news/#] }, { name: sport, topics: [news/sport/#] }]";
+    Broker::with_config(&format!("{queues}\n{}", config([user("ann", &rules), user("device", &device)])))
+}
+
+#[tokio::test]
+async fn a_wildcard_brings_neither_live_nor_retained_nor_stored_messages_of_a_denied_topic() {
+    let broker = broker();
+    let mut root = mqtt5::connect(&broker, "root", "root").await;
+    for topic in ["news/secret/kept", "news/sport/kept"] {
+        root.raw.publish(topic, QoS::AtLeastOnce, true, "x").await.unwrap();
+        root.reply().await;
+    }
+    let mut lasting = mqtt5::options(&broker, "ann", "lasting");
+    lasting.set_session_expiry_interval(Some(60));
+    let mut subscribers =
+        [mqtt5::connect(&broker, "ann", "ann").await, weir_tests::mqtt::MqttClient::connect_with(lasting).await];
+    for subscriber in &mut subscribers {
+        assert!(mqtt5::subscribe(subscriber, "#", &[]).await);
+        assert_eq!(subscriber.next().await.topic, "news/sport/kept");
+    }
+    let mut over_amqp = amqp091::connect(&broker, "root").await;
+    assert!(amqp091::publish(&mut over_amqp, ("amq.topic", "news.secret.a"), BasicProperties::default()).await);
+    root.publish("news/secret", "x").await;
+    root.publish("news/last", "x").await;
+    for subscriber in &mut subscribers {
+        assert_eq!(subscriber.next().await.topic, "news/last");
+    }
+}
+
+#[tokio::test]
+async fn what_cannot_withhold_single_messages_is_refused_if_it_reaches_a_denied_topic() {
+    let broker = broker();
+    for (protocol, operation, expected) in [
+        (Mqtt5, Subscribe("news/secret/+"), false),
+        (Mqtt5, Subscribe("$share/desk/news/+/eu"), false),
+        (Mqtt5, Subscribe("$share/desk/news/sport/#"), true),
+        (Mqtt5, Consume("$queue/all", "a"), false),
+        (Amqp10, Consume("$queue/all.dlq", "a"), false),
+        (Amqp091, Consume("all", "a"), false),
+        (Amqp091, Consume("sport", "a"), true),
+        (Amqp091, Bind("sport", "amq.topic", "#.eu"), false),
+        (Amqp091, Bind("sport", "amq.topic", "*.*"), false),
+        (Amqp091, Bind("sport", "amq.topic", "news.sport.#"), true),
+        (Amqp091, Route("amq.topic", "news/secret"), false),
+        (Amqp091, Publish("$reply/topic/news.secret"), false),
+        (Amqp091, Declare("new", &[("x-dead-letter-exchange", "amq.topic")]), false),
+    ] {
+        assert_eq!(protocol.attempt(&broker, "ann", operation).await, expected, "{operation:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_dot_does_not_carry_a_publish_past_a_denial_into_amqp() {
+    let broker = broker();
+    let root = amqp091::connect(&broker, "root").await;
+    root.declare("bound").await;
+    root.bind("bound", "amq.topic", "news.#").await;
+    let mut ann = mqtt5::connect(&broker, "ann", "ann").await;
+    ann.publish("news.secret", "x").await;
+    ann.publish("news.sport", "x").await;
+    assert_eq!(root.consume("bound", &[]).await.next().await.routing_key, "news.sport");
+}
+
+#[tokio::test]
+async fn a_placeholder_is_only_the_name_itself() {
+    let broker = broker();
+    for (id, filter, expected) in [
+        ("d1", "devices/d1/#", true),
+        ("d1", "users/device", true),
+        ("d1", "devices/d2/#", false),
+        ("d1", "users/ann", false),
+        ("d1", "#", false),
+        ("+", "devices/+/#", false),
+        ("#", "devices/#", false),
+        ("d1/heat", "devices/d1/heat/#", false),
+    ] {
+        let mut device = mqtt5::connect(&broker, "device", id).await;
+        assert_eq!(mqtt5::subscribe(&mut device, filter, &[]).await, expected, "{id} {filter}");
+    }
+}
