@@ -69,7 +69,7 @@ async fn a_resumed_session_keeps_only_what_its_user_may_still_have() {
     assert_eq!(ann.next().await.payload, "new");
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_will_goes_by_the_rights_that_its_user_has_when_it_is_due() {
     let mut broker = Broker::with_config(&ann_with("allow: publish, topics: [gone/#]"));
     let mut root = mqtt5::connect(&broker, "root", "root").await;

@@ -128,11 +128,13 @@ async fn every_operation_needs_exactly_its_rights_on_every_protocol() {
     let mut root = amqp091::connect(&broker, "root").await;
     root.declare_exchange("events", "direct", true).await;
     root.declare_exchange("more", "direct", true).await;
+    let mut own = root.join("$queue/jobs", "own").await;
     for (address, group) in [("$queue/jobs", "workers"), ("$queue/log", "readers")] {
         let mut consumer = root.join(address, group).await;
         root.publish(address, "first").await;
         root.ack(&consumer.next().await).await;
     }
+    root.ack(&own.next().await).await;
     root.close().await;
 
     for (&(operation, protocols, _), users) in TABLE.iter().zip(rows) {
