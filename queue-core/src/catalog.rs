@@ -56,9 +56,16 @@ pub(crate) struct History {
     /// Where deleted durable queues had got to. A new queue of the same name goes on from there, so that a late
     /// acknowledgement or a saved position cannot mean another message.
     retired: BTreeMap<(Host, QueueName), (QueueKey, Offset)>,
+    /// No new queue starts below this. A repair raises it, since a queue may have been lost along with its name.
+    floor: Offset,
 }
 
 impl History {
+    fn first_offset(&self, host: &Host, name: &QueueName) -> Offset {
+        let retired = self.retired.get(&(host.clone(), name.clone())).map_or(Offset(0), |&(_, next)| next);
+        if host.is_internal() { retired } else { retired.max(self.floor) }
+    }
+
     pub(crate) fn created(&mut self, key: QueueKey, birth: &Birth) {
         self.next_key = QueueKey(key.0 + 1);
         self.retired.remove(&(birth.host.clone(), birth.name.clone()));
@@ -135,7 +142,7 @@ impl Catalog {
             let plan =
                 settings.entry(host, name.as_str()).map_or(plan, |own| Plan { mode: own.mode, ..Plan::default() });
             let (key, mode) = (history.next_key, plan.mode.unwrap_or_default());
-            let first = history.retired.get(&(host.clone(), name.clone())).map_or(Offset(0), |&(_, next)| next);
+            let first = history.first_offset(host, name);
             let birth =
                 Birth { host: host.clone(), name: name.clone(), mode, first, arguments: plan.arguments.cloned() };
             let mut created = Lsn::default();

@@ -23,8 +23,19 @@ pub(crate) struct GroupKey(pub u64);
 /// Generic so that a change is written by reference, and read as a value.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Record<C = Change> {
-    CreateQueue { queue: QueueKey, birth: Birth },
-    Change { queue: QueueKey, change: C },
+    CreateQueue {
+        queue: QueueKey,
+        birth: Birth,
+    },
+    Change {
+        queue: QueueKey,
+        change: C,
+    },
+    /// Repeats a `CreateQueue` in a later batch, so that one damaged batch cannot cost a queue its name.
+    Reminder {
+        queue: QueueKey,
+        birth: Birth,
+    },
 }
 
 /// What a queue starts as.

@@ -7,7 +7,7 @@ use crate::catalog::History;
 use crate::queue::Contents;
 use crate::record::{Change, QueueKey, Record};
 use crate::storage::Context;
-use crate::storage::checkpoint::{CHECKPOINT_FILE, Checkpoint, Segments};
+use crate::storage::checkpoint::{CHECKPOINT_FILE, COPY_FILE, Checkpoint, Segments};
 use crate::storage::log::{LOG_FILES, LogEnd, Salt, replay};
 use crate::storage::segment::SEGMENT_FILES;
 use crate::{Disk, Lsn, StorageError, Time};
@@ -44,6 +44,7 @@ pub(crate) fn recover(disk: &dyn Disk, now: Time) -> Result<Recovered, StorageEr
             history.created(queue, &birth);
             queues.insert(queue, Contents::born(birth, lsn));
         }
+        Record::Reminder { .. } => {}
         Record::Change { queue, change: Change::Delete } => {
             if let Some(contents) = queues.remove(&queue) {
                 history.deleted(queue, contents.host, contents.name, contents.ledger.next_offset);
@@ -59,23 +60,30 @@ pub(crate) fn recover(disk: &dyn Disk, now: Time) -> Result<Recovered, StorageEr
     if log_end.last() < newest {
         return Err(StorageError::damaged("the log", format!("it ends before record {}", newest.0)));
     }
+    Checkpoint::align_copy(disk, &names)?;
     segments.remove_others(disk)?;
     Ok(Recovered { queues, history, segments, salt, replayed_from: replay_from, log_end })
 }
 
-/// Makes an empty log and then a checkpoint, so that from then on the absence of either is damage.
-fn initialise(disk: &dyn Disk, now: Time) -> Result<(), StorageError> {
-    let (names, first) = (disk.names()?, Lsn(1));
-    let log = LOG_FILES.name(first.0);
-    let has_records = match LOG_FILES.among(&names)[..] {
-        [] => false,
-        [only] if only == first.0 => !disk.read(&log)?.is_empty(),
+/// Whether a directory without a checkpoint has more in it than an interrupted first start leaves.
+pub(crate) fn has_data(disk: &dyn Disk, names: &[String]) -> Result<bool, StorageError> {
+    let had_records = match LOG_FILES.among(names)[..] {
+        [] => names.iter().any(|name| name == COPY_FILE),
+        [1] => !disk.read(&LOG_FILES.name(1))?.is_empty(),
         _ => true,
     };
-    if has_records || !SEGMENT_FILES.among(&names).is_empty() {
+    Ok(had_records || !SEGMENT_FILES.among(names).is_empty())
+}
+
+/// Makes an empty log and then a checkpoint, so that from then on the absence of either is damage.
+fn initialise(disk: &dyn Disk, now: Time) -> Result<(), StorageError> {
+    if has_data(disk, &disk.names()?)? {
         return Err(StorageError::damaged(CHECKPOINT_FILE, "the file is missing, though there is data"));
     }
+    let first = Lsn(1);
+    let log = LOG_FILES.name(first.0);
     disk.create(&log).to("create", &log)?;
+    disk.sync_names()?;
     let salt = Salt(RandomState::new().hash_one(now) as u32);
     let (history, segments) = Default::default();
     Checkpoint { salt, replay_from: first, history, segments, queues: Vec::new() }.write(disk)

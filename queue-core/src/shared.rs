@@ -50,7 +50,7 @@ impl Shared {
     ) -> Result<(Arc<Self>, Workers), StorageError> {
         let recovered = recover(&*disk, now)?;
         let log_files = LogFiles::new(disk.clone(), &disk.names()?, &settings.storage);
-        let writer = Writer::begin(&log_files, recovered.log_end.next, recovered.salt)?;
+        let writer = Writer::begin(&log_files, &recovered.log_end, recovered.salt)?;
         log_files.retire_before(recovered.replayed_from, true)?;
 
         let queues = recovered.queues.into_iter();

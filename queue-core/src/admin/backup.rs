@@ -13,7 +13,7 @@ use super::AdminError;
 use crate::recovery::recover;
 use crate::shared::Shared;
 use crate::storage::Context;
-use crate::storage::checkpoint::{CHECKPOINT_FILE, Checkpoint, Segments};
+use crate::storage::checkpoint::{CHECKPOINT_FILE, COPY_FILE, Checkpoint, Segments};
 use crate::storage::log::{LOG_FILES, OpenLogFile, Salt, intact_batches};
 use crate::storage::segment::SEGMENT_FILES;
 use crate::{Disk, DiskFile, Lsn, Refusal, StorageError, Time};
@@ -51,7 +51,7 @@ impl Backup {
             return Err(Refusal::Conflict("another backup is running".into()).into());
         }
         let checkpoint = shared.disk.read(CHECKPOINT_FILE)?;
-        let Checkpoint { salt, replay_from, segments, .. } = Checkpoint::decode(&checkpoint)?;
+        let Checkpoint { salt, replay_from, segments, .. } = Checkpoint::decode(CHECKPOINT_FILE, &checkpoint)?;
         let committed = shared.log.committed();
         let log = shared.log_files.open_from(replay_from)?;
         let segments = running.insert(segments).sizes.clone();
@@ -61,7 +61,7 @@ impl Backup {
     /// About how much [`copy`](Self::copy) will give.
     pub fn approximate_bytes(&self) -> u64 {
         let log: u64 = self.log.iter().filter_map(|(_, file)| file.size().ok()).sum();
-        self.checkpoint.len() as u64 + log + self.segments.values().sum::<u64>()
+        2 * self.checkpoint.len() as u64 + log + self.segments.values().sum::<u64>()
     }
 
     /// Calls `each` with every file's name, size and content. Blocks.
@@ -82,8 +82,9 @@ impl Backup {
             let file = self.shared.disk.open(&name).to("open", &name)?;
             give(&name, size, &mut Sequential { file, position: 0, size })?;
         }
-        // Last, so that a copy that is cut short does not open.
-        give(CHECKPOINT_FILE, self.checkpoint.len() as u64, &mut &self.checkpoint[..])
+        // Last, so that a backup that is cut short does not open.
+        let size = self.checkpoint.len() as u64;
+        [COPY_FILE, CHECKPOINT_FILE].into_iter().try_for_each(|name| give(name, size, &mut &self.checkpoint[..]))
     }
 }
 

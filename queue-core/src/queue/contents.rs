@@ -15,19 +15,30 @@ pub(crate) struct Contents {
     pub store: Store,
     /// The last record that this reflects. A reply about the queue waits until it is committed.
     pub applied: Lsn,
+    /// The record that made the queue, until the log has a reminder of it.
+    pub unrepeated: Option<Box<(Birth, Lsn)>>,
 }
 
 impl Contents {
     pub(crate) fn born(birth: Birth, created: Lsn) -> Self {
         let durable = birth.is_durable();
+        let unrepeated = durable.then(|| Box::new((birth.clone(), created)));
         let Birth { host, name, mode, first, arguments } = birth;
         let ledger = Ledger { mode, arguments, next_offset: first, ..Ledger::default() };
-        Self { host, name, durable, ledger, store: Store::new(Vec::new(), first), applied: created }
+        Self { host, name, durable, ledger, store: Store::new(Vec::new(), first), applied: created, unrepeated }
     }
 
     pub(crate) fn restore(image: QueueImage) -> Self {
         let QueueImage { host, name, applied, ledger, blocks, .. } = image;
-        Self { host, name, durable: true, store: Store::new(blocks, ledger.next_offset), ledger, applied }
+        Self {
+            host,
+            name,
+            durable: true,
+            store: Store::new(blocks, ledger.next_offset),
+            ledger,
+            applied,
+            unrepeated: None,
+        }
     }
 
     /// Takes on the index that a checkpoint made from an earlier copy of this.

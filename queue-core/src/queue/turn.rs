@@ -83,10 +83,19 @@ impl<'a> Turn<'a> {
 
     /// Logs a change and applies it at once, so that the next decision sees it. Clients do not, until it commits.
     pub(crate) fn change(&mut self, change: Change) {
+        self.repeat_birth();
         let record = Record::Change { queue: self.queue.key, change: &change };
         let lsn = if self.queue.durable { self.shared.log.append(&record) } else { Lsn::default() };
         self.effects.logged |= self.queue.durable;
         self.contents.apply(change, lsn);
+    }
+
+    /// Once a queue's first record is committed, the next goes into another batch.
+    fn repeat_birth(&mut self) {
+        let (log, is_deleted) = (&self.shared.log, self.contents.ledger.deleted);
+        if let Some(first) = self.contents.unrepeated.take_if(|first| !is_deleted && first.1 <= log.committed()) {
+            log.append(&Record::Reminder { queue: self.queue.key, birth: first.0 });
+        }
     }
 
     pub(super) fn change_group(&mut self, group: GroupKey, change: GroupChange) {

@@ -10,14 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::log::Salt;
 use super::segment::{Block, SEGMENT_FILES};
-use super::{Context, Disk, FORMAT_VERSION, StorageError, magic};
+use super::{Context, Disk, StorageError, magic, refuse_newer};
 use crate::catalog::{History, Host};
 use crate::ledger::Ledger;
 use crate::record::QueueKey;
 use crate::{Lsn, QueueName};
 
 pub(crate) const CHECKPOINT_FILE: &str = "checkpoint";
-const DRAFT_FILE: &str = "checkpoint.new";
+/// The same bytes again, for a repair. Nothing else knows the names of queues, or what their groups have done.
+pub(crate) const COPY_FILE: &str = "checkpoint-copy";
 const MAGIC: [u8; 8] = magic(*b"CKP");
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,17 +51,15 @@ pub(crate) struct QueueImage {
 
 impl Checkpoint {
     pub(crate) fn read(disk: &dyn Disk) -> Result<Self, StorageError> {
-        Self::decode(&disk.read(CHECKPOINT_FILE)?)
+        Self::decode(CHECKPOINT_FILE, &disk.read(CHECKPOINT_FILE)?)
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, StorageError> {
-        let damaged = |what: &str| StorageError::damaged(CHECKPOINT_FILE, what);
-        let Some([version, a, b, c, d, body @ ..]) = bytes.strip_prefix(&MAGIC[..7]) else {
+    pub(crate) fn decode(file: &str, bytes: &[u8]) -> Result<Self, StorageError> {
+        refuse_newer(bytes, MAGIC)?;
+        let damaged = |what: &str| StorageError::damaged(file, what);
+        let Some([a, b, c, d, body @ ..]) = bytes.strip_prefix(&MAGIC) else {
             return Err(damaged("it does not start as a checkpoint does"));
         };
-        if *version != FORMAT_VERSION {
-            return Err(StorageError::UnknownFormat(*version));
-        }
         if u32::from_le_bytes([*a, *b, *c, *d]) != crc32c::crc32c(body) {
             return Err(damaged("its checksum is wrong"));
         }
@@ -71,15 +70,45 @@ impl Checkpoint {
     pub(crate) fn write(&self, disk: &dyn Disk) -> Result<(), StorageError> {
         let body = postcard::to_stdvec(self).expect("a checkpoint is plain data");
         let header = [&MAGIC[..], &crc32c::crc32c(&body).to_le_bytes()].concat();
-        let file = disk.create(DRAFT_FILE).to("create", DRAFT_FILE)?;
-        file.write_all_at(&header, 0).to("write", DRAFT_FILE)?;
-        file.write_all_at(&body, header.len() as u64).to("write", DRAFT_FILE)?;
-        file.sync().syncing(DRAFT_FILE)?;
-        // Without this the rename could reach the disk before the names of the new segments do.
-        disk.sync_names()?;
-        disk.rename(DRAFT_FILE, CHECKPOINT_FILE).to("rename", DRAFT_FILE)?;
+        // A full disk must fail this before either file is replaced.
+        let draft = write_draft(disk, CHECKPOINT_FILE, &[&header, &body])?;
+        replace_copy(disk, &[&header, &body])?;
+        disk.rename(&draft, CHECKPOINT_FILE).to("rename", &draft)?;
         disk.sync_names()
     }
+
+    /// Fails unless the copy is sound. A crash may have left it one checkpoint ahead, and then it is put back.
+    pub(crate) fn align_copy(disk: &dyn Disk, names: &[String]) -> Result<(), StorageError> {
+        if !names.iter().any(|name| name == COPY_FILE) {
+            return Err(StorageError::damaged(COPY_FILE, "the file is missing"));
+        }
+        let (original, copy) = (disk.read(CHECKPOINT_FILE)?, disk.read(COPY_FILE)?);
+        if original == copy {
+            return Ok(());
+        }
+        Self::decode(COPY_FILE, &copy)?;
+        // A broker must start on a full disk, or nothing could be consumed.
+        replace_copy(disk, &[&original]).or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
+    }
+}
+
+/// Also makes the names of new segments durable, as they must be before the checkpoint is replaced.
+fn replace_copy(disk: &dyn Disk, parts: &[&[u8]]) -> Result<(), StorageError> {
+    let draft = write_draft(disk, COPY_FILE, parts)?;
+    disk.rename(&draft, COPY_FILE).to("rename", &draft)?;
+    disk.sync_names()
+}
+
+/// Writes and syncs what is to replace the file `name`, and returns the name that it has until then.
+pub(crate) fn write_draft(disk: &dyn Disk, name: &str, parts: &[&[u8]]) -> Result<String, StorageError> {
+    let (draft, mut position) = (format!("{name}.new"), 0);
+    let file = disk.create(&draft).to("create", &draft)?;
+    for part in parts {
+        file.write_all_at(part, position).to("write", &draft)?;
+        position += part.len() as u64;
+    }
+    file.sync().syncing(&draft)?;
+    Ok(draft)
 }
 
 impl Segments {

@@ -28,6 +28,14 @@ const fn magic([a, b, c]: [u8; 3]) -> [u8; 8] {
     [b'W', b'E', b'I', b'R', a, b, c, FORMAT_VERSION]
 }
 
+/// Fails if `bytes` start with `magic` as a later release would write it.
+fn refuse_newer(bytes: &[u8], magic: [u8; 8]) -> Result<(), StorageError> {
+    match bytes.strip_prefix(&magic[..7]) {
+        Some(&[version, ..]) if version > FORMAT_VERSION => Err(StorageError::UnknownFormat(version)),
+        _ => Ok(()),
+    }
+}
+
 /// Files are named by a kind and a number, never by anything that a client chose.
 #[derive(Clone, Copy)]
 pub(crate) struct Numbered(&'static str);

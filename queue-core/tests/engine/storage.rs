@@ -60,10 +60,12 @@ fn a_bad_or_missing_file_stops_the_start_and_nothing_is_deleted() {
     rig.publish("$queue/q", 30);
     let segment = files(&rig.disk, "segment").remove(0);
     type Harm<'a> = &'a dyn Fn(&MemoryDisk);
-    let harms: [(Harm<'_>, &str); 5] = [
+    let harms: [(Harm<'_>, &str); 7] = [
         (&|disk| flip(disk, "checkpoint", 20), "checkpoint is damaged: its checksum is wrong"),
         (&|disk| flip(disk, "checkpoint", 7), "the data is in format 17, and this release reads format 1"),
         (&|disk| disk.remove("checkpoint").unwrap(), "checkpoint is damaged: the file is missing"),
+        (&|disk| flip(disk, "checkpoint-copy", 20), "checkpoint-copy is damaged: its checksum is wrong"),
+        (&|disk| disk.remove("checkpoint-copy").unwrap(), "checkpoint-copy is damaged: the file is missing"),
         (&|disk| disk.remove(&segment).unwrap(), &format!("{segment} is damaged: the file is missing")),
         (&|disk| files(disk, "log").iter().for_each(|log| disk.remove(log).unwrap()), "the log is damaged: record"),
     ];
@@ -74,6 +76,21 @@ fn a_bad_or_missing_file_stops_the_start_and_nothing_is_deleted() {
         let error = reopen(&rig, &disk).err().unwrap().to_string();
         assert!(error.starts_with(expected), "{error}");
         assert_eq!((disk.list().unwrap(), disk.used_bytes()), before);
+    }
+}
+
+#[test]
+fn the_newest_log_file_is_missed_whether_a_restart_or_a_full_file_began_it() {
+    for restarts in [false, true] {
+        let mut rig = Rig::with(|settings| settings.storage.log_file_bytes = 1000);
+        while files(&rig.disk, "log").len() < 2 {
+            rig.publish("$queue/q", 1);
+            restarts.then(|| rig.crash());
+        }
+        rig.publish("$queue/q", 1);
+        let (disk, newest) = (rig.disk.after_power_loss(|| false), files(&rig.disk, "log").remove(1));
+        disk.remove(&newest).unwrap();
+        assert_eq!(reopen(&rig, &disk).err().unwrap().to_string(), format!("{newest} is damaged: the file is missing"));
     }
 }
 

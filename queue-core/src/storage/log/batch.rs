@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
 use crate::Lsn;
-use crate::storage::magic;
+use crate::storage::{self, StorageError, magic};
 
 pub(super) const MAGIC: [u8; 8] = magic(*b"LOG");
 pub(super) const HEADER_BYTES: usize = 56;
@@ -57,7 +57,25 @@ pub(super) fn finish(batch: &mut [u8], place: Place, records: u64, salt: Salt) {
     checksum.put_u32_le(crc32c::crc32c_append(salt.0, checked));
 }
 
+/// What takes the seal's place once the log goes on in the file named after `next`. Without it, nothing would show
+/// that the newest file is missing.
+pub(super) fn link(next: Place, salt: Salt) -> [u8; HEADER_BYTES + 1] {
+    let mut link = [0; _];
+    finish(&mut link, next, 0, salt);
+    link
+}
+
+/// Fails if a later release wrote this file. A header that is intact but for its version is merely damaged.
+pub(super) fn refuse_newer(file: &[u8], salt: Salt) -> Result<(), StorageError> {
+    let mended = file.get(MAGIC.len()..HEADER_BYTES).and_then(|rest| Header::read(&[&MAGIC, rest].concat(), salt));
+    if mended.is_some() { Ok(()) } else { storage::refuse_newer(file, MAGIC) }
+}
+
 impl Header {
+    pub(super) fn is_link(self) -> bool {
+        self.records == 0 && self.len > 0
+    }
+
     /// The header at the start of `bytes`, if there is an intact one.
     pub(super) fn read(bytes: &[u8], salt: Salt) -> Option<Self> {
         let (checked, mut checksum) = bytes.get(..HEADER_BYTES)?.split_at(HEADER_BYTES - 4);

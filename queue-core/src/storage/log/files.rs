@@ -64,12 +64,15 @@ impl LogFiles {
         Ok(file)
     }
 
+    pub(super) fn open(&self, name: &str) -> Result<Box<dyn DiskFile>, StorageError> {
+        self.disk.open(name).to("open", name)
+    }
+
     /// The files that hold the records from `needed` on.
     pub(crate) fn open_from(&self, needed: Lsn) -> Result<Vec<OpenLogFile>, StorageError> {
         let live = Vec::from(self.state.lock().live.clone());
         let wanted = &live[live.partition_point(|&first| first <= needed).saturating_sub(1)..];
-        let open = |first: Lsn, name: String| Ok((first, self.disk.open(&name).to("open", &name)?));
-        wanted.iter().map(|&first| open(first, LOG_FILES.name(first.0))).collect()
+        wanted.iter().map(|&first| Ok((first, self.open(&LOG_FILES.name(first.0))?))).collect()
     }
 
     /// Gives up the files that hold nothing from `needed` on. Unless it `may_reuse` them, they stay readable to

@@ -6,7 +6,7 @@
 use memchr::memmem;
 
 use super::LOG_FILES;
-use super::batch::{HEADER_BYTES, Header, MAGIC, Place, Salt};
+use super::batch::{HEADER_BYTES, Header, MAGIC, Place, Salt, refuse_newer};
 use crate::Lsn;
 use crate::record::Record;
 use crate::storage::{Context, Disk, StorageError};
@@ -14,6 +14,8 @@ use crate::storage::{Context, Disk, StorageError};
 pub(crate) struct LogEnd {
     /// Where the log continues.
     pub next: Place,
+    /// The file that has the last batch, and where that ends.
+    pub(super) last_batch: Option<(String, u64)>,
     /// The size of what was replayed.
     pub bytes: u64,
 }
@@ -36,12 +38,13 @@ pub(crate) fn replay(
     let missing = || StorageError::damaged("the log", format!("record {} is missing", from.0));
     let files = &files[files.iter().rposition(|&first| first <= from.0).ok_or_else(missing)?..];
     let mut next = Place { first: Lsn(files[0]), ..Place::START };
-    let mut replayed = 0;
+    let (mut replayed, mut last_batch) = (0, None);
     for (index, &first) in files.iter().enumerate() {
         let name = LOG_FILES.name(first);
         // After a killed process the last batch may be readable and yet not durable.
         disk.open(&name).to("open", &name)?.sync().syncing(&name)?;
         let bytes = disk.read(&name)?;
+        refuse_newer(&bytes, salt)?;
         let mut rest = &bytes[..];
         while let Some((header, payload)) = batch_at(rest, next.first, salt) {
             next = header.place.after(header.records);
@@ -51,6 +54,10 @@ pub(crate) fn replay(
             }
             rest = &rest[HEADER_BYTES + payload.len()..];
         }
+        let end = Header::read(rest, salt).filter(|header| header.place.first == next.first);
+        if end.is_some_and(Header::is_link) && !files.contains(&next.first.0) {
+            return Err(StorageError::damaged(&LOG_FILES.name(next.first.0), "the file is missing"));
+        }
         let whole = match files.get(index + 1) {
             Some(&following) => next.first.0 == following,
             None => !has_batch_after(rest, next.first, salt),
@@ -59,11 +66,12 @@ pub(crate) fn replay(
             let what = format!("record {} at byte {} cannot be read", next.first.0, bytes.len() - rest.len());
             return Err(StorageError::damaged(&name, what));
         }
-        if let Some(seal) = Header::read(rest, salt).filter(|header| header.place.first == next.first) {
-            next = seal.place;
+        next = end.map_or(next, |seal| seal.place);
+        if rest.len() < bytes.len() {
+            last_batch = Some((name, (bytes.len() - rest.len()) as u64));
         }
     }
-    if next.first < from { Err(missing()) } else { Ok(LogEnd { next, bytes: replayed }) }
+    if next.first < from { Err(missing()) } else { Ok(LogEnd { next, last_batch, bytes: replayed }) }
 }
 
 /// The whole batches at the start of a log file whose first record is `first`, and the record after them.

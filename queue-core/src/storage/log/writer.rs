@@ -3,7 +3,7 @@
 use std::task::Waker;
 
 use super::batch::{self, HEADER_BYTES, Place, Salt};
-use super::{BACKLOG_LIMIT_BYTES, LOG_FILES, Log, LogFiles};
+use super::{BACKLOG_LIMIT_BYTES, LOG_FILES, Log, LogEnd, LogFiles};
 use crate::Lsn;
 use crate::storage::{Context, DiskFile, StorageError};
 
@@ -21,8 +21,12 @@ pub(crate) struct Writer {
 
 impl Writer {
     /// Always starts a file, so that nothing is ever written after the remains of a torn batch.
-    pub(crate) fn begin(files: &LogFiles, next: Place, salt: Salt) -> Result<Self, StorageError> {
+    pub(crate) fn begin(files: &LogFiles, end: &LogEnd, salt: Salt) -> Result<Self, StorageError> {
+        let next = end.next;
         let (file, name) = (files.begin(next.first)?, LOG_FILES.name(next.first.0));
+        if let Some((previous, position)) = &end.last_batch {
+            link(&*files.open(previous)?, previous, *position, next, salt)?;
+        }
         Ok(Self { file, name, position: 0, next, salt, sealed: false, buffer: vec![0; HEADER_BYTES], unwritten: None })
     }
 
@@ -65,11 +69,22 @@ impl Writer {
 
     fn rotate(&mut self, files: &LogFiles) -> Result<(), StorageError> {
         match files.begin(self.next.first) {
-            Ok(file) => (self.file, self.name, self.position) = (file, LOG_FILES.name(self.next.first.0), 0),
+            Ok(file) => {
+                link(&*self.file, &self.name, self.position, self.next, self.salt)?;
+                (self.file, self.name, self.position) = (file, LOG_FILES.name(self.next.first.0), 0);
+            }
             Err(error @ StorageError::Sync { .. }) => return Err(error),
             // Such as no free file descriptor. The present file grows, and the next batch tries again.
             Err(error) => tracing::debug!(%error, "the log stays in its file"),
         }
         Ok(())
+    }
+}
+
+/// Ends a file, once the next one durably exists. The log is whole without a link, so a full disk is no failure.
+fn link(file: &dyn DiskFile, name: &str, position: u64, next: Place, salt: Salt) -> Result<(), StorageError> {
+    match file.write_all_at(&batch::link(next, salt), position).to("write", name) {
+        Err(error) if error.is_disk_full() => Ok(()),
+        written => written.and_then(|()| file.sync().syncing(name)),
     }
 }
