@@ -66,6 +66,18 @@ impl History {
         if host.is_internal() { retired } else { retired.max(self.floor) }
     }
 
+    /// No new queue gets this key.
+    pub(crate) fn reserve(&mut self, key: QueueKey) {
+        self.next_key = self.next_key.max(QueueKey(key.0 + 1));
+    }
+
+    /// Any name may have got as far as `reached`, and then stored `messages` more. Returns the new floor.
+    pub(crate) fn skip(&mut self, messages: u64, reached: Offset) -> Offset {
+        self.retired.values_mut().for_each(|(_, next)| next.0 += messages);
+        self.floor = Offset(self.floor.max(reached).0 + messages);
+        self.floor
+    }
+
     pub(crate) fn created(&mut self, key: QueueKey, birth: &Birth) {
         self.next_key = QueueKey(key.0 + 1);
         self.retired.remove(&(birth.host.clone(), birth.name.clone()));

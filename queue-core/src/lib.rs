@@ -8,6 +8,7 @@ mod admin;
 mod arguments;
 mod catalog;
 mod consumer;
+mod damage;
 mod dedup;
 mod delivery;
 mod engine;
@@ -43,6 +44,7 @@ pub use admin::{
 };
 pub use arguments::QueueArguments;
 pub use consumer::{Consumer, Departure, Room};
+pub use damage::{Fault, Findings, Harm, Holder, LOST_AND_FOUND, Offsets, Survey};
 pub use delivery::{Delivery, ORIGINAL_PREFIX, Outcome, Ticket};
 pub use engine::{Declared, DeleteIf, Engine, Removed};
 pub use filter::Filter;

@@ -1,7 +1,6 @@
 //! From what is on disk to what the broker had: the checkpoint, and then the log since.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
 
 use crate::catalog::History;
 use crate::queue::Contents;
@@ -84,7 +83,6 @@ fn initialise(disk: &dyn Disk, now: Time) -> Result<(), StorageError> {
     let log = LOG_FILES.name(first.0);
     disk.create(&log).to("create", &log)?;
     disk.sync_names()?;
-    let salt = Salt(RandomState::new().hash_one(now) as u32);
     let (history, segments) = Default::default();
-    Checkpoint { salt, replay_from: first, history, segments, queues: Vec::new() }.write(disk)
+    Checkpoint { salt: Salt::random(now), replay_from: first, history, segments, queues: Vec::new() }.write(disk)
 }

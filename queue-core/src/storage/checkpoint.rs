@@ -100,7 +100,7 @@ fn replace_copy(disk: &dyn Disk, parts: &[&[u8]]) -> Result<(), StorageError> {
 }
 
 /// Writes and syncs what is to replace the file `name`, and returns the name that it has until then.
-pub(crate) fn write_draft(disk: &dyn Disk, name: &str, parts: &[&[u8]]) -> Result<String, StorageError> {
+fn write_draft(disk: &dyn Disk, name: &str, parts: &[&[u8]]) -> Result<String, StorageError> {
     let (draft, mut position) = (format!("{name}.new"), 0);
     let file = disk.create(&draft).to("create", &draft)?;
     for part in parts {

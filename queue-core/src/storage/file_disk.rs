@@ -13,16 +13,26 @@ pub struct FileDisk {
     path: PathBuf,
     /// Holds the lock. Being open already, it can be synced even when file descriptors have run out.
     directory: File,
+    may_write: bool,
 }
 
 impl FileDisk {
     /// Creates the directory if need be, private to its owner.
     pub fn open(path: &Path) -> Result<Self, StorageError> {
-        let shown = format!("the data directory {}", path.display());
-        create_durably(path).to("create", &shown)?;
+        create_durably(path).to("create", &shown(path))?;
+        Self::lock(path, true)
+    }
+
+    /// Its files cannot be written through this, and may be on a read-only file system.
+    pub fn open_to_read(path: &Path) -> Result<Self, StorageError> {
+        Self::lock(path, false)
+    }
+
+    fn lock(path: &Path, may_write: bool) -> Result<Self, StorageError> {
+        let shown = shown(path);
         let directory = File::open(path).to("open", &shown)?;
         match directory.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), directory }),
+            Ok(()) => Ok(Self { path: path.to_owned(), directory, may_write }),
             Err(TryLockError::WouldBlock) => Err(StorageError::Locked(path.to_owned())),
             Err(TryLockError::Error(cause)) => Err(cause).to("lock", &shown),
         }
@@ -30,9 +40,13 @@ impl FileDisk {
 
     fn open_with(&self, name: &str, fresh: bool) -> io::Result<Box<dyn DiskFile>> {
         let mut options = OpenOptions::new();
-        options.read(true).write(true).create(fresh).truncate(fresh).mode(0o600);
+        options.read(true).write(self.may_write).create(fresh).truncate(fresh).mode(0o600);
         Ok(Box::new(options.open(self.path.join(name))?))
     }
+}
+
+fn shown(path: &Path) -> String {
+    format!("the data directory {}", path.display())
 }
 
 /// A new directory, and all that is later synced inside it, can vanish until its parent is synced.

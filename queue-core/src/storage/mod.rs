@@ -29,7 +29,7 @@ const fn magic([a, b, c]: [u8; 3]) -> [u8; 8] {
 }
 
 /// Fails if `bytes` start with `magic` as a later release would write it.
-fn refuse_newer(bytes: &[u8], magic: [u8; 8]) -> Result<(), StorageError> {
+pub(crate) fn refuse_newer(bytes: &[u8], magic: [u8; 8]) -> Result<(), StorageError> {
     match bytes.strip_prefix(&magic[..7]) {
         Some(&[version, ..]) if version > FORMAT_VERSION => Err(StorageError::UnknownFormat(version)),
         _ => Ok(()),

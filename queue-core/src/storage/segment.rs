@@ -6,6 +6,7 @@
 //! entry:   offset: u64 | time stored: u64 | length: u32 | message
 //! ```
 
+use std::io::ErrorKind;
 use std::ops::RangeInclusive;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -20,9 +21,12 @@ use crate::{Lsn, Message, Offset, Time};
 
 pub(crate) const SEGMENT_FILES: Numbered = Numbered("segment");
 
-const MAGIC: [u8; 8] = magic(*b"SEG");
-const BLOCK_HEADER_BYTES: usize = 16;
+pub(crate) const MAGIC: [u8; 8] = magic(*b"SEG");
+pub(crate) const BLOCK_HEADER_BYTES: usize = 16;
 const ENTRY_HEADER_BYTES: usize = 20;
+
+/// A block's messages, which share one buffer.
+pub(crate) type Entries = Vec<(Offset, Stored)>;
 
 /// An entry of the sparse index: where one queue's messages from `first` to `last` are. Every message in that
 /// range that the queue still holds is in the block.
@@ -45,32 +49,53 @@ impl Block {
         self.first..=self.last
     }
 
-    /// The block's messages, which share one buffer.
-    pub(crate) fn read(&self, disk: &dyn Disk) -> Result<Vec<(Offset, Stored)>, StorageError> {
+    /// A block that is to begin with `stored`, which it does not [count](Self::count) yet.
+    pub(crate) fn starting(first: Offset, stored: &Stored, segment: u64, position: u64) -> Self {
+        let (last, oldest, newest, (weight, deadlines)) = (first, stored.at, stored.at, Default::default());
+        Self { first, last, messages: 0, weight, oldest, newest, deadlines, segment, position, len: 0 }
+    }
+
+    pub(crate) fn count(&mut self, offset: Offset, stored: &Stored, deadlines: Deadlines) {
+        self.last = offset;
+        self.messages += 1;
+        self.weight = self.weight + Weight::of(&stored.message);
+        self.newest = stored.at;
+        self.deadlines = self.deadlines.merged(deadlines);
+    }
+
+    pub(crate) fn read(&self, disk: &dyn Disk) -> Result<Entries, StorageError> {
         let name = SEGMENT_FILES.name(self.segment);
         let mut bytes = vec![0; self.len as usize];
-        disk.open(&name).and_then(|file| file.read_exact_at(&mut bytes, self.position)).to("read", &name)?;
-        self.decode(bytes.into()).ok_or_else(|| {
+        let content = match disk.open(&name).and_then(|file| file.read_exact_at(&mut bytes, self.position)) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => None,
+            read => read.map(|()| decode(bytes.into(), self.messages)).to("read", &name)?,
+        };
+        content.map(|(_, entries)| entries).filter(|entries| self.spans(entries)).ok_or_else(|| {
             let what = format!("offsets {} to {} at byte {} cannot be read", self.first, self.last, self.position);
             StorageError::damaged(&name, what)
         })
     }
 
-    fn decode(&self, mut bytes: Bytes) -> Option<Vec<(Offset, Stored)>> {
-        if bytes.try_get_u32_le().ok()? != crc32c::crc32c(&bytes) {
-            return None;
-        }
-        bytes.advance(BLOCK_HEADER_BYTES - 4);
-        let mut entries = Vec::with_capacity(self.messages as usize);
-        while !bytes.is_empty() {
-            let offset = Offset(bytes.try_get_u64_le().ok()?);
-            let at = Time::from_unix_ms(bytes.try_get_u64_le().ok()?);
-            let len = bytes.try_get_u32_le().ok().filter(|&len| len as usize <= bytes.len())?;
-            let message = Message::try_from(bytes.split_to(len as usize)).ok()?;
-            entries.push((offset, Stored { message, at, lsn: Lsn::default() }));
-        }
-        (entries.first()?.0 == self.first && entries.last()?.0 == self.last).then_some(entries)
+    pub(crate) fn spans(&self, entries: &Entries) -> bool {
+        entries.first().zip(entries.last()).is_some_and(|(first, last)| (first.0, last.0) == (self.first, self.last))
     }
+}
+
+/// A block's queue and messages, if it is intact. Room is made for as many as are `expected`.
+pub(crate) fn decode(mut bytes: Bytes, expected: u32) -> Option<(QueueKey, Entries)> {
+    if bytes.try_get_u32_le().ok()? != crc32c::crc32c(&bytes) {
+        return None;
+    }
+    let (_len, queue) = (bytes.try_get_u32_le().ok()?, QueueKey(bytes.try_get_u64_le().ok()?));
+    let mut entries = Vec::with_capacity(expected as usize);
+    while !bytes.is_empty() {
+        let offset = Offset(bytes.try_get_u64_le().ok()?);
+        let at = Time::from_unix_ms(bytes.try_get_u64_le().ok()?);
+        let len = bytes.try_get_u32_le().ok().filter(|&len| len as usize <= bytes.len())?;
+        let message = Message::try_from(bytes.split_to(len as usize)).ok()?;
+        entries.push((offset, Stored { message, at, lsn: Lsn::default() }));
+    }
+    Some((queue, entries))
 }
 
 /// The bytes that a message takes in a block.
@@ -106,29 +131,9 @@ impl SegmentWriter {
     pub(crate) fn add(&mut self, queue: QueueKey, offset: Offset, stored: &Stored, deadlines: Deadlines) {
         let (_, block) = self.open.get_or_insert_with(|| {
             self.buffer.resize(BLOCK_HEADER_BYTES, 0);
-            let (segment, position, weight) = (self.number, self.position, Weight::default());
-            let (first, last, oldest, newest) = (offset, offset, stored.at, stored.at);
-            (
-                queue,
-                Block {
-                    first,
-                    last,
-                    messages: 0,
-                    weight,
-                    oldest,
-                    newest,
-                    deadlines: Deadlines::default(),
-                    segment,
-                    position,
-                    len: 0,
-                },
-            )
+            (queue, Block::starting(offset, stored, self.number, self.position))
         });
-        block.last = offset;
-        block.messages += 1;
-        block.weight = block.weight + Weight::of(&stored.message);
-        block.newest = stored.at;
-        block.deadlines = block.deadlines.merged(deadlines);
+        block.count(offset, stored, deadlines);
         self.buffer.put_u64_le(offset.0);
         self.buffer.put_u64_le(stored.at.unix_ms());
         self.buffer.put_u32_le(stored.message.size() as u32);

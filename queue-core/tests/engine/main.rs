@@ -3,6 +3,7 @@
 mod admin;
 mod commands;
 mod counters;
+mod damage;
 mod dead_letters;
 mod declaring;
 mod disk_space;

@@ -6,6 +6,7 @@
 mod batch;
 mod files;
 mod replay;
+mod salvage;
 mod writer;
 
 use std::mem;
@@ -17,6 +18,7 @@ pub(crate) use batch::Salt;
 pub(crate) use files::{LOG_FILES, LogFiles, OpenLogFile};
 use parking_lot::Mutex;
 pub(crate) use replay::{LogEnd, intact_batches, replay};
+pub(crate) use salvage::{Found, Gap, Remains, UNCOUNTED, find_salt};
 pub(crate) use writer::Writer;
 
 use crate::Lsn;

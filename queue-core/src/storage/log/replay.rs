@@ -84,7 +84,7 @@ pub(crate) fn intact_batches(bytes: &[u8], mut first: Lsn, salt: Salt) -> (&[u8]
 }
 
 /// A reused file ends in old batches, which their record numbers give away.
-fn batch_at(bytes: &[u8], first: Lsn, salt: Salt) -> Option<(Header, &[u8])> {
+pub(super) fn batch_at(bytes: &[u8], first: Lsn, salt: Salt) -> Option<(Header, &[u8])> {
     let header = Header::read(bytes, salt).filter(|header| header.place.first == first && header.records > 0)?;
     Some((header, header.payload(bytes)?))
 }

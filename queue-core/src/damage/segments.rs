@@ -1,0 +1,156 @@
+//! Reads every block, by the index or, if there is none, by what the segments themselves say.
+
+use std::collections::BTreeMap;
+
+use bytes::{Buf, Bytes};
+
+use super::Progress;
+use super::findings::Fault;
+use super::ward::Ward;
+use crate::record::QueueKey;
+use crate::storage::segment::{self, BLOCK_HEADER_BYTES, Block, Entries, MAGIC, SEGMENT_FILES};
+use crate::storage::{Context, refuse_newer};
+use crate::{Disk, DiskFile, Offset, StorageError};
+
+struct Segment {
+    name: String,
+    file: Box<dyn DiskFile>,
+    size: u64,
+}
+
+impl Segment {
+    fn open(disk: &dyn Disk, number: u64, faults: &mut Vec<Fault>) -> Result<Self, StorageError> {
+        let name = SEGMENT_FILES.name(number);
+        let file = disk.open(&name).to("open", &name)?;
+        let segment = Self { size: file.size().to("read", &name)?, name, file };
+        let start = segment.read(0, MAGIC.len() as u64)?.unwrap_or_default();
+        if start != MAGIC[..] {
+            // With a block in this format behind it, another version is only a damaged byte.
+            if segment.block_at(MAGIC.len() as u64)?.1.is_none() {
+                refuse_newer(&start, MAGIC)?;
+            }
+            faults.push(Fault::new(&segment.name, "it does not start as a segment does"));
+        }
+        Ok(segment)
+    }
+
+    /// Nothing, if the file ends before.
+    fn read(&self, position: u64, len: u64) -> Result<Option<Bytes>, StorageError> {
+        if position + len > self.size {
+            return Ok(None);
+        }
+        let mut bytes = vec![0; len as usize];
+        self.file.read_exact_at(&mut bytes, position).to("read", &self.name)?;
+        Ok(Some(bytes.into()))
+    }
+
+    /// The length that the block claims, and its content if that is intact.
+    fn block_at(&self, position: u64) -> Result<(u64, Option<(QueueKey, Entries)>), StorageError> {
+        let header = self.read(position, BLOCK_HEADER_BYTES as u64)?;
+        let len = BLOCK_HEADER_BYTES as u64 + header.map_or(0, |header| (&header[4..]).get_u32_le().into());
+        Ok((len, self.read(position, len)?.and_then(|bytes| segment::decode(bytes, 0))))
+    }
+
+    fn has(&self, queue: QueueKey, block: &Block) -> Result<bool, StorageError> {
+        let content = self.read(block.position, block.len.into())?.and_then(|it| segment::decode(it, block.messages));
+        Ok(content.is_some_and(|(owner, entries)| owner == queue && block.spans(&entries)))
+    }
+
+    fn unreadable(&self, first: u64, last: u64) -> Fault {
+        Fault::new(&self.name, format!("bytes {first} to {last} cannot be read"))
+    }
+}
+
+/// Takes the blocks that cannot be read out of the index.
+pub(super) fn verify(
+    disk: &dyn Disk,
+    present: &[u64],
+    sizes: &BTreeMap<u64, u64>,
+    ward: &mut Ward,
+    progress: Progress<'_>,
+) -> Result<(), StorageError> {
+    let mut indexed = BTreeMap::<u64, Vec<(QueueKey, Block)>>::new();
+    for (&key, patient) in &mut ward.patients {
+        patient.image.blocks.drain(..).for_each(|block| indexed.entry(block.segment).or_default().push((key, block)));
+    }
+    let (mut done, total) = (0, sizes.values().sum());
+    for (&number, &size) in sizes {
+        progress(done, total);
+        done += size;
+        let name = SEGMENT_FILES.name(number);
+        let is_present = present.binary_search(&number).is_ok();
+        let segment = is_present.then(|| Segment::open(disk, number, &mut ward.faults)).transpose()?;
+        match segment.as_ref().map(|segment| segment.size) {
+            None => ward.faults.push(Fault::new(&name, "the file is missing")),
+            Some(found) if found == size => {}
+            Some(found) => ward.faults.push(Fault::new(&name, format!("it has {found} bytes, and had {size}"))),
+        }
+        for (key, block) in indexed.remove(&number).unwrap_or_default() {
+            let patient = ward.patients.get_mut(&key).expect("its blocks were just taken");
+            let end = block.position + u64::from(block.len);
+            match &segment {
+                Some(segment) if segment.has(key, &block)? => {
+                    patient.image.blocks.push(block);
+                    continue;
+                }
+                Some(segment) if end <= segment.size => ward.faults.push(segment.unreadable(block.position, end - 1)),
+                _ => {}
+            }
+            let held = patient.image.ledger.held.within(block.first..block.last.next());
+            patient.files.extend((!held.is_empty()).then(|| name.clone()));
+            patient.unreadable.absorb(held);
+        }
+    }
+    Ok(())
+}
+
+/// Gives the queues every message in the segments that the log does not tell of. Many may have been settled.
+pub(super) fn adopt(
+    disk: &dyn Disk,
+    present: &[u64],
+    ward: &mut Ward,
+    progress: Progress<'_>,
+) -> Result<BTreeMap<u64, u64>, StorageError> {
+    let mut sizes = BTreeMap::new();
+    for number in present {
+        let name = SEGMENT_FILES.name(*number);
+        sizes.insert(*number, disk.open(&name).and_then(|file| file.size()).to("read", &name)?);
+    }
+    let (mut done, total) = (0, sizes.values().sum());
+    for &number in present {
+        progress(done, total);
+        let segment = Segment::open(disk, number, &mut ward.faults)?;
+        done += segment.size;
+        let (mut position, mut unreadable_from) = (MAGIC.len() as u64, None);
+        // Only lengths are followed. A search for the next block might find one in a message's body.
+        while position < segment.size {
+            let (len, content) = segment.block_at(position)?;
+            if let Some((key, entries)) = content {
+                ward.faults.extend(unreadable_from.take().map(|first| segment.unreadable(first, position - 1)));
+                adopt_block(ward, key, &entries, (number, position, len as u32));
+            } else {
+                unreadable_from.get_or_insert(position);
+            }
+            position += len;
+        }
+        ward.faults.extend(unreadable_from.map(|first| segment.unreadable(first, segment.size - 1)));
+    }
+    Ok(sizes)
+}
+
+fn adopt_block(ward: &mut Ward, key: QueueKey, entries: &Entries, (segment, position, len): (u64, u64, u32)) {
+    let Some((patient, (first, oldest))) = ward.patient(key).zip(entries.first()) else { return };
+    let mut block = Block { len, ..Block::starting(*first, oldest, segment, position) };
+    for (offset, stored) in entries {
+        let is_known = |offset: Offset| {
+            [&patient.in_log, &patient.gone, &patient.image.ledger.held].iter().any(|set| set.contains(offset))
+        };
+        if !is_known(*offset) {
+            patient.store(*offset, stored.at, vec![stored.message.clone()]);
+            patient.maybe_repeated.insert(*offset);
+        }
+        patient.unreadable.remove(*offset);
+        block.count(*offset, stored, patient.image.ledger.deadlines_of(*offset, stored));
+    }
+    patient.image.blocks.push(block);
+}

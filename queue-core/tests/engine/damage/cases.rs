@@ -1,0 +1,173 @@
+//! What is said of each kind of damage, and what is saved.
+
+use weir_core::*;
+
+use super::{copy, edit, files, harm_to, offsets, survey};
+use crate::rig::{NONE, Rig, tiny_storage};
+
+const FIRST_LOG: &str = "log-00000000000000000001";
+
+/// Publishes each in a batch of its own.
+fn publish(rig: &mut Rig, queue: &str, numbers: impl IntoIterator<Item = u64>) {
+    for number in numbers {
+        rig.send(&format!("$queue/{queue}"), format!("<{queue} {number}>").as_bytes(), &[]).unwrap();
+        rig.run();
+    }
+}
+
+/// Where `text` is in the files of a kind.
+fn places(disk: &MemoryDisk, kind: &str, text: &str) -> Vec<(String, usize)> {
+    let find = |bytes: &[u8]| bytes.windows(text.len()).position(|it| it == text.as_bytes());
+    let candidates = files(disk).into_iter().filter(|(name, _)| name.starts_with(kind));
+    candidates.filter_map(|(name, bytes)| Some((name, find(&bytes)?))).collect()
+}
+
+fn spoil(disk: &MemoryDisk, kind: &str, text: &str) {
+    places(disk, kind, text).into_iter().for_each(|(name, at)| edit(disk, &name, |bytes| bytes[at] ^= 1));
+}
+
+fn faulty_files(findings: &Findings) -> Vec<&str> {
+    findings.faults.iter().map(|fault| &*fault.file).collect()
+}
+
+#[test]
+fn a_lost_batch_that_later_ones_account_for_costs_only_its_messages() {
+    let mut rig = Rig::new();
+    publish(&mut rig, "other", 0..2);
+    publish(&mut rig, "q", 0..9);
+    ["<q 3>", "<q 6>"].iter().for_each(|text| spoil(&rig.disk, "log", text));
+    let found = survey(&rig.disk, rig.now).unwrap();
+    let findings = found.findings();
+    assert_eq!(faulty_files(findings), [FIRST_LOG; 2]);
+    let [harm] = &findings.harms[..] else { panic!("{findings:?}") };
+    assert_eq!((offsets(&harm.lost), &harm.maybe_lost, findings.is_exact), (vec![3, 6], &None, true));
+    assert_eq!((offsets(&harm.maybe_repeated), findings.messages), (vec![], 9));
+    found.repair().unwrap();
+    rig.crash();
+    assert_eq!((rig.contents(), rig.next_offset("q"), rig.next_offset("new")), (vec![0, 1, 2, 4, 5, 7, 8], 9, 0));
+}
+
+#[test]
+fn a_queue_keeps_its_name_when_its_first_batch_is_lost() {
+    let mut rig = Rig::new();
+    publish(&mut rig, "q", 0..3);
+    spoil(&rig.disk, "log", "<q 0>");
+    let found = survey(&rig.disk, rig.now).unwrap();
+    assert_eq!(offsets(&harm_to(found.findings(), "q").unwrap().lost), [0]);
+    found.repair().unwrap();
+    rig.crash();
+    assert_eq!(rig.contents(), [1, 2]);
+}
+
+#[test]
+fn the_messages_of_a_queue_without_a_name_are_found_where_no_client_looks() {
+    let mut rig = Rig::new();
+    publish(&mut rig, "q", 0..4);
+    ["<q 0>", "<q 1>"].iter().for_each(|text| spoil(&rig.disk, "log", text));
+    let found = survey(&rig.disk, rig.now).unwrap();
+    assert_eq!(Vec::from_iter(found.findings().harms.iter().map(|harm| harm.found)), [2]);
+    found.repair().unwrap();
+    let places = Vec::from_iter(rig.on(&rig.disk).unwrap().holdings().into_keys());
+    assert_eq!(places, [2, 3].map(|offset| ("lost+foundqueue-0".to_owned(), offset)));
+    rig.crash();
+    assert!(rig.engine.in_virtual_host(LOST_AND_FOUND).is_none() && rig.next_offset("q") >= 4);
+}
+
+#[test]
+fn what_others_settled_waits_for_a_group_that_is_lost() {
+    let mut rig = Rig::new();
+    let mut worker = rig.worker(10);
+    publish(&mut rig, "q", 0..1);
+    let mut slow = rig.join("$queue/q", &[("consumer-group", "sluggards")]);
+    publish(&mut rig, "q", 1..3);
+    rig.offsets(&mut slow);
+    rig.offsets(&mut worker).into_iter().for_each(|offset| rig.settle(&mut worker, offset, Outcome::Ack));
+    spoil(&rig.disk, "log", "sluggards");
+    let found = survey(&rig.disk, rig.now).unwrap();
+    let harm = harm_to(found.findings(), "q").unwrap();
+    assert_eq!((harm.lost_groups, offsets(&harm.lost)), (1, vec![1]));
+    found.repair().unwrap();
+    rig.crash();
+    let (mut worker, mut slow) = (rig.worker(10), rig.join("$queue/q", &[("consumer-group", "sluggards")]));
+    assert_eq!((rig.offsets(&mut worker), rig.offsets(&mut slow)), (NONE.into(), vec![0, 2]));
+}
+
+#[test]
+fn a_bad_block_costs_its_own_messages_unless_the_log_still_has_them() {
+    let mut rig = Rig::with(tiny_storage);
+    publish(&mut rig, "q", 0..100);
+    let is_in = |kind, number| !places(&rig.disk, kind, &format!("<q {number}>")).is_empty();
+    let once = (0..100).find(|&number| !is_in("log", number)).unwrap();
+    let twice = (0..100).rfind(|&number| is_in("log", number) && is_in("segment", number)).unwrap();
+    [once, twice].iter().for_each(|number| spoil(&rig.disk, "segment", &format!("<q {number}>")));
+    let found = survey(&rig.disk, rig.now).unwrap();
+    let harm = harm_to(found.findings(), "q").unwrap();
+    assert_eq!(Vec::from_iter(&harm.files), faulty_files(found.findings()));
+    let lost = offsets(&harm.lost);
+    assert!(lost.contains(&once) && lost.len() <= 4 && offsets(&harm.rescued).contains(&twice), "{harm:?}");
+    assert_eq!(found.repair().unwrap().len(), 2);
+    rig.crash();
+    assert_eq!(rig.contents(), Vec::from_iter((0..100).filter(|offset| !lost.contains(offset))));
+}
+
+#[test]
+fn a_young_directory_needs_no_checkpoint_and_an_old_one_only_the_copy() {
+    for (mut rig, gone) in [(Rig::new(), 2), (Rig::with(tiny_storage), 1)] {
+        publish(&mut rig, "q", 0..50);
+        let mut worker = rig.worker(10);
+        rig.offsets(&mut worker).into_iter().for_each(|offset| rig.settle(&mut worker, offset, Outcome::Ack));
+        let gone = &["checkpoint", "checkpoint-copy"][..gone];
+        gone.iter().for_each(|name| rig.disk.remove(name).unwrap());
+        let found = survey(&rig.disk, rig.now).unwrap();
+        assert_eq!(faulty_files(found.findings()), gone);
+        assert!(found.findings().harms.is_empty() && found.findings().is_exact);
+        found.repair().unwrap();
+        rig.crash();
+        assert_eq!((rig.contents(), rig.next_offset("q")), (Vec::from_iter(10..50), 50));
+    }
+}
+
+#[test]
+fn a_torn_tail_is_not_damage_and_an_empty_directory_has_no_survey() {
+    let mut rig = Rig::new();
+    publish(&mut rig, "q", 0..3);
+    edit(&rig.disk, FIRST_LOG, |bytes| bytes.truncate(bytes.len() - 60));
+    let (before, found) = (files(&rig.disk), survey(&rig.disk, rig.now).unwrap());
+    assert_eq!((found.findings().faults.len(), found.findings().messages), (0, 2));
+    assert_eq!((found.repair().unwrap().len(), files(&rig.disk)), (0, before));
+    assert!(Survey::of(&MemoryDisk::default(), rig.now, |_, _| ()).unwrap().is_none());
+}
+
+#[test]
+fn a_newer_format_is_refused_and_is_not_damage() {
+    let mut rig = Rig::with(tiny_storage);
+    publish(&mut rig, "q", 0..30);
+    for kind in ["checkpoint", "checkpoint-copy", "log", "segment"] {
+        let disk = copy(&rig.disk);
+        let name = files(&disk).into_keys().rfind(|name| name.trim_end_matches(|it: char| !it.is_alphabetic()) == kind);
+        let start = format!(
+            "WEIR{}\x02",
+            if kind == "log" {
+                "LOG"
+            } else if kind == "segment" {
+                "SEG"
+            } else {
+                "CKP"
+            }
+        );
+        edit(&disk, &name.unwrap(), |bytes| *bytes = [start.as_bytes(), &[7; 200]].concat());
+        assert!(matches!(survey(&disk, rig.now), Err(StorageError::UnknownFormat(2))), "{kind}");
+        // A start reads no segment.
+        assert!(kind == "segment" || matches!(rig.on(&disk), Err(StorageError::UnknownFormat(2))), "{kind}");
+    }
+}
+
+#[test]
+fn a_copy_that_a_crash_left_ahead_is_put_back() {
+    let mut rig = Rig::with(tiny_storage);
+    let (disk, original) = (copy(&rig.disk), files(&rig.disk).remove("checkpoint").unwrap());
+    publish(&mut rig, "q", 0..30);
+    edit(&disk, "checkpoint-copy", |bytes| *bytes = files(&rig.disk).remove("checkpoint").unwrap());
+    assert_eq!(survey(&disk, rig.now).unwrap().findings().faults, []);
+    assert_eq!(files(&rig.on(&disk).unwrap().disk)["checkpoint-copy"], original);
+}

@@ -1,0 +1,78 @@
+//! Surveys and repairs.
+
+mod anywhere;
+mod cases;
+mod past;
+
+use std::collections::BTreeMap;
+
+use weir_core::*;
+
+use crate::rig::Rig;
+
+/// Each message's body, by its queue and offset. A queue in lost and found has that before its name.
+type Holdings = BTreeMap<(String, u64), Vec<u8>>;
+
+fn files(disk: &MemoryDisk) -> BTreeMap<String, Vec<u8>> {
+    let read = |name: String| {
+        let file = disk.open(&name).unwrap();
+        let mut bytes = vec![0; file.size().unwrap() as usize];
+        file.read_exact_at(&mut bytes, 0).unwrap();
+        (name, bytes)
+    };
+    disk.list().unwrap().into_iter().filter(|name| name != "ballast").map(read).collect()
+}
+
+fn copy(disk: &MemoryDisk) -> MemoryDisk {
+    disk.after_power_loss(|| true)
+}
+
+fn edit(disk: &MemoryDisk, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = files(disk).remove(name).unwrap();
+    change(&mut bytes);
+    let file = disk.create(name).unwrap();
+    file.write_all_at(&bytes, 0).and_then(|()| file.sync()).and_then(|()| disk.sync()).unwrap();
+}
+
+fn survey(disk: &MemoryDisk, now: Time) -> Result<Survey<'_>, StorageError> {
+    Survey::of(disk, now, |_, _| ()).map(Option::unwrap)
+}
+
+fn offsets(offsets: &Offsets) -> Vec<u64> {
+    offsets.runs().flat_map(|run| run.start().0..=run.end().0).collect()
+}
+
+fn harm_to<'a>(findings: &'a Findings, queue: &str) -> Option<&'a Harm> {
+    findings.harms.iter().find(|it| it.holder == Holder::Queue { virtual_host: "/".into(), name: queue.into() })
+}
+
+impl Rig {
+    /// The same broker on another disk, with lost and found in reach, and no queue but those on the disk.
+    fn on(&self, disk: &MemoryDisk) -> Result<Self, StorageError> {
+        let mut settings = self.settings.clone();
+        settings.queues.clear();
+        settings.virtual_hosts.insert(LOST_AND_FOUND.into());
+        let mut rig = Self::open(copy(disk), settings, self.now)?;
+        rig.run();
+        Ok(rig)
+    }
+
+    fn holdings(&self) -> Holdings {
+        let mut holdings = Holdings::new();
+        for host in self.engine.virtual_hosts() {
+            for queue in host.admin().queues() {
+                let name = [host.virtual_host().trim_matches('/'), queue.name().as_str()].concat();
+                for it in queue.browse(Offset(0)..Offset(u64::MAX), 10_000, self.now).unwrap().messages {
+                    holdings.insert((name.clone(), it.offset.0), it.message.body().to_vec());
+                }
+            }
+        }
+        holdings
+    }
+
+    /// The offset that a publish to `queue` would get.
+    fn next_offset(&self, queue: &str) -> u64 {
+        let queue = self.engine.target_queue(&format!("$queue/{queue}"), self.now).unwrap();
+        self.engine.offsets(&queue, self.now).end.0
+    }
+}
