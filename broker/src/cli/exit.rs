@@ -14,10 +14,10 @@ pub(super) enum Exit {
     Refused = 4,
     Unreachable = 5,
     NotConfirmed = 6,
+    Damaged = 7,
 }
 
-pub(super) const HELP: &str =
-    "Exit status: 0 done, 1 failed, 2 bad usage, 3 not found, 4 refused, 5 broker unreachable, 6 not confirmed";
+pub(super) const HELP: &str = "Exit status: 0 done, 1 failed, 2 bad usage, 3 not found, 4 refused, 5 broker unreachable, 6 not confirmed, 7 damaged";
 
 impl Exit {
     pub(super) fn because(self, reason: impl fmt::Display) -> anyhow::Error {

@@ -3,6 +3,7 @@
 mod client;
 mod commands;
 mod config;
+mod damage;
 mod exit;
 mod output;
 mod restore;
@@ -14,7 +15,7 @@ use std::process::{self, ExitCode};
 
 use anyhow::Result;
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Arg, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
 use self::client::Client;
@@ -56,6 +57,10 @@ enum Command {
     Remote(commands::Command),
     /// Fill an empty data directory from a backup
     Restore(restore::Arguments),
+    /// Look for damage in a stopped broker's data directory
+    Check(damage::Check),
+    /// Salvage what can be read of a damaged data directory
+    Repair(damage::Repair),
     /// Work with the configuration file
     #[command(subcommand)]
     Config(config::Command),
@@ -76,7 +81,7 @@ fn run() -> Result<()> {
     };
     let Cli { command, remote } = Cli::from_arg_matches(&matches)?;
     if !matches!(command, Some(Command::Remote(_))) {
-        refuse_remote_options(&matches)?;
+        refuse_remote_options(&matches, matches!(command, Some(Command::Check(_) | Command::Repair(_))))?;
     }
     match command.unwrap_or(Command::Serve(Serve::default())) {
         Command::Serve(arguments) => serve::run(arguments),
@@ -85,6 +90,8 @@ fn run() -> Result<()> {
             command.run(&Client::new(&remote.url, remote.vhost)?, audience)
         }
         Command::Restore(command) => command.run(),
+        Command::Check(command) => command.run(),
+        Command::Repair(command) => command.run(),
         Command::Config(command) => command.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -98,12 +105,18 @@ fn run() -> Result<()> {
 fn grammar() -> clap::Command {
     let grammar = Cli::command();
     let hidden: Vec<_> = grammar.get_arguments().map(|option| option.clone().hide(true)).collect();
-    grammar.mut_subcommands(|it| if commands::Command::has_subcommand(it.get_name()) { it } else { it.args(&hidden) })
+    grammar.mut_subcommands(|command| {
+        let is_remote = commands::Command::has_subcommand(command.get_name());
+        let is_own = |option: &Arg| command.get_arguments().any(|own| own.get_id() == option.get_id());
+        let refused = Vec::from_iter(hidden.iter().filter(|option| !is_remote && !is_own(option)));
+        command.args(refused)
+    })
 }
 
 /// `weir --url URL` must not start a broker, nor `weir serve --json` pass for a choice of log format.
-fn refuse_remote_options(matches: &ArgMatches) -> Result<()> {
-    match ["url", "vhost", "json"].into_iter().find(|id| matches.value_source(id) == Some(ValueSource::CommandLine)) {
+fn refuse_remote_options(matches: &ArgMatches, prints_json: bool) -> Result<()> {
+    let mut refused = ["url", "vhost"].into_iter().chain((!prints_json).then_some("json"));
+    match refused.find(|id| matches.value_source(id) == Some(ValueSource::CommandLine)) {
         Some(id) => Err(Exit::Usage.because(format!("--{id} needs a command that talks to a running broker"))),
         None => Ok(()),
     }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use tokio::runtime::Runtime;
 
+use super::damage;
 use crate::config::{self, LogFormat, Source};
 use crate::{logging, service};
 
@@ -29,7 +30,7 @@ pub(super) fn run(arguments: Serve) -> Result<()> {
         tracing::warn!(variable, "ignored a variable that names no key; levels are separated by two underscores");
     }
     let runtime = Runtime::new().context("cannot start the runtime")?;
-    let outcome = runtime.block_on(service::run(config, source, log_level));
+    let outcome = runtime.block_on(service::run(config, source, log_level)).map_err(damage::with_advice);
     // After a failure, tasks may be stuck behind the worker that failed.
     runtime.shutdown_background();
     // Whatever collects a JSON log must not lose its most important line.

@@ -2,6 +2,7 @@
 
 mod backup;
 mod clients;
+mod damage;
 mod dead_letters;
 mod groups;
 mod local;

@@ -13,6 +13,7 @@ pub(crate) const NOT_FOUND: i32 = 3;
 pub(crate) const REFUSED: i32 = 4;
 pub(crate) const UNREACHABLE: i32 = 5;
 pub(crate) const NOT_CONFIRMED: i32 = 6;
+pub(crate) const DAMAGED: i32 = 7;
 
 /// Arguments: a line to split at its spaces, or a list.
 pub(crate) trait Words {

@@ -10,7 +10,7 @@ use weir_tests::Broker;
 use crate::operator::*;
 
 /// The exit status of a command at whose terminal `keys` are typed, and all that the terminal was sent.
-fn at_terminal(broker: &Broker, arguments: impl Words, keys: &str) -> (i32, String) {
+pub(crate) fn at_terminal(broker: &Broker, arguments: impl Words, keys: &str) -> (i32, String) {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let mut terminal = File::from(openpt(flags).unwrap());
     unlockpt(&terminal).unwrap();

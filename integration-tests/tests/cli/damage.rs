@@ -1,0 +1,198 @@
+//! `weir check` and `weir repair`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use weir_tests::mqtt::{MqttClient, QoS};
+use weir_tests::{Broker, wait_until, weir};
+
+use crate::operator::*;
+use crate::terminal::at_terminal;
+
+const FIRST_LOG: &str = "log-00000000000000000001";
+
+/// A command on the broker's data directory.
+fn on_data(broker: &Broker, arguments: &str) -> Command {
+    let mut command = weir();
+    command.args(arguments.words()).arg("--data-dir").arg(broker.data_dir()).env("WEIR_LISTENERS__MQTT", "127.0.0.1:0");
+    command.env("WEIR_LISTENERS__AMQP", "127.0.0.1:0").env("WEIR_LISTENERS__HTTP", "127.0.0.1:0");
+    command
+}
+
+#[track_caller]
+fn said(status: i32, broker: &Broker, arguments: &str) -> String {
+    String::from_utf8(ends_with(status, &mut on_data(broker, arguments)).stdout).unwrap()
+}
+
+#[track_caller]
+fn findings(status: i32, broker: &Broker, arguments: &str) -> Value {
+    serde_json::from_str(&said(status, broker, &format!("{arguments} --json"))).unwrap()
+}
+
+fn files(broker: &Broker) -> BTreeMap<String, Vec<u8>> {
+    let names = fs::read_dir(broker.data_dir()).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
+    let read = |name: String| (name.clone(), fs::read(broker.data_dir().join(name)).unwrap());
+    names.filter(|name| name != "ballast").map(read).collect()
+}
+
+/// Flips a bit wherever `text` is in the files of a kind.
+fn spoil(broker: &Broker, kind: &str, text: &str) {
+    let mut is_spoilt = false;
+    for (name, mut bytes) in files(broker).into_iter().filter(|(name, _)| name.starts_with(kind)) {
+        // As text it is searched quickly, even in a debug build.
+        let ascii = String::from_utf8(bytes.iter().map(|byte| byte & 0x7f).collect()).unwrap();
+        ascii.match_indices(text).for_each(|(at, _)| (bytes[at], is_spoilt) = (bytes[at] ^ 1, true));
+        fs::write(broker.data_dir().join(name), bytes).unwrap();
+    }
+    assert!(is_spoilt, "no {kind} has {text}");
+}
+
+/// Repairs, and starts the broker on what is left. Returns what the repair found.
+fn repair(broker: &mut Broker) -> Value {
+    let found = findings(0, broker, "repair --yes");
+    assert_eq!(findings(0, broker, "check")["sound"], true);
+    broker.restart();
+    found
+}
+
+fn offsets(broker: &Broker, queue: &str) -> Value {
+    each(&broker.json(format!("queue browse {queue} -n 100")), "offset")
+}
+
+/// Stopped, with the fourth of six orders damaged in the log.
+fn with_a_damaged_order() -> Broker {
+    let mut broker = Broker::with_config("virtual_hosts: [shop]");
+    broker.run("queue create orders --vhost shop");
+    broker.run_with_input("publish orders --lines --vhost shop", "zero\none\ntwo\nthe fourth\nfour\nfive");
+    broker.stop();
+    spoil(&broker, "log", "the fourth");
+    broker
+}
+
+#[test]
+fn damage_stops_the_broker_until_it_is_repaired() {
+    let mut broker = with_a_damaged_order();
+    let damaged = files(&broker);
+    let refusal = fails(FAILED, &mut on_data(&broker, "serve"));
+    assert!([FIRST_LOG, "`weir check`", "`weir repair`"].iter().all(|part| refusal.contains(part)), "{refusal}");
+    assert_row(&said(DAMAGED, &broker, "check"), &["queue", "shop", "orders", "1", "3", FIRST_LOG]);
+    ends_with(DAMAGED, on_data(&broker, "check").stdout(closed_pipe()));
+    assert!(fails(NOT_CONFIRMED, &mut on_data(&broker, "repair")).contains("--yes"));
+    assert!(files(&broker) == damaged, "something was changed");
+
+    let found = repair(&mut broker);
+    assert_eq!((each(&found["affected"], "lost"), &found["exact"]), (json!([[[3, 3]]]), &json!(true)));
+    broker.run("publish orders six --vhost shop");
+    assert_eq!(offsets(&broker, "orders --vhost shop"), json!([0, 1, 2, 4, 5, 6]));
+    broker.stop();
+    assert!(files(&broker)[found["kept"][0].as_str().unwrap()] == damaged[FIRST_LOG]);
+    for entry in fs::read_dir(broker.data_dir()).unwrap().map(Result::unwrap) {
+        assert_eq!(entry.metadata().unwrap().permissions().mode() & 0o777, 0o600, "{entry:?}");
+    }
+}
+
+#[test]
+fn a_repair_shows_what_it_would_lose_and_asks() {
+    let broker = with_a_damaged_order();
+    let repair = format!("repair --data-dir {}", broker.data_dir().display());
+    let (status, screen) = at_terminal(&broker, repair.clone(), "n\n");
+    assert_eq!(status, NOT_CONFIRMED);
+    assert!(screen.find("Lost:").unwrap() < screen.find("Go ahead?").unwrap());
+    said(DAMAGED, &broker, "check");
+    let (status, screen) = at_terminal(&broker, repair, "y\n");
+    assert!(status == 0 && screen.contains(&format!("damaged-{FIRST_LOG}")), "{screen}");
+    assert!(said(0, &broker, "repair").contains("nothing to repair"));
+}
+
+#[test]
+fn a_repair_would_lock_the_broker_out_of_another_users_files() {
+    let broker = with_a_damaged_order();
+    let mut entries = fs::read_dir(broker.data_dir()).unwrap();
+    // Only root can give files away, and only root could read them afterwards.
+    if entries.all(|entry| chown(entry.unwrap().path(), Some(12345), None).is_ok()) {
+        assert!(fails(REFUSED, &mut on_data(&broker, "repair --yes")).contains("another user's"));
+    }
+}
+
+#[test]
+fn only_a_stopped_brokers_directory_in_a_known_format_is_looked_at() {
+    let mut broker = Broker::start();
+    broker.fill("orders", 2);
+    let statuses = |broker: &Broker, status, text: &str| {
+        for command in ["check", "repair --yes"] {
+            let said = fails(status, &mut on_data(broker, command));
+            assert!(said.contains(text), "{said}");
+        }
+    };
+    statuses(&broker, REFUSED, "in use by another process");
+    broker.kill();
+    let home = broker.data_dir().parent().unwrap().to_owned();
+    let by_config = succeeds(weir().args(["--json", "check", "--config", "config.yaml"]).current_dir(home));
+    assert_eq!(serde_json::from_str::<Value>(&by_config).unwrap()["messages"], 2);
+    assert!(fails(USAGE, &mut on_data(&broker, "check --vhost shop")).contains("--vhost"));
+
+    let newer = "the data is in format 2, and this release reads format 1";
+    fs::write(broker.data_dir().join("checkpoint"), b"WEIRCKP\x02 and whatever comes next").unwrap();
+    let before = files(&broker);
+    statuses(&broker, REFUSED, newer);
+    let refusal = fails(FAILED, &mut on_data(&broker, "serve"));
+    assert!(refusal.contains(newer) && !refusal.contains("repair") && files(&broker) == before, "{refusal}");
+
+    fs::remove_dir_all(broker.data_dir()).unwrap();
+    statuses(&broker, NOT_FOUND, "does not exist");
+    fs::create_dir(broker.data_dir()).unwrap();
+    statuses(&broker, NOT_FOUND, "holds no data");
+    assert!(files(&broker).is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn several_faults_are_found_and_mended_at_once() {
+    let mut broker = Broker::start();
+    let mut client = MqttClient::connect(&broker, "publisher").await;
+    for number in 0..20 {
+        client.publish("$queue/big", format!("<big {number}>{}", "x".repeat(1 << 20))).await;
+    }
+    wait_until("two checkpoints", || broker.metric("weir_checkpoints_total") >= Some(2.0));
+    broker.stop();
+    spoil(&broker, "", "<big 1>");
+    spoil(&broker, "segment", "<big 9>");
+    fs::remove_file(broker.data_dir().join("checkpoint")).unwrap();
+
+    let (status, screen) = at_terminal(&broker, format!("check --data-dir {}", broker.data_dir().display()), "");
+    assert!(status == DAMAGED && screen.contains("Checking"), "{screen}");
+    let found = repair(&mut broker);
+    let faulty = each(&found["faults"], "file").to_string();
+    assert!(faulty.contains("checkpoint") && faulty.matches("segment").count() == 2, "{found}");
+    let big = &found["affected"][0];
+    assert_eq!((&big["lost"], &big["rescued"]), (&json!([[1, 1]]), &json!([[9, 9]])), "{found}");
+    assert!(broker.run("message big:9 --body").starts_with("<big 9>xxx"));
+    assert_eq!(broker.json("queue show big")["messages"], 19);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backlog_is_named_after_its_client_and_a_session_that_is_lost_is_lost_whole() {
+    let mut broker = Broker::start();
+    for id in ["lucky", "unlucky"] {
+        MqttClient::resume(&broker, id).await.subscribe("news/#", QoS::AtLeastOnce, &[]).await;
+    }
+    let mut publisher = MqttClient::connect(&broker, "publisher").await;
+    wait_until("the sessions' clients to leave", || broker.json("connection list").as_array().unwrap().len() == 1);
+    publisher.publish("$queue/other", "what follows is in later batches").await;
+    for body in ["first", "the second", "third"] {
+        publisher.publish("news/today", body).await;
+    }
+    broker.stop();
+    ["the second", "unlucky"].iter().for_each(|text| spoil(&broker, "log", text));
+
+    let found = repair(&mut broker);
+    let affected = found["affected"].as_array().unwrap();
+    let backlog = affected.iter().find(|it| it["kind"] == "backlog").unwrap();
+    assert_eq!((&backlog["name"], &backlog["lost"]), (&json!("lucky"), &json!([[1, 1]])), "{found}");
+    assert!(affected.iter().any(|it| it["virtual_host"] == "lost+found" && it["found"] == 2), "{found}");
+    assert_eq!(each(&broker.json("session list"), "client_id"), json!(["lucky"]));
+    let mut lucky = MqttClient::resume(&broker, "lucky").await;
+    assert_eq!([lucky.next().await.payload, lucky.next().await.payload], ["first", "third"]);
+}
