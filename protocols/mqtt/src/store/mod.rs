@@ -68,8 +68,19 @@ impl Entry {
             Self::Posted { key, .. } => replays::posted_name(key),
             Self::Overtaken { key, number, .. } => replays::overtaken_name(key, number),
         };
-        let body = postcard::to_stdvec(&self).expect("an entry is plain data");
-        Message::new(&name, Content::new(Format::Mqtt, &[], &body))
+        let body = match &self {
+            Self::Session { record: Record { owner: Some(owner), .. }, .. } => postcard::to_stdvec(&(&self, owner)),
+            _ => postcard::to_stdvec(&self),
+        };
+        Message::new(&name, Content::new(Format::Mqtt, &[], &body.expect("an entry is plain data")))
+    }
+
+    fn of(message: &Message) -> Self {
+        let (mut entry, rest) = postcard::take_from_bytes(message.body()).expect("it has a checksum");
+        if let Self::Session { record, .. } = &mut entry {
+            record.owner = (!rest.is_empty()).then(|| postcard::from_bytes(rest).expect("it has a checksum"));
+        }
+        entry
     }
 }
 
@@ -96,6 +107,8 @@ pub(crate) struct Record {
     pub left_at: Option<Time>,
     pub will: Option<Will>,
     /// The user who connected last, and who alone may have the client id. None for an anonymous client.
+    /// On disk, a name follows the rest of the entry.
+    #[serde(skip)]
     pub owner: Option<String>,
 }
 
@@ -145,8 +158,7 @@ impl Store {
         let mut unclaimed: BTreeMap<u64, QueueRef> = mailboxes.queues().into_iter().filter_map(keyed).collect();
         let next_key = unclaimed.last_key_value().map_or(0, |(key, _)| key + 1).into();
 
-        let decode = |(message, _): (Message, Time)| postcard::from_bytes(message.body()).expect("it has a checksum");
-        let mut entries: Vec<Entry> = messages.into_iter().map(decode).collect();
+        let mut entries: Vec<Entry> = messages.into_iter().map(|(message, _)| Entry::of(&message)).collect();
         entries.sort_by_key(|entry| !matches!(entry, Entry::Session { .. }));
         // A session is made and removed together with its mailbox and its other entries.
         let mut sessions = BTreeMap::new();
