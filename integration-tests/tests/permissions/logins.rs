@@ -63,6 +63,12 @@ async fn anonymous_clients_get_what_the_configuration_grants_them() {
     assert!(mqtt5::publish(&mut mqtt, "lobby", &[]).await && !mqtt5::publish(&mut mqtt, "vault", &[]).await);
     assert_eq!(mqtt5::connack(mqtt5::options(&broker, "nobody", "b")).await, ConnectReturnCode::BadUserNamePassword);
 
+    let nameless = SecurityCredentials::new_plain("", "");
+    let mut classic = Client::open(amqp091::arguments(&broker, "").credentials(nameless)).await.unwrap();
+    for (address, expected) in [("$queue/lobby", true), ("$queue/vault", false)] {
+        assert_eq!(amqp091::publish(&mut classic, ("", address), BasicProperties::default()).await, expected);
+    }
+
     let url = format!("amqp://127.0.0.1:{}", broker.amqp_port());
     let with_sasl = Connection::builder().container_id("a").sasl_profile(SaslProfile::Anonymous).open(&*url);
     for connection in [soon(with_sasl).await, soon(Connection::open("b", &*url)).await] {
