@@ -65,7 +65,7 @@ pub(crate) fn admit(
         .when(connect.properties.has(properties::AUTHENTICATION_METHOD))?;
     let Some(outcome) = login.check(&claim.waker) else { return Ok(Admission::NotYet) };
     let pass = outcome.map_err(|denial| Fault::new(Reason::for_login(denial), denial.as_str()))?;
-    let keep_alive_secs = keep_alive_secs(shared, connect)?;
+    let keep_alive_secs = keep_alive_secs(shared, connect);
     let client_id = client_id(shared, connect, now)?;
     let mut rights = pass
         .enter(&shared.engine, Some(&client_id))
@@ -190,13 +190,10 @@ fn asked_expiry_secs(connect: &Connect<'_>) -> u32 {
     }
 }
 
-/// MQTT 3 cannot be told to use another, and gets the code that Mosquitto gives.
-fn keep_alive_secs(shared: &Shared, connect: &Connect<'_>) -> Result<u16, Fault> {
-    match shared.settings.max_keep_alive_secs.filter(|&max| !(1..=max).contains(&connect.keep_alive_secs)) {
-        None => Ok(connect.keep_alive_secs),
-        Some(max) if connect.version == Version::V5 => Ok(max),
-        Some(_) => Err(Fault::new(Reason::CLIENT_ID_INVALID, "the keep-alive is over max_keep_alive")),
-    }
+/// MQTT 3 cannot be told of the limit, but lets a server close a silent connection whatever its keep-alive.
+fn keep_alive_secs(shared: &Shared, connect: &Connect<'_>) -> u16 {
+    let limit = shared.settings.max_keep_alive_secs.filter(|&max| !(1..=max).contains(&connect.keep_alive_secs));
+    limit.unwrap_or(connect.keep_alive_secs)
 }
 
 /// CONNACK's properties. What they leave out, a client may take for granted.

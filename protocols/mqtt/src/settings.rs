@@ -7,7 +7,7 @@ use weir_topics::DEFAULT_RETAINED_BYTES;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// An MQTT 5 client that asks for more, or for none, is told to use this. An MQTT 3 one is refused.
+    /// An MQTT 5 client that asks for more, or for none, is told to use this. An MQTT 3 one is held to it untold.
     pub max_keep_alive_secs: Option<u16>,
     /// No session outlasts its connection by more.
     pub max_session_expiry: Option<Duration>,

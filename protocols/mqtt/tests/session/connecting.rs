@@ -24,7 +24,13 @@ fn connack_assigns_an_id_and_states_the_limits() {
     assert_eq!((terms.receive_max, terms.topic_alias_max), (Some(1024), Some(64)));
     rig.pass(Duration::from_secs(15));
     assert_eq!(peer.closed_with(), 0x8D);
-    assert_eq!(rig.open().ask(&connect_v3("old")), [b"\x20\x02\0\x02"]);
+
+    let mut old = rig.open();
+    assert_eq!(old.ask(&connect_v3("old")), [b"\x20\x02\0\0"]);
+    rig.pass(Duration::from_secs(14));
+    assert!(old.read().is_empty() && old.wants_input());
+    rig.pass(Duration::from_secs(1));
+    assert!(old.read().is_empty() && !old.wants_input());
 }
 
 #[test]
