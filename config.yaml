@@ -4,12 +4,22 @@
 # Where queues are kept. One broker at a time may use a directory.
 data_dir: ./data
 
-# host:port. A host name binds every address it resolves to, and port 0 picks a free port.
+# host:port, or off. A host name binds every address it resolves to, and port 0 picks a free port.
 listeners:
   mqtt: localhost:1883          # MQTT 3.1, 3.1.1 and 5
   amqp: localhost:5672          # AMQP 0.9.1 and 1.0
   http: localhost:8080          # the API, the dashboard, probes and metrics
   # mqtt_ws: localhost:9001     # MQTT over WebSocket; off unless set
+  # mqtts: localhost:8883       # these four need `tls`
+  # amqps: localhost:5671
+  # https: localhost:8443
+  # mqtt_wss: localhost:9443
+
+# tls:
+#   certificate: fullchain.pem  # read again on SIGHUP
+#   key: key.pem
+#   client_ca: clients.pem      # whose client certificates are accepted
+#   require_client_certificate: false
 
 # Without users, any client may do anything. See docs/security.md.
 users:
@@ -36,6 +46,20 @@ metrics:                        # beyond these, the queues and groups with the s
 
 limits:
   max_message_size: 16MiB       # at most 256MiB
+  max_header_size: 1MiB
+  max_topic_size: 65535
+  max_nesting: 32               # levels of tables and lists in headers
+  max_connections: 250000       # or as many as `ulimit -n` allows
+  handshake_timeout: "10s"
+  max_channels: 2047            # these four are for one connection
+  max_links: 4096
+  max_consumers: 10000
+  max_subscriptions: 250000
+  max_queues: 100000
+  max_groups: 10000             # on one queue
+  max_exchanges: 100000         # these two are for one virtual host
+  max_bindings: 250000
+  # max_memory: 2GiB            # by default, half of the machine's or the container's
   disk_reserve: 128MiB          # with less disk space free, publishes are refused
 
 mqtt:

@@ -11,11 +11,13 @@ mod dashboard;
 mod http;
 mod listener;
 mod logging;
+mod memory;
 mod reload;
 mod service;
 mod sys_topics;
 mod systemd;
 mod telemetry;
+mod tls;
 mod websocket;
 mod workers;
 

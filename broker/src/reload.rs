@@ -10,6 +10,7 @@ use weir_core::Engine;
 use crate::adapters::Adapters;
 use crate::config::{Config, Source};
 use crate::telemetry::Telemetry;
+use crate::tls::Tls;
 use crate::{clock, logging, systemd};
 
 pub(crate) struct Reloader {
@@ -20,6 +21,7 @@ pub(crate) struct Reloader {
     pub adapters: Arc<Adapters>,
     pub telemetry: Telemetry,
     pub log_level: logging::Level,
+    pub tls: Option<Tls>,
 }
 
 impl Reloader {
@@ -58,7 +60,11 @@ impl Reloader {
             config.may_listen_beyond_loopback() || !self.started.may_listen_beyond_loopback(),
             "with neither users nor allow_anonymous anybody would be let in, so this change needs a restart"
         );
+        let tls = config.tls.as_ref().map(Tls::load).transpose()?;
         self.engine.reconfigure(&config.settings, clock::now())?;
+        if let (Some(running), Some(new)) = (&self.tls, &tls) {
+            running.replace_with(new);
+        }
         self.adapters.gate.reload(config.access.clone());
         self.adapters.connections.wake_all();
         self.telemetry.watch(&self.engine, config.metrics).await;

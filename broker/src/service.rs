@@ -6,19 +6,19 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use anyhow::Result;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use weir_access::Gate;
 use weir_core::{Engine, FileDisk, Lsn};
 
-use crate::adapters::{Adapters, Port};
+use crate::adapters::Adapters;
 use crate::api::{self, Api, Guard};
 use crate::config::{Config, Source};
-use crate::listener::{self, Listener};
+use crate::listener::{self, Entrance, Listener, Service};
 use crate::reload::Reloader;
 use crate::telemetry::Telemetry;
-use crate::{clock, dashboard, http, logging, systemd, workers};
+use crate::tls::Tls;
+use crate::{clock, dashboard, http, logging, memory, systemd, workers};
 
 /// What `/readyz` reports.
 #[derive(Clone, Copy)]
@@ -48,40 +48,44 @@ pub(crate) async fn run(config: Config, source: Source, log_level: logging::Leve
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangups = signal(SignalKind::hangup())?;
     let (telemetry, disk) = Telemetry::start(FileDisk::open(&config.data_dir)?, &config.data_dir)?;
-    let bind = |name, endpoint| Listener::bind(name, endpoint, config.may_listen_beyond_loopback());
-    let mqtt = bind("mqtt", &config.listeners.mqtt)?;
-    let amqp = bind("amqp", &config.listeners.amqp)?;
-    let http = bind("http", &config.listeners.http)?;
-    let mqtt_ws = config.listeners.mqtt_ws.as_ref().map(|endpoint| bind("mqtt_ws", endpoint)).transpose()?;
-    let banner: String = [&mqtt, &amqp, &http].into_iter().chain(&mqtt_ws).map(|it| format!("{it}\n")).collect();
-    let site = api::Site::new(disk.clone(), [&mqtt, &amqp, &http].into_iter().chain(&mqtt_ws));
-    let mut listeners = vec![(Port::Mqtt, mqtt), (Port::Amqp, amqp)];
-    listeners.extend(mqtt_ws.map(|listener| (Port::MqttOverWebSocket, listener)));
+    let tls = config.tls.as_ref().map(Tls::load).transpose()?;
+    let bind = |(kind, endpoint)| Listener::bind(kind, endpoint, config.may_listen_beyond_loopback());
+    let listeners: Vec<_> = config.listeners.that_are_on().map(bind).collect::<Result<_>>()?;
+    let banner: String = listeners.iter().map(|listener| format!("{listener}\n")).collect();
+    let site = api::Site::new(disk.clone(), &listeners);
+    let (for_http, for_clients): (Vec<_>, _) = listeners.into_iter().partition(|it| it.kind.service == Service::Http);
+    let (client_door, http_door) = listener::doors(config.capacity.connections);
+    let handshake = config.settings.limits.handshake;
 
     let phase = watch::Sender::new(Phase::Recovering);
     let api = api::Slot::default();
-    let guard = Guard::new(&config.listeners.http, &config.allowed_hosts);
+    let guard = Guard::new(config.listeners.http.iter().chain(&config.listeners.https), &config.allowed_hosts);
     let guarded = guard.protect(api::routes(api.clone()).merge(dashboard::routes()));
     let routes = http::routes(telemetry.clone(), phase.subscribe()).merge(guarded);
-    for socket in http.sockets {
-        tokio::spawn(axum::serve(socket, routes.clone()).into_future());
-    }
+    // Probes are answered to the very end.
+    let (_never_stopping, stop) = Stop::new();
+    let entrance = Entrance { door: http_door, tls: tls.clone(), handshake, engine: None, stop };
+    entrance.open(for_http, move |_, stream, arrival| http::serve(routes, stream, arrival, handshake));
 
     let gate = Gate::new(config.access.clone(), &config.settings);
     let (engine, workers) = Engine::open(disk, config.settings.clone(), clock::now())?;
     let (adapters, sessions) = Adapters::open(&engine, &gate, config.mqtt.clone())?;
     let mut failures = workers::spawn(workers, sessions, gate.hasher())?;
     let adapters = Arc::new(adapters);
-    let stopping = accept_clients(&adapters, listeners);
+    let (max_memory, max_connections) =
+        (memory::set_budget(&engine, config.capacity.memory_bytes)?, client_door.capacity);
+    let ((stopping, stop), clients) = (Stop::new(), adapters.clone());
+    let entrance = Entrance { door: client_door, tls: tls.clone(), handshake, engine: Some(engine.clone()), stop };
+    entrance.open(for_clients, |service, stream, arrival| clients.serve(service, stream, arrival));
     api.get_or_init(|| Api::new(engine.clone(), adapters.clone(), site));
     telemetry.watch(&engine, config.metrics).await;
     phase.send_replace(Phase::Serving);
     systemd::ready("serving");
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?config.data_dir, "ready");
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?config.data_dir, max_connections, max_memory, "ready");
     // Nobody has to be reading.
     let _ = io::stdout().write_all(banner.as_bytes());
 
-    let reloader = Reloader { source, started: config, engine: engine.clone(), adapters, telemetry, log_level };
+    let reloader = Reloader { source, started: config, engine: engine.clone(), adapters, telemetry, log_level, tls };
     let serve_until_signal = async {
         tokio::select! {
             () = reloader.reload_on(hangups) => {}
@@ -99,28 +103,6 @@ pub(crate) async fn run(config: Config, source: Source, log_level: logging::Leve
     tokio::select! {
         () = serve_until_signal => Ok(()),
         Some(failure) = failures.recv() => Err(failure),
-    }
-}
-
-fn accept_clients(adapters: &Arc<Adapters>, listeners: Vec<(Port, Listener)>) -> watch::Sender<bool> {
-    let (stopping, stop) = Stop::new();
-    for (port, listener) in listeners {
-        for socket in listener.sockets {
-            tokio::spawn(accept_on(socket, port, adapters.clone(), stop.clone()));
-        }
-    }
-    stopping
-}
-
-async fn accept_on(socket: TcpListener, port: Port, adapters: Arc<Adapters>, mut stop: Stop) {
-    loop {
-        let (stream, peer) = tokio::select! {
-            connection = listener::accept(&socket) => connection,
-            () = stop.requested() => return,
-        };
-        // Writes are batched already. This fails only on a dead socket, which the first read will show.
-        let _ = stream.set_nodelay(true);
-        tokio::spawn(adapters.clone().serve(port, stream, peer, stop.clone()));
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use weir_core::{Content, Engine, Format, Lsn, Message, QueueName, Refusal, StorageError, Table, Time};
+use weir_core::{Content, Engine, Format, Limits, Lsn, Message, QueueName, Refusal, StorageError, Table, Time};
 
 use crate::headers::Headers;
 use crate::index::{Edge, End};
@@ -72,8 +72,8 @@ impl Journal {
         Ok((Self { table, next_row: next_row.into(), last: Mutex::new((Lsn::default(), now)) }, entries))
     }
 
-    pub(crate) fn begin<'a>(&'a self, virtual_host: &'a str, has_disk_space: bool) -> Changes<'a> {
-        Changes { journal: self, virtual_host, has_disk_space, added: Vec::new(), removed: Vec::new() }
+    pub(crate) fn begin<'a>(&'a self, virtual_host: &'a str, asker: Option<(&'a Engine, Time)>) -> Changes<'a> {
+        Changes { journal: self, virtual_host, asker, added: Vec::new(), removed: Vec::new() }
     }
 
     /// Whatever a client can find to exist is durable once this has committed.
@@ -90,14 +90,25 @@ impl Journal {
 pub(crate) struct Changes<'a> {
     journal: &'a Journal,
     pub virtual_host: &'a str,
-    has_disk_space: bool,
+    /// The client's engine and the time, if it is a client's request and so may be refused.
+    asker: Option<(&'a Engine, Time)>,
     added: Vec<Message>,
     removed: Vec<String>,
 }
 
 impl Changes<'_> {
     pub(crate) fn check_space(&self) -> Result<(), Refusal> {
-        if self.has_disk_space { Ok(()) } else { Err(Refusal::DiskFull) }
+        if self.asker.is_none_or(|(engine, _)| engine.has_disk_space()) { Ok(()) } else { Err(Refusal::DiskFull) }
+    }
+
+    /// Whether there may be one more of `what`.
+    pub(crate) fn check_room(
+        &self,
+        what: &'static str,
+        count: usize,
+        most: fn(&Limits) -> usize,
+    ) -> Result<(), Refusal> {
+        self.asker.map_or(Ok(()), |(engine, now)| engine.check_room(what, count, most(engine.limits()), now))
     }
 
     pub(crate) fn add(&mut self, entry: Entry) -> Row {

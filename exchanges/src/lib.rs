@@ -138,7 +138,7 @@ impl Shared {
         now: Time,
         change: impl FnOnce(&mut Topology, &mut Changes<'_>) -> Result<(), ExchangeError>,
     ) -> Result<Lsn, ExchangeError> {
-        let changes = self.journal.begin(engine.virtual_host(), engine.has_disk_space());
+        let changes = self.journal.begin(engine.virtual_host(), Some((engine, now)));
         let (result, lsn) = self.apply(changes, now, change);
         result.map(|()| lsn)
     }
@@ -158,7 +158,7 @@ impl Shared {
     }
 
     fn restore(&self, engine: &Engine, row: Row, entry: Entry, now: Time) {
-        self.apply(self.journal.begin(engine.virtual_host(), true), now, |topology, changes| match entry {
+        self.apply(self.journal.begin(engine.virtual_host(), None), now, |topology, changes| match entry {
             Entry::Exchange { name, spec } => topology.add_exchange(&name, spec, Some(row)),
             Entry::Binding(stored) => {
                 let restored = end_of(engine, stored.binding().to)
@@ -182,7 +182,7 @@ impl Router for Shared {
     }
 
     fn queue_deleted(&self, queue: &QueueRef) {
-        let changes = self.journal.begin(queue.virtual_host(), true);
+        let changes = self.journal.begin(queue.virtual_host(), None);
         self.apply(changes, self.journal.last_time(), |topology, changes| topology.forget_queue(queue, changes));
     }
 }

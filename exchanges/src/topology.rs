@@ -10,9 +10,6 @@ use crate::journal::{Changes, Entry, Row, StoredBinding};
 use crate::spec::check_length;
 use crate::{ExchangeError, ExchangeSpec, Kind, TOPIC_EXCHANGE};
 
-const MAX_EXCHANGES: usize = 100_000;
-const MAX_BINDINGS: usize = 250_000;
-
 const RESERVED_PREFIX: &str = "amq.";
 const BUILT_IN: [(&str, Kind); 5] = [
     ("amq.direct", Kind::Direct),
@@ -89,9 +86,7 @@ impl Topology {
         }
         refuse_reserved(name)?;
         spec.alternate.as_deref().into_iter().chain([name]).try_for_each(|name| check_length("exchange name", name))?;
-        if self.exchanges.len() >= MAX_EXCHANGES {
-            return Err(Refusal::TooMany { what: "exchanges", limit: MAX_EXCHANGES }.into());
-        }
+        changes.check_room("exchanges", self.exchanges.len(), |limits| limits.exchanges)?;
         if spec.durable {
             changes.check_space()?;
         }
@@ -125,9 +120,7 @@ impl Topology {
         if self.find(&edge.from)?.outbound.contains_key(&edge) {
             return Ok(());
         }
-        if self.bindings >= MAX_BINDINGS {
-            return Err(Refusal::TooMany { what: "bindings", limit: MAX_BINDINGS }.into());
-        }
+        changes.check_room("bindings", self.bindings, |limits| limits.bindings)?;
         if durable {
             changes.check_space()?;
         }

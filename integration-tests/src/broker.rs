@@ -1,5 +1,6 @@
 //! A broker process with a data directory and ports of its own.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -12,8 +13,9 @@ use tempfile::TempDir;
 
 use crate::wait_until;
 
-const FREE_PORTS: &str =
-    "listeners: { mqtt: 127.0.0.1:0, amqp: 127.0.0.1:0, http: 127.0.0.1:0, mqtt_ws: 127.0.0.1:0 }\n";
+const PLAIN_LISTENERS: [&str; 4] = ["mqtt", "amqp", "http", "mqtt_ws"];
+/// These are on if the configuration has a `tls` section.
+const TLS_LISTENERS: [&str; 4] = ["mqtts", "amqps", "https", "mqtt_wss"];
 
 /// The `weir` program, with no arguments yet.
 pub fn weir() -> Command {
@@ -26,9 +28,9 @@ pub fn weir() -> Command {
 /// A running broker. Dropping it kills it, and shows its log if the test is failing.
 pub struct Broker {
     process: Child,
-    ports: [u16; 4],
+    ports: HashMap<&'static str, u16>,
     home: TempDir,
-    max_open_files: Option<u32>,
+    ulimit: Option<&'static str>,
 }
 
 impl Broker {
@@ -41,15 +43,15 @@ impl Broker {
         Self::new(config, None)
     }
 
-    /// Under `ulimit -n`, across restarts too.
-    pub fn with_max_open_files(limit: u32) -> Self {
-        Self::new("", Some(limit))
+    /// Under a `ulimit` such as `-n 1024`, across restarts too.
+    pub fn with_ulimit(ulimit: &'static str, config: &str) -> Self {
+        Self::new(config, Some(ulimit))
     }
 
-    fn new(config: &str, max_open_files: Option<u32>) -> Self {
+    fn new(config: &str, ulimit: Option<&'static str>) -> Self {
         let home = tempfile::tempdir().unwrap();
         write_config(home.path(), config);
-        let mut broker = Self { process: launch(home.path(), max_open_files), ports: [0; 4], home, max_open_files };
+        let mut broker = Self { process: launch(home.path(), ulimit), ports: HashMap::new(), home, ulimit };
         broker.read_ports();
         broker
     }
@@ -75,20 +77,25 @@ impl Broker {
         outcome().unwrap()
     }
 
+    /// `listener` is a key under `listeners`.
+    pub fn port(&self, listener: &str) -> u16 {
+        self.ports[listener]
+    }
+
     pub fn mqtt_port(&self) -> u16 {
-        self.ports[0]
+        self.port("mqtt")
     }
 
     pub fn amqp_port(&self) -> u16 {
-        self.ports[1]
+        self.port("amqp")
     }
 
     pub fn http_port(&self) -> u16 {
-        self.ports[2]
+        self.port("http")
     }
 
     pub fn mqtt_ws_port(&self) -> u16 {
-        self.ports[3]
+        self.port("mqtt_ws")
     }
 
     pub fn pid(&self) -> u32 {
@@ -130,7 +137,7 @@ impl Broker {
     /// Starts again on the same data, with new ports. A broker that is still running is killed first.
     pub fn restart(&mut self) {
         self.kill();
-        self.process = launch(self.home.path(), self.max_open_files);
+        self.process = launch(self.home.path(), self.ulimit);
         self.read_ports();
     }
 
@@ -161,10 +168,11 @@ impl Broker {
 
     fn read_ports(&mut self) {
         let mut banner = BufReader::new(self.process.stdout.take().unwrap()).lines();
-        self.ports = ["mqtt", "amqp", "http", "mqtt_ws"].map(|name| {
-            let line = banner.next().expect("the broker did not start").unwrap();
-            line.strip_prefix(&format!("{name} listening on ")).unwrap().parse::<SocketAddr>().unwrap().port()
-        });
+        for name in listeners(&fs::read_to_string(self.home.path().join("config.yaml")).unwrap()) {
+            let line = banner.next().unwrap_or_else(|| panic!("the broker did not start:\n{}", self.log())).unwrap();
+            let address: SocketAddr = line.strip_prefix(&format!("{name} listening on ")).unwrap().parse().unwrap();
+            self.ports.insert(name, address.port());
+        }
     }
 }
 
@@ -181,17 +189,23 @@ impl Drop for Broker {
     }
 }
 
-fn write_config(home: &Path, config: &str) {
-    fs::write(home.join("config.yaml"), format!("{config}\n{FREE_PORTS}")).unwrap();
+fn listeners(config: &str) -> Vec<&'static str> {
+    let has_tls = config.lines().any(|line| line.starts_with("tls:"));
+    PLAIN_LISTENERS.into_iter().chain(TLS_LISTENERS.into_iter().filter(|_| has_tls)).collect()
 }
 
-fn launch(home: &Path, max_open_files: Option<u32>) -> Child {
+fn write_config(home: &Path, config: &str) {
+    let free_ports: String = listeners(config).iter().map(|name| format!("  {name}: 127.0.0.1:0\n")).collect();
+    fs::write(home.join("config.yaml"), format!("{config}\nlisteners:\n{free_ports}")).unwrap();
+}
+
+fn launch(home: &Path, ulimit: Option<&str>) -> Child {
     let log = File::options().create(true).append(true).open(home.join("log")).unwrap();
     let mut command = weir();
-    if let Some(limit) = max_open_files {
+    if let Some(limit) = ulimit {
         let program = command.get_program().to_owned();
         command = Command::new("sh");
-        command.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#)]).arg(program).env_remove("RUST_LOG");
+        command.args(["-c", &format!(r#"ulimit {limit} && exec "$0" "$@""#)]).arg(program).env_remove("RUST_LOG");
     }
     command.args(["serve", "--config", "config.yaml"]).current_dir(home).stdout(Stdio::piped()).stderr(log);
     command.spawn().unwrap()

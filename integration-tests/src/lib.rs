@@ -2,9 +2,11 @@
 
 pub mod amqp091;
 pub mod amqp10;
+mod authority;
 mod broker;
 pub mod mqtt;
 mod wait;
 
+pub use authority::Authority;
 pub use broker::{Broker, weir};
 pub use wait::{soon, wait_until};

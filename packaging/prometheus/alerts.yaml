@@ -15,6 +15,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses publishes until disk space is freed."
 
+      - alert: WeirMemoryShort
+        expr: weir_memory_used_bytes / weir_memory_budget_bytes > 0.75
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is near its memory budget, and may be slowing publishers."
+
       - alert: WeirDiskFilling
         expr: predict_linear(weir_disk_available_bytes[1h], 4 * 3600) < 0
         for: 15m

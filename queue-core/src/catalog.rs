@@ -13,7 +13,6 @@ use crate::storage::log::Log;
 use crate::{Lsn, Mode, Offset, QueueArguments, QueueName, QueueRef, Refusal, Time};
 
 /// Any publish can make a queue, and each takes memory.
-const MAX_QUEUES: usize = 100_000;
 const MAX_RETIRED_NAMES: usize = 10_000;
 
 /// A name space of queues: a virtual host, or one that the broker keeps for itself and no client can name.
@@ -134,9 +133,9 @@ impl Catalog {
         now: Time,
     ) -> Result<Arc<Queue>, Refusal> {
         self.find(host, name).or_else(|_| {
-            if self.0.read().hosts.values().map(BTreeMap::len).sum::<usize>() >= MAX_QUEUES {
-                return Err(Refusal::TooMany { what: "queues", limit: MAX_QUEUES });
-            }
+            let count =
+                self.0.read().hosts.iter().filter(|it| it.0.as_str() != Host::TABLES).map(|it| it.1.len()).sum();
+            shared.check_room("queues", count, shared.limits.queues, now)?;
             Ok(self.create(host, &QueueName::new(name)?, plan, shared, now))
         })
     }

@@ -10,8 +10,8 @@ use crate::catalog::{Host, Owner, Plan};
 use crate::queue::{Bell, Queue};
 use crate::shared::Shared;
 use crate::{
-    Admin, AdminError, Backup, Consumer, Disk, Lsn, Message, Mode, Offset, Publisher, QueueArguments, QueueName,
-    QueueRef, Refusal, Router, Settings, Source, StorageError, Subscription, Table, Time, Workers,
+    Admin, AdminError, Backup, Consumer, Disk, Limits, Lsn, Memory, Message, Mode, Offset, Publisher, QueueArguments,
+    QueueName, QueueRef, Refusal, Router, Settings, Source, StorageError, Subscription, Table, Time, Workers,
 };
 
 /// A broker's queues, as seen from one virtual host and perhaps by one client. Clones are handles to the same engine.
@@ -125,7 +125,26 @@ impl Engine {
     }
 
     pub fn max_message_bytes(&self) -> u64 {
-        self.shared.max_message_bytes
+        self.limits().message_bytes
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.shared.limits
+    }
+
+    /// Whether there may be another of `what`, of which there are `count`.
+    pub fn check_room(&self, what: &'static str, count: usize, limit: usize, now: Time) -> Result<(), Refusal> {
+        self.shared.check_room(what, count, limit, now)
+    }
+
+    /// Gives the process a memory budget, and a way to learn the bytes in use. Call it once at most.
+    pub fn set_memory_budget(&self, bytes: u64, meter: impl Fn() -> u64 + Send + Sync + 'static) {
+        self.shared.memory.set(bytes, Box::new(meter));
+    }
+
+    /// Without a budget it is always ample.
+    pub fn memory(&self, now: Time) -> Memory {
+        self.shared.memory.level(now)
     }
 
     /// False while the disk is below its reserve, and publishes are refused.

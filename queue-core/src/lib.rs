@@ -14,6 +14,8 @@ mod delivery;
 mod engine;
 mod filter;
 mod ledger;
+mod limits;
+mod memory;
 mod message;
 mod meters;
 mod notes;
@@ -48,6 +50,8 @@ pub use damage::{Fault, Findings, Harm, Holder, LOST_AND_FOUND, Offsets, Survey}
 pub use delivery::{Delivery, ORIGINAL_PREFIX, Outcome, Ticket};
 pub use engine::{Declared, DeleteIf, Engine, Removed};
 pub use filter::Filter;
+pub use limits::Limits;
+pub use memory::Memory;
 pub use message::{Content, Format, Message};
 pub use notes::{Death, DeathReason, Route};
 pub use position::{Lsn, Offset};

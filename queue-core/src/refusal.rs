@@ -22,6 +22,8 @@ pub enum Refusal {
     Unroutable(Quoted),
     #[error("a message of {size} bytes is over the limit of {limit}")]
     TooLarge { size: u64, limit: u64 },
+    #[error("headers of {size} bytes are over the limit of {limit}")]
+    HeadersTooLarge { size: u64, limit: u64 },
     /// A message that its adapter could not read.
     #[error("a malformed message: {0}")]
     Malformed(&'static str),
@@ -37,7 +39,7 @@ pub enum Refusal {
     /// The group has an exclusive consumer, or has members and was asked for exclusively.
     #[error("the queue {0} is in exclusive use")]
     InExclusiveUse(Quoted),
-    #[error("the memory for transient queues is full")]
+    #[error("the broker's memory is full")]
     MemoryFull,
     /// The request contradicts what already exists.
     #[error("{0}")]
@@ -67,7 +69,7 @@ impl Refusal {
             Self::BadOption { .. } => "bad-option",
             Self::BadCommand(_) => "bad-command",
             Self::NoSuchQueue(_) | Self::Unroutable(_) => "no-such-queue",
-            Self::TooLarge { .. } => "too-large",
+            Self::TooLarge { .. } | Self::HeadersTooLarge { .. } => "too-large",
             Self::Malformed(_) => "malformed",
             Self::QueueFull(_) | Self::BacklogFull(_) => "queue-full",
             Self::DiskFull => "disk-full",

@@ -21,6 +21,11 @@ impl QueueRef {
         self.0.alias.get_or_init(|| alias.into());
     }
 
+    /// Whether a publisher has asked it for room, or has a message for it, and has yet to flush.
+    pub fn has_open_batches(&self) -> bool {
+        Arc::strong_count(&self.0.open_batches) > 1
+    }
+
     pub fn virtual_host(&self) -> &str {
         self.0.host.as_str()
     }

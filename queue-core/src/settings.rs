@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Host;
-use crate::{Filter, QueueName};
+use crate::{Filter, Limits, QueueName};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -21,8 +21,7 @@ pub struct Settings {
     pub mailboxes: QueueSettings,
     /// Whether the first use of a `$queue/` address creates the queue.
     pub auto_create_queues: bool,
-    /// The limit on a message's body, and separately on its properties.
-    pub max_message_bytes: u64,
+    pub limits: Limits,
     pub storage: StorageSettings,
 }
 
@@ -37,7 +36,7 @@ impl Default for Settings {
                 ..QueueSettings::default()
             },
             auto_create_queues: true,
-            max_message_bytes: 16 << 20,
+            limits: Limits::default(),
             storage: StorageSettings::default(),
         }
     }
@@ -220,8 +219,6 @@ pub struct StorageSettings {
     pub cache_bytes: u64,
     /// With less disk space than this, publishes are refused.
     pub reserve_bytes: u64,
-    /// With this much memory in transient queues, publishes to them are refused.
-    pub transient_bytes: u64,
 }
 
 impl Default for StorageSettings {
@@ -233,7 +230,6 @@ impl Default for StorageSettings {
             block_bytes: 256 << 10,
             cache_bytes: 8 << 20,
             reserve_bytes: 128 << 20,
-            transient_bytes: 512 << 20,
         }
     }
 }

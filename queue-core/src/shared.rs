@@ -7,6 +7,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::admin::Backups;
 use crate::catalog::{Catalog, Host, Plan};
+use crate::memory::Budget;
 use crate::meters::Meters;
 use crate::queue::Queue;
 use crate::record::Change;
@@ -15,13 +16,20 @@ use crate::storage::log::{Log, LogFiles, Writer};
 use crate::storage::pressure::Pressure;
 use crate::storage::space::Space;
 use crate::workers::{Alarms, Loads};
-use crate::{Disk, Filter, Mode, QueueName, Refusal, Router, Settings, StorageError, StorageSettings, Time, Workers};
+use crate::{
+    Disk, Filter, Limits, Memory, Mode, QueueName, Refusal, Router, Settings, StorageError, StorageSettings, Time,
+    Workers,
+};
+
+/// This many of anything are allowed even when memory is exhausted, so that ordinary clients are served.
+const FEW: usize = 16;
 
 pub(crate) struct Shared {
     /// Replaced on a reload. The two below are what it had at the start.
     settings: RwLock<Arc<Settings>>,
     pub storage: StorageSettings,
-    pub max_message_bytes: u64,
+    pub limits: Limits,
+    pub memory: Budget,
     pub disk: Arc<dyn Disk>,
     pub catalog: Catalog,
     pub log: Arc<Log>,
@@ -72,7 +80,8 @@ impl Shared {
             backups: Backups::default(),
             redriving: Mutex::default(),
             storage: settings.storage.clone(),
-            max_message_bytes: settings.max_message_bytes,
+            limits: settings.limits.clone(),
+            memory: Budget::default(),
             settings: RwLock::new(settings.into()),
             disk,
         });
@@ -82,6 +91,14 @@ impl Shared {
         shared.make_listed_queues(now)?;
         let workers = Workers::new(&shared, writer, recovered.salt, recovered.segments);
         Ok((shared, workers))
+    }
+
+    pub(crate) fn check_room(&self, what: &'static str, count: usize, limit: usize, now: Time) -> Result<(), Refusal> {
+        match count {
+            _ if count >= limit => Err(Refusal::TooMany { what, limit }),
+            ..FEW => Ok(()),
+            _ => self.memory.level(now).refuse_from(Memory::Exhausted),
+        }
     }
 
     pub(crate) fn router(&self) -> Option<Arc<dyn Router>> {

@@ -7,9 +7,9 @@ use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use weir_core::{Message, Time};
+use weir_core::{Memory, Message, Time};
 
-use crate::{Dropped, Qos, Tag};
+use crate::{Dropped, Qos, Tag, Topics};
 
 /// Publishers wait for a subscriber that is this far behind.
 pub const BACKLOG_BYTES: usize = 2 << 20;
@@ -117,6 +117,14 @@ impl State {
         self.is_full() && (now >= self.moved_at + STALL_TIMEOUT || self.bytes >= ceiling)
     }
 
+    fn takes_too_much_of(&self, memory: Memory) -> bool {
+        match memory {
+            Memory::Ample => false,
+            Memory::Exhausted => self.bytes >= BACKLOG_BYTES / 8,
+            _ => self.bytes >= BACKLOG_BYTES * 4,
+        }
+    }
+
     /// When it starts to count as trickling, unless it does already.
     fn trickles_at(&self, now: Time) -> Option<Time> {
         self.lag.as_ref().filter(|lag| !lag.was_late && now < lag.due_at).map(|lag| lag.due_at)
@@ -140,14 +148,15 @@ impl Inbox {
     }
 
     /// Adds a publisher's batch.
-    pub(crate) fn add<'a>(&self, runs: impl Iterator<Item = &'a Run> + Clone, dropped: &Dropped, now: Time) -> Added {
+    pub(crate) fn add<'a>(&self, runs: impl Iterator<Item = &'a Run> + Clone, topics: &Topics, now: Time) -> Added {
+        let memory = topics.0.engine.memory(now);
         let mut state = self.state.lock();
         if state.closed {
             return Added::Not;
         }
-        if state.has_stalled(now) {
+        if state.has_stalled(now) || state.takes_too_much_of(memory) {
             drop(state);
-            self.turn_away(runs, dropped);
+            self.turn_away(runs, &topics.0.dropped);
             return Added::Not;
         }
         if !state.is_full() {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
-use weir_core::{Content, Engine, Lsn, Message, Offset, QueueName, Refusal, StorageError, Table, Time};
+use weir_core::{Content, Engine, Lsn, Memory, Message, Offset, QueueName, Refusal, StorageError, Table, Time};
 
 use crate::{Offer, Qos, SYSTEM_PREFIX, Tag, Terms};
 
@@ -103,6 +103,7 @@ impl Retained {
         topic: &str,
         content: Content<'_>,
         qos: Qos,
+        memory: Memory,
         now: Time,
     ) -> Result<Option<Arc<str>>, Refusal> {
         let key = sort_key(topic);
@@ -114,6 +115,9 @@ impl Retained {
             let (added, freed) = (weight(&message), state.entries.get(&key).map_or(0, |old| weight(&old.message)));
             if added > freed && state.bytes + added - freed > state.max_bytes {
                 return Err(Refusal::TooMany { what: "bytes of retained messages", limit: state.max_bytes });
+            }
+            if added > freed {
+                memory.refuse_from(Memory::Scarce)?;
             }
             state.insert(key.clone(), qos, message, now);
         }

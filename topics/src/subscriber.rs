@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
 
-use weir_core::{Filter, QueueRef, Time};
+use weir_core::{Filter, QueueRef, Refusal, Time};
 
 use crate::inbox::{Inbox, Overrun, Run, weight};
 use crate::retained::{Bookmark, Replay, Stop};
@@ -102,6 +102,16 @@ impl Subscriber {
     /// As [`Topics::publisher`], for the same client: see [`Terms::no_local`].
     pub fn publisher(&self, waker: Waker) -> Publisher {
         Publisher::new(self.topics.clone(), waker, Some(self.id))
+    }
+
+    /// Whether the limits let a client ask for this filter. One that it has from before is not subject to them.
+    pub fn check_room(&self, filter: &str, now: Time) -> Result<(), Refusal> {
+        if self.filters.contains(filter) {
+            return Ok(());
+        }
+        let (engine, limits) = (&self.topics.0.engine, self.topics.0.engine.limits());
+        limits.check_topic(filter)?;
+        engine.check_room("subscriptions", self.filters.len(), limits.subscriptions, now)
     }
 
     /// Adds a subscription, or replaces the terms of the one with this filter, which may be `$share/<name>/<filter>`.

@@ -73,7 +73,7 @@ impl From<Refusal> for Error {
             Refusal::Locked(_) | Refusal::InExclusiveUse(_) => (StatusCode::CONFLICT, "exclusive"),
             Refusal::TooMany { .. } => (StatusCode::CONFLICT, "too-many"),
             Refusal::QueueFull(_) => (StatusCode::CONFLICT, "queue-full"),
-            Refusal::TooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
+            Refusal::TooLarge { .. } | Refusal::HeadersTooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
             Refusal::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "disk-full"),
             Refusal::MemoryFull => (StatusCode::INSUFFICIENT_STORAGE, "memory-full"),
             _ => return Self::bad_request(refusal),

@@ -21,10 +21,10 @@ use super::error::{Error, Result};
 pub(crate) struct Guard(Arc<[String]>);
 
 impl Guard {
-    /// `endpoint` is the listener's `host:port`.
-    pub(crate) fn new(endpoint: &str, allowed_hosts: &[String]) -> Self {
-        let listener = endpoint.rsplit_once(':').map(|(host, _)| host);
-        Self(allowed_hosts.iter().map(String::as_str).chain(listener).map(canonical).collect())
+    /// `endpoints` are the listeners' `host:port`.
+    pub(crate) fn new<'a>(endpoints: impl IntoIterator<Item = &'a String>, allowed_hosts: &'a [String]) -> Self {
+        let listeners = endpoints.into_iter().filter_map(|endpoint| Some(endpoint.rsplit_once(':')?.0));
+        Self(allowed_hosts.iter().map(String::as_str).chain(listeners).map(canonical).collect())
     }
 
     pub(crate) fn protect(self, routes: Router) -> Router {

@@ -45,7 +45,7 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) fn new<'a>(disk: Arc<dyn Disk>, listeners: impl IntoIterator<Item = &'a Listener>) -> Self {
-        let listeners = listeners.into_iter().map(|it| (it.name.to_owned(), it.addresses())).collect();
+        let listeners = listeners.into_iter().map(|it| (it.kind.name.to_owned(), it.addresses())).collect();
         Self { started_at: clock::now(), listeners, disk }
     }
 }

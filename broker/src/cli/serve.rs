@@ -25,11 +25,12 @@ pub(super) fn run(arguments: Serve) -> Result<()> {
     let source = Source { file: arguments.config, data_dir: arguments.data_dir };
     let config = source.load()?;
     let format = config.log.format;
-    let log_level = logging::start(&config.log);
+    let (log_level, log_upkeep) = logging::start(&config.log);
     for variable in config::stray_variables() {
         tracing::warn!(variable, "ignored a variable that names no key; levels are separated by two underscores");
     }
     let runtime = Runtime::new().context("cannot start the runtime")?;
+    runtime.spawn(log_upkeep);
     let outcome = runtime.block_on(service::run(config, source, log_level)).map_err(damage::with_advice);
     // After a failure, tasks may be stuck behind the worker that failed.
     runtime.shutdown_background();

@@ -1,6 +1,8 @@
 //! The configuration file, and the environment that overrides it.
 
 mod environment;
+mod limits;
+mod listeners;
 mod monitoring;
 mod mqtt;
 mod repeats;
@@ -17,6 +19,9 @@ use std::time::Duration;
 use serde::Deserialize;
 use weir_core::{Mode, Overflow, QueueName, QueueOverrides, Quoted, Settings};
 
+pub(crate) use self::limits::Capacity;
+use self::limits::Limits;
+pub(crate) use self::listeners::{Listeners, TlsFiles};
 pub(crate) use self::monitoring::{Log, LogFormat, SeriesLimits};
 use self::mqtt::Mqtt;
 use self::scalars::{HostName, TopicFilter, VirtualHost};
@@ -27,6 +32,8 @@ use self::users::{Anonymous, Checked, User};
 pub(crate) struct Config {
     pub data_dir: PathBuf,
     pub listeners: Listeners,
+    pub tls: Option<TlsFiles>,
+    pub capacity: Capacity,
     pub allow_anonymous: bool,
     pub access: weir_access::Policy,
     pub allowed_hosts: Vec<String>,
@@ -62,6 +69,7 @@ struct File {
     #[serde(deserialize_with = "scalars::directory")]
     data_dir: Option<PathBuf>,
     listeners: Option<Listeners>,
+    tls: Option<TlsFiles>,
     #[serde(deserialize_with = "scalars::flag")]
     allow_anonymous: bool,
     users: Option<Vec<Checked<User>>>,
@@ -89,10 +97,9 @@ impl TryFrom<File> for Config {
 
     fn try_from(file: File) -> Result<Self, String> {
         let mut settings = Settings::default();
-        if let Some(limits) = file.limits {
-            settings.max_message_bytes = limits.max_message_size.unwrap_or(settings.max_message_bytes);
-            settings.storage.reserve_bytes = limits.disk_reserve.unwrap_or(settings.storage.reserve_bytes);
-        }
+        let capacity = file.limits.unwrap_or_default().apply(&mut settings);
+        let listeners = file.listeners.unwrap_or_default();
+        listeners.check(file.tls.as_ref())?;
         settings.virtual_hosts = file.virtual_hosts.into_iter().flatten().map(|VirtualHost(name)| name).collect();
         if let Some(manager) = file.queue_manager {
             let overrides = manager.overrides().map_err(|fault| format!("queue_manager: {fault}"))?;
@@ -109,7 +116,9 @@ impl TryFrom<File> for Config {
         let mqtt = file.mqtt.unwrap_or_default().into_settings(&mut settings.mailboxes);
         Ok(Self {
             data_dir: file.data_dir.unwrap_or_else(|| "./data".into()),
-            listeners: file.listeners.unwrap_or_default(),
+            listeners,
+            tls: file.tls,
+            capacity,
             allow_anonymous: file.allow_anonymous,
             access: users::policy(file.users.unwrap_or_default(), file.anonymous, file.allow_anonymous)?,
             allowed_hosts: allowed_hosts.into_iter().map(|HostName(name)| name).collect(),
@@ -119,40 +128,6 @@ impl TryFrom<File> for Config {
             mqtt,
         })
     }
-}
-
-/// A `host:port` for each listener.
-#[derive(Debug, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "keys with values")]
-pub(crate) struct Listeners {
-    #[serde(deserialize_with = "scalars::endpoint")]
-    pub mqtt: String,
-    #[serde(deserialize_with = "scalars::endpoint")]
-    pub amqp: String,
-    #[serde(deserialize_with = "scalars::endpoint")]
-    pub http: String,
-    #[serde(deserialize_with = "scalars::endpoint")]
-    pub mqtt_ws: Option<String>,
-}
-
-impl Default for Listeners {
-    fn default() -> Self {
-        Self {
-            mqtt: "localhost:1883".into(),
-            amqp: "localhost:5672".into(),
-            http: "localhost:8080".into(),
-            mqtt_ws: None,
-        }
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "keys with values")]
-struct Limits {
-    #[serde(default, deserialize_with = "scalars::message_size")]
-    max_message_size: Option<u64>,
-    #[serde(default, deserialize_with = "scalars::size")]
-    disk_reserve: Option<u64>,
 }
 
 #[derive(Deserialize)]

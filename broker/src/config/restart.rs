@@ -16,9 +16,27 @@ impl Config {
             "listeners.amqp": listeners.amqp,
             "listeners.http": listeners.http,
             "listeners.mqtt_ws": listeners.mqtt_ws,
+            "listeners.mqtts": listeners.mqtts,
+            "listeners.amqps": listeners.amqps,
+            "listeners.https": listeners.https,
+            "listeners.mqtt_wss": listeners.mqtt_wss,
             "http.allowed_hosts": allowed_hosts,
             "log.format": log.format,
-            "limits.max_message_size": settings.max_message_bytes,
+            "limits.max_message_size": settings.limits.message_bytes,
+            "limits.max_header_size": settings.limits.header_bytes,
+            "limits.max_topic_size": settings.limits.topic_bytes,
+            "limits.max_nesting": settings.limits.nesting,
+            "limits.max_channels": settings.limits.channels,
+            "limits.max_links": settings.limits.links,
+            "limits.max_consumers": settings.limits.consumers,
+            "limits.max_subscriptions": settings.limits.subscriptions,
+            "limits.max_queues": settings.limits.queues,
+            "limits.max_groups": settings.limits.groups,
+            "limits.max_exchanges": settings.limits.exchanges,
+            "limits.max_bindings": settings.limits.bindings,
+            "limits.handshake_timeout": settings.limits.handshake,
+            "limits.max_connections": capacity.connections,
+            "limits.max_memory": capacity.memory_bytes,
             "limits.disk_reserve": settings.storage.reserve_bytes,
             "mqtt.max_sessions": mqtt.max_sessions,
             "mqtt.max_session_expiry": mqtt.max_session_expiry,
@@ -55,6 +73,20 @@ mod tests {
             ("http.allowed_hosts", "[a]"),
             ("log.format", "json"),
             ("limits.max_message_size", "1"),
+            ("limits.max_header_size", "1KiB"),
+            ("limits.max_topic_size", "1"),
+            ("limits.max_nesting", "1"),
+            ("limits.max_channels", "1"),
+            ("limits.max_links", "1"),
+            ("limits.max_consumers", "1"),
+            ("limits.max_subscriptions", "1"),
+            ("limits.max_queues", "1"),
+            ("limits.max_groups", "1"),
+            ("limits.max_exchanges", "1"),
+            ("limits.max_bindings", "1"),
+            ("limits.handshake_timeout", "1s"),
+            ("limits.max_connections", "1"),
+            ("limits.max_memory", "1GiB"),
             ("limits.disk_reserve", "1"),
             ("mqtt.max_sessions", "1"),
             ("mqtt.max_session_expiry", "1s"),
@@ -65,6 +97,10 @@ mod tests {
         ];
         for (key, value) in changes {
             assert_eq!(keys_named(&format!("{}: {value}", key.replace('.', ":\n  "))), [key]);
+        }
+        for key in ["mqtts", "amqps", "https", "mqtt_wss"] {
+            let text = format!("{{ listeners: {{ {key}: a:1 }}, tls: {{ certificate: a, key: b }} }}");
+            assert_eq!(keys_named(&text), [format!("listeners.{key}")]);
         }
         assert_eq!(keys_named("queues: [{ name: a, topics: [b] }]"), ["queues[].topics"]);
     }

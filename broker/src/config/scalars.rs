@@ -66,6 +66,11 @@ scalars! {
     message_size -> u64, "a size from 1B to 256MiB, such as 16MiB", |text| {
         bytes(text).filter(|bytes| (1..=256 << 20).contains(bytes))
     };
+    header_size -> u64, "a size from 1KiB to 1MiB", |text| bytes(text).filter(|it| (1 << 10..=1 << 20).contains(it));
+    topic_size -> u64, "a size from 1B to 65535B", |text| bytes(text).filter(|it| (1..=65_535).contains(it));
+    memory_size -> u64, "a size of at least 64MiB", |text| bytes(text).filter(|&bytes| bytes >= 64 << 20);
+    nesting -> usize, "a number from 1 to 128", |text| text.parse().ok().filter(|it| (1..=128).contains(it));
+    most -> usize, "a number from 1 up", |text| text.parse().ok().filter(|&most| most > 0);
     multiplier -> f64, "a number from 1 to 1000", |text| text.parse().ok().filter(|it| (1.0..=1000.0).contains(it));
     queue_type -> Mode, "classic or stream", |text| match text {
         "classic" => Some(Mode::Classic),
@@ -83,10 +88,15 @@ scalars! {
         _ => None,
     };
     log_level -> Targets, "error, warn, info, debug or trace, perhaps followed by ,weir_mqtt=debug", log_levels;
-    directory -> PathBuf, "the path of a directory", |text| (!matches!(text, "" | "~" | "null")).then(|| text.into());
-    endpoint -> String, "host:port, such as localhost:1883 or \"[::1]:1883\"", |text| {
+    directory -> PathBuf, "the path of a directory", path;
+    file -> PathBuf, "the path of a file", path;
+    endpoint -> Option<String>, "host:port, such as localhost:1883 or \"[::1]:1883\", or off", |text| {
+        if text.eq_ignore_ascii_case("off") || text.eq_ignore_ascii_case("false") {
+            return Some(None);
+        }
         let (host, port) = text.rsplit_once(':')?;
-        (is_host_name(host) && port.parse::<u16>().is_ok() || text.parse::<SocketAddr>().is_ok()).then(|| text.to_owned())
+        let is_valid = is_host_name(host) && port.parse::<u16>().is_ok() || text.parse::<SocketAddr>().is_ok();
+        is_valid.then(|| Some(text.to_owned()))
     };
     host_name -> String, "a host name without a scheme or a port, such as weir.example.com", |text| {
         is_host_name(text).then(|| text.to_owned())
@@ -97,6 +107,10 @@ scalars! {
     queue_name -> QueueName, "a name of 1 to 255 bytes, without $queue/", |text| {
         QueueName::new(text).ok().filter(|_| !is_queue_address(text))
     };
+}
+
+fn path(text: &str) -> Option<PathBuf> {
+    (!matches!(text, "" | "~" | "null")).then(|| text.into())
 }
 
 fn bytes(text: &str) -> Option<u64> {

@@ -87,12 +87,12 @@ fn every_key_reaches_its_setting() {
     .unwrap();
     assert_eq!(config.data_dir, Path::new("/srv/weir"));
     let Listeners { mqtt, amqp, http, .. } = config.listeners;
-    assert_eq!([mqtt, amqp, http], ["[::1]:1", "0.0.0.0:2", "broker-1.internal:0"]);
+    assert_eq!([mqtt, amqp, http].map(Option::unwrap), ["[::1]:1", "0.0.0.0:2", "broker-1.internal:0"]);
     assert!(config.allow_anonymous);
     assert_eq!(Vec::from_iter(&config.settings.virtual_hosts), ["/shop", "staging"]);
 
-    let Settings { defaults, queues, auto_create_queues, max_message_bytes, .. } = config.settings;
-    assert_eq!((auto_create_queues, max_message_bytes), (false, 256 << 20));
+    let Settings { defaults, queues, auto_create_queues, limits, .. } = config.settings;
+    assert_eq!((auto_create_queues, limits.message_bytes), (false, 256 << 20));
     assert_eq!(defaults.visibility_timeout, Duration::from_secs(90));
     assert_eq!(defaults.auto_commit_interval, Duration::from_secs(3));
     assert_eq!(defaults.consumer_timeout, Duration::from_hours(4));

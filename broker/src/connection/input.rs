@@ -32,15 +32,16 @@ pub(super) struct Input {
 }
 
 impl Input {
-    /// Reads what is available and, if there is any, offers it to `consume`, which says how much it took.
+    /// Reads what is available, up to `limit`, and if there is any, offers it to `consume`, which says how much it took.
     pub(super) fn read(
         &mut self,
         stream: &mut (impl AsyncRead + Unpin),
         cx: &mut Context<'_>,
+        limit: usize,
         consume: impl FnOnce(&[u8]) -> usize,
-    ) -> Batch {
+    ) -> (usize, Batch) {
         BUFFER.with_borrow_mut(|buffer| {
-            let (fresh, batch) = fill(&mut buffer[BATCH_BYTES..], stream, cx);
+            let (fresh, batch) = fill(&mut buffer[BATCH_BYTES..][..limit], stream, cx);
             let end = BATCH_BYTES + fresh;
             // Copying only the smaller piece keeps the work linear for a frame of any size.
             if fresh > self.partial.len() {
@@ -51,8 +52,12 @@ impl Input {
             } else if fresh > 0 {
                 self.append(&buffer[BATCH_BYTES..end], consume);
             }
-            batch
+            (fresh, batch)
         })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.partial.len()
     }
 
     /// Offers `bytes` to `consume`, behind what it left before.

@@ -5,9 +5,11 @@ mod input;
 mod registry;
 #[cfg(test)]
 mod tests;
+mod thrift;
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -15,12 +17,14 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::task::yield_now;
 use tokio::time::timeout;
-use weir_core::{Engine, Lsn};
+use weir_core::{Engine, Lsn, Time};
 use weir_session::{Output, Session, Status};
 
 use self::alarm::Alarm;
 use self::input::{BATCH_BYTES, Batch, Input};
-pub(crate) use self::registry::{Entry, Listing, Registry};
+pub(crate) use self::registry::{Entry, Listing, Registry, gauge};
+pub(crate) use self::thrift::Passes;
+use self::thrift::Thrift;
 use crate::clock;
 use crate::service::Stop;
 
@@ -42,15 +46,17 @@ pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
 /// Must run on the task whose waker the session was made with.
-pub(crate) struct Connection<S> {
-    stream: S,
+pub(crate) struct Connection {
+    stream: Box<dyn Stream>,
     session: Box<dyn Session>,
     engine: Engine,
     listing: Listing,
     input: Input,
     out: Output,
     alarm: Alarm,
+    thrift: Thrift,
     wants_input: bool,
+    has_ended: bool,
     /// The size of `out` when deliveries were last welcome. Whatever it has grown by since is replies.
     delivered_bytes: usize,
     /// The last position that the log was asked to wake this task at.
@@ -63,11 +69,19 @@ enum End {
     Closed,
     WriteFailed,
     Expelled,
+    /// It sits on memory that the broker needs.
+    Shed(&'static str),
     BrokerStopping,
 }
 
-impl<S: Stream> Connection<S> {
-    pub(crate) fn new(stream: S, session: Box<dyn Session>, engine: Engine, listing: Listing) -> Self {
+impl Connection {
+    pub(crate) fn new(
+        stream: Box<dyn Stream>,
+        session: Box<dyn Session>,
+        engine: Engine,
+        listing: Listing,
+        passes: Passes,
+    ) -> Self {
         Self {
             stream,
             session,
@@ -76,14 +90,16 @@ impl<S: Stream> Connection<S> {
             input: Input::default(),
             out: Output::default(),
             alarm: Alarm::new(),
+            thrift: Thrift::new(passes),
             wants_input: true,
+            has_ended: false,
             delivered_bytes: 0,
             watched: Lsn::default(),
         }
     }
 
     /// `opening` is what has been read from the stream already.
-    pub(crate) async fn run(mut self, opening: Vec<u8>, stop: &mut Stop) {
+    pub(crate) async fn run(&mut self, opening: Vec<u8>, stop: &mut Stop) {
         if !opening.is_empty() {
             self.input.append(&opening, |bytes| self.session.receive(bytes, clock::now(), &mut self.out));
         }
@@ -94,6 +110,10 @@ impl<S: Stream> Connection<S> {
         };
         match end {
             End::Closed => {}
+            End::Shed(reason) => {
+                let client = self.session.identity().map(|it| it.client);
+                return tracing::warn!(client, reason, "closed a connection because memory is short");
+            }
             End::WriteFailed => self.receive_last_input().await,
             End::Expelled => {
                 self.receive_last_input().await;
@@ -104,10 +124,18 @@ impl<S: Stream> Connection<S> {
                 self.session.shut_down(clock::now(), &mut self.out);
             }
         }
-        self.session.disconnected(clock::now());
-        self.listing.withdraw();
+        self.end();
         if let Ok(Ok(())) = timeout(FLUSH_TIME, poll_fn(|cx| self.poll_send(cx))).await {
             let _ = timeout(LINGER_TIME, self.linger()).await;
+        }
+    }
+
+    fn end(&mut self) {
+        if !mem::replace(&mut self.has_ended, true) {
+            self.session.disconnected(clock::now());
+            self.listing.withdraw();
+            self.input = Input::default();
+            self.thrift.give_up_pass();
         }
     }
 
@@ -126,10 +154,9 @@ impl<S: Stream> Connection<S> {
             return Poll::Ready(Some(End::Expelled));
         }
         let now = clock::now();
+        self.review(now, cx);
         let had_room = self.out.room() > 0;
-        let batch = self
-            .is_reading()
-            .then(|| self.input.read(&mut self.stream, cx, |bytes| self.session.receive(bytes, now, &mut self.out)));
+        let batch = self.is_reading().then(|| self.read(now, cx));
         if batch == Some(Batch::Last) {
             return Poll::Ready(Some(End::Closed));
         }
@@ -143,18 +170,50 @@ impl<S: Stream> Connection<S> {
             self.delivered_bytes = self.out.len();
         }
 
-        let was_full = self.out.room() == 0;
+        let (was_full, unsent) = (self.out.room() == 0, self.out.len());
         if let Poll::Ready(Err(_)) = self.poll_send(cx) {
             return Poll::Ready(Some(End::WriteFailed));
+        }
+        let is_clogged = self.out.awaited().is_some_and(|awaited| awaited <= self.engine.committed());
+        self.thrift.wrote(self.out.len() < unsent, is_clogged, now);
+        let has_news = self.review(now, cx);
+        if let Some(reason) = self.thrift.verdict(now) {
+            return Poll::Ready(Some(End::Shed(reason)));
         }
 
         let can_deliver = was_full && self.out.room() > 0;
         let can_read = batch != Some(Batch::Drained) && self.is_reading();
-        if self.alarm.has_rung(deadline, cx) || can_deliver || can_read { Poll::Ready(None) } else { Poll::Pending }
+        let has_rung = self.alarm.has_rung(Time::sooner(deadline, self.thrift.deadline(now)), cx);
+        if has_rung || has_news || can_deliver || can_read { Poll::Ready(None) } else { Poll::Pending }
+    }
+
+    /// Fits the connection to the memory that there is. Returns whether the client is to hear of a change.
+    fn review(&mut self, now: Time, cx: &mut Context<'_>) -> bool {
+        let was_slowed = self.thrift.is_slowed();
+        if !self.wants_input {
+            self.thrift.heard(0, now);
+        }
+        self.thrift.review(self.engine.memory(now), self.input.len() + self.session.unfinished_bytes(), now, cx);
+        self.out.set_frugal(self.thrift.is_short());
+        let has_changed = self.thrift.is_slowed() != was_slowed;
+        if has_changed {
+            self.session.set_slowed(!was_slowed, &mut self.out);
+        }
+        has_changed
     }
 
     fn is_reading(&self) -> bool {
-        self.wants_input && self.out.len() <= self.delivered_bytes + REPLY_BACKLOG_BYTES
+        let may_reply = self.out.len() <= self.delivered_bytes + REPLY_BACKLOG_BYTES;
+        self.wants_input && may_reply && self.thrift.allowance() > 0
+    }
+
+    fn read(&mut self, now: Time, cx: &mut Context<'_>) -> Batch {
+        let receive = |bytes: &[u8]| self.session.receive(bytes, now, &mut self.out);
+        let (bytes, batch) = self.input.read(&mut self.stream, cx, self.thrift.allowance(), receive);
+        if bytes > 0 {
+            self.thrift.heard(bytes, now);
+        }
+        batch
     }
 
     /// Sends what the log has committed. Ready once nothing is left.
@@ -187,12 +246,9 @@ impl<S: Stream> Connection<S> {
     async fn receive_last_input(&mut self) {
         for _ in 0..LAST_INPUT_BYTES / BATCH_BYTES {
             let next_batch = poll_fn(|cx| {
-                let mut heard = false;
-                let batch = self.input.read(&mut self.stream, cx, |bytes| {
-                    heard = true;
-                    self.session.receive(bytes, clock::now(), &mut self.out)
-                });
-                if heard || batch == Batch::Last { Poll::Ready(batch) } else { Poll::Pending }
+                let receive = |bytes: &[u8]| self.session.receive(bytes, clock::now(), &mut self.out);
+                let (bytes, batch) = self.input.read(&mut self.stream, cx, BATCH_BYTES, receive);
+                if bytes > 0 || batch == Batch::Last { Poll::Ready(batch) } else { Poll::Pending }
             });
             if let Ok(Batch::Last) | Err(_) = timeout(QUIET_TIME, next_batch).await {
                 return;
@@ -204,5 +260,12 @@ impl<S: Stream> Connection<S> {
     async fn linger(&mut self) -> io::Result<u64> {
         self.stream.shutdown().await?;
         tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await
+    }
+}
+
+/// A connection can be cut off at any point, to make room for another.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.end();
     }
 }

@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
+use metrics::Gauge;
 use tokio::sync::watch;
 use weir_core::Time;
 use weir_session::{Identity, Session};
 
 use crate::api::model::Protocol;
+use crate::listener::Place;
 
 /// Clones share it.
 #[derive(Clone, Default)]
@@ -37,16 +39,30 @@ pub(crate) struct Entry {
 pub(crate) struct Listing {
     registry: Registry,
     entry: Arc<Entry>,
+    place: Arc<Place>,
+}
+
+/// Counts the entries of one protocol.
+pub(crate) fn gauge(protocol: Protocol) -> Gauge {
+    metrics::gauge!("weir_connections", "protocol" => protocol.as_str())
 }
 
 impl Registry {
     /// Adds a connection. `waker` hears when it is expelled.
-    pub(crate) fn list(&self, protocol: Protocol, peer: SocketAddr, connected_at: Time, waker: Waker) -> Listing {
+    pub(crate) fn list(
+        &self,
+        protocol: Protocol,
+        peer: SocketAddr,
+        connected_at: Time,
+        place: Arc<Place>,
+        waker: Waker,
+    ) -> Listing {
+        gauge(protocol).increment(1);
         let id = self.0.last_id.fetch_add(1, Relaxed) + 1;
         let (identity, is_expelled) = Default::default();
         let entry = Arc::new(Entry { id, protocol, peer, connected_at, identity, is_expelled, waker });
         self.0.entries.send_modify(|entries| _ = entries.insert(id, entry.clone()));
-        Listing { registry: self.clone(), entry }
+        Listing { registry: self.clone(), entry, place }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -91,10 +107,12 @@ impl Listing {
             && let Some(Identity { client, virtual_host }) = session.identity()
         {
             self.entry.identity.get_or_init(|| (client.into(), virtual_host.into()));
+            self.place.keep();
         }
     }
 
     pub(super) fn withdraw(&self) {
+        gauge(self.entry.protocol).decrement(1);
         self.registry.0.entries.send_modify(|entries| _ = entries.remove(&self.entry.id));
     }
 }

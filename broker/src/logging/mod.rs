@@ -1,6 +1,7 @@
 //! The broker's own log, on standard error. An event is one line, whatever a client has put into it.
 
 mod json;
+mod ration;
 
 use std::fmt;
 use std::io::{self, IsTerminal};
@@ -11,12 +12,14 @@ use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, reload};
 
+use self::ration::Rations;
 use crate::config::{Log, LogFormat};
 
 /// Changes the level of the running log.
 pub(crate) type Level = reload::Handle<Targets, Registry>;
 
-pub(crate) fn start(settings: &Log) -> Level {
+/// The future must be run, for as long as there is a log.
+pub(crate) fn start(settings: &Log) -> (Level, impl Future<Output = ()> + use<>) {
     let (filter, level) = reload::Layer::new(settings.level.clone());
     let mut lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     if !io::stderr().is_terminal() {
@@ -26,8 +29,9 @@ pub(crate) fn start(settings: &Log) -> Level {
         LogFormat::Text => lines.fmt_fields(debug_fn(write_field).delimited(" ")).boxed(),
         LogFormat::Json => lines.event_format(json::Lines).boxed(),
     };
-    tracing_subscriber::registry().with(filter).with(lines).init();
-    level
+    let rations = Rations::default();
+    tracing_subscriber::registry().with(filter).with(rations.clone()).with(lines).init();
+    (level, rations.renew_forever())
 }
 
 fn write_field(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {

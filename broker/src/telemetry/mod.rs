@@ -75,6 +75,7 @@ impl Sources {
         page.family("weir_build_info", "Always 1.", [(version.as_str(), 1)]);
         let memory = memory_stats::memory_stats().map(|memory| memory.physical_mem as u64);
         page.single("process_resident_memory_bytes", "The broker's resident memory.", memory);
+        page.single("weir_memory_used_bytes", "The heap, which the budget is for.", Some(crate::memory::used_bytes()));
         page.single("weir_disk_used_bytes", "The size of the data directory.", disk::used_bytes(&self.data_dir));
         page.single("weir_disk_available_bytes", "Free space on its file system.", self.disk.available_bytes().ok());
         if let Some((engine, limits)) = &self.engine {

@@ -80,7 +80,7 @@ async fn ten_thousand_queues_need_few_open_files() {
     const READERS: usize = 100;
     // Large enough together to be moved out of the log by a checkpoint.
     let body = |queue: usize| format!("{queue:<2000}");
-    let mut broker = Broker::with_max_open_files(1024);
+    let mut broker = Broker::with_ulimit("-n 1024", "");
     let mut publisher = Client::connect(&broker).await;
     for queue in 0..QUEUES {
         publisher.send(&format!("$queue/q{queue}"), BasicProperties::default(), body(queue)).await;

@@ -7,4 +7,5 @@ mod reloading;
 mod running;
 mod starting;
 mod systemd;
+mod tls;
 mod websocket;

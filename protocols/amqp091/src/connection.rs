@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use weir_access::{REVOKED, Standing};
 use weir_core::{Departure, Time};
-use weir_session::{EXPELLED, HANDSHAKE_TIMEOUT, Identity, Output, Session, Status};
+use weir_session::{EXPELLED, Identity, Output, Session, Status};
 
 use crate::channel::Channels;
 use crate::context::Context;
@@ -271,7 +271,7 @@ impl Session for Connection {
     fn poll(&mut self, now: Time, out: &mut Output) -> Status {
         self.review_rights(now, out);
         self.resume(now, out);
-        let handshake_ends = self.accepted_at + HANDSHAKE_TIMEOUT;
+        let handshake_ends = self.accepted_at + self.context.engine.limits().handshake;
         let wants_input = self.deferred.len() < DEFERRED_BYTES;
         let wait = |until| Status::Open { deadline: Some(until), wants_input };
         match self.phase {
@@ -296,6 +296,16 @@ impl Session for Connection {
 
     fn expel(&mut self, now: Time, out: &mut Output) {
         self.abort(&Code::ConnectionForced.because(EXPELLED), now, out);
+    }
+
+    fn unfinished_bytes(&self) -> usize {
+        self.channels.pending_bytes() as usize
+    }
+
+    fn set_slowed(&mut self, is_slowed: bool, out: &mut Output) {
+        if self.phase == Phase::Open && self.context.tuning.takes_blocked {
+            if is_slowed { Reply::Blocked { reason: "low on memory" } } else { Reply::Unblocked }.put(out.buffer(), 0);
+        }
     }
 
     fn identity(&self) -> Option<Identity<'_>> {

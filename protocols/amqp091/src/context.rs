@@ -44,7 +44,7 @@ impl Context {
             login: None,
             pass: None,
             rights: Rights::none(&engine),
-            tuning: Tuning::INITIAL,
+            tuning: Tuning::initial(engine.limits().channels),
             exclusive_queues: HashMap::new(),
             shared,
             engine,

@@ -24,19 +24,20 @@ const IDENTITY: [(&str, &str); 4] = [
     ("information", "This is Weir, which speaks the dialect of the product and version given here."),
 ];
 /// The extensions to the specification that Weir has. Clients refuse to use any that are not listed.
-const CAPABILITIES: [&str; 8] = [
+const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
     "publisher_confirms",
     "exchange_exchange_bindings",
     "basic.nack",
     CANCEL_NOTIFY,
+    BLOCKED,
     "consumer_priorities",
     "per_consumer_qos",
     "direct_reply_to",
 ];
 const CANCEL_NOTIFY: &str = "consumer_cancel_notify";
-const CHANNEL_MAX: u16 = 2047;
-pub(crate) const OFFER: Tune = Tune { channel_max: CHANNEL_MAX, frame_max: FrameMax::OFFERED.0, heartbeat_seconds: 60 };
+const BLOCKED: &str = "connection.blocked";
+const HEARTBEAT_SECONDS: u16 = 60;
 
 /// The limits that both sides have agreed on.
 #[derive(Clone, Copy, Debug)]
@@ -46,19 +47,27 @@ pub(crate) struct Tuning {
     pub heartbeat: Option<Duration>,
     /// Whether the client understands a `basic.cancel` from the broker.
     pub takes_cancel: bool,
+    /// And a `connection.blocked`.
+    pub takes_blocked: bool,
 }
 
 impl Tuning {
     /// What holds until the client has answered.
-    pub(crate) const INITIAL: Self =
-        Self { channel_max: CHANNEL_MAX, frame_max: FrameMax::OFFERED, heartbeat: None, takes_cancel: false };
+    pub(crate) fn initial(channel_max: u16) -> Self {
+        Self { channel_max, frame_max: FrameMax::OFFERED, heartbeat: None, takes_cancel: false, takes_blocked: false }
+    }
+
+    pub(crate) fn offer(self) -> Tune {
+        Tune { channel_max: self.channel_max, frame_max: self.frame_max.0, heartbeat_seconds: HEARTBEAT_SECONDS }
+    }
 
     /// A limit of zero leaves it to the server, and a heartbeat of zero turns heartbeats off.
     fn agree(self, wish: Tune) -> Result<Self, Fault> {
-        let channel_max = if wish.channel_max == 0 { CHANNEL_MAX } else { wish.channel_max };
+        let most = self.channel_max;
+        let channel_max = if wish.channel_max == 0 { most } else { wish.channel_max };
         let frame_max = if wish.frame_max == 0 { FrameMax::OFFERED } else { FrameMax(wish.frame_max) };
-        if channel_max > CHANNEL_MAX {
-            return Err(Code::NotAllowed.because(format_args!("channel_max {channel_max} is over {CHANNEL_MAX}")));
+        if channel_max > most {
+            return Err(Code::NotAllowed.because(format_args!("channel_max {channel_max} is over {most}")));
         }
         if !(FrameMax::SMALLEST..=FrameMax::OFFERED).contains(&frame_max) {
             let [wish, least, most] = [frame_max, FrameMax::SMALLEST, FrameMax::OFFERED].map(|max| max.0);
@@ -86,6 +95,7 @@ impl Awaiting {
             (Self::StartOk, Negotiation::StartOk { properties, mechanism, response }) => {
                 cx.login = Some(Pending::first(mechanism, response, cx)?);
                 cx.tuning.takes_cancel = has_capability(properties, CANCEL_NOTIFY);
+                cx.tuning.takes_blocked = has_capability(properties, BLOCKED);
                 Ok((Some(Self::TuneOk), None))
             }
             (Self::TuneOk, Negotiation::TuneOk(wish)) => {

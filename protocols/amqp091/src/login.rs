@@ -5,7 +5,6 @@ use weir_core::Quoted;
 
 use crate::context::Context;
 use crate::fault::{Code, Fault};
-use crate::handshake::OFFER;
 use crate::wire::reply::Reply;
 use crate::wire::table::{Item, Table};
 
@@ -53,7 +52,7 @@ impl Context {
             Ok(pass) => {
                 pass.user().into_iter().for_each(|name| self.user = name.as_bytes().into());
                 self.pass = Some(pass);
-                Ok(Reply::Tune(OFFER))
+                Ok(Reply::Tune(self.tuning.offer()))
             }
             // Clients give up after ACCESS_REFUSED, and try again after this.
             Err(denial @ Denial::Busy) => Err(Code::ConnectionForced.because(denial)),

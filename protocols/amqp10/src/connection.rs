@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use weir_access::{Peer, REVOKED, Standing};
 use weir_core::{Departure, Time};
-use weir_session::{EXPELLED, HANDSHAKE_TIMEOUT, Identity, Output, Status};
+use weir_session::{EXPELLED, Identity, Output, Status};
 
 use crate::codec::descriptor;
 use crate::codec::frame::{self, Frame, Layer};
 use crate::codec::performative::{Begin, Performative};
 use crate::context::Context;
 use crate::error::{Condition, Error};
-use crate::handshake::{CHANNEL_MAX, Handshake, IDLE_TIMEOUT, write_close};
+use crate::handshake::{Handshake, IDLE_TIMEOUT, write_close};
 use crate::link::{Fate, write_confirms};
 use crate::session::Session;
 
@@ -49,7 +49,8 @@ struct Heartbeat {
 
 impl Connection {
     pub(crate) fn new(context: Context, peer: Peer, now: Time) -> Self {
-        let phase = Phase::Opening { handshake: Handshake::new(peer), deadline: now + HANDSHAKE_TIMEOUT };
+        let deadline = now + context.engine.limits().handshake;
+        let phase = Phase::Opening { handshake: Handshake::new(peer), deadline };
         let (early, sessions, ended) = Default::default();
         Self { phase, context, early, sessions, ended, turn: 0, last_heard: now, paused: false, heartbeat: None }
     }
@@ -149,8 +150,9 @@ impl Connection {
     }
 
     fn begin(&mut self, channel: u16, begin: &Begin, out: &mut Output) -> Result<(), Error> {
-        if channel > CHANNEL_MAX {
-            return Err(Condition::Framing.because(format!("channel {channel} is over the limit of {CHANNEL_MAX}")));
+        let most = self.context.engine.limits().channels;
+        if channel > most {
+            return Err(Condition::Framing.because(format!("channel {channel} is over the limit of {most}")));
         }
         if self.sessions.contains_key(&channel) || self.ended.contains(&channel) {
             return Err(Condition::IllegalState.because(format!("channel {channel} has a session already")));
@@ -218,7 +220,7 @@ impl Connection {
     fn fail(&mut self, error: &Error, now: Time, out: &mut Output) {
         tracing::warn!(client = ?self.context.client, reason = %error, "closing an AMQP 1.0 connection");
         match &self.phase {
-            Phase::Opening { handshake, .. } => handshake.refuse(error, out),
+            Phase::Opening { handshake, .. } => handshake.refuse(error, &self.context.engine, out),
             Phase::Open => write_close(Some(error), out),
             Phase::Closed => {}
         }
@@ -288,6 +290,10 @@ impl weir_session::Session for Connection {
 
     fn expel(&mut self, now: Time, out: &mut Output) {
         self.fail(&Condition::Forced.because(EXPELLED), now, out);
+    }
+
+    fn unfinished_bytes(&self) -> usize {
+        self.context.partial_bytes
     }
 
     fn identity(&self) -> Option<Identity<'_>> {

@@ -96,7 +96,7 @@ impl From<Refusal> for Error {
         let condition = match refusal {
             Refusal::BadAddress { .. } | Refusal::BadOption { .. } | Refusal::BadCommand(_) => Condition::InvalidField,
             Refusal::NoSuchQueue(_) | Refusal::Unroutable(_) => Condition::NotFound,
-            Refusal::TooLarge { .. } => Condition::MessageSizeExceeded,
+            Refusal::TooLarge { .. } | Refusal::HeadersTooLarge { .. } => Condition::MessageSizeExceeded,
             Refusal::TooMany { .. }
             | Refusal::QueueFull(_)
             | Refusal::BacklogFull(_)

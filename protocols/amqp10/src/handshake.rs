@@ -14,7 +14,6 @@ use crate::context::Context;
 use crate::error::{Condition, Error};
 use crate::sasl::{self, Outcome};
 
-pub(crate) const CHANNEL_MAX: u16 = 2047;
 /// The silence after which a connection is closed. Clients are told half, as the specification advises.
 pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// A client that wants to hear from the broker more often than this is refused.
@@ -87,7 +86,7 @@ impl Handshake {
                 Stage::Open(pass) => match next_performative(input, Layer::Amqp)? {
                     Some(Performative::Open(open)) => {
                         let terms = Terms::of(&open, &cx.engine, pass)?;
-                        write_open(out);
+                        write_open(&cx.engine, out);
                         return Ok(Some(terms));
                     }
                     other => return nothing_yet(other),
@@ -117,7 +116,7 @@ impl Handshake {
     }
 
     /// Tells the client as much of a failure as this stage has words for.
-    pub(crate) fn refuse(&self, error: &Error, out: &mut Output) {
+    pub(crate) fn refuse(&self, error: &Error, engine: &Engine, out: &mut Output) {
         match &self.stage {
             Stage::FirstHeader | Stage::HeaderAfterSasl(_) => {}
             Stage::Login(login) if matches!(login.check(Waker::noop()), None | Some(Err(Denial::Busy))) => {
@@ -125,7 +124,7 @@ impl Handshake {
             }
             Stage::SaslInit | Stage::Login(_) => Outcome::Refused.write(out),
             Stage::Open(_) => {
-                write_open(out);
+                write_open(engine, out);
                 write_close(Some(error), out);
             }
         }
@@ -167,9 +166,9 @@ impl Terms {
     }
 }
 
-fn write_open(out: &mut Output) {
+fn write_open(engine: &Engine, out: &mut Output) {
     frame::write(out, 0, descriptor::OPEN, |fields| {
-        fields.string("weir").null().uint(MAX_FRAME_BYTES as u32).ushort(CHANNEL_MAX);
+        fields.string("weir").null().uint(MAX_FRAME_BYTES as u32).ushort(engine.limits().channels);
         fields.uint(IDLE_TIMEOUT.as_millis() as u32 / 2);
         fields.null().null().symbols(CAPABILITIES).null(); // No locales, and nothing desired.
         fields.map(|properties| {

@@ -13,9 +13,6 @@ use crate::error::{Condition, Error};
 use crate::link::{self, Link, Transmitter, write_detach};
 use crate::window::Windows;
 
-const HANDLE_MAX: u32 = 4095;
-/// In all of a connection's sessions together.
-const MAX_LINKS: usize = 4096;
 /// A rejection's reason is copied for each delivery in its range.
 const MAX_REASON_BYTES: usize = 1024;
 
@@ -33,7 +30,7 @@ impl Session {
         let windows = Windows::new(channel, begin);
         frame::write(out, channel, descriptor::BEGIN, |fields| {
             windows.write_for_begin(fields.ushort(channel));
-            fields.uint(HANDLE_MAX);
+            fields.uint(handle_max(context));
         });
         Self { windows, transmitter: Transmitter::new(context.frame_bytes), links: BTreeMap::new(), turn: 0 }
     }
@@ -57,16 +54,14 @@ impl Session {
     }
 
     fn attach(&mut self, attach: &Attach<'_>, context: &mut Context, now: Time, out: &mut Output) -> Result<(), Error> {
-        let handle = attach.handle;
-        if handle > HANDLE_MAX {
-            return Err(Condition::Framing.because(format!("handle {handle} is over the limit of {HANDLE_MAX}")));
+        let (handle, highest) = (attach.handle, handle_max(context));
+        if handle > highest {
+            return Err(Condition::Framing.because(format!("handle {handle} is over the limit of {highest}")));
         }
         if self.links.contains_key(&handle) {
             return Err(Condition::HandleInUse.because(format!("handle {handle} is in use")));
         }
-        if context.links == MAX_LINKS {
-            return Err(Condition::ResourceLimitExceeded.because(format!("a connection may have {MAX_LINKS} links")));
-        }
+        context.engine.check_room("links on a connection", context.links, context.engine.limits().links, now)?;
         self.links.insert(handle, link::attach(attach, context, &mut self.windows, now, out)?);
         context.links += 1;
         Ok(())
@@ -226,4 +221,9 @@ fn postponement(annotations: Item<'_>, context: &Context) -> Option<Outcome> {
     Outcome::postponed(named.map(|(name, value)| (name.strip_prefix("x-opt-").unwrap_or(name), value)))
         .inspect_err(|reason| tracing::warn!(client = ?context.client, %reason, "ignored the delay of a nack"))
         .ok()?
+}
+
+/// Enough for one session to have all of the connection's links.
+fn handle_max(context: &Context) -> u32 {
+    u32::try_from(context.engine.limits().links.saturating_sub(1)).unwrap_or(u32::MAX)
 }

@@ -4,7 +4,7 @@ use std::mem;
 use std::time::Duration;
 
 use weir_access::{REVOKED, Standing};
-use weir_core::{Departure, Time, is_command_address};
+use weir_core::{Departure, Memory, Time, is_command_address};
 use weir_session::{Output, Status};
 
 use crate::MAX_CONTROL_PACKET_BYTES;
@@ -103,7 +103,8 @@ impl Client {
         if !self.listening {
             self.last_heard = now;
         }
-        self.listening = self.parked.has_room(self.outbound.awaits_answers() || self.successor.is_some());
+        let reads_ahead = self.outbound.awaits_answers() || self.successor.is_some();
+        self.listening = self.parked.has_room(reads_ahead && self.link.shared.engine.memory(now) < Memory::Exhausted);
         let silent_at = self.patience.map(|patience| self.last_heard + patience);
         let stale_at = self.outbound.stale_at(self.last_heard);
         let is_due = |deadline: Option<Time>| deadline.is_some_and(|deadline| deadline <= now);

@@ -8,7 +8,7 @@ use std::task::Waker;
 use tracing::{debug, info, warn};
 use weir_access::{Login, Peer};
 use weir_core::{Departure, Time};
-use weir_session::{EXPELLED, HANDSHAKE_TIMEOUT, Identity, Output, Session, Status};
+use weir_session::{EXPELLED, Identity, Output, Session, Status};
 
 use crate::client::{Client, End};
 use crate::codec::encode::Encoder;
@@ -48,7 +48,8 @@ enum Phase {
 
 impl Connection {
     pub(crate) fn new(shared: Arc<Shared>, peer: Peer, waker: Waker, now: Time) -> Self {
-        Self { shared, peer, waker, login: None, phase: Phase::Handshake { deadline: now + HANDSHAKE_TIMEOUT } }
+        let deadline = now + shared.engine.limits().handshake;
+        Self { shared, peer, waker, login: None, phase: Phase::Handshake { deadline } }
     }
 
     /// Handles the CONNECT at the start of `input` and what follows it, and returns how many bytes that took.
@@ -219,7 +220,7 @@ impl Session for Connection {
             Phase::Waiting { claim, packets }
                 if self.login.as_ref().is_some_and(|it| it.check(&self.waker).is_none()) =>
             {
-                let deadline = claim.made_at + HANDSHAKE_TIMEOUT;
+                let deadline = claim.made_at + self.shared.engine.limits().handshake;
                 if now < deadline {
                     return Status::Open { deadline: Some(deadline), wants_input: packets.len() < EARLY_BYTES };
                 }

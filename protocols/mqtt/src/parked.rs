@@ -43,8 +43,8 @@ impl Parked {
         self.items.is_empty()
     }
 
-    pub(crate) fn has_room(&self, owes_answers: bool) -> bool {
-        self.bytes < if owes_answers { MAX_PARKED_BYTES } else { BATCH_BYTES }
+    pub(crate) fn has_room(&self, reads_ahead: bool) -> bool {
+        self.bytes < if reads_ahead { MAX_PARKED_BYTES } else { BATCH_BYTES }
     }
 
     pub(crate) fn push(&mut self, item: Item) {

@@ -13,8 +13,6 @@ use crate::outbound::Outbound;
 use crate::session::Session;
 use crate::store::Subscription;
 
-/// Includes those that were ended and still hold deliveries.
-const MAX_QUEUE_SUBSCRIPTIONS: usize = 1024;
 /// A persistent session keeps the properties of each subscription to a queue.
 const MAX_KEPT_OPTIONS_BYTES: usize = 4096;
 
@@ -176,6 +174,7 @@ impl Subscriptions<'_> {
 
     fn join_topic(&mut self, request: Request<'_>, terms: Terms) -> Result<(), Denial> {
         let Session { subscriber, locker, .. } = &mut *self.session;
+        subscriber.check_room(request.filter, self.now)?;
         let start = locker.as_ref().map(|it| self.link.shared.engine.offsets(&it.mailbox, self.now).end);
         let is_new = subscriber
             .subscribe(request.filter, terms)
@@ -195,9 +194,9 @@ impl Subscriptions<'_> {
         options: &Result<ConsumerOptions, Refusal>,
     ) -> Result<(), Denial> {
         let unusable = |refusal: Refusal| Denial::from(refusal).logged(self.link, filter);
-        if self.outbound.member_count() >= MAX_QUEUE_SUBSCRIPTIONS {
-            return Err(unusable(Refusal::TooMany { what: "subscriptions to queues", limit: MAX_QUEUE_SUBSCRIPTIONS }));
-        }
+        // The count includes those that were ended and still hold deliveries.
+        let (engine, count) = (&self.link.shared.engine, self.outbound.member_count());
+        engine.check_room("subscriptions to queues", count, engine.limits().consumers, self.now).map_err(unusable)?;
         let asked = (Source::parse(split_share(filter).1).map_err(unusable)?, options.clone().map_err(unusable)?);
         let id = self.outbound.next_member_id();
         let (member, lsn) = Member::join(id, self.link, self.session, (filter, terms), asked, self.now)?;

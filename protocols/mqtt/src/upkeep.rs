@@ -15,6 +15,8 @@ use crate::{DISK_RETRY_DELAY, Shared, mailbox};
 
 /// Expired retained messages are freed at least this often.
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
+/// A publisher flushes within its turn, so that is not long to wait.
+const FLUSH_WAIT: Duration = Duration::from_millis(10);
 const DRAIN_BATCH: Room = Room { messages: 256, bytes: 256 << 10 };
 
 #[derive(Default)]
@@ -107,6 +109,10 @@ impl Upkeep {
         }
         if *needs_disk && !shared.engine.has_disk_space() {
             return Step::Idle { until: Some(now + DISK_RETRY_DELAY) };
+        }
+        // A publisher may have picked this member just before its session ended.
+        if mailbox.has_open_batches() {
+            return Step::Idle { until: Some(now + FLUSH_WAIT) };
         }
         let mut deliveries = Vec::new();
         // After a crash, a QoS 2 message that has been polled counts as handed over.

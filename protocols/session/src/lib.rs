@@ -2,13 +2,8 @@
 
 mod output;
 
-use std::time::Duration;
-
 pub use output::Output;
 use weir_core::Time;
-
-/// A client must finish its protocol's handshake within this time of connecting.
-pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a client is told when it is [expelled](Session::expel).
 pub const EXPELLED: &str = "an operator closed the connection";
@@ -31,6 +26,14 @@ pub trait Session: Send {
 
     /// An operator wants the connection closed. Says so as the protocol does.
     fn expel(&mut self, now: Time, out: &mut Output);
+
+    /// The memory in messages that the client has begun and not finished, or not committed.
+    fn unfinished_bytes(&self) -> usize {
+        0
+    }
+
+    /// The driver has begun, or ceased, to slow the client down for lack of memory. Says so if the protocol can.
+    fn set_slowed(&mut self, _is_slowed: bool, _out: &mut Output) {}
 
     /// Who the client is, from the end of the handshake until the session closes.
     fn identity(&self) -> Option<Identity<'_>>;

@@ -8,6 +8,8 @@ use weir_core::Lsn;
 
 /// Deliveries stop once this much is unsent. Replies are written regardless.
 const DELIVERY_LIMIT_BYTES: usize = 256 << 10;
+/// The same, while memory is short.
+const FRUGAL_LIMIT_BYTES: usize = 16 << 10;
 /// Below this size, copying costs less than another slice in a vectored write.
 const SHARE_FROM_BYTES: usize = 8 << 10;
 
@@ -23,6 +25,7 @@ pub struct Output {
     /// An idle connection holds no buffer, so the next one starts at the size that the last one reached.
     usual_bytes: usize,
     gate: Lsn,
+    is_frugal: bool,
 }
 
 #[derive(Debug)]
@@ -35,7 +38,7 @@ impl Output {
     /// The buffer to append to. Positions in it hold until the next call of another method.
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         if self.open.capacity() == 0 {
-            self.open.reserve(self.usual_bytes);
+            self.open.reserve(self.usual_bytes.min(self.limit()));
         }
         &mut self.open
     }
@@ -60,7 +63,12 @@ impl Output {
 
     /// How many more bytes of deliveries are welcome. The last delivery may overshoot.
     pub fn room(&self) -> usize {
-        DELIVERY_LIMIT_BYTES.saturating_sub(self.len())
+        self.limit().saturating_sub(self.len())
+    }
+
+    /// For the driver: whether to make do with less room.
+    pub fn set_frugal(&mut self, is_frugal: bool) {
+        self.is_frugal = is_frugal;
     }
 
     pub fn len(&self) -> usize {
@@ -102,9 +110,13 @@ impl Output {
         bytes
     }
 
+    fn limit(&self) -> usize {
+        if self.is_frugal { FRUGAL_LIMIT_BYTES } else { DELIVERY_LIMIT_BYTES }
+    }
+
     fn seal(&mut self) {
         if !self.open.is_empty() {
-            self.usual_bytes = self.open.len().min(DELIVERY_LIMIT_BYTES);
+            self.usual_bytes = self.open.len();
             let bytes = mem::take(&mut self.open).into();
             self.push(bytes);
         }

@@ -38,6 +38,7 @@ pub struct Publisher<T> {
 /// What goes to one queue.
 struct Batch {
     queue: Arc<Queue>,
+    open: Arc<()>,
     messages: Vec<Message>,
     /// How many of the messages have been weighed, and what they weigh.
     weighed: (usize, Weight),
@@ -105,9 +106,8 @@ impl<T> Publisher<T> {
 
     /// Makes the last publish store `message` in `queue` as well. It is refused if any part of it is.
     pub fn also(&mut self, message: Message, queue: &QueueRef) {
-        let result = self
-            .check(Content::new(message.format(), message.properties(), message.body()))
-            .and_then(|()| self.add_to(&queue.0, message));
+        let content = Content::new(message.format(), message.properties(), message.body());
+        let result = self.shared.limits.check_content(content).and_then(|()| self.add_to(&queue.0, message));
         self.report(result);
     }
 
@@ -145,7 +145,7 @@ impl<T> Publisher<T> {
         let mut last = Lsn::default();
         self.batch_of = FxHashMap::default();
         let insisted = mem::take(&mut self.insisted);
-        for Batch { queue, mut messages, results, commands, .. } in mem::take(&mut self.batches) {
+        for Batch { queue, open, mut messages, results, commands, .. } in mem::take(&mut self.batches) {
             let (stores, mut refused) = (!messages.is_empty(), Vec::new());
             let applied = queue.turn(&self.shared, now, |groups, turn| {
                 groups.run_commands(commands, turn, |index, refusal| refused.push((index, refusal)));
@@ -158,6 +158,7 @@ impl<T> Publisher<T> {
                 }
                 turn.contents.applied
             });
+            drop(open);
             for (index, refusal) in refused {
                 refusal.report_publish(&self.client);
                 self.results[index].1 = Err(refusal);
@@ -190,14 +191,8 @@ impl<T> Publisher<T> {
         }
     }
 
-    fn check(&self, content: Content<'_>) -> Result<(), Refusal> {
-        let size = content.body.len().max(content.properties.len()) as u64;
-        let limit = self.shared.max_message_bytes;
-        if size > limit { Err(Refusal::TooLarge { size, limit }) } else { Ok(()) }
-    }
-
     fn add_message(&mut self, target: Target<'_>, mut content: Content<'_>, now: Time) -> Result<(), Refusal> {
-        self.check(content)?;
+        self.shared.limits.check_content(content)?;
         let batch = self.batch_for(target, now)?;
         if self.batches[batch].queue.name.holds_dead_letters() {
             (content.time_to_live, content.options) = (None, &PublishOptions::NONE);
@@ -253,6 +248,7 @@ impl<T> Publisher<T> {
         *self.batch_of.entry(queue.key).or_insert_with(|| {
             self.batches.push(Batch {
                 queue: queue.clone(),
+                open: queue.open_batches.clone(),
                 messages: Vec::new(),
                 weighed: Default::default(),
                 results: Vec::new(),

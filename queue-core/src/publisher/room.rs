@@ -1,10 +1,15 @@
 //! Asking for room ahead of the flush, for a publish that must reach all of its receivers or none.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Batch, Publisher};
 use crate::queue::Queue;
 use crate::shared::Shared;
 use crate::storage::weight::Weight;
-use crate::{Message, QueueRef, Refusal, Time};
+use crate::{Memory, Message, QueueRef, Refusal, Time};
+
+/// A transient queue that holds less is keeping up, as one for replies does, and is the last to be refused.
+const TRANSIENT_BACKLOG_BYTES: u64 = 1 << 20;
 
 /// How a queue would stand after a publish.
 #[derive(Clone, Debug, PartialEq)]
@@ -71,11 +76,11 @@ impl<T> Publisher<T> {
     }
 
     pub(super) fn check_space(&self, queue: &Queue) -> Result<(), Refusal> {
-        match queue.durable {
-            true if self.shared.space.is_low() => Err(Refusal::DiskFull),
-            false if self.shared.pressure.is_transient_full() => Err(Refusal::MemoryFull),
-            _ => Ok(()),
+        if queue.durable {
+            return if self.shared.space.is_low() { Err(Refusal::DiskFull) } else { Ok(()) };
         }
+        let has_backlog = queue.tail_bytes.load(Relaxed) >= TRANSIENT_BACKLOG_BYTES;
+        self.shared.memory.last_level().refuse_from(if has_backlog { Memory::Scarce } else { Memory::Exhausted })
     }
 }
 

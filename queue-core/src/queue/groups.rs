@@ -19,9 +19,6 @@ use crate::record::{Change, GroupChange, GroupKey};
 use crate::subscription::{DEFAULT_GROUP, GroupId, Start};
 use crate::{Declared, Departure, Filter, Message, Mode, Offset, Outcome, Refusal, Subscription, Ticket, Time};
 
-/// Each publish visits every group, and clients with random ids make one each.
-const MAX_GROUPS: usize = 10_000;
-
 /// Has an entry for each group in the ledger, and for each private cursor.
 pub(crate) struct Groups {
     all: BTreeMap<GroupKey, Group>,
@@ -140,9 +137,7 @@ impl Groups {
             }
             return Ok(&mut self[key]);
         }
-        if self.all.len() >= MAX_GROUPS {
-            return Err(Refusal::TooMany { what: "groups on a queue", limit: MAX_GROUPS });
-        }
+        turn.shared.check_room("groups on a queue", self.all.len(), turn.shared.limits.groups, turn.now)?;
         let group = if private {
             self.last_private.0 -= 1;
             Group::new(self.last_private, Some(Reading::new(id.filter, true)))

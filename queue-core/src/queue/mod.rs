@@ -29,7 +29,7 @@ mod terms;
 mod turn;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use command::Command;
@@ -60,6 +60,10 @@ pub(crate) struct Queue {
     pub owner: Option<Owner>,
     /// The times of the oldest messages that the last report had to read, so that the next need not.
     pub oldest_on_disk: Mutex<BTreeMap<Offset, Time>>,
+    /// The memory in its messages after the last turn.
+    pub tail_bytes: AtomicU64,
+    /// Each publisher's batch for this queue holds a clone until it has been carried out.
+    pub open_batches: Arc<()>,
     /// What the ledger says, for those who do not hold the lock.
     deleted: AtomicBool,
     state: Mutex<State>,
@@ -93,6 +97,8 @@ impl Queue {
             durable,
             owner,
             oldest_on_disk,
+            tail_bytes: 0.into(),
+            open_batches: Arc::default(),
             deleted: false.into(),
             state,
         })

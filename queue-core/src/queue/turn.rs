@@ -1,6 +1,7 @@
 //! One stay under a queue's lock.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -37,8 +38,6 @@ pub(super) struct Volatile {
     last_receipt: Receipt,
     /// When the timer will next give the queue a tick.
     alarm: Option<Time>,
-    /// This queue's share of the broker's count.
-    counted_tail_bytes: u64,
     unreported_drops: u64,
     next_drop_report: Time,
 }
@@ -76,8 +75,10 @@ impl<'a> Turn<'a> {
 
     pub(super) fn end(self) -> Effects {
         let store = &mut self.contents.store;
-        self.shared.pressure.tail_resized(self.queue.durable, self.volatile.counted_tail_bytes, store.tail_bytes());
-        self.volatile.counted_tail_bytes = store.tail_bytes();
+        let counted = self.queue.tail_bytes.swap(store.tail_bytes(), Relaxed);
+        if self.queue.durable {
+            self.shared.pressure.tail_resized(counted, store.tail_bytes());
+        }
         Effects { made_garbage: store.take_garbage_flag(), ..self.effects }
     }
 

@@ -16,11 +16,8 @@ const BLOCKING_PERCENT: u64 = 125;
 pub(crate) struct Pressure {
     tail_limit: u64,
     log_limit: u64,
-    /// The memory in every queue's tail.
+    /// The memory in every durable queue's tail.
     tail_bytes: AtomicU64,
-    /// The memory in transient queues, which no checkpoint relieves.
-    transient_bytes: AtomicU64,
-    transient_limit: u64,
     /// The log that recovery would have to replay.
     log_bytes: AtomicU64,
     /// Whether segments hold messages that were released since the last checkpoint.
@@ -35,8 +32,6 @@ impl Pressure {
             tail_limit: settings.tail_bytes,
             log_limit: settings.checkpoint_log_bytes,
             tail_bytes: 0.into(),
-            transient_bytes: 0.into(),
-            transient_limit: settings.transient_bytes,
             log_bytes: 0.into(),
             has_garbage: false.into(),
             blocked: Mutex::default(),
@@ -45,14 +40,10 @@ impl Pressure {
     }
 
     /// Call it under the queue's lock, so that a queue's bytes are never subtracted before they were added.
-    pub(crate) fn tail_resized(&self, durable: bool, from: u64, to: u64) {
+    pub(crate) fn tail_resized(&self, from: u64, to: u64) {
         if from != to {
-            if durable { &self.tail_bytes } else { &self.transient_bytes }.fetch_add(to.wrapping_sub(from), Relaxed);
+            self.tail_bytes.fetch_add(to.wrapping_sub(from), Relaxed);
         }
-    }
-
-    pub(crate) fn is_transient_full(&self) -> bool {
-        self.transient_bytes.load(Relaxed) >= self.transient_limit
     }
 
     /// Whatever grows a tail is logged too, so this is the only place that need look at both.

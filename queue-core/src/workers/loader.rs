@@ -12,10 +12,12 @@ use crate::queue::Queue;
 use crate::shared::Shared;
 use crate::signal::Signal;
 use crate::storage::store::Stored;
-use crate::{Offset, StorageError, Time};
+use crate::{Memory, Offset, StorageError, Time};
 
 /// A block that cannot be read is never skipped. Its groups wait, and it is tried again after this long.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// The pace while memory is exhausted. What is read stays in memory until a consumer's socket takes it.
+const FRUGAL_BYTES_PER_MS: u64 = 16 << 10;
 
 #[derive(Default)]
 pub(crate) struct Loads {
@@ -42,11 +44,12 @@ pub(super) struct Loader {
     cached: VecDeque<(Request, u64)>,
     cached_bytes: u64,
     failed: VecDeque<(Time, Request)>,
+    rests_until: Time,
 }
 
 impl Loader {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, cached: VecDeque::new(), cached_bytes: 0, failed: VecDeque::new() }
+        Self { shared, cached: VecDeque::new(), cached_bytes: 0, failed: VecDeque::new(), rests_until: Time::default() }
     }
 
     fn load(&mut self, queue: &Arc<Queue>, request: Offset, now: Time) -> Result<(), StorageError> {
@@ -61,6 +64,9 @@ impl Loader {
             self.cached.push_back((Request { queue: Arc::downgrade(queue), block: block.first }, bytes));
             self.cached_bytes += bytes;
             shared.meters.blocks_read.increment(1);
+            if shared.memory.level(now) == Memory::Exhausted {
+                self.rests_until = now + Duration::from_millis(bytes.div_ceil(FRUGAL_BYTES_PER_MS));
+            }
         }
         // Dispatching in the same turn means progress however small the cache is.
         queue.turn(shared, now, |groups, turn| {
@@ -85,6 +91,9 @@ impl Loader {
 impl Worker for Loader {
     fn step(&mut self, now: Time, waker: &Waker) -> Result<Step, StorageError> {
         self.shared.loads.worker.listen(waker);
+        if now < self.rests_until {
+            return Ok(Step::Idle { until: Some(self.rests_until) });
+        }
         let retry = self.failed.pop_front_if(|(due, _)| *due <= now).map(|(_, request)| request);
         let Some(request) = retry.or_else(|| self.shared.loads.requests.lock().pop_front()) else {
             return Ok(Step::Idle { until: self.failed.front().map(|&(due, _)| due) });

@@ -102,7 +102,7 @@ fn without_auto_create_a_queue_must_be_declared() {
 
 #[test]
 fn a_message_over_the_limit_is_refused() {
-    let mut rig = Rig::with(|settings| settings.max_message_bytes = 4);
+    let mut rig = Rig::with(|settings| settings.limits.message_bytes = 4);
     assert!(rig.send("$queue/q", b"four", &[]).is_ok());
     assert_eq!(rig.send("$queue/q", b"five!", &[]), Err(Refusal::TooLarge { size: 5, limit: 4 }));
 }

@@ -17,12 +17,14 @@ fn exists(rig: &Rig) -> bool {
 }
 
 #[test]
-fn a_transient_queue_stays_off_the_disk_and_within_its_memory() {
-    let mut rig = Rig::with(|settings| settings.storage.transient_bytes = 200_000);
+fn a_transient_queue_stays_off_the_disk_and_has_no_backlog_while_memory_is_scarce() {
+    let mut rig = Rig::new();
+    rig.engine.set_memory_budget(100, || 90);
+    assert_eq!(rig.engine.memory(rig.now), weir_core::Memory::Scarce);
     declare_with(&mut rig, |it| it.transient = true).unwrap();
     let mut plain = rig.join("q", &[]);
     // The first message is never acknowledged, which must not make the others cost anything.
-    for offset in 0..10_000 {
+    for offset in 0..50_000 {
         assert_eq!(rig.send("q", b"job", &[]), Ok(Lsn(0)));
         assert_eq!(rig.offsets(&mut plain), [offset]);
         if offset > 0 {
@@ -30,7 +32,7 @@ fn a_transient_queue_stays_off_the_disk_and_within_its_memory() {
         }
     }
     assert_eq!((rig.contents(), rig.engine.appended()), (vec![0], Lsn(0)));
-    rig.send("q", &[0; 200_000], &[]).unwrap();
+    rig.send("q", &vec![0; 1 << 20], &[]).unwrap();
     assert_eq!(rig.send("q", b"job", &[]), Err(Refusal::MemoryFull));
     assert!(matches!(declare_with(&mut rig, |_| {}), Err(Refusal::Conflict(_))));
     rig.crash();

@@ -167,11 +167,9 @@ impl Publisher {
         queues: &mut weir_core::Publisher<T>,
         now: Time,
     ) -> Result<(), Refusal> {
-        let (size, limit) =
-            (content.body.len().max(content.properties.len()) as u64, self.topics.0.engine.max_message_bytes());
-        if size > limit {
-            return Err(Refusal::TooLarge { size, limit });
-        }
+        let engine = &self.topics.0.engine;
+        engine.limits().check_content(content)?;
+        engine.limits().check_topic(topic)?;
         check_topic(topic)?;
         match queues.refusal() {
             None | Some(Refusal::DiskFull | Refusal::MemoryFull) => {}
@@ -186,7 +184,8 @@ impl Publisher {
             if !content.body.is_empty() && !self.topics.0.engine.has_disk_space() {
                 return Err(Refusal::DiskFull);
             }
-            self.unsaved.extend(self.topics.0.retained.set(topic, content, qos, now)?);
+            let memory = self.topics.0.engine.memory(now);
+            self.unsaved.extend(self.topics.0.retained.set(topic, content, qos, memory, now)?);
         }
         Ok(())
     }
@@ -294,7 +293,7 @@ impl Publisher {
         for runs in batch.chunk_by(|a, b| a.0 == b.0) {
             let id = runs[0].0;
             let Some(inbox) = inboxes.get(&id) else { continue };
-            match inbox.add(runs.iter().map(|(_, run)| run), &self.topics.0.dropped, now) {
+            match inbox.add(runs.iter().map(|(_, run)| run), &self.topics, now) {
                 Added::WithRoomLeft => self.audience.note(id),
                 Added::AndFilledIt => self.full.push(inbox.clone()),
                 Added::Not => {}

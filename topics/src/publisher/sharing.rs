@@ -56,7 +56,7 @@ impl Publisher {
             let Some(inbox) = inbox else { break };
             let run =
                 Run { messages: [offer.message.clone()].into(), bytes: weight(offer.message), tag, since: offer.since };
-            match inbox.add(iter::once(&run), &self.topics.0.dropped, now) {
+            match inbox.add(iter::once(&run), &self.topics, now) {
                 // The publisher waits only once no member has room.
                 Added::AndFilledIt if readiness > Readiness::Ready => self.full.push(inbox),
                 Added::AndFilledIt | Added::WithRoomLeft => self.audience.note(route.to),

@@ -56,11 +56,11 @@ impl Draft {
     pub(super) fn take_properties(
         &mut self,
         bytes: &[u8],
-        user: &[u8],
         reply_queue: Option<&str>,
+        cx: &Context,
     ) -> Result<(), Fault> {
         let mut properties = Properties::parse(bytes)?;
-        let headers = properties.headers().check()?;
+        let (headers, user) = (properties.headers().check_within(cx.engine.limits().nesting)?, &*cx.user);
         if let Some(claimed) = properties.get(Property::UserId).filter(|&claimed| claimed != user) {
             let (claimed, user) = (quoted(claimed), quoted(user));
             return Err(invalid(format_args!("user_id property set to {claimed} but authenticated user was {user}")));

@@ -30,7 +30,6 @@ use crate::wire::method::{
 };
 use crate::wire::reply::Reply;
 
-const MAX_CONSUMERS: usize = 10_000;
 /// A connection's unfinished and uncommitted messages may add up to this many of the largest size, and to no less
 /// than the floor.
 const MAX_PARTIAL_MESSAGES: u64 = 4;
@@ -81,10 +80,10 @@ impl Channels {
         now: Time,
         out: &mut Output,
     ) -> Result<(), Fault> {
-        if matches!(id, CONSUME | GET)
-            && self.open.values().map(|channel| channel.consumers.len()).sum::<usize>() >= MAX_CONSUMERS
-        {
-            return Err(Code::NotAllowed.because(format_args!("a connection may have {MAX_CONSUMERS} consumers")));
+        if matches!(id, CONSUME | GET) {
+            let count = self.open.values().map(|channel| channel.consumers.len()).sum();
+            let room = cx.engine.check_room("consumers on a connection", count, cx.engine.limits().consumers, now);
+            room.map_err(|refusal| Code::NotAllowed.because(refusal))?;
         }
         let Some(channel) = self.open.get_mut(frame.channel) else {
             return self.handle_unopened(frame, id, cx, out);
@@ -159,9 +158,14 @@ impl Channels {
         self.fetching.take_if(|number| finish(*number)).is_some()
     }
 
+    /// What the unfinished and uncommitted messages will come to.
+    pub(crate) fn pending_bytes(&self) -> u64 {
+        self.open.values().map(|channel| channel.publishing.pending_bytes()).sum()
+    }
+
     fn check_pending(&self, cx: &Context) -> Result<(), Fault> {
         let limit = cx.engine.max_message_bytes().saturating_mul(MAX_PARTIAL_MESSAGES).max(PARTIAL_FLOOR_BYTES);
-        if self.open.values().map(|channel| channel.publishing.pending_bytes()).sum::<u64>() > limit {
+        if self.pending_bytes() > limit {
             return Err(Code::ResourceError
                 .because(format_args!("unfinished and uncommitted messages add up to over {limit} bytes")));
         }

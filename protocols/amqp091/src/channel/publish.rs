@@ -114,7 +114,7 @@ impl Publishing {
         now: Time,
     ) -> Result<(), Fault> {
         let Awaiting::Header = self.awaiting else { return Err(self.unexpected()) };
-        self.draft.take_properties(header.properties, &cx.user, reply_queue)?;
+        self.draft.take_properties(header.properties, reply_queue, cx)?;
         match (header.body_size, cx.engine.max_message_bytes()) {
             (0, _) => return self.finish(&[], cx, now),
             (size, limit) if size > limit => {
@@ -132,7 +132,10 @@ impl Publishing {
                 self.finish(part, cx, now)?;
             }
             Awaiting::Body { size, received } if received.len() + part.len() <= *size => {
-                received.reserve_exact(*size - received.len());
+                // It grows with what has arrived, since a size costs nothing to claim.
+                if received.capacity() - received.len() < part.len() {
+                    received.reserve_exact(received.len().max(part.len()).min(*size - received.len()));
+                }
                 received.extend_from_slice(part);
                 if received.len() == *size {
                     let body = mem::take(received);

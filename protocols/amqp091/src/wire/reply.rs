@@ -16,6 +16,8 @@ pub(crate) enum Reply<'a> {
     Start { properties: Table<'a>, mechanisms: &'a str },
     Tune(Tune),
     ConnectionOpened,
+    Blocked { reason: &'a str },
+    Unblocked,
     SecretUpdated,
     CloseConnection(&'a Fault),
     ConnectionClosed,
@@ -54,6 +56,8 @@ impl Reply<'_> {
             Self::Start { .. } => (CONNECTION, 10),
             Self::Tune(_) => (CONNECTION, 30),
             Self::ConnectionOpened => (CONNECTION, 41),
+            Self::Blocked { .. } => (CONNECTION, 60),
+            Self::Unblocked => (CONNECTION, 61),
             Self::SecretUpdated => (CONNECTION, 71),
             Self::CloseConnection(_) => CONNECTION_CLOSE,
             Self::ConnectionClosed => CONNECTION_CLOSE_OK,
@@ -115,6 +119,7 @@ impl Reply<'_> {
                 put_short(buffer, consumer_tag.as_bytes());
                 buffer.push(no_wait.into());
             }
+            Self::Blocked { reason } => put_short(buffer, reason.as_bytes()),
             Self::Flowing => buffer.push(true.into()),
             // These have only a reserved string, short or long.
             Self::ConnectionOpened | Self::QueueEmpty => put_short(buffer, b""),

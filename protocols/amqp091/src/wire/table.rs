@@ -43,7 +43,11 @@ pub(crate) struct Entry<'a> {
 impl<'a> Table<'a> {
     /// Checks every size, type and level. Walking a table that fails this stops at the damage.
     pub(crate) fn check(self) -> Result<Self, Malformed> {
-        Item::Table(self).check(0).map(|()| self)
+        self.check_within(MAX_DEPTH)
+    }
+
+    pub(crate) fn check_within(self, levels: usize) -> Result<Self, Malformed> {
+        Item::Table(self).check(levels).map(|()| self)
     }
 
     pub(crate) fn entries(self) -> impl Iterator<Item = Entry<'a>> {
@@ -107,11 +111,11 @@ impl<'a> Item<'a> {
         })
     }
 
-    fn check(self, depth: usize) -> Result<(), Malformed> {
+    fn check(self, levels: usize) -> Result<(), Malformed> {
         match self {
-            Self::Table(_) | Self::Array(_) if depth == MAX_DEPTH => Err(Malformed("tables are nested too deeply")),
-            Self::Table(table) => walk(table.0, Entry::read).try_for_each(|entry| entry?.item.check(depth + 1)),
-            Self::Array(array) => walk(array.0, Item::read).try_for_each(|item| item?.check(depth + 1)),
+            Self::Table(_) | Self::Array(_) if levels == 0 => Err(Malformed("tables are nested too deeply")),
+            Self::Table(table) => walk(table.0, Entry::read).try_for_each(|entry| entry?.item.check(levels - 1)),
+            Self::Array(array) => walk(array.0, Item::read).try_for_each(|item| item?.check(levels - 1)),
             _ => Ok(()),
         }
     }

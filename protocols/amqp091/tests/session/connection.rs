@@ -28,6 +28,7 @@ fn the_handshake_works_a_byte_at_a_time_with_either_mechanism() {
             "exchange_exchange_bindings",
             "consumer_priorities",
             "direct_reply_to",
+            "connection.blocked",
         ]
         .map(|name| (name, true.into()));
         assert_eq!(start.server_properties.inner()["capabilities"], AMQPValue::FieldTable(table(&built)));

@@ -147,7 +147,7 @@ fn channels_interleave_their_content_and_count_their_own_confirms() {
 #[test]
 fn an_oversize_message_is_refused_at_its_header_and_the_channel_goes_on() {
     let mut settings = Settings::default();
-    settings.max_message_bytes = 100;
+    settings.limits.message_bytes = 100;
     let broker = Broker::with(settings, Readers::default());
     let mut client = broker.connect();
     client.confirm();

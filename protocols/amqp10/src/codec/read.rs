@@ -138,7 +138,7 @@ impl<'a> Item<'a> {
         self.validate_within(MAX_DEPTH)
     }
 
-    fn validate_within(self, depth: usize) -> Decoded<()> {
+    pub(crate) fn validate_within(self, depth: usize) -> Decoded<()> {
         let deeper = || depth.checked_sub(1).ok_or(Malformed("values nest too deeply"));
         match self.typed()? {
             Typed::Map(items) if items.count % 2 == 1 => Err(Malformed("a map has a key without a value")),

@@ -136,7 +136,8 @@ impl PublishingLink {
         } else if whole.format != 0 {
             Err(Refusal::Unsupported("a message format other than 0"))
         } else {
-            Published::read(payload).map_err(|Malformed(reason)| Refusal::Malformed(reason))
+            Published::read(payload, context.engine.limits().nesting)
+                .map_err(|Malformed(reason)| Refusal::Malformed(reason))
         };
         let result = message.and_then(|message| {
             context.rights.sign_as(|| message.user_id())?;

@@ -100,8 +100,8 @@ pub(crate) struct Published<'a> {
 }
 
 impl<'a> Published<'a> {
-    pub(crate) fn read(payload: &'a [u8]) -> Decoded<Self> {
-        let head = Head::read(payload, Item::validate)?;
+    pub(crate) fn read(payload: &'a [u8], nesting: usize) -> Decoded<Self> {
+        let head = Head::read(payload, |section| section.validate_within(nesting))?;
         let (properties, body) = payload.split_at(payload.len() - stored_body(head.rest)?.len());
         let mut content = Content::new(Format::Amqp10, properties, body);
         (content.time_to_live, content.priority) = (head.header.time_to_live(), head.header.priority().unwrap_or(0));

@@ -47,6 +47,7 @@ impl Reason {
         match refusal {
             Refusal::BadAddress { .. } | Refusal::NoSuchQueue(_) | Refusal::Unroutable(_) => Self::TOPIC_INVALID,
             Refusal::TooLarge { .. }
+            | Refusal::HeadersTooLarge { .. }
             | Refusal::QueueFull(_)
             | Refusal::BacklogFull(_)
             | Refusal::DiskFull

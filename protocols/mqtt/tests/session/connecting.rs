@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use mqttbytes::v5;
-use weir_session::{HANDSHAKE_TIMEOUT, Status};
+use weir_session::Status;
 
 use crate::rig::*;
 
@@ -67,11 +67,12 @@ fn packets_may_arrive_a_byte_at_a_time() {
 fn a_handshake_that_drags_on_is_closed() {
     let rig = Rig::new();
     let mut peer = rig.open();
-    let deadline = Some(rig.now.get() + HANDSHAKE_TIMEOUT);
-    rig.pass(HANDSHAKE_TIMEOUT / 2);
+    let patience = weir_core::Limits::default().handshake;
+    let deadline = Some(rig.now.get() + patience);
+    rig.pass(patience / 2);
     peer.send(b"\x10");
     assert_eq!(peer.status, Status::Open { deadline, wants_input: true });
-    rig.pass(HANDSHAKE_TIMEOUT / 2);
+    rig.pass(patience / 2);
     peer.read();
     assert_eq!(peer.status, Status::Closing);
 }

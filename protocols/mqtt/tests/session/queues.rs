@@ -95,7 +95,7 @@ fn a_repeated_qos_2_publish_is_stored_once() {
 
 #[test]
 fn a_refused_publish_gets_a_code_or_for_mqtt_3_a_closed_connection() {
-    let rig = Rig::with(|settings| settings.max_message_bytes = 100);
+    let rig = Rig::with(|settings| settings.limits.message_bytes = 100);
     for (topic, bytes, code) in
         [("$queue/q/+", 0, 0x90), ("$queue/q/$ack", 0, 0x83), ("$queue/q", 101, 0x97), ("a", 101, 0x97)]
     {

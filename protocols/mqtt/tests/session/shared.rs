@@ -177,3 +177,22 @@ fn of_persistent_members_that_are_behind_the_least_so_is_picked() {
     send(&rig, 1, "1234");
     assert_eq!(digits(&mut busy), "1234");
 }
+
+#[test]
+fn a_message_on_its_way_to_a_member_whose_session_ends_goes_to_the_others() {
+    use std::task::Waker;
+
+    use weir_core::{Content, Format};
+
+    let rig = Rig::new();
+    drop(rig.lasting("leaver", SHARE, 1));
+    let (now, waker) = (rig.now.get(), Waker::noop());
+    let (mut topics, mut queues) = (rig.topics.publisher(waker.clone()), rig.engine.publisher(waker.clone(), "p"));
+    queues.push_result(Ok(()), ());
+    topics.publish("a", Content::new(Format::Mqtt, &[], b"1"), weir_topics::Qos::AtLeastOnce.into(), &mut queues, now);
+    let mut stayer = member(&rig, "stayer", 1, b"");
+    drop(rig.client("leaver"));
+    rig.catch_up();
+    assert!(queues.flush(now).1.all(|((), result)| result.is_ok()));
+    assert_eq!(digits(&mut stayer), "1");
+}

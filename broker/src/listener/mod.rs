@@ -1,36 +1,55 @@
 //! From a configured `host:port` to accepted connections.
 
+mod door;
+mod entrance;
+
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket};
 
-use crate::config::{Config, Listeners};
+pub(crate) use self::door::{Door, Place, doors};
+pub(crate) use self::entrance::{Arrival, Entrance};
+use crate::config::Config;
+use crate::tls::Tls;
 
 /// Room for a fleet that reconnects all at once.
 const BACKLOG: u32 = 4096;
 /// A port that is free on a host's first address may be taken on another.
 const FREE_PORT_ATTEMPTS: usize = 16;
-const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Kind {
+    /// Its key under `listeners`.
+    pub name: &'static str,
+    pub service: Service,
+    pub tls: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Service {
+    Mqtt,
+    MqttOverWebSocket,
+    Amqp,
+    Http,
+}
 
 /// One port, on every address of a host.
 pub(crate) struct Listener {
-    pub name: &'static str,
+    pub kind: Kind,
     addresses: Vec<SocketAddr>,
     pub sockets: Vec<TcpListener>,
 }
 
 impl Listener {
-    /// `name` is the key under `listeners`.
-    pub(crate) fn bind(name: &'static str, endpoint: &str, beyond_loopback: bool) -> Result<Self> {
+    pub(crate) fn bind(kind: Kind, endpoint: &str, beyond_loopback: bool) -> Result<Self> {
         let sockets = resolve(endpoint, beyond_loopback)
             .and_then(|addresses| Ok(bind_on_one_port(&addresses)?))
-            .with_context(|| cannot_listen(name, endpoint))?;
+            .with_context(|| cannot_listen(kind, endpoint))?;
         let addresses = sockets.iter().map(TcpListener::local_addr).collect::<io::Result<_>>()?;
-        Ok(Self { name, addresses, sockets })
+        Ok(Self { kind, addresses, sockets })
     }
 
     pub(crate) fn addresses(&self) -> Vec<String> {
@@ -40,38 +59,20 @@ impl Listener {
 
 impl fmt::Display for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} listening on {}", self.name, self.addresses().join(", "))
+        write!(f, "{} listening on {}", self.kind.name, self.addresses().join(", "))
     }
 }
 
-/// Finds what would stop [`Listener::bind`], short of a port that is taken.
+/// Finds what would keep the listeners from starting, short of a port that is taken.
 pub(crate) fn check(config: &Config) -> Result<()> {
-    let Listeners { mqtt, amqp, http, mqtt_ws } = &config.listeners;
-    for (name, endpoint) in
-        [("mqtt", Some(mqtt)), ("amqp", Some(amqp)), ("http", Some(http)), ("mqtt_ws", mqtt_ws.as_ref())]
-    {
-        let Some(endpoint) = endpoint else { continue };
-        resolve(endpoint, config.may_listen_beyond_loopback()).with_context(|| cannot_listen(name, endpoint))?;
+    for (kind, endpoint) in config.listeners.that_are_on() {
+        resolve(endpoint, config.may_listen_beyond_loopback()).with_context(|| cannot_listen(kind, endpoint))?;
     }
-    Ok(())
+    config.tls.as_ref().map(Tls::load).transpose().map(drop)
 }
 
-fn cannot_listen(name: &str, endpoint: &str) -> String {
-    format!("listeners.{name}: cannot listen on {endpoint}")
-}
-
-/// The next connection. Errors here pass, as running out of file descriptors does, so they are waited out.
-pub(crate) async fn accept(socket: &TcpListener) -> (TcpStream, SocketAddr) {
-    loop {
-        match socket.accept().await {
-            Ok(connection) => return connection,
-            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                tracing::error!(%error, "cannot accept a connection");
-                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
-            }
-        }
-    }
+fn cannot_listen(kind: Kind, endpoint: &str) -> String {
+    format!("listeners.{}: cannot listen on {endpoint}", kind.name)
 }
 
 fn resolve(endpoint: &str, beyond_loopback: bool) -> Result<Vec<SocketAddr>> {

@@ -1,5 +1,7 @@
 //! The driver, between an in-memory stream and sessions that do one simple thing each.
 
+mod short_of_memory;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -10,6 +12,7 @@ use weir_session::Identity;
 
 use super::*;
 use crate::api::model::Protocol;
+use crate::listener::Door;
 
 const OPEN: Status = Status::Open { deadline: None, wants_input: true };
 const PIPE_BYTES: usize = 64 << 10;
@@ -66,6 +69,15 @@ impl Rig {
         receive: impl FnMut(&[u8], &mut Output) -> usize + Send + 'static,
         poll: impl FnMut(Time, &mut Output) -> Status + Send + 'static,
     ) -> Self {
+        Self::sharing(Passes::default(), engine, receive, poll)
+    }
+
+    fn sharing(
+        passes: Passes,
+        engine: &Engine,
+        receive: impl FnMut(&[u8], &mut Output) -> usize + Send + 'static,
+        poll: impl FnMut(Time, &mut Output) -> Status + Send + 'static,
+    ) -> Self {
         let (client, server) = tokio::io::duplex(PIPE_BYTES);
         let (report, calls) = mpsc::unbounded_channel();
         let (stopping, mut stop) = Stop::new();
@@ -74,8 +86,9 @@ impl Rig {
             (Box::new(Scripted { receive, poll, calls: report }), engine.clone(), registry.clone());
         tokio::spawn(async move {
             let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-            let listing = listed.list(Protocol::Mqtt, ([127, 0, 0, 1], 1).into(), clock::now(), waker);
-            Connection::new(server, session, engine, listing).run(Vec::new(), &mut stop).await;
+            let place = Door::new(1).admit(true).await.unwrap().into();
+            let listing = listed.list(Protocol::Mqtt, ([127, 0, 0, 1], 1).into(), clock::now(), place, waker);
+            Connection::new(Box::new(server), session, engine, listing, passes).run(Vec::new(), &mut stop).await;
         });
         Self { client, stopping, registry, calls }
     }

@@ -1,0 +1,148 @@
+//! From a listening socket to a stream that is ready for its protocol.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::SockRef;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use weir_access::Peer;
+use weir_core::{Engine, Memory, Time};
+
+use super::{Door, Listener, Place, Service};
+use crate::clock;
+use crate::connection::Stream;
+use crate::service::Stop;
+use crate::tls::Tls;
+
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(250);
+/// Left alone, the kernel would keep megabytes for each client that does not read, outside the memory budget.
+const UNSENT_BYTES: u32 = 128 << 10;
+
+/// What a listener does with each connection before its protocol begins.
+#[derive(Clone)]
+pub(crate) struct Entrance {
+    pub door: Arc<Door>,
+    pub tls: Option<Tls>,
+    pub handshake: Duration,
+    /// If there is one, connections are refused while its memory is exhausted.
+    pub engine: Option<Engine>,
+    pub stop: Stop,
+}
+
+/// What is known of a connection that has been let in.
+pub(crate) struct Arrival {
+    pub peer: Peer,
+    pub at: Time,
+    pub place: Arc<Place>,
+    pub stop: Stop,
+    handshake_ends: Time,
+}
+
+impl Entrance {
+    /// Runs `serve` for each connection until the broker stops. It is cancelled if the connection is evicted.
+    pub(crate) fn open<F: Future<Output = ()> + Send + 'static>(
+        self,
+        listeners: Vec<Listener>,
+        serve: impl FnOnce(Service, Box<dyn Stream>, Arrival) -> F + Clone + Send + 'static,
+    ) {
+        metrics::describe_counter!("weir_connections_refused_total", "Connections that there was no room for.");
+        for Listener { kind, sockets, .. } in listeners {
+            for socket in sockets {
+                let entrance = Self { tls: self.tls.clone().filter(|_| kind.tls), ..self.clone() };
+                tokio::spawn(entrance.run(socket, kind.service, serve.clone()));
+            }
+        }
+    }
+
+    async fn run<F: Future<Output = ()> + Send + 'static>(
+        self,
+        listener: TcpListener,
+        service: Service,
+        serve: impl FnOnce(Service, Box<dyn Stream>, Arrival) -> F + Clone + Send + 'static,
+    ) {
+        let mut stop = self.stop.clone();
+        loop {
+            let (socket, address, place) = tokio::select! {
+                admitted = self.admit(&listener) => admitted,
+                () = stop.requested() => return,
+            };
+            let (at, place) = (clock::now(), Arc::new(place));
+            let handshake_ends = at + self.handshake;
+            let mut arrival =
+                Arrival { peer: address.into(), at, place: place.clone(), stop: stop.clone(), handshake_ends };
+            let (tls, serve) = (self.tls.clone(), serve.clone());
+            tokio::spawn(async move {
+                tokio::select! {
+                    () = async {
+                        if let Some(stream) = arrival.secure(socket, tls).await {
+                            serve(service, stream, arrival).await;
+                        }
+                    } => {}
+                    () = place.evicted() => tracing::warn!(peer = %address, "closed an idle connection to make room"),
+                }
+            });
+        }
+    }
+
+    async fn admit(&self, listener: &TcpListener) -> (TcpStream, SocketAddr, Place) {
+        loop {
+            let (socket, peer) = accept(listener).await;
+            let has_memory = self.engine.as_ref().is_none_or(|it| it.memory(clock::now()) < Memory::Exhausted);
+            match self.door.admit(has_memory).await {
+                Some(place) => return (socket, peer, place),
+                None if has_memory => {
+                    tracing::warn!(%peer, limit = self.door.capacity, "refused: too many connections")
+                }
+                None => tracing::warn!(%peer, "refused a connection: memory is exhausted"),
+            }
+            metrics::counter!("weir_connections_refused_total").increment(1);
+        }
+    }
+}
+
+impl Arrival {
+    /// Waits for what must come before a session can begin, unless the client is too slow or the broker stops.
+    pub(crate) async fn in_time<T>(&mut self, what: &str, opening: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            outcome = timeout(clock::until(self.handshake_ends), opening) => {
+                outcome.inspect_err(|_| tracing::warn!(peer = %self.peer.address, "closed: no {what} in time")).ok()
+            }
+            () = self.stop.requested() => None,
+        }
+    }
+
+    async fn secure(&mut self, socket: TcpStream, tls: Option<Tls>) -> Option<Box<dyn Stream>> {
+        // Writes are batched already. These fail only on a dead socket, which the first read will show.
+        _ = socket.set_nodelay(true);
+        _ = SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES);
+        let Some(tls) = tls else { return Some(Box::new(socket)) };
+        // Boxed, so that other connections' tasks are not the size of this one.
+        match self.in_time("TLS handshake", Box::pin(tls.accept(socket))).await? {
+            Ok((stream, name)) => {
+                self.peer.certified_name = name;
+                Some(Box::new(stream))
+            }
+            Err(error) => {
+                tracing::warn!(peer = %self.peer.address, %error, "TLS handshake failed");
+                None
+            }
+        }
+    }
+}
+
+/// The next connection. Errors here pass, as running out of file descriptors does, so they are waited out.
+async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(connection) => return connection,
+            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                tracing::error!(%error, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+            }
+        }
+    }
+}

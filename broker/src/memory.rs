@@ -1,0 +1,36 @@
+//! The process's side of the memory budget: how much there is, and how much is in use.
+
+use accounting_allocator::AccountingAlloc;
+use anyhow::{Context, Result};
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
+use weir_core::Engine;
+
+/// Resident memory would not do as the measure, since an allocator keeps much of what is freed.
+#[global_allocator]
+static HEAP: AccountingAlloc = AccountingAlloc::new();
+
+/// By default the budget is half of what the process may use. The rest is for the allocator, sockets and page cache.
+pub(crate) fn set_budget(engine: &Engine, configured_bytes: Option<u64>) -> Result<u64> {
+    let budget = match configured_bytes {
+        Some(bytes) => bytes,
+        None => allowed_bytes().context("cannot tell how much memory there is; set limits.max_memory")? / 2,
+    };
+    engine.set_memory_budget(budget, used_bytes);
+    metrics::describe_gauge!("weir_memory_budget_bytes", "The most that the heap should take.");
+    metrics::gauge!("weir_memory_budget_bytes").set(budget as f64);
+    Ok(budget)
+}
+
+pub(crate) fn used_bytes() -> u64 {
+    let counts = HEAP.count().all_time;
+    counts.alloc.saturating_sub(counts.dealloc) as u64
+}
+
+/// The machine's memory, or that of the process's control group if it is less.
+fn allowed_bytes() -> Option<u64> {
+    let wanted = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    let (mut system, pid) = (System::new_with_specifics(wanted).ok()?, sysinfo::get_current_pid().ok()?);
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, ProcessRefreshKind::nothing());
+    let of_group = system.process(pid).and_then(|process| process.cgroup_limits()).map(|it| it.total_memory);
+    of_group.into_iter().chain([system.total_memory()]).filter(|&bytes| bytes > 0).min()
+}

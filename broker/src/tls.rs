@@ -1,0 +1,80 @@
+//! TLS for the listeners, and the name in a client's certificate.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+
+use anyhow::{Context, Result, ensure};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+
+use crate::config::TlsFiles;
+
+const CERTIFICATE: &str = "certificate";
+
+/// Clones share it.
+#[derive(Clone)]
+pub(crate) struct Tls(watch::Sender<Arc<ServerConfig>>);
+
+impl Tls {
+    pub(crate) fn load(files: &TlsFiles) -> Result<Self> {
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+        let builder = match &files.client_ca {
+            None => builder.with_no_client_auth(),
+            Some(path) => {
+                let roots = authorities(path).with_context(|| format!("tls.client_ca: {}", path.display()))?;
+                let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
+                let verifier =
+                    if files.require_client_certificate { verifier } else { verifier.allow_unauthenticated() };
+                builder.with_client_cert_verifier(verifier.build()?)
+            }
+        };
+        let TlsFiles { certificate, key, .. } = files;
+        let chain =
+            read(certificate, CERTIFICATE).with_context(|| format!("tls.certificate: {}", certificate.display()))?;
+        let mut keys = read(key, "unencrypted private key").with_context(|| format!("tls.key: {}", key.display()))?;
+        let config =
+            builder.with_single_cert(chain, keys.remove(0)).context("tls.key cannot be used with tls.certificate")?;
+        Ok(Self(watch::Sender::new(config.into())))
+    }
+
+    /// Connections that are open stay as they are.
+    pub(crate) fn replace_with(&self, new: &Self) {
+        self.0.send_replace(new.0.borrow().clone());
+    }
+
+    /// Also returns the Common Name of the client's certificate, if it has shown one.
+    pub(crate) async fn accept(&self, socket: TcpStream) -> io::Result<(TlsStream<TcpStream>, Option<String>)> {
+        let acceptor = TlsAcceptor::from(self.0.borrow().clone());
+        let stream = acceptor.accept(socket).await?;
+        let name = stream.get_ref().1.peer_certificates().and_then(|chain| common_name(chain.first()?));
+        Ok((stream, name))
+    }
+}
+
+fn common_name(certificate: &CertificateDer<'_>) -> Option<String> {
+    Certificate::from_der(certificate).ok()?.tbs_certificate().subject().common_name().ok()?.map(String::from)
+}
+
+fn authorities(path: &Path) -> Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    read(path, CERTIFICATE)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
+    Ok(roots)
+}
+
+/// One item or more. The parser's own errors are dropped, because they may quote a key.
+fn read<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>> {
+    let items = T::pem_slice_iter(&fs::read(path)?).collect::<Result<Vec<_>, _>>().unwrap_or_default();
+    ensure!(!items.is_empty(), "it has no {what} in PEM form");
+    Ok(items)
+}

@@ -1,0 +1,63 @@
+//! A certificate authority that lasts for one test.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+use tempfile::TempDir;
+
+/// Its own certificate is `ca.pem`, and it has issued `localhost.pem`.
+pub struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    folder: TempDir,
+}
+
+impl Default for Authority {
+    fn default() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let authority = Self { issuer, folder: tempfile::tempdir().unwrap() };
+        fs::write(authority.path("ca.pem"), authority.issuer.pem()).unwrap();
+        authority.issue("localhost");
+        authority
+    }
+}
+
+impl Authority {
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.folder.path().join(file)
+    }
+
+    /// A broker's `tls` section, to which more keys can be added on further lines.
+    pub fn config(&self) -> String {
+        let [certificate, key, ca] = ["localhost.pem", "localhost.key", "ca.pem"].map(|file| self.path(file));
+        format!("tls:\n  certificate: {certificate:?}\n  key: {key:?}\n  client_ca: {ca:?}\n")
+    }
+
+    /// Writes `<name>.pem` and `<name>.key`.
+    pub fn issue(&self, name: &str) {
+        let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        params.distinguished_name.push(DnType::CommonName, name);
+        fs::write(self.path(&format!("{name}.pem")), params.signed_by(&key, &self.issuer).unwrap().pem()).unwrap();
+        fs::write(self.path(&format!("{name}.key")), key.serialize_pem()).unwrap();
+    }
+
+    /// A client that trusts this authority. It may show a certificate in a name, from some authority.
+    pub fn client(&self, identity: Option<(&Self, &str)>) -> Arc<ClientConfig> {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.issuer.der().clone()).unwrap();
+        #[allow(deprecated, reason = "it is the provider that the broker has")]
+        let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let builder = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        let Some((authority, name)) = identity else { return builder.with_no_client_auth().into() };
+        authority.issue(name);
+        let certificate = CertificateDer::from_pem_file(authority.path(&format!("{name}.pem"))).unwrap();
+        let key = PrivateKeyDer::from_pem_file(authority.path(&format!("{name}.key"))).unwrap();
+        builder.with_client_auth_cert(vec![certificate], key).unwrap().into()
+    }
+}

@@ -1,0 +1,169 @@
+//! The broker here can allocate 512 MiB, and aborts if it asks for more.
+
+use std::io::Write;
+use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
+use std::thread;
+
+use tokio::sync::{Mutex, MutexGuard};
+use weir_tests::mqtt::MqttClient;
+use weir_tests::{Broker, amqp091, wait_until};
+
+use crate::assert_served;
+use crate::raw::{self, Amqp};
+
+const BLOCKED: raw::Method = (10, 60);
+const UNBLOCKED: raw::Method = (10, 61);
+
+/// One at a time, so that the tests together need no more of the machine than one does.
+async fn capped(config: &str) -> (Broker, MutexGuard<'static, ()>) {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let turn = TURN.lock().await;
+    (
+        Broker::with_ulimit("-d 524288", &format!("limits: {{ max_memory: 256MiB, handshake_timeout: 1h }}\n{config}")),
+        turn,
+    )
+}
+
+/// Writes on a thread of its own until it is done or dropped.
+struct Flood(TcpStream);
+
+impl Flood {
+    fn new(socket: &TcpStream, mut pieces: impl Iterator<Item = Arc<[u8]>> + Send + 'static) -> Self {
+        let mut writer = socket.try_clone().unwrap();
+        thread::spawn(move || pieces.try_for_each(|piece| writer.write_all(&piece)));
+        Self(socket.try_clone().unwrap())
+    }
+
+    fn endless(socket: &TcpStream, piece: &Arc<[u8]>) -> Self {
+        Self::new(socket, std::iter::repeat(piece.clone()))
+    }
+}
+
+impl Drop for Flood {
+    fn drop(&mut self) {
+        _ = self.0.shutdown(Shutdown::Both);
+    }
+}
+
+fn message_for(queue: &str) -> Arc<[u8]> {
+    raw::publish(queue, b"", 12 << 10, &[0; 12 << 10]).into()
+}
+
+#[tokio::test]
+async fn publishers_that_flood_a_queue_in_memory() {
+    let (broker, _turn) = capped("").await;
+    let mut clients = [(); 8].map(|()| Amqp::connect(&broker));
+    clients[0].declare_transient("hog");
+    clients[0].declare_transient("replies");
+    let _floods = clients.each_ref().map(|client| Flood::endless(&client.0, &message_for("hog")));
+    assert!(clients[0].expect(BLOCKED).contains("low on memory"));
+    assert_served(&broker).await;
+    assert!(clients[0].expect((20, 40)).contains("memory is full"));
+    assert_served(&broker).await;
+    amqp091::Client::connect(&broker).await.publish("replies", "small queues still take messages").await;
+}
+
+#[tokio::test]
+async fn publishers_that_flood_the_disk() {
+    let (broker, _turn) = capped("queue_manager: { retention: { max_bytes: 32MiB, overflow: drop-oldest } }").await;
+    let clients: Vec<_> = (0..20).map(|_| Amqp::connect(&broker)).collect();
+    let _floods: Vec<_> = clients.iter().map(|client| Flood::endless(&client.0, &message_for("$queue/hog"))).collect();
+    wait_until("checkpoints", || broker.metric("weir_checkpoints_total") >= Some(3.0));
+    assert_served(&broker).await;
+}
+
+#[tokio::test]
+async fn publishers_that_never_finish_their_large_messages() {
+    let (broker, _turn) = capped("").await;
+    let most_of_one: Arc<[u8]> = [&b"\x30\x80\x80\x80\x08\0\x01t"[..], &vec![0; 15 << 20]].concat().into();
+    let start = |_| Flood::new(&raw::mqtt(&broker).unwrap(), [most_of_one.clone()].into_iter());
+    let _floods: Vec<_> = (0..60).map(start).collect();
+    broker.wait_for_log("it leaves a large message or transaction unfinished");
+    assert_served(&broker).await;
+}
+
+#[tokio::test]
+async fn a_thousand_consumers_that_never_read() {
+    let (broker, _turn) = capped("queues: [{ name: log, type: stream }]").await;
+    let mut publisher = MqttClient::connect(&broker, "publisher").await;
+    for _ in 0..200 {
+        publisher.publish("$queue/log", vec![0; 7 << 10]).await;
+    }
+    let mut deaf: Vec<_> = (0..1000).map(|_| raw::mqtt(&broker).unwrap()).collect();
+    deaf.iter_mut().for_each(|socket| socket.write_all(b"\x82\x0f\0\x01\0\x0a$queue/log\0").unwrap());
+    assert_served(&broker).await;
+    broker.wait_for_log("it does not read");
+    assert_served(&broker).await;
+}
+
+#[tokio::test]
+async fn five_thousand_half_open_connections() {
+    let (broker, _turn) = capped("").await;
+    // A CONNECT of 1 MiB, of which a part comes.
+    let part = [&b"\x10\xf0\xff\x3f"[..], &[0; 120 << 10]].concat();
+    let half_open = |_| {
+        let mut socket = raw::dial(broker.mqtt_port());
+        socket.set_nonblocking(true).unwrap();
+        _ = socket.write(&part);
+        socket
+    };
+    let _crowd: Vec<_> = (0..5000).map(half_open).collect();
+    broker.wait_for_log("memory is running out");
+    assert_served(&broker).await;
+}
+
+#[tokio::test]
+async fn frames_that_claim_two_gibibytes_and_tables_nested_deeply() {
+    let (broker, _turn) = capped("").await;
+    let answer = |mut socket: TcpStream, bytes: &[u8]| {
+        socket.write_all(bytes).unwrap();
+        raw::read_to_close(&socket)
+    };
+    assert_eq!(answer(raw::mqtt(&broker).unwrap(), b"\x30\xff\xff\xff\x7f"), "");
+    assert!(answer(Amqp::connect(&broker).0, b"\x01\0\x01\x80\0\0\0").contains("FRAME_ERROR"));
+    assert!(answer(raw::dial(broker.amqp_port()), b"AMQP\0\x01\0\0\x80\0\0\0\x02\0\0\0").contains("framing-error"));
+    let request =
+        "POST /api/v1/queues HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: 2147483648\r\n\r\n";
+    let mut socket = raw::dial(broker.http_port());
+    _ = socket.write_all(&[request.as_bytes(), &vec![b' '; 2 << 20]].concat());
+    raw::read_to_close(&socket);
+
+    let mut client = Amqp::connect(&broker);
+    client.0.write_all(&raw::publish("$queue/q", b"", 2 << 30, b"x")).unwrap();
+    assert!(client.expect((20, 40)).contains("over the limit"));
+    let claim = |mut client: Amqp| client.0.write_all(&raw::publish("$queue/q", b"", 16 << 20, b"x")).map(|()| client);
+    let _claims: Vec<_> = (0..100).map(|_| claim(Amqp::connect(&broker)).unwrap()).collect();
+
+    let mut client = Amqp::connect(&broker);
+    client.0.write_all(&raw::publish("$queue/q", &raw::nested_table(18_000), 0, b"")).unwrap();
+    assert!(client.expect((10, 50)).contains("nested too deeply"));
+    let lists =
+        (0..14_000_u32).rev().flat_map(|below| [&[0xD0][..], &(9 * below + 5).to_be_bytes(), &[0, 0, 0, 1]].concat());
+    let attach = [b"\x02\0\0\0\0\x53\x12".to_vec(), lists.collect(), vec![0x40]].concat();
+    let frame = [&b"AMQP\0\x01\0\0"[..], &(attach.len() as u32 + 4).to_be_bytes(), &attach].concat();
+    assert!(answer(raw::dial(broker.amqp_port()), &frame).contains("nest too deeply"));
+    assert_served(&broker).await;
+}
+
+#[tokio::test]
+async fn a_blocked_publisher_is_heard_when_it_acknowledges_and_missed_when_it_dies() {
+    let (broker, _turn) = capped("").await;
+    let mut operator = amqp091::Client::connect(&broker).await;
+    operator.publish("$queue/jobs", "job").await;
+    let [mut worker, mut doomed] = [(); 2].map(|()| Amqp::connect(&broker));
+    worker.declare_transient("hog");
+    worker.consume("$queue/jobs");
+
+    let (message, (acknowledge, asked)) = (message_for("hog"), std::sync::mpsc::channel());
+    let doomed_flood = Flood::endless(&doomed.0, &message);
+    let _flood = Flood::new(&worker.0, std::iter::repeat_with(move || asked.try_recv().unwrap_or(message.clone())));
+    doomed.expect(BLOCKED);
+    drop((doomed_flood, doomed));
+    worker.expect(BLOCKED);
+    acknowledge.send(raw::method_frame(1, (60, 80), &[0, 0, 0, 0, 0, 0, 0, 1, 0]).into()).unwrap();
+    wait_until("the ack", || broker.metric(r#"weir_queue_messages{vhost="/",queue="jobs"}"#) == Some(0.0));
+    wait_until("the close", || broker.metric(r#"weir_connections{protocol="amqp091"}"#) == Some(2.0));
+    operator.delete("hog").await;
+    worker.expect(UNBLOCKED);
+}
