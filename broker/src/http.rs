@@ -26,7 +26,8 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// Serves one connection. It closes when no request has come for the time of a handshake.
 pub(crate) async fn serve(routes: Router, stream: Box<dyn Stream>, arrival: Arrival, handshake: Duration) {
     let routes = TowerToHyperService::new(routes);
-    let respond = service_fn(|request: Request<Incoming>| {
+    let respond = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(arrival.peer.clone());
         let (response, place) = (routes.call(request), arrival.place.clone());
         async move {
             let response = response.await?;
@@ -42,15 +43,16 @@ pub(crate) async fn serve(routes: Router, stream: Box<dyn Stream>, arrival: Arri
     _ = http.serve_connection(TokioIo::new(stream), respond).await;
 }
 
-pub(crate) fn routes(telemetry: Telemetry, phase: watch::Receiver<Phase>) -> Router {
+pub(crate) fn probes(phase: watch::Receiver<Phase>) -> Router {
     let readiness = move || match *phase.borrow() {
         Phase::Recovering => (StatusCode::SERVICE_UNAVAILABLE, "recovering\n"),
         Phase::Serving => (StatusCode::OK, "ready\n"),
         Phase::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
     };
+    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(async move || readiness()))
+}
+
+pub(crate) fn metrics(telemetry: Telemetry) -> Router {
     let exposition = async move || ([(header::CONTENT_TYPE, PROMETHEUS_TEXT)], telemetry.scrape().await);
-    Router::new()
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(async move || readiness()))
-        .route("/metrics", get(exposition))
+    Router::new().route("/metrics", get(exposition))
 }

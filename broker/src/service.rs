@@ -12,7 +12,7 @@ use weir_access::Gate;
 use weir_core::{Engine, FileDisk, Lsn};
 
 use crate::adapters::Adapters;
-use crate::api::{self, Api, Guard};
+use crate::api::{self, Guard, Logins};
 use crate::config::{Config, Source};
 use crate::listener::{self, Entrance, Listener, Service};
 use crate::reload::Reloader;
@@ -60,14 +60,16 @@ pub(crate) async fn run(config: Config, source: Source, log_level: logging::Leve
     let phase = watch::Sender::new(Phase::Recovering);
     let api = api::Slot::default();
     let guard = Guard::new(config.listeners.http.iter().chain(&config.listeners.https), &config.allowed_hosts);
-    let guarded = guard.protect(api::routes(api.clone()).merge(dashboard::routes()));
-    let routes = http::routes(telemetry.clone(), phase.subscribe()).merge(guarded);
+    let gate = Gate::new(config.access.clone(), &config.settings);
+    let logins = Logins::new(gate.clone());
+    let metrics = logins.broker_wide(&config.settings).protect(http::metrics(telemetry.clone()));
+    let guarded = guard.protect(logins.protect(api::routes(api.clone()).merge(dashboard::routes())));
+    let routes = http::probes(phase.subscribe()).merge(metrics).merge(guarded);
     // Probes are answered to the very end.
     let (_never_stopping, stop) = Stop::new();
     let entrance = Entrance { door: http_door, tls: tls.clone(), handshake, engine: None, stop };
     entrance.open(for_http, move |_, stream, arrival| http::serve(routes, stream, arrival, handshake));
 
-    let gate = Gate::new(config.access.clone(), &config.settings);
     let (engine, workers) = Engine::open(disk, config.settings.clone(), clock::now())?;
     let (adapters, sessions) = Adapters::open(&engine, &gate, config.mqtt.clone())?;
     let mut failures = workers::spawn(workers, sessions, gate.hasher())?;
@@ -77,7 +79,7 @@ pub(crate) async fn run(config: Config, source: Source, log_level: logging::Leve
     let ((stopping, stop), clients) = (Stop::new(), adapters.clone());
     let entrance = Entrance { door: client_door, tls: tls.clone(), handshake, engine: Some(engine.clone()), stop };
     entrance.open(for_clients, |service, stream, arrival| clients.serve(service, stream, arrival));
-    api.get_or_init(|| Api::new(engine.clone(), adapters.clone(), site));
+    api.get_or_init(|| (engine.clone(), adapters.clone(), site.into()));
     telemetry.watch(&engine, config.metrics).await;
     phase.send_replace(Phase::Serving);
     systemd::ready("serving");

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::server::WebPkiClientVerifier;
@@ -18,30 +19,25 @@ use x509_cert::der::Decode;
 
 use crate::config::TlsFiles;
 
-const CERTIFICATE: &str = "certificate";
-
 /// Clones share it.
 #[derive(Clone)]
 pub(crate) struct Tls(watch::Sender<Arc<ServerConfig>>);
 
 impl Tls {
     pub(crate) fn load(files: &TlsFiles) -> Result<Self> {
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
         let builder = match &files.client_ca {
             None => builder.with_no_client_auth(),
             Some(path) => {
                 let roots = authorities(path).with_context(|| format!("tls.client_ca: {}", path.display()))?;
-                let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
+                let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
                 let verifier =
                     if files.require_client_certificate { verifier } else { verifier.allow_unauthenticated() };
                 builder.with_client_cert_verifier(verifier.build()?)
             }
         };
         let TlsFiles { certificate, key, .. } = files;
-        let chain =
-            read(certificate, CERTIFICATE).with_context(|| format!("tls.certificate: {}", certificate.display()))?;
+        let chain = certificates(certificate).with_context(|| format!("tls.certificate: {}", certificate.display()))?;
         let mut keys = read(key, "unencrypted private key").with_context(|| format!("tls.key: {}", key.display()))?;
         let config =
             builder.with_single_cert(chain, keys.remove(0)).context("tls.key cannot be used with tls.certificate")?;
@@ -62,13 +58,22 @@ impl Tls {
     }
 }
 
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler")]
+    rustls::crypto::ring::default_provider().into()
+}
+
+pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    read(path, "certificate")
+}
+
 fn common_name(certificate: &CertificateDer<'_>) -> Option<String> {
     Certificate::from_der(certificate).ok()?.tbs_certificate().subject().common_name().ok()?.map(String::from)
 }
 
 fn authorities(path: &Path) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
-    read(path, CERTIFICATE)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
+    certificates(path)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
     Ok(roots)
 }
 

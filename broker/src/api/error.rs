@@ -8,6 +8,7 @@ use axum::body::{Body, to_bytes};
 use axum::extract::rejection::JsonRejection;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use weir_access::Pass;
 use weir_core::{AdminError, Refusal, StorageError};
 use weir_exchanges::ExchangeError;
 
@@ -40,6 +41,17 @@ impl Error {
 
     pub(super) fn conflict(message: impl Display) -> Self {
         Self::new(StatusCode::CONFLICT, "conflict", message)
+    }
+
+    pub(super) fn unauthorized(message: impl Display) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", message)
+    }
+
+    /// An anonymous client is invited to log in.
+    pub(super) fn denied(pass: &Pass, message: impl Display) -> Self {
+        let Some(user) = pass.user() else { return Self::unauthorized(message) };
+        tracing::warn!(user, reason = %message, "HTTP request refused");
+        Self::new(StatusCode::FORBIDDEN, "denied", message)
     }
 
     fn internal(fault: impl Display) -> Self {
@@ -123,7 +135,9 @@ impl From<ExchangeError> for Error {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let error = Fault { code: self.code.to_owned(), message: self.message };
-        (self.status, Json(Failure { error })).into_response()
+        let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="Weir", charset="UTF-8""#)];
+        let challenge = (self.status == StatusCode::UNAUTHORIZED).then_some(challenge);
+        (self.status, challenge, Json(Failure { error })).into_response()
     }
 }
 

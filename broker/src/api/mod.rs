@@ -3,6 +3,7 @@
 mod error;
 mod extract;
 mod guard;
+mod login;
 pub(crate) mod model;
 mod openapi;
 mod paging;
@@ -16,10 +17,12 @@ use std::sync::{Arc, OnceLock};
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::middleware::{from_fn, map_response};
+use weir_access::Pass;
 use weir_core::{Disk, Engine, Lsn, Time};
 
 use self::error::{Error, Result};
 pub(crate) use self::guard::Guard;
+pub(crate) use self::login::Logins;
 use crate::adapters::Adapters;
 use crate::listener::Listener;
 use crate::{clock, service};
@@ -28,12 +31,13 @@ const PREFIX: &str = "/api/v1";
 /// For every request but a publish.
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 
-/// What the routes work on. As a route's argument, its engine is in the request's virtual host.
+/// What a route works on: the engine in the request's virtual host, for somebody who may enter that.
 #[derive(Clone)]
-pub(crate) struct Api {
+struct Api {
     engine: Engine,
     adapters: Arc<Adapters>,
     site: Arc<Site>,
+    pass: Pass,
 }
 
 /// Where and since when the broker runs.
@@ -51,9 +55,9 @@ impl Site {
 }
 
 /// Empty while the broker recovers.
-pub(crate) type Slot = Arc<OnceLock<Api>>;
+pub(crate) type Slot = Arc<OnceLock<(Engine, Arc<Adapters>, Arc<Site>)>>;
 
-/// They are not guarded yet: see [`Guard`].
+/// They are not guarded yet: see [`Guard`] and [`Logins`].
 pub(crate) fn routes(slot: Slot) -> Router {
     let api = openapi::described(routes::all())
         .fallback(async || Error::not_found("no-such-route", format!("no such route; see {PREFIX}/openapi.json")))
@@ -65,10 +69,6 @@ pub(crate) fn routes(slot: Slot) -> Router {
 }
 
 impl Api {
-    pub(crate) fn new(engine: Engine, adapters: Arc<Adapters>, site: Site) -> Self {
-        Self { engine, adapters, site: Arc::new(site) }
-    }
-
     /// Makes a change [aside](Self::aside), and holds back its reply until it is on disk.
     async fn change<T: Send + 'static>(
         &self,

@@ -5,6 +5,7 @@ use axum::http::header;
 use axum::routing::get;
 use bytes::Bytes;
 use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder, Server};
 use utoipa_axum::router::OpenApiRouter;
 
@@ -22,6 +23,10 @@ struct Outline;
 pub(super) fn described(routes: OpenApiRouter<Slot>) -> Router<Slot> {
     let (router, mut document) = OpenApiRouter::with_openapi(Outline::openapi()).merge(routes).split_for_parts();
     document.info.license = None;
+    let basic = SecurityScheme::Http(Http::new(HttpAuthScheme::Basic));
+    document.components.get_or_insert_default().add_security_scheme("basic", basic);
+    // The empty one is for a broker without users.
+    document.security = Some(vec![SecurityRequirement::default(), SecurityRequirement::new("basic", [""; 0])]);
     document.servers = Some(vec![Server::new(PREFIX)]);
     let content = Content::new(Some(Ref::from_schema_name("Failure")));
     let failure = ResponseBuilder::new().description("It was not done.").content("application/json", content).build();

@@ -11,6 +11,7 @@ use ureq::http::{Method, Request, Response, StatusCode, Uri, header};
 use ureq::{Agent, Body};
 
 use super::exit::Exit;
+use super::identity::Identity;
 use crate::api::model::{Failure, MAX_LIMIT, Page};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -56,11 +57,12 @@ pub(super) struct Client {
     agent: Agent,
     url: String,
     vhost: Option<String>,
+    authorization: Option<String>,
 }
 
 impl Client {
-    pub(super) fn new(url: &str, vhost: Option<String>) -> Result<Self> {
-        let config = Agent::config_builder()
+    pub(super) fn new(url: &str, vhost: Option<String>, identity: &Identity) -> Result<Self> {
+        let mut config = Agent::config_builder()
             .http_status_as_error(false)
             .max_redirects(0)
             // The web proxy of a shell's environment is not the way to a broker on loopback.
@@ -68,8 +70,14 @@ impl Client {
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_per_read(Some(SILENCE_TIMEOUT))
             .timeout_per_write(Some(SILENCE_TIMEOUT));
-        let url = base_url(url).map_err(|fault| Exit::Usage.because(format!("bad URL {url:?}: {fault}")))?;
-        Ok(Self { agent: config.build().new_agent(), url, vhost })
+        // It is not repeated, as it may have a password in it.
+        let url = base_url(url).map_err(|fault| Exit::Usage.because(format!("bad URL: {fault}")))?;
+        if url.starts_with("https") {
+            config = config.tls_config(identity.tls()?);
+        } else if identity.is_for_tls() {
+            return Err(Exit::Usage.because("--ca-file and --cert-file need a URL that starts with https://"));
+        }
+        Ok(Self { agent: config.build().new_agent(), url, vhost, authorization: identity.authorization()? })
     }
 
     pub(super) fn url(&self) -> &str {
@@ -136,6 +144,9 @@ impl Client {
             return Err(Exit::Usage.because("a name cannot be empty"));
         }
         let mut request = Request::builder().method(method).uri(format!("{}/api/v1{path}{query}", self.url));
+        if let Some(authorization) = &self.authorization {
+            request = request.header(header::AUTHORIZATION, authorization);
+        }
         if json.as_ref().is_some_and(|json| json.len() > ASK_FIRST_BYTES) {
             request = request.header(header::EXPECT, "100-continue");
         }
@@ -161,6 +172,9 @@ impl Client {
         };
         match status {
             StatusCode::NOT_FOUND => Exit::NotFound.because(error.message),
+            StatusCode::UNAUTHORIZED if self.authorization.is_none() => {
+                Exit::Refused.because(format!("{}; log in with --user", error.message))
+            }
             StatusCode::SERVICE_UNAVAILABLE => self.unreachable(error.message),
             StatusCode::INTERNAL_SERVER_ERROR => anyhow!(error.message),
             _ => Exit::Refused.because(error.message),
@@ -170,15 +184,14 @@ impl Client {
 
 /// Takes a bare `host:port` too, as the broker prints it and the configuration file spells it.
 fn base_url(given: &str) -> Result<String, &'static str> {
-    const EXPECTED: &str = "expected http://HOST:PORT";
+    const EXPECTED: &str = "expected http://HOST:PORT or https://HOST:PORT";
     let url = if given.contains("://") { given.to_owned() } else { format!("http://{given}") };
     let uri: Uri = url.parse().map_err(|_| EXPECTED)?;
     // `Uri` takes a port that is no number for none at all.
     let is_sound =
         |host: &str| !host.is_empty() && (uri.port().is_some() || uri.authority().is_some_and(|it| it == host));
     match uri.scheme_str() {
-        Some("https") => Err("TLS is not supported"),
-        Some("http") if uri.host().is_some_and(is_sound) && !url.contains(['?', '#', '@']) => {
+        Some("http" | "https") if uri.host().is_some_and(is_sound) && !url.contains(['?', '#', '@']) => {
             Ok(url.trim_end_matches('/').to_owned())
         }
         _ => Err(EXPECTED),
@@ -194,13 +207,11 @@ mod tests {
         for (given, expected) in [
             ("broker:81", "http://broker:81"),
             ("http://[::1]:81/", "http://[::1]:81"),
-            ("http://gateway/weir/", "http://gateway/weir"),
+            ("https://gateway/weir/", "https://gateway/weir"),
         ] {
             assert_eq!(base_url(given).as_deref(), Ok(expected));
         }
-        for bad in
-            ["", "amqp://broker", "https://broker", "broker:99999", ":81", "a b", "broker?x", "me:secret@broker:81"]
-        {
+        for bad in ["", "amqp://broker", "broker:99999", ":81", "a b", "broker?x", "me:secret@broker:81"] {
             assert!(base_url(bad).is_err(), "{bad}");
         }
     }

@@ -5,7 +5,9 @@ mod commands;
 mod config;
 mod damage;
 mod exit;
+mod identity;
 mod output;
+mod passwd;
 mod restore;
 mod serve;
 mod terminal;
@@ -20,6 +22,7 @@ use clap_complete::Shell;
 
 use self::client::Client;
 use self::exit::Exit;
+use self::identity::Identity;
 use self::output::Audience;
 use self::serve::Serve;
 
@@ -44,6 +47,8 @@ struct RemoteOptions {
     /// The virtual host of queues and exchanges [default: /]
     #[arg(long, global = true, value_name = "NAME")]
     vhost: Option<String>,
+    #[command(flatten)]
+    identity: Identity,
     /// Print JSON, for scripts
     #[arg(long, global = true)]
     json: bool,
@@ -64,6 +69,8 @@ enum Command {
     /// Work with the configuration file
     #[command(subcommand)]
     Config(config::Command),
+    /// Hash a password, from the terminal or stdin, for a user's password_hash
+    Passwd,
     /// Print a script that completes weir's commands in a shell
     Completions { shell: Shell },
 }
@@ -87,12 +94,13 @@ fn run() -> Result<()> {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Remote(command) => {
             let audience = if remote.json { Audience::Scripts } else { Audience::People };
-            command.run(&Client::new(&remote.url, remote.vhost)?, audience)
+            command.run(&Client::new(&remote.url, remote.vhost, &remote.identity)?, audience)
         }
         Command::Restore(command) => command.run(),
         Command::Check(command) => command.run(),
         Command::Repair(command) => command.run(),
         Command::Config(command) => command.run(),
+        Command::Passwd => passwd::run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut grammar(), "weir", &mut script);
@@ -115,8 +123,9 @@ fn grammar() -> clap::Command {
 
 /// `weir --url URL` must not start a broker, nor `weir serve --json` pass for a choice of log format.
 fn refuse_remote_options(matches: &ArgMatches, prints_json: bool) -> Result<()> {
-    let mut refused = ["url", "vhost"].into_iter().chain((!prints_json).then_some("json"));
-    match refused.find(|id| matches.value_source(id) == Some(ValueSource::CommandLine)) {
+    let mut refused =
+        ["url", "vhost", "user", "ca_file", "cert_file"].into_iter().chain((!prints_json).then_some("json"));
+    match refused.find(|id| matches.value_source(id) == Some(ValueSource::CommandLine)).map(|id| id.replace('_', "-")) {
         Some(id) => Err(Exit::Usage.because(format!("--{id} needs a command that talks to a running broker"))),
         None => Ok(()),
     }

@@ -57,9 +57,11 @@ fn is_top_level_key(key: &str) -> bool {
     !File::parse(&alone).is_err_and(|error| error.to_string().starts_with("unknown field"))
 }
 
-/// The command line's address, and what Kubernetes sets for a service called `weir` or `weir-something`.
+/// The command line's, and what Kubernetes sets for a service called `weir` or `weir-something`.
 fn has_another_reader(name: &str) -> bool {
-    name == "WEIR_URL" || name.contains("_PORT") || name.ends_with("_SERVICE_HOST")
+    matches!(name, "WEIR_URL" | "WEIR_USER" | "WEIR_PASSWORD" | "WEIR_CA_FILE" | "WEIR_CERT_FILE")
+        || name.contains("_PORT")
+        || name.ends_with("_SERVICE_HOST")
 }
 
 fn set(tree: &mut Value, key: &str, value: &OsString) -> Result<File> {

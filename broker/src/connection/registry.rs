@@ -69,6 +69,10 @@ impl Registry {
         self.0.entries.borrow().len()
     }
 
+    pub(crate) fn entry(&self, id: u64) -> Option<Arc<Entry>> {
+        self.0.entries.borrow().get(&id).cloned()
+    }
+
     /// Oldest first.
     pub(crate) fn entries(&self) -> Vec<Arc<Entry>> {
         self.0.entries.borrow().values().cloned().collect()
@@ -81,7 +85,7 @@ impl Registry {
 
     /// Closes a connection, and waits until it has given back what it held. False if there is none with this id.
     pub(crate) async fn expel(&self, id: u64) -> bool {
-        let Some(entry) = self.0.entries.borrow().get(&id).cloned() else { return false };
+        let Some(entry) = self.entry(id) else { return false };
         entry.is_expelled.store(true, Relaxed);
         entry.waker.wake_by_ref();
         self.0.entries.subscribe().wait_for(|entries| !entries.contains_key(&id)).await.is_ok()

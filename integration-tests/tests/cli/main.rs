@@ -6,6 +6,7 @@ mod damage;
 mod dead_letters;
 mod groups;
 mod local;
+mod logins;
 mod manners;
 mod messages;
 mod operator;

@@ -16,7 +16,8 @@ export async function withDashboard(script) {
   const executablePath = execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
   const args = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
   const browser = await chromium.launch({ executablePath, args });
-  const page = await browser.newPage({ baseURL: url });
+  const httpCredentials = { username: "operator", password: "sesame" };
+  const page = await browser.newPage({ baseURL: url, httpCredentials });
   /** @type {string[]} */
   const faults = [];
   page.on("pageerror", (error) => faults.push(`error: ${error.stack}`));

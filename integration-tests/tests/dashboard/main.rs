@@ -26,7 +26,12 @@ async fn reject(worker: &mut MqttClient, job: &Publish, reason: &str) {
 
 #[tokio::test]
 async fn a_poison_message_is_found_explained_and_redriven() {
-    let broker = Broker::start();
+    // The browser has to log in, since anonymous clients are no administrators.
+    let broker = Broker::with_config(&format!(
+        "allow_anonymous: true\nanonymous: {{ permissions: [{{ allow: all, queues: [orders] }}] }}\n\
+        users: [{{ name: operator, password_hash: '{}', admin: full }}]",
+        weir_access::hash_password(b"sesame").unwrap()
+    ));
     let mut worker = MqttClient::member(&broker, "old", "$queue/orders", &[("consumer-group", "billing")]).await;
     worker.publish("$queue/orders", r#"{"customer":9007199254740993}"#).await;
     let job = worker.next().await;

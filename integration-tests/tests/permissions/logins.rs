@@ -15,6 +15,11 @@ use crate::users::{PASSWORD, config, may, user};
 
 const HASHES: &str = "weir_password_hashes_total";
 
+/// So that looking at the count of hashes adds none.
+fn with_open_metrics() -> Broker {
+    Broker::with_config(&format!("allow_anonymous: true\nanonymous: {{ admin: read-only }}\n{}", config([])))
+}
+
 /// An MQTT 3.1.1 CONNECT as `root`, sent without waiting for the answer.
 fn knock(broker: &Broker, password: &str) -> TcpStream {
     let body = [b"\0\x04MQTT\x04\xC2\0\0\0\0\0\x04root\0", &[password.len() as u8][..], password.as_bytes()].concat();
@@ -122,7 +127,7 @@ async fn a_new_secret_has_to_be_the_users_password() {
 
 #[test]
 fn what_is_sent_behind_a_login_waits_for_it() {
-    let mut broker = Broker::with_config(&config([]));
+    let mut broker = with_open_metrics();
     let mut socket = knock(&broker, PASSWORD);
     socket.write_all(b"\xC0\0").unwrap();
     let mut replies = [0; 6];
@@ -145,7 +150,7 @@ fn what_is_sent_behind_a_login_waits_for_it() {
 
 #[tokio::test]
 async fn a_storm_of_logins_leaves_live_traffic_served() {
-    let broker = Broker::with_config(&config([]));
+    let broker = with_open_metrics();
     let mut reconnects = Vec::from_iter((0..300).map(|_| knock(&broker, PASSWORD)));
     assert!(reconnects.drain(..).all(|mut socket| return_code(&mut socket) == 0));
     assert_eq!(broker.metric(HASHES), Some(1.0));

@@ -1,4 +1,6 @@
+mod certificates;
 mod clients;
+mod http;
 mod logins;
 mod reloading;
 mod sessions;

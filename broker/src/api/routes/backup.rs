@@ -3,9 +3,11 @@
 use axum::body::Body;
 use axum::http::header;
 use axum::response::IntoResponse;
+use weir_access::Admin;
 
 use crate::api::Api;
 use crate::api::error::Result;
+use crate::api::login::{check_host, check_level};
 use crate::backup::{self, SIZE_HEADER};
 
 /// Take a backup, for `weir restore`.
@@ -16,6 +18,8 @@ use crate::backup::{self, SIZE_HEADER};
     responses((status = OK, description = "A tar archive.", content_type = "application/x-tar",
         headers(("weir-approximate-size" = u64, description = "About how many bytes it has.")))))]
 pub(super) async fn back_up(api: Api) -> Result<impl IntoResponse> {
+    check_level(&api.pass, Admin::Full)?;
+    api.engine.virtual_hosts().iter().try_for_each(|it| check_host(&api.pass, it.virtual_host()))?;
     let (size, backup) = api.aside(|api| api.engine.back_up().map(|it| (it.approximate_bytes(), it))).await?;
     let headers = [
         (header::CONTENT_TYPE, "application/x-tar"),

@@ -8,6 +8,7 @@ use weir_core::Quoted;
 use crate::api::Api;
 use crate::api::error::{Error, Result};
 use crate::api::extract::{Name, Search};
+use crate::api::login::check_host;
 use crate::api::model::{Connection, Page, Session, Timestamp};
 use crate::api::paging::Paging;
 use crate::clock;
@@ -25,10 +26,16 @@ pub(super) async fn list_connections(
 ) -> Result<Json<Page<Connection>>> {
     api.aside(move |api| {
         let (mut entries, matches) = (api.adapters.connections.entries(), search.matcher());
+        entries.retain(|entry| is_visible(api, entry));
         entries.retain(|entry| matches(entry.identity().client) || matches(&entry.peer.to_string()));
         Ok(Json(paging.page(entries, |entry| (entry.id, "", ""))?.show(|entry| Some(connection(&entry)))))
     })
     .await
+}
+
+/// One that is still in its handshake counts as in `/`.
+fn is_visible(api: &Api, entry: &Entry) -> bool {
+    api.pass.may_enter(Some(entry.identity().virtual_host).filter(|host| !host.is_empty()).unwrap_or("/"))
 }
 
 fn connection(entry: &Entry) -> Connection {
@@ -48,7 +55,8 @@ fn connection(entry: &Entry) -> Connection {
 #[utoipa::path(delete, path = "/connections/{id}", tag = "clients", params(("id" = u64, Path)),
     responses((status = NO_CONTENT, description = "It is closed.")))]
 pub(super) async fn close_connection(api: Api, Path(id): Path<u64>) -> Result<NoContent> {
-    if !api.adapters.connections.expel(id).await {
+    let connections = &api.adapters.connections;
+    if !(connections.entry(id).is_some_and(|entry| is_visible(&api, &entry)) && connections.expel(id).await) {
         return Err(Error::not_found("no-such-connection", format_args!("no connection {id}")));
     }
     api.commit(api.engine.appended()).await;
@@ -63,6 +71,7 @@ pub(super) async fn list_sessions(
     Query(search): Query<Search>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Session>>> {
+    check_host(&api.pass, "/")?;
     api.aside(move |api| {
         let (mut ids, matches) = (api.adapters.mqtt_server.session_ids(), search.matcher());
         ids.retain(|id| matches(id));
@@ -88,6 +97,7 @@ fn session(api: &Api, client_id: &str) -> Option<Session> {
 #[utoipa::path(delete, path = "/sessions/{client_id}", tag = "clients", params(("client_id" = String, Path)),
     responses((status = NO_CONTENT, description = "It is deleted.")))]
 pub(super) async fn delete_session(api: Api, Path(Name(client_id)): Path<Name>) -> Result<NoContent> {
+    check_host(&api.pass, "/")?;
     let client = Quoted::from(&*client_id);
     let lsn = api.adapters.mqtt_server.delete_session(&client_id, clock::now());
     let lsn = lsn.ok_or_else(|| Error::not_found("no-such-session", format_args!("no session {client}")))?;

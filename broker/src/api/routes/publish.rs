@@ -1,15 +1,21 @@
 //! Publishing a message.
 
-use std::future::poll_fn;
+use std::future::{poll_fn, ready};
 use std::task::Poll;
+use std::time::Duration;
 
 use axum::Json;
-use axum::body::HttpBody;
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{DefaultBodyLimit, FromRequest, Path, Request};
 use axum::http::{StatusCode, header};
 use axum::response::NoContent;
 use data_encoding::BASE64;
-use weir_core::{Content, Format, QUEUE_PREFIX, QueueName, Quoted, Source, Value, is_command_address};
+use futures_util::TryStreamExt;
+use tokio::time::timeout;
+use weir_core::{
+    Content, Engine, Format, Memory, QUEUE_PREFIX, QueueName, Quoted, Source, Value, is_command_address,
+    is_queue_address,
+};
 
 use crate::api::error::{Error, Result};
 use crate::api::extract::{QueuePath, VirtualHost};
@@ -17,12 +23,19 @@ use crate::api::model::{Encoding, Publish};
 use crate::api::{Api, MAX_REQUEST_BYTES};
 use crate::clock;
 
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// A larger one is refused while memory is short.
+const SMALL_BODY_BYTES: usize = 64 << 10;
+
 /// Publish a message.
 ///
 /// This creates the queue as any publish would.
 #[utoipa::path(post, path = "/queues/{queue}/messages", tag = "messages", params(QueuePath, VirtualHost),
     request_body = Publish, responses((status = NO_CONTENT, description = "It is on disk.")))]
 pub(super) async fn publish(api: Api, Path(path): Path<QueuePath>, mut request: Request) -> Result<NoContent> {
+    let queue = path.name()?;
+    let right = api.pass.enter(&api.engine, None).and_then(|rights| rights.store_in(&address_of(&queue)));
+    right.map_err(|refusal| Error::denied(&api.pass, refusal))?;
     // Room for the largest body in base64, or as text with a fair share of escapes.
     let max_request_bytes = 2 * api.engine.max_message_bytes() as usize + MAX_REQUEST_BYTES;
     // A client that waits for `100 Continue` can hear why before it sends anything.
@@ -31,8 +44,8 @@ pub(super) async fn publish(api: Api, Path(path): Path<QueuePath>, mut request: 
         return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", message));
     }
     DefaultBodyLimit::max(max_request_bytes).apply(&mut request);
-    let Json(message) = Json::<Publish>::from_request(request, &()).await?;
-    let address = address(&path.name()?, message.key.as_deref().unwrap_or_default())?;
+    let message = receive(request, api.engine.clone()).await?;
+    let address = address(&queue, message.key.as_deref().unwrap_or_default())?;
     let body = match message.encoding.unwrap_or_default() {
         Encoding::Text => message.body.into_bytes(),
         Encoding::Base64 => BASE64
@@ -56,19 +69,32 @@ pub(super) async fn publish(api: Api, Path(path): Path<QueuePath>, mut request: 
     Ok(NoContent)
 }
 
+/// The body may be large, so it must neither take long nor use up memory.
+async fn receive(request: Request, engine: Engine) -> Result<Publish> {
+    let mut bytes = 0;
+    let check = move |part: Bytes| {
+        bytes += part.len();
+        let level = if bytes > SMALL_BODY_BYTES { engine.memory(clock::now()) } else { Memory::Ample };
+        ready(level.refuse_from(Memory::Short).map(|()| part).map_err(axum::Error::new))
+    };
+    let request = request.map(|body| Body::from_stream(body.into_data_stream().and_then(check)));
+    let too_slow = |_| Error::new(StatusCode::REQUEST_TIMEOUT, "too-slow", "the request's body took over a minute");
+    Ok(timeout(BODY_TIMEOUT, Json::<Publish>::from_request(request, &())).await.map_err(too_slow)??.0)
+}
+
+/// AMQP can declare names that no address can hold, such as `a/b`. Those stand for themselves.
+fn address_of(queue: &QueueName) -> String {
+    let whole = format!("{QUEUE_PREFIX}{}", queue.as_str());
+    if Source::parse(&whole).is_ok_and(|source| source.queue() == queue) { whole } else { queue.as_str().to_owned() }
+}
+
 fn address(queue: &QueueName, key: &str) -> Result<String> {
-    let (name, whole) = (queue.as_str(), format!("{QUEUE_PREFIX}{}", queue.as_str()));
-    // AMQP can declare names that no address can hold, such as `a/b`.
-    let is_addressable = Source::parse(&whole).is_ok_and(|source| source.queue() == queue);
-    let address = match (is_addressable, key) {
-        (true, "") => whole,
-        (true, _) => format!("{whole}/{key}"),
-        (false, "") => name.to_owned(),
-        (false, _) => {
-            return Err(Error::bad_request(format_args!(
-                "{} has no $queue/ address, so it takes no key",
-                Quoted::from(name)
-            )));
+    let address = match address_of(queue) {
+        whole if key.is_empty() => whole,
+        whole if is_queue_address(&whole) => format!("{whole}/{key}"),
+        name => {
+            let name = Quoted::from(&*name);
+            return Err(Error::bad_request(format_args!("{name} has no $queue/ address, so it takes no key")));
         }
     };
     if is_command_address(&address) {

@@ -18,7 +18,13 @@ pub(super) async fn show_status(api: Api) -> Result<Json<Status>> {
         let mut status = Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             started_at: Timestamp(api.site.started_at),
-            virtual_hosts: api.engine.virtual_hosts().iter().map(|it| it.virtual_host().to_owned()).collect(),
+            virtual_hosts: api
+                .engine
+                .virtual_hosts()
+                .iter()
+                .map(|it| it.virtual_host().to_owned())
+                .filter(|it| api.pass.may_enter(it))
+                .collect(),
             listeners: api.site.listeners.clone(),
             queues: queues.len() as u64,
             groups: 0,

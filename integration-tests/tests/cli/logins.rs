@@ -1,0 +1,39 @@
+use std::fs;
+
+use weir_tests::{Authority, Broker};
+
+use crate::operator::*;
+
+#[test]
+fn a_hash_from_passwd_logs_its_user_in_over_tls_and_so_does_a_certificate() {
+    let (ca, mut broker) = (Authority::default(), Broker::start());
+    let hash = broker.run_with_input("passwd", "sésame: open\r\n");
+    broker.restart_with(&format!("{}users:\n- name: ann\n  admin: full\n  password_hash: {hash}", ca.config()));
+    let status = |variables: &[(&str, &str)]| {
+        let mut command = broker.command(format!("status --url https://localhost:{}", broker.port("https")));
+        command.current_dir(ca.path("")).envs(variables.iter().copied());
+        command
+    };
+    let (trust, ann) = (("WEIR_CA_FILE", "ca.pem"), ("WEIR_USER", "ann"));
+    assert!(succeeds(&mut status(&[trust, ann, ("WEIR_PASSWORD", "sésame: open")])).contains("Listeners"));
+    assert!(fails(REFUSED, &mut status(&[trust, ann, ("WEIR_PASSWORD", "sesame")])).contains("is wrong"));
+    assert!(fails(REFUSED, &mut status(&[trust])).contains("log in with --user"));
+    assert!(fails(USAGE, &mut status(&[trust, ann])).contains("WEIR_PASSWORD is not set"));
+    let stranger = Authority::default();
+    let distrust = fails(UNREACHABLE, status(&[]).arg("--ca-file").arg(stranger.path("ca.pem")));
+    assert!(distrust.contains("certificate"), "{distrust}");
+
+    ca.issue("ann");
+    fs::write(ca.path("both.pem"), ["ann.pem", "ann.key"].map(|it| fs::read(ca.path(it)).unwrap()).concat()).unwrap();
+    assert!(succeeds(status(&[trust]).args(["--cert-file", "both.pem"])).contains("Listeners"));
+    assert!(fails(FAILED, status(&[trust]).args(["--cert-file", "ann.pem"])).contains("no unencrypted private key"));
+}
+
+#[test]
+fn credentials_that_would_go_unused_or_astray_are_refused() {
+    let broker = Broker::start();
+    assert!(broker.fails(USAGE, "status --ca-file ca.pem").contains("https://"));
+    assert!(broker.fails(USAGE, "passwd --user ann").contains("--user needs a command"));
+    assert!(broker.fails(USAGE, "passwd").contains("password"));
+    assert!(!broker.fails(USAGE, "status --url http://ann:sesame@127.0.0.1:1").contains("sesame"));
+}

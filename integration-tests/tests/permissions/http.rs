@@ -1,0 +1,104 @@
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use data_encoding::BASE64;
+use serde_json::Value;
+use weir_tests::Broker;
+use weir_tests::mqtt::MqttClient;
+
+use crate::clients::mqtt5;
+use crate::users::{PASSWORD, config, may, user};
+
+/// The status and the whole response. `who` is a name, or a name and a password with a colon between.
+fn ask(broker: &Broker, who: &str, request: &str) -> (u16, String) {
+    let credentials = if who.is_empty() || who.contains(':') { who.to_owned() } else { format!("{who}:{PASSWORD}") };
+    let login = format!("Authorization: Basic {}\r\n", BASE64.encode(credentials.as_bytes()));
+    let (login, body) = (if who.is_empty() { "" } else { &login }, r#"{"body":""}"#);
+    let mut socket = TcpStream::connect(("127.0.0.1", broker.http_port())).unwrap();
+    let head = format!("{request} HTTP/1.0\r\n{login}Content-Type: application/json\r\nContent-Length: {}", body.len());
+    socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+    let mut response = Vec::new();
+    socket.read_to_end(&mut response).unwrap();
+    let response = String::from_utf8_lossy(&response).into_owned();
+    (response[9..12].parse().unwrap(), response)
+}
+
+fn json(broker: &Broker, who: &str, request: &str) -> Value {
+    serde_json::from_str(ask(broker, who, request).1.split_once("\r\n\r\n").unwrap().1).unwrap()
+}
+
+fn broker() -> Broker {
+    let users = [
+        user("viewer", "admin: read-only"),
+        user("tenant", "admin: full, virtual_hosts: [shop]"),
+        user("worker", &may(&["allow: all, queues: [mine]"])),
+        user("barred", &format!("admin: full, {}", may(&["deny: publish, queues: [mine]"]))),
+    ];
+    Broker::with_config(&format!("virtual_hosts: [shop]\n{}", config(users)))
+}
+
+#[test]
+fn every_route_asks_for_its_level() {
+    let broker = broker();
+    let document = json(&broker, "viewer", "GET /api/v1/openapi.json");
+    let mut requests = vec!["GET /".to_owned(), "GET /dashboard/main.js".into(), "GET /metrics".into()];
+    for (path, methods) in document["paths"].as_object().unwrap() {
+        let path: Vec<_> = path.split('/').map(|part| if part.starts_with('{') { "9999" } else { part }).collect();
+        let request = |method: &String| format!("{} /api/v1{}", method.to_uppercase(), path.join("/"));
+        requests.extend(methods.as_object().unwrap().keys().map(request));
+    }
+    assert!(requests.len() > 30);
+    for request in &requests {
+        let status = |who| ask(&broker, who, request).0;
+        assert_eq!((status(""), status("worker")), (401, 403), "{request}");
+        let only_reads = request.starts_with("GET") && !request.ends_with("backup");
+        assert_eq!(status("viewer") == 403, !only_reads, "{request}");
+        assert_eq!(status("tenant") == 403, request.contains("/api/") || request.ends_with("metrics"), "{request}");
+        assert!(![401, 403].contains(&status("root")), "{request}");
+    }
+    for path in ["backup/", "%62ackup", "/backup", "./backup", "queues/../backup", "backup?vhost=shop"] {
+        assert!([403, 404].contains(&ask(&broker, "viewer", &format!("GET /api/v1/{path}")).0), "{path}");
+    }
+    assert_eq!(["healthz", "readyz"].map(|probe| ask(&broker, "", &format!("GET /{probe}")).0), [200, 200]);
+}
+
+#[test]
+fn a_wrong_login_is_challenged_and_its_password_is_not_logged() {
+    let broker = broker();
+    for who in ["", "root:wrong-sesame", "nobody:wrong-sesame", "root:", ":wrong-sesame"] {
+        let (status, response) = ask(&broker, who, "GET /api/v1/status");
+        assert!(status == 401 && response.contains("www-authenticate: Basic"), "{response}");
+    }
+    let log = broker.log();
+    assert!(log.contains("HTTP login refused") && !log.contains("sesame"), "{log}");
+}
+
+#[test]
+fn publishing_follows_the_rules_of_any_protocol() {
+    let broker = broker();
+    let publish = |who, queue| ask(&broker, who, &format!("POST /api/v1/queues/{queue}/messages")).0;
+    assert_eq!([publish("worker", "mine"), publish("worker", "other")], [204, 403]);
+    assert_eq!([publish("barred", "mine"), publish("barred", "other")], [403, 204]);
+}
+
+#[tokio::test]
+async fn an_administrator_of_one_virtual_host_sees_nothing_of_the_others() {
+    let broker = broker();
+    let mut options = mqtt5::options(&broker, "worker", "device");
+    options.set_session_expiry_interval(Some(60));
+    let _device = MqttClient::connect_with(options).await;
+    let id = &json(&broker, "root", "GET /api/v1/connections")["items"][0]["id"];
+
+    let as_tenant = |request: &str| format!("{}?vhost=shop", request.replace(' ', " /api/v1/"));
+    assert_eq!(json(&broker, "tenant", &as_tenant("GET status"))["virtual_hosts"], serde_json::json!(["shop"]));
+    assert_eq!(json(&broker, "tenant", &as_tenant("GET connections"))["total"], 0);
+    for (request, status) in [
+        ("POST queues/q/messages", 204),
+        (&*format!("DELETE connections/{id}"), 404),
+        ("GET sessions", 403),
+        ("DELETE sessions/device", 403),
+        ("GET backup", 403),
+    ] {
+        assert_eq!(ask(&broker, "tenant", &as_tenant(request)).0, status, "{request}");
+    }
+}
