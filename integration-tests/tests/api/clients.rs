@@ -19,10 +19,15 @@ async fn connections_of_every_protocol_are_listed_while_they_last() {
     let broker = Broker::start();
     let api = Api::of(&broker);
     let device = MqttClient::connect(&broker, "<b>\"Device\"/1").await;
-    let _others = (amqp091::Client::connect(&broker).await, amqp10::Client::connect(&broker).await);
+    let mut named = amqprs::connection::OpenConnectionArguments::new("127.0.0.1", broker.amqp_port(), "a", "b");
+    let _others = (
+        amqp091::Client::open(named.connection_name("billing-3")).await.unwrap(),
+        amqp10::Client::connect(&broker).await,
+    );
     let listed = api.list("/connections");
     assert_has(&listed[0], json!({ "protocol": "mqtt", "client": "<b>\"Device\"/1", "vhost": "/" }));
-    assert_has(&listed[1], json!({ "protocol": "amqp091", "client": listed[1]["peer"], "vhost": "/" }));
+    let name = format!("billing-3 ({})", listed[1]["peer"].as_str().unwrap());
+    assert_has(&listed[1], json!({ "protocol": "amqp091", "client": name, "vhost": "/" }));
     assert_has(&listed[2], json!({ "protocol": "amqp10", "client": listed[2]["peer"], "vhost": "/" }));
     assert_eq!(api.list("/connections?search=device"), listed[..1]);
     drop(device);

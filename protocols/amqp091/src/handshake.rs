@@ -37,6 +37,8 @@ const CAPABILITIES: [&str; 9] = [
 ];
 const CANCEL_NOTIFY: &str = "consumer_cancel_notify";
 const BLOCKED: &str = "connection.blocked";
+/// Of the name that a client gives its connection, which operators see.
+const MAX_NAME_BYTES: usize = 100;
 const HEARTBEAT_SECONDS: u16 = 60;
 
 /// The limits that both sides have agreed on.
@@ -93,6 +95,9 @@ impl Awaiting {
     pub(crate) fn advance(self, method: Negotiation<'_>, cx: &mut Context) -> Result<Progress, Fault> {
         match (self, method) {
             (Self::StartOk, Negotiation::StartOk { properties, mechanism, response }) => {
+                if let Some(name) = properties.get("connection_name").and_then(Item::text) {
+                    cx.client = format!("{} ({})", &name[..name.floor_char_boundary(MAX_NAME_BYTES)], cx.client);
+                }
                 cx.login = Some(Pending::first(mechanism, response, cx)?);
                 cx.tuning.takes_cancel = has_capability(properties, CANCEL_NOTIFY);
                 cx.tuning.takes_blocked = has_capability(properties, BLOCKED);
