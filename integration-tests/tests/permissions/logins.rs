@@ -11,13 +11,13 @@ use weir_tests::mqtt::MqttClient;
 use weir_tests::{Broker, soon, wait_until};
 
 use crate::clients::{amqp10, amqp091, mqtt5};
-use crate::users::{PASSWORD, config, may, user};
+use crate::users::{OPEN_METRICS, PASSWORD, config, may, user};
 
 const HASHES: &str = "weir_password_hashes_total";
 
 /// So that looking at the count of hashes adds none.
 fn with_open_metrics() -> Broker {
-    Broker::with_config(&format!("allow_anonymous: true\nanonymous: {{ admin: read-only }}\n{}", config([])))
+    Broker::with_config(&format!("{OPEN_METRICS}{}", config([])))
 }
 
 /// An MQTT 3.1.1 CONNECT as `root`, sent without waiting for the answer.

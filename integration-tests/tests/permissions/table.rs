@@ -6,7 +6,7 @@ use weir_tests::Broker;
 use crate::clients::Operation::{self, *};
 use crate::clients::Protocol::{self, *};
 use crate::clients::amqp091;
-use crate::users::{config, may, user};
+use crate::users::{OPEN_METRICS, config, may, user};
 
 const ALL: &[Protocol] = &[Mqtt3, Mqtt5, Amqp091, Amqp10];
 const WITH_PROPERTIES: &[Protocol] = &[Mqtt5, Amqp091, Amqp10];
@@ -123,7 +123,7 @@ async fn every_operation_needs_exactly_its_rights_on_every_protocol() {
     let rows = Vec::from_iter(TABLE.iter().enumerate().map(|(row, (.., needs))| users(row, needs)));
     let queues = "queues: [{ name: open }, { name: log, type: stream }, { name: stored, topics: [readings/#] }]";
     let entries = rows.iter().flatten().map(|(name, keys, _)| user(name, keys));
-    let broker = Broker::with_config(&format!("{queues}\n{}", config(entries)));
+    let broker = Broker::with_config(&format!("{OPEN_METRICS}{queues}\n{}", config(entries)));
 
     let mut root = amqp091::connect(&broker, "root").await;
     root.declare_exchange("events", "direct", true).await;
