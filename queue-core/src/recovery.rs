@@ -59,6 +59,7 @@ pub(crate) fn recover(disk: &dyn Disk, now: Time) -> Result<Recovered, StorageEr
     if log_end.last() < newest {
         return Err(StorageError::damaged("the log", format!("it ends before record {}", newest.0)));
     }
+    log_end.secure(disk)?;
     Checkpoint::align_copy(disk, &names)?;
     segments.remove_others(disk)?;
     Ok(Recovered { queues, history, segments, salt, replayed_from: replay_from, log_end })
@@ -84,5 +85,5 @@ fn initialise(disk: &dyn Disk, now: Time) -> Result<(), StorageError> {
     disk.create(&log).to("create", &log)?;
     disk.sync_names()?;
     let (history, segments) = Default::default();
-    Checkpoint { salt: Salt::random(now), replay_from: first, history, segments, queues: Vec::new() }.write(disk)
+    Checkpoint { salt: Salt(disk.new_salt(now)), replay_from: first, history, segments, queues: Vec::new() }.write(disk)
 }

@@ -54,7 +54,7 @@ impl<'a> Survey<'a> {
             None => (Ward::default(), Segments::default(), find_salt(disk, &files)?, Lsn(1)),
         };
         ward.faults = faults;
-        let log = Remains { disk, files, salt: salt.unwrap_or_else(|| Salt::random(now)) };
+        let log = Remains { disk, files, salt: salt.unwrap_or_else(|| Salt(disk.new_salt(now))) };
         let next_record = ward.replay(&log, from)?;
         if ward.has_checkpoint {
             segments::verify(disk, &present, &segments.sizes, &mut ward, &mut progress)?;

@@ -1,8 +1,10 @@
 //! All that storage asks of a disk, so that a test can stand in for one.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 
 use super::{Context, StorageError};
+use crate::Time;
 
 /// One flat directory. Creating, renaming and removing are durable only after [`sync`](Self::sync).
 pub trait Disk: Send + Sync {
@@ -14,6 +16,11 @@ pub trait Disk: Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
     fn available_bytes(&self) -> io::Result<u64>;
+
+    /// Seeds the checksums of a new data directory. No client may be able to guess it.
+    fn new_salt(&self, now: Time) -> u32 {
+        RandomState::new().hash_one(now) as u32
+    }
 }
 
 /// Writes are durable only after [`sync`](Self::sync). Until then any part of any of them may be lost.

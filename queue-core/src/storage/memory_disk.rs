@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::mem;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -23,6 +24,7 @@ struct State {
     unsynced_names: Vec<Vec<(String, Option<Inode>)>>,
     operations_left: Option<u64>,
     capacity_bytes: Option<u64>,
+    loses_next_sync: bool,
 }
 
 type Directory = BTreeMap<String, Inode>;
@@ -41,6 +43,11 @@ impl MemoryDisk {
     /// Lets this many more operations succeed, and fails all later ones. `None` mends the disk.
     pub fn fail_after(&self, operations: Option<u64>) {
         self.0.lock().operations_left = operations;
+    }
+
+    /// Fails the next sync of a file as Linux does: what was written can still be read, but no later sync stores it.
+    pub fn lose_next_sync(&self) {
+        self.0.lock().loses_next_sync = true;
     }
 
     /// The disk as it comes back after a power cut. `survives` decides the fate of each unsynced sector and each
@@ -205,7 +212,12 @@ impl DiskFile for MemoryFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let Data { synced, unsynced, .. } = &mut *self.operate()?;
+        let is_lost = mem::take(&mut self.disk.operate()?.loses_next_sync);
+        let Data { synced, unsynced, .. } = &mut *self.inode.lock();
+        if is_lost {
+            unsynced.clear();
+            return Err(io::Error::other("the sync has failed"));
+        }
         unsynced.drain(..).for_each(|(position, bytes)| overwrite(synced, position, &bytes));
         Ok(())
     }

@@ -152,3 +152,17 @@ proptest! {
         prop_assert!(numbers(&history.confirmed, Event::Rejected).iter().all(|number| dead.contains(number)));
     }
 }
+
+#[test]
+fn what_a_failed_sync_left_in_the_cache_is_stored_before_anything_is_built_on_it() {
+    let mut rig = Rig::new();
+    rig.publish("$queue/q", 1);
+    rig.disk.lose_next_sync();
+    rig.send("$queue/q", b"job", &[]).unwrap();
+    assert!(matches!(rig.workers.run_until_idle(rig.now), Err(StorageError::Sync { .. })));
+
+    let mut rig = Rig::open(rig.disk, rig.settings, rig.now).unwrap();
+    rig.publish("$queue/q", 1);
+    rig.crash();
+    assert_eq!(rig.contents(), [0, 1, 2]);
+}

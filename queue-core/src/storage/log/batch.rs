@@ -5,13 +5,11 @@
 //! CRC32C of the records: u32 | CRC32C of all the above: u32 | the records
 //! ```
 
-use std::hash::{BuildHasher, RandomState};
-
 use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
+use crate::Lsn;
 use crate::storage::{self, StorageError, magic};
-use crate::{Lsn, Time};
 
 pub(super) const MAGIC: [u8; 8] = magic(*b"LOG");
 pub(super) const HEADER_BYTES: usize = 56;
@@ -19,12 +17,6 @@ pub(super) const HEADER_BYTES: usize = 56;
 /// Seeds the checksums of one data directory, so that a message whose body looks like a batch is not taken for one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Salt(pub u32);
-
-impl Salt {
-    pub(crate) fn random(now: Time) -> Self {
-        Self(RandomState::new().hash_one(now) as u32)
-    }
-}
 
 /// Where the next batch goes in the sequence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -18,11 +18,31 @@ pub(crate) struct LogEnd {
     pub(super) last_batch: Option<(String, u64)>,
     /// The size of what was replayed.
     pub bytes: u64,
+    /// The last batch of the newest file, which may never have been synced.
+    doubtful: Option<Written>,
+}
+
+struct Written {
+    file: String,
+    position: u64,
+    bytes: Vec<u8>,
 }
 
 impl LogEnd {
     pub(crate) fn last(&self) -> Lsn {
         Lsn(self.next.first.0 - 1)
+    }
+
+    /// Writes the last batch again. If the last run ended in a failed sync, Linux has kept its pages readable and takes
+    /// them for clean, so no later sync would store them.
+    pub(crate) fn secure(&self, disk: &dyn Disk) -> Result<(), StorageError> {
+        let Some(Written { file: name, position, bytes }) = &self.doubtful else { return Ok(()) };
+        let file = disk.open(name).to("open", name)?;
+        match file.write_all_at(bytes, *position).to("write", name) {
+            // Some file systems need room even to overwrite, and a broker must start on a full disk.
+            Err(error) if error.is_disk_full() => Ok(()),
+            written => written.and_then(|()| file.sync().syncing(name)),
+        }
     }
 }
 
@@ -38,22 +58,24 @@ pub(crate) fn replay(
     let missing = || StorageError::damaged("the log", format!("record {} is missing", from.0));
     let files = &files[files.iter().rposition(|&first| first <= from.0).ok_or_else(missing)?..];
     let mut next = Place { first: Lsn(files[0]), ..Place::START };
-    let (mut replayed, mut last_batch) = (0, None);
+    let (mut replayed, mut last_batch, mut doubtful) = (0, None, None);
     for (index, &first) in files.iter().enumerate() {
         let name = LOG_FILES.name(first);
         // After a killed process the last batch may be readable and yet not durable.
         disk.open(&name).to("open", &name)?.sync().syncing(&name)?;
         let bytes = disk.read(&name)?;
         refuse_newer(&bytes, salt)?;
-        let mut rest = &bytes[..];
+        let (mut rest, mut last) = (&bytes[..], None);
         while let Some((header, payload)) = batch_at(rest, next.first, salt) {
             next = header.place.after(header.records);
             if next.first > from {
                 decode(header, payload, from, &mut apply).map_err(|error| StorageError::damaged(&name, error))?;
                 replayed += (HEADER_BYTES + payload.len()) as u64;
             }
+            last = Some((bytes.len() - rest.len(), &rest[..HEADER_BYTES + payload.len()]));
             rest = &rest[HEADER_BYTES + payload.len()..];
         }
+        doubtful = last.map(|(at, batch)| Written { file: name.clone(), position: at as u64, bytes: batch.to_vec() });
         let end = Header::read(rest, salt).filter(|header| header.place.first == next.first);
         if end.is_some_and(Header::is_link) && !files.contains(&next.first.0) {
             return Err(StorageError::damaged(&LOG_FILES.name(next.first.0), "the file is missing"));
@@ -71,7 +93,7 @@ pub(crate) fn replay(
             last_batch = Some((name, (bytes.len() - rest.len()) as u64));
         }
     }
-    if next.first < from { Err(missing()) } else { Ok(LogEnd { next, last_batch, bytes: replayed }) }
+    if next.first < from { Err(missing()) } else { Ok(LogEnd { next, last_batch, bytes: replayed, doubtful }) }
 }
 
 /// The whole batches at the start of a log file whose first record is `first`, and the record after them.
