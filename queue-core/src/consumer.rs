@@ -144,6 +144,10 @@ impl Consumer {
         self.standing.spent
     }
 
+    pub fn is_in_group_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.queue, &other.queue) && self.seat.group == other.seat.group
+    }
+
     /// Whether its queue has been deleted, which a wake announces. Tell the client, and close it.
     pub fn is_deleted(&self) -> bool {
         self.standing.deleted

@@ -33,6 +33,8 @@ pub(crate) struct Member {
     /// As the client wrote it; none after UNSUBSCRIBE, while deliveries can still be settled.
     pub filter: Option<Arc<str>>,
     pub consumer: Consumer,
+    /// Its deliveries that await PUBACK, which counts even when the group has taken them back.
+    pub in_flight: usize,
     form: Arc<Form>,
     keeps_jobs: bool,
 }
@@ -94,11 +96,26 @@ impl Member {
         let form = Arc::new(Form { terms, shows_key: pattern != address, address, membership });
         subscription.fits = size_check(link, &form);
         let (consumer, lsn) = link.shared.engine.subscribe(subscription, now)?;
-        Ok((Self { id, filter: Some(filter.into()), consumer, form, keeps_jobs: session.locker.is_some() }, lsn))
+        Ok((
+            Self {
+                id,
+                filter: Some(filter.into()),
+                consumer,
+                in_flight: 0,
+                form,
+                keeps_jobs: session.locker.is_some(),
+            },
+            lsn,
+        ))
     }
 
     pub(crate) fn is_allowed(&self, rights: &Rights) -> bool {
         rights.keep_consuming(&self.form.membership).is_ok()
+    }
+
+    /// Whether it has ended, and nothing of it can be settled any more.
+    pub(crate) fn is_spent(&self) -> bool {
+        self.filter.is_none() && self.in_flight == 0 && self.consumer.is_spent()
     }
 
     /// Writes as many deliveries as `window` and `out` have room for.
@@ -108,6 +125,7 @@ impl Member {
         for delivery in &deliveries {
             let outgoing = Outgoing::new(delivery.message(), &link.shared.readers);
             let id = window.open(qos, || {
+                self.in_flight += 1;
                 let kept = self.keeps_jobs.then(|| Job { delivery: delivery.clone(), form: self.form.clone() }.into());
                 Cargo::Job { member: Some(self.id), ticket: delivery.ticket(), kept }
             });
@@ -133,13 +151,24 @@ impl Unanswered {
     }
 
     /// Sends it again, unless it no longer fits or is allowed. Its PUBACK goes to `member`, as a late one.
-    pub(crate) fn resend(self, member: Option<u64>, link: &mut Link, window: &mut Window, now: Time, out: &mut Output) {
+    pub(crate) fn resend(
+        self,
+        member: Option<&mut Member>,
+        link: &mut Link,
+        window: &mut Window,
+        now: Time,
+        out: &mut Output,
+    ) {
         let (Job { delivery, form }, mut scratch) = (&*self.job, Scratch::default());
         let outgoing = Outgoing::new(delivery.message(), &link.shared.readers);
         let publish = form.publish(delivery, &outgoing, link.encoder, now, &mut scratch);
         if link.encoder.fits(&publish) && link.rights.keep_consuming(&form.membership).is_ok() {
             link.send(Publish { id: self.id, dup: true, ..publish }, &outgoing, out);
             let ticket = delivery.ticket();
+            let member = member.map(|member| {
+                member.in_flight += 1;
+                member.id
+            });
             window.open_as(self.id, Qos::AtLeastOnce, Cargo::Job { member, ticket, kept: Some(self.job) });
         }
     }

@@ -1,6 +1,7 @@
 //! A client's deliveries: from queues, ordinary topics and its mailbox, which take turns at its window.
 
 use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
@@ -107,6 +108,7 @@ impl Outbound {
             (Some(Cargo::Mail(ticket, _)), Some(mailbox)) => mailbox.consumer.settle(ticket, Outcome::Ack),
             (Some(Cargo::Job { member: Some(id), ticket, .. }), _) => {
                 if let Some(member) = find(&mut self.members, id) {
+                    member.in_flight -= 1;
                     member.consumer.settle(ticket, outcome(ack));
                 }
             }
@@ -129,7 +131,7 @@ impl Outbound {
         }
         // These go first. If any are left there is no room, so nothing new takes their ids.
         while let Some(job) = session.unanswered.pop_front_if(|job| self.window.has_room_for(job.id)) {
-            let member = job.filter.as_ref().and_then(|filter| self.subscribed(filter)).map(|member| member.id);
+            let member = self.members.iter_mut().find(|member| member.filter.is_some() && member.filter == job.filter);
             job.resend(member, link, &mut self.window, now, out);
         }
         let members = self.members.len();
@@ -148,7 +150,7 @@ impl Outbound {
         if self.members.iter().any(|member| member.filter.is_some() && member.consumer.is_deleted()) {
             return Err(self.give_up_deleted(link, session, now, out));
         }
-        for member in self.members.extract_if(.., |member| member.filter.is_none() && member.consumer.is_spent()) {
+        for member in self.members.extract_if(.., |member| member.is_spent()) {
             member.consumer.close(now, Departure::Left);
         }
         self.window.shrink_if_idle();
@@ -206,7 +208,7 @@ impl Outbound {
 
     /// Gives what the client has not acknowledged back to its groups, to its fellow members and to its session.
     pub(crate) fn close(self, link: &Link, session: &mut Session, departure: Departure, now: Time) {
-        let Self { window, mut mailbox, mut members, .. } = self;
+        let Self { window, mut mailbox, members, .. } = self;
         let (unsent, mut outlet) = (session.subscriber.detach(), session.outlet(&link.shared, Waker::noop()));
         let mut hand_over = |parcel: &Parcel, from| outlet.hand_over(parcel.offer(), from, &link.shared.engine, now);
         let mut unanswered = Vec::new();
@@ -220,7 +222,7 @@ impl Outbound {
                     mailbox.consumer.settle(ticket, Outcome::Ack);
                 }
                 (Cargo::Job { member, kept: Some(job), .. }, _) => {
-                    let filter = member.and_then(|id| find(&mut members, id)?.filter.clone());
+                    let filter = member.and_then(|id| lasting_filter(&members, id));
                     unanswered.push(Unanswered { id, job, filter });
                 }
                 _ => {}
@@ -250,6 +252,13 @@ fn send_from_memory(offer: Offer<'_>, link: &mut Link, window: &mut Window, now:
 
 fn find(members: &mut [Member], id: u64) -> Option<&mut Member> {
     members.binary_search_by_key(&id, |member| member.id).ok().map(|index| &mut members[index])
+}
+
+/// The subscription through which a resumed session is in this member's group again: its own, or one that replaced it.
+fn lasting_filter(members: &[Member], id: u64) -> Option<Arc<str>> {
+    let member = &members[members.binary_search_by_key(&id, |member| member.id).ok()?];
+    let mut fellows = members.iter().filter(|other| other.consumer.is_in_group_of(&member.consumer));
+    member.filter.clone().or_else(|| fellows.find_map(|fellow| fellow.filter.clone()))
 }
 
 fn outcome(puback: Ack<'_>) -> Outcome {

@@ -4,7 +4,7 @@
 
 mod replays;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -132,7 +132,7 @@ pub(crate) struct Locker {
     /// Also its mailbox's name.
     key: u64,
     pub mailbox: QueueRef,
-    subscriptions: HashMap<String, (u64, Subscription)>,
+    subscriptions: BTreeMap<String, (u64, Subscription)>,
     next_number: u64,
     has_left_share: bool,
     pub replays: Replays,

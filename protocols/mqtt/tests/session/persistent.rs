@@ -160,6 +160,29 @@ fn a_job_waits_in_no_session_but_is_sent_again_and_its_late_ack_counts() {
 }
 
 #[test]
+fn a_late_ack_counts_though_the_client_has_subscribed_again() {
+    for reconnects_again in [false, true] {
+        let rig = Rig::new();
+        let mut first = rig.lasting("w-1", "$queue/q", 1);
+        rig.client("p").ask(&publish("$queue/q", 1, 1, &[], b"job"));
+        let id = first.deliveries()[0].pkid;
+        drop(first);
+        let mut second = rig.client("w-2");
+        second.ask(&subscribe("$queue/q", 1, &[]));
+
+        let mut first = rig.resume("w-1").0;
+        first.subscribe("$queue/q", 1, &[("ack-mode", "auto")]);
+        if reconnects_again {
+            drop(first);
+            first = rig.resume("w-1").0;
+        }
+        first.ask(&ack(0x40, id));
+        drop(second);
+        assert!(first.read().is_empty(), "{reconnects_again}");
+    }
+}
+
+#[test]
 fn a_job_that_is_never_answered_does_not_pile_up_in_a_session() {
     let rig = Rig::new();
     let mut worker = rig.lasting("w", "$queue/q", 1);
