@@ -166,3 +166,21 @@ fn the_oldest_ids_make_room_and_are_counted() {
         assert_eq!((rig.held("q"), counter("weir_repeats_total"), counter("weir_dedup_ids_evicted_total")), (4, 2, 2));
     });
 }
+
+#[test]
+fn members_coming_and_going_hold_up_no_key_but_the_one_that_is_out() {
+    let mut rig = Rig::new();
+    let mut first = rig.worker(1);
+    ["a", "a", "b", "b"].into_iter().for_each(|key| publish(&mut rig, &[("ordering-key", key)]));
+    assert_eq!(rig.offsets(&mut first), [0]);
+
+    let mut second = rig.worker(9);
+    assert_eq!(rig.offsets(&mut second), [2]);
+    rig.settle(&mut second, 2, Outcome::Ack);
+    assert_eq!(rig.offsets(&mut second), [3]);
+
+    rig.leave(first);
+    assert_eq!(rig.offsets(&mut second), [0]);
+    rig.settle(&mut second, 0, Outcome::Ack);
+    assert_eq!(rig.offsets(&mut second), [1]);
+}

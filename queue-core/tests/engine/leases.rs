@@ -1,10 +1,11 @@
 //! Visibility timeouts, failures and late settlement.
 
+use std::task::Waker;
 use std::time::Duration;
 
 use weir_core::{Departure, Outcome, QueueName};
 
-use crate::rig::{Member, NONE, Rig};
+use crate::rig::{Member, NONE, Rig, tiny_storage};
 
 const WORKERS: (&str, &str) = ("consumer-group", "workers");
 
@@ -234,4 +235,23 @@ fn stuck_messages_whose_leases_are_out_of_step_still_end_as_dead_letters() {
         rig.wait(10);
     }
     assert_eq!((rig.held("q"), rig.held("q.dlq")), (0, 2));
+}
+
+#[test]
+fn what_a_member_without_a_prefetch_limit_gives_back_stays_on_disk() {
+    let mut rig = Rig::with(tiny_storage);
+    rig.publish("$queue/q", 500);
+    let mut greedy = rig.join("q", &[]);
+    assert_eq!(rig.offsets(&mut greedy).len(), 500);
+    rig.leave(greedy);
+
+    // While the disk cannot be read, only a body that was kept in memory could be delivered.
+    rig.disk.fail_after(Some(0));
+    let mut next = rig.join("q", &[]);
+    rig.workers.loader.step(rig.now, Waker::noop()).unwrap();
+    next.poll(rig.now);
+    assert_eq!(next.inbox.len(), 0);
+    rig.disk.fail_after(None);
+    rig.wait(5);
+    assert_eq!(rig.offsets(&mut next), Vec::from_iter(0..500));
 }
