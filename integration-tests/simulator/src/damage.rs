@@ -1,0 +1,134 @@
+//! Flipped bits. One is flipped while the broker is down, and flipped back, as from a backup, once it has refused to
+//! start or the faults are over.
+
+use std::mem;
+use std::ops::Range;
+
+use weir_core::{Disk, MemoryDisk, StorageError};
+
+use crate::dice::Dice;
+use crate::{Count, journal};
+
+const SEAL_BYTES: usize = 56;
+
+#[derive(Default)]
+pub(crate) struct Damage {
+    flip: Option<Flip>,
+    /// Whether the broker has read the flipped bit of a segment since its log was last looked at.
+    was_read: bool,
+    /// Where the last batch that was synced begins, in its file.
+    last_batch: u64,
+    /// Whether a seal has been written behind that.
+    is_sealed: bool,
+}
+
+struct Flip {
+    file: String,
+    byte: u64,
+    mask: u8,
+    /// The files that there were.
+    names: Vec<String>,
+}
+
+impl Flip {
+    fn toggle(&self, disk: &MemoryDisk) {
+        let (Ok(file), mut byte) = (disk.open(&self.file), [0]) else { return };
+        if file.read_exact_at(&mut byte, self.byte).is_ok() {
+            file.write_all_at(&[byte[0] ^ self.mask], self.byte).and_then(|()| file.sync()).unwrap();
+        }
+    }
+
+    fn is_in_segment(&self) -> bool {
+        self.file.starts_with("segment")
+    }
+}
+
+impl Damage {
+    /// Returns whether it found a bit to flip.
+    pub(crate) fn inflict(&mut self, disk: &MemoryDisk, dice: &mut Dice) -> bool {
+        let mut names = disk.list().unwrap();
+        names.retain(|name| name != "ballast");
+        if names.is_empty() || self.flip.is_some() {
+            return false;
+        }
+        let file = names[dice.below(names.len())].clone();
+        let mut size = disk.open(&file).and_then(|file| file.size()).unwrap();
+        // A last batch without a seal cannot be told from a torn one, as the documentation says.
+        if !self.is_sealed && names.iter().rfind(|name| name.starts_with("log")) == Some(&file) {
+            size = size.min(self.last_batch);
+        }
+        let Some(last) = size.checked_sub(1) else { return false };
+        let flip = self.flip.insert(Flip { file, byte: dice.within(0..=last), mask: 1 << dice.below(8), names });
+        journal::count(Count::FlippedBit);
+        note!("a bit flips in byte {} of {}", flip.byte, flip.file);
+        flip.toggle(disk);
+        true
+    }
+
+    pub(crate) fn mend(&mut self, disk: &MemoryDisk) {
+        if let Some(flip) = self.flip.take() {
+            note!("{} is mended", flip.file);
+            flip.toggle(disk);
+        }
+    }
+
+    /// The broker has started. A bit elsewhere than in a segment has then been read, and must be one that means nothing.
+    pub(crate) fn started(&mut self) {
+        self.flip.take_if(|flip| !flip.is_in_segment());
+    }
+
+    /// Returns whether damage explains why the broker did not start.
+    pub(crate) fn explains(&mut self, error: &StorageError, disk: &MemoryDisk) -> bool {
+        let Some(flip) = &self.flip else { return false };
+        let is_elsewhere = matches!(error, StorageError::Damaged { file, .. } if *file != flip.file);
+        check!(DamageReported, !is_elsewhere, "the damage is in {}, but: {error}", flip.file);
+        // Tables are read after recovery, which removes what the checkpoint has made obsolete.
+        let kept = disk.list().unwrap();
+        let is_kept = |name| kept.contains(name) || (*name != flip.file && flip.is_in_segment());
+        check!(DamageReported, flip.names.iter().all(is_kept), "files are gone after: {error}");
+        journal::count(Count::DamageAtStart);
+        self.was_read = false;
+        self.mend(disk);
+        true
+    }
+
+    /// Call it between steps.
+    pub(crate) fn check_reported(&mut self) {
+        let errors = journal::take_errors();
+        let mut reports = errors.iter().filter(|line| line.contains("is damaged"));
+        let file = self.flip.as_ref().map(|flip| flip.file.as_str());
+        if mem::take(&mut self.was_read) {
+            journal::count(Count::DamageOnRead);
+            let is_reported = reports.any(|line| file.is_none_or(|file| line.contains(file)));
+            check!(DamageReported, is_reported, "the damage in {file:?} was read, and not logged");
+        } else if let Some(report) = reports.next() {
+            check!(NothingLost, file.is_some(), "no bit was flipped, but the broker logs{report}");
+        }
+    }
+
+    pub(crate) fn read(&mut self, file: &str, bytes: Range<u64>) {
+        let is_hit = |flip: &Flip| flip.is_in_segment() && flip.file == file && bytes.contains(&flip.byte);
+        self.was_read |= self.flip.as_ref().is_some_and(is_hit);
+    }
+
+    pub(crate) fn replaced(&mut self, file: &str) {
+        self.flip.take_if(|flip| flip.file == file);
+    }
+
+    pub(crate) fn written(&mut self, file: &str, bytes: usize) {
+        if file.starts_with("log") {
+            self.is_sealed = bytes == SEAL_BYTES;
+        }
+    }
+
+    /// What was last written, at `position`, has been synced.
+    pub(crate) fn synced(&mut self, file: &str, position: u64) {
+        if file.starts_with("log") {
+            self.last_batch = position;
+        }
+    }
+
+    pub(crate) fn power_lost(&mut self) {
+        self.is_sealed = false;
+    }
+}

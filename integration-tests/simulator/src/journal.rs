@@ -1,0 +1,155 @@
+//! A run's record: its history, its trace and its tally. The broker's log goes into it too.
+//!
+//! It belongs to the thread, since the broker logs from places that the simulator has no hand in.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::fmt::{self, Write};
+use std::hash::{Hash, Hasher};
+use std::panic::resume_unwind;
+use std::sync::Once;
+
+use rustc_hash::FxHasher;
+use tracing::field::Field;
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Event, Level, Metadata};
+
+use crate::{Count, Tally};
+
+/// Adds a line to the history.
+macro_rules! note {
+    ($($line:tt)*) => {
+        $crate::journal::note(format_args!($($line)*))
+    };
+}
+
+/// Ends the run with a violation unless the condition holds.
+macro_rules! check {
+    ($check:ident, $condition:expr, $($detail:tt)*) => {
+        if !$condition {
+            $crate::journal::violate($crate::Check::$check, format!($($detail)*))
+        }
+    };
+}
+
+/// What must be true of every run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Check {
+    NothingLost,
+    NothingInvented,
+    NothingSettledReturns,
+    KeyOrder,
+    OffsetsUnique,
+    ExactlyOnce,
+    NeverEarly,
+    /// The broker starts, and goes on, unless its disk fails. After a failed sync it does not.
+    Recovers,
+    DamageReported,
+    Drains,
+    NoPanic,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    pub check: Check,
+    pub detail: String,
+}
+
+impl Violation {
+    pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Self {
+        payload.downcast().map(|violation| *violation).unwrap_or_else(|other| {
+            let text = other.downcast_ref::<String>().map(String::as_str).or(other.downcast_ref().copied());
+            Self { check: Check::NoPanic, detail: text.unwrap_or_default().to_owned() }
+        })
+    }
+}
+
+pub(crate) fn violate(check: Check, detail: String) -> ! {
+    resume_unwind(Box::new(Violation { check, detail }))
+}
+
+#[derive(Default)]
+pub(crate) struct Journal {
+    pub history: Vec<String>,
+    pub tally: Tally,
+    keeps_history: bool,
+    hasher: FxHasher,
+    elapsed_ms: i64,
+    errors: Vec<String>,
+}
+
+impl Journal {
+    pub(crate) fn trace(&self) -> u64 {
+        self.hasher.finish()
+    }
+}
+
+thread_local! {
+    static JOURNAL: RefCell<Journal> = RefCell::default();
+}
+
+pub(crate) fn keep<T>(keeps_history: bool, run: impl FnOnce() -> T) -> (T, Journal) {
+    static LISTENING: Once = Once::new();
+    LISTENING.call_once(|| tracing::subscriber::set_global_default(BrokerLog).expect("nothing else takes the log"));
+    JOURNAL.set(Journal { keeps_history, ..Journal::default() });
+    (run(), JOURNAL.take())
+}
+
+pub(crate) fn note(line: fmt::Arguments<'_>) {
+    JOURNAL.with_borrow_mut(|journal| {
+        if journal.keeps_history {
+            journal.history.push(format!("{:>10.3}  {line}", journal.elapsed_ms as f64 / 1000.0));
+        }
+    });
+}
+
+pub(crate) fn count(count: Count) {
+    JOURNAL.with_borrow_mut(|journal| journal.tally.add(count));
+}
+
+pub(crate) fn trace(fact: impl Hash) {
+    JOURNAL.with_borrow_mut(|journal| (journal.elapsed_ms, fact).hash(&mut journal.hasher));
+}
+
+pub(crate) fn set_clock(elapsed_ms: i64) {
+    JOURNAL.with_borrow_mut(|journal| journal.elapsed_ms = elapsed_ms);
+}
+
+/// The errors that the broker has logged since the last call.
+pub(crate) fn take_errors() -> Vec<String> {
+    JOURNAL.with_borrow_mut(|journal| std::mem::take(&mut journal.errors))
+}
+
+struct BrokerLog;
+
+impl tracing::Subscriber for BrokerLog {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        *metadata.level() <= Level::INFO
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        let level = *event.metadata().level();
+        if level != Level::ERROR && !JOURNAL.with_borrow(|journal| journal.keeps_history) {
+            return;
+        }
+        let mut line = String::new();
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| _ = write!(line, " {field}={value:?}"));
+        note!("broker logs {level}{line}");
+        if level == Level::ERROR {
+            JOURNAL.with_borrow_mut(|journal| journal.errors.push(line));
+        }
+    }
+
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+
+    fn enter(&self, _: &Id) {}
+
+    fn exit(&self, _: &Id) {}
+}

@@ -1,0 +1,94 @@
+//! How often each fault was injected, and how much work went on around them.
+
+use std::fmt;
+use std::ops::{AddAssign, Index};
+
+macro_rules! counts {
+    ($($name:ident: $label:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Count {
+            $($name,)*
+        }
+
+        impl Count {
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
+            pub(crate) fn label(self) -> &'static str {
+                match self {
+                    $(Self::$name => $label,)*
+                }
+            }
+        }
+    };
+}
+
+counts! {
+    PowerLoss: "power losses",
+    Dropped: "unsynced sectors and directory changes that they dropped",
+    Kill: "kills",
+    CleanStop: "clean stops",
+    CrashInLog: "crashes inside a write of the log",
+    CrashInRecovery: "crashes inside recovery",
+    CrashInCheckpoint: "crashes inside a checkpoint",
+    CrashInCompaction: "crashes inside a compaction",
+    FailedWrite: "failed writes",
+    FailedSync: "failed syncs",
+    FailedOther: "failed reads and directory operations",
+    FullDisk: "full disks",
+    NoSpace: "writes that found no room",
+    FlippedBit: "flipped bits",
+    DamageAtStart: "starts refused for damage",
+    DamageOnRead: "damaged blocks read",
+    ClockForward: "clock jumps forward",
+    ClockBack: "clock jumps back",
+    Cut: "connections cut",
+    Vanished: "clients that vanished",
+    Stalled: "clients that stalled",
+    SettledLate: "settlements after a redelivery",
+    SettledTwice: "settlements sent twice",
+    Confirmed: "publishes confirmed",
+    Refused: "publishes refused",
+    Resent: "publishes sent again",
+    Delivered: "deliveries",
+    DeadLetter: "dead letters",
+    Removal: "purges and deletes",
+    Rotation: "log files begun",
+    Checkpoint: "checkpoints",
+    Compaction: "checkpoints that rewrote blocks",
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tally([u64; Count::ALL.len()]);
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self([0; _])
+    }
+}
+
+impl Tally {
+    pub(crate) fn add(&mut self, count: Count) {
+        self.0[count as usize] += 1;
+    }
+}
+
+impl Index<Count> for Tally {
+    type Output = u64;
+
+    fn index(&self, count: Count) -> &u64 {
+        &self.0[count as usize]
+    }
+}
+
+impl AddAssign<&Self> for Tally {
+    fn add_assign(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(sum, more)| *sum += more);
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Count::ALL.iter().try_for_each(|&count| writeln!(f, "{:>12}  {}", self[count], count.label()))
+    }
+}
