@@ -130,13 +130,14 @@ impl Link {
         self.stamp(scene);
     }
 
-    /// The broker is gone. Some of what it sent may still arrive.
-    pub(crate) fn break_off(&mut self, dice: &mut Dice, now: Time) {
+    /// The broker is gone. It has sent all that it might, and some of that may still arrive.
+    pub(crate) fn break_off(&mut self, engine: &Engine, scene: &mut Scene<'_>) {
+        self.send(engine, scene);
         // The session frees what it shares with others. Nothing of that reaches the disk any more.
-        self.disconnect(now);
+        self.disconnect(scene.now);
         self.out = Output::default();
-        if dice.coin() {
-            self.downstream.truncate(dice.below(self.downstream.len() + 1));
+        if scene.dice.coin() {
+            self.downstream.truncate(scene.dice.below(self.downstream.len() + 1));
         }
     }
 

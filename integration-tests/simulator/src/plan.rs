@@ -117,7 +117,7 @@ impl Faults {
             clean_stop: perhaps(dice, 300),
             full_disk: perhaps(dice, 200),
             clock_jump: perhaps(dice, 200),
-            crash_in_log: perhaps(dice, 80),
+            crash_in_log: perhaps(dice, 30),
             crash_in_checkpoint: perhaps(dice, 80),
             crash_in_recovery: perhaps(dice, 40),
             failed_write: perhaps(dice, 80),

@@ -202,7 +202,7 @@ impl World {
         self.life += 1;
         if let Some(broker) = self.broker.take() {
             self.oracle.ended(broker.engine.committed(), is_clean);
-            self.each_link(|link, scene| link.break_off(scene.dice, scene.now));
+            self.each_link(|link, scene| link.break_off(&broker.engine, scene));
         }
     }
 
