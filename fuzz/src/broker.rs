@@ -1,0 +1,104 @@
+//! Everything of a broker but its sockets and threads, on a disk in memory.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use weir_access::{Gate, Policy};
+use weir_core::{
+    Engine, Filter, Format, MemoryDisk, Mode, QueueName, Retry, Settings, Step, StorageError, Time, Worker, Workers,
+};
+use weir_exchanges::Exchanges;
+use weir_session::Session;
+use weir_topics::Topics;
+use weir_view::Readers;
+
+use crate::clients::Protocol;
+
+pub(crate) const START: Time = Time::from_unix_ms(1_700_000_000_000);
+pub(crate) const MAX_MESSAGE_BYTES: usize = 16 << 10;
+
+pub(crate) struct Broker {
+    pub disk: MemoryDisk,
+    pub engine: Engine,
+    pub exchanges: Exchanges,
+    pub gate: Gate,
+    pub mqtt: weir_mqtt::Server,
+    amqp091: weir_amqp091::Server,
+    amqp10: weir_amqp10::Server,
+    workers: Workers,
+    other_workers: [Box<dyn Worker>; 2],
+    pub now: Time,
+}
+
+impl Broker {
+    pub(crate) fn open(disk: MemoryDisk, now: Time) -> Result<Self, StorageError> {
+        let (engine, workers) = Engine::open(Arc::new(disk.clone()), settings(), now)?;
+        let topics = Topics::open(&engine, now)?;
+        let exchanges = Exchanges::open(&engine, topics.clone(), readers(), now)?;
+        let gate = Gate::new(Policy::default(), &settings());
+        let (mqtt, upkeep) = weir_mqtt::Server::open(
+            engine.clone(),
+            readers(),
+            topics,
+            exchanges.clone(),
+            gate.clone(),
+            Default::default(),
+            now,
+        )?;
+        let amqp091 = weir_amqp091::Server::new(engine.clone(), readers(), exchanges.clone(), gate.clone());
+        let amqp10 = weir_amqp10::Server::new(engine.clone(), readers(), exchanges.clone(), gate.clone());
+        let other_workers = [upkeep, gate.hasher()];
+        Ok(Self { disk, engine, exchanges, gate, mqtt, amqp091, amqp10, workers, other_workers, now })
+    }
+
+    pub(crate) fn accept(&self, protocol: Protocol, waker: Waker) -> Box<dyn Session> {
+        let peer = ([127, 0, 0, 1], 1).into();
+        match protocol {
+            Protocol::Mqtt => self.mqtt.accept(peer, waker, self.now),
+            Protocol::Amqp091 => self.amqp091.accept(peer, waker, self.now),
+            Protocol::Amqp10 => self.amqp10.accept(peer, waker, self.now),
+        }
+    }
+
+    /// Does all the background work that is due.
+    pub(crate) fn work(&mut self) -> Result<(), StorageError> {
+        loop {
+            self.workers.run_until_idle(self.now)?;
+            let mut is_busy = false;
+            for worker in &mut self.other_workers {
+                is_busy |= worker.step(self.now, Waker::noop())? == Step::Busy;
+            }
+            if !is_busy {
+                return Ok(());
+            }
+        }
+    }
+}
+
+pub(crate) fn readers() -> Readers {
+    Readers::default()
+        .with(Format::Mqtt, weir_mqtt::read_view)
+        .with(Format::Amqp091, weir_amqp091::read_view)
+        .with(Format::Amqp10, weir_amqp10::read_view)
+}
+
+/// So small that a few messages reach limits, dead-letter queues, checkpoints and segments.
+fn settings() -> Settings {
+    let mut settings = Settings::default();
+    settings.max_message_bytes = MAX_MESSAGE_BYTES as u64;
+    settings.virtual_hosts.insert("v".to_owned());
+    settings.defaults.max_delivery_count = 2;
+    settings.mailboxes.retention.max_messages = Some(20);
+
+    let stream = settings.queues.entry(QueueName::new("s").unwrap()).or_default();
+    (stream.mode, stream.topics) = (Some(Mode::Stream), vec![Filter::parse("a/b").unwrap()]);
+    let mut retry = Retry::default();
+    retry.max_backoff = Duration::from_secs(1);
+    settings.queues.entry(QueueName::new("new").unwrap()).or_default().retry = Some(retry);
+
+    let storage = &mut settings.storage;
+    (storage.log_file_bytes, storage.checkpoint_log_bytes, storage.tail_bytes) = (2000, 5000, 3000);
+    (storage.block_bytes, storage.cache_bytes, storage.transient_bytes) = (300, 1000, 20_000);
+    settings
+}

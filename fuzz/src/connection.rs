@@ -1,0 +1,107 @@
+//! Drives a session as the broker does: it is polled only when the contract of [`Session`] says so.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Wake;
+
+use weir_core::Time;
+use weir_session::{Output, Session, Status};
+
+use crate::broker::Broker;
+use crate::clients::{Client, Protocol};
+
+pub(crate) struct Connection {
+    pub client: Box<dyn Client>,
+    /// The client has stopped reading.
+    pub is_stalled: bool,
+    pub deliveries: usize,
+    session: Box<dyn Session>,
+    woken: Arc<Woken>,
+    status: Status,
+    /// What the client has sent, in the pieces in which it will arrive, last first.
+    in_transit: Vec<Vec<u8>>,
+    input: Vec<u8>,
+    out: Output,
+    /// Of its last turn.
+    now: Time,
+}
+
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+impl Connection {
+    pub(crate) fn open(broker: &Broker, protocol: Protocol, number: usize) -> Self {
+        let woken = Arc::new(Woken(true.into()));
+        Self {
+            client: protocol.client(number),
+            is_stalled: false,
+            deliveries: 0,
+            session: broker.accept(protocol, woken.clone().into()),
+            woken,
+            status: Status::Open { deadline: None, wants_input: true },
+            in_transit: Vec::new(),
+            input: Vec::new(),
+            out: Output::default(),
+            now: broker.now,
+        }
+    }
+
+    pub(crate) fn send(&mut self, bytes: &[u8], piece_bytes: usize) {
+        self.in_transit.splice(..0, bytes.chunks(piece_bytes).map(Vec::from).rev());
+    }
+
+    pub(crate) fn wake(&self) {
+        self.woken.wake_by_ref();
+    }
+
+    pub(crate) fn is_closing(&self) -> bool {
+        self.status == Status::Closing
+    }
+
+    /// Returns whether there was anything to do.
+    pub(crate) fn take_turn(&mut self, broker: &Broker) -> bool {
+        self.now = broker.now;
+        let mut is_busy = false;
+        while matches!(self.status, Status::Open { wants_input: true, .. })
+            && let Some(piece) = self.in_transit.pop()
+        {
+            self.input.extend(piece);
+            let used = self.session.receive(&self.input, self.now, &mut self.out);
+            self.input.drain(..used);
+            self.status = self.session.poll(self.now, &mut self.out);
+            is_busy = true;
+        }
+        let was_full = self.out.room() == 0;
+        if !self.is_stalled {
+            let sent = self.out.take_ready(broker.engine.committed());
+            self.deliveries += self.client.count_deliveries(&sent).expect("the broker sends whole frames");
+        }
+        let Status::Open { deadline, .. } = self.status else { return is_busy };
+        let is_due = deadline.is_some_and(|deadline| deadline <= self.now);
+        if self.woken.0.swap(false, Relaxed) || is_due || (was_full && self.out.room() > 0) {
+            self.status = self.session.poll(self.now, &mut self.out);
+            self.session.identity();
+            is_busy = true;
+        }
+        is_busy
+    }
+
+    pub(crate) fn expel(mut self) {
+        self.session.expel(self.now, &mut self.out);
+    }
+
+    pub(crate) fn shut_down(mut self) {
+        self.session.shut_down(self.now, &mut self.out);
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.session.disconnected(self.now);
+    }
+}

@@ -1,0 +1,44 @@
+//! What the HTTP API does to a broker. A refusal is as good as any other answer.
+
+use weir_core::{DeleteIf, Offset, Selection, Start};
+
+use crate::broker::{Broker, readers};
+use crate::choices::Choices;
+use crate::words::{GROUPS, POSITIONS};
+
+const EVERYTHING: std::ops::Range<Offset> = Offset(0)..Offset(u64::MAX);
+
+pub(crate) fn act(broker: &Broker, choices: &mut Choices<'_>) {
+    let now = broker.now;
+    let Ok(queue) = broker.engine.admin().queue(choices.pick(&["q", "s", "p", "q.dlq"])) else { return };
+    let [group, position] = [GROUPS, POSITIONS].map(|usual| String::from_utf8_lossy(&choices.word(usual)).into_owned());
+    match choices.below(9) {
+        0 => read_everything(broker),
+        1 => _ = queue.purge(now),
+        2 => _ = queue.delete(DeleteIf::default(), now),
+        3 => _ = queue.redrive(&Selection::new(EVERYTHING), now),
+        4 => _ = queue.pause_group(&group, !choices.one_in(2), now),
+        5 => _ = Start::parse(&position).map(|to| queue.seek_group(&group, to, now)),
+        6 => _ = queue.delete_group(&group, now),
+        7 => _ = queue.trace(Offset(choices.number()), now),
+        _ => _ = broker.mqtt.delete_session(choices.pick(&["g-0", "g-3", "g-4"]), now),
+    }
+}
+
+pub(crate) fn read_everything(broker: &Broker) {
+    let (now, readers) = (broker.now, readers());
+    for engine in broker.engine.virtual_hosts().into_iter().chain([broker.engine.mailboxes()]) {
+        for queue in engine.admin().queues() {
+            for group in queue.report(now).groups {
+                _ = queue.pending(&group.id, Offset(0), 100, now);
+            }
+            for stored in queue.browse(EVERYTHING, 100, now).into_iter().flat_map(|page| page.messages) {
+                stored.dead_letter();
+                readers.view(&stored.message);
+            }
+        }
+        broker.exchanges.list(&engine);
+        broker.exchanges.bindings(&engine).iter().for_each(|binding| _ = binding.arguments());
+    }
+    broker.mqtt.session_ids().iter().for_each(|id| _ = broker.mqtt.session(id, now));
+}

@@ -1,0 +1,128 @@
+//! The parsers that take no connection: of addresses, filters, options, commands, positions and stored messages.
+
+use std::task::Waker;
+
+use bytes::Bytes;
+use weir_core::{
+    ConsumerOptions, Content, Filter, Format, MemoryDisk, Message, Outcome, PublishOptions, QueueArguments, QueueName,
+    Refusal, Route, Source, Spelling, Start, Time, Value,
+};
+use weir_view::{Field, Reply};
+
+use crate::broker::{Broker, START, readers};
+use crate::choices::{Choices, steps};
+use crate::clients::{amqp10, amqp091, mqtt};
+use crate::words::{
+    self, COMMAND_OPTIONS, CONSUMER_OPTIONS, HEADERS, POSITIONS, QUEUE_ARGUMENTS, REPLIES, SOURCES, TARGETS,
+};
+
+pub fn parsers(input: &[u8]) {
+    for mut step in steps(input) {
+        let parse = step.pick(&[address, filter, position, options, command, properties, stored_message]);
+        parse(&mut step);
+    }
+}
+
+fn address(choices: &mut Choices<'_>) {
+    let address = text(choices.pick(&[SOURCES, REPLIES]), choices);
+    explain(Source::parse(&address));
+    explain(QueueName::new(&address));
+    weir_core::is_command_address(&address);
+    if let Some(reply) = Reply::parse(&address) {
+        assert_eq!(Reply::parse(&reply.to_string()), Some(reply));
+    }
+    let response_topic = Reply::address_of_topic(&address);
+    assert!(Reply::topic_of_address(&response_topic) == address || address.starts_with("$reply/topic/"));
+    assert!(Field::from_id_bytes(address.as_bytes()).to_id_text().is_some_and(|id| id == address));
+}
+
+fn filter(choices: &mut Choices<'_>) {
+    let [pattern, key] = [(); 2].map(|()| text("# a a/b a/+ +/# /", choices));
+    if let Ok(filter) = Filter::parse(&pattern) {
+        assert!(filter.matches(&pattern.replace(['+', '#'], "level")));
+        filter.matches(&key);
+    }
+}
+
+fn position(choices: &mut Choices<'_>) {
+    explain(Start::parse(&text(POSITIONS, choices)));
+}
+
+fn options(choices: &mut Choices<'_>) {
+    let (name, usual) = choices.pick(&[CONSUMER_OPTIONS, HEADERS, COMMAND_OPTIONS, QUEUE_ARGUMENTS].concat());
+    let (kind, number) = (choices.below(10), choices.number());
+    let text = text(usual, choices);
+    let value = match kind {
+        0..5 => Value::Text(&text),
+        5 => Value::Integer(number.cast_signed()),
+        6 => Value::Float(f64::from_bits(number)),
+        7 => Value::Timestamp(Time::from_unix_ms(number)),
+        8 => Value::Bool(number > 0),
+        _ => Value::Other,
+    };
+    explain(ConsumerOptions::parse([(name, value)]));
+    explain(QueueArguments::parse([(name, value)]));
+    explain(Outcome::postponed([(name, value)]));
+    for spelling in [Spelling::Any, Spelling::Prefixed, Spelling::PrefixedWithDelay] {
+        explain(PublishOptions::parse([(name, value)], spelling, START));
+    }
+}
+
+/// Only a publisher parses these.
+fn command(choices: &mut Choices<'_>) {
+    let (address, headers) = words::queue_publish(choices);
+    let headers = headers
+        .iter()
+        .filter_map(|(name, value)| Some((str::from_utf8(name).ok()?, Value::Text(str::from_utf8(value).ok()?))));
+    let broker = Broker::open(MemoryDisk::default(), START).expect("the disk is sound");
+    let mut publisher = broker.engine.publisher(Waker::noop().clone(), "client");
+    publisher.push(&String::from_utf8_lossy(&address), Content::new(Format::Mqtt, &[], &[]), headers, (), START);
+    publisher.flush(START).1.for_each(|((), result)| explain(result));
+}
+
+/// A protocol checks properties before it stores them, but must not count on that.
+fn properties(choices: &mut Choices<'_>) {
+    let (headers, body_bytes) = (words::pairs(HEADERS, choices), choices.below(32));
+    let (format, mut bytes) = match choices.below(3) {
+        0 => (Format::Mqtt, [mqtt::message_properties(choices), mqtt::user_properties(&headers)].concat()),
+        1 => (Format::Amqp091, [b"\x01x\x01k".to_vec(), amqp091::properties(&headers, choices)].concat()),
+        _ => (Format::Amqp10, amqp10::message(&choices.word(TARGETS), &headers, choices)),
+    };
+    choices.several(3, |choices| choices.spoil(&mut bytes));
+    bytes.extend(choices.rest());
+    let (properties, body) = bytes.split_at(bytes.len().saturating_sub(body_bytes));
+    read(&Message::new("", Content::new(format, properties, body)));
+}
+
+fn stored_message(choices: &mut Choices<'_>) {
+    let format = choices.pick(&[1, 2, 3, 0]);
+    let [key, notes, properties] = [(); 3].map(|()| choices.bytes());
+    let mut bytes = vec![format, choices.byte()];
+    bytes.extend((choices.mostly(key.len() as u64) as u16).to_le_bytes());
+    bytes.extend([&notes, &properties].map(|part| (choices.mostly(part.len() as u64) as u32).to_le_bytes()).concat());
+    bytes.extend([key, notes, properties, choices.rest()].concat());
+    if let Ok(message) = Message::try_from(Bytes::from(bytes)) {
+        read(&message);
+    }
+}
+
+fn read(message: &Message) {
+    let route = message.route().unwrap_or(Route { exchange: "", routing_key: "" });
+    assert_eq!(Message::routed(route, message.content()).body(), message.body());
+    _ = (message.key(), message.deaths());
+    readers().view(message).headers.iter().for_each(|(_, value)| _ = value.to_id_text());
+}
+
+/// One of the `usual` words, perhaps spoiled, or any text.
+fn text(usual: &str, choices: &mut Choices<'_>) -> String {
+    let mut bytes = if choices.one_in(3) { choices.rest() } else { choices.word(usual) };
+    choices.several(3, |choices| choices.spoil(&mut bytes));
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// A refusal goes into logs and frames, so it must be one short line whatever it quotes.
+fn explain<T>(result: Result<T, Refusal>) {
+    if let Err(reason) = result.map_err(|refusal| refusal.to_string()) {
+        assert!(reason.len() < 4096 && !reason.contains(char::is_control), "{reason:?}");
+    }
+}

@@ -1,0 +1,161 @@
+//! Starts a broker on a spoiled data directory. It may refuse, but it may not panic, then or later.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut};
+use crc32c::crc32c;
+use fastrand::Rng;
+use weir_core::{Disk, MemoryDisk, StorageError, Survey, Time};
+
+use crate::broker::{Broker, START};
+use crate::choices::{Choices, random_input, steps};
+use crate::clients::Protocol;
+use crate::operator;
+use crate::script::Scene;
+
+const MAGIC_BYTES: usize = 8;
+const BATCH_HEADER_BYTES: usize = 56;
+const BLOCK_HEADER_BYTES: usize = 16;
+
+/// What brokers were left with after clients had done all sorts of things.
+pub(crate) static SAMPLES: LazyLock<Vec<Directory>> = LazyLock::new(|| (0..24).map(Directory::sample).collect());
+
+#[derive(Clone)]
+pub(crate) struct Directory {
+    pub files: Vec<(String, Vec<u8>)>,
+    left_at: Time,
+}
+
+pub fn recovery(input: &[u8]) {
+    _ = recover(input);
+}
+
+/// The first step spoils a directory, and may have it repaired. The others are what clients do afterwards.
+pub(crate) fn recover(input: &[u8]) -> Result<(), StorageError> {
+    let mut steps = steps(input);
+    let choices = &mut steps.next().unwrap_or_default();
+    let mut directory = SAMPLES[choices.below(SAMPLES.len())].clone();
+    let (is_forged, now) = (!choices.one_in(3), directory.left_at);
+    for _ in 0..if is_forged { 1 } else { 1 + choices.below(4) } {
+        directory.spoil(is_forged, choices);
+    }
+    let disk = directory.to_disk();
+    let needs_repair = choices.one_in(2);
+    if needs_repair && let Some(survey) = Survey::of(&disk, now, |_, _| ())? {
+        survey.repair().expect("what can be surveyed can be repaired");
+        let survey = Survey::of(&disk, now, |_, _| ()).expect("a repair leaves the format alone");
+        assert!(
+            is_forged || survey.is_some_and(|survey| survey.findings().faults.is_empty()),
+            "damage outlasts a repair"
+        );
+    }
+
+    let opened = Broker::open(disk, now);
+    let broker = opened.inspect_err(|error| assert!(is_forged || !needs_repair, "after a repair: {error}"))?;
+    operator::read_everything(&broker);
+    let mut scene = Scene::open(broker, Protocol::Mqtt)?;
+    steps.take(8).try_for_each(|mut step| scene.act(&mut step))?;
+    scene.broker.now = scene.broker.now + Duration::from_hours(1);
+    scene.settle()
+}
+
+impl Directory {
+    fn sample(seed: u64) -> Self {
+        // A new directory's salt is random, and an input must mean the same in every run.
+        let mut empty = Self::read(&Broker::open(MemoryDisk::default(), START).unwrap());
+        for (name, bytes) in &mut empty.files {
+            if name.starts_with("checkpoint") {
+                let body = MAGIC_BYTES + 4;
+                let salt_bytes = 1 + bytes[body..].iter().take_while(|&&digit| digit >= 0x80).count();
+                bytes.splice(body..body + salt_bytes, [0]);
+            }
+            seal(name, bytes);
+        }
+        let input = random_input(150, &mut Rng::with_seed(seed));
+        Self::read(&Scene::play(empty.to_disk(), Protocol::ALL[seed as usize % 3], &input).unwrap().broker)
+    }
+
+    fn read(broker: &Broker) -> Self {
+        let files = broker.disk.list().unwrap().into_iter().filter(|name| name != "ballast").map(|name| {
+            let file = broker.disk.open(&name).unwrap();
+            let mut bytes = vec![0; file.size().unwrap() as usize];
+            file.read_exact_at(&mut bytes, 0).map(|()| (name, bytes)).unwrap()
+        });
+        Self { files: files.collect(), left_at: broker.now }
+    }
+
+    pub(crate) fn to_disk(&self) -> MemoryDisk {
+        let disk = MemoryDisk::default();
+        for (name, bytes) in &self.files {
+            disk.create(name).and_then(|file| file.write_all_at(bytes, 0).and_then(|()| file.sync())).unwrap();
+        }
+        disk.sync().map(|()| disk).unwrap()
+    }
+
+    /// A forgery has the right checksums.
+    fn spoil(&mut self, is_forged: bool, choices: &mut Choices<'_>) {
+        let kind = choices.pick(&["checkpoint", "log", "checkpoint", "log", "segment"]);
+        let mut candidates: Vec<_> = self.files.iter_mut().rev().filter(|(name, _)| name.starts_with(kind)).collect();
+        if candidates.is_empty() {
+            return;
+        }
+        // A broker reads the checkpoint's copy only to check it.
+        candidates.retain(|(name, _)| !is_forged || name != "checkpoint-copy");
+        let (name, bytes) = candidates.swap_remove(choices.below(candidates.len()));
+        match choices.below(16) {
+            0..12 => choices.spoil(bytes),
+            15 if is_forged => *name = format!("{kind}-{:020}", choices.number()),
+            _ => *name = "lost".to_owned(),
+        }
+        if is_forged {
+            seal(name, bytes);
+        }
+    }
+}
+
+/// Puts a file's checksums right, for a salt of 0, so that what is behind them is reached.
+pub(crate) fn seal(name: &str, bytes: &mut [u8]) {
+    match name.split('-').next() {
+        Some("log") => seal_log(bytes),
+        Some("segment") => seal_segment(bytes),
+        _ => seal_checkpoint(bytes),
+    }
+}
+
+fn seal_checkpoint(bytes: &mut [u8]) {
+    if let Some(rest) = bytes.get_mut(MAGIC_BYTES..) {
+        seal_front(rest);
+    }
+}
+
+fn seal_segment(bytes: &mut [u8]) {
+    let mut rest = bytes.get_mut(MAGIC_BYTES..).unwrap_or_default();
+    while let Some(len) = rest.get(4..8).map(|mut len| len.get_u32_le() as usize)
+        && let Some(block) = rest.split_off_mut(..BLOCK_HEADER_BYTES + len)
+    {
+        seal_front(block);
+    }
+}
+
+/// A batch is taken to reach as far as the next.
+fn seal_log(mut bytes: &mut [u8]) {
+    while let Some(start) = bytes.windows(7).rposition(|window| window == b"WEIRLOG") {
+        let batch = bytes.split_off_mut(start..).unwrap_or_default();
+        if let Some((header, records)) = batch.split_at_mut_checked(BATCH_HEADER_BYTES) {
+            // A seal has no records and no bytes, and a link has one byte.
+            let records = if header[32..40] == [0; 8] { &[0][..header[40].min(1).into()] } else { &*records };
+            (&mut header[40..]).put_u64_le(records.len() as u64);
+            (&mut header[48..]).put_u32_le(crc32c(records));
+            let (checked, mut checksum) = header.split_at_mut(BATCH_HEADER_BYTES - 4);
+            checksum.put_u32_le(crc32c(checked));
+        }
+    }
+}
+
+/// For bytes that start with the checksum of the rest.
+fn seal_front(bytes: &mut [u8]) {
+    if let Some((checksum, rest)) = bytes.split_first_chunk_mut() {
+        *checksum = crc32c(rest).to_le_bytes();
+    }
+}

@@ -1,0 +1,46 @@
+//! The users that a reload can bring in. A broker starts with none, and so lets anybody do anything.
+
+use std::sync::LazyLock;
+
+use argon2::{Argon2, Params, PasswordHasher};
+use weir_access::{Effect, NamePattern, PasswordHash, Policy, Profile, Right, Rule, TopicPattern, User};
+
+use crate::choices::Choices;
+
+/// As cheap to check as a hash can be.
+static GUEST_HASH: LazyLock<PasswordHash> = LazyLock::new(|| {
+    let hasher = Argon2::from(Params::new(8, 1, 1, None).unwrap());
+    PasswordHash::parse(&hasher.hash_password(b"guest").unwrap().to_string()).unwrap()
+});
+
+pub(crate) fn policy(choices: &mut Choices<'_>) -> Policy {
+    let mut policy = Policy::default();
+    if !choices.one_in(4) {
+        policy.users.push(User::new("guest".to_owned(), Some(GUEST_HASH.clone()), profile(choices)));
+        policy.anonymous = (!choices.one_in(8)).then(|| profile(choices));
+    }
+    policy
+}
+
+/// Everything is allowed but for a few things.
+fn profile(choices: &mut Choices<'_>) -> Profile {
+    let mut profile = Profile::default();
+    profile.rules = choices.several(2, |choices| {
+        let [topic, name] = ["a a/b +/b # a/{client}", "q s p x amq.* *.dlq {user}"]
+            .map(|usual| String::from_utf8_lossy(&choices.word(usual)).into_owned());
+        let mut denial = rule(Effect::Deny, &[choices.pick(&Right::ALL)], &topic, &name);
+        denial.groups = choices.one_in(4).then(|| NamePattern::parse("g").into_iter().collect());
+        denial
+    });
+    profile.rules.push(rule(Effect::Allow, &Right::ALL, "#", "*"));
+    profile
+}
+
+fn rule(effect: Effect, rights: &[Right], topic: &str, name: &str) -> Rule {
+    let mut rule = Rule::default();
+    (rule.effect, rule.rights) = (effect, rights.to_vec());
+    rule.topics.extend(TopicPattern::parse(topic));
+    rule.queues.extend(NamePattern::parse(name));
+    rule.exchanges.extend(NamePattern::parse(name));
+    rule
+}
