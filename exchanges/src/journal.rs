@@ -68,7 +68,7 @@ impl Journal {
             })
         };
         let entries: Vec<Stored> = messages.iter().map(read).collect::<Result<_, _>>()?;
-        let next_row = entries.iter().map(|(Row(row), ..)| row + 1).max().unwrap_or(0);
+        let next_row = entries.iter().map(|(Row(row), ..)| row.saturating_add(1)).max().unwrap_or(0);
         Ok((Self { table, next_row: next_row.into(), last: Mutex::new((Lsn::default(), now)) }, entries))
     }
 

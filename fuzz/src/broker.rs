@@ -86,7 +86,7 @@ pub(crate) fn readers() -> Readers {
 /// So small that a few messages reach limits, dead-letter queues, checkpoints and segments.
 fn settings() -> Settings {
     let mut settings = Settings::default();
-    settings.max_message_bytes = MAX_MESSAGE_BYTES as u64;
+    settings.limits.message_bytes = MAX_MESSAGE_BYTES as u64;
     settings.virtual_hosts.insert("v".to_owned());
     settings.defaults.max_delivery_count = 2;
     settings.mailboxes.retention.max_messages = Some(20);
@@ -99,6 +99,6 @@ fn settings() -> Settings {
 
     let storage = &mut settings.storage;
     (storage.log_file_bytes, storage.checkpoint_log_bytes, storage.tail_bytes) = (2000, 5000, 3000);
-    (storage.block_bytes, storage.cache_bytes, storage.transient_bytes) = (300, 1000, 20_000);
+    (storage.block_bytes, storage.cache_bytes) = (300, 1000);
     settings
 }

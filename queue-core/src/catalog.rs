@@ -65,6 +65,11 @@ impl History {
         if host.is_internal() { retired } else { retired.max(self.floor) }
     }
 
+    /// Among all its keys and offsets.
+    pub(crate) fn highest_number(&self) -> u64 {
+        self.retired.values().map(|(_, next)| next.0).fold(self.next_key.0.max(self.floor.0), u64::max)
+    }
+
     /// No new queue gets this key.
     pub(crate) fn reserve(&mut self, key: QueueKey) {
         self.next_key = self.next_key.max(QueueKey(key.0 + 1));

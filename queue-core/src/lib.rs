@@ -7,6 +7,7 @@ mod address;
 mod admin;
 mod arguments;
 mod catalog;
+mod consistency;
 mod consumer;
 mod damage;
 mod dedup;

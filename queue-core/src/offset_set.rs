@@ -8,12 +8,14 @@ use std::{array, iter};
 use serde::{Deserialize, Serialize};
 
 use crate::Offset;
+use crate::consistency::COUNT_LIMIT;
 
 const WORDS: usize = 16;
 const CHUNK_BITS: u64 = 64 * WORDS as u64;
 const FULL: [u64; WORDS] = [u64::MAX; WORDS];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "(BTreeMap<u64, Chunk>, u64)")]
 pub(crate) struct OffsetSet {
     /// An empty chunk is absent.
     chunks: BTreeMap<u64, Chunk>,
@@ -207,6 +209,16 @@ impl OffsetSet {
                 (word != 0).then_some((base, word))
             })
         })
+    }
+}
+
+impl TryFrom<(BTreeMap<u64, Chunk>, u64)> for OffsetSet {
+    type Error = &'static str;
+
+    fn try_from((chunks, len): (BTreeMap<u64, Chunk>, u64)) -> Result<Self, Self::Error> {
+        let is_sound = chunks.iter().all(|(&index, chunk)| index < COUNT_LIMIT / CHUNK_BITS && chunk.len() > 0)
+            && len == chunks.values().map(Chunk::len).sum::<u64>();
+        if is_sound { Ok(Self { chunks, len }) } else { Err("a malformed set of offsets") }
     }
 }
 

@@ -38,23 +38,29 @@ pub(crate) fn recover(disk: &dyn Disk, now: Time) -> Result<Recovered, StorageEr
 
     let newest = queues.iter().map(|image| image.applied).max().unwrap_or_default();
     let mut queues: Queues = queues.into_iter().map(|image| (image.key, Contents::restore(image))).collect();
-    let log_end = replay(disk, &names, replay_from, salt, |lsn, record| match record {
-        Record::CreateQueue { queue, birth } => {
-            history.created(queue, &birth);
-            queues.insert(queue, Contents::born(birth, lsn));
-        }
-        Record::Reminder { .. } => {}
-        Record::Change { queue, change: Change::Delete } => {
-            if let Some(contents) = queues.remove(&queue) {
-                history.deleted(queue, contents.host, contents.name, contents.ledger.next_offset);
+    let log_end = replay(disk, &names, replay_from, salt, |lsn, record| {
+        match record {
+            Record::CreateQueue { queue, birth } => {
+                history.created(queue, &birth);
+                queues.insert(queue, Contents::born(birth, lsn));
+            }
+            Record::Reminder { .. } => {}
+            Record::Change { queue, change: Change::Delete } => {
+                if let Some(contents) = queues.remove(&queue) {
+                    history.deleted(queue, contents.host, contents.name, contents.ledger.next_offset);
+                }
+            }
+            Record::Change { queue, change } => {
+                // A queue's image may be newer than the start of the replay.
+                if let Some(contents) = queues.get_mut(&queue).filter(|contents| lsn > contents.applied) {
+                    if !contents.ledger.admits(&change, &contents.host) {
+                        return false;
+                    }
+                    contents.apply(change, lsn);
+                }
             }
         }
-        Record::Change { queue, change } => {
-            // A queue's image may be newer than the start of the replay.
-            if let Some(contents) = queues.get_mut(&queue).filter(|contents| lsn > contents.applied) {
-                contents.apply(change, lsn);
-            }
-        }
+        true
     })?;
     if log_end.last() < newest {
         return Err(StorageError::damaged("the log", format!("it ends before record {}", newest.0)));

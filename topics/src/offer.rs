@@ -77,9 +77,10 @@ impl Tag {
         Message::new(topic, content)
     }
 
+    /// Only tagged messages are stored. One whose tag cannot be read is still delivered.
     pub(crate) fn of(message: &Message) -> Self {
-        let (tag, rest) =
-            postcard::take_from_bytes(message.label()).expect("only tagged messages are stored, under a checksum");
+        let untagged = (Self { qos: Qos::AtLeastOnce, ..Self::default() }, &[][..]);
+        let (tag, rest) = postcard::take_from_bytes(message.label()).unwrap_or(untagged);
         Self { replay_start: postcard::from_bytes(rest).ok(), ..tag }
     }
 }

@@ -72,8 +72,9 @@ impl Session {
         locker.mailbox.set_alias(&format!("backlog of {}", label(&record.client_id)));
         let mut subscriber = shared.topics.lasting_subscriber(locker.mailbox.clone());
         for subscription in locker.subscriptions().filter(|it| !is_queue_filter(&it.filter)) {
-            subscriber.subscribe(&subscription.filter, subscription.terms).expect("it was granted before");
-            if let Some(bookmark) = locker.bookmark(&subscription.filter) {
+            if let Err(reason) = subscriber.subscribe(&subscription.filter, subscription.terms) {
+                tracing::error!(client = ?label(&record.client_id), ?reason, "a stored subscription is not in effect");
+            } else if let Some(bookmark) = locker.bookmark(&subscription.filter) {
                 subscriber.replay_retained(&subscription.filter, subscription.terms, bookmark.clone());
             }
         }

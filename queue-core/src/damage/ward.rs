@@ -47,6 +47,9 @@ impl Ward {
             }
         })?;
         let next = log.read(from, through, |found| match found {
+            Found::Record(lsn, record) if lsn >= from && self.is_contradicted_by(lsn, &record) => {
+                self.pass(log.contradiction(lsn), from)
+            }
             Found::Record(lsn, record) if lsn >= from => self.take(lsn, record),
             Found::Record(..) => {}
             Found::Gap(gap) => self.pass(gap, from),
@@ -76,6 +79,13 @@ impl Ward {
             gap.most_messages += self.gap.as_ref().map_or(0, |earlier| earlier.most_messages);
             self.gap = Some(gap);
         }
+    }
+
+    /// After a gap, records are not expected to fit.
+    fn is_contradicted_by(&self, lsn: Lsn, record: &Record) -> bool {
+        let Record::Change { queue, change } = record else { return false };
+        let image = self.patients.get(queue).map(|patient| &patient.image).filter(|image| lsn > image.applied);
+        self.gap.is_none() && image.is_some_and(|image| !image.ledger.admits(change, &image.host))
     }
 
     fn take(&mut self, lsn: Lsn, record: Record) {

@@ -63,7 +63,8 @@ impl Checkpoint {
         if u32::from_le_bytes([*a, *b, *c, *d]) != crc32c::crc32c(body) {
             return Err(damaged("its checksum is wrong"));
         }
-        postcard::from_bytes(body).map_err(|error| damaged(&error.to_string()))
+        let checkpoint: Self = postcard::from_bytes(body).map_err(|error| damaged(&error.to_string()))?;
+        if checkpoint.is_consistent() { Ok(checkpoint) } else { Err(damaged("it contradicts itself")) }
     }
 
     /// Replaces the checkpoint in one step. The files that it names must be synced; their names need not be.

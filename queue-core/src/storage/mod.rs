@@ -21,6 +21,8 @@ pub use error::StorageError;
 pub use file_disk::FileDisk;
 pub use memory_disk::MemoryDisk;
 
+use crate::consistency::COUNT_LIMIT;
+
 /// The last byte of every file's magic number.
 pub(crate) const FORMAT_VERSION: u8 = 1;
 
@@ -48,7 +50,7 @@ impl Numbered {
     /// The numbers of the files of this kind among `names`, in order.
     pub(crate) fn among(self, names: &[String]) -> Vec<u64> {
         let number = |name: &String| name.strip_prefix(self.0)?.strip_prefix('-')?.parse().ok();
-        let mut numbers: Vec<u64> = names.iter().filter_map(number).collect();
+        let mut numbers: Vec<u64> = names.iter().filter_map(number).filter(|&number| number < COUNT_LIMIT).collect();
         numbers.sort_unstable();
         numbers
     }

@@ -16,6 +16,7 @@ use super::deadlines::Deadlines;
 use super::store::Stored;
 use super::weight::Weight;
 use super::{Context, Disk, DiskFile, Numbered, StorageError, magic};
+use crate::consistency::COUNT_LIMIT;
 use crate::record::QueueKey;
 use crate::{Lsn, Message, Offset, Time};
 
@@ -77,7 +78,10 @@ impl Block {
     }
 
     pub(crate) fn spans(&self, entries: &Entries) -> bool {
-        entries.first().zip(entries.last()).is_some_and(|(first, last)| (first.0, last.0) == (self.first, self.last))
+        entries
+            .first()
+            .zip(entries.last())
+            .is_some_and(|(first, last)| (first.0, last.0, last.1.at) == (self.first, self.last, self.newest))
     }
 }
 
@@ -95,7 +99,9 @@ pub(crate) fn decode(mut bytes: Bytes, expected: u32) -> Option<(QueueKey, Entri
         let message = Message::try_from(bytes.split_to(len as usize)).ok()?;
         entries.push((offset, Stored { message, at, lsn: Lsn::default() }));
     }
-    Some((queue, entries))
+    let is_possible = entries.is_sorted_by(|earlier, later| earlier.0 < later.0)
+        && entries.last().is_some_and(|last| last.0.0.max(queue.0) < COUNT_LIMIT);
+    is_possible.then_some((queue, entries))
 }
 
 /// The bytes that a message takes in a block.

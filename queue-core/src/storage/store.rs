@@ -245,7 +245,12 @@ impl Store {
 
     /// Notes that the block with `offset` is wanted. Returns its first offset, unless it has been asked for already.
     pub(crate) fn request(&mut self, offset: Offset) -> Option<Offset> {
-        self.block_of(offset).map(|block| block.first).filter(|&first| self.requested.insert(first))
+        // Reading a block again that lacks the message would go on for ever.
+        let is_futile = |block: &Block| self.entries_of(block).is_some() && self.get(offset).is_none();
+        self.block_of(offset)
+            .filter(|block| !is_futile(block))
+            .map(|block| block.first)
+            .filter(|&first| self.requested.insert(first))
     }
 
     /// Ends a [`request`](Self::request) with what was read, which is nothing if the block has gone meanwhile.

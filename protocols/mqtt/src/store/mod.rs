@@ -75,12 +75,12 @@ impl Entry {
         Message::new(&name, Content::new(Format::Mqtt, &[], &body.expect("an entry is plain data")))
     }
 
-    fn of(message: &Message) -> Self {
-        let (mut entry, rest) = postcard::take_from_bytes(message.body()).expect("it has a checksum");
+    fn of(message: &Message) -> postcard::Result<Self> {
+        let (mut entry, rest) = postcard::take_from_bytes(message.body())?;
         if let Self::Session { record, .. } = &mut entry {
-            record.owner = (!rest.is_empty()).then(|| postcard::from_bytes(rest).expect("it has a checksum"));
+            record.owner = (!rest.is_empty()).then(|| postcard::from_bytes(rest)).transpose()?;
         }
-        entry
+        Ok(entry)
     }
 }
 
@@ -158,29 +158,31 @@ impl Store {
         let mut unclaimed: BTreeMap<u64, QueueRef> = mailboxes.queues().into_iter().filter_map(keyed).collect();
         let next_key = unclaimed.last_key_value().map_or(0, |(key, _)| key + 1).into();
 
-        let mut entries: Vec<Entry> = messages.into_iter().map(|(message, _)| Entry::of(&message)).collect();
+        let entries = messages.into_iter().map(|(message, _)| Entry::of(&message).map_err(damaged));
+        let mut entries: Vec<Entry> = entries.collect::<Result<_, _>>()?;
         entries.sort_by_key(|entry| !matches!(entry, Entry::Session { .. }));
         // A session is made and removed together with its mailbox and its other entries.
         let mut sessions = BTreeMap::new();
         for entry in entries {
             match entry {
                 Entry::Session { key, record } => {
-                    let locker = Locker::new(key, unclaimed.remove(&key).expect("a session has a mailbox"));
+                    let mailbox = unclaimed.remove(&key).ok_or_else(|| damaged("a session has no mailbox"))?;
+                    let locker = Locker::new(key, mailbox);
                     sessions.insert(key, Stored { record, locker, unreleased: Vec::new() });
                 }
                 Entry::Subscription { key, number, subscription } => {
-                    let locker = &mut owner(&mut sessions, key).locker;
+                    let locker = &mut owner(&mut sessions, key)?.locker;
                     locker.next_number = locker.next_number.max(number + 1);
                     locker.subscriptions.insert(subscription.filter.clone(), (number, subscription));
                 }
-                Entry::Unreleased { key, id } => owner(&mut sessions, key).unreleased.push(id),
-                Entry::LeftShare { key } => owner(&mut sessions, key).locker.has_left_share = true,
+                Entry::Unreleased { key, id } => owner(&mut sessions, key)?.unreleased.push(id),
+                Entry::LeftShare { key } => owner(&mut sessions, key)?.locker.has_left_share = true,
                 Entry::Bookmark { key, number, bookmark } => {
-                    owner(&mut sessions, key).locker.replays.bookmarks.insert(number, bookmark);
+                    owner(&mut sessions, key)?.locker.replays.bookmarks.insert(number, bookmark);
                 }
-                Entry::Posted { key, end } => owner(&mut sessions, key).locker.replays.posted_end = Some(end),
+                Entry::Posted { key, end } => owner(&mut sessions, key)?.locker.replays.posted_end = Some(end),
                 Entry::Overtaken { key, number, topic, by } => {
-                    owner(&mut sessions, key).locker.replays.overtaken.insert(topic, (number, by));
+                    owner(&mut sessions, key)?.locker.replays.overtaken.insert(topic, (number, by));
                 }
             }
         }
@@ -280,8 +282,12 @@ fn is_share(filter: &str) -> bool {
     split_share(filter).0.is_some()
 }
 
-fn owner(sessions: &mut BTreeMap<u64, Stored>, key: u64) -> &mut Stored {
-    sessions.get_mut(&key).expect("an entry has a session")
+fn owner(sessions: &mut BTreeMap<u64, Stored>, key: u64) -> Result<&mut Stored, StorageError> {
+    sessions.get_mut(&key).ok_or_else(|| damaged("an entry is of no session"))
+}
+
+fn damaged(what: impl ToString) -> StorageError {
+    StorageError::Damaged { file: "the table of MQTT sessions".to_owned(), what: what.to_string() }
 }
 
 pub(crate) fn source_of(mailbox: &QueueRef) -> Source {

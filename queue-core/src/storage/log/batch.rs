@@ -9,6 +9,7 @@ use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
 use crate::Lsn;
+use crate::consistency::COUNT_LIMIT;
 use crate::storage::{self, StorageError, magic};
 
 pub(super) const MAGIC: [u8; 8] = magic(*b"LOG");
@@ -80,12 +81,13 @@ impl Header {
     pub(super) fn read(bytes: &[u8], salt: Salt) -> Option<Self> {
         let (checked, mut checksum) = bytes.get(..HEADER_BYTES)?.split_at(HEADER_BYTES - 4);
         let mut fields = checked.strip_prefix(&MAGIC)?;
-        (checksum.get_u32_le() == crc32c::crc32c_append(salt.0, checked)).then(|| Self {
+        let header = (checksum.get_u32_le() == crc32c::crc32c_append(salt.0, checked)).then(|| Self {
             place: Place { term: fields.get_u64_le(), index: fields.get_u64_le(), first: Lsn(fields.get_u64_le()) },
             records: fields.get_u64_le(),
             len: fields.get_u64_le(),
             crc: fields.get_u32_le(),
-        })
+        });
+        header.filter(|it| it.place.index.max(it.place.first.0).max(it.records) < COUNT_LIMIT)
     }
 
     /// The records of the batch at the start of `bytes`, if they are intact.

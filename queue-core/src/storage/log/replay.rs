@@ -46,13 +46,13 @@ impl LogEnd {
     }
 }
 
-/// Calls `apply` with each committed record from `from` on.
+/// Calls `apply` with each committed record from `from` on. It says whether the record fits those before it.
 pub(crate) fn replay(
     disk: &dyn Disk,
     names: &[String],
     from: Lsn,
     salt: Salt,
-    mut apply: impl FnMut(Lsn, Record),
+    mut apply: impl FnMut(Lsn, Record) -> bool,
 ) -> Result<LogEnd, StorageError> {
     let files = LOG_FILES.among(names);
     let missing = || StorageError::damaged("the log", format!("record {} is missing", from.0));
@@ -116,12 +116,17 @@ fn has_batch_after(bytes: &[u8], first: Lsn, salt: Salt) -> bool {
     headers.any(|header| header.place.first > first)
 }
 
-fn decode(header: Header, mut payload: &[u8], from: Lsn, apply: &mut impl FnMut(Lsn, Record)) -> postcard::Result<()> {
+fn decode(
+    header: Header,
+    mut payload: &[u8],
+    from: Lsn,
+    apply: &mut impl FnMut(Lsn, Record) -> bool,
+) -> Result<(), String> {
     for lsn in (header.place.first.0..).take(header.records as usize).map(Lsn) {
-        let record;
-        (record, payload) = postcard::take_from_bytes(payload)?;
-        if lsn >= from {
-            apply(lsn, record);
+        let record: Record;
+        (record, payload) = postcard::take_from_bytes(payload).map_err(|error| error.to_string())?;
+        if !record.is_possible() || (lsn >= from && !apply(lsn, record)) {
+            return Err(format!("record {} contradicts those before it", lsn.0));
         }
     }
     Ok(())

@@ -65,6 +65,13 @@ pub(crate) struct Remains<'a> {
 }
 
 impl Remains<'_> {
+    /// For a record that is intact, but cannot follow those before it.
+    pub(crate) fn contradiction(&self, record: Lsn) -> Gap {
+        let first = self.files.iter().rfind(|&&first| first <= record.0).unwrap_or(&record.0);
+        let (file, what) = (LOG_FILES.name(*first), format!("record {} contradicts those before it", record.0));
+        Gap { file, what, records: record..record.next(), most_messages: UNCOUNTED, is_between_files: false }
+    }
+
     /// Shows `visit` the records and gaps in the file that has `from`, and in all later ones. The log is known to
     /// go as far as `through`. Returns the first record that has never been used.
     pub(crate) fn read(&self, from: Lsn, through: Lsn, mut visit: impl FnMut(Found)) -> Result<Lsn, StorageError> {
@@ -129,7 +136,8 @@ impl Remains<'_> {
     fn batch_at(&self, bytes: &[u8], first: Lsn) -> Option<(Vec<Record>, usize)> {
         let (header, payload) = super::replay::batch_at(bytes, first, self.salt)?;
         let mut records = postcard::Deserializer::from_bytes(payload);
-        let records = (0..header.records).map(|_| serde::Deserialize::deserialize(&mut records).ok());
+        let records =
+            (0..header.records).map(|_| serde::Deserialize::deserialize(&mut records).ok().filter(Record::is_possible));
         Some((records.collect::<Option<_>>()?, HEADER_BYTES + payload.len()))
     }
 }

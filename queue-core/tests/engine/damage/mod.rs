@@ -2,6 +2,7 @@
 
 mod anywhere;
 mod cases;
+mod forged;
 mod past;
 
 use std::collections::BTreeMap;

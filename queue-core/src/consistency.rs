@@ -1,0 +1,95 @@
+//! What stored state must satisfy besides its checksum, which shows only that it is as it was written.
+//!
+//! A breach stops the broker from starting. So only what the code cannot run without is demanded here.
+
+use crate::catalog::Host;
+use crate::ledger::Ledger;
+use crate::offset_set::OffsetSet;
+use crate::record::{Birth, Change, GroupChange, Record};
+use crate::storage::checkpoint::{Checkpoint, QueueImage, Segments};
+use crate::storage::segment::Block;
+use crate::{Mode, QueueArguments};
+
+/// No offset, key, size or record number gets this far, so sums of a few cannot overflow.
+pub(crate) const COUNT_LIMIT: u64 = 1 << 60;
+
+impl Checkpoint {
+    pub(crate) fn is_consistent(&self) -> bool {
+        let Segments { next, sizes } = &self.segments;
+        let total_size = sizes.values().fold(0, |total: u64, &size| total.saturating_add(size));
+        (1..COUNT_LIMIT).contains(&self.replay_from.0)
+            && self.history.highest_number().max(*next).max(total_size) < COUNT_LIMIT
+            && sizes.keys().all(|segment| segment < next)
+            && self.queues.iter().all(|queue| queue.is_consistent(&self.segments))
+    }
+}
+
+impl QueueImage {
+    fn is_consistent(&self, segments: &Segments) -> bool {
+        let Self { key, host, applied, ledger, blocks, .. } = self;
+        [key.0, applied.0, ledger.next_offset.0, ledger.next_group.0].iter().all(|&number| number < COUNT_LIMIT)
+            && suits(host, ledger.mode, ledger.arguments.as_ref())
+            && ledger.has_used(&ledger.held)
+            && ledger.groups.iter().all(|(&key, progress)| {
+                key < ledger.next_group && ledger.has_used(&progress.owed) && suits(host, progress.mode, None)
+            })
+            && blocks.is_sorted_by(|earlier, later| earlier.last < later.first)
+            && blocks.iter().all(|block| block.last < ledger.next_offset && block.is_consistent(segments))
+    }
+}
+
+impl Block {
+    fn is_consistent(&self, segments: &Segments) -> bool {
+        let len = u64::from(self.len);
+        self.first <= self.last
+            && (1..self.len).contains(&self.messages)
+            && self.weight.bodies.max(self.weight.whole) < len
+            && segments.sizes.get(&self.segment).is_some_and(|&size| self.position.saturating_add(len) <= size)
+    }
+}
+
+impl Record {
+    /// Whether any log could have it.
+    pub(crate) fn is_possible(&self) -> bool {
+        let (queue, number) = match self {
+            Self::CreateQueue { queue, birth } | Self::Reminder { queue, birth } => {
+                let Birth { host, mode, first, arguments, .. } = birth;
+                if !birth.is_durable() || !suits(host, *mode, arguments.as_ref()) {
+                    return false;
+                }
+                (queue, first.0)
+            }
+            Self::Change { queue, change: Change::Store { first, .. } } => (queue, first.0),
+            Self::Change { queue, change: Change::CreateGroup { group, .. } } => (queue, group.0),
+            Self::Change { queue, .. } => (queue, 0),
+        };
+        queue.0.max(number) < COUNT_LIMIT
+    }
+}
+
+impl Ledger {
+    /// Whether `change` can be the next for this ledger, whose queue is in `host`.
+    pub(crate) fn admits(&self, change: &Change, host: &Host) -> bool {
+        match change {
+            Change::Store { first, .. } => *first == self.next_offset,
+            Change::CreateGroup { group, mode, .. } => *group >= self.next_group && suits(host, *mode, None),
+            Change::Declare(arguments) => suits(host, self.mode, Some(arguments)),
+            Change::BecomeStream => suits(host, Mode::Stream, None),
+            Change::Drop(offsets) => self.has_used(offsets),
+            Change::ForgetIds(count) => *count <= self.recent_ids.len(),
+            Change::Group { change: GroupChange::Deliver(offsets) | GroupChange::Settle(offsets), .. } => {
+                offsets.iter().all(|&offset| offset < self.next_offset)
+            }
+            _ => true,
+        }
+    }
+
+    fn has_used(&self, offsets: &OffsetSet) -> bool {
+        offsets.first_from(self.next_offset).is_none()
+    }
+}
+
+/// The broker's own queues are all of the plainest kind.
+fn suits(host: &Host, mode: Mode, arguments: Option<&QueueArguments>) -> bool {
+    !host.is_internal() || (mode == Mode::Classic && arguments.is_none_or(|it| *it == QueueArguments::default()))
+}
