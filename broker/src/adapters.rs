@@ -76,7 +76,7 @@ impl Adapters {
         let (mut adapter, mut opening) = (&self.mqtt, Vec::new());
         if service == Service::MqttOverWebSocket {
             // Boxed, so that other connections' tasks are not the size of this one.
-            let upgrade = Box::pin(WebSocket::accept(stream, self.engine.max_message_bytes()));
+            let upgrade = Box::pin(WebSocket::accept(stream));
             stream = match arrival.in_time("WebSocket request", upgrade).await {
                 Some(Ok(socket)) => Box::new(socket),
                 Some(Err(error)) => return tracing::warn!(peer = %arrival.peer.address, %error, "WebSocket refused"),

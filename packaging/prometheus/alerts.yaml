@@ -16,7 +16,7 @@ groups:
           summary: "{{ $labels.instance }} refuses publishes until disk space is freed."
 
       - alert: WeirMemoryShort
-        expr: weir_memory_used_bytes / weir_memory_budget_bytes > 0.75
+        expr: weir_memory_used_bytes / weir_memory_budget_bytes > 0.65
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -12,7 +12,7 @@ use crate::{Refusal, Time};
 
 /// A level ends this far below where it begins, so that it does not flap.
 const SLACK_PERCENT: u64 = 5;
-const LEVELS: [Memory; 4] = [Memory::Ample, Memory::Short, Memory::Scarce, Memory::Exhausted];
+const LEVELS: [Memory; 5] = [Memory::Ample, Memory::Short, Memory::Scarce, Memory::Full, Memory::Exhausted];
 
 /// Each level begins at the percentage of the budget that is its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,10 +20,12 @@ const LEVELS: [Memory; 4] = [Memory::Ample, Memory::Short, Memory::Scarce, Memor
 pub enum Memory {
     Ample = 0,
     /// Fast senders are slowed, and clients that sit on memory are closed.
-    Short = 80,
+    Short = 70,
     /// Retained messages and the backlogs of transient queues stop growing.
-    Scarce = 90,
-    /// Nothing more is made that would stay in memory.
+    Scarce = 80,
+    /// Nothing more is made that would stay in memory, so nothing lasting can bring on the next level.
+    Full = 90,
+    /// Connections are refused, until what is on its way has gone.
     Exhausted = 100,
 }
 
@@ -88,7 +90,7 @@ mod tests {
     #[test]
     fn a_level_begins_at_its_share_and_ends_a_little_below() {
         let budget = Budget::default();
-        let course = [(79, Ample), (80, Short), (75, Short), (74, Ample), (500, Exhausted), (94, Scarce), (0, Ample)];
+        let course = [(69, Ample), (70, Short), (65, Short), (64, Ample), (500, Exhausted), (84, Scarce), (0, Ample)];
         for (used, level) in course {
             budget.update(used, 100);
             assert_eq!(budget.last_level(), level, "at {used}%");

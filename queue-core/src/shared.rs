@@ -21,7 +21,7 @@ use crate::{
     Workers,
 };
 
-/// This many of anything are allowed even when memory is exhausted, so that ordinary clients are served.
+/// This many of anything are allowed even when memory is full, so that ordinary clients are served.
 const FEW: usize = 16;
 
 pub(crate) struct Shared {
@@ -97,7 +97,7 @@ impl Shared {
         match count {
             _ if count >= limit => Err(Refusal::TooMany { what, limit }),
             ..FEW => Ok(()),
-            _ => self.memory.level(now).refuse_from(Memory::Exhausted),
+            _ => self.memory.level(now).refuse_from(Memory::Full),
         }
     }
 

@@ -72,9 +72,11 @@ impl Rights {
         self.remembering(Kind::Topic, topic, |rights| rights.require(Right::Publish, Resource::Topics(topic)))
     }
 
-    /// Whether an allowed topic may also reach what is bound to `amq.topic`, where `a.b` is the same as `a/b`.
+    /// Whether an allowed topic may also reach what is bound to `amq.topic`. There `a.b` is the same as `a/b`, so one
+    /// with a dot would reach those who have rights to another topic.
     pub fn may_bridge(&self, topic: &str) -> bool {
-        self.pass.is_unrestricted() || self.ruling(Right::Publish, Resource::Bridged(topic)) != Some(Effect::Deny)
+        let is_denied = || self.ruling(Right::Publish, Resource::Bridged(topic)) == Some(Effect::Deny);
+        self.pass.is_unrestricted() || !(topic.contains('.') || is_denied())
     }
 
     /// A message for an exchange, with its `CC` and `BCC` keys. The default exchange takes a [`Reply`] address too.

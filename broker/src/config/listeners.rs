@@ -57,6 +57,10 @@ impl Listeners {
             _ if self.that_are_on().next().is_none() => Err("listeners: all are off".into()),
             (Some((kind, _)), None) => Err(format!("listeners.{} needs tls.certificate and tls.key", kind.name)),
             (None, Some(_)) => Err("tls has no effect without a listener mqtts, amqps, mqtt_wss or https".into()),
+            // An error about the file would quote its name.
+            (_, Some(files)) if files.paths().any(|path| path.to_string_lossy().contains("-----BEGIN")) => {
+                Err("the keys of tls take the paths of files, not their content".into())
+            }
             (_, Some(TlsFiles { client_ca: None, require_client_certificate: true, .. })) => {
                 Err("tls.require_client_certificate needs tls.client_ca".into())
             }
@@ -77,4 +81,10 @@ pub(crate) struct TlsFiles {
     pub client_ca: Option<PathBuf>,
     #[serde(default, deserialize_with = "scalars::flag")]
     pub require_client_certificate: bool,
+}
+
+impl TlsFiles {
+    fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.certificate, &self.key].into_iter().chain(&self.client_ca)
+    }
 }

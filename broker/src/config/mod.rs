@@ -51,9 +51,11 @@ impl Config {
 }
 
 /// serde_yaml puts the position last, and leaves it out at the very start of a file.
-fn line_first(error: &serde_yaml::Error) -> String {
+fn line_first(error: &serde_yaml::Error, text: &str) -> String {
     let line = error.location().map(|at| format!("line {}: ", at.line()));
-    line.unwrap_or_default() + &without_position(error)
+    let is_at_tab = error.location().is_some_and(|at| text.as_bytes().get(at.index()) == Some(&b'\t'));
+    let fault = if is_at_tab { "found a tab, where YAML takes only spaces".into() } else { without_position(error) };
+    line.unwrap_or_default() + &fault
 }
 
 fn without_position(error: &serde_yaml::Error) -> String {

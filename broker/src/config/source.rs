@@ -37,7 +37,7 @@ impl Config {
     pub(super) fn read(file_name: &str, text: &str, environment: &Environment) -> Result<Self> {
         // serde_yaml counts a byte-order mark as indentation.
         let text = text.trim_start_matches('\u{feff}');
-        let file = File::parse(text).map_err(|error| anyhow!("{file_name}: {}", line_first(&error)))?;
+        let file = File::parse(text).map_err(|error| anyhow!("{file_name}: {}", line_first(&error, text)))?;
         environment.apply(file, text)?.try_into().map_err(|contradiction| {
             let sources = iter::once(file_name).filter(|name| !name.is_empty()).chain(environment.names());
             anyhow!("{}: {contradiction}", Vec::from_iter(sources).join(", "))

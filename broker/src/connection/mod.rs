@@ -213,6 +213,9 @@ impl Connection {
         if bytes > 0 {
             self.thrift.heard(bytes, now);
         }
+        if batch == Batch::Drained {
+            self.thrift.drained();
+        }
         batch
     }
 

@@ -45,6 +45,7 @@ pub(super) struct Thrift {
     /// The bytes that may be read, as of `counted_at`.
     credit: i64,
     counted_at: Time,
+    heard_at: Time,
     /// A little past the last time that input had to wait.
     slowed_until: Option<Time>,
     /// Since when the socket has taken nothing of what waits for it.
@@ -58,15 +59,25 @@ enum Pass {
     Awaited(BoxFuture<'static, Result<OwnedSemaphorePermit, AcquireError>>),
     Held {
         since: Time,
-        heard_at: Time,
+        /// Whether a read has found nothing more. Until then, silence may be the broker's doing.
+        is_drained: bool,
         _permit: OwnedSemaphorePermit,
     },
 }
 
 impl Thrift {
     pub(super) fn new(passes: Passes) -> Self {
-        let (counted_at, slowed_until, clogged_at) = Default::default();
-        Self { passes, pass: Pass::Needless, memory: Memory::Ample, credit: 0, counted_at, slowed_until, clogged_at }
+        let (counted_at, heard_at, slowed_until, clogged_at) = Default::default();
+        Self {
+            passes,
+            pass: Pass::Needless,
+            memory: Memory::Ample,
+            credit: 0,
+            counted_at,
+            heard_at,
+            slowed_until,
+            clogged_at,
+        }
     }
 
     /// Takes stock, before and after a read.
@@ -83,7 +94,7 @@ impl Thrift {
         if let Pass::Awaited(pass) = &mut self.pass
             && let Poll::Ready(Ok(_permit)) = pass.poll_unpin(cx)
         {
-            self.pass = Pass::Held { since: now, heard_at: now, _permit };
+            self.pass = Pass::Held { since: now, is_drained: false, _permit };
         }
         let still_slowed = self.slowed_until.filter(|&until| self.is_short() && now < until);
         self.slowed_until = if self.allowance() == 0 { Some(now + LOOK_EVERY) } else { still_slowed };
@@ -112,8 +123,12 @@ impl Thrift {
         if self.is_short() {
             self.credit -= bytes as i64;
         }
-        if let Pass::Held { heard_at, .. } = &mut self.pass {
-            *heard_at = now;
+        self.heard_at = now;
+    }
+
+    pub(super) fn drained(&mut self) {
+        if let Pass::Held { is_drained, .. } = &mut self.pass {
+            *is_drained = true;
         }
     }
 
@@ -129,7 +144,9 @@ impl Thrift {
     pub(super) fn verdict(&self, now: Time) -> Option<&'static str> {
         let patience = if self.memory == Memory::Exhausted { LOOK_EVERY } else { PATIENCE };
         match self.pass {
-            Pass::Held { since, heard_at, .. } if now >= (heard_at + patience).min(since + MAX_PASS_TIME) => {
+            Pass::Held { since, is_drained, .. }
+                if (is_drained && now >= self.heard_at + patience) || now >= since + MAX_PASS_TIME =>
+            {
                 Some("it leaves a large message or transaction unfinished")
             }
             _ => self.clogged_at.filter(|&at| self.is_short() && now >= at + patience).map(|_| "it does not read"),

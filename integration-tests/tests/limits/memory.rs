@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread;
 
 use tokio::sync::{Mutex, MutexGuard};
-use weir_tests::mqtt::MqttClient;
+use weir_tests::mqtt::{MqttClient, QoS};
 use weir_tests::{Broker, amqp091, wait_until};
 
 use crate::assert_served;
@@ -166,4 +166,19 @@ async fn a_blocked_publisher_is_heard_when_it_acknowledges_and_missed_when_it_di
     wait_until("the close", || broker.metric(r#"weir_connections{protocol="amqp091"}"#) == Some(2.0));
     operator.delete("hog").await;
     worker.expect(UNBLOCKED);
+}
+
+#[tokio::test]
+async fn a_session_full_of_subscriptions_locks_nobody_out() {
+    let broker = Broker::with_config("limits: { max_memory: 64MiB }");
+    let mut hog = MqttClient::resume(&broker, "hog").await;
+    for number in 0.. {
+        let suback = hog.subscribe(&format!("{number}/{}", "x".repeat(60_000)), QoS::AtLeastOnce, &[]).await;
+        if let Some(refusal) = suback.properties.and_then(|it| it.reason_string) {
+            assert_eq!(refusal, "the broker's memory is full");
+            break;
+        }
+    }
+    wait_until("a checkpoint to make room", || raw::mqtt(&broker).is_ok());
+    assert_served(&broker).await;
 }

@@ -64,14 +64,15 @@ async fn what_cannot_withhold_single_messages_is_refused_if_it_reaches_a_denied_
 }
 
 #[tokio::test]
-async fn a_dot_does_not_carry_a_publish_past_a_denial_into_amqp() {
+async fn a_topic_with_a_dot_does_not_pass_for_another_in_amqp() {
     let broker = broker();
     let root = amqp091::connect(&broker, "root").await;
     root.declare("bound").await;
     root.bind("bound", "amq.topic", "news.#").await;
     let mut ann = mqtt5::connect(&broker, "ann", "ann").await;
     ann.publish("news.secret", "x").await;
-    ann.publish("news.sport", "x").await;
+    ann.publish("news/ann.smith", "x").await;
+    ann.publish("news/sport", "x").await;
     assert_eq!(root.consume("bound", &[]).await.next().await.routing_key, "news.sport");
 }
 

@@ -105,13 +105,15 @@ fn a_fault_in_the_tls_settings_is_named_and_a_key_is_never_quoted() {
         let output = weir().args(["config", "check", "config.yaml"]).current_dir(ca.path("")).output().unwrap();
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
-    let with_tls = |keys| format!("listeners: {{ mqtt: off, mqtts: localhost:0 }}\ntls: {{ {keys} }}");
+    let pasted = format!("certificate: localhost.pem, key: {key:?}");
+    let with_tls = |keys: &str| format!("listeners: {{ mqtt: off, mqtts: localhost:0 }}\ntls: {{ {keys} }}");
     for (config, expected) in [
         (with_tls("certificate: localhost.pem, key: windows.key"), "is valid"),
         (with_tls("certificate: missing.pem, key: localhost.key"), "tls.certificate: missing.pem"),
         (with_tls("certificate: localhost.key, key: localhost.pem"), "it has no certificate in PEM form"),
         (with_tls("certificate: cut.key, key: localhost.key"), "it has no certificate in PEM form"),
         (with_tls("certificate: localhost.pem, key: cut.key"), "tls.key: cut.key: it has no unencrypted private key"),
+        (with_tls(&pasted), "the paths of files, not their content"),
         (with_tls("certificate: localhost.pem"), "line 2: tls: missing field `key`"),
         (with_tls("certificate: a, key: b, require_client_certificate: true"), "needs tls.client_ca"),
         ("listeners: { amqps: localhost:0 }".into(), "listeners.amqps needs tls.certificate and tls.key"),

@@ -1,6 +1,7 @@
 //! MQTT over the `mqtt_ws` listener, with packets written out by hand so that they can be cut anywhere.
 
 use futures_util::{SinkExt, StreamExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::{ClientRequestBuilder, Message};
@@ -53,4 +54,17 @@ async fn text_closes_only_its_own_connection() {
     broker.wait_for_log("MQTT goes in binary messages");
     good.send(Message::binary(CONNECT)).await.unwrap();
     expect(&mut good, CONNACK).await;
+}
+
+#[tokio::test]
+async fn a_ping_is_answered_and_a_claimed_length_takes_no_memory() {
+    let broker = Broker::start();
+    let mut socket = open(&broker).await;
+    socket.send(Message::Ping("there?".into())).await.unwrap();
+    assert_eq!(soon(socket.next()).await.unwrap().unwrap(), Message::Pong("there?".into()));
+
+    let header = [&[0x82, 0xFF][..], &(2_u64 << 30).to_be_bytes(), &[0; 4]].concat();
+    socket.get_mut().write_all(&[&header, CONNECT].concat()).await.unwrap();
+    expect(&mut socket, CONNACK).await;
+    assert!(broker.metric("weir_memory_used_bytes").unwrap() < 16e6);
 }

@@ -80,7 +80,7 @@ impl<T> Publisher<T> {
             return if self.shared.space.is_low() { Err(Refusal::DiskFull) } else { Ok(()) };
         }
         let has_backlog = queue.tail_bytes.load(Relaxed) >= TRANSIENT_BACKLOG_BYTES;
-        self.shared.memory.last_level().refuse_from(if has_backlog { Memory::Scarce } else { Memory::Exhausted })
+        self.shared.memory.last_level().refuse_from(if has_backlog { Memory::Scarce } else { Memory::Full })
     }
 }
 

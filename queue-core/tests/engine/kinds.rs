@@ -19,7 +19,7 @@ fn exists(rig: &Rig) -> bool {
 #[test]
 fn a_transient_queue_stays_off_the_disk_and_has_no_backlog_while_memory_is_scarce() {
     let mut rig = Rig::new();
-    rig.engine.set_memory_budget(100, || 90);
+    rig.engine.set_memory_budget(100, || 80);
     assert_eq!(rig.engine.memory(rig.now), weir_core::Memory::Scarce);
     declare_with(&mut rig, |it| it.transient = true).unwrap();
     let mut plain = rig.join("q", &[]);

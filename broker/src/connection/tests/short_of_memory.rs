@@ -63,3 +63,16 @@ async fn large_messages_take_turns_and_one_that_stalls_loses_its_turn() {
     assert_eq!(large.read().await, b"L");
     assert_eq!([first.calls(), second.calls(), large.calls()], [vec!["disconnected"], vec!["disconnected"], vec![]]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn those_that_stalled_long_ago_do_not_each_get_a_turn_to_wait_out() {
+    let ((engine, used), passes) = (engine_using(0), Passes::default());
+    let mut stalled = [(); 20].map(|()| Rig::sharing(passes.clone(), &engine, whole_lines, |_, _| OPEN));
+    for rig in &mut stalled {
+        rig.client.write_all(&[b'a'; PIPE_BYTES]).await.unwrap();
+    }
+    sleep(Duration::from_secs(60)).await;
+    used.store(80, SeqCst);
+    sleep(Duration::from_secs(2)).await;
+    assert!(stalled.iter_mut().all(|rig| rig.calls() == ["disconnected"]));
+}

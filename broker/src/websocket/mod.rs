@@ -1,0 +1,130 @@
+//! A WebSocket as a flow of bytes, for MQTT in browsers. Packets need not line up with its messages.
+//!
+//! The library does the handshake and reads frame headers. Its stream would gather whole messages, out of sight of the
+//! limits and the memory budget.
+
+mod frames;
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_tungstenite::accept_hdr_async_with_config;
+use tokio_tungstenite::tungstenite::Error;
+use tokio_tungstenite::tungstenite::handshake::server::{Request, Response};
+use tokio_tungstenite::tungstenite::http::HeaderValue;
+use tokio_tungstenite::tungstenite::http::header::SEC_WEBSOCKET_PROTOCOL;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
+
+use self::frames::Frames;
+use crate::connection::Stream;
+
+const MAX_SENT_MESSAGE_BYTES: usize = 64 << 10;
+
+pub(crate) struct WebSocket {
+    stream: Box<dyn Stream>,
+    frames: Frames,
+    /// The rest of one frame.
+    unsent: Bytes,
+    has_said_goodbye: bool,
+}
+
+impl WebSocket {
+    /// Answers the HTTP request that opens a WebSocket, whatever its path.
+    pub(crate) async fn accept(stream: Box<dyn Stream>) -> Result<Self, Error> {
+        let answer = |request: &Request, response| Ok(with_subprotocol(request, response));
+        let config = WebSocketConfig::default().read_buffer_size(0);
+        let stream = accept_hdr_async_with_config(stream, answer, Some(config)).await?.into_inner();
+        Ok(Self { stream, frames: Frames::default(), unsent: Bytes::new(), has_said_goodbye: false })
+    }
+
+    /// Starts a frame. Nothing may be unsent.
+    fn put(&mut self, opcode: OpCode, parts: &[IoSlice<'_>], len: usize) {
+        let mut frame = Vec::new();
+        FrameHeader { opcode, ..FrameHeader::default() }.format(len as u64, &mut frame).expect("a Vec has room");
+        let end = frame.len() + len;
+        frame.reserve_exact(len);
+        for part in parts {
+            frame.extend_from_slice(&part[..part.len().min(end - frame.len())]);
+        }
+        self.unsent = frame.into();
+    }
+
+    /// Sends the frame that has been started, and any pong that is owed.
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        loop {
+            while !self.unsent.is_empty() {
+                match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.unsent))? {
+                    0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
+                    sent => self.unsent.advance(sent),
+                }
+            }
+            self.unsent = Bytes::new();
+            let Some(ping) = self.frames.ping.take() else { return Poll::Ready(Ok(())) };
+            self.put(OpCode::Control(Control::Pong), &[IoSlice::new(&ping)], ping.len());
+        }
+    }
+}
+
+/// A browser gives up unless one of the subprotocols that it offered is chosen. The second is MQTT 3.1's.
+fn with_subprotocol(request: &Request, mut response: Response) -> Response {
+    let lists = request.headers().get_all(SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|list| list.to_str().ok());
+    let offered: Vec<_> = lists.flat_map(|list| list.split(',')).map(str::trim).collect();
+    if let Some(name) = ["mqtt", "mqttv3.1"].into_iter().find(|name| offered.contains(name)) {
+        response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(name));
+    }
+    response
+}
+
+impl AsyncRead for WebSocket {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let start = buffer.filled().len();
+        while buffer.filled().len() == start && !self.frames.is_closed {
+            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+            self.frames.is_closed = buffer.filled().len() == start;
+            let data_bytes = self.frames.unwrap_in_place(&mut buffer.filled_mut()[start..]);
+            buffer.set_filled(start + data_bytes.unwrap_or(0));
+            if let Err(reason) = data_bytes {
+                tracing::warn!(reason, "WebSocket connection closed");
+                self.frames.is_closed = true;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for WebSocket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.poll_send(cx))?;
+        let len = parts.iter().map(|part| part.len()).sum::<usize>().min(MAX_SENT_MESSAGE_BYTES);
+        self.put(OpCode::Data(Data::Binary), parts, len);
+        Poll::Ready(Ok(len))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_send(cx))?;
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_send(cx))?;
+        if !std::mem::replace(&mut self.has_said_goodbye, true) {
+            let code = u16::from(CloseCode::Normal).to_be_bytes();
+            self.put(OpCode::Control(Control::Close), &[IoSlice::new(&code)], code.len());
+            ready!(self.poll_send(cx))?;
+        }
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
