@@ -103,8 +103,13 @@ impl Client {
         if !self.listening {
             self.last_heard = now;
         }
-        let reads_ahead = self.outbound.awaits_answers() || self.successor.is_some();
-        self.listening = self.parked.has_room(reads_ahead && self.link.shared.engine.memory(now) < Memory::Exhausted);
+        let owes_answers = self.outbound.awaits_answers() || self.successor.is_some();
+        let reads_ahead = match self.link.shared.engine.memory(now) {
+            // Many clients do not read while a write of theirs is stuck, and it may be themselves that they wait for.
+            Memory::Ample => owes_answers || out.room() == 0,
+            memory => owes_answers && memory < Memory::Exhausted,
+        };
+        self.listening = self.parked.has_room(reads_ahead);
         let silent_at = self.patience.map(|patience| self.last_heard + patience);
         let stale_at = self.outbound.stale_at(self.last_heard);
         let is_due = |deadline: Option<Time>| deadline.is_some_and(|deadline| deadline <= now);
