@@ -124,10 +124,6 @@ impl Engine {
         act()
     }
 
-    pub fn max_message_bytes(&self) -> u64 {
-        self.limits().message_bytes
-    }
-
     pub fn limits(&self) -> &Limits {
         &self.shared.limits
     }

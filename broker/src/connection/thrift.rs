@@ -1,8 +1,8 @@
 //! What a connection may take while the broker's memory is short.
 //!
-//! Its input is slowed and never stopped, so acknowledgements and a close still arrive. Large messages come in a few
-//! at a time, since many that are half there would fill memory and none could finish. A client that sits on memory
-//! is closed.
+//! Its input is slowed, so acknowledgements and a close still arrive. Large messages come in a few at a time, since
+//! many that are half there would fill memory and none could finish; one that awaits its turn is not read. A client
+//! that sits on memory is closed.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};

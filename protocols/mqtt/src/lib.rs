@@ -87,7 +87,7 @@ impl Server {
     ) -> Result<(Self, Box<dyn Worker>), StorageError> {
         metrics::describe_counter!("weir_mqtt_subscriptions_total", "MQTT subscriptions granted.");
         topics.limit_retained(settings.max_retained_bytes.try_into().unwrap_or(usize::MAX));
-        let max_publish_bytes = engine.max_message_bytes().saturating_add(MAX_CONTROL_PACKET_BYTES as u64);
+        let max_publish_bytes = engine.limits().message_bytes.saturating_add(MAX_CONTROL_PACKET_BYTES as u64);
         let max_publish_bytes = max_publish_bytes.min(MAX_PACKET_BYTES as u64) as usize;
         let (store, recovered) = Store::open(&engine, now)?;
         let (registry, agenda, counters) = Default::default();

@@ -207,7 +207,7 @@ fn size_check(link: &Link, form: &Arc<Form>) -> Option<Fits> {
     let limit = encoder.max_packet_bytes;
     // A body, and properties that have at worst tripled by being renamed or made legal.
     let largest =
-        link.shared.engine.max_message_bytes().saturating_mul(4).saturating_add(4 * MAX_CONVERTED_BYTES as u64);
+        link.shared.engine.limits().message_bytes.saturating_mul(4).saturating_add(4 * MAX_CONVERTED_BYTES as u64);
     let fits = move |delivery: &Delivery| {
         let message = delivery.message();
         let body_len = message.body().len();

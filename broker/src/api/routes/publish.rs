@@ -37,10 +37,10 @@ pub(super) async fn publish(api: Api, Path(path): Path<QueuePath>, mut request: 
     let right = api.pass.enter(&api.engine, None).and_then(|rights| rights.store_in(&address_of(&queue)));
     right.map_err(|refusal| Error::denied(&api.pass, refusal))?;
     // Room for the largest body in base64, or as text with a fair share of escapes.
-    let max_request_bytes = 2 * api.engine.max_message_bytes() as usize + MAX_REQUEST_BYTES;
+    let max_request_bytes = 2 * api.engine.limits().message_bytes as usize + MAX_REQUEST_BYTES;
     // A client that waits for `100 Continue` can hear why before it sends anything.
     if request.headers().contains_key(header::EXPECT) && request.body().size_hint().lower() > max_request_bytes as u64 {
-        let message = format!("the message is over the limit of {} bytes", api.engine.max_message_bytes());
+        let message = format!("the message is over the limit of {} bytes", api.engine.limits().message_bytes);
         return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", message));
     }
     DefaultBodyLimit::max(max_request_bytes).apply(&mut request);

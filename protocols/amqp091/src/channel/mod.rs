@@ -164,7 +164,7 @@ impl Channels {
     }
 
     fn check_pending(&self, cx: &Context) -> Result<(), Fault> {
-        let limit = cx.engine.max_message_bytes().saturating_mul(MAX_PARTIAL_MESSAGES).max(PARTIAL_FLOOR_BYTES);
+        let limit = cx.engine.limits().message_bytes.saturating_mul(MAX_PARTIAL_MESSAGES).max(PARTIAL_FLOOR_BYTES);
         if self.pending_bytes() > limit {
             return Err(Code::ResourceError
                 .because(format_args!("unfinished and uncommitted messages add up to over {limit} bytes")));

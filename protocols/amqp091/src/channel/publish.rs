@@ -115,7 +115,7 @@ impl Publishing {
     ) -> Result<(), Fault> {
         let Awaiting::Header = self.awaiting else { return Err(self.unexpected()) };
         self.draft.take_properties(header.properties, reply_queue, cx)?;
-        match (header.body_size, cx.engine.max_message_bytes()) {
+        match (header.body_size, cx.engine.limits().message_bytes) {
             (0, _) => return self.finish(&[], cx, now),
             (size, limit) if size > limit => {
                 draft::refuse(Refusal::TooLarge { size, limit }, self.channel, cx);

@@ -22,7 +22,7 @@ const MAX_PARTIAL_MESSAGES: usize = 4;
 
 /// The limit on an encoded message.
 pub(super) fn max_message_bytes(context: &Context) -> usize {
-    usize::try_from(context.engine.max_message_bytes()).unwrap_or(usize::MAX).saturating_add(SECTIONS_BYTES)
+    usize::try_from(context.engine.limits().message_bytes).unwrap_or(usize::MAX).saturating_add(SECTIONS_BYTES)
 }
 
 pub(crate) struct PublishingLink {
@@ -132,7 +132,7 @@ impl PublishingLink {
 
     fn publish(&self, whole: &Partial, payload: &[u8], context: &mut Context, now: Time) {
         let message = if whole.size > max_message_bytes(context) {
-            Err(Refusal::TooLarge { size: whole.size as u64, limit: context.engine.max_message_bytes() })
+            Err(Refusal::TooLarge { size: whole.size as u64, limit: context.engine.limits().message_bytes })
         } else if whole.format != 0 {
             Err(Refusal::Unsupported("a message format other than 0"))
         } else {
