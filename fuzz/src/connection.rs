@@ -15,6 +15,7 @@ pub(crate) struct Connection {
     /// The client has stopped reading.
     pub is_stalled: bool,
     pub deliveries: usize,
+    is_slowed: bool,
     session: Box<dyn Session>,
     woken: Arc<Woken>,
     status: Status,
@@ -41,6 +42,7 @@ impl Connection {
             client: protocol.client(number),
             is_stalled: false,
             deliveries: 0,
+            is_slowed: false,
             session: broker.accept(protocol, woken.clone().into()),
             woken,
             status: Status::Open { deadline: None, wants_input: true },
@@ -57,6 +59,14 @@ impl Connection {
 
     pub(crate) fn wake(&self) {
         self.woken.wake_by_ref();
+    }
+
+    /// As when the broker's memory runs short, or recovers.
+    pub(crate) fn toggle_thrift(&mut self) {
+        self.is_slowed ^= true;
+        self.out.set_frugal(self.is_slowed);
+        self.session.set_slowed(self.is_slowed, &mut self.out);
+        self.wake();
     }
 
     pub(crate) fn is_closing(&self) -> bool {
@@ -85,7 +95,7 @@ impl Connection {
         let is_due = deadline.is_some_and(|deadline| deadline <= self.now);
         if self.woken.0.swap(false, Relaxed) || is_due || (was_full && self.out.room() > 0) {
             self.status = self.session.poll(self.now, &mut self.out);
-            self.session.identity();
+            _ = (self.session.identity(), self.session.unfinished_bytes());
             is_busy = true;
         }
         is_busy

@@ -11,6 +11,7 @@ mod script;
 #[cfg(test)]
 mod tests;
 mod users;
+mod websocket;
 mod words;
 
 pub use choices::rearrange;

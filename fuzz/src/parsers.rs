@@ -1,4 +1,5 @@
-//! The parsers that take no connection: of addresses, filters, options, commands, positions and stored messages.
+//! The parsers that take no connection: of addresses, filters, options, commands, positions, stored messages and
+//! WebSocket frames.
 
 use std::task::Waker;
 
@@ -12,13 +13,15 @@ use weir_view::{Field, Reply};
 use crate::broker::{Broker, START, readers};
 use crate::choices::{Choices, steps};
 use crate::clients::{amqp10, amqp091, mqtt};
+use crate::websocket;
 use crate::words::{
     self, COMMAND_OPTIONS, CONSUMER_OPTIONS, HEADERS, POSITIONS, QUEUE_ARGUMENTS, REPLIES, SOURCES, TARGETS,
 };
 
 pub fn parsers(input: &[u8]) {
     for mut step in steps(input) {
-        let parse = step.pick(&[address, filter, position, options, command, properties, stored_message]);
+        let parse =
+            step.pick(&[address, filter, position, options, command, properties, stored_message, websocket::frames]);
         parse(&mut step);
     }
 }

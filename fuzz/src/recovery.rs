@@ -37,8 +37,10 @@ pub(crate) fn recover(input: &[u8]) -> Result<(), StorageError> {
     let choices = &mut steps.next().unwrap_or_default();
     let mut directory = SAMPLES[choices.below(SAMPLES.len())].clone();
     let (is_forged, now) = (!choices.one_in(3), directory.left_at);
-    for _ in 0..if is_forged { 1 } else { 1 + choices.below(4) } {
-        directory.spoil(is_forged, choices);
+    directory.spoil(is_forged, choices);
+    // A survey trusts records less after a gap, so a forgery must also be tried behind damage.
+    for _ in 0..if is_forged { choices.one_in(4).into() } else { choices.below(4) } {
+        directory.spoil(false, choices);
     }
     let disk = directory.to_disk();
     let needs_repair = choices.one_in(2);

@@ -74,7 +74,7 @@ impl Scene {
     }
 
     fn disturb(&mut self, seat: usize, choices: &mut Choices<'_>) -> Result<(), StorageError> {
-        match choices.below(12) {
+        match choices.below(13) {
             0..3 => self.seats[seat] = None,
             3 => _ = self.seats[seat].take().map(Connection::expel),
             4 => _ = self.seats[seat].take().map(Connection::shut_down),
@@ -86,6 +86,7 @@ impl Scene {
                 self.broker.gate.reload(users::policy(choices));
                 self.seats.iter().flatten().for_each(Connection::wake);
             }
+            10 => self.seats[seat].iter_mut().for_each(Connection::toggle_thrift),
             _ => {
                 self.broker = Broker::open(self.broker.disk.after_power_loss(|| false), self.broker.now)?;
                 self.seats = Default::default();

@@ -45,7 +45,23 @@ fn locate(Offset(offset): Offset) -> (u64, usize, u64) {
     (offset / CHUNK_BITS, (offset % CHUNK_BITS / 64) as usize, 1 << (offset % 64))
 }
 
+/// The part of `range` that is in one chunk.
+fn words_of(range: &Range<Offset>, chunk: u64) -> [u64; WORDS] {
+    let bits_below = |offset: Offset, word: usize| {
+        let bits = offset.0.saturating_sub(chunk * CHUNK_BITS + 64 * word as u64).min(64);
+        ((1u128 << bits) - 1) as u64
+    };
+    array::from_fn(|word| bits_below(range.end, word) & !bits_below(range.start, word))
+}
+
 impl OffsetSet {
+    pub(crate) fn all_of(range: Range<Offset>) -> Self {
+        let mut all = Self::default();
+        (range.start.0 / CHUNK_BITS..=range.end.0 / CHUNK_BITS)
+            .for_each(|index| all.put(index, words_of(&range, index)));
+        all
+    }
+
     pub(crate) fn len(&self) -> u64 {
         self.len
     }
@@ -110,15 +126,8 @@ impl OffsetSet {
         let mut part = Self::default();
         let chunks = self.chunks.range(range.start.0 / CHUNK_BITS..);
         for (&index, chunk) in chunks.take_while(|&(index, _)| index * CHUNK_BITS < range.end.0) {
-            // The bits of a word that are below `offset`.
-            let below = |offset: Offset, word: usize| {
-                let bits = offset.0.saturating_sub(index * CHUNK_BITS + 64 * word as u64).min(64);
-                ((1u128 << bits) - 1) as u64
-            };
-            part.put(
-                index,
-                array::from_fn(|word| chunk.words()[word] & below(range.end, word) & !below(range.start, word)),
-            );
+            let wanted = words_of(&range, index);
+            part.put(index, array::from_fn(|word| chunk.words()[word] & wanted[word]));
         }
         part
     }

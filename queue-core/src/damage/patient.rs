@@ -16,6 +16,9 @@ use crate::storage::log::{Gap, UNCOUNTED};
 use crate::storage::store::Store;
 use crate::{Lsn, Message, Mode, Offset, QueueName, Time};
 
+/// The log since a checkpoint has no room for more messages. Only a forged offset leaves a wider hole.
+const WIDEST_HOLE: u64 = 1 << 24;
+
 pub(super) struct Patient {
     /// Its blocks are those that can be read.
     pub image: QueueImage,
@@ -180,7 +183,7 @@ impl Patient {
         let start = mem::replace(&mut ledger.next_offset, end);
         // A nameless queue may have started anywhere.
         if knows_holes && !(self.is_nameless && self.in_log.is_empty()) {
-            let hole: OffsetSet = (start.0..end.0).map(Offset).collect();
+            let hole = OffsetSet::all_of(start.max(Offset(end.0.saturating_sub(WIDEST_HOLE)))..end);
             let groups = ledger.groups.values_mut().filter(|progress| progress.mode == Mode::Classic);
             let sets = [&mut ledger.held, &mut ledger.unclaimed, &mut self.unreadable];
             groups.map(|progress| &mut progress.owed).chain(sets).for_each(|set| set.absorb(hole.clone()));
@@ -264,5 +267,20 @@ fn offsets_in(change: &GroupChange) -> &[Offset] {
         Deliver(offsets) | Settle(offsets) | Mark(offsets) => offsets,
         Fail(offset) | Release(offset) | Condemn(offset, _) | Postpone(offset, _) => slice::from_ref(offset),
         Name | Idle(_) | Sift { .. } | Reach(_) | Commit(_) | Pause(_) | Seek { .. } => &[],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forged_offset_after_a_gap_is_surveyed_in_bounded_time() {
+        for (first, presumed) in [(1500, 1500), (1 << 50, WIDEST_HOLE)] {
+            let mut patient = Patient { is_nameless: false, ..Patient::nameless(QueueKey(1)) };
+            patient.pass(&Gap::unknown_from(Lsn(1)));
+            patient.take(Change::Store { first: Offset(first), at: Time::default(), messages: Vec::new() }, true);
+            assert_eq!((patient.unreadable.len(), patient.unreadable.last()), (presumed, Some(Offset(first - 1))));
+        }
     }
 }
