@@ -105,12 +105,15 @@ impl Group {
         if self.reading.is_some() {
             return Ok(true);
         }
-        let mut due = turn.progress(self.key).attempts(offset).not_before;
+        let Attempts { not_before: mut due, deliveries, .. } = turn.progress(self.key).attempts(offset);
         if let Some(key) = stored.message.ordering_key() {
             if !self.keys.claim(key, offset) {
                 return Ok(false);
             }
-            due = due.max(stored.message.not_before().unwrap_or_default());
+            // A delay that has ended stays so, even if the clock is set back.
+            if deliveries == 0 {
+                due = due.max(stored.message.not_before().unwrap_or_default());
+            }
         }
         if due > turn.now {
             self.postpone(offset, due, retry.last_holder, turn);

@@ -184,3 +184,23 @@ fn members_coming_and_going_hold_up_no_key_but_the_one_that_is_out() {
     rig.settle(&mut second, 0, Outcome::Ack);
     assert_eq!(rig.offsets(&mut second), [1]);
 }
+
+#[test]
+fn a_delivered_message_is_not_delayed_again_by_a_clock_that_was_set_back() {
+    for headers in [&[("delay", "60s")][..], &[("delay", "60s"), ("ordering-key", "k")]] {
+        let mut rig = Rig::new();
+        let (start, mut worker) = (rig.now, rig.worker(1));
+        publish(&mut rig, headers);
+        rig.wait(61);
+        assert_eq!(rig.offsets(&mut worker), [0]);
+        rig.run();
+
+        rig.now = start;
+        rig.crash();
+        let mut worker = rig.worker(1);
+        assert_eq!(rig.counts(&mut worker), [(0, 2)]);
+        rig.settle(&mut worker, 0, Outcome::Ack);
+        rig.wait(61);
+        assert!(rig.offsets(&mut worker).is_empty());
+    }
+}
