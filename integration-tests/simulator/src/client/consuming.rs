@@ -111,8 +111,12 @@ impl Client {
         scene.oracle.answered(item, answer, stamp);
         match handle {
             Handle::Tag(tag) => {
-                self.send(|wire, out| wire.answer(tag, answer, out));
-                if answer == Answer::Ack && !item.feed.is_stream() && !self.connection().is_spoilt {
+                let mut is_heeded = true;
+                self.send(|wire, out| {
+                    is_heeded = !wire.risks_its_channel();
+                    wire.answer(tag, answer, out);
+                });
+                if answer == Answer::Ack && !item.feed.is_stream() && is_heeded && !self.connection().is_spoilt {
                     self.connection().link.note_ack(item);
                 }
             }

@@ -130,6 +130,10 @@ impl Wire for Amqp091 {
         method(if answer == Answer::Ack { ACK } else { REJECT }, &[&tag.to_be_bytes(), &[requeue]], out);
     }
 
+    fn risks_its_channel(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
     fn manage(&mut self, request: Request, out: &mut Vec<u8>) {
         let declare = |queue: &[u8], out: &mut _| method(QUEUE_DECLARE, &[RESERVED, queue, &[DURABLE], NO_TABLE], out);
         if request == Request::Bind {

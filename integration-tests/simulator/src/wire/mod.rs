@@ -97,6 +97,11 @@ pub(crate) trait Wire: Send {
 
     fn answer(&mut self, tag: u64, answer: Answer, out: &mut Vec<u8>);
 
+    /// Whether it has asked for something whose refusal would have the broker discard all that follows.
+    fn risks_its_channel(&self) -> bool {
+        false
+    }
+
     /// Sends a request about queues or exchanges, if the protocol has any.
     fn manage(&mut self, _request: Request, _out: &mut Vec<u8>) {}
 
