@@ -2,10 +2,15 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use data_encoding::BASE64;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::TlsConnector;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 use super::passwd;
@@ -17,51 +22,76 @@ pub(super) struct Identity {
     /// The user to log in as. The password is in WEIR_PASSWORD, or is asked for
     #[arg(long, global = true, env = "WEIR_USER", hide_env_values = true, value_name = "NAME")]
     user: Option<String>,
-    /// For https: the authorities to trust, in place of the system's
+    /// For TLS: the authorities to trust, in place of the system's
     #[arg(long, global = true, env = "WEIR_CA_FILE", hide_env_values = true, value_name = "FILE")]
     ca_file: Option<PathBuf>,
-    /// For https: a client certificate and its key, in one PEM file
+    /// For TLS: a client certificate and its key, in one PEM file
     #[arg(long, global = true, env = "WEIR_CERT_FILE", hide_env_values = true, value_name = "FILE")]
     cert_file: Option<PathBuf>,
 }
 
 impl Identity {
-    /// The value of the `Authorization` header.
-    pub(super) fn authorization(&self) -> Result<Option<String>> {
-        let Some(user) = self.user.as_deref().filter(|user| !user.is_empty()) else { return Ok(None) };
+    /// The user's name and password.
+    pub(super) fn login(&self) -> Result<Option<(String, String)>> {
+        let Some(user) = self.user.clone().filter(|user| !user.is_empty()) else { return Ok(None) };
         let password = match env::var("WEIR_PASSWORD") {
             Ok(password) => password,
             Err(_) => passwd::ask("Password").context("WEIR_PASSWORD is not set")?,
         };
-        Ok(Some(format!("Basic {}", BASE64.encode(format!("{user}:{password}").as_bytes()))))
+        Ok(Some((user, password)))
+    }
+
+    /// The value of the `Authorization` header.
+    pub(super) fn authorization(&self) -> Result<Option<String>> {
+        let encode = |(user, password)| format!("Basic {}", BASE64.encode(format!("{user}:{password}").as_bytes()));
+        Ok(self.login()?.map(encode))
     }
 
     pub(super) fn is_for_tls(&self) -> bool {
         self.ca_file.is_some() || self.cert_file.is_some()
     }
 
+    /// For HTTPS.
     pub(super) fn tls(&self) -> Result<TlsConfig> {
-        let roots = match &self.ca_file {
-            Some(path) => certificates(path)?,
-            None => rustls_native_certs::load_native_certs().certs.iter().map(|it| owned(it)).collect(),
-        };
-        let config = TlsConfig::builder().root_certs(RootCerts::new_with_certs(&roots));
+        let config = TlsConfig::builder().root_certs(RootCerts::new_with_certs(&owned(&self.roots()?)));
         let config = config.client_cert(self.cert_file.as_deref().map(client_certificate).transpose()?);
         Ok(config.unversioned_rustls_crypto_provider(tls::provider()).build())
+    }
+
+    /// For the other protocols.
+    pub(super) fn connector(&self) -> Result<TlsConnector> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(self.roots()?);
+        let builder = ClientConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
+        let builder = builder.with_root_certificates(roots);
+        let config = match &self.cert_file {
+            Some(path) => {
+                let (chain, key) = (certificates(path)?, PrivateKeyDer::from_pem_file(path).ok());
+                builder.with_client_auth_cert(chain, key.with_context(|| lacks_key(path))?)?
+            }
+            None => builder.with_no_client_auth(),
+        };
+        Ok(Arc::new(config).into())
+    }
+
+    fn roots(&self) -> Result<Vec<CertificateDer<'static>>> {
+        self.ca_file.as_deref().map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)
     }
 }
 
 fn client_certificate(path: &Path) -> Result<ClientCert> {
-    let chain = certificates(path)?;
-    let key = PrivateKey::from_pem(&std::fs::read(path)?).ok();
-    let key = key.with_context(|| format!("{}: it has no unencrypted private key in PEM form", path.display()))?;
-    Ok(ClientCert::new_with_certs(&chain, key))
+    let (chain, key) = (certificates(path)?, PrivateKey::from_pem(&std::fs::read(path)?).ok());
+    Ok(ClientCert::new_with_certs(&owned(&chain), key.with_context(|| lacks_key(path))?))
 }
 
-fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
-    Ok(tls::certificates(path).with_context(|| path.display().to_string())?.iter().map(|it| owned(it)).collect())
+fn lacks_key(path: &Path) -> String {
+    format!("{}: it has no unencrypted private key in PEM form", path.display())
 }
 
-fn owned(der: &[u8]) -> Certificate<'static> {
-    Certificate::from_der(der).to_owned()
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    tls::certificates(path).with_context(|| path.display().to_string())
+}
+
+fn owned(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {
+    certificates.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
 }

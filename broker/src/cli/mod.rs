@@ -1,5 +1,6 @@
 //! The command line. `commands` talk to a running broker, and the rest work on this machine.
 
+mod bench;
 mod client;
 mod commands;
 mod config;
@@ -60,6 +61,8 @@ enum Command {
     Serve(Serve),
     #[command(flatten)]
     Remote(commands::Command),
+    /// Measure a broker, Weir or another, and check that it loses nothing
+    Bench(bench::Options),
     /// Fill an empty data directory from a backup
     Restore(restore::Arguments),
     /// Look for damage in a stopped broker's data directory
@@ -87,15 +90,12 @@ fn run() -> Result<()> {
         matches => matches?,
     };
     let Cli { command, remote } = Cli::from_arg_matches(&matches)?;
-    if !matches!(command, Some(Command::Remote(_))) {
-        refuse_remote_options(&matches, matches!(command, Some(Command::Check(_) | Command::Repair(_))))?;
-    }
+    refuse_remote_options(&matches)?;
+    let audience = if remote.json { Audience::Scripts } else { Audience::People };
     match command.unwrap_or(Command::Serve(Serve::default())) {
         Command::Serve(arguments) => serve::run(arguments),
-        Command::Remote(command) => {
-            let audience = if remote.json { Audience::Scripts } else { Audience::People };
-            command.run(&Client::new(&remote.url, remote.vhost, &remote.identity)?, audience)
-        }
+        Command::Remote(command) => command.run(&Client::new(&remote.url, remote.vhost, &remote.identity)?, audience),
+        Command::Bench(options) => bench::run(options, &remote.identity, remote.vhost, audience),
         Command::Restore(command) => command.run(),
         Command::Check(command) => command.run(),
         Command::Repair(command) => command.run(),
@@ -114,21 +114,32 @@ fn grammar() -> clap::Command {
     let grammar = Cli::command();
     let hidden: Vec<_> = grammar.get_arguments().map(|option| option.clone().hide(true)).collect();
     grammar.mut_subcommands(|command| {
-        let is_remote = commands::Command::has_subcommand(command.get_name());
+        let is_refused = |option: &&Arg| !takes_remote_option(command.get_name(), option.get_id().as_str());
         let is_own = |option: &Arg| command.get_arguments().any(|own| own.get_id() == option.get_id());
-        let refused = Vec::from_iter(hidden.iter().filter(|option| !is_remote && !is_own(option)));
+        let refused = Vec::from_iter(hidden.iter().filter(is_refused).filter(|option| !is_own(option)));
         command.args(refused)
     })
 }
 
-/// `weir --url URL` must not start a broker, nor `weir serve --json` pass for a choice of log format.
-fn refuse_remote_options(matches: &ArgMatches, prints_json: bool) -> Result<()> {
-    let mut refused =
-        ["url", "vhost", "user", "ca_file", "cert_file"].into_iter().chain((!prints_json).then_some("json"));
-    match refused.find(|id| matches.value_source(id) == Some(ValueSource::CommandLine)).map(|id| id.replace('_', "-")) {
-        Some(id) => Err(Exit::Usage.because(format!("--{id} needs a command that talks to a running broker"))),
-        None => Ok(()),
+fn takes_remote_option(command: &str, id: &str) -> bool {
+    match command {
+        "bench" => id != "url",
+        "check" | "repair" => id == "json",
+        _ => commands::Command::has_subcommand(command),
     }
+}
+
+/// `weir --url URL` must not start a broker, nor `weir serve --json` pass for a choice of log format.
+fn refuse_remote_options(matches: &ArgMatches) -> Result<()> {
+    let command = matches.subcommand_name().unwrap_or("serve");
+    let is_refused =
+        |id: &&str| matches.value_source(id) == Some(ValueSource::CommandLine) && !takes_remote_option(command, id);
+    let refusal = match ["url", "vhost", "user", "ca_file", "cert_file", "json"].into_iter().find(is_refused) {
+        Some(_) if command == "bench" => "--url is for the HTTP API; give the broker's URL after `bench`".to_owned(),
+        Some(id) => format!("--{} needs a command that talks to a running broker", id.replace('_', "-")),
+        None => return Ok(()),
+    };
+    Err(Exit::Usage.because(refusal))
 }
 
 /// A panic may leave a queue half changed in memory, and recovery from the disk is the only safe way on.

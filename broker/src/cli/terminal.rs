@@ -61,6 +61,11 @@ pub(super) fn spinner<T>(doing: &'static str, work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// For work that tells how it goes in a message.
+pub(super) fn status_line(doing: &'static str) -> ProgressBar {
+    bar(doing, None, "{spinner} {prefix} {elapsed} {wide_msg}")
+}
+
 /// For a last step that cannot say how far it is.
 pub(super) fn become_spinner(bar: &ProgressBar, doing: &'static str) {
     bar.set_style(style(SPINNER));

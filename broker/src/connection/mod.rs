@@ -231,16 +231,7 @@ impl Connection {
                 ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
                 return Poll::Pending;
             }
-            let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
-            let mut count = 0;
-            for chunk in self.out.ready(committed).take(SLICES_PER_WRITE) {
-                slices[count] = IoSlice::new(chunk);
-                count += 1;
-            }
-            match ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, &slices[..count]))? {
-                0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
-                sent => self.out.advance(sent),
-            }
+            ready!(write_ready(&mut self.out, committed, &mut self.stream, cx))?;
         }
         Pin::new(&mut self.stream).poll_flush(cx)
     }
@@ -264,6 +255,22 @@ impl Connection {
         self.stream.shutdown().await?;
         tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await
     }
+}
+
+/// One write of what `out` has ready, which must not be nothing.
+pub(crate) fn write_ready(
+    out: &mut Output,
+    committed: Lsn,
+    stream: &mut Box<dyn Stream>,
+    cx: &mut Context<'_>,
+) -> Poll<io::Result<()>> {
+    let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
+    let count = slices.iter_mut().zip(out.ready(committed)).map(|(slice, chunk)| *slice = IoSlice::new(chunk)).count();
+    match ready!(Pin::new(stream).poll_write_vectored(cx, &slices[..count]))? {
+        0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
+        sent => out.advance(sent),
+    }
+    Poll::Ready(Ok(()))
 }
 
 /// A connection can be cut off at any point, to make room for another.

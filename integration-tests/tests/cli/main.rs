@@ -1,6 +1,7 @@
 //! The `weir` command against a running broker.
 
 mod backup;
+mod bench;
 mod clients;
 mod damage;
 mod dead_letters;

@@ -25,6 +25,7 @@ use weir_core::{Engine, Time};
 use weir_exchanges::Exchanges;
 use weir_session::Session;
 use weir_view::Readers;
+pub use wire::load_client;
 
 use crate::connection::Connection;
 use crate::context::Context;

@@ -11,6 +11,7 @@ mod context;
 mod error;
 mod handshake;
 mod link;
+mod load;
 mod message;
 mod sasl;
 mod session;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::task::Waker;
 
+pub use load::load_client;
 pub use message::read_view;
 use weir_access::{Gate, Peer};
 use weir_core::{Engine, Time};

@@ -31,6 +31,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 pub use admin::{SessionReport, compose_properties};
+pub use codec::load_client;
 pub use content::read_view;
 pub use settings::Settings;
 pub use stats::Stats;

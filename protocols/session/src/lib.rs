@@ -1,5 +1,6 @@
 //! What the broker asks of a protocol: a state machine per connection, with no socket and no clock inside.
 
+pub mod load;
 mod output;
 
 pub use output::Output;

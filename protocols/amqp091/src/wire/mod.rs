@@ -1,6 +1,7 @@
 //! The codec. It parses in place, and leaves a publisher's properties in the bytes that they came in.
 
 pub(crate) mod frame;
+mod load;
 pub(crate) mod method;
 pub(crate) mod properties;
 pub(crate) mod reply;
@@ -9,6 +10,7 @@ pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 
+pub use self::load::load_client;
 use self::table::Table;
 use crate::fault::{Code, Fault};
 

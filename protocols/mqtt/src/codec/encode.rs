@@ -117,7 +117,7 @@ impl Encoder {
     }
 
     /// One that is too large for the client is discarded, as MQTT requires.
-    fn packet(self, buffer: &mut Vec<u8>, kind: Kind, head: &[u8], properties: &[u8], tail: &[u8]) {
+    pub(super) fn packet(self, buffer: &mut Vec<u8>, kind: Kind, head: &[u8], properties: &[u8], tail: &[u8]) {
         let body_len = head.len() + self.properties_len(properties) + tail.len();
         if self.fits_body(body_len) {
             put_header(buffer, kind, kind.flags(), body_len);
@@ -143,7 +143,7 @@ impl Encoder {
     }
 }
 
-fn put_header(buffer: &mut Vec<u8>, kind: Kind, flags: u8, body_len: usize) {
+pub(super) fn put_header(buffer: &mut Vec<u8>, kind: Kind, flags: u8, body_len: usize) {
     buffer.push((kind as u8) << 4 | flags);
     put_varint(buffer, body_len);
 }

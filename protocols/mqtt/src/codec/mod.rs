@@ -4,6 +4,7 @@
 
 mod connect;
 pub(crate) mod encode;
+mod load;
 mod packet;
 pub(crate) mod properties;
 mod reason;
@@ -12,6 +13,7 @@ mod tests;
 mod wire;
 
 pub(crate) use connect::{Connect, Will};
+pub use load::load_client;
 pub(crate) use packet::{Ack, Header, Kind, Packet, Publish, Request, RetainHandling, Subscribe, Unsubscribe};
 pub(crate) use properties::Properties;
 pub(crate) use reason::{Fault, Reason};

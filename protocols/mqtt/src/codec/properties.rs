@@ -22,6 +22,7 @@ pub(crate) const AUTHENTICATION_DATA: u8 = 0x16;
 pub(crate) const REQUEST_PROBLEM_INFORMATION: u8 = 0x17;
 pub(crate) const WILL_DELAY: u8 = 0x18;
 pub(crate) const REQUEST_RESPONSE_INFORMATION: u8 = 0x19;
+const RESPONSE_INFORMATION: u8 = 0x1A;
 pub(crate) const SERVER_REFERENCE: u8 = 0x1C;
 pub(crate) const REASON_STRING: u8 = 0x1F;
 pub(crate) const RECEIVE_MAXIMUM: u8 = 0x21;
@@ -29,6 +30,8 @@ pub(crate) const TOPIC_ALIAS_MAXIMUM: u8 = 0x22;
 pub(crate) const TOPIC_ALIAS: u8 = 0x23;
 pub(crate) const USER_PROPERTY: u8 = 0x26;
 pub(crate) const MAXIMUM_PACKET_SIZE: u8 = 0x27;
+/// Maximum QoS, and whether it has retained messages, wildcards, subscription identifiers and shared subscriptions.
+const SERVER_CAPABILITIES: [u8; 5] = [0x24, 0x25, 0x28, 0x29, 0x2A];
 
 /// The properties that may appear in some place. User properties may appear in all.
 #[derive(Clone, Copy)]
@@ -149,7 +152,10 @@ fn read_one<'a>(reader: &mut Reader<'a>) -> Result<(u8, Datum<'a>), Fault> {
         CORRELATION_DATA | AUTHENTICATION_DATA => Datum::Binary(reader.binary()?),
         CONTENT_TYPE | RESPONSE_TOPIC | AUTHENTICATION_METHOD | SERVER_REFERENCE => Datum::Text(reader.text()?),
         REASON_STRING => Datum::Text(reader.prose()?),
-        _ => return Err(Fault::malformed("a property is not one that a client may send")),
+        ASSIGNED_CLIENT_ID | RESPONSE_INFORMATION => Datum::Text(reader.text()?),
+        SERVER_KEEP_ALIVE => Datum::Short(reader.u16()?),
+        _ if SERVER_CAPABILITIES.contains(&id) => Datum::Byte(reader.u8()?),
+        _ => return Err(Fault::malformed("a property is unknown")),
     };
     Ok((id, datum))
 }

@@ -1,0 +1,139 @@
+//! Each protocol's session, from a publisher's bytes to a queue and from there to a consumer's.
+
+use std::cell::RefCell;
+use std::task::Waker;
+
+use divan::Bencher;
+use weir_access::{Gate, Policy};
+use weir_core::{Engine, Format, Lsn, Settings, Workers};
+use weir_exchanges::Exchanges;
+use weir_session::load::{Assignment, Failure, LoadClient, Observer, Role};
+use weir_session::{Output, Session};
+use weir_topics::Topics;
+use weir_view::Readers;
+
+use crate::{BATCH, BODY, NOW, engine};
+
+const PROTOCOLS: [Format; 3] = [Format::Mqtt, Format::Amqp091, Format::Amqp10];
+
+#[divan::bench(args = PROTOCOLS, sample_size = 1, sample_count = 500, items_count = BATCH)]
+fn decode_and_store(bencher: Bencher, protocol: Format) {
+    let route = RefCell::new(Route::open(protocol, protocol));
+    let next_batch = || route.borrow_mut().next_batch();
+    bencher.with_inputs(next_batch).bench_local_refs(|bytes| route.borrow_mut().publisher.receive(bytes));
+}
+
+#[divan::bench(args = PROTOCOLS, sample_size = 1, sample_count = 500, items_count = BATCH)]
+fn lease_and_encode(bencher: Bencher, protocol: Format) {
+    deliver(bencher, Route::open(protocol, protocol));
+}
+
+/// From the next protocol in the list.
+#[divan::bench(args = PROTOCOLS, sample_size = 1, sample_count = 500, items_count = BATCH)]
+fn lease_convert_and_encode(bencher: Bencher, protocol: Format) {
+    let from = PROTOCOLS.into_iter().cycle().skip_while(|&it| it != protocol).nth(1).unwrap();
+    deliver(bencher, Route::open(from, protocol));
+}
+
+fn deliver(bencher: Bencher, route: Route) {
+    let route = RefCell::new(route);
+    let store_batch = || {
+        let route = &mut *route.borrow_mut();
+        let bytes = route.next_batch();
+        route.publisher.receive(&bytes);
+        route.workers.run_until_idle(NOW).unwrap();
+    };
+    bencher.with_inputs(store_batch).bench_local_values(|()| {
+        let Link { session, to_client, .. } = &mut route.borrow_mut().consumer;
+        session.poll(NOW, to_client);
+        assert!(to_client.len() > BATCH * BODY.len());
+    });
+}
+
+struct Route {
+    engine: Engine,
+    workers: Workers,
+    publisher: Link,
+    consumer: Link,
+}
+
+impl Route {
+    fn open(from: Format, to: Format) -> Self {
+        let (engine, workers) = engine();
+        let readers = Readers::default()
+            .with(Format::Mqtt, weir_mqtt::read_view)
+            .with(Format::Amqp091, weir_amqp091::read_view)
+            .with(Format::Amqp10, weir_amqp10::read_view);
+        let (topics, gate) = (Topics::open(&engine, NOW).unwrap(), Gate::new(Policy::default(), &Settings::default()));
+        let exchanges = Exchanges::open(&engine, topics.clone(), readers.clone(), NOW).unwrap();
+        let parts = || (engine.clone(), readers.clone(), exchanges.clone(), gate.clone());
+        let (for_mqtt, views, routes, logins) = parts();
+        let (mqtt, _) = weir_mqtt::Server::open(for_mqtt, views, topics, routes, logins, <_>::default(), NOW).unwrap();
+
+        let link = |protocol, name: &str, role| {
+            let (client_id, addresses) = (name.to_owned(), ["$queue/q".to_owned()].into());
+            let (login, virtual_host, queue_type) = Default::default();
+            let job = Assignment { client_id, role, addresses, login, virtual_host, queue_type, is_reliable: true };
+            let (peer, waker, mut to_broker) = (([127, 0, 0, 1], 1).into(), Waker::noop().clone(), Output::default());
+            let (engine, readers, exchanges, gate) = parts();
+            let (session, client) = match protocol {
+                Format::Mqtt => (mqtt.accept(peer, waker, NOW), weir_mqtt::load_client(job, &mut to_broker)),
+                Format::Amqp091 => (
+                    weir_amqp091::Server::new(engine, readers, exchanges, gate).accept(peer, waker, NOW),
+                    weir_amqp091::load_client(job, &mut to_broker),
+                ),
+                _ => (
+                    weir_amqp10::Server::new(engine, readers, exchanges, gate).accept(peer, waker, NOW),
+                    weir_amqp10::load_client(job, &mut to_broker),
+                ),
+            };
+            Link { client, session, to_broker, to_client: Output::default() }
+        };
+        let worker = Role::Consumer { group: Some("workers".into()), prefetch: 2 * BATCH as u16 };
+        Self { publisher: link(from, "publisher", Role::Publisher), consumer: link(to, "worker", worker), engine, workers }
+    }
+
+    /// Has all that is under way confirmed and acknowledged, and returns the bytes of more publishes.
+    fn next_batch(&mut self) -> Vec<u8> {
+        while self.publisher.converse(&self.engine) | self.consumer.converse(&self.engine) {
+            self.workers.run_until_idle(NOW).unwrap();
+        }
+        let Link { client, to_broker, .. } = &mut self.publisher;
+        assert!((0..BATCH).all(|_| client.try_publish(0, &BODY, to_broker)));
+        to_broker.take_ready(Lsn::default())
+    }
+}
+
+struct Link {
+    client: Box<dyn LoadClient>,
+    session: Box<dyn Session>,
+    to_broker: Output,
+    to_client: Output,
+}
+
+impl Link {
+    fn receive(&mut self, bytes: &[u8]) {
+        assert_eq!(self.session.receive(bytes, NOW, &mut self.to_client), bytes.len());
+    }
+
+    /// Returns whether either side had anything to say.
+    fn converse(&mut self, engine: &Engine) -> bool {
+        let said = self.to_broker.take_ready(Lsn::default());
+        self.receive(&said);
+        self.session.poll(NOW, &mut self.to_client);
+        let has_reply = !self.to_client.is_empty();
+        let reply = self.to_client.take_ready(engine.committed());
+        self.client.receive(&reply, &mut self.to_broker, &mut Nobody).unwrap();
+        has_reply || !said.is_empty()
+    }
+}
+
+struct Nobody;
+
+impl Observer for Nobody {
+    fn confirmed(&mut self, _: u64) {}
+
+    fn delivered(&mut self, _: &[u8]) -> Result<(), Failure> {
+        Ok(())
+    }
+}

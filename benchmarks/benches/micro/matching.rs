@@ -1,0 +1,64 @@
+//! Finding the one receiver of a message among many that it is not for.
+
+use std::task::Waker;
+
+use divan::{Bencher, black_box};
+use weir_core::{Content, Filter, Format, QueueArguments, Route, Source};
+use weir_exchanges::{Binding, Destination, Exchanges};
+use weir_topics::{Qos, Topics};
+use weir_view::Readers;
+
+use crate::{BATCH, BODY, NOW, engine};
+
+#[divan::bench(args = ["#", "eu/fr/paris", "eu/+/paris", "eu/#"])]
+fn queue_filter(bencher: Bencher, pattern: &str) {
+    let filter = Filter::parse(pattern).unwrap();
+    bencher.bench_local(|| filter.matches(black_box("eu/fr/paris")));
+}
+
+/// Each message has another topic than the last, so no match is reused.
+#[divan::bench(args = [BATCH, 100_000], items_count = BATCH)]
+fn subscriptions(bencher: Bencher, count: usize) {
+    let (engine, _workers) = engine();
+    let topics = Topics::open(&engine, NOW).unwrap();
+    let mut subscriber = topics.subscriber(Waker::noop().clone());
+    (0..count).for_each(|n| _ = subscriber.subscribe(&format!("plant/{n}/+"), Qos::AtMostOnce.into()).unwrap());
+    let names = Vec::from_iter((0..count).map(|n| format!("plant/{n}/heat")));
+    let (mut names, content) = (names.iter().cycle(), Content::new(Format::Mqtt, &[], &BODY));
+    let mut publisher = topics.publisher(Waker::noop().clone());
+    let mut queues = engine.publisher::<()>(Waker::noop().clone(), "bench");
+    bencher.bench_local(|| {
+        for name in names.by_ref().take(BATCH) {
+            assert!(publisher.publish(name, content, Qos::AtMostOnce.into(), &mut queues, NOW));
+        }
+        publisher.flush(NOW);
+        subscriber.poll(NOW, |_| true).unwrap();
+    });
+}
+
+/// On `amq.topic`, to a queue in memory.
+#[divan::bench(args = [BATCH, 100_000], items_count = BATCH)]
+fn bindings(bencher: Bencher, count: usize) {
+    let (engine, _workers) = engine();
+    let exchanges = Exchanges::open(&engine, Topics::open(&engine, NOW).unwrap(), Readers::default(), NOW).unwrap();
+    let (queue, mut arguments) = (Source::parse("q").unwrap(), QueueArguments::default());
+    arguments.transient = true;
+    engine.declare(&queue, Some(&arguments), NOW).unwrap();
+    for routing_key in (0..count).map(|n| format!("plant.{n}.*")) {
+        let (to, arguments) = (Destination::Queue("q"), Vec::new());
+        exchanges.bind(&engine, Binding { exchange: "amq.topic", to, routing_key: &routing_key, arguments }, NOW).unwrap();
+    }
+    let keys = Vec::from_iter((0..count).map(|n| format!("plant.{n}.heat")));
+    let (mut keys, content) = (keys.iter().cycle(), Content::new(Format::Amqp091, &[], &BODY));
+    let mut publisher = exchanges.publisher(&engine, Waker::noop().clone());
+    let mut queues = engine.publisher(Waker::noop().clone(), "bench");
+    bencher.bench_local(|| {
+        for routing_key in keys.by_ref().take(BATCH) {
+            let route = Route { exchange: "amq.topic", routing_key };
+            assert!(publisher.publish(route, &[] as &[&str], content, &mut queues, (), NOW).unwrap());
+        }
+        publisher.flush(NOW);
+        queues.flush(NOW).1.for_each(drop);
+        engine.purge(&queue, NOW).unwrap();
+    });
+}

@@ -1,0 +1,93 @@
+//! Where the broker is, and how to reach it.
+
+use std::fmt;
+use std::io;
+
+use anyhow::Result;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use ureq::http::Uri;
+
+use crate::api::model::Protocol;
+use crate::cli::exit::Exit;
+use crate::cli::identity::Identity;
+use crate::connection::Stream;
+
+/// Each scheme, and its usual port without and with TLS.
+const SCHEMES: [(&str, Protocol, [u16; 2]); 3] = [
+    ("mqtt", Protocol::Mqtt, [1883, 8883]),
+    ("amqp", Protocol::Amqp091, [5672, 5671]),
+    ("amqp10", Protocol::Amqp10, [5672, 5671]),
+];
+
+pub(super) struct Endpoint {
+    pub protocol: Protocol,
+    scheme: String,
+    host: String,
+    port: u16,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+}
+
+impl Endpoint {
+    pub(super) fn new(url: &str, identity: &Identity) -> Result<Self> {
+        // It is not repeated, as it may have a password in it.
+        let bad_url = || {
+            Exit::Usage.because(
+                "bad URL: expected mqtt://, amqp:// or amqp10:// and HOST:PORT; log in with --user and --vhost",
+            )
+        };
+        let mut endpoint = Self::parse(url).ok_or_else(bad_url)?;
+        if endpoint.scheme.ends_with('s') {
+            let name = ServerName::try_from(endpoint.bare_host().to_owned()).map_err(|_| bad_url())?;
+            endpoint.tls = Some((identity.connector()?, name));
+        } else if identity.is_for_tls() {
+            return Err(Exit::Usage.because("--ca-file and --cert-file need mqtts://, amqps:// or amqp10s://"));
+        }
+        Ok(endpoint)
+    }
+
+    pub(super) async fn connect(&self) -> io::Result<Box<dyn Stream>> {
+        let socket = TcpStream::connect((self.bare_host(), self.port)).await?;
+        socket.set_nodelay(true)?;
+        Ok(match &self.tls {
+            Some((connector, name)) => Box::new(connector.connect(name.clone(), socket).await?),
+            None => Box::new(socket),
+        })
+    }
+
+    fn parse(url: &str) -> Option<Self> {
+        let uri: Uri = url.parse().ok()?;
+        let (scheme, host) = (uri.scheme_str()?, uri.host().filter(|host| !host.is_empty())?);
+        let (_, protocol, ports) =
+            SCHEMES.iter().find(|(name, ..)| *name == scheme.strip_suffix('s').unwrap_or(scheme))?;
+        let port = if uri.authority()? == host { ports[usize::from(scheme.ends_with('s'))] } else { uri.port_u16()? };
+        let is_bare = uri.path() == "/" && !url.contains(['@', '?', '#']);
+        is_bare.then(|| Self { protocol: *protocol, scheme: scheme.into(), host: host.into(), port, tls: None })
+    }
+
+    fn bare_host(&self) -> &str {
+        self.host.trim_matches(['[', ']'])
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}:{}", self.scheme, self.host, self.port)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_has_a_scheme_a_host_and_perhaps_a_port() {
+        let shown = |url| Endpoint::parse(url).map(|endpoint| endpoint.to_string());
+        assert_eq!(shown("mqtts://broker").unwrap(), "mqtts://broker:8883");
+        assert_eq!(shown("amqp10://[::1]:1/").unwrap(), "amqp10://[::1]:1");
+        for bad in ["broker:1883", "http://broker", "amqp://me:secret@broker:1", "amqp://broker/vhost", "mqtt://b:x"] {
+            assert_eq!(shown(bad), None);
+        }
+    }
+}

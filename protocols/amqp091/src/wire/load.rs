@@ -1,0 +1,230 @@
+//! The client's side of AMQP 0.9.1, for `weir bench`.
+
+use std::collections::BTreeSet;
+
+use bytes::{BufMut, Bytes};
+use weir_session::Output;
+use weir_session::load::{Assignment, Failure, LoadClient, Observer, Role};
+
+use super::frame::{self, ContentHeader, Frame, FrameMax, Kind};
+use super::method::{
+    self, ACK, BASIC, CHANNEL_CLOSE, CHANNEL_OPEN, CONFIRM, CONNECTION, CONNECTION_CLOSE, CONSUME, DELIVER, NACK,
+    PUBLISH, QUEUE, RETURN,
+};
+use super::table::{Item, put_entry};
+use super::{Malformed, MethodId, Reader, put_short, put_sized};
+use crate::fault::Fault;
+use crate::handshake::PROTOCOL_HEADER;
+
+const START: MethodId = (CONNECTION, 10);
+const START_OK: MethodId = (CONNECTION, 11);
+const TUNE: MethodId = (CONNECTION, 30);
+const TUNE_OK: MethodId = (CONNECTION, 31);
+const OPEN: MethodId = (CONNECTION, 40);
+const OPEN_OK: MethodId = (CONNECTION, 41);
+const DECLARE: MethodId = (QUEUE, 10);
+const QOS: MethodId = (BASIC, 10);
+const CONSUME_OK: MethodId = (BASIC, 21);
+const CANCEL: MethodId = (BASIC, 30);
+const SELECT: MethodId = (CONFIRM, 10);
+const SELECT_OK: MethodId = (CONFIRM, 11);
+
+const ONLY_CHANNEL: u16 = 1;
+const DURABLE: u8 = 0b10;
+const MANDATORY: u8 = 0b1;
+/// The property flags for a delivery mode alone, and the mode.
+const PERSISTENT: [u8; 3] = [0x10, 0, 2];
+
+struct Client {
+    assignment: Assignment,
+    frame_max: FrameMax,
+    /// A `confirm.select-ok`, or each `basic.consume-ok`.
+    replies_due: usize,
+    confirmed_through: u64,
+    /// RabbitMQ confirms each queue's messages when that queue has them.
+    confirmed_early: BTreeSet<u64>,
+    tag: u64,
+    body_size: u64,
+    body: Vec<u8>,
+}
+
+pub fn load_client(assignment: Assignment, out: &mut Output) -> Box<dyn LoadClient> {
+    out.buffer().put_slice(PROTOCOL_HEADER);
+    let replies_due = if matches!(assignment.role, Role::Publisher) { 1 } else { assignment.addresses.len() };
+    let (confirmed_through, confirmed_early, tag, body_size, body) = Default::default();
+    let frame_max = FrameMax::OFFERED;
+    Box::new(Client { assignment, frame_max, replies_due, confirmed_through, confirmed_early, tag, body_size, body })
+}
+
+impl Client {
+    fn method(&mut self, payload: &[u8], buffer: &mut Vec<u8>, observer: &mut dyn Observer) -> Result<(), Failure> {
+        let mut reader = Reader(payload);
+        match (reader.u16()?, reader.u16()?) {
+            DELIVER => self.tag = reader.short().and_then(|_consumer_tag| reader.u64())?,
+            ACK => observer.confirmed(self.count_confirmed(reader.u64()?, reader.bits::<1>()?[0])),
+            START => self.log_in(buffer),
+            TUNE => self.open(reader.u16().and_then(|_channel_max| reader.u32())?, buffer),
+            OPEN_OK => self.set_up(buffer),
+            SELECT_OK | CONSUME_OK => self.replies_due = self.replies_due.saturating_sub(1),
+            NACK => return Err(Failure::Refused("a publish got basic.nack".into())),
+            CANCEL => return Err(Failure::Refused("the consumer was cancelled".into())),
+            CONNECTION_CLOSE | CHANNEL_CLOSE | RETURN => {
+                let (code, text) = (reader.u16()?, String::from_utf8_lossy(reader.short()?));
+                return Err(Failure::Refused(format!("{code} {text}")));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn log_in(&self, buffer: &mut Vec<u8>) {
+        let (user, password) = self.assignment.login.clone().unwrap_or(("guest".into(), "guest".into()));
+        // Without these, a broker that refuses the login or deletes the queue does not say so.
+        let mut capabilities = Vec::new();
+        for name in ["authentication_failure_close", "consumer_cancel_notify"] {
+            put_entry(&mut capabilities, name, Item::Bool(true));
+        }
+        method::put(buffer, 0, START_OK, |buffer| {
+            put_sized(buffer, |table| {
+                put_entry(table, "connection_name", Item::String(self.assignment.client_id.as_bytes()));
+                put_entry(table, "capabilities", Item::Table(super::Table(&capabilities)));
+            });
+            put_short(buffer, b"PLAIN");
+            put_sized(buffer, |response| response.put_slice(format!("\0{user}\0{password}").as_bytes()));
+            put_short(buffer, b"en_US");
+        });
+    }
+
+    fn open(&mut self, offered_frame_max: u32, buffer: &mut Vec<u8>) {
+        if offered_frame_max != 0 {
+            self.frame_max = FrameMax(offered_frame_max).clamp(FrameMax::SMALLEST, FrameMax::OFFERED);
+        }
+        method::put(buffer, 0, TUNE_OK, |buffer| {
+            buffer.put_u16(ONLY_CHANNEL);
+            buffer.put_u32(self.frame_max.0);
+            buffer.put_u16(0);
+        });
+        method::put(buffer, 0, OPEN, |buffer| {
+            put_short(buffer, self.assignment.virtual_host.as_deref().unwrap_or("/").as_bytes());
+            buffer.put_slice(&[0; 2]);
+        });
+    }
+
+    /// A broker answers a channel's methods in order, so none has to wait for the one before.
+    fn set_up(&self, buffer: &mut Vec<u8>) {
+        let Assignment { role, addresses, queue_type, .. } = &self.assignment;
+        method::put(buffer, ONLY_CHANNEL, CHANNEL_OPEN, |buffer| put_short(buffer, b""));
+        for queue in addresses.iter() {
+            put_queue_method(buffer, DECLARE, queue, &[DURABLE], ("x-queue-type", queue_type.as_deref()));
+        }
+        let Role::Consumer { group, prefetch } = role else {
+            return method::put(buffer, ONLY_CHANNEL, SELECT, |buffer| buffer.push(0));
+        };
+        method::put(buffer, ONLY_CHANNEL, QOS, |buffer| {
+            buffer.put_u32(0);
+            buffer.put_u16(*prefetch);
+            buffer.push(0);
+        });
+        for queue in addresses.iter() {
+            // No consumer tag, and no flags.
+            put_queue_method(buffer, CONSUME, queue, &[0, 0], ("x-consumer-group", group.as_deref()));
+        }
+    }
+
+    /// How many publishes a `basic.ack` confirms that none did before.
+    fn count_confirmed(&mut self, sequence: u64, multiple: bool) -> u64 {
+        let before = self.confirmed_through + self.confirmed_early.len() as u64;
+        if multiple || sequence <= self.confirmed_through + 1 {
+            self.confirmed_through = self.confirmed_through.max(sequence);
+        } else {
+            self.confirmed_early.insert(sequence);
+        }
+        while let Some(early) = self.confirmed_early.first().copied().filter(|&it| it <= self.confirmed_through + 1) {
+            self.confirmed_early.remove(&early);
+            self.confirmed_through = self.confirmed_through.max(early);
+        }
+        self.confirmed_through + self.confirmed_early.len() as u64 - before
+    }
+
+    fn take_body(&mut self, part: &[u8], buffer: &mut Vec<u8>, observer: &mut dyn Observer) -> Result<(), Failure> {
+        self.body.put_slice(part);
+        if self.body.len() as u64 >= self.body_size {
+            observer.delivered(&self.body)?;
+            self.body.clear();
+            method::put_confirm(buffer, ONLY_CHANNEL, ACK, self.tag, false);
+        }
+        Ok(())
+    }
+}
+
+impl LoadClient for Client {
+    fn receive(&mut self, input: &[u8], out: &mut Output, observer: &mut dyn Observer) -> Result<usize, Failure> {
+        let mut rest = input;
+        while let Some(Frame { kind, payload, .. }) = Frame::take(&mut rest, FrameMax::OFFERED)? {
+            match kind {
+                Kind::Method => self.method(payload, out.buffer(), observer)?,
+                Kind::Header => {
+                    self.body_size = ContentHeader::parse(payload)?.body_size;
+                    self.take_body(&[], out.buffer(), observer)?;
+                }
+                Kind::Body => self.take_body(payload, out.buffer(), observer)?,
+                Kind::Heartbeat => {}
+            }
+        }
+        Ok(input.len() - rest.len())
+    }
+
+    fn is_ready(&self) -> bool {
+        self.replies_due == 0
+    }
+
+    fn try_publish(&mut self, address: usize, body: &[u8], out: &mut Output) -> bool {
+        method::put(out.buffer(), ONLY_CHANNEL, PUBLISH, |buffer| {
+            buffer.put_u16(0);
+            put_short(buffer, b"");
+            put_short(buffer, self.assignment.addresses[address].as_bytes());
+            buffer.push(MANDATORY);
+        });
+        frame::put_header(out.buffer(), ONLY_CHANNEL, body.len(), |buffer| buffer.put_slice(&PERSISTENT));
+        frame::put_body(out, ONLY_CHANNEL, self.frame_max, body, Bytes::copy_from_slice);
+        true
+    }
+
+    fn ping(&self, out: &mut Output) {
+        frame::put(out.buffer(), Kind::Heartbeat, 0, |_| {});
+    }
+
+    fn say_goodbye(&self, out: &mut Output) {
+        method::put(out.buffer(), 0, CONNECTION_CLOSE, |buffer| {
+            buffer.put_u16(200);
+            put_short(buffer, b"");
+            buffer.put_u32(0);
+        });
+    }
+}
+
+/// `queue.declare` and `basic.consume` differ only in the `fields` between the queue and the arguments.
+fn put_queue_method(buffer: &mut Vec<u8>, id: MethodId, queue: &str, fields: &[u8], argument: (&str, Option<&str>)) {
+    method::put(buffer, ONLY_CHANNEL, id, |buffer| {
+        buffer.put_u16(0);
+        put_short(buffer, queue.as_bytes());
+        buffer.put_slice(fields);
+        put_sized(buffer, |table| {
+            if let (name, Some(value)) = argument {
+                put_entry(table, name, Item::String(value.as_bytes()));
+            }
+        });
+    });
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Unexpected(fault.to_string())
+    }
+}
+
+impl From<Malformed> for Failure {
+    fn from(Malformed(reason): Malformed) -> Self {
+        Self::Unexpected(reason.to_owned())
+    }
+}

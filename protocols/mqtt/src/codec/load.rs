@@ -1,0 +1,161 @@
+//! The client's side of MQTT 5, for `weir bench`.
+
+use std::iter;
+
+use bytes::BufMut;
+use weir_core::is_queue_address;
+use weir_session::Output;
+use weir_session::load::{Assignment, Failure, LoadClient, Observer, Role};
+
+use super::encode::{Encoder, put_header};
+use super::properties::{self, Datum, REASON_STRING, RECEIVE_MAXIMUM};
+use super::wire::{Reader, put_binary};
+use super::{Fault, Header, Kind, Packet, PacketId, Properties, Publish, Qos, Reason, Version};
+
+const CLEAN_START: u8 = 0b0000_0010;
+const USER_AND_PASSWORD: u8 = 0b1100_0000;
+
+struct Client {
+    assignment: Assignment,
+    encoder: Encoder,
+    qos: Qos,
+    is_ready: bool,
+    /// How many more unconfirmed publishes the broker's Receive Maximum allows.
+    quota: usize,
+    last_id: PacketId,
+}
+
+pub fn load_client(assignment: Assignment, out: &mut Output) -> Box<dyn LoadClient> {
+    let qos = if assignment.is_reliable { Qos::AtLeastOnce } else { Qos::AtMostOnce };
+    let client = Client { assignment, encoder: Encoder::new(Version::V5), qos, is_ready: false, quota: 0, last_id: 0 };
+    client.connect(out.buffer());
+    Box::new(client)
+}
+
+impl Client {
+    fn connect(&self, buffer: &mut Vec<u8>) {
+        let Assignment { client_id, role, login, .. } = &self.assignment;
+        let (mut head, mut properties, mut tail) = Default::default();
+        put_binary(&mut head, b"MQTT");
+        // The version, the flags, and no keep-alive.
+        head.put_slice(&[5, if login.is_some() { CLEAN_START | USER_AND_PASSWORD } else { CLEAN_START }, 0, 0]);
+        if let Role::Consumer { prefetch, .. } = role {
+            properties::put(&mut properties, RECEIVE_MAXIMUM, Datum::Short(*prefetch));
+        }
+        let credentials = login.iter().flat_map(|(user, password)| [user, password]);
+        iter::once(client_id).chain(credentials).for_each(|text| put_binary(&mut tail, text.as_bytes()));
+        self.encoder.packet(buffer, Kind::Connect, &head, &properties, &tail);
+    }
+
+    fn subscribe(&mut self, buffer: &mut Vec<u8>) {
+        let Role::Consumer { group, prefetch } = &self.assignment.role else { return };
+        let (mut properties, mut filters) = Default::default();
+        let (addresses, prefetch) = (&self.assignment.addresses, prefetch.to_string());
+        let are_queues = addresses.iter().all(|address| is_queue_address(address));
+        if are_queues {
+            let group = group.as_deref().map(|group| ("consumer-group", group));
+            for (name, value) in [("ack-mode", "auto"), ("prefetch", &prefetch)].into_iter().chain(group) {
+                properties::put(&mut properties, properties::USER_PROPERTY, Datum::Pair(name, value));
+            }
+        }
+        let share = group.iter().filter(|_| !are_queues).map(|group| format!("$share/{group}/")).collect::<String>();
+        for address in addresses.iter() {
+            put_binary(&mut filters, format!("{share}{address}").as_bytes());
+            filters.push(self.qos as u8);
+        }
+        self.encoder.packet(buffer, Kind::Subscribe, &1u16.to_be_bytes(), &properties, &filters);
+        self.is_ready = false;
+    }
+
+    fn handle(&mut self, header: Header, body: &[u8], out: &mut Output, to: &mut dyn Observer) -> Result<(), Failure> {
+        let mut reader = Reader(body);
+        match header.kind {
+            Kind::ConnAck => {
+                let (_flags, reason, properties) = (reader.u8()?, reader.u8()?, unchecked_properties(&mut reader)?);
+                check("CONNECT", Reason(reason), properties)?;
+                self.quota = properties.number(RECEIVE_MAXIMUM).unwrap_or(u16::MAX.into());
+                self.is_ready = true;
+                self.subscribe(out.buffer());
+            }
+            Kind::SubAck => {
+                let (_id, properties) = (reader.u16()?, unchecked_properties(&mut reader)?);
+                reader.0.iter().try_for_each(|&reason| check("SUBSCRIBE", Reason(reason), properties))?;
+                self.is_ready = true;
+            }
+            Kind::PingResp => {}
+            _ => match Packet::decode(header, body, Version::V5)? {
+                Packet::Publish(publish) => {
+                    to.delivered(publish.payload)?;
+                    if publish.qos == Qos::AtLeastOnce {
+                        self.encoder.ack(out.buffer(), Kind::PubAck, publish.id, Reason::SUCCESS, None);
+                    }
+                }
+                Packet::PubAck(ack) => {
+                    check("PUBLISH", ack.reason, ack.properties)?;
+                    self.quota += 1;
+                    to.confirmed(1);
+                }
+                Packet::Disconnect(reason, properties) => return Err(refusal("DISCONNECT", reason, properties)),
+                _ => return Err(Failure::Unexpected(format!("a {:?} packet", header.kind))),
+            },
+        }
+        Ok(())
+    }
+}
+
+impl LoadClient for Client {
+    fn receive(&mut self, input: &[u8], out: &mut Output, observer: &mut dyn Observer) -> Result<usize, Failure> {
+        let mut taken = 0;
+        while let Some(header) = Header::peek(&input[taken..])?
+            && let Some(body) = header.body(&input[taken..])
+        {
+            self.handle(header, body, out, observer)?;
+            taken += header.packet_len;
+        }
+        Ok(taken)
+    }
+
+    fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    fn try_publish(&mut self, address: usize, payload: &[u8], out: &mut Output) -> bool {
+        let Some(quota) = self.quota.checked_sub(self.assignment.is_reliable.into()) else { return false };
+        (self.quota, self.last_id) = (quota, self.last_id % PacketId::MAX + 1);
+        let (topic, properties) = (&self.assignment.addresses[address], Properties::default());
+        let publish =
+            Publish { topic, qos: self.qos, id: self.last_id, dup: false, retain: false, properties, payload };
+        self.encoder.publish_head(out.buffer(), &publish);
+        out.buffer().put_slice(payload);
+        true
+    }
+
+    fn ping(&self, out: &mut Output) {
+        put_header(out.buffer(), Kind::PingReq, 0, 0);
+    }
+
+    fn say_goodbye(&self, out: &mut Output) {
+        put_header(out.buffer(), Kind::Disconnect, 0, 0);
+    }
+}
+
+/// They are a server's, so the rules for a client's do not apply.
+fn unchecked_properties<'a>(reader: &mut Reader<'a>) -> Result<Properties<'a>, Fault> {
+    let len = if reader.is_empty() { 0 } else { reader.varint()? };
+    reader.take(len).map(Properties)
+}
+
+fn check(what: &str, reason: Reason, properties: Properties<'_>) -> Result<(), Failure> {
+    if reason.is_failure() { Err(refusal(what, reason, properties)) } else { Ok(()) }
+}
+
+fn refusal(what: &str, Reason(code): Reason, properties: Properties<'_>) -> Failure {
+    let why = properties.text(REASON_STRING).map(|why| format!(": {why}")).unwrap_or_default();
+    Failure::Refused(format!("{what} with reason code {code:#04X}{why}"))
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Unexpected(fault.detail.to_owned())
+    }
+}
