@@ -1,9 +1,8 @@
 //! A set of offsets that costs about a bit each at worst, and next to nothing for long runs.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
-use std::{array, iter};
+use std::{array, iter, mem};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,12 +14,14 @@ const CHUNK_BITS: u64 = 64 * WORDS as u64;
 const FULL: [u64; WORDS] = [u64::MAX; WORDS];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "(BTreeMap<u64, Chunk>, u64)")]
+#[serde(try_from = "(Chunks, u64)")]
 pub(crate) struct OffsetSet {
-    /// An empty chunk is absent.
-    chunks: BTreeMap<u64, Chunk>,
+    chunks: Chunks,
     len: u64,
 }
+
+/// In order of their indexes, and none is empty. They come and go at the ends, where this is faster than a tree.
+type Chunks = VecDeque<(u64, Chunk)>;
 
 /// `None` is a chunk with every bit set.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,12 +73,16 @@ impl OffsetSet {
 
     pub(crate) fn contains(&self, offset: Offset) -> bool {
         let (chunk, word, bit) = locate(offset);
-        self.chunks.get(&chunk).is_some_and(|chunk| chunk.words()[word] & bit != 0)
+        self.chunk(chunk).is_some_and(|chunk| chunk.words()[word] & bit != 0)
     }
 
     pub(crate) fn insert(&mut self, offset: Offset) {
-        let (chunk, word, bit) = locate(offset);
-        let chunk = self.chunks.entry(chunk).or_insert_with(|| Chunk(Some(Box::default())));
+        let (index, word, bit) = locate(offset);
+        let at = self.find(index).unwrap_or_else(|at| {
+            self.chunks.insert(at, (index, Chunk(Some(Box::default()))));
+            at
+        });
+        let chunk = &mut self.chunks[at].1;
         if chunk.words()[word] & bit == 0 {
             self.len += 1;
             let words = chunk.words_mut();
@@ -90,42 +95,45 @@ impl OffsetSet {
 
     /// Returns whether the offset was there.
     pub(crate) fn remove(&mut self, offset: Offset) -> bool {
-        let (chunk, word, bit) = locate(offset);
-        let Entry::Occupied(mut chunk) = self.chunks.entry(chunk) else { return false };
-        if chunk.get().words()[word] & bit == 0 {
+        let (index, word, bit) = locate(offset);
+        let Ok(at) = self.find(index) else { return false };
+        let chunk = &mut self.chunks[at].1;
+        if chunk.words()[word] & bit == 0 {
             return false;
         }
         self.len -= 1;
-        let words = chunk.get_mut().words_mut();
+        let words = chunk.words_mut();
         words[word] &= !bit;
         if words[word] == 0 && *words == [0; WORDS] {
-            chunk.remove();
+            self.discard(at..at + 1);
         }
         true
     }
 
     pub(crate) fn first(&self) -> Option<Offset> {
-        self.first_from(Offset(0))
+        let (index, chunk) = self.chunks.front()?;
+        let (at, word) = iter::zip(0.., chunk.words()).find(|(_, word)| **word != 0)?;
+        Some(Offset(index * CHUNK_BITS + 64 * at + u64::from(word.trailing_zeros())))
     }
 
     /// The lowest offset that is not in `other` too.
     pub(crate) fn first_outside(&self, other: &Self) -> Option<Offset> {
         let (index, _) = self.chunks.iter().find(|&(index, mine)| {
-            let Some(theirs) = other.chunks.get(index) else { return true };
+            let Some(theirs) = other.chunk(*index) else { return true };
             iter::zip(mine.words(), theirs.words()).any(|(mine, theirs)| mine & !theirs != 0)
         })?;
         self.iter_from(Offset(index * CHUNK_BITS)).find(|&offset| !other.contains(offset))
     }
 
     pub(crate) fn last(&self) -> Option<Offset> {
-        self.iter_from(Offset(self.chunks.last_key_value()?.0 * CHUNK_BITS)).last()
+        self.iter_from(Offset(self.chunks.back()?.0 * CHUNK_BITS)).last()
     }
 
     /// The part of this that is in `range`.
     pub(crate) fn within(&self, range: Range<Offset>) -> Self {
         let mut part = Self::default();
-        let chunks = self.chunks.range(range.start.0 / CHUNK_BITS..);
-        for (&index, chunk) in chunks.take_while(|&(index, _)| index * CHUNK_BITS < range.end.0) {
+        let chunks = self.chunks_from(range.start.0 / CHUNK_BITS);
+        for (index, chunk) in chunks.take_while(|&(index, _)| index * CHUNK_BITS < range.end.0) {
             let wanted = words_of(&range, index);
             part.put(index, array::from_fn(|word| chunk.words()[word] & wanted[word]));
         }
@@ -135,8 +143,8 @@ impl OffsetSet {
     /// The offsets that are in both. It takes a time in proportion to this one's size.
     pub(crate) fn shared_with(&self, other: &Self) -> Self {
         let mut shared = Self::default();
-        for (&index, chunk) in &self.chunks {
-            if let Some(theirs) = other.chunks.get(&index) {
+        for (index, chunk) in self.chunks_from(0) {
+            if let Some(theirs) = other.chunk(index) {
                 shared.put(index, array::from_fn(|word| chunk.words()[word] & theirs.words()[word]));
             }
         }
@@ -148,41 +156,27 @@ impl OffsetSet {
         if self.is_empty() {
             return *self = other;
         }
-        for (index, chunk) in other.chunks {
-            let mine = self.chunks.remove(&index).inspect(|mine| self.len -= mine.len());
-            self.put(
-                index,
-                array::from_fn(|word| chunk.words()[word] | mine.as_ref().map_or(0, |it| it.words()[word])),
-            );
-        }
-    }
-
-    /// Sets a chunk that is absent.
-    fn put(&mut self, index: u64, words: [u64; WORDS]) {
-        if words != [0; WORDS] {
-            let chunk = Chunk((words != FULL).then(|| Box::new(words)));
-            self.len += chunk.len();
-            self.chunks.insert(index, chunk);
+        for (index, theirs) in other.chunks {
+            let mine = self.chunk(index).map_or(&[0; WORDS], Chunk::words);
+            self.put(index, array::from_fn(|word| mine[word] | theirs.words()[word]));
         }
     }
 
     /// Removes every offset that is in `other`, a chunk at a time.
     pub(crate) fn subtract(&mut self, other: &Self) {
-        let span = self.chunks.keys().next().copied().zip(self.chunks.keys().next_back().copied());
-        for (&index, unwanted) in span.into_iter().flat_map(|(first, last)| other.chunks.range(first..=last)) {
-            let Entry::Occupied(mut chunk) = self.chunks.entry(index) else { continue };
-            self.len -= chunk.get().len();
-            chunk
-                .get_mut()
-                .words_mut()
-                .iter_mut()
-                .zip(unwanted.words())
-                .for_each(|(word, unwanted)| *word &= !unwanted);
-            match chunk.get().len() {
-                0 => _ = chunk.remove(),
+        let (Some(&(first, _)), Some(&(last, _))) = (self.chunks.front(), self.chunks.back()) else { return };
+        let mut emptied: Option<Range<usize>> = None;
+        for (index, unwanted) in other.chunks_from(first).take_while(|&(index, _)| index <= last) {
+            let Ok(at) = self.find(index) else { continue };
+            let chunk = &mut self.chunks[at].1;
+            self.len -= chunk.len();
+            iter::zip(chunk.words_mut(), unwanted.words()).for_each(|(word, unwanted)| *word &= !unwanted);
+            match chunk.len() {
+                0 => emptied.get_or_insert(at..at).end = at + 1,
                 left => self.len += left,
             }
         }
+        emptied.into_iter().for_each(|places| self.discard(places));
     }
 
     /// The lowest offset that is `from` or higher.
@@ -207,9 +201,54 @@ impl OffsetSet {
         words.map(|(base, word)| u64::from((word << 63u64.saturating_sub(last - base)).count_ones())).sum()
     }
 
+    /// The place of the chunk with this index, or the place for it.
+    fn find(&self, index: u64) -> Result<usize, usize> {
+        match (self.chunks.front(), self.chunks.back()) {
+            (Some(front), _) if front.0 == index => Ok(0),
+            (_, Some(back)) if back.0 == index => Ok(self.chunks.len() - 1),
+            _ => self.chunks.binary_search_by_key(&index, |(index, _)| *index),
+        }
+    }
+
+    fn chunk(&self, index: u64) -> Option<&Chunk> {
+        self.find(index).ok().map(|at| &self.chunks[at].1)
+    }
+
+    fn chunks_from(&self, index: u64) -> impl Iterator<Item = (u64, &Chunk)> {
+        let (Ok(at) | Err(at)) = self.find(index);
+        self.chunks.range(at..).map(|(index, chunk)| (*index, chunk))
+    }
+
+    /// Sets a chunk that is absent, or that `words` adds to.
+    fn put(&mut self, index: u64, words: [u64; WORDS]) {
+        if words != [0; WORDS] {
+            let chunk = Chunk((words != FULL).then(|| Box::new(words)));
+            self.len += chunk.len();
+            match self.find(index) {
+                Ok(at) => self.len -= mem::replace(&mut self.chunks[at].1, chunk).len(),
+                Err(at) => self.chunks.insert(at, (index, chunk)),
+            }
+        }
+    }
+
+    /// Takes out the chunks among `places` that have become empty, and moves the others once.
+    fn discard(&mut self, places: Range<usize>) {
+        let mut kept_end = places.start;
+        for at in places.clone() {
+            if *self.chunks[at].1.words() != [0; WORDS] {
+                self.chunks.swap(kept_end, at);
+                kept_end += 1;
+            }
+        }
+        self.chunks.drain(kept_end..places.end);
+        if self.chunks.capacity() > 16 * (self.chunks.len() + 1) {
+            self.chunks.shrink_to_fit();
+        }
+    }
+
     /// Each word that has a bit at `from` or higher, with the offset of its lowest bit.
     fn words_from(&self, Offset(from): Offset) -> impl Iterator<Item = (u64, u64)> {
-        self.chunks.range(from / CHUNK_BITS..).flat_map(move |(&index, chunk)| {
+        self.chunks_from(from / CHUNK_BITS).flat_map(move |(index, chunk)| {
             let chunk_base = index * CHUNK_BITS;
             let words = chunk.words().iter().enumerate().skip((from.saturating_sub(chunk_base) / 64) as usize);
             words.filter_map(move |(index, word)| {
@@ -221,12 +260,13 @@ impl OffsetSet {
     }
 }
 
-impl TryFrom<(BTreeMap<u64, Chunk>, u64)> for OffsetSet {
+impl TryFrom<(Chunks, u64)> for OffsetSet {
     type Error = &'static str;
 
-    fn try_from((chunks, len): (BTreeMap<u64, Chunk>, u64)) -> Result<Self, Self::Error> {
-        let is_sound = chunks.iter().all(|(&index, chunk)| index < COUNT_LIMIT / CHUNK_BITS && chunk.len() > 0)
-            && len == chunks.values().map(Chunk::len).sum::<u64>();
+    fn try_from((chunks, len): (Chunks, u64)) -> Result<Self, Self::Error> {
+        let is_sound = chunks.iter().all(|(index, chunk)| *index < COUNT_LIMIT / CHUNK_BITS && chunk.len() > 0)
+            && chunks.iter().is_sorted_by(|earlier, later| earlier.0 < later.0)
+            && len == chunks.iter().map(|(_, chunk)| chunk.len()).sum::<u64>();
         if is_sound { Ok(Self { chunks, len }) } else { Err("a malformed set of offsets") }
     }
 }
@@ -281,6 +321,13 @@ mod tests {
                 prop_assert_eq!(&set, &tree.iter().copied().collect());
             }
         }
+    }
+
+    #[test]
+    fn stored_chunks_must_be_in_order() {
+        let stored =
+            |indexes: [u64; 2]| OffsetSet::try_from((indexes.map(|it| (it, Chunk(None))).into(), 2 * CHUNK_BITS));
+        assert_eq!([[1, 2], [2, 1], [1, 1]].map(|indexes| stored(indexes).is_ok()), [true, false, false]);
     }
 
     #[test]
