@@ -53,11 +53,20 @@ impl<'a> Content<'a> {
         Self { options, ..self }
     }
 
-    fn notes(&self) -> impl Iterator<Item = Note<'a>> {
-        let ttl = self.time_to_live.map(|ttl| Note::TimeToLive { ms: ttl.as_millis().try_into().unwrap_or(u64::MAX) });
-        let priority = (self.priority > 0).then_some(Note::Priority(self.priority));
-        let label = (!self.label.is_empty()).then_some(Note::Label(self.label));
-        ttl.into_iter().chain(priority).chain(label).chain(self.options.notes())
+    /// As they are stored. Most messages have none, and a chain of iterators would cost more than all else they need.
+    fn notes(&self) -> Vec<u8> {
+        let mut notes = Vec::new();
+        if let Some(ttl) = self.time_to_live {
+            Note::TimeToLive { ms: ttl.as_millis().try_into().unwrap_or(u64::MAX) }.put(&mut notes);
+        }
+        if self.priority > 0 {
+            Note::Priority(self.priority).put(&mut notes);
+        }
+        if !self.label.is_empty() {
+            Note::Label(self.label).put(&mut notes);
+        }
+        self.options.put_notes(&mut notes);
+        notes
     }
 }
 
@@ -77,26 +86,28 @@ const FLAG_PLAIN: u8 = 1;
 impl Message {
     /// Copies `content`, so that the message pins no read buffer. `key` is at most 65,535 bytes, as a topic is.
     pub fn new(key: &str, content: Content<'_>) -> Self {
-        Self::build(0, key, content.notes(), content)
+        Self::build(0, key, &content.notes(), content)
     }
 
     /// A message that comes through an exchange. Its routing key, of at most 255 bytes, gives it its key.
     pub fn routed(route: Route<'_>, content: Content<'_>) -> Self {
-        Self::build(0, &route.key(), content.notes().chain([Note::Route(route)]), content)
+        let mut notes = content.notes();
+        Note::Route(route).put(&mut notes);
+        Self::build(0, &route.key(), &notes, content)
     }
 
     pub(crate) fn plain(content: Content<'_>) -> Self {
-        Self::build(FLAG_PLAIN, "", content.notes(), content)
+        Self::build(FLAG_PLAIN, "", &content.notes(), content)
     }
 
     /// The same content under another key and notes.
     pub(crate) fn with_notes<'a>(&self, key: &str, notes: impl Iterator<Item = Note<'a>>) -> Self {
-        Self::build(self.0[1], key, notes, self.content())
+        let mut stored = Vec::new();
+        notes.for_each(|note| note.put(&mut stored));
+        Self::build(self.0[1], key, &stored, self.content())
     }
 
-    fn build<'a>(flags: u8, key: &str, notes: impl Iterator<Item = Note<'a>>, content: Content<'_>) -> Self {
-        let notes =
-            &notes.fold(Vec::new(), |bytes, note| postcard::to_extend(&note, bytes).expect("notes are plain data"));
+    fn build(flags: u8, key: &str, notes: &[u8], content: Content<'_>) -> Self {
         let parts = [key.as_bytes(), notes, content.properties, content.body];
         let mut bytes = Vec::with_capacity(HEAD_BYTES + parts.iter().map(|part| part.len()).sum::<usize>());
         bytes.extend([content.format as u8, flags]);
@@ -221,7 +232,7 @@ impl Message {
     }
 
     fn decode_notes(&self) -> impl Iterator<Item = postcard::Result<Note<'_>>> {
-        let mut rest = &self.0[self.key_end()..self.notes_end()];
+        let mut rest = if self.has_notes() { &self.0[self.key_end()..self.notes_end()] } else { &[] };
         iter::from_fn(move || {
             (!rest.is_empty()).then(|| {
                 let note;
@@ -232,7 +243,7 @@ impl Message {
     }
 
     fn key_end(&self) -> usize {
-        HEAD_BYTES + usize::from(u16::from_le_bytes([self.0[2], self.0[3]]))
+        HEAD_BYTES + usize::from(u16::from_le_bytes(self.head_field(2)))
     }
 
     fn notes_end(&self) -> usize {
@@ -244,7 +255,11 @@ impl Message {
     }
 
     fn length_at(&self, at: usize) -> usize {
-        u32::from_le_bytes([self.0[at], self.0[at + 1], self.0[at + 2], self.0[at + 3]]) as usize
+        u32::from_le_bytes(self.head_field(at)) as usize
+    }
+
+    fn head_field<const N: usize>(&self, at: usize) -> [u8; N] {
+        *self.0[..HEAD_BYTES][at..].first_chunk().expect("a field is within the head")
     }
 }
 

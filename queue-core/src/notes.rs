@@ -29,6 +29,10 @@ pub(crate) enum Note<'a> {
 }
 
 impl Note<'_> {
+    pub(crate) fn put(&self, notes: &mut Vec<u8>) {
+        postcard::to_io(self, notes).expect("notes are plain data");
+    }
+
     /// Whether it is something that was asked for in the message's queue, and does not apply to a dead letter.
     pub(crate) fn is_request(&self) -> bool {
         matches!(

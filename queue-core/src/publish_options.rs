@@ -62,10 +62,13 @@ impl PublishOptions {
         Ok(options)
     }
 
-    pub(crate) fn notes(&self) -> impl Iterator<Item = Note<'_>> {
-        let key = self.ordering_key.as_deref().map(Note::OrderingKey);
-        let arrival = self.arrives_when_due.then_some(Note::ArrivesWhenDue);
-        [key, self.not_before.map(Note::NotBefore), arrival, self.dedup_id.map(Note::DedupId)].into_iter().flatten()
+    pub(crate) fn put_notes(&self, notes: &mut Vec<u8>) {
+        self.ordering_key.iter().for_each(|key| Note::OrderingKey(key).put(notes));
+        self.not_before.iter().for_each(|&time| Note::NotBefore(time).put(notes));
+        if self.arrives_when_due {
+            Note::ArrivesWhenDue.put(notes);
+        }
+        self.dedup_id.iter().for_each(|&id| Note::DedupId(id).put(notes));
     }
 }
 

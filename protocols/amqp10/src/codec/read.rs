@@ -47,7 +47,7 @@ impl Default for Item<'_> {
 
 impl<'a> Item<'a> {
     /// Takes the value at the start of `input`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(input: &mut &'a [u8]) -> Decoded<Self> {
         match input.first() {
             Some(&DESCRIBED) => Self::take_described(input),
@@ -71,7 +71,7 @@ impl<'a> Item<'a> {
     }
 
     /// `code_bytes` is 0 in an array, whose elements share one format code.
-    #[inline]
+    #[inline(always)]
     fn take_as(code: u8, code_bytes: u8, input: &mut &'a [u8]) -> Decoded<Self> {
         let (size_bytes, fixed) = match code >> 4 {
             0x4 => (0, 0),
@@ -99,7 +99,8 @@ impl<'a> Item<'a> {
         &self.encoded[self.prefix.into()..]
     }
 
-    #[inline]
+    /// Inlined, a caller that wants one type is left with only the codes of that type.
+    #[inline(always)]
     pub(crate) fn typed(self) -> Decoded<Typed<'a>> {
         let content = self.content();
         Ok(match self.code {
@@ -287,7 +288,7 @@ impl<'a> Items<'a> {
 impl<'a> Iterator for Items<'a> {
     type Item = Decoded<Item<'a>>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.count = self.count.checked_sub(1)?;
         let item = match self.shared_code {
