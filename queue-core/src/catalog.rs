@@ -165,7 +165,7 @@ impl Catalog {
             if birth.is_durable() {
                 history.created(key, &birth);
                 created = shared.log.append(&Record::CreateQueue { queue: key, birth: birth.clone() });
-                shared.log.flush();
+                shared.log.flush(created);
             } else {
                 history.next_key.0 += 1;
             }

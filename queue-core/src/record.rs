@@ -88,6 +88,14 @@ pub(crate) enum Change {
     Configure(Vec<Setting>),
 }
 
+impl Change {
+    /// Whether it comes with every delivery, and a client seldom waits for it.
+    pub(crate) fn is_routine(&self) -> bool {
+        use GroupChange::{Deliver, Reach, Settle};
+        matches!(self, Self::Group { change: Deliver(_) | Settle(_) | Reach(_), .. })
+    }
+}
+
 /// A change to one group's progress.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum GroupChange {

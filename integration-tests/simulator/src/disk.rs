@@ -180,8 +180,11 @@ impl DiskFile for FaultyFile {
         journal::trace((position, bytes));
         let result = if fails { Err(injected()) } else { self.file.write_all_at(bytes, position) };
         let mut world = self.disk.sim.world();
-        world.damage.written(&self.name, if result.is_ok() { bytes.len() } else { 0 });
-        self.last_write.set(Some(position));
+        // Zeros only make room for later batches.
+        if bytes.iter().any(|&byte| byte != 0) {
+            world.damage.written(&self.name, if result.is_ok() { bytes.len() } else { 0 });
+            self.last_write.set(Some(position));
+        }
         if let Err(error) = &result {
             if error.kind() == ErrorKind::StorageFull {
                 journal::count(Count::NoSpace);

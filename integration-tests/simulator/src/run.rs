@@ -180,6 +180,7 @@ impl Sim {
         world.shut_down_sessions();
         let (engine, _) = world.engine();
         let last = engine.appended();
+        engine.wake_at(last, Waker::noop());
         drop(world);
         while engine.committed() < last && self.run_worker() {}
         let mut world = self.world();

@@ -52,6 +52,8 @@ impl Volatile {
 #[derive(Default)]
 pub(super) struct Effects {
     logged: bool,
+    /// The last record that is not [routine](Change::is_routine).
+    urgent: Option<Lsn>,
     made_garbage: bool,
     alarm: Option<Time>,
     wakes: Vec<(Lsn, Waker)>,
@@ -88,6 +90,9 @@ impl<'a> Turn<'a> {
         let record = Record::Change { queue: self.queue.key, change: &change };
         let lsn = if self.queue.durable { self.shared.log.append(&record) } else { Lsn::default() };
         self.effects.logged |= self.queue.durable;
+        if self.queue.durable && !change.is_routine() {
+            self.effects.urgent = Some(lsn);
+        }
         self.contents.apply(change, lsn);
     }
 
@@ -197,8 +202,10 @@ impl<'a> Turn<'a> {
 
 impl Effects {
     pub(super) fn carry_out(self, queue: &Arc<Queue>, funeral: &mut Funeral, shared: &Shared, now: Time) {
-        if self.logged {
-            shared.log.flush();
+        if let Some(lsn) = self.urgent {
+            shared.log.flush(lsn);
+        } else if self.logged {
+            shared.log.note();
         }
         if self.made_garbage {
             shared.pressure.garbage_made();

@@ -1,14 +1,15 @@
 //! The engine's background work, as steps that the caller runs: on a thread each, or all on one in a test.
 
 mod checkpointer;
+mod committer;
 mod loader;
 mod timers;
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Duration;
 
 use checkpointer::Checkpointer;
+use committer::Committer;
 use loader::Loader;
 pub(crate) use loader::Loads;
 pub(crate) use timers::Alarms;
@@ -16,7 +17,7 @@ use timers::Timers;
 
 use crate::shared::Shared;
 use crate::storage::checkpoint::Segments;
-use crate::storage::log::{Salt, Writer};
+use crate::storage::log::{Log, Salt, Writer};
 use crate::{StorageError, Time};
 
 pub trait Worker: Send {
@@ -44,21 +45,24 @@ pub struct Workers {
     pub checkpoints: Box<dyn Worker>,
     /// Expires leases and groups, and lets members steal.
     pub timers: Box<dyn Worker>,
+    records: Arc<Log>,
 }
 
 impl Workers {
     pub(crate) fn new(shared: &Arc<Shared>, writer: Writer, salt: Salt, segments: Segments) -> Self {
         Self {
-            log: Box::new(Committer { shared: shared.clone(), writer, measured: Time::default(), unmeasured_bytes: 0 }),
+            log: Box::new(Committer::new(shared.clone(), writer)),
             loader: Box::new(Loader::new(shared.clone())),
             checkpoints: Box::new(Checkpointer::new(shared.clone(), salt, segments)),
             timers: Box::new(Timers(shared.clone())),
+            records: shared.log.clone(),
         }
     }
 
-    /// Runs every worker on this thread until none has anything to do at `now`.
+    /// Runs every worker on this thread until none has anything to do at `now`, and the log is committed.
     pub fn run_until_idle(&mut self, now: Time) -> Result<(), StorageError> {
         loop {
+            self.records.flush(self.records.appended());
             let mut busy = false;
             for worker in [&mut self.timers, &mut self.loader, &mut self.log, &mut self.checkpoints] {
                 busy |= worker.step(now, Waker::noop())? == Step::Busy;
@@ -67,42 +71,5 @@ impl Workers {
                 return Ok(());
             }
         }
-    }
-}
-
-/// Free space is measured after this much log, and this often because other programs use the disk too.
-const MEASURE_SPACE_BYTES: u64 = 1 << 20;
-const MEASURE_SPACE_EVERY: Duration = Duration::from_secs(1);
-
-struct Committer {
-    shared: Arc<Shared>,
-    writer: Writer,
-    measured: Time,
-    unmeasured_bytes: u64,
-}
-
-impl Worker for Committer {
-    fn step(&mut self, now: Time, waker: &Waker) -> Result<Step, StorageError> {
-        let Shared { log, log_files, pressure, space, meters, .. } = &*self.shared;
-        let idle = Step::Idle { until: Some(now + MEASURE_SPACE_EVERY) };
-        let bytes = match self.writer.write_batch(log, log_files, waker) {
-            Err(error) if error.is_disk_full() => return Ok(if space.ran_out() { Step::Busy } else { idle }),
-            written => written?,
-        };
-        self.unmeasured_bytes += bytes;
-        if self.unmeasured_bytes >= MEASURE_SPACE_BYTES || now.since(self.measured) >= MEASURE_SPACE_EVERY {
-            (self.unmeasured_bytes, self.measured) = (0, now);
-            space.measure();
-            if space.is_tight() {
-                pressure.checkpointer.notify();
-            }
-        }
-        if bytes == 0 {
-            return Ok(idle);
-        }
-        meters.log_syncs.increment(1);
-        meters.log_bytes.increment(bytes);
-        pressure.log_grew(bytes);
-        Ok(Step::Busy)
     }
 }

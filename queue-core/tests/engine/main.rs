@@ -19,4 +19,5 @@ mod rig;
 mod stealing;
 mod storage;
 mod streams;
+mod syncing;
 mod tables;

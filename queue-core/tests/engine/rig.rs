@@ -22,6 +22,11 @@ pub(crate) fn tiny_storage(settings: &mut Settings) {
     (storage.block_bytes, storage.cache_bytes) = (150, 400);
 }
 
+/// Where the batches of a log file end, if it has not been used before.
+pub(crate) fn seal_position(log: &[u8]) -> usize {
+    log.windows(7).rposition(|bytes| bytes == b"WEIRLOG").unwrap()
+}
+
 pub(crate) struct Rig {
     pub engine: Engine,
     pub workers: Workers,

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use weir_core::{Content, Disk, FileDisk, Format, MemoryDisk, Outcome, StorageError};
 
-use crate::rig::{NONE, Rig, Woken, tiny_storage};
+use crate::rig::{NONE, Rig, Woken, seal_position, tiny_storage};
 
 fn files(disk: &MemoryDisk, kind: &str) -> Vec<String> {
     disk.list().unwrap().into_iter().filter(|name| name.starts_with(kind)).collect()
@@ -32,8 +32,7 @@ fn a_flipped_bit_anywhere_in_the_log_is_reported_and_never_taken_for_a_torn_tail
     let mut rig = Rig::new();
     rig.publish("$queue/q", 3);
     let log = files(&rig.disk, "log").remove(0);
-    let seal_bytes = 56;
-    for position in 0..read(&rig.disk, &log).len() - seal_bytes {
+    for position in 0..seal_position(&read(&rig.disk, &log)) {
         let disk = rig.disk.after_power_loss(|| true);
         flip(&disk, &log, position);
         assert!(matches!(reopen(&rig, &disk), Err(StorageError::Damaged { file, .. }) if file == log), "at {position}");
@@ -44,8 +43,9 @@ fn a_flipped_bit_anywhere_in_the_log_is_reported_and_never_taken_for_a_torn_tail
 fn a_zeroed_tail_then_more_writes_then_another_crash_loses_nothing() {
     let mut rig = Rig::new();
     rig.publish("$queue/q", 2);
-    let log = rig.disk.open(&files(&rig.disk, "log")[0]).unwrap();
-    log.write_all_at(&[0; 4096], log.size().unwrap() - 56).unwrap();
+    let name = files(&rig.disk, "log").remove(0);
+    let log = rig.disk.open(&name).unwrap();
+    log.write_all_at(&[0; 4096], seal_position(&read(&rig.disk, &name)) as u64).unwrap();
     log.sync().unwrap();
     for held in [3, 4] {
         rig.crash();

@@ -38,8 +38,8 @@ impl LogFiles {
         }
     }
 
-    pub(super) fn is_full(&self, position: u64) -> bool {
-        position >= self.file_bytes
+    pub(super) fn room_after(&self, position: u64) -> u64 {
+        self.file_bytes.saturating_sub(position)
     }
 
     /// Makes the file whose first record will be `first`. Unless the error is a failed sync, no such file exists

@@ -2,6 +2,9 @@
 //!
 //! Anyone appends to a buffer in memory. The [`Writer`] writes what has gathered as one batch, syncs it and
 //! advances the committed position; what arrived meanwhile is the next batch.
+//!
+//! A record that nobody waits for, such as an acknowledgement, need not have a sync to itself. It is
+//! [noted](Log::note) and not [flushed](Log::flush), so that it can go with the next that somebody does wait for.
 
 mod batch;
 mod files;
@@ -31,8 +34,11 @@ const BACKLOG_LIMIT_BYTES: usize = 2 << 20;
 pub(crate) struct Log {
     open: Mutex<OpenBatch>,
     committed: AtomicU64,
+    /// The last record that is to commit as soon as it can.
+    wanted: AtomicU64,
     waiters: Mutex<Vec<(Lsn, Waker)>>,
-    writer: Signal,
+    flushes: Signal,
+    notes: Signal,
 }
 
 struct OpenBatch {
@@ -52,9 +58,10 @@ impl Drop for Hold {
         let mut open = self.0.open.lock();
         open.holds -= 1;
         let has_news = open.holds == 0 && open.bytes.len() > open.before_holds.0;
+        let last = open.last;
         drop(open);
         if has_news {
-            self.0.flush();
+            self.0.flush(last);
         }
     }
 }
@@ -69,12 +76,14 @@ impl Log {
                 before_holds: (0, committed),
             }),
             committed: committed.0.into(),
+            wanted: committed.0.into(),
             waiters: Mutex::default(),
-            writer: Signal::default(),
+            flushes: Signal::default(),
+            notes: Signal::default(),
         }
     }
 
-    /// Adds a record to the next batch. Call [`flush`](Self::flush) once no lock is held.
+    /// Adds a record to the next batch. Call [`flush`](Self::flush) or [`note`](Self::note) once no lock is held.
     pub(crate) fn append(&self, record: &Record<&Change>) -> Lsn {
         let mut open = self.open.lock();
         postcard::to_io(record, &mut open.bytes).expect("records are plain data");
@@ -92,9 +101,21 @@ impl Log {
         Hold(self.clone())
     }
 
-    /// Wakes the writer if it is idle.
-    pub(crate) fn flush(&self) {
-        self.writer.notify();
+    /// Has the writer commit `lsn` as soon as it can.
+    pub(crate) fn flush(&self, lsn: Lsn) {
+        self.wanted.fetch_max(lsn.0, Ordering::Relaxed);
+        self.flushes.notify();
+    }
+
+    /// Tells the writer that there are records, unless it is going to look by itself.
+    pub(crate) fn note(&self) {
+        self.notes.notify();
+    }
+
+    /// Whether a record has been flushed and has yet to commit. If not, `writer` hears when one is.
+    pub(crate) fn is_wanted(&self, writer: &Waker) -> bool {
+        self.flushes.listen(writer);
+        self.wanted.load(Ordering::Relaxed) > self.committed().0
     }
 
     pub(crate) fn appended(&self) -> Lsn {
@@ -114,7 +135,12 @@ impl Log {
             let mut waiters = self.waiters.lock();
             // `commit` advances under this lock, so looking again cannot miss it.
             if lsn > self.committed() {
-                return waiters.push((lsn, waker.clone()));
+                waiters.push((lsn, waker.clone()));
+                drop(waiters);
+                if lsn.0 > self.wanted.load(Ordering::Relaxed) {
+                    self.flush(lsn);
+                }
+                return;
             }
         }
         waker.wake_by_ref();

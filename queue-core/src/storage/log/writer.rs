@@ -7,10 +7,16 @@ use super::{BACKLOG_LIMIT_BYTES, LOG_FILES, Log, LogEnd, LogFiles};
 use crate::Lsn;
 use crate::storage::{Context, DiskFile, StorageError};
 
+/// A sync that grows a file takes twice as long. So a small batch that does is followed by zeros, for the next ones.
+const STRIDE_BYTES: u64 = 256 << 10;
+const SMALL_BATCH_BYTES: u64 = 16 << 10;
+
 pub(crate) struct Writer {
     file: Box<dyn DiskFile>,
     name: String,
     position: u64,
+    /// How far the file is known to have been written.
+    size: u64,
     next: Place,
     salt: Salt,
     sealed: bool,
@@ -27,20 +33,24 @@ impl Writer {
         if let Some((previous, position)) = &end.last_batch {
             link(&*files.open(previous)?, previous, *position, next, salt)?;
         }
-        Ok(Self { file, name, position: 0, next, salt, sealed: false, buffer: vec![0; HEADER_BYTES], unwritten: None })
+        let buffer = vec![0; HEADER_BYTES];
+        Ok(Self { file, name, position: 0, size: 0, next, salt, sealed: false, buffer, unwritten: None })
     }
 
-    /// Commits what has been appended, and returns its size. If there is nothing, `waker` hears when there is.
+    /// Commits what has been appended, and returns its size. If there is nothing, `waker` hears of the next note.
     /// If the disk is full, the next call tries the same batch again.
     pub(crate) fn write_batch(&mut self, log: &Log, files: &LogFiles, waker: &Waker) -> Result<u64, StorageError> {
         self.unwritten = self.unwritten.or_else(|| log.close_batch(&mut self.buffer)).or_else(|| {
-            log.writer.listen(waker);
+            log.notes.listen(waker);
             log.close_batch(&mut self.buffer)
         });
         let Some(last) = self.unwritten else { return self.seal().map(|()| 0) };
 
         let (records, len) = (last.0 + 1 - self.next.first.0, self.buffer.len() as u64);
         self.write(records)?;
+        if len < SMALL_BATCH_BYTES {
+            self.stride(self.position + len, files)?;
+        }
         self.file.sync().syncing(&self.name)?;
         log.commit(last);
 
@@ -49,7 +59,7 @@ impl Writer {
         self.position += len;
         self.buffer.truncate(HEADER_BYTES);
         self.buffer.shrink_to(2 * BACKLOG_LIMIT_BYTES);
-        if files.is_full(self.position) {
+        if files.room_after(self.position) == 0 {
             self.rotate(files)?;
         }
         Ok(len)
@@ -57,8 +67,8 @@ impl Writer {
 
     /// Without a batch after it, damage to the last one would look like a torn write. The seal needs no sync: if
     /// it is lost, so is only that distinction.
-    fn seal(&mut self) -> Result<(), StorageError> {
-        if self.sealed { Ok(()) } else { self.write(0) }
+    pub(crate) fn seal(&mut self) -> Result<(), StorageError> {
+        if self.sealed || self.unwritten.is_some() { Ok(()) } else { self.write(0) }
     }
 
     fn write(&mut self, records: u64) -> Result<(), StorageError> {
@@ -67,11 +77,26 @@ impl Writer {
         self.file.write_all_at(&self.buffer, self.position).to("write", &self.name)
     }
 
+    /// Writes zeros from `end` on, if the file ends there.
+    fn stride(&mut self, end: u64, files: &LogFiles) -> Result<(), StorageError> {
+        if end >= self.size {
+            self.size = self.file.size().to("read", &self.name)?;
+        }
+        if end < self.size || files.room_after(end) == 0 {
+            return Ok(());
+        }
+        let zeros = vec![0; files.room_after(end).min(STRIDE_BYTES) as usize];
+        match self.file.write_all_at(&zeros, end).to("write", &self.name) {
+            Err(error) if error.is_disk_full() => Ok(()),
+            written => written,
+        }
+    }
+
     fn rotate(&mut self, files: &LogFiles) -> Result<(), StorageError> {
         match files.begin(self.next.first) {
             Ok(file) => {
                 link(&*self.file, &self.name, self.position, self.next, self.salt)?;
-                (self.file, self.name, self.position) = (file, LOG_FILES.name(self.next.first.0), 0);
+                (self.file, self.name, self.position, self.size) = (file, LOG_FILES.name(self.next.first.0), 0, 0);
             }
             Err(error @ StorageError::Sync { .. }) => return Err(error),
             // Such as no free file descriptor. The present file grows, and the next batch tries again.

@@ -131,7 +131,7 @@ fn a_young_directory_needs_no_checkpoint_and_an_old_one_only_the_copy() {
 fn a_torn_tail_is_not_damage_and_an_empty_directory_has_no_survey() {
     let mut rig = Rig::new();
     publish(&mut rig, "q", 0..3);
-    edit(&rig.disk, FIRST_LOG, |bytes| bytes.truncate(bytes.len() - 60));
+    edit(&rig.disk, FIRST_LOG, |bytes| bytes.truncate(crate::rig::seal_position(bytes) - 4));
     let (before, found) = (files(&rig.disk), survey(&rig.disk, rig.now).unwrap());
     assert_eq!((found.findings().faults.len(), found.findings().messages), (0, 2));
     assert_eq!((found.repair().unwrap().len(), files(&rig.disk)), (0, before));
