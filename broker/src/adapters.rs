@@ -15,6 +15,7 @@ use weir_view::Readers;
 use crate::api::model::Protocol;
 use crate::connection::{Connection, Passes, Registry, Stream, gauge};
 use crate::listener::{Arrival, Service};
+use crate::service::Stop;
 use crate::websocket::WebSocket;
 use crate::{clock, sys_topics};
 
@@ -72,23 +73,30 @@ impl Adapters {
     }
 
     /// Serves one connection to its end.
-    pub(crate) async fn serve(self: Arc<Self>, service: Service, mut stream: Box<dyn Stream>, mut arrival: Arrival) {
-        let (mut adapter, mut opening) = (&self.mqtt, Vec::new());
+    pub(crate) async fn serve(self: Arc<Self>, service: Service, stream: Box<dyn Stream>, arrival: Box<Arrival>) {
+        // Boxed, so that what only the start needs is freed.
+        if let Some((connection, stop)) = &mut Box::pin(self.begin(service, stream, *arrival)).await {
+            connection.run(stop).await;
+        }
+    }
+
+    async fn begin(
+        &self,
+        service: Service,
+        mut stream: Box<dyn Stream>,
+        mut arrival: Arrival,
+    ) -> Option<(Connection, Stop)> {
+        let (mut adapter, mut header) = (&self.mqtt, None);
         if service == Service::MqttOverWebSocket {
-            // Boxed, so that other connections' tasks are not the size of this one.
-            let upgrade = Box::pin(WebSocket::accept(stream));
-            stream = match arrival.in_time("WebSocket request", upgrade).await {
-                Some(Ok(socket)) => Box::new(socket),
-                Some(Err(error)) => return tracing::warn!(peer = %arrival.peer.address, %error, "WebSocket refused"),
-                None => return,
-            };
+            // Boxed, so that other connections do not start at the size of this one.
+            let upgraded = arrival.in_time("WebSocket request", Box::pin(WebSocket::accept(stream))).await?;
+            let peer = arrival.peer.address;
+            stream = Box::new(upgraded.inspect_err(|error| tracing::warn!(%peer, %error, "WebSocket refused")).ok()?);
         } else if service == Service::Amqp {
-            opening = vec![0; 8];
-            let Some(Ok(_)) = arrival.in_time("AMQP protocol header", stream.read_exact(&mut opening)).await else {
-                return;
-            };
+            let header = header.insert([0; 8]);
+            arrival.in_time("AMQP protocol header", stream.read_exact(header)).await?.ok()?;
             // Protocol ids 0, 2 and 3 are plain, TLS and SASL.
-            let is_1_0 = matches!(opening[..], [b'A', b'M', b'Q', b'P', 0 | 2 | 3, 1, ..]);
+            let is_1_0 = matches!(header, [b'A', b'M', b'Q', b'P', 0 | 2 | 3, 1, ..]);
             adapter = if is_1_0 { &self.amqp10 } else { &self.amqp091 };
         }
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
@@ -96,7 +104,8 @@ impl Adapters {
             self.connections.list(adapter.protocol, arrival.peer.address, arrival.at, arrival.place, waker.clone());
         let session = (adapter.accept)(arrival.peer, waker, arrival.at);
         let mut connection = Connection::new(stream, session, self.engine.clone(), listing, self.passes.clone());
-        connection.run(opening, &mut arrival.stop).await;
+        header.inspect(|header| connection.begin_with(header));
+        Some((connection, arrival.stop))
     }
 }
 

@@ -68,7 +68,7 @@ pub(crate) async fn run(config: Config, source: Source, log_level: logging::Leve
     // Probes are answered to the very end.
     let (_never_stopping, stop) = Stop::new();
     let entrance = Entrance { door: http_door, tls: tls.clone(), handshake, engine: None, stop };
-    entrance.open(for_http, move |_, stream, arrival| http::serve(routes, stream, arrival, handshake));
+    entrance.open(for_http, move |_, stream, arrival| http::serve(routes, stream, *arrival, handshake));
 
     let (engine, workers) = Engine::open(disk, config.settings.clone(), clock::now())?;
     let (adapters, sessions) = Adapters::open(&engine, &gate, config.mqtt.clone())?;

@@ -8,6 +8,7 @@
 //! [`Overrun`] by any other. A [lasting](Topics::lasting_subscriber) one gets those others through a queue instead.
 //! One that only trickles is waited for as long as that holds nobody else up.
 
+mod few;
 mod inbox;
 mod offer;
 mod publisher;

@@ -1,10 +1,11 @@
 //! Subscriptions by filter level, so that a match costs by the topic's depth.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use weir_core::QueueRef;
 
+use crate::few::Few;
 use crate::share::Share;
 use crate::{Qos, SubscriberId, Tag, Terms, split_share};
 
@@ -56,9 +57,9 @@ pub(crate) struct Matches {
 #[derive(Default)]
 pub(crate) struct Tree {
     /// Those whose filter ends here.
-    subscribers: BTreeMap<SubscriberId, Route>,
+    subscribers: Few<SubscriberId, Route>,
     shares: BTreeMap<Arc<str>, Arc<Share>>,
-    literals: HashMap<Box<str>, Tree>,
+    literals: Few<Box<str>, Tree>,
     plus: Option<Box<Tree>>,
     hash: Option<Box<Tree>>,
 }
@@ -68,11 +69,11 @@ impl Tree {
         let end = address.filter.split('/').fold(self, |node, level| match level {
             "+" => node.plus.get_or_insert_default(),
             "#" => node.hash.get_or_insert_default(),
-            _ => node.literals.entry(level.into()).or_default(),
+            _ => node.literals.get_or_insert_with(level.into(), Self::default),
         });
         match address.share {
             Some(name) => end.shares.entry(route.tag.share.insert(name.into()).clone()).or_default().join(route),
-            None => drop(end.subscribers.insert(route.to, route)),
+            None => *end.subscribers.get_or_insert_with(route.to, || route.clone()) = route.clone(),
         }
     }
 
@@ -80,7 +81,7 @@ impl Tree {
         self.prune(Some(address.filter), &|end| match address.share {
             Some(name) if end.shares.get(name).is_some_and(|share| share.leave(id)) => drop(end.shares.remove(name)),
             Some(_) => {}
-            None => drop(end.subscribers.remove(&id)),
+            None => end.subscribers.remove_if(&id, |_| true),
         });
     }
 
@@ -90,11 +91,7 @@ impl Tree {
             None => remove(self),
             Some(("+", rest)) => drop(self.plus.take_if(|child| child.prune(rest, remove))),
             Some(("#", rest)) => drop(self.hash.take_if(|child| child.prune(rest, remove))),
-            Some((level, rest)) => {
-                if self.literals.get_mut(level).is_some_and(|child| child.prune(rest, remove)) {
-                    self.literals.remove(level);
-                }
-            }
+            Some((level, rest)) => self.literals.remove_if(level, |child| child.prune(rest, remove)),
         }
         self.is_empty()
     }
@@ -119,7 +116,7 @@ impl Tree {
         routes.clear();
         shares.clear();
         let mut add = |node: &Self| {
-            routes.extend(node.subscribers.values().filter(|it| !(it.no_local && sender == Some(it.to))).cloned());
+            node.subscribers.for_each(|it| routes.extend((!it.no_local || sender != Some(it.to)).then(|| it.clone())));
             shares.extend(node.shares.values().cloned());
         };
         if topic.starts_with('$') {

@@ -99,10 +99,11 @@ impl Connection {
     }
 
     /// `opening` is what has been read from the stream already.
-    pub(crate) async fn run(&mut self, opening: Vec<u8>, stop: &mut Stop) {
-        if !opening.is_empty() {
-            self.input.append(&opening, |bytes| self.session.receive(bytes, clock::now(), &mut self.out));
-        }
+    pub(crate) fn begin_with(&mut self, opening: &[u8]) {
+        self.input.append(opening, |bytes| self.session.receive(bytes, clock::now(), &mut self.out));
+    }
+
+    pub(crate) async fn run(&mut self, stop: &mut Stop) {
         let end = tokio::select! {
             biased;
             () = stop.requested() => End::BrokerStopping,

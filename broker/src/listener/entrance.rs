@@ -46,7 +46,7 @@ impl Entrance {
     pub(crate) fn open<F: Future<Output = ()> + Send + 'static>(
         self,
         listeners: Vec<Listener>,
-        serve: impl FnOnce(Service, Box<dyn Stream>, Arrival) -> F + Clone + Send + 'static,
+        serve: impl FnOnce(Service, Box<dyn Stream>, Box<Arrival>) -> F + Clone + Send + 'static,
     ) {
         metrics::describe_counter!("weir_connections_refused_total", "Connections that there was no room for.");
         for Listener { kind, sockets, .. } in listeners {
@@ -61,7 +61,7 @@ impl Entrance {
         self,
         listener: TcpListener,
         service: Service,
-        serve: impl FnOnce(Service, Box<dyn Stream>, Arrival) -> F + Clone + Send + 'static,
+        serve: impl FnOnce(Service, Box<dyn Stream>, Box<Arrival>) -> F + Clone + Send + 'static,
     ) {
         let mut stop = self.stop.clone();
         loop {
@@ -71,13 +71,14 @@ impl Entrance {
             };
             let (at, place) = (clock::now(), Arc::new(place));
             let handshake_ends = at + self.handshake;
-            let mut arrival =
+            let arrival =
                 Arrival { peer: address.into(), at, place: place.clone(), stop: stop.clone(), handshake_ends };
-            let (tls, serve) = (self.tls.clone(), serve.clone());
+            // Boxed, since a task keeps room for each argument on its way down, for as long as it lives.
+            let (secured, serve) = (Box::pin(arrival.secure(socket, self.tls.clone())), serve.clone());
             tokio::spawn(async move {
                 tokio::select! {
                     () = async {
-                        if let Some(stream) = arrival.secure(socket, tls).await {
+                        if let Some((stream, arrival)) = secured.await {
                             serve(service, stream, arrival).await;
                         }
                     } => {}
@@ -114,16 +115,16 @@ impl Arrival {
         }
     }
 
-    async fn secure(&mut self, socket: TcpStream, tls: Option<Tls>) -> Option<Box<dyn Stream>> {
+    async fn secure(mut self, socket: TcpStream, tls: Option<Tls>) -> Option<(Box<dyn Stream>, Box<Self>)> {
         // Writes are batched already. These fail only on a dead socket, which the first read will show.
         _ = socket.set_nodelay(true);
         _ = SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES);
-        let Some(tls) = tls else { return Some(Box::new(socket)) };
-        // Boxed, so that other connections' tasks are not the size of this one.
+        let Some(tls) = tls else { return Some((Box::new(socket), self.into())) };
+        // Boxed, so that other connections do not start at the size of this one.
         match self.in_time("TLS handshake", Box::pin(tls.accept(socket))).await? {
             Ok((stream, name)) => {
                 self.peer.certified_name = name;
-                Some(Box::new(stream))
+                Some((Box::new(stream), self.into()))
             }
             Err(error) => {
                 tracing::warn!(peer = %self.peer.address, %error, "TLS handshake failed");

@@ -40,7 +40,8 @@ impl From<Fault> for End {
 pub(crate) struct Client {
     pub link: Link,
     pub session: Session,
-    inbound: Inbound,
+    /// Made at the first publish, since it is half of what a connection takes and many never need it.
+    inbound: Option<Box<Inbound>>,
     outbound: Outbound,
     aliases: InboundAliases,
     parked: Parked,
@@ -62,8 +63,8 @@ impl Client {
         out: &mut Output,
     ) -> Self {
         link.shared.counters.connected();
-        let (inbound, outbound) = (Inbound::new(&link, &session), Outbound::new(&link, &session, receive_maximum, now));
-        let (aliases, parked, successor) = Default::default();
+        let outbound = Outbound::new(&link, &session, receive_maximum, now);
+        let (inbound, aliases, parked, successor) = Default::default();
         let mut client = Self {
             link,
             session,
@@ -84,7 +85,7 @@ impl Client {
     pub(crate) fn receive(&mut self, input: &[u8], now: Time, out: &mut Output) -> Result<usize, End> {
         self.review_rights(now, out)?;
         self.last_heard = now;
-        let must_wait = !self.parked.is_empty() || self.inbound.is_blocked(now);
+        let must_wait = !self.parked.is_empty() || self.is_blocked(now);
         let handled = self.take_packets(input, must_wait, now, out);
         self.flush(now, out)?;
         handled
@@ -92,7 +93,7 @@ impl Client {
 
     pub(crate) fn poll(&mut self, now: Time, out: &mut Output) -> Result<Status, End> {
         self.review_rights(now, out)?;
-        if !self.inbound.is_blocked(now) && !self.parked.is_empty() {
+        if !self.is_blocked(now) && !self.parked.is_empty() {
             self.resume(now, out)?;
             // A wake brings the next batch, so that others get a turn.
             self.link.waker.wake_by_ref();
@@ -122,7 +123,7 @@ impl Client {
             return Err(End::TAKEN_OVER);
         }
 
-        let retry_at = Time::sooner(self.inbound.retry_at(), self.outbound.retry_at());
+        let retry_at = Time::sooner(self.inbound.as_ref().and_then(|it| it.retry_at()), self.outbound.retry_at());
         let deadline = [silent_at, stale_at, yields_at, retry_at].into_iter().flatten().min();
         Ok(Status::Open { deadline, wants_input: self.listening })
     }
@@ -229,7 +230,7 @@ impl Client {
         if Inbound::may_repeat(&self.session, &publish) {
             self.flush(now, out)?;
         }
-        let Self { link, session, inbound, .. } = self;
+        let (inbound, link, session) = self.inbound();
         let Some(topic) = aliased else { return inbound.publish(link, session, &publish, is_early, now) };
         let properties = publish.properties.without(TOPIC_ALIAS);
         inbound.publish(
@@ -260,7 +261,8 @@ impl Client {
             Item::Aliased(bytes, topic) => (&bytes[..], Some(&**topic)),
             Item::EarlyReply => {
                 self.flush(now, out)?;
-                return Ok(self.inbound.reply_to_early(&mut self.link, out)?);
+                let (inbound, link, _) = self.inbound();
+                return Ok(inbound.reply_to_early(link, out)?);
             }
         };
         while let Some((packet, _)) = self.next_packet(&mut rest)? {
@@ -275,7 +277,10 @@ impl Client {
     fn handle(&mut self, packet: Packet<'_>, now: Time, out: &mut Output) -> Result<(), End> {
         match packet {
             Packet::Publish(publish) => self.publish(publish, None, false, now, out)?,
-            Packet::PubRel(ack) => self.inbound.release(&mut self.session, ack.id),
+            Packet::PubRel(ack) => {
+                let (inbound, _, session) = self.inbound();
+                inbound.release(session, ack.id);
+            }
             Packet::PubAck(ack) => self.outbound.on_puback(ack)?,
             Packet::PubRec(ack) => self.outbound.on_pubrec(&mut self.link, ack, out)?,
             Packet::PubComp(ack) => self.outbound.on_pubcomp(ack)?,
@@ -309,7 +314,16 @@ impl Client {
     }
 
     fn flush(&mut self, now: Time, out: &mut Output) -> Result<(), Fault> {
-        self.inbound.flush(&mut self.link, &mut self.session, now, out)
+        self.inbound.as_mut().map_or(Ok(()), |it| it.flush(&mut self.link, &mut self.session, now, out))
+    }
+
+    fn is_blocked(&mut self, now: Time) -> bool {
+        self.inbound.as_mut().is_some_and(|it| it.is_blocked(now))
+    }
+
+    fn inbound(&mut self) -> (&mut Inbound, &mut Link, &mut Session) {
+        let Self { inbound, link, session, .. } = self;
+        (inbound.get_or_insert_with(|| Inbound::new(link, session).into()), link, session)
     }
 
     fn subscriptions<'a>(&'a mut self, now: Time, out: &'a mut Output) -> Subscriptions<'a> {

@@ -80,7 +80,7 @@ pub(crate) fn admit(
         id_assigned: connect.client_id.is_empty(),
         expiry_secs: shared.settings.session_expiry_secs(asked_expiry_secs(connect)),
         left_at: None,
-        will: connect.will.as_ref().map(|will| Will::accept(shared, will, now)).transpose()?,
+        will: connect.will.as_ref().map(|will| Will::accept(shared, will, now).map(Box::new)).transpose()?,
     };
     let (terms, encoder) = (terms(shared, connect, &record, keep_alive_secs), encoder_for(connect));
     Fault::new(Reason::PACKET_TOO_LARGE, "CONNACK is over the client's Maximum Packet Size")

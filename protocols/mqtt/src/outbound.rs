@@ -20,7 +20,7 @@ use crate::window::{Cargo, Window};
 
 pub(crate) struct Outbound {
     window: Window,
-    mailbox: Option<Mailbox>,
+    mailbox: Option<Box<Mailbox>>,
     /// In order of id. Includes those that were ended and still hold deliveries.
     members: Vec<Member>,
     next_member_id: u64,
@@ -34,7 +34,7 @@ pub(crate) struct Outbound {
 
 impl Outbound {
     pub(crate) fn new(link: &Link, session: &Session, receive_maximum: usize, now: Time) -> Self {
-        let mailbox = session.locker.as_ref().map(|locker| Mailbox::open(link, &locker.mailbox, now));
+        let mailbox = session.locker.as_ref().map(|locker| Box::new(Mailbox::open(link, &locker.mailbox, now)));
         let window = Window::new(receive_maximum, mailbox.is_some());
         Self { window, mailbox, members: Vec::new(), next_member_id: 0, turn: 0, was_answered: false, unsent_bytes: 0 }
     }
@@ -171,7 +171,7 @@ impl Outbound {
     ) -> Result<(), Fault> {
         let (Self { window, mailbox, .. }, Session { subscriber, locker, .. }) = (self, session);
         let stalled = |Overrun| Fault::new(Reason::QUOTA_EXCEEDED, "the subscriber stalled with a full backlog");
-        let (Some(Mailbox { replay, .. }), Some(locker)) = (mailbox, locker) else {
+        let (Some(Mailbox { replay, .. }), Some(locker)) = (mailbox.as_deref_mut(), locker) else {
             return subscriber.poll(now, |offer| send_from_memory(offer, link, window, now, out)).map_err(stalled);
         };
         let has_unsent = replay.begin(&link.shared, locker, subscriber, now);

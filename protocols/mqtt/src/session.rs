@@ -21,7 +21,7 @@ use crate::store::{Locker, Record, Stored};
 pub(crate) struct Session {
     pub record: Record,
     /// None if the session ends with its first connection, and so is never on disk.
-    pub locker: Option<Locker>,
+    pub locker: Option<Box<Locker>>,
     pub subscriber: Subscriber,
     /// QoS 2 publishes that have been passed on and await PUBREL, with whether each id is on disk.
     pub unreleased: FxHashMap<PacketId, bool>,
@@ -64,7 +64,7 @@ impl Session {
         shared.registry.with(&id, |_, occupant| *occupant = session.wait(shared));
     }
 
-    fn new(record: Record, locker: Option<Locker>, subscriber: Subscriber) -> Self {
+    fn new(record: Record, locker: Option<Box<Locker>>, subscriber: Subscriber) -> Self {
         Self { record, locker, subscriber, unreleased: FxHashMap::default(), unanswered: VecDeque::new() }
     }
 
@@ -78,7 +78,7 @@ impl Session {
                 subscriber.replay_retained(&subscription.filter, subscription.terms, bookmark.clone());
             }
         }
-        Self::new(record, Some(locker), subscriber)
+        Self::new(record, Some(locker.into()), subscriber)
     }
 
     /// Its connection has gone. Returns it unless that ends it.
@@ -132,7 +132,7 @@ impl Session {
             // Its own will is not for it, nor is anything else that a shared subscription could give to another.
             locker.subscriptions().for_each(|subscription| _ = self.subscriber.unsubscribe(&subscription.filter));
             self.publish_will(shared, now);
-            let mailbox = shared.store.remove(locker, self.unreleased.keys().copied(), now);
+            let mailbox = shared.store.remove(*locker, self.unreleased.keys().copied(), now);
             if has_shared { shared.agenda.drain(mailbox) } else { shared.store.delete_mailbox(&mailbox, now) }
         });
     }

@@ -3,8 +3,6 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::Mutex;
-
 /// Traffic is counted since the start, and a message is any packet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -44,9 +42,27 @@ pub(crate) struct Traffic {
     pub sent: Flow,
 }
 
+/// The [`Flow`]s of all connections.
+#[derive(Default)]
+struct Totals([AtomicU64; 3]);
+
+impl Totals {
+    fn add(&self, Flow { packets, publishes, bytes }: Flow) {
+        for (total, more) in self.0.iter().zip([packets, publishes, bytes]).filter(|&(_, more)| more > 0) {
+            total.fetch_add(more, Relaxed);
+        }
+    }
+
+    fn read(&self) -> Flow {
+        let [packets, publishes, bytes] = self.0.each_ref().map(|total| total.load(Relaxed));
+        Flow { packets, publishes, bytes }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Counters {
-    traffic: Mutex<Traffic>,
+    received: Totals,
+    sent: Totals,
     connected: AtomicU64,
     most_connected: AtomicU64,
     pub away: AtomicU64,
@@ -56,15 +72,8 @@ pub(crate) struct Counters {
 
 impl Counters {
     pub(crate) fn add(&self, more: Traffic) {
-        if more == Traffic::default() {
-            return;
-        }
-        let Traffic { received, sent } = &mut *self.traffic.lock();
-        for (total, more) in [(received, more.received), (sent, more.sent)] {
-            total.packets += more.packets;
-            total.publishes += more.publishes;
-            total.bytes += more.bytes;
-        }
+        self.received.add(more.received);
+        self.sent.add(more.sent);
     }
 
     pub(crate) fn connected(&self) {
@@ -76,7 +85,7 @@ impl Counters {
     }
 
     pub(crate) fn read(&self, topics: weir_topics::Stats) -> Stats {
-        let Traffic { received, sent } = *self.traffic.lock();
+        let (received, sent) = (self.received.read(), self.sent.read());
         let (connected, away) = (self.connected.load(Relaxed), self.away.load(Relaxed));
         Stats {
             clients_connected: connected,

@@ -99,7 +99,7 @@ impl Output {
         }
         match self.sealed.front_mut() {
             Some(chunk) => chunk.bytes.advance(sent),
-            None => self.sealed.shrink_to(4),
+            None => self.sealed = VecDeque::new(),
         }
     }
 

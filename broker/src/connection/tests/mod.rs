@@ -88,7 +88,7 @@ impl Rig {
             let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
             let place = Door::new(1).admit(true).await.unwrap().into();
             let listing = listed.list(Protocol::Mqtt, ([127, 0, 0, 1], 1).into(), clock::now(), place, waker);
-            Connection::new(Box::new(server), session, engine, listing, passes).run(Vec::new(), &mut stop).await;
+            Connection::new(Box::new(server), session, engine, listing, passes).run(&mut stop).await;
         });
         Self { client, stopping, registry, calls }
     }

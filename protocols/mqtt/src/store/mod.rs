@@ -105,7 +105,7 @@ pub(crate) struct Record {
     pub expiry_secs: u32,
     /// None while the client is connected.
     pub left_at: Option<Time>,
-    pub will: Option<Will>,
+    pub will: Option<Box<Will>>,
     /// The user who connected last, and who alone may have the client id. None for an anonymous client.
     /// On disk, a name follows the rest of the entry.
     #[serde(skip)]
