@@ -2,12 +2,13 @@
 
 use accounting_allocator::AccountingAlloc;
 use anyhow::{Context, Result};
+use mimalloc::MiMalloc;
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 use weir_core::Engine;
 
 /// Resident memory would not do as the measure, since an allocator keeps much of what is freed.
 #[global_allocator]
-static HEAP: AccountingAlloc = AccountingAlloc::new();
+static HEAP: AccountingAlloc<MiMalloc> = AccountingAlloc::with_allocator(MiMalloc);
 
 /// By default the budget is half of what the process may use. The rest is for the allocator, sockets and page cache.
 pub(crate) fn set_budget(engine: &Engine, configured_bytes: Option<u64>) -> Result<u64> {
