@@ -90,7 +90,12 @@ impl Route {
             Link { client, session, to_broker, to_client: Output::default() }
         };
         let worker = Role::Consumer { group: Some("workers".into()), prefetch: 2 * BATCH as u16 };
-        Self { publisher: link(from, "publisher", Role::Publisher), consumer: link(to, "worker", worker), engine, workers }
+        Self {
+            publisher: link(from, "publisher", Role::Publisher),
+            consumer: link(to, "worker", worker),
+            engine,
+            workers,
+        }
     }
 
     /// Has all that is under way confirmed and acknowledged, and returns the bytes of more publishes.

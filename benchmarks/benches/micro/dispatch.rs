@@ -46,7 +46,8 @@ fn work(bencher: Bencher, queues: usize, groups: usize, members: usize) {
         engine.subscribe(Subscription::new(source, options, Feedback::Settlement, waker, "bench"), NOW).unwrap().0
     };
     let (mut consumers, mut deliveries) = (Vec::from_iter((0..count).map(join)), Vec::new());
-    let (mut next_address, room) = (addresses.iter().map(String::as_str).cycle(), Room { messages: 9999, bytes: 1 << 20 });
+    let (mut next_address, room) =
+        (addresses.iter().map(String::as_str).cycle(), Room { messages: 9999, bytes: 1 << 20 });
 
     bencher.counter(ItemsCount::new(BATCH * groups)).bench_local(|| {
         publish_batch(&engine, &mut next_address, &BODY);

@@ -46,7 +46,9 @@ fn bindings(bencher: Bencher, count: usize) {
     engine.declare(&queue, Some(&arguments), NOW).unwrap();
     for routing_key in (0..count).map(|n| format!("plant.{n}.*")) {
         let (to, arguments) = (Destination::Queue("q"), Vec::new());
-        exchanges.bind(&engine, Binding { exchange: "amq.topic", to, routing_key: &routing_key, arguments }, NOW).unwrap();
+        exchanges
+            .bind(&engine, Binding { exchange: "amq.topic", to, routing_key: &routing_key, arguments }, NOW)
+            .unwrap();
     }
     let keys = Vec::from_iter((0..count).map(|n| format!("plant.{n}.heat")));
     let (mut keys, content) = (keys.iter().cycle(), Content::new(Format::Amqp091, &[], &BODY));

@@ -97,10 +97,12 @@ fn somebody_elses_message_stops_the_run_and_stays() {
 
 #[test]
 fn a_refusal_is_passed_on_with_its_reason() {
-    let broker = Broker::with_config("limits: { max_message_size: 1KiB }\nauto_create_queues: false\nqueues: { q: {} }");
+    let broker = Broker::with_config(
+        "limits: { max_message_size: 1KiB }\nqueue_manager: { auto_create_queues: false }\nqueues: [{ name: q }]",
+    );
     for scheme in SCHEMES {
         let complaint = broker.fails(REFUSED, bench(&broker, scheme, "--to $queue/q --size 2KiB"));
-        assert!(complaint.contains("1024"), "{scheme}: {complaint}");
+        assert!(complaint.contains(if scheme == "amqp" { "basic.nack" } else { "1024" }), "{scheme}: {complaint}");
     }
     for scheme in ["mqtt", "amqp10"] {
         assert!(broker.fails(REFUSED, bench(&broker, scheme, "--to $queue/none")).contains("refused"));
@@ -110,8 +112,8 @@ fn a_refusal_is_passed_on_with_its_reason() {
 #[test]
 fn it_logs_in_over_tls_and_enters_a_virtual_host() {
     let (ca, hash) = (Authority::default(), weir_access::hash_password(b"sesame").unwrap());
-    let rule = "{ allow: all, virtual_hosts: [/, lab], queues: [bench], topics: [bench] }";
-    let user = format!("{{ name: ann, password_hash: '{hash}', permissions: [{rule}] }}");
+    let rule = "{ allow: all, queues: [bench], topics: [bench] }";
+    let user = format!("{{ name: ann, password_hash: '{hash}', virtual_hosts: [/, lab], permissions: [{rule}] }}");
     let broker = Broker::with_config(&format!("{}virtual_hosts: [lab]\nusers: [{user}]", ca.config()));
     for scheme in SCHEMES {
         let command = |password, options| {
