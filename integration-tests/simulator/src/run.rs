@@ -1,6 +1,7 @@
 //! A run from its first start to its last check, and the steps that it is made of.
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use parking_lot::{Mutex, MutexGuard};
 use weir_core::StorageError;
