@@ -11,6 +11,7 @@ use crate::consistency::COUNT_LIMIT;
 
 const WORDS: usize = 16;
 const CHUNK_BITS: u64 = 64 * WORDS as u64;
+const FEW_CHUNKS: usize = 16;
 const FULL: [u64; WORDS] = [u64::MAX; WORDS];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -156,7 +157,17 @@ impl OffsetSet {
         if self.is_empty() {
             return *self = other;
         }
-        for (index, theirs) in other.chunks {
+        // One at a time, each chunk that lands in the middle would move all those on one side of it.
+        let (new, rest): (Chunks, Chunks) = match other.chunks.len() {
+            ..FEW_CHUNKS => (Chunks::new(), other.chunks),
+            _ => other.chunks.into_iter().partition(|(index, _)| self.find(*index).is_err()),
+        };
+        if !new.is_empty() {
+            self.len += new.iter().map(|(_, chunk)| chunk.len()).sum::<u64>();
+            self.chunks.extend(new);
+            self.chunks.make_contiguous().sort_by_key(|(index, _)| *index);
+        }
+        for (index, theirs) in rest {
             let mine = self.chunk(index).map_or(&[0; WORDS], Chunk::words);
             self.put(index, array::from_fn(|word| mine[word] | theirs.words()[word]));
         }
@@ -321,6 +332,15 @@ mod tests {
                 prop_assert_eq!(&set, &tree.iter().copied().collect());
             }
         }
+    }
+
+    #[test]
+    fn a_long_stretch_goes_back_into_the_middle() {
+        let whole = OffsetSet::all_of(Offset(0)..Offset(100 * CHUNK_BITS));
+        let (mut rest, middle) = (whole.clone(), whole.within(Offset(1500)..Offset(90_500)));
+        rest.subtract(&middle);
+        rest.absorb(middle);
+        assert_eq!(rest, whole);
     }
 
     #[test]

@@ -54,7 +54,14 @@ impl<K: Eq + Hash, V> Few<K, V> {
         let is_emptied = match self {
             Self::None => false,
             Self::One(only) => only.0.borrow() == key && is_unwanted(&mut only.1),
-            Self::Many(all) => all.get_mut(key).is_some_and(is_unwanted) && all.remove(key).is_some() && all.is_empty(),
+            Self::Many(all) => {
+                if all.get_mut(key).is_some_and(is_unwanted) {
+                    all.remove(key);
+                    // Visiting takes a time in proportion to the capacity.
+                    all.shrink_to(4 * all.len());
+                }
+                all.is_empty()
+            }
         };
         if is_emptied {
             *self = Self::None;
