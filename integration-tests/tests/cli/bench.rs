@@ -66,6 +66,17 @@ fn a_backlog_is_made_on_one_protocol_and_read_on_another() {
 }
 
 #[test]
+fn a_drain_counts_all_that_it_takes() {
+    let broker = Broker::start();
+    for scheme in SCHEMES {
+        broker.json(bench(&broker, "amqp", &format!("--to $queue/{scheme} --consumers 0 --messages 2000")));
+        let drain = bench(&broker, scheme, &format!("--to $queue/{scheme} --publishers 0 --messages 10"));
+        let taken = broker.json(drain)["delivered"].as_u64().unwrap();
+        assert_eq!(broker.json(format!("queue show {scheme}"))["messages"], 2000 - taken, "{scheme}");
+    }
+}
+
+#[test]
 fn a_rate_and_a_duration_bound_what_is_published() {
     let broker = Broker::start();
     let outcome = broker.json(bench(&broker, "amqp", "--rate 100 --duration 500ms"));
@@ -132,7 +143,7 @@ fn it_logs_in_over_tls_and_enters_a_virtual_host() {
 }
 
 #[test]
-fn an_interrupt_ends_the_run_with_its_figures_and_a_dead_broker_without() {
+fn an_interrupt_ends_the_run_with_its_figures_and_a_dead_broker_fails_it() {
     let mut broker = Broker::start();
     let start = |broker: &Broker, queue: &str| {
         let options = format!("--to $queue/{queue} --rate 100 --duration 1h --consumers 0");
@@ -171,6 +182,8 @@ fn an_option_that_would_have_no_effect_is_refused() {
         ("amqp", "--ca-file ca.pem", "amqps://"),
         ("amqp", "--groups 5", "more groups than consumers"),
         ("amqp", "--size 3", "from 28B"),
+        ("amqp", "--timeout 0s", "--timeout is zero"),
+        ("mqtt", "--qos 0 --consumers 0", "only consumers can tell"),
         ("http", "", "bad URL"),
     ] {
         assert!(broker.fails(USAGE, bench(&broker, scheme, options)).contains(cause), "{scheme} {options}");

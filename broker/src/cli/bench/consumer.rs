@@ -41,6 +41,7 @@ impl Consumer {
             () = stop.requested() => {}
             failure = consume_all => return failure,
         }
+        self.count(self.run.elapsed());
         line.close().await;
         Ok(())
     }

@@ -27,6 +27,7 @@ pub(super) use self::options::Options;
 use self::outcome::Outcome;
 use self::publisher::Publisher;
 use self::run::Run;
+use self::tally::Latencies;
 use super::exit::Exit;
 use super::identity::Identity;
 use super::output::{Audience, counted};
@@ -39,30 +40,38 @@ pub(super) fn run(options: Options, identity: &Identity, vhost: Option<String>, 
     let endpoint = Endpoint::new(&options.broker, identity)?;
     options.check(&endpoint, vhost.as_deref())?;
     let run = Arc::new(Run::new(options, endpoint, identity.login()?, vhost));
-    let outcome = Runtime::new().context("cannot start the runtime")?.block_on(measure(run))?;
-    out.show(&outcome, outcome.report())?;
-    match outcome.missing {
-        Some(missing @ 1..) => bail!("{} did not arrive", counted(missing, "message")),
-        _ => Ok(()),
+    let mut confirms = Vec::new();
+    let ended = Runtime::new().context("cannot start the runtime")?.block_on(measure(&run, &mut confirms));
+    let outcome = Outcome::of(&run, &confirms, ended.is_ok());
+    // What a broker confirmed before it failed can be checked against what it has afterwards.
+    if ended.is_ok() || run.confirmed.total() > 0 {
+        out.show(&outcome, outcome.report())?;
     }
+    ended?;
+    let Some(missing @ 1..) = outcome.missing else { return Ok(()) };
+    bail!("{} did not arrive{}", counted(missing, "message"), run.options.doubt())
 }
 
-async fn measure(run: Arc<Run>) -> Result<Outcome> {
+async fn measure(run: &Arc<Run>, confirms: &mut Vec<Latencies>) -> Result<()> {
     let bar = terminal::status_line("connecting");
-    let consumers = connect_all(&run, run.options.consumers, Consumer::connect).await?;
-    let publishers = connect_all(&run, run.options.publishers, Publisher::connect).await?;
+    if run.options.publishers == 0 {
+        // A backlog starts to arrive with the first subscription.
+        run.start();
+    }
+    let consumers = connect_all(run, run.options.consumers, Consumer::connect).await?;
+    let publishers = connect_all(run, run.options.publishers, Publisher::connect).await?;
 
     let ((stopping, stop), mut interrupts) = (Stop::new(), signal(SignalKind::interrupt())?);
     let mut consumers = JoinSet::from_iter(consumers.into_iter().map(|(it, line)| it.consume(line, stop.clone())));
     let mut publishers = JoinSet::from_iter(publishers.into_iter().map(|(it, line)| it.publish(line)));
-    let (mut confirms, mut ticks) = (Vec::new(), interval(Run::TICK));
+    let mut ticks = interval(Run::TICK);
     bar.set_prefix("running");
-    while !(publishers.is_empty() && has_all_arrived(&run)) {
+    while !(publishers.is_empty() && has_all_arrived(run)) {
         tokio::select! {
             Some(ended) = publishers.join_next() => confirms.push(ended??),
             Some(ended) = consumers.join_next() => ended??,
             _ = interrupts.recv() => if run.is_interrupted.swap(true, Relaxed) { bail!("interrupted") },
-            _ = ticks.tick() => bar.set_message(progress(&run)),
+            _ = ticks.tick() => bar.set_message(progress(run)),
         }
         if run.silence() >= run.options.timeout {
             if run.options.is_reliable() && run.confirmed.total() < run.sent.total() {
@@ -75,8 +84,7 @@ async fn measure(run: Arc<Run>) -> Result<Outcome> {
         }
     }
     stopping.send_replace(true);
-    consumers.join_all().await.into_iter().collect::<Result<()>>()?;
-    Ok(Outcome::of(&run, &confirms))
+    consumers.join_all().await.into_iter().collect()
 }
 
 async fn connect_all<T, F>(run: &Arc<Run>, count: u16, connect: impl Fn(Arc<Run>, u16) -> F) -> Result<Vec<T>>

@@ -47,7 +47,7 @@ pub(in crate::cli) struct Options {
     /// Publish for this long [default: 10s, unless --messages is given]
     #[arg(long, value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
-    /// Stop after this many messages
+    /// Stop after this many messages; a run without publishers may take more
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub(super) messages: Option<u64>,
     /// Messages a second, of all publishers together [default: as fast as possible]
@@ -82,9 +82,23 @@ impl Options {
             (self.publishers == 0 && self.rate.is_some(), "--rate needs publishers"),
             (self.groups.is_some_and(|groups| groups > self.consumers), "there are more groups than consumers"),
             (self.to.as_deref() == Some(""), "--to is empty"),
+            (self.timeout.is_zero(), "--timeout is zero"),
+            (
+                self.consumers == 0 && !self.is_reliable(),
+                "at --qos 0 only consumers can tell what the broker has taken",
+            ),
             (names.iter().flatten().any(|name| name.len() > MAX_NAME_BYTES), "a name is over 200 bytes"),
         ];
         faults.into_iter().find(|&(is_so, _)| is_so).map_or(Ok(()), |(_, fault)| Err(Exit::Usage.because(fault)))
+    }
+
+    /// Why messages may be missing without the broker having lost them.
+    pub(super) fn doubt(&self) -> &'static str {
+        match self.groups {
+            _ if !self.is_reliable() => "; at QoS 0 a broker may drop them",
+            Some(_) => "; --groups needs Weir's consumer groups, or MQTT's shared subscriptions",
+            None => "",
+        }
     }
 
     pub(super) fn duration(&self) -> Duration {

@@ -15,7 +15,7 @@ pub(super) struct Outcome {
     published: u64,
     confirmed: u64,
     delivered: u64,
-    /// Unknown without both publishers and consumers.
+    /// Unknown without both publishers and consumers, or after a failure.
     pub missing: Option<u64>,
     duplicates: u64,
     leftovers: u64,
@@ -37,18 +37,22 @@ struct Percentiles {
 }
 
 impl Outcome {
-    pub(super) fn of(run: &Run, confirms: &[Latencies]) -> Self {
+    pub(super) fn of(run: &Run, confirms: &[Latencies], is_complete: bool) -> Self {
         let tallies: Vec<_> = run.tallies.iter().map(|tally| tally.lock()).collect();
         let seconds = run.sent.last_at().max(run.confirmed.last_at()).max(run.delivered.last_at()).as_secs_f64();
         let per_second = |count: u64| (count as f64 / seconds.max(1e-6)) as u64;
         Self {
             broker: run.endpoint.to_string(),
-            address: run.addresses[0].clone(),
+            address: match &run.addresses[..] {
+                [first, .., last] => format!("{first} to {last}"),
+                only => only.concat(),
+            },
             seconds,
             published: run.sent.total(),
             confirmed: run.confirmed.total(),
             delivered: run.delivered.total(),
-            missing: (run.options.publishers > 0 && run.options.consumers > 0).then(|| run.outstanding()),
+            missing: (is_complete && run.options.publishers > 0 && run.options.consumers > 0)
+                .then(|| run.outstanding()),
             duplicates: tallies.iter().map(|tally| tally.duplicates).sum(),
             leftovers: tallies.iter().map(|tally| tally.leftovers).sum(),
             published_per_second: per_second(run.sent.total()),
@@ -70,7 +74,8 @@ impl Outcome {
             "Broker" => format!("{}, {}", self.broker, self.address),
             "Time" => format!("{:.2}s", self.seconds),
             "Published" => (self.published > 0).then_some(published),
-            "Delivered" => (self.delivered > 0).then(|| flow(self.delivered, self.delivered_per_second)),
+            "Confirmed" => if_any(self.confirmed).filter(|_| self.confirmed < self.published),
+            "Delivered" => flow(self.delivered, self.delivered_per_second),
             "Missing" => self.missing.map(|missing| HumanCount(missing).to_string()),
             "Duplicates" => if_any(self.duplicates),
             "From earlier runs" => if_any(self.leftovers),
