@@ -164,7 +164,7 @@ impl Catalog {
             let mut created = Lsn::default();
             if birth.is_durable() {
                 history.created(key, &birth);
-                created = shared.log.append(&Record::CreateQueue { queue: key, birth: birth.clone() });
+                created = shared.log.append::<Record>(&Record::CreateQueue { queue: key, birth: birth.clone() });
                 shared.log.flush(created);
             } else {
                 history.next_key.0 += 1;

@@ -56,8 +56,11 @@ impl Engine {
     /// Recovers what `disk` holds, or starts afresh on an empty one. Nothing commits until the workers run.
     /// The engine is that of the virtual host `/`.
     pub fn open(disk: Arc<dyn Disk>, settings: Settings, now: Time) -> Result<(Self, Workers), StorageError> {
-        let (shared, workers) = Shared::open(disk, settings, now)?;
-        Ok((Self { shared, host: Host::new(Host::DEFAULT), client: None }, workers))
+        Shared::open(disk, settings, now).map(|(shared, workers)| (Self::of(shared), workers))
+    }
+
+    pub(crate) fn of(shared: Arc<Shared>) -> Self {
+        Self { shared, host: Host::new(Host::DEFAULT), client: None }
     }
 
     /// The same engine in another virtual host, if the settings list it.

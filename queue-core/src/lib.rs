@@ -28,6 +28,7 @@ mod queue;
 mod record;
 mod recovery;
 mod refusal;
+pub mod replication;
 mod routing;
 mod settings;
 mod shared;

@@ -13,8 +13,6 @@ pub(crate) struct Meters {
     pub discarded: Counter,
     pub repeats: Counter,
     pub ids_forgotten_early: Counter,
-    pub log_syncs: Counter,
-    pub log_bytes: Counter,
     pub checkpoints: Counter,
     pub blocks_read: Counter,
     pub storage_errors: Counter,
@@ -35,11 +33,23 @@ impl Meters {
             discarded: meter("weir_messages_discarded_total", "Rejected messages that had no dead-letter queue."),
             repeats: meter("weir_repeats_total", "Publishes confirmed and not stored, for repeating a dedup-id."),
             ids_forgotten_early: meter("weir_dedup_ids_evicted_total", "Ids forgotten within their window, for room."),
-            log_syncs: meter("weir_log_syncs_total", "Batches written to the log and synced."),
-            log_bytes: meter("weir_log_bytes_total", "Bytes written to the log."),
             checkpoints: meter("weir_checkpoints_total", "Checkpoints completed."),
             blocks_read: meter("weir_blocks_read_total", "Blocks read back from segments for consumers."),
             storage_errors: meter("weir_storage_errors_total", "Failed reads and checkpoints, which are retried."),
+        }
+    }
+}
+
+pub(crate) struct LogMeters {
+    pub syncs: Counter,
+    pub bytes: Counter,
+}
+
+impl LogMeters {
+    pub(crate) fn register() -> Self {
+        Self {
+            syncs: meter("weir_log_syncs_total", "Batches written to the log and synced."),
+            bytes: meter("weir_log_bytes_total", "Bytes written to the log."),
         }
     }
 }

@@ -38,6 +38,13 @@ pub(crate) enum Record<C = Change> {
     },
 }
 
+impl<C> Record<C> {
+    pub(crate) fn queue(&self) -> QueueKey {
+        let (Self::CreateQueue { queue, .. } | Self::Change { queue, .. } | Self::Reminder { queue, .. }) = self;
+        *queue
+    }
+}
+
 /// What a queue starts as.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Birth {

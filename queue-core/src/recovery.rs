@@ -11,48 +11,47 @@ use crate::storage::log::{LOG_FILES, LogEnd, Salt, replay};
 use crate::storage::segment::SEGMENT_FILES;
 use crate::{Disk, Lsn, StorageError, Time};
 
-type Queues = BTreeMap<QueueKey, Contents>;
-
-pub(crate) struct Recovered {
-    pub queues: Queues,
+/// What the checkpoint and the records since come to.
+pub(crate) struct Holdings {
+    pub queues: BTreeMap<QueueKey, Contents>,
     pub history: History,
     pub segments: Segments,
     pub salt: Salt,
+    /// The first record that the checkpoint may not have.
     pub replayed_from: Lsn,
-    pub log_end: LogEnd,
 }
 
-/// Removes nothing unless all that the checkpoint and the log promise is there.
-pub(crate) fn recover(disk: &dyn Disk, now: Time) -> Result<Recovered, StorageError> {
-    // What a killed process renamed is visible, but must be durable too before anything is built on it.
-    disk.sync_names()?;
-    if !disk.names()?.iter().any(|name| name == CHECKPOINT_FILE) {
-        initialise(disk, now)?;
-    }
-    let names = disk.names()?;
-    let Checkpoint { salt, replay_from, mut history, segments, queues } = Checkpoint::read(disk)?;
-    let present = SEGMENT_FILES.among(&names);
-    if let Some(&missing) = segments.sizes.keys().find(|segment| present.binary_search(segment).is_err()) {
-        return Err(StorageError::damaged(&SEGMENT_FILES.name(missing), "the file is missing"));
+impl Holdings {
+    /// From the checkpoint alone, and with its mark.
+    pub(crate) fn read(disk: &dyn Disk, names: &[String]) -> Result<(Self, Option<Vec<u8>>), StorageError> {
+        let Checkpoint { salt, replay_from, history, segments, queues, mark } = Checkpoint::read(disk)?;
+        let present = SEGMENT_FILES.among(names);
+        if let Some(&missing) = segments.sizes.keys().find(|segment| present.binary_search(segment).is_err()) {
+            return Err(StorageError::damaged(&SEGMENT_FILES.name(missing), "the file is missing"));
+        }
+        let queues = queues.into_iter().map(|image| (image.key, Contents::restore(image))).collect();
+        Ok((Self { queues, history, segments, salt, replayed_from: replay_from }, mark))
     }
 
-    let newest = queues.iter().map(|image| image.applied).max().unwrap_or_default();
-    let mut queues: Queues = queues.into_iter().map(|image| (image.key, Contents::restore(image))).collect();
-    let log_end = replay(disk, &names, replay_from, salt, |lsn, record| {
+    /// Returns whether the record fits those before it.
+    pub(crate) fn apply(&mut self, lsn: Lsn, record: Record) -> bool {
+        if !record.is_possible() {
+            return false;
+        }
         match record {
             Record::CreateQueue { queue, birth } => {
-                history.created(queue, &birth);
-                queues.insert(queue, Contents::born(birth, lsn));
+                self.history.created(queue, &birth);
+                self.queues.insert(queue, Contents::born(birth, lsn));
             }
             Record::Reminder { .. } => {}
             Record::Change { queue, change: Change::Delete } => {
-                if let Some(contents) = queues.remove(&queue) {
-                    history.deleted(queue, contents.host, contents.name, contents.ledger.next_offset);
+                if let Some(contents) = self.queues.remove(&queue) {
+                    self.history.deleted(queue, contents.host, contents.name, contents.ledger.next_offset);
                 }
             }
             Record::Change { queue, change } => {
                 // A queue's image may be newer than the start of the replay.
-                if let Some(contents) = queues.get_mut(&queue).filter(|contents| lsn > contents.applied) {
+                if let Some(contents) = self.queues.get_mut(&queue).filter(|contents| lsn > contents.applied) {
                     if !contents.ledger.admits(&change, &contents.host) {
                         return false;
                     }
@@ -61,14 +60,28 @@ pub(crate) fn recover(disk: &dyn Disk, now: Time) -> Result<Recovered, StorageEr
             }
         }
         true
-    })?;
+    }
+}
+
+/// Removes nothing unless all that the checkpoint and the log promise is there.
+pub(crate) fn recover(disk: &dyn Disk, now: Time) -> Result<(Holdings, LogEnd), StorageError> {
+    // What a killed process renamed is visible, but must be durable too before anything is built on it.
+    disk.sync_names()?;
+    if !disk.names()?.iter().any(|name| name == CHECKPOINT_FILE) {
+        initialise(disk, now)?;
+    }
+    let names = disk.names()?;
+    let (mut holdings, None) = Holdings::read(disk, &names)? else { return Err(StorageError::IsMember) };
+    let newest = holdings.queues.values().map(|contents| contents.applied).max().unwrap_or_default();
+    let (from, salt) = (holdings.replayed_from, holdings.salt);
+    let log_end = replay(disk, &names, from, salt, |lsn, record| holdings.apply(lsn, record))?;
     if log_end.last() < newest {
         return Err(StorageError::damaged("the log", format!("it ends before record {}", newest.0)));
     }
     log_end.secure(disk)?;
     Checkpoint::align_copy(disk, &names)?;
-    segments.remove_others(disk)?;
-    Ok(Recovered { queues, history, segments, salt, replayed_from: replay_from, log_end })
+    holdings.segments.remove_others(disk)?;
+    Ok((holdings, log_end))
 }
 
 /// Whether a directory without a checkpoint has more in it than an interrupted first start leaves.
@@ -90,6 +103,6 @@ fn initialise(disk: &dyn Disk, now: Time) -> Result<(), StorageError> {
     let log = LOG_FILES.name(first.0);
     disk.create(&log).to("create", &log)?;
     disk.sync_names()?;
-    let (history, segments) = Default::default();
-    Checkpoint { salt: Salt(disk.new_salt(now)), replay_from: first, history, segments, queues: Vec::new() }.write(disk)
+    let (history, segments, queues, mark) = Default::default();
+    Checkpoint { salt: Salt(disk.new_salt(now)), replay_from: first, history, segments, queues, mark }.write(disk)
 }

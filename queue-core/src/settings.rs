@@ -43,6 +43,13 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// These, with what a running engine can take on from `new`.
+    #[must_use]
+    pub fn reloaded(&self, new: &Self) -> Self {
+        let Self { defaults, queues, mailboxes, auto_create_queues, .. } = new.clone();
+        Self { defaults, queues, mailboxes, auto_create_queues, ..self.clone() }
+    }
+
     pub(crate) fn entry(&self, host: &Host, name: &str) -> Option<&QueueOverrides> {
         self.queues.get(name).filter(|_| host.as_str() == Host::DEFAULT)
     }

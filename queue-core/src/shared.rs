@@ -11,13 +11,14 @@ use crate::memory::Budget;
 use crate::meters::Meters;
 use crate::queue::Queue;
 use crate::record::Change;
-use crate::recovery::recover;
-use crate::storage::log::{Log, LogFiles, Writer};
+use crate::recovery::{Holdings, recover};
+use crate::replication::{Pins, Replication};
+use crate::storage::log::{Log, LogFiles, Sink, Writer};
 use crate::storage::pressure::Pressure;
 use crate::storage::space::Space;
 use crate::workers::{Alarms, Loads};
 use crate::{
-    Disk, Filter, Limits, Memory, Mode, QueueName, Refusal, Router, Settings, StorageError, StorageSettings, Time,
+    Disk, Filter, Limits, Lsn, Memory, Mode, QueueName, Refusal, Router, Settings, StorageError, StorageSettings, Time,
     Workers,
 };
 
@@ -33,9 +34,9 @@ pub(crate) struct Shared {
     pub disk: Arc<dyn Disk>,
     pub catalog: Catalog,
     pub log: Arc<Log>,
-    pub log_files: LogFiles,
-    pub pressure: Pressure,
-    pub space: Space,
+    pub backing: Backing,
+    pub pressure: Arc<Pressure>,
+    pub space: Arc<Space>,
     /// The queues that store ordinary publishes, with their filters.
     pub topic_queues: Vec<(QueueName, Vec<Filter>)>,
     pub alarms: Alarms,
@@ -50,26 +51,62 @@ pub(crate) struct Shared {
     pub redriving: Mutex<()>,
 }
 
+/// What makes the log durable.
+pub(crate) enum Backing {
+    Files(Arc<LogFiles>),
+    Cluster(Arc<dyn Replication>, Arc<Pins>),
+}
+
+impl Backing {
+    pub(crate) fn files(&self) -> Option<&LogFiles> {
+        if let Self::Files(files) = self { Some(files) } else { None }
+    }
+
+    pub(crate) fn cluster(&self) -> Option<&dyn Replication> {
+        if let Self::Cluster(cluster, _) = self { Some(&**cluster) } else { None }
+    }
+}
+
+/// The log that an engine starts on.
+pub(crate) struct Footing {
+    pub backing: Backing,
+    pub sink: Box<dyn Sink>,
+    pub space: Arc<Space>,
+    pub committed: Lsn,
+    pub bytes_since_checkpoint: u64,
+}
+
 impl Shared {
     pub(crate) fn open(
         disk: Arc<dyn Disk>,
         settings: Settings,
         now: Time,
     ) -> Result<(Arc<Self>, Workers), StorageError> {
-        let recovered = recover(&*disk, now)?;
-        let log_files = LogFiles::new(disk.clone(), &disk.names()?, &settings.storage);
-        let writer = Writer::begin(&log_files, &recovered.log_end, recovered.salt)?;
-        log_files.retire_before(recovered.replayed_from, true)?;
+        let (holdings, end) = recover(&*disk, now)?;
+        let files = Arc::new(LogFiles::new(disk.clone(), &disk.names()?, &settings.storage));
+        let sink = Box::new(Writer::begin(files.clone(), &end, holdings.salt)?);
+        files.retire_before(holdings.replayed_from, true)?;
+        let (backing, space) = (Backing::Files(files), Space::new(disk.clone(), &settings.storage).into());
+        let footing = Footing { backing, sink, space, committed: end.last(), bytes_since_checkpoint: end.bytes };
+        Self::start(disk, settings, holdings, footing, now)
+    }
 
-        let queues = recovered.queues.into_iter();
+    pub(crate) fn start(
+        disk: Arc<dyn Disk>,
+        settings: Settings,
+        holdings: Holdings,
+        footing: Footing,
+        now: Time,
+    ) -> Result<(Arc<Self>, Workers), StorageError> {
+        let queues = holdings.queues.into_iter();
         let queues: Vec<_> = queues.map(|(key, contents)| Queue::new(key, contents, None, &settings, now)).collect();
         let topic_queues = settings.queues.iter().filter(|(_, own)| !own.topics.is_empty());
         let shared = Arc::new(Self {
-            catalog: Catalog::new(queues.iter().cloned(), recovered.history),
-            log: Log::new(recovered.log_end.last()).into(),
-            log_files,
-            pressure: Pressure::new(&settings.storage),
-            space: Space::new(disk.clone(), &settings.storage),
+            catalog: Catalog::new(queues.iter().cloned(), holdings.history),
+            log: Log::new(footing.committed).into(),
+            backing: footing.backing,
+            pressure: Pressure::new(&settings.storage).into(),
+            space: footing.space,
             topic_queues: topic_queues.map(|(name, own)| (name.clone(), own.topics.clone())).collect(),
             alarms: Alarms::default(),
             loads: Loads::default(),
@@ -85,11 +122,11 @@ impl Shared {
             settings: RwLock::new(settings.into()),
             disk,
         });
-        shared.pressure.log_grew(recovered.log_end.bytes);
+        shared.pressure.log_grew(footing.bytes_since_checkpoint);
         // A tick picks up whatever the last run left half done, and sets the timers again.
         queues.iter().for_each(|queue| shared.alarms.set(queue, now));
         shared.make_listed_queues(now)?;
-        let workers = Workers::new(&shared, writer, recovered.salt, recovered.segments);
+        let workers = Workers::new(&shared, footing.sink, holdings.salt, holdings.segments);
         Ok((shared, workers))
     }
 
@@ -128,8 +165,7 @@ impl Shared {
                 return Err(StorageError::IsStream(name.clone()));
             }
         }
-        let Settings { defaults, queues, mailboxes, auto_create_queues, .. } = new.clone();
-        let settings = Settings { defaults, queues, mailboxes, auto_create_queues, ..(*self.settings()).clone() };
+        let settings = self.settings().reloaded(new);
         *self.settings.write() = settings.into();
         self.make_listed_queues(now)?;
         self.catalog.all().iter().for_each(|queue| _ = queue.apply_settings(self, now));

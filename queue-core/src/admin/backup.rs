@@ -11,12 +11,13 @@ use parking_lot::Mutex;
 
 use super::AdminError;
 use crate::recovery::recover;
-use crate::shared::Shared;
-use crate::storage::Context;
+use crate::replication::stand_alone_log;
+use crate::shared::{Backing, Shared};
 use crate::storage::checkpoint::{CHECKPOINT_FILE, COPY_FILE, Checkpoint, Segments};
 use crate::storage::log::{LOG_FILES, OpenLogFile, Salt, intact_batches};
 use crate::storage::segment::SEGMENT_FILES;
-use crate::{Disk, DiskFile, Lsn, Refusal, StorageError, Time};
+use crate::storage::{Context, Sequential};
+use crate::{Disk, Lsn, Refusal, StorageError, Time};
 
 /// The segments of the backup that is running, if one is.
 #[derive(Default)]
@@ -26,10 +27,15 @@ impl Backups {
     /// Gives up the files that neither the durable checkpoint nor a backup needs.
     pub(crate) fn sweep(shared: &Shared, segments: &Segments, log_before: Lsn) -> Result<(), StorageError> {
         let running = shared.backups.0.lock();
-        shared.log_files.retire_before(log_before, running.is_none())?;
         let mut needed = segments.clone();
         needed.sizes.extend(running.iter().flat_map(|backup| &backup.sizes));
-        needed.remove_others(&*shared.disk)
+        match &shared.backing {
+            Backing::Files(files) => {
+                files.retire_before(log_before, running.is_none())?;
+                needed.remove_others(&*shared.disk)
+            }
+            Backing::Cluster(_, pins) => pins.sweep(&*shared.disk, needed),
+        }
     }
 }
 
@@ -50,12 +56,14 @@ impl Backup {
         if running.is_some() {
             return Err(Refusal::Conflict("another backup is running".into()).into());
         }
-        let checkpoint = shared.disk.read(CHECKPOINT_FILE)?;
-        let Checkpoint { salt, replay_from, segments, .. } = Checkpoint::decode(CHECKPOINT_FILE, &checkpoint)?;
-        let committed = shared.log.committed();
-        let log = shared.log_files.open_from(replay_from)?;
-        let segments = running.insert(segments).sizes.clone();
-        Ok(Self { shared: shared.clone(), checkpoint, salt, committed, log, segments })
+        let mut checkpoint = Checkpoint::read(&*shared.disk)?;
+        let (salt, committed) = (checkpoint.salt, shared.log.committed());
+        let log = match &shared.backing {
+            Backing::Files(files) => files.open_from(checkpoint.replay_from)?,
+            Backing::Cluster(cluster, _) => stand_alone_log(&mut checkpoint, &**cluster, shared)?,
+        };
+        let segments = running.insert(checkpoint.segments.clone()).sizes.clone();
+        Ok(Self { shared: shared.clone(), checkpoint: checkpoint.encode(), salt, committed, log, segments })
     }
 
     /// About how much [`copy`](Self::copy) will give.
@@ -80,7 +88,7 @@ impl Backup {
         for (&number, &size) in &self.segments {
             let name = SEGMENT_FILES.name(number);
             let file = self.shared.disk.open(&name).to("open", &name)?;
-            give(&name, size, &mut Sequential { file, position: 0, size })?;
+            give(&name, size, &mut Sequential::new(file, size))?;
         }
         // Last, so that a backup that is cut short does not open.
         let size = self.checkpoint.len() as u64;
@@ -92,21 +100,6 @@ impl Drop for Backup {
     fn drop(&mut self) {
         *self.shared.backups.0.lock() = None;
         self.shared.pressure.garbage_made();
-    }
-}
-
-struct Sequential {
-    file: Box<dyn DiskFile>,
-    position: u64,
-    size: u64,
-}
-
-impl Read for Sequential {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = (self.size - self.position).min(buffer.len() as u64);
-        self.file.read_exact_at(&mut buffer[..len as usize], self.position)?;
-        self.position += len;
-        Ok(len as usize)
     }
 }
 
@@ -123,7 +116,7 @@ pub fn verify(disk: &dyn Disk, now: Time) -> Result<Verified, StorageError> {
     // Recovery would take an empty directory for a new broker's.
     disk.open(CHECKPOINT_FILE).to("open", CHECKPOINT_FILE)?;
     let mut verified = Verified::default();
-    for contents in recover(disk, now)?.queues.into_values() {
+    for contents in recover(disk, now)?.0.queues.into_values() {
         contents.store.snapshot().0.iter().try_for_each(|block| block.read(disk).map(drop))?;
         if !contents.host.is_internal() {
             verified.queues += 1;

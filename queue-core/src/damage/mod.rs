@@ -17,6 +17,7 @@ use self::ward::Ward;
 use crate::offset_set::OffsetSet;
 use crate::record::{Change, QueueKey, Record};
 use crate::recovery::has_data;
+use crate::replication::MEMBER_FILE;
 use crate::storage::Context;
 use crate::storage::checkpoint::{CHECKPOINT_FILE, COPY_FILE, Checkpoint, Segments};
 use crate::storage::log::{Found, LOG_FILES, Remains, Salt, find_salt};
@@ -46,6 +47,9 @@ impl<'a> Survey<'a> {
         let names = disk.names()?;
         if !names.iter().any(|name| name == CHECKPOINT_FILE) && !has_data(disk, &names)? {
             return Ok(None);
+        }
+        if names.iter().any(|name| name == MEMBER_FILE) {
+            return Err(StorageError::IsMember);
         }
         let (files, present) = (LOG_FILES.among(&names), SEGMENT_FILES.among(&names));
         let (checkpoint, faults) = either_checkpoint(disk, &names)?;
@@ -99,8 +103,14 @@ impl<'a> Survey<'a> {
 
         let Self { ward, log, segments, next_record, .. } = self;
         let queues = ward.patients.into_values().map(|patient| patient.image).collect();
-        let checkpoint =
-            Checkpoint { salt: log.salt, replay_from: next_record, history: ward.history, segments, queues };
+        let checkpoint = Checkpoint {
+            salt: log.salt,
+            replay_from: next_record,
+            history: ward.history,
+            segments,
+            queues,
+            mark: None,
+        };
         checkpoint.write(disk)?;
 
         checkpoint.segments.remove_others(disk)?;

@@ -2,8 +2,9 @@
 
 use crate::catalog::Host;
 use crate::ledger::Ledger;
-use crate::record::{Birth, Change};
+use crate::record::{Birth, Change, QueueKey};
 use crate::storage::checkpoint::QueueImage;
+use crate::storage::spill::Snapshot;
 use crate::storage::store::{Store, Stored};
 use crate::{Lsn, Offset, QueueName};
 
@@ -39,6 +40,12 @@ impl Contents {
             applied,
             unrepeated: None,
         }
+    }
+
+    pub(crate) fn snapshot(&self, key: QueueKey) -> Snapshot {
+        let (blocks, tail) = self.store.snapshot();
+        let (host, name, ledger) = (self.host.clone(), self.name.clone(), self.ledger.clone());
+        Snapshot { image: QueueImage { key, host, name, applied: self.applied, ledger, blocks }, tail }
     }
 
     /// Takes on the index that a checkpoint made from an earlier copy of this.

@@ -100,7 +100,7 @@ impl<'a> Turn<'a> {
     fn repeat_birth(&mut self) {
         let (log, is_deleted) = (&self.shared.log, self.contents.ledger.deleted);
         if let Some(first) = self.contents.unrepeated.take_if(|first| !is_deleted && first.1 <= log.committed()) {
-            log.append(&Record::Reminder { queue: self.queue.key, birth: first.0 });
+            log.append::<Record>(&Record::Reminder { queue: self.queue.key, birth: first.0 });
         }
     }
 

@@ -1,8 +1,4 @@
 //! The checkpoint file: all durable state but the messages themselves, as of a position in the log.
-//!
-//! ```text
-//! magic: 8 bytes | CRC32C of the rest: u32, little-endian | a `Checkpoint` in postcard's encoding
-//! ```
 
 use std::collections::BTreeMap;
 
@@ -10,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::log::Salt;
 use super::segment::{Block, SEGMENT_FILES};
-use super::{Context, Disk, StorageError, magic, refuse_newer};
+use super::whole::{self, Draft};
+use super::{Context, Disk, StorageError, magic};
 use crate::catalog::{History, Host};
 use crate::ledger::Ledger;
 use crate::record::QueueKey;
@@ -29,6 +26,8 @@ pub(crate) struct Checkpoint {
     pub history: History,
     pub segments: Segments,
     pub queues: Vec<QueueImage>,
+    /// Only on a member of a cluster: where in the cluster's log to go on from.
+    pub mark: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -55,27 +54,21 @@ impl Checkpoint {
     }
 
     pub(crate) fn decode(file: &str, bytes: &[u8]) -> Result<Self, StorageError> {
-        refuse_newer(bytes, MAGIC)?;
-        let damaged = |what: &str| StorageError::damaged(file, what);
-        let Some([a, b, c, d, body @ ..]) = bytes.strip_prefix(&MAGIC) else {
-            return Err(damaged("it does not start as a checkpoint does"));
-        };
-        if u32::from_le_bytes([*a, *b, *c, *d]) != crc32c::crc32c(body) {
-            return Err(damaged("its checksum is wrong"));
-        }
-        let checkpoint: Self = postcard::from_bytes(body).map_err(|error| damaged(&error.to_string()))?;
-        if checkpoint.is_consistent() { Ok(checkpoint) } else { Err(damaged("it contradicts itself")) }
+        let checkpoint: Self = whole::decode(MAGIC, file, bytes)?;
+        checkpoint.is_consistent().then_some(checkpoint).ok_or(StorageError::damaged(file, "it contradicts itself"))
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        whole::encode(MAGIC, self)
     }
 
     /// Replaces the checkpoint in one step. The files that it names must be synced; their names need not be.
     pub(crate) fn write(&self, disk: &dyn Disk) -> Result<(), StorageError> {
-        let body = postcard::to_stdvec(self).expect("a checkpoint is plain data");
-        let header = [&MAGIC[..], &crc32c::crc32c(&body).to_le_bytes()].concat();
+        let bytes = self.encode();
         // A full disk must fail this before either file is replaced.
-        let draft = write_draft(disk, CHECKPOINT_FILE, &[&header, &body])?;
-        replace_copy(disk, &[&header, &body])?;
-        disk.rename(&draft, CHECKPOINT_FILE).to("rename", &draft)?;
-        disk.sync_names()
+        let draft = Draft::write(disk, CHECKPOINT_FILE, &bytes)?;
+        whole::replace(disk, COPY_FILE, &bytes)?;
+        draft.put_in_place(disk)
     }
 
     /// Fails unless the copy is sound. A crash may have left it one checkpoint ahead, and then it is put back.
@@ -89,27 +82,9 @@ impl Checkpoint {
         }
         Self::decode(COPY_FILE, &copy)?;
         // A broker must start on a full disk, or nothing could be consumed.
-        replace_copy(disk, &[&original]).or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
+        whole::replace(disk, COPY_FILE, &original)
+            .or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
     }
-}
-
-/// Also makes the names of new segments durable, as they must be before the checkpoint is replaced.
-fn replace_copy(disk: &dyn Disk, parts: &[&[u8]]) -> Result<(), StorageError> {
-    let draft = write_draft(disk, COPY_FILE, parts)?;
-    disk.rename(&draft, COPY_FILE).to("rename", &draft)?;
-    disk.sync_names()
-}
-
-/// Writes and syncs what is to replace the file `name`, and returns the name that it has until then.
-fn write_draft(disk: &dyn Disk, name: &str, parts: &[&[u8]]) -> Result<String, StorageError> {
-    let (draft, mut position) = (format!("{name}.new"), 0);
-    let file = disk.create(&draft).to("create", &draft)?;
-    for part in parts {
-        file.write_all_at(part, position).to("write", &draft)?;
-        position += part.len() as u64;
-    }
-    file.sync().syncing(&draft)?;
-    Ok(draft)
 }
 
 impl Segments {

@@ -1,7 +1,7 @@
 //! All that storage asks of a disk, so that a test can stand in for one.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io;
+use std::io::{self, Read};
 
 use super::{Context, StorageError};
 use crate::Time;
@@ -52,6 +52,28 @@ impl dyn Disk + '_ {
 
     pub(crate) fn sync_names(&self) -> Result<(), StorageError> {
         self.sync().syncing(DIRECTORY)
+    }
+}
+
+/// The first bytes of a file, in order.
+pub(crate) struct Sequential {
+    file: Box<dyn DiskFile>,
+    position: u64,
+    size: u64,
+}
+
+impl Sequential {
+    pub(crate) fn new(file: Box<dyn DiskFile>, size: u64) -> Self {
+        Self { file, position: 0, size }
+    }
+}
+
+impl Read for Sequential {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = (self.size - self.position).min(buffer.len() as u64);
+        self.file.read_exact_at(&mut buffer[..len as usize], self.position)?;
+        self.position += len;
+        Ok(len as usize)
     }
 }
 

@@ -23,6 +23,8 @@ pub enum StorageError {
     UnknownFormat(u8),
     #[error("the queue {0:?} is a stream, and as a classic queue would lose its history: delete it first")]
     IsStream(QueueName),
+    #[error("the data directory belongs to a member of a cluster, and makes sense only there; see docs/cluster.md")]
+    IsMember,
 }
 
 impl StorageError {

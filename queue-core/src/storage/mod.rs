@@ -14,7 +14,9 @@ pub(crate) mod spill;
 pub(crate) mod store;
 mod tail;
 pub(crate) mod weight;
+pub(crate) mod whole;
 
+pub(crate) use disk::Sequential;
 pub use disk::{Disk, DiskFile};
 pub(crate) use error::Context;
 pub use error::StorageError;
@@ -26,7 +28,7 @@ use crate::consistency::COUNT_LIMIT;
 /// The last byte of every file's magic number.
 pub(crate) const FORMAT_VERSION: u8 = 1;
 
-const fn magic([a, b, c]: [u8; 3]) -> [u8; 8] {
+pub(crate) const fn magic([a, b, c]: [u8; 3]) -> [u8; 8] {
     [b'W', b'E', b'I', b'R', a, b, c, FORMAT_VERSION]
 }
 
@@ -40,7 +42,7 @@ pub(crate) fn refuse_newer(bytes: &[u8], magic: [u8; 8]) -> Result<(), StorageEr
 
 /// Files are named by a kind and a number, never by anything that a client chose.
 #[derive(Clone, Copy)]
-pub(crate) struct Numbered(&'static str);
+pub(crate) struct Numbered(pub &'static str);
 
 impl Numbered {
     pub(crate) fn name(self, number: u64) -> String {

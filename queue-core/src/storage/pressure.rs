@@ -64,6 +64,10 @@ impl Pressure {
         self.has_garbage.load(Relaxed)
     }
 
+    pub(crate) fn log_bytes(&self) -> u64 {
+        self.log_bytes.load(Relaxed)
+    }
+
     pub(crate) fn is_due(&self) -> bool {
         self.exceeds(100)
     }

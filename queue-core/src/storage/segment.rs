@@ -66,14 +66,18 @@ impl Block {
 
     pub(crate) fn read(&self, disk: &dyn Disk) -> Result<Entries, StorageError> {
         let name = SEGMENT_FILES.name(self.segment);
+        self.read_in(&*disk.open(&name).to("read", &name)?, &name)
+    }
+
+    pub(crate) fn read_in(&self, segment: &dyn DiskFile, name: &str) -> Result<Entries, StorageError> {
         let mut bytes = vec![0; self.len as usize];
-        let content = match disk.open(&name).and_then(|file| file.read_exact_at(&mut bytes, self.position)) {
+        let content = match segment.read_exact_at(&mut bytes, self.position) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => None,
-            read => read.map(|()| decode(bytes.into(), self.messages)).to("read", &name)?,
+            read => read.map(|()| decode(bytes.into(), self.messages)).to("read", name)?,
         };
         content.map(|(_, entries)| entries).filter(|entries| self.spans(entries)).ok_or_else(|| {
             let what = format!("offsets {} to {} at byte {} cannot be read", self.first, self.last, self.position);
-            StorageError::damaged(&name, what)
+            StorageError::damaged(name, what)
         })
     }
 

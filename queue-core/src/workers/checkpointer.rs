@@ -9,16 +9,15 @@ use std::time::Duration;
 use super::{Step, Worker};
 use crate::admin::Backups;
 use crate::catalog::Cut;
-use crate::queue::Turn;
 use crate::shared::Shared;
-use crate::storage::checkpoint::{Checkpoint, QueueImage, Segments};
+use crate::storage::checkpoint::{Checkpoint, Segments};
 use crate::storage::log::Salt;
 use crate::storage::spill::{Snapshot, Spill};
 use crate::{Lsn, StorageError, Time};
 
 /// Garbage in segments is left this long, so that a burst of settlements costs one checkpoint.
-const RECLAIM_AFTER: Duration = Duration::from_secs(5);
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+pub(crate) const RECLAIM_AFTER: Duration = Duration::from_secs(5);
+pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Checkpointer {
     shared: Arc<Shared>,
@@ -51,7 +50,8 @@ impl Checkpointer {
         if pressure.has_garbage() {
             self.reclaim_at.get_or_insert(now + RECLAIM_AFTER);
         }
-        let needs_space = self.shared.space.is_tight() && self.shared.log_files.has_several();
+        let needs_space =
+            self.shared.space.is_tight() && self.shared.backing.files().is_some_and(|it| it.has_several());
         Time::sooner((pressure.is_due() || needs_space).then_some(now), self.reclaim_at)
             .map(|due| due.max(self.retry_at))
     }
@@ -61,7 +61,11 @@ impl Checkpointer {
         self.reclaim_at = None;
         let log_bytes = shared.pressure.checkpoint_begun();
         let cut = shared.catalog.cut(&shared.log);
-        let snapshots = cut.queues.iter().map(|queue| queue.turn(shared, now, |_, turn| snapshot(turn))).collect();
+        let snapshots = cut
+            .queues
+            .iter()
+            .map(|queue| queue.turn(shared, now, |_, turn| turn.contents.snapshot(queue.key)))
+            .collect();
         Begun { cut, snapshots, newest: shared.log.appended(), log_bytes }
     }
 
@@ -73,8 +77,10 @@ impl Checkpointer {
             // What a failed attempt wrote is in nobody's index, and may be what fills the disk.
             .inspect_err(|_| _ = Backups::sweep(shared, &self.segments, Lsn::default()))?;
         let (replay_from, history) = (cut.replay_from, cut.history);
-        let checkpoint = Checkpoint { salt: self.salt, replay_from, history, segments, queues };
+        let mark = shared.backing.cluster().map(|cluster| cluster.mark(replay_from));
+        let checkpoint = Checkpoint { salt: self.salt, replay_from, history, segments, queues, mark };
         checkpoint.write(disk)?;
+        shared.backing.cluster().into_iter().zip(&checkpoint.mark).for_each(|(cluster, mark)| cluster.saved(mark));
 
         self.segments = checkpoint.segments;
         for (queue, image) in cut.queues.iter().zip(checkpoint.queues) {
@@ -92,22 +98,12 @@ impl Checkpointer {
     }
 }
 
-fn snapshot(turn: &Turn<'_>) -> Snapshot {
-    let (queue, contents) = (turn.queue, &*turn.contents);
-    let (blocks, tail) = contents.store.snapshot();
-    let (key, name, ledger) = (queue.key, queue.name.clone(), contents.ledger.clone());
-    Snapshot {
-        image: QueueImage { key, host: queue.host.clone(), name, applied: contents.applied, ledger, blocks },
-        tail,
-    }
-}
-
 impl Worker for Checkpointer {
     fn step(&mut self, now: Time, waker: &Waker) -> Result<Step, StorageError> {
         self.shared.pressure.checkpointer.listen(waker);
         self.shared.pressure.unblock(self.shared.space.is_low());
-        if self.shared.space.is_tight() {
-            match self.shared.log_files.remove_spares() {
+        if let Some(files) = self.shared.backing.files().filter(|_| self.shared.space.is_tight()) {
+            match files.remove_spares() {
                 Ok(true) => self.shared.space.measure(),
                 Ok(false) => {}
                 Err(error) => tracing::error!(%error, "a spent log file stays"),

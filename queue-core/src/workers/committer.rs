@@ -5,8 +5,9 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::{Step, Worker};
-use crate::shared::Shared;
-use crate::storage::log::Writer;
+use crate::storage::log::{Log, Sink};
+use crate::storage::pressure::Pressure;
+use crate::storage::space::Space;
 use crate::{StorageError, Time};
 
 /// For this long after a sync, records that nobody waits for start no other. A publish would have to queue behind it.
@@ -15,27 +16,31 @@ const REST_TIME: Duration = Duration::from_millis(5);
 const MEASURE_SPACE_BYTES: u64 = 1 << 20;
 const MEASURE_SPACE_EVERY: Duration = Duration::from_secs(1);
 
-pub(super) struct Committer {
-    shared: Arc<Shared>,
-    writer: Writer,
+pub(crate) struct Committer {
+    log: Arc<Log>,
+    sink: Box<dyn Sink>,
+    space: Arc<Space>,
+    /// Of the queues that the log's records are about, unless they are a cluster's.
+    pressure: Option<Arc<Pressure>>,
     rests_until: Time,
     measured: Time,
     unmeasured_bytes: u64,
 }
 
 impl Committer {
-    pub(super) fn new(shared: Arc<Shared>, writer: Writer) -> Self {
-        Self { shared, writer, rests_until: Time::default(), measured: Time::default(), unmeasured_bytes: 0 }
+    pub(crate) fn new(log: Arc<Log>, sink: Box<dyn Sink>, space: Arc<Space>, pressure: Option<Arc<Pressure>>) -> Self {
+        let (rests_until, measured, unmeasured_bytes) = Default::default();
+        Self { log, sink, space, pressure, rests_until, measured, unmeasured_bytes }
     }
 }
 
 impl Worker for Committer {
     fn step(&mut self, now: Time, waker: &Waker) -> Result<Step, StorageError> {
-        let Shared { log, log_files, pressure, space, meters, .. } = &*self.shared;
+        let Self { log, sink, space, pressure, .. } = self;
         let (written, until) = if !log.is_wanted(waker) && now < self.rests_until {
-            (self.writer.seal().map(|()| 0), self.rests_until)
+            (sink.rest().map(|()| 0), self.rests_until)
         } else {
-            (self.writer.write_batch(log, log_files, waker), now + MEASURE_SPACE_EVERY)
+            (sink.write_batch(log, waker), now + MEASURE_SPACE_EVERY)
         };
         let idle = Step::Idle { until: Some(until) };
         let bytes = match written {
@@ -46,17 +51,13 @@ impl Worker for Committer {
         if self.unmeasured_bytes >= MEASURE_SPACE_BYTES || now.since(self.measured) >= MEASURE_SPACE_EVERY {
             (self.unmeasured_bytes, self.measured) = (0, now);
             space.measure();
-            if space.is_tight() {
-                pressure.checkpointer.notify();
-            }
+            pressure.iter().filter(|_| space.is_tight()).for_each(|pressure| pressure.checkpointer.notify());
         }
         if bytes == 0 {
             return Ok(idle);
         }
         self.rests_until = now + REST_TIME;
-        meters.log_syncs.increment(1);
-        meters.log_bytes.increment(bytes);
-        pressure.log_grew(bytes);
+        pressure.iter().for_each(|pressure| pressure.log_grew(bytes));
         Ok(Step::Busy)
     }
 }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use checkpointer::Checkpointer;
-use committer::Committer;
+pub(crate) use checkpointer::{RECLAIM_AFTER, RETRY_AFTER};
+pub(crate) use committer::Committer;
 use loader::Loader;
 pub(crate) use loader::Loads;
 pub(crate) use timers::Alarms;
@@ -17,7 +18,7 @@ use timers::Timers;
 
 use crate::shared::Shared;
 use crate::storage::checkpoint::Segments;
-use crate::storage::log::{Log, Salt, Writer};
+use crate::storage::log::{Log, Salt, Sink};
 use crate::{StorageError, Time};
 
 pub trait Worker: Send {
@@ -49,9 +50,10 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub(crate) fn new(shared: &Arc<Shared>, writer: Writer, salt: Salt, segments: Segments) -> Self {
+    pub(crate) fn new(shared: &Arc<Shared>, sink: Box<dyn Sink>, salt: Salt, segments: Segments) -> Self {
+        let Shared { log, space, pressure, .. } = &**shared;
         Self {
-            log: Box::new(Committer::new(shared.clone(), writer)),
+            log: Box::new(Committer::new(log.clone(), sink, space.clone(), Some(pressure.clone()))),
             loader: Box::new(Loader::new(shared.clone())),
             checkpoints: Box::new(Checkpointer::new(shared.clone(), salt, segments)),
             timers: Box::new(Timers(shared.clone())),

@@ -13,7 +13,7 @@ use crate::consistency::COUNT_LIMIT;
 use crate::storage::{self, StorageError, magic};
 
 pub(super) const MAGIC: [u8; 8] = magic(*b"LOG");
-pub(super) const HEADER_BYTES: usize = 56;
+pub(crate) const HEADER_BYTES: usize = 56;
 
 /// Seeds the checksums of one data directory, so that a message whose body looks like a batch is not taken for one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub(crate) struct Salt(pub u32);
 /// Where the next batch goes in the sequence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
-    /// The leader's term, which a single node never leaves.
+    /// Always 0. A cluster's terms are in its records.
     pub term: u64,
     pub index: u64,
     pub first: Lsn,
@@ -41,7 +41,7 @@ pub(super) struct Header {
     pub place: Place,
     /// A batch of no records is a seal: it says that all before it was synced, and the next batch overwrites it.
     pub records: u64,
-    len: u64,
+    pub len: u64,
     crc: u32,
 }
 
@@ -56,6 +56,13 @@ pub(super) fn finish(batch: &mut [u8], place: Place, records: u64, salt: Salt) {
     }
     fields.put_u32_le(crc32c::crc32c(payload));
     checksum.put_u32_le(crc32c::crc32c_append(salt.0, checked));
+}
+
+/// A batch of the records from `first` to `last`, for a log that is made elsewhere than in the writer.
+pub(crate) fn frame(first: Lsn, last: Lsn, records: &[u8], salt: Salt) -> Vec<u8> {
+    let mut batch = [&[0; HEADER_BYTES], records].concat();
+    finish(&mut batch, Place { first, ..Place::START }, last.0 + 1 - first.0, salt);
+    batch
 }
 
 /// What takes the seal's place once the log goes on in the file named after `next`. Without it, nothing would show

@@ -68,6 +68,12 @@ impl LogFiles {
         self.disk.open(name).to("open", name)
     }
 
+    /// The first record of the file that has `lsn`, or else of the oldest.
+    pub(super) fn find(&self, lsn: Lsn) -> Lsn {
+        let live = &self.state.lock().live;
+        live[live.partition_point(|&first| first <= lsn).saturating_sub(1)]
+    }
+
     /// The files that hold the records from `needed` on.
     pub(crate) fn open_from(&self, needed: Lsn) -> Result<Vec<OpenLogFile>, StorageError> {
         let live = Vec::from(self.state.lock().live.clone());

@@ -8,6 +8,7 @@
 
 mod batch;
 mod files;
+mod reader;
 mod replay;
 mod salvage;
 mod writer;
@@ -17,16 +18,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
-pub(crate) use batch::Salt;
+pub(crate) use batch::{HEADER_BYTES, Salt, frame};
 pub(crate) use files::{LOG_FILES, LogFiles, OpenLogFile};
 use parking_lot::Mutex;
-pub(crate) use replay::{LogEnd, intact_batches, replay};
+pub(crate) use reader::Reader;
+pub(crate) use replay::{LogEnd, decode_records, intact_batches, replay};
 pub(crate) use salvage::{Found, Gap, Remains, UNCOUNTED, find_salt};
+use serde::Serialize;
 pub(crate) use writer::Writer;
 
-use crate::Lsn;
-use crate::record::{Change, Record};
 use crate::signal::Signal;
+use crate::{Lsn, StorageError};
 
 /// With this much waiting for the writer, publishers wait too.
 const BACKLOG_LIMIT_BYTES: usize = 2 << 20;
@@ -39,6 +41,18 @@ pub(crate) struct Log {
     waiters: Mutex<Vec<(Lsn, Waker)>>,
     flushes: Signal,
     notes: Signal,
+}
+
+/// Where a log's batches go: to the disk, or to a cluster.
+pub(crate) trait Sink: Send {
+    /// Passes on what has been appended, and returns its size. If that is nothing, `waker` hears of the next note.
+    /// If the disk is full, the next call tries the same batch again.
+    fn write_batch(&mut self, log: &Log, waker: &Waker) -> Result<u64, StorageError>;
+
+    /// There is no batch for now.
+    fn rest(&mut self) -> Result<(), StorageError> {
+        Ok(())
+    }
 }
 
 struct OpenBatch {
@@ -84,7 +98,7 @@ impl Log {
     }
 
     /// Adds a record to the next batch. Call [`flush`](Self::flush) or [`note`](Self::note) once no lock is held.
-    pub(crate) fn append(&self, record: &Record<&Change>) -> Lsn {
+    pub(crate) fn append<R: Serialize>(&self, record: &R) -> Lsn {
         let mut open = self.open.lock();
         postcard::to_io(record, &mut open.bytes).expect("records are plain data");
         open.last = open.last.next();
@@ -146,6 +160,20 @@ impl Log {
         waker.wake_by_ref();
     }
 
+    /// As [`close_batch`](Self::close_batch). If there is none, `writer` hears of the next note.
+    pub(crate) fn take_batch(&self, empty: &mut Vec<u8>, writer: &Waker) -> Option<Lsn> {
+        self.close_batch(empty).or_else(|| {
+            self.notes.listen(writer);
+            self.close_batch(empty)
+        })
+    }
+
+    /// Makes a batch that has been written an empty one.
+    pub(crate) fn recycle(batch: &mut Vec<u8>) {
+        batch.truncate(HEADER_BYTES);
+        batch.shrink_to(2 * BACKLOG_LIMIT_BYTES);
+    }
+
     /// Exchanges the open batch for `empty`, unless it has no records. Returns the last record's position.
     fn close_batch(&self, empty: &mut Vec<u8>) -> Option<Lsn> {
         let mut open = self.open.lock();
@@ -158,7 +186,7 @@ impl Log {
         })
     }
 
-    fn commit(&self, through: Lsn) {
+    pub(crate) fn commit(&self, through: Lsn) {
         let mut waiters = self.waiters.lock();
         self.committed.store(through.0, Ordering::Release);
         let due: Vec<_> = waiters.extract_if(.., |(lsn, _)| *lsn <= through).collect();

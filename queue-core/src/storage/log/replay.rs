@@ -3,12 +3,14 @@
 //! A batch is written only once the one before it is synced. So a batch that cannot be read was committed exactly
 //! if anything later exists: a later file, or a later header in the same one.
 
+use std::ops::Range;
+
 use memchr::memmem;
+use serde::de::DeserializeOwned;
 
 use super::LOG_FILES;
 use super::batch::{HEADER_BYTES, Header, MAGIC, Place, Salt, refuse_newer};
 use crate::Lsn;
-use crate::record::Record;
 use crate::storage::{Context, Disk, StorageError};
 
 pub(crate) struct LogEnd {
@@ -47,12 +49,12 @@ impl LogEnd {
 }
 
 /// Calls `apply` with each committed record from `from` on. It says whether the record fits those before it.
-pub(crate) fn replay(
+pub(crate) fn replay<R: DeserializeOwned>(
     disk: &dyn Disk,
     names: &[String],
     from: Lsn,
     salt: Salt,
-    mut apply: impl FnMut(Lsn, Record) -> bool,
+    mut apply: impl FnMut(Lsn, R) -> bool,
 ) -> Result<LogEnd, StorageError> {
     let files = LOG_FILES.among(names);
     let missing = || StorageError::damaged("the log", format!("record {} is missing", from.0));
@@ -69,7 +71,9 @@ pub(crate) fn replay(
         while let Some((header, payload)) = batch_at(rest, next.first, salt) {
             next = header.place.after(header.records);
             if next.first > from {
-                decode(header, payload, from, &mut apply).map_err(|error| StorageError::damaged(&name, error))?;
+                let lsns = header.place.first..next.first;
+                decode_records(lsns, payload, |lsn, record| lsn < from || apply(lsn, record))
+                    .map_err(|error| StorageError::damaged(&name, error))?;
                 replayed += (HEADER_BYTES + payload.len()) as u64;
             }
             last = Some((bytes.len() - rest.len(), &rest[..HEADER_BYTES + payload.len()]));
@@ -116,16 +120,16 @@ fn has_batch_after(bytes: &[u8], first: Lsn, salt: Salt) -> bool {
     headers.any(|header| header.place.first > first)
 }
 
-fn decode(
-    header: Header,
+/// `apply` says whether a record fits those before it.
+pub(crate) fn decode_records<R: DeserializeOwned>(
+    lsns: Range<Lsn>,
     mut payload: &[u8],
-    from: Lsn,
-    apply: &mut impl FnMut(Lsn, Record) -> bool,
+    mut apply: impl FnMut(Lsn, R) -> bool,
 ) -> Result<(), String> {
-    for lsn in (header.place.first.0..).take(header.records as usize).map(Lsn) {
-        let record: Record;
+    for lsn in (lsns.start.0..lsns.end.0).map(Lsn) {
+        let record;
         (record, payload) = postcard::take_from_bytes(payload).map_err(|error| error.to_string())?;
-        if !record.is_possible() || (lsn >= from && !apply(lsn, record)) {
+        if !apply(lsn, record) {
             return Err(format!("record {} contradicts those before it", lsn.0));
         }
     }

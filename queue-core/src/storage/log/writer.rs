@@ -1,10 +1,12 @@
 //! The one place where the log is written, synced and committed.
 
+use std::sync::Arc;
 use std::task::Waker;
 
 use super::batch::{self, HEADER_BYTES, Place, Salt};
-use super::{BACKLOG_LIMIT_BYTES, LOG_FILES, Log, LogEnd, LogFiles};
+use super::{LOG_FILES, Log, LogEnd, LogFiles, Sink};
 use crate::Lsn;
+use crate::meters::LogMeters;
 use crate::storage::{Context, DiskFile, StorageError};
 
 /// A sync that grows a file takes twice as long. So a small batch that does is followed by zeros, for the next ones.
@@ -12,6 +14,8 @@ const STRIDE_BYTES: u64 = 256 << 10;
 const SMALL_BATCH_BYTES: u64 = 16 << 10;
 
 pub(crate) struct Writer {
+    files: Arc<LogFiles>,
+    meters: LogMeters,
     file: Box<dyn DiskFile>,
     name: String,
     position: u64,
@@ -27,47 +31,31 @@ pub(crate) struct Writer {
 
 impl Writer {
     /// Always starts a file, so that nothing is ever written after the remains of a torn batch.
-    pub(crate) fn begin(files: &LogFiles, end: &LogEnd, salt: Salt) -> Result<Self, StorageError> {
+    pub(crate) fn begin(files: Arc<LogFiles>, end: &LogEnd, salt: Salt) -> Result<Self, StorageError> {
         let next = end.next;
         let (file, name) = (files.begin(next.first)?, LOG_FILES.name(next.first.0));
         if let Some((previous, position)) = &end.last_batch {
             link(&*files.open(previous)?, previous, *position, next, salt)?;
         }
         let buffer = vec![0; HEADER_BYTES];
-        Ok(Self { file, name, position: 0, size: 0, next, salt, sealed: false, buffer, unwritten: None })
-    }
-
-    /// Commits what has been appended, and returns its size. If there is nothing, `waker` hears of the next note.
-    /// If the disk is full, the next call tries the same batch again.
-    pub(crate) fn write_batch(&mut self, log: &Log, files: &LogFiles, waker: &Waker) -> Result<u64, StorageError> {
-        self.unwritten = self.unwritten.or_else(|| log.close_batch(&mut self.buffer)).or_else(|| {
-            log.notes.listen(waker);
-            log.close_batch(&mut self.buffer)
-        });
-        let Some(last) = self.unwritten else { return self.seal().map(|()| 0) };
-
-        let (records, len) = (last.0 + 1 - self.next.first.0, self.buffer.len() as u64);
-        self.write(records)?;
-        if len < SMALL_BATCH_BYTES {
-            self.stride(self.position + len, files)?;
-        }
-        self.file.sync().syncing(&self.name)?;
-        log.commit(last);
-
-        self.unwritten = None;
-        self.next = self.next.after(records);
-        self.position += len;
-        self.buffer.truncate(HEADER_BYTES);
-        self.buffer.shrink_to(2 * BACKLOG_LIMIT_BYTES);
-        if files.room_after(self.position) == 0 {
-            self.rotate(files)?;
-        }
-        Ok(len)
+        Ok(Self {
+            files,
+            meters: LogMeters::register(),
+            file,
+            name,
+            position: 0,
+            size: 0,
+            next,
+            salt,
+            sealed: false,
+            buffer,
+            unwritten: None,
+        })
     }
 
     /// Without a batch after it, damage to the last one would look like a torn write. The seal needs no sync: if
     /// it is lost, so is only that distinction.
-    pub(crate) fn seal(&mut self) -> Result<(), StorageError> {
+    fn seal(&mut self) -> Result<(), StorageError> {
         if self.sealed || self.unwritten.is_some() { Ok(()) } else { self.write(0) }
     }
 
@@ -78,22 +66,22 @@ impl Writer {
     }
 
     /// Writes zeros from `end` on, if the file ends there.
-    fn stride(&mut self, end: u64, files: &LogFiles) -> Result<(), StorageError> {
+    fn stride(&mut self, end: u64) -> Result<(), StorageError> {
         if end >= self.size {
             self.size = self.file.size().to("read", &self.name)?;
         }
-        if end < self.size || files.room_after(end) == 0 {
+        if end < self.size || self.files.room_after(end) == 0 {
             return Ok(());
         }
-        let zeros = vec![0; files.room_after(end).min(STRIDE_BYTES) as usize];
+        let zeros = vec![0; self.files.room_after(end).min(STRIDE_BYTES) as usize];
         match self.file.write_all_at(&zeros, end).to("write", &self.name) {
             Err(error) if error.is_disk_full() => Ok(()),
             written => written,
         }
     }
 
-    fn rotate(&mut self, files: &LogFiles) -> Result<(), StorageError> {
-        match files.begin(self.next.first) {
+    fn rotate(&mut self) -> Result<(), StorageError> {
+        match self.files.begin(self.next.first) {
             Ok(file) => {
                 link(&*self.file, &self.name, self.position, self.next, self.salt)?;
                 (self.file, self.name, self.position, self.size) = (file, LOG_FILES.name(self.next.first.0), 0, 0);
@@ -103,6 +91,36 @@ impl Writer {
             Err(error) => tracing::debug!(%error, "the log stays in its file"),
         }
         Ok(())
+    }
+}
+
+impl Sink for Writer {
+    fn write_batch(&mut self, log: &Log, waker: &Waker) -> Result<u64, StorageError> {
+        self.unwritten = self.unwritten.or_else(|| log.take_batch(&mut self.buffer, waker));
+        let Some(last) = self.unwritten else { return self.seal().map(|()| 0) };
+
+        let (records, len) = (last.0 + 1 - self.next.first.0, self.buffer.len() as u64);
+        self.write(records)?;
+        if len < SMALL_BATCH_BYTES {
+            self.stride(self.position + len)?;
+        }
+        self.file.sync().syncing(&self.name)?;
+        log.commit(last);
+        self.meters.syncs.increment(1);
+        self.meters.bytes.increment(len);
+
+        self.unwritten = None;
+        self.next = self.next.after(records);
+        self.position += len;
+        Log::recycle(&mut self.buffer);
+        if self.files.room_after(self.position) == 0 {
+            self.rotate()?;
+        }
+        Ok(len)
+    }
+
+    fn rest(&mut self) -> Result<(), StorageError> {
+        self.seal()
     }
 }
 

@@ -1,0 +1,136 @@
+//! A checkpoint and its segments, on their way from one member to another.
+//!
+//! ```text
+//! the checkpoint's size: u64, little-endian | the checkpoint | each of its segments, in order
+//! ```
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, Cursor, Read};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use crate::storage::checkpoint::{CHECKPOINT_FILE, Checkpoint, Segments};
+use crate::storage::log::Salt;
+use crate::storage::segment::SEGMENT_FILES;
+use crate::storage::{Context, Numbered, Sequential};
+use crate::{Disk, StorageError};
+
+const INCOMING_FILES: Numbered = Numbered("incoming");
+const IMAGE: &str = "the leader's snapshot";
+const COPY_BYTES: usize = 1 << 20;
+
+/// The segments of the images that are being read.
+#[derive(Default)]
+pub(crate) struct Pins(Mutex<Vec<Weak<Segments>>>);
+
+impl Pins {
+    /// Removes the segments that are neither `needed` nor part of an image.
+    pub(crate) fn sweep(&self, disk: &dyn Disk, mut needed: Segments) -> Result<(), StorageError> {
+        let pinned = self.0.lock();
+        pinned.iter().filter_map(Weak::upgrade).for_each(|segments| needed.sizes.extend(&segments.sizes));
+        needed.remove_others(disk)
+    }
+
+    pub(super) fn image(&self, disk: &Arc<dyn Disk>) -> Result<Image, StorageError> {
+        let mut pinned = self.0.lock();
+        let bytes = disk.read(CHECKPOINT_FILE)?;
+        let Checkpoint { segments, mark, .. } = Checkpoint::decode(CHECKPOINT_FILE, &bytes)?;
+        let (unread, segments) = (segments.sizes.clone().into_iter().collect(), Arc::new(segments));
+        pinned.retain(|pin| pin.strong_count() > 0);
+        pinned.push(Arc::downgrade(&segments));
+        let part = Box::new(Cursor::new((bytes.len() as u64).to_le_bytes()).chain(Cursor::new(bytes)));
+        Ok(Image { disk: disk.clone(), mark: mark.unwrap_or_default(), part, unread, _pin: segments })
+    }
+}
+
+/// Reading it blocks.
+pub struct Image {
+    disk: Arc<dyn Disk>,
+    mark: Vec<u8>,
+    part: Box<dyn Read + Send>,
+    /// Segments, with their sizes.
+    unread: VecDeque<(u64, u64)>,
+    _pin: Arc<Segments>,
+}
+
+impl Image {
+    pub fn mark(&self) -> &[u8] {
+        &self.mark
+    }
+}
+
+impl Read for Image {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let len = self.part.read(buffer)?;
+            let Some((number, size)) = self.unread.pop_front_if(|_| len == 0 && !buffer.is_empty()) else {
+                return Ok(len);
+            };
+            self.part = Box::new(Sequential::new(self.disk.open(&SEGMENT_FILES.name(number))?, size));
+        }
+    }
+}
+
+/// An image that is on this member's disk, beside its own data. Dropping it removes it.
+pub struct Incoming {
+    disk: Arc<dyn Disk>,
+    checkpoint: Checkpoint,
+}
+
+impl Incoming {
+    pub(super) fn receive(disk: Arc<dyn Disk>, mut image: impl Read) -> Result<Self, StorageError> {
+        let (mut size, mut bytes) = ([0; 8], Vec::new());
+        image.read_exact(&mut size).to("read", IMAGE)?;
+        image.by_ref().take(u64::from_le_bytes(size)).read_to_end(&mut bytes).to("read", IMAGE)?;
+        let incoming = Self { disk, checkpoint: Checkpoint::decode(IMAGE, &bytes)? };
+        let mut blocks = Vec::from_iter(incoming.checkpoint.queues.iter().flat_map(|queue| &queue.blocks));
+        blocks.sort_by_key(|block| block.segment);
+        bytes.resize(COPY_BYTES, 0);
+        for (&number, &size) in &incoming.checkpoint.segments.sizes {
+            let name = INCOMING_FILES.name(number);
+            let file = incoming.disk.create(&name).to("create", &name)?;
+            for position in (0..size).step_by(COPY_BYTES) {
+                let chunk = &mut bytes[..(size - position).min(COPY_BYTES as u64) as usize];
+                image.read_exact(chunk).to("read", IMAGE)?;
+                file.write_all_at(chunk, position).to("write", &name)?;
+            }
+            file.sync().syncing(&name)?;
+            // Damage must not spread from one member to the others.
+            let own = blocks[blocks.partition_point(|it| it.segment < number)..].iter();
+            own.take_while(|it| it.segment == number).try_for_each(|it| it.read_in(&*file, IMAGE).map(drop))?;
+        }
+        Ok(incoming)
+    }
+
+    pub fn mark(&self) -> &[u8] {
+        self.checkpoint.mark.as_deref().unwrap_or_default()
+    }
+
+    /// Its segments are numbered from `first_segment`, so the old ones stay whole until the checkpoint is replaced.
+    pub(super) fn install(mut self, salt: Salt, first_segment: u64) -> Result<(), StorageError> {
+        let Checkpoint { segments, queues, .. } = &mut self.checkpoint;
+        let renumbered = BTreeMap::from_iter(segments.sizes.keys().copied().zip(first_segment..));
+        for (&old, &new) in &renumbered {
+            let name = INCOMING_FILES.name(old);
+            self.disk.rename(&name, &SEGMENT_FILES.name(new)).to("rename", &name)?;
+        }
+        let sizes = segments.sizes.iter().map(|(old, &size)| (renumbered[old], size)).collect();
+        *segments = Segments { next: first_segment + renumbered.len() as u64, sizes };
+        queues.iter_mut().flat_map(|queue| &mut queue.blocks).for_each(|it| it.segment = renumbered[&it.segment]);
+        self.checkpoint.salt = salt;
+        self.checkpoint.write(&*self.disk)
+    }
+
+    pub(super) fn remove_all(disk: &dyn Disk) -> Result<(), StorageError> {
+        let mut names = INCOMING_FILES.among(&disk.names()?).into_iter().map(|number| INCOMING_FILES.name(number));
+        names.try_for_each(|name| disk.remove(&name).to("remove", &name))
+    }
+}
+
+impl Drop for Incoming {
+    fn drop(&mut self) {
+        // What stays is removed at the next start.
+        _ = Self::remove_all(&*self.disk);
+    }
+}

@@ -1,0 +1,159 @@
+//! A member's write-ahead log: the same files and batches as a single node's, with the cluster's records in them.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::Waker;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Image, Incoming, Pins, Replica};
+use crate::recovery::{has_data, recover};
+use crate::storage::checkpoint::{CHECKPOINT_FILE, Checkpoint};
+use crate::storage::log::{Log, LogFiles, Reader, Writer, replay};
+use crate::storage::space::Space;
+use crate::storage::{magic, whole};
+use crate::workers::Committer;
+use crate::{Disk, Lsn, StorageError, StorageSettings, Time, Worker};
+
+pub(crate) const MEMBER_FILE: &str = "member";
+const MAGIC: [u8; 8] = magic(*b"MBR");
+
+#[derive(Serialize, Deserialize)]
+struct MemberFile<S> {
+    /// Where the journal starts.
+    from: Lsn,
+    state: S,
+}
+
+/// What a data directory has been used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Past {
+    Nothing,
+    SingleNode,
+    Member,
+}
+
+impl Past {
+    pub fn of(disk: &dyn Disk) -> Result<Self, StorageError> {
+        let names = disk.names()?;
+        if !names.iter().any(|name| name == CHECKPOINT_FILE) {
+            return Ok(if has_data(disk, &names)? { Self::SingleNode } else { Self::Nothing });
+        }
+        Ok(match Checkpoint::read(disk)? {
+            Checkpoint { mark: Some(_), .. } => Self::Member,
+            Checkpoint { replay_from: Lsn(1), .. } if recover(disk, Time::default())?.1.last() == Lsn(0) => {
+                Self::Nothing
+            }
+            _ => Self::SingleNode,
+        })
+    }
+}
+
+pub struct Journal {
+    pub(super) disk: Arc<dyn Disk>,
+    pub(super) settings: StorageSettings,
+    pub(super) space: Arc<Space>,
+    pub(super) pins: Arc<Pins>,
+    log: Arc<Log>,
+    reader: Reader,
+}
+
+impl Journal {
+    /// Makes a directory a member's, with all that it holds. `mark` is given the next of the core's records. After a
+    /// crash the directory is either a member's or as it was.
+    pub fn enlist(
+        disk: &Arc<dyn Disk>,
+        settings: &StorageSettings,
+        state: &impl Serialize,
+        mark: impl FnOnce(Lsn) -> Vec<u8>,
+        now: Time,
+    ) -> Result<(), StorageError> {
+        let (holdings, end) = recover(&**disk, now)?;
+        let from = end.last().next();
+        whole::replace(&**disk, MEMBER_FILE, &whole::encode(MAGIC, &MemberFile { from, state }))?;
+        Replica::of(disk.clone(), settings, Arc::default(), holdings, from).checkpoint(mark(from))
+    }
+
+    /// Opens a member's directory. `restore` is given the state that was last [saved](Self::save), and `apply` each
+    /// record since, of which it says whether it fits. Nothing commits until the worker runs.
+    pub fn open<S: DeserializeOwned, R: DeserializeOwned, T>(
+        disk: Arc<dyn Disk>,
+        settings: &StorageSettings,
+        restore: impl FnOnce(S) -> T,
+        mut apply: impl FnMut(&mut T, Lsn, R) -> bool,
+    ) -> Result<(Self, T, Box<dyn Worker>), StorageError> {
+        disk.sync_names()?;
+        let (names, salt) = (disk.names()?, Checkpoint::read(&*disk)?.salt);
+        let MemberFile { from, state } = whole::decode(MAGIC, MEMBER_FILE, &disk.read(MEMBER_FILE)?)?;
+        let mut restored = restore(state);
+        let end = replay(&*disk, &names, from, salt, |lsn, record| apply(&mut restored, lsn, record))?;
+        end.secure(&*disk)?;
+        Checkpoint::align_copy(&*disk, &names)?;
+        Incoming::remove_all(&*disk)?;
+
+        let files = Arc::new(LogFiles::new(disk.clone(), &names, settings));
+        let writer = Box::new(Writer::begin(files.clone(), &end, salt)?);
+        files.retire_before(from, true)?;
+        let (log, space) = (Arc::new(Log::new(end.last())), Arc::new(Space::new(disk.clone(), settings)));
+        let worker = Box::new(Committer::new(log.clone(), writer, space.clone(), None));
+        let (settings, reader) = (settings.clone(), Reader::new(files, salt));
+        Ok((Self { disk, settings, space, pins: Arc::default(), log, reader }, restored, worker))
+    }
+
+    /// The record is written once somebody [waits](Self::wake_at) for it.
+    pub fn append(&self, record: &impl Serialize) -> Lsn {
+        self.log.append(record)
+    }
+
+    pub fn appended(&self) -> Lsn {
+        self.log.appended()
+    }
+
+    pub fn synced(&self) -> Lsn {
+        self.log.committed()
+    }
+
+    /// Wakes `waker` once `lsn` is synced, which may be at once.
+    pub fn wake_at(&self, lsn: Lsn, waker: &Waker) {
+        self.log.wake_at(lsn, waker);
+    }
+
+    /// Shows `visit` those of the `wanted` records that have not been given up. They must be synced. Blocks.
+    pub fn read<R: DeserializeOwned>(&self, wanted: Range<Lsn>, visit: impl FnMut(Lsn, R)) -> Result<(), StorageError> {
+        self.reader.read(wanted, visit)
+    }
+
+    /// Stores the member's state, and gives up the records before `from`, which must be synced. Blocks.
+    pub fn save(&self, state: &impl Serialize, from: Lsn) -> Result<(), StorageError> {
+        let bytes = whole::encode(MAGIC, &MemberFile { from, state });
+        match whole::replace(&*self.disk, MEMBER_FILE, &bytes) {
+            Err(error) if error.is_disk_full() && self.space.ran_out() => {
+                whole::replace(&*self.disk, MEMBER_FILE, &bytes)?
+            }
+            saved => saved?,
+        }
+        self.reader.retire_before(from, !self.is_short_of_space())
+    }
+
+    pub fn is_short_of_space(&self) -> bool {
+        self.space.is_tight()
+    }
+
+    /// Whether an engine would refuse publishes for it. Blocks.
+    pub fn is_below_reserve(&self) -> bool {
+        self.space.measure();
+        self.space.is_low()
+    }
+
+    /// The last checkpoint and its segments, which stay on the disk while it lives. Blocks.
+    pub fn image(&self) -> Result<Image, StorageError> {
+        self.pins.image(&self.disk)
+    }
+
+    /// Stores what another member's [`Image`] gave, and checks it. One can be received at a time. Blocks.
+    pub fn receive(&self, image: impl std::io::Read) -> Result<Incoming, StorageError> {
+        Incoming::receive(self.disk.clone(), image)
+    }
+}

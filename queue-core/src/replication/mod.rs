@@ -1,0 +1,52 @@
+//! What a cluster needs of the core. Consensus is somebody else's business.
+//!
+//! A member's log is a [`Journal`] of records that the cluster defines, some of which carry the core's [`Batch`]es.
+//! A [`Replica`] applies those that have committed, and takes checkpoints of its own. On the leader it becomes an
+//! [`Engine`](crate::Engine), whose batches go to a [`Replication`] and not to the disk. A member that is too far
+//! behind is sent an [`Image`].
+//!
+//! Each checkpoint holds a *mark*: bytes with which the cluster says where in its log to go on from.
+
+mod image;
+mod journal;
+mod lead;
+mod replica;
+
+use std::task::Waker;
+
+use bytes::Bytes;
+
+pub(crate) use self::image::Pins;
+pub use self::image::{Image, Incoming};
+pub(crate) use self::journal::MEMBER_FILE;
+pub use self::journal::{Journal, Past};
+pub use self::lead::Commits;
+pub(crate) use self::lead::stand_alone_log;
+pub use self::replica::Replica;
+use crate::{Lsn, StorageError};
+
+/// Records that commit together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Batch {
+    pub first: Lsn,
+    pub last: Lsn,
+    pub records: Bytes,
+}
+
+/// The cluster, as its leader's engine sees it.
+pub trait Replication: Send + Sync {
+    /// Whether another batch may be on its way. If not, `waker` hears when one may.
+    fn has_room(&self, waker: &Waker) -> bool;
+
+    /// Starts to replicate the next batch. [`Commits`] hears if that succeeds.
+    fn propose(&self, batch: Batch);
+
+    /// For a checkpoint that has every record before `replay_from`, all of which have committed.
+    fn mark(&self, replay_from: Lsn) -> Vec<u8>;
+
+    /// The checkpoint with this mark is durable.
+    fn saved(&self, mark: &[u8]);
+
+    /// Shows `visit` the batches that have committed since a mark. Blocks.
+    fn since(&self, mark: &[u8], visit: &mut dyn FnMut(Batch) -> Result<(), StorageError>) -> Result<(), StorageError>;
+}

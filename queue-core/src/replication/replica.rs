@@ -1,0 +1,136 @@
+//! A member's copy of the queues, which only committed batches change.
+
+use std::sync::Arc;
+
+use super::{Batch, Incoming, Journal, Pins};
+use crate::record::Record;
+use crate::recovery::Holdings;
+use crate::storage::checkpoint::Checkpoint;
+use crate::storage::log::decode_records;
+use crate::storage::pressure::Pressure;
+use crate::storage::spill::Spill;
+use crate::workers::{RECLAIM_AFTER, RETRY_AFTER};
+use crate::{Disk, Lsn, StorageError, StorageSettings, Time};
+
+/// Its methods may block on the disk. While it lives, no engine may be running on the directory.
+pub struct Replica {
+    pub(super) disk: Arc<dyn Disk>,
+    settings: StorageSettings,
+    pins: Arc<Pins>,
+    pub(super) holdings: Holdings,
+    /// The first record that it has not applied.
+    pub(super) next: Lsn,
+    pub(super) pressure: Pressure,
+    reclaim_at: Option<Time>,
+    retry_at: Time,
+}
+
+impl Replica {
+    /// As of the last checkpoint, whose mark comes with it.
+    pub fn open(journal: &Journal) -> Result<(Self, Vec<u8>), StorageError> {
+        let (holdings, mark) = Holdings::read(&*journal.disk, &journal.disk.names()?)?;
+        journal.pins.sweep(&*journal.disk, holdings.segments.clone())?;
+        let next = holdings.replayed_from;
+        let replica = Self::of(journal.disk.clone(), &journal.settings, journal.pins.clone(), holdings, next);
+        Ok((replica, mark.expect("a member's checkpoints have marks")))
+    }
+
+    pub(super) fn of(
+        disk: Arc<dyn Disk>,
+        settings: &StorageSettings,
+        pins: Arc<Pins>,
+        holdings: Holdings,
+        next: Lsn,
+    ) -> Self {
+        let pressure = Pressure::new(settings);
+        pressure.tail_resized(0, holdings.queues.values().map(|contents| contents.store.tail_bytes()).sum());
+        Self {
+            disk,
+            settings: settings.clone(),
+            pins,
+            holdings,
+            next,
+            pressure,
+            reclaim_at: None,
+            retry_at: Time::default(),
+        }
+    }
+
+    /// Applies the next batch. The first after a checkpoint may begin before that, and is applied from there.
+    pub fn apply(&mut self, batch: &Batch) -> Result<(), StorageError> {
+        let next = self.next;
+        decode_records(batch.first..batch.last.next(), &batch.records, |lsn, record| {
+            lsn < next || self.take(lsn, record)
+        })
+        .map_err(|error| StorageError::damaged("the cluster's log", error))?;
+        self.next = next.max(batch.last.next());
+        self.pressure.log_grew(batch.records.len() as u64 + super::lead::BATCH_OVERHEAD_BYTES);
+        Ok(())
+    }
+
+    fn take(&mut self, lsn: Lsn, record: Record) -> bool {
+        let key = record.queue();
+        let before = self.holdings.queues.get(&key).map_or(0, |contents| contents.store.tail_bytes());
+        let fits = self.holdings.apply(lsn, record);
+        let store = self.holdings.queues.get_mut(&key).map(|contents| &mut contents.store);
+        self.pressure.tail_resized(before, store.as_ref().map_or(0, |store| store.tail_bytes()));
+        if store.is_none_or(|store| store.take_garbage_flag()) {
+            self.pressure.garbage_made();
+        }
+        fits
+    }
+
+    /// Takes a checkpoint if one is due, and says whether it has. Only a failed sync is an error: after any other
+    /// failure it tries again later.
+    pub fn keep_up(&mut self, mark: impl FnOnce() -> Vec<u8>, now: Time) -> Result<bool, StorageError> {
+        if self.pressure.has_garbage() {
+            self.reclaim_at.get_or_insert(now + RECLAIM_AFTER);
+        }
+        if now < self.retry_at || !(self.pressure.is_due() || self.reclaim_at.is_some_and(|due| due <= now)) {
+            return Ok(false);
+        }
+        match self.checkpoint(mark()) {
+            Err(error) if !matches!(error, StorageError::Sync { .. }) => {
+                tracing::error!(%error, "a checkpoint failed, and will be tried again");
+                self.retry_at = now + RETRY_AFTER;
+                self.reclaim_at = Some(self.retry_at);
+                Ok(false)
+            }
+            taken => taken.map(|()| true),
+        }
+    }
+
+    /// Whether it is so far past a checkpoint that no more should be applied until it has one.
+    pub fn is_overdue(&self) -> bool {
+        self.pressure.is_blocking()
+    }
+
+    pub fn checkpoint(&mut self, mark: Vec<u8>) -> Result<(), StorageError> {
+        let (disk, Holdings { queues, history, segments: old, salt, .. }) = (&*self.disk, &mut self.holdings);
+        let (log_bytes, mut segments) = (self.pressure.checkpoint_begun(), old.clone());
+        let snapshots = queues.iter().map(|(&key, contents)| contents.snapshot(key)).collect();
+        let (images, unfinished) = Spill::run(disk, &self.settings, &mut segments, snapshots)
+            .inspect_err(|_| _ = self.pins.sweep(disk, old.clone()))?;
+        let (salt, history, mark) = (*salt, history.clone(), Some(mark));
+        let checkpoint = Checkpoint { salt, replay_from: self.next, history, segments, queues: images, mark };
+        checkpoint.write(disk)?;
+
+        *old = checkpoint.segments;
+        for (contents, image) in queues.values_mut().zip(checkpoint.queues) {
+            let before = contents.store.tail_bytes();
+            contents.install(image);
+            self.pressure.tail_resized(before, contents.store.tail_bytes());
+        }
+        self.pressure.checkpoint_done(log_bytes);
+        self.reclaim_at = unfinished.then(Time::default);
+        self.pins.sweep(disk, old.clone())
+    }
+
+    /// Puts what has been received in the place of all that this holds, and returns its mark.
+    pub fn replace(&mut self, incoming: Incoming, journal: &Journal) -> Result<Vec<u8>, StorageError> {
+        incoming.install(self.holdings.salt, self.holdings.segments.next)?;
+        let mark;
+        (*self, mark) = Self::open(journal)?;
+        Ok(mark)
+    }
+}
