@@ -1,0 +1,58 @@
+//! Whether a node should lead. One that should not may still be elected, since its log may be the longest. It then
+//! hands over, if another is fit.
+
+use std::convert::Infallible;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use crate::net::Request;
+use crate::node::{Core, Node};
+use crate::orders::Petition;
+use crate::{NodeId, Order, blocking};
+
+/// This is a wire format.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, thiserror::Error)]
+pub(crate) enum Unfit {
+    #[error("it does not answer")]
+    Silent,
+    #[error("it is stopping")]
+    Retiring,
+    #[error("it cannot take a checkpoint")]
+    Stuck,
+    #[error("its disk is full")]
+    DiskFull,
+}
+
+impl Core {
+    pub(crate) async fn fitness(&self) -> Result<(), Unfit> {
+        let log = self.log.clone();
+        match blocking(move || log.journal().is_below_reserve()).await {
+            _ if self.is_retiring.load(Relaxed) => Err(Unfit::Retiring),
+            _ if self.machine.is_stuck() => Err(Unfit::Stuck),
+            true => Err(Unfit::DiskFull),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Node {
+    /// Asks now, since the view remembers a node for some time after it has died.
+    pub(crate) async fn fitness_of(&self, id: NodeId) -> Result<(), Unfit> {
+        self.ask(id, &Request::Fitness).await.map_or(Err(Unfit::Silent), |(fitness, _)| fitness)
+    }
+
+    pub(crate) async fn abdicate_when_unfit(&self, core: &Core) -> Infallible {
+        let mut views = self.view.subscribe();
+        loop {
+            _ = views.wait_for(|view| view.leader == Some(self.settings.id)).await.map(drop);
+            if let Err(reason @ (Unfit::Stuck | Unfit::DiskFull)) = core.fitness().await
+                && self.hear(core, Petition::Order(Order::TransferLeader(None))).await.is_ok()
+            {
+                tracing::warn!(%reason, "this node has handed over");
+            }
+            sleep(self.settings.election_timeout).await;
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Calls to other nodes, openraft's among them.
+
+use std::future::{pending, ready};
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
+use openraft::RaftNetworkFactory;
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+
+use super::frames::{receive, send, within};
+use super::{Request, Stream, transfer};
+use crate::NodeId;
+use crate::node::Node;
+use crate::store::{Contents, Snapshot};
+use crate::types::{Place, Types, Vote};
+
+impl Node {
+    /// Connects to a node, and makes a request whose answer is yet to be read.
+    pub(super) async fn open(&self, to: NodeId, address: &str, request: &Request) -> io::Result<Box<dyn Stream>> {
+        let open = async {
+            let mut stream = self.dialer.dial(address).await?;
+            self.credentials().call(&mut *stream, to).await?;
+            send(&mut stream, request).await.map(|()| stream)
+        };
+        within(self.settings.patience(), open).await.inspect_err(|error| {
+            // Anything else comes with every node that is down.
+            if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData) {
+                tracing::warn!(node = to, address, reason = %error, "cannot talk to a peer");
+            }
+        })
+    }
+
+    /// Returns the answer, and the connection.
+    pub(crate) async fn ask<T: DeserializeOwned>(
+        &self,
+        to: NodeId,
+        request: &Request,
+    ) -> io::Result<(T, Box<dyn Stream>)> {
+        self.ask_at(to, &self.address_of(to)?, request).await
+    }
+
+    async fn ask_at<T: DeserializeOwned>(
+        &self,
+        to: NodeId,
+        address: &str,
+        request: &Request,
+    ) -> io::Result<(T, Box<dyn Stream>)> {
+        let mut stream = self.open(to, address, request).await?;
+        let patience = self.settings.patience() * if let Request::Petition(_) = request { 5 } else { 1 };
+        Ok((within(patience, receive(&mut stream)).await?, stream))
+    }
+}
+
+pub(crate) struct Network(pub Arc<Node>);
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Peer;
+
+    async fn new_client(&mut self, id: NodeId, place: &Place) -> Peer {
+        Peer { node: self.0.clone(), id, place: place.clone(), line: Mutex::default() }
+    }
+}
+
+pub(crate) struct Peer {
+    node: Arc<Node>,
+    id: NodeId,
+    place: Place,
+    /// A connection for appends, on which every request has been answered.
+    line: Mutex<Option<Box<dyn Stream>>>,
+}
+
+type Called<T> = Result<T, RPCError<Types>>;
+
+fn unreachable(error: io::Error) -> RPCError<Types> {
+    Unreachable::new(&error).into()
+}
+
+impl Peer {
+    async fn open(&self, request: &Request) -> io::Result<Box<dyn Stream>> {
+        self.node.open(self.id, &self.node.resolve(self.id, Some(&self.place))?, request).await
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: Request) -> Called<T> {
+        let address = self.node.resolve(self.id, Some(&self.place)).map_err(unreachable)?;
+        Ok(self.node.ask_at(self.id, &address, &request).await.map_err(unreachable)?.0)
+    }
+
+    /// Sends each request without waiting for the answer to the last, and passes the answers on as they come.
+    async fn converse(
+        &self,
+        mut requests: impl futures_util::Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+        answers: &mpsc::UnboundedSender<Called<AppendResult<Types>>>,
+    ) -> io::Result<()> {
+        let kept = self.line.lock().take();
+        let line = if let Some(line) = kept { line } else { self.open(&Request::Append).await? };
+        let ((mut reader, mut writer), (sent, mut unanswered)) = (tokio::io::split(line), mpsc::unbounded_channel());
+        // A write may fail because of a refusal that has yet to be read, so it is the reading that decides.
+        let sending = async {
+            while let Some(request) = requests.next().await
+                && sent.send(()).is_ok()
+                && send(&mut writer, &request).await.is_ok()
+            {}
+            drop(sent);
+            pending().await
+        };
+        let hearing = async {
+            while unanswered.recv().await.is_some() {
+                let answer: StreamAppendResult<Types> =
+                    within(self.node.settings.patience(), receive(&mut reader)).await?;
+                let is_refusal = answer.is_err();
+                _ = answers.send(Ok(answer.map_err(Into::into)));
+                if is_refusal {
+                    return Ok(false);
+                }
+            }
+            io::Result::Ok(true)
+        };
+        let is_still_open = tokio::select! {
+            never = sending => never,
+            heard = hearing => heard?,
+        };
+        *self.line.lock() = is_still_open.then(|| reader.unsplit(writer));
+        Ok(())
+    }
+}
+
+impl NetStreamAppend<Types> for Peer {
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        _: RPCOption,
+    ) -> BoxFuture<'s, Called<BoxStream<'s, Called<AppendResult<Types>>>>>
+    where
+        S: futures_util::Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let (peer, (answers, mut heard)) = (&*self, mpsc::unbounded_channel());
+        let conversation = async move {
+            if let Err(error) = peer.converse(requests, &answers).await {
+                _ = answers.send(Err(unreachable(error)));
+            }
+        };
+        let driven = conversation.into_stream().filter_map(|()| ready(None));
+        ready(Ok(stream::select(driven, stream::poll_fn(move |cx| heard.poll_recv(cx))).boxed())).boxed()
+    }
+}
+
+impl NetVote<Types> for Peer {
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Called<VoteResponse<Types>> {
+        self.call(Request::Vote(request)).await
+    }
+
+    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Called<VoteResponse<Types>> {
+        self.call(Request::PreVote(request)).await
+    }
+}
+
+impl NetTransferLeader<Types> for Peer {
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Called<TransferLeaderResponse<Types>> {
+        self.call(Request::TransferLeader(request)).await
+    }
+}
+
+impl NetSnapshot<Types> for Peer {
+    type SnapshotData = Contents;
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let Contents::Own(image) = snapshot.snapshot else { unreachable!("a received snapshot is only installed") };
+        let transfer = async {
+            let stream = self.open(&Request::Snapshot(vote)).await?;
+            tracing::info!(node = self.id, "sending a snapshot");
+            let sent = transfer::send_image(image, stream).await;
+            sent.inspect_err(|error| tracing::warn!(node = self.id, %error, "a snapshot did not arrive"))
+        };
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            answer = transfer => Ok(answer.map_err(unreachable)?),
+        }
+    }
+}
+
+impl NetBackoff<Types> for Peer {
+    fn backoff(&self) -> Option<Backoff> {
+        Some(Backoff::new(std::iter::repeat(self.node.settings.heartbeat())))
+    }
+}

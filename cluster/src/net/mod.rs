@@ -1,0 +1,60 @@
+//! Traffic between nodes. Each connection carries one [`Request`], and what follows from that.
+
+mod client;
+mod frames;
+mod handshake;
+mod server;
+mod transfer;
+
+use std::io;
+use std::net::SocketAddr;
+
+use futures_util::future::BoxFuture;
+use openraft::raft::{TransferLeaderRequest, VoteRequest};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub(crate) use self::client::Network;
+pub(crate) use self::handshake::Credentials;
+pub use self::server::Visit;
+use crate::orders::Petition;
+use crate::types::{Types, Vote};
+
+/// Any ordered, two-way flow of bytes.
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+
+pub trait Dial: Send + Sync {
+    /// Connects to another node's `host:port`.
+    fn dial<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Stream>>>;
+}
+
+/// A client of another node, whose bytes follow.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Guest {
+    /// The broker's own number for the kind of listener that it came to.
+    pub service: u8,
+    pub address: SocketAddr,
+    pub certified_name: Option<String>,
+}
+
+/// This is a wire format: add variants only at the end, and change none.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Answered with a [`Standing`](crate::formation::Standing).
+    Probe,
+    Petition(Petition),
+    Report,
+    Vote(VoteRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    TransferLeader(TransferLeaderRequest<Types>),
+    /// Any number of requests follow, each with its answer.
+    Append,
+    /// Its chunks follow, and then an empty one.
+    Snapshot(Vote),
+    /// Answered only if the leader lets the client in.
+    Tunnel(Guest),
+    /// Answered with why it is [`Unfit`](crate::fitness::Unfit) to lead, if it is.
+    Fitness,
+}

@@ -1,0 +1,87 @@
+//! Answers other nodes.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
+use tokio::sync::Semaphore;
+
+use super::frames::{receive, send, within};
+use super::{Guest, Request, Stream, transfer};
+use crate::NodeId;
+use crate::node::{Core, Node};
+use crate::types::Types;
+
+/// How many of a leader's requests are in memory, on their way to the disk.
+const APPENDS_AT_ONCE: usize = 8;
+/// With this much committed and not applied, a follower takes no more. openraft reads all of that into memory.
+const UNAPPLIED_BYTES: u64 = 8 << 20;
+
+/// A client that another node wants to pass on. Dropping it turns the client away, and that node may try again.
+pub struct Visit {
+    pub from: NodeId,
+    pub guest: Guest,
+    stream: Box<dyn Stream>,
+}
+
+impl Visit {
+    /// From here on the stream carries the client's bytes.
+    pub async fn let_in(mut self) -> io::Result<Box<dyn Stream>> {
+        send(&mut self.stream, &()).await.map(|()| self.stream)
+    }
+}
+
+impl Node {
+    pub(crate) async fn answer(&self, mut stream: Box<dyn Stream>, known: impl FnOnce()) -> io::Result<Option<Visit>> {
+        let opening = async { Ok((self.credentials().answer(&mut *stream).await?, receive(&mut stream).await?)) };
+        let (from, request) = within(self.settings.patience(), opening).await?;
+        known();
+        match (request, self.core.get()) {
+            (Request::Probe, _) => send(&mut stream, &self.standing()).await?,
+            // It may have lost its disk, and must not vote or take entries as the node that it was.
+            (_, None) => {}
+            (Request::Petition(petition), Some(core)) => send(&mut stream, &self.hear(core, petition).await).await?,
+            (Request::Fitness, Some(core)) => send(&mut stream, &core.fitness().await).await?,
+            (Request::Report, _) => send(&mut stream, &self.own_report()).await?,
+            (Request::Vote(request), Some(core)) => reply(&mut stream, core.raft.vote(request).await).await?,
+            (Request::PreVote(request), Some(core)) => reply(&mut stream, core.raft.pre_vote(request).await).await?,
+            (Request::TransferLeader(request), Some(core)) => {
+                reply(&mut stream, core.raft.handle_transfer_leader(request).await).await?;
+            }
+            (Request::Append, Some(core)) => take_entries(core, stream).await?,
+            (Request::Snapshot(vote), Some(core)) => transfer::receive_image(core, vote, stream).await?,
+            (Request::Tunnel(guest), _) => return Ok(Some(Visit { from, guest, stream })),
+        }
+        Ok(None)
+    }
+}
+
+async fn reply(
+    stream: &mut Box<dyn Stream>,
+    answer: Result<impl serde::Serialize, impl std::error::Error + Send + Sync + 'static>,
+) -> io::Result<()> {
+    send(stream, &answer.map_err(io::Error::other)?).await
+}
+
+async fn take_entries(core: &Arc<Core>, stream: Box<dyn Stream>) -> io::Result<()> {
+    let ((reader, mut writer), room) = (tokio::io::split(stream), Arc::new(Semaphore::new(APPENDS_AT_ONCE)));
+    let requests = stream::unfold((reader, room.clone(), core.clone()), async |(mut reader, room, core)| {
+        room.acquire().await.ok()?.forget();
+        let request: AppendEntriesRequest<Types> = receive(&mut reader).await.ok()?;
+        if !request.entries.is_empty() {
+            let committed = core.metrics().local_committed.map_or(0, |it| it.index + 1);
+            let mut applied = core.machine.applied();
+            applied.wait_for(|mark| core.log.weight(mark.end()..committed) <= UNAPPLIED_BYTES).await.ok()?;
+        }
+        Some((request, (reader, room, core)))
+    });
+    let mut answers = pin!(core.raft.stream_append(requests));
+    while let Some(answer) = answers.next().await {
+        let answer: StreamAppendResult<Types> = answer.map_err(io::Error::other)?.map_err(Into::into);
+        send(&mut writer, &answer).await?;
+        room.add_permits(1);
+    }
+    Ok(())
+}

@@ -1,0 +1,192 @@
+//! The time for which one engine runs on the leader.
+
+use std::collections::VecDeque;
+use std::future::pending;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+use openraft::async_runtime::watch::WatchReceiver;
+use openraft::impls::ProgressResponder;
+use openraft::type_config::alias::CommittedLeaderIdOf;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{sleep, timeout};
+use weir_core::replication::Batch;
+use weir_core::{Engine, Workers};
+
+use crate::node::{Core, Node};
+use crate::types::{Command, Metrics, Raft, Types, new_cluster_id};
+use crate::view::since_quorum;
+use crate::{Error, NodeId};
+
+/// While some are on the network or the disks, the next gathers.
+const BATCHES_IN_FLIGHT: usize = 3;
+
+type Leader = CommittedLeaderIdOf<Types>;
+
+pub struct Reign<'a> {
+    node: &'a Node,
+    core: &'a Core,
+    leader: Leader,
+    outbox: Arc<Outbox>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Nothing more will commit. Cut the clients off.
+    Deposed,
+    /// Another node is to lead. Stop as a single node does, unless the reign [is lost](Reign::lost) first.
+    HandOver,
+}
+
+impl Reign<'_> {
+    /// Waits for the end. Until then `extend` hears for how long no other node can be the leader.
+    pub async fn ending(&self, extend: impl FnMut(Instant)) -> Ending {
+        let mut heir = self.core.heir.subscribe();
+        tokio::select! {
+            () = self.lost(extend) => Ending::Deposed,
+            _ = heir.wait_for(Option::is_some) => Ending::HandOver,
+        }
+    }
+
+    pub async fn lost(&self, mut extend: impl FnMut(Instant)) {
+        while let Some((_, lease)) = self.node.lease(self.core).filter(|&(leader, _)| leader == self.leader) {
+            extend(lease);
+            tokio::select! {
+                () = self.outbox.refused.notified() => return,
+                () = self.node.next_look(self.core) => {}
+            }
+        }
+    }
+}
+
+impl Node {
+    /// If this node leads: as whom, and until when for certain.
+    fn lease(&self, core: &Core) -> Option<(Leader, Instant)> {
+        let metrics = core.metrics();
+        // The clock is read first, so that a pause between the two readings shortens the lease.
+        let until = Instant::now() + self.settings.election_timeout - since_quorum(&metrics)?;
+        let leads = metrics.state.is_leader() && metrics.vote.is_committed() && Instant::now() < until;
+        (leads && !holds_the_only_copy(&metrics)).then_some((*metrics.vote.leader_id(), until))
+    }
+
+    /// Waits until the node's role has changed, or half a heartbeat has passed.
+    pub(crate) async fn next_look(&self, core: &Core) {
+        let mut roles = core.raft.server_metrics();
+        roles.borrow_and_update();
+        if let Ok(Err(_stopped)) = timeout(self.settings.heartbeat() / 2, roles.changed()).await {
+            pending::<()>().await;
+        }
+    }
+
+    /// Has `serve` run an engine whenever this node leads. That must stop the engine's workers before it returns.
+    pub(crate) async fn reign_whenever_elected<E: From<Error>>(
+        &self,
+        core: &Core,
+        settings: impl Fn() -> weir_core::Settings,
+        mut serve: impl AsyncFnMut(Engine, Workers, &Reign<'_>) -> Result<(), E>,
+    ) -> Result<std::convert::Infallible, E> {
+        loop {
+            self.hand_over_if_asked(core).await;
+            let Some((leader, _)) = self.lease(core) else {
+                self.next_look(core).await;
+                continue;
+            };
+            let (outbox, batches) = Outbox::new();
+            let reign = Reign { node: self, core, leader, outbox: outbox.clone() };
+            let has_begun = tokio::select! {
+                has_begun = begin(&core.raft, leader) => has_begun,
+                _ = reign.ending(drop) => false,
+            };
+            if !has_begun {
+                sleep(self.settings.heartbeat()).await;
+                continue;
+            }
+            let (engine, workers) = core.machine.lead(leader, settings(), outbox.clone()).await.map_err(Error::from)?;
+            tracing::info!(term = leader.term, "leading the cluster");
+            let proposing = tokio::spawn(propose(core.raft.clone(), leader, outbox, batches));
+            serve(engine, workers, &reign).await?;
+            // Nothing of this reign may reach the log behind the beginning of the next.
+            proposing.abort();
+            _ = proposing.await;
+            tracing::info!(term = leader.term, "no longer serving as the leader");
+            let (followed, ()) = tokio::join!(core.machine.follow(), self.hand_over_if_asked(core));
+            followed.map_err(Error::from)?;
+        }
+    }
+
+    async fn hand_over_if_asked(&self, core: &Core) {
+        let Some(heir): Option<NodeId> = *core.heir.borrow() else { return };
+        if core.raft.trigger().transfer_leader(heir).await.is_ok() {
+            let has_another = |it: &Metrics| it.current_leader.is_some_and(|leader| leader != self.settings.id);
+            _ = core.raft.wait(Some(self.settings.patience())).metrics(has_another, "another leader").await;
+        }
+        core.heir.send_replace(None);
+    }
+}
+
+/// A single node that has become the first member confirms nothing until another has its data.
+fn holds_the_only_copy(metrics: &Metrics) -> bool {
+    let members = metrics.membership_config.membership();
+    let is_founder = |id| members.get_node(&id).is_some_and(|place| place.address.is_none());
+    members.voter_ids().count() == 1 && members.non_write_voter_ids().any(is_founder)
+}
+
+/// Returns once every earlier entry has been applied, or false if this one is refused.
+async fn begin(raft: &Raft, leader: Leader) -> bool {
+    let (responder, applied) = ProgressResponder::complete_only();
+    let sent = raft.write(Command::Begin(new_cluster_id())).with_leader(leader).responder(responder).await;
+    sent.is_ok() && matches!(applied.await, Ok(Ok(_)))
+}
+
+async fn propose(raft: Raft, leader: Leader, outbox: Arc<Outbox>, mut batches: mpsc::UnboundedReceiver<Batch>) {
+    let mut outcomes = VecDeque::new();
+    loop {
+        tokio::select! {
+            Some(batch) = batches.recv() => for part in Command::parts_of(batch) {
+                let (responder, outcome) = ProgressResponder::complete_only();
+                _ = raft.write(part).with_leader(leader).responder(responder).await;
+                outcomes.push_back(outcome);
+            },
+            outcome = async { match outcomes.front_mut() { Some(oldest) => oldest.await, None => pending().await } } => {
+                outcomes.pop_front();
+                if !matches!(outcome, Ok(Ok(_))) {
+                    return outbox.refused.notify_one();
+                }
+            }
+        }
+    }
+}
+
+/// An engine's batches, on their way to openraft.
+pub(crate) struct Outbox {
+    batches: mpsc::UnboundedSender<Batch>,
+    /// How many have yet to commit, and who waits for that.
+    in_flight: Mutex<(usize, Option<Waker>)>,
+    refused: Notify,
+}
+
+impl Outbox {
+    pub(crate) fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<Batch>) {
+        let (batches, proposed) = mpsc::unbounded_channel();
+        (Arc::new(Self { batches, in_flight: Mutex::default(), refused: Notify::new() }), proposed)
+    }
+
+    pub(crate) fn has_room(&self, waker: &Waker) -> bool {
+        let (count, waiting) = &mut *self.in_flight.lock();
+        *waiting = (*count >= BATCHES_IN_FLIGHT).then(|| waker.clone());
+        waiting.is_none()
+    }
+
+    pub(crate) fn push(&self, batch: Batch) {
+        self.in_flight.lock().0 += 1;
+        _ = self.batches.send(batch);
+    }
+
+    pub(crate) fn committed(&self) {
+        let (count, waiting) = &mut *self.in_flight.lock();
+        *count -= 1;
+        waiting.take().into_iter().for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,74 @@
+//! What the cluster's log is made of. These are disk and wire formats: add variants only at the end, and change none.
+
+use std::fmt;
+use std::num::NonZeroU64;
+
+use bytes::Bytes;
+use openraft::EntryPayload;
+use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf, VoteOf};
+use serde::{Deserialize, Serialize};
+use weir_core::Lsn;
+use weir_core::replication::Batch;
+
+use crate::store::Machine;
+
+/// A larger batch takes several entries, so that no request keeps a connection for long or needs a large frame.
+const PART_BYTES: usize = 1 << 20;
+/// About what an entry takes besides its records.
+const ENTRY_OVERHEAD_BYTES: u64 = 128;
+
+openraft::declare_raft_types!(pub(crate) Types: D = Command, R = (), Node = Place);
+
+pub(crate) type Raft = openraft::Raft<Types, Machine>;
+pub(crate) type Metrics = openraft::RaftMetrics<Types>;
+pub(crate) type Entry = EntryOf<Types>;
+pub(crate) type LogId = LogIdOf<Types>;
+pub(crate) type Vote = VoteOf<Types>;
+pub(crate) type Roster = StoredMembershipOf<Types>;
+
+/// Tells one cluster from another that has the same secret and addresses.
+pub(crate) type ClusterId = NonZeroU64;
+
+pub(crate) fn new_cluster_id() -> ClusterId {
+    ClusterId::MIN | u64::from_le_bytes(crate::random())
+}
+
+/// Where a member is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Place {
+    /// None for a founder, whom each node finds by its own `peers`.
+    pub address: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Command {
+    /// A leader is about to start an engine. The first of these names the cluster.
+    Begin(ClusterId),
+    /// The bytes from `position` on of the batch with the records from `first` to `last`, which has `size` in all.
+    Part { first: Lsn, last: Lsn, size: u64, position: u64, bytes: Bytes },
+}
+
+impl Command {
+    pub(crate) fn parts_of(Batch { first, last, records }: Batch) -> impl Iterator<Item = Self> {
+        (0..records.len()).step_by(PART_BYTES).map(move |start| {
+            let bytes = records.slice(start..records.len().min(start + PART_BYTES));
+            Self::Part { first, last, size: records.len() as u64, position: start as u64, bytes }
+        })
+    }
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Begin(_) => f.write_str("begin"),
+            Self::Part { first, last, position, .. } => write!(f, "records {} to {} from {position}", first.0, last.0),
+        }
+    }
+}
+
+pub(crate) fn weight(entry: &Entry) -> u64 {
+    match &entry.payload {
+        EntryPayload::Normal(Command::Part { bytes, .. }) => ENTRY_OVERHEAD_BYTES + bytes.len() as u64,
+        _ => ENTRY_OVERHEAD_BYTES,
+    }
+}

@@ -1,0 +1,103 @@
+//! How the cluster looks from one node.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use openraft::Instant;
+use serde::{Deserialize, Serialize};
+
+use crate::NodeId;
+use crate::node::Node;
+use crate::types::Metrics;
+
+/// What decides where a node's clients go.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct View {
+    /// Only while it is in touch with this node, or with a majority if it is this node.
+    pub leader: Option<NodeId>,
+    pub term: u64,
+    pub is_voter: bool,
+    pub has_caught_up: bool,
+    /// On the leader: the members that have answered lately, itself included.
+    pub answering: BTreeSet<NodeId>,
+}
+
+/// This is a wire format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    pub leader: Option<NodeId>,
+    pub term: u64,
+    /// The index of the last entry that is known to have committed.
+    pub committed: u64,
+    /// The oldest that is still in the log. A member that needs an earlier one is sent a snapshot.
+    pub first: u64,
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Member {
+    pub id: NodeId,
+    pub address: Option<String>,
+    pub role: Role,
+    /// The entries that the leader has and it has not. Only the leader knows this and the rest.
+    pub lag: Option<u64>,
+    pub silence: Option<Duration>,
+    pub is_answering: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Leader,
+    Follower,
+    /// It does not vote until it has caught up.
+    Learner,
+}
+
+impl Node {
+    pub(crate) fn view_of(&self, metrics: &Metrics, has_caught_up: bool) -> View {
+        let (id, timeout) = (self.settings.id, self.settings.election_timeout);
+        let since_contact = metrics.last_leader_contact.map(|at| at.elapsed());
+        let silence = if metrics.state.is_leader() { since_quorum(metrics) } else { since_contact };
+        let leader = metrics.current_leader.filter(|_| silence.is_some_and(|silence| silence < 2 * timeout));
+        let heard =
+            metrics.heartbeat.iter().flatten().filter(|(_, at)| at.is_some_and(|at| at.elapsed() < 4 * timeout));
+        let answering = heard.map(|(&id, _)| id).chain(leader.filter(|&leader| leader == id)).collect();
+        let is_voter = metrics.committed_membership_config.voter_ids().any(|voter| voter == id);
+        View { leader, term: metrics.current_term, is_voter, has_caught_up, answering }
+    }
+
+    pub(crate) fn own_report(&self) -> Report {
+        let View { leader, term, answering, .. } = self.view.borrow().clone();
+        let Some(metrics) = self.core.get().map(|core| core.metrics().clone()) else {
+            return Report { leader, term, committed: 0, first: 0, members: Vec::new() };
+        };
+        let (members, end) =
+            (metrics.membership_config.membership(), metrics.last_log_index.map_or(0, |last| last + 1));
+        let member = |(&id, place)| {
+            let role = match members.voter_ids().any(|voter| voter == id) {
+                _ if leader == Some(id) => Role::Leader,
+                true => Role::Follower,
+                false => Role::Learner,
+            };
+            let matched =
+                metrics.replication.as_ref().filter(|_| leader == Some(metrics.id)).and_then(|all| all.get(&id));
+            let lag = matched.map(|matched| end.saturating_sub(matched.map_or(0, |it| it.index + 1)));
+            let heard = metrics.heartbeat.as_ref().and_then(|all| *all.get(&id)?).map(|at| at.elapsed());
+            let silence = if metrics.state.is_leader() && id == metrics.id { Some(Duration::ZERO) } else { heard };
+            let is_answering = (leader == Some(metrics.id)).then(|| answering.contains(&id));
+            Member { id, address: self.resolve(id, Some(place)).ok(), role, lag, silence, is_answering }
+        };
+        let committed = metrics.cluster_committed.max(metrics.local_committed).map_or(0, |it| it.index);
+        let first = metrics.purged.map_or(0, |it| it.index + 1);
+        Report { leader, term, committed, first, members: members.nodes().map(member).collect() }
+    }
+}
+
+/// How long ago a majority answered this leader. A sole voter is its own.
+pub(crate) fn since_quorum(metrics: &Metrics) -> Option<Duration> {
+    let is_alone = metrics.membership_config.voter_ids().eq([metrics.id]);
+    if is_alone { Some(Duration::ZERO) } else { metrics.last_quorum_acked.map(|at| at.elapsed()) }
+}
