@@ -72,6 +72,12 @@ mqtt:
   max_retained_bytes: 512MiB    # the memory for retained messages
   receive_maximum: 1024         # publishes that an MQTT 5 client may have unfinished
 
+# Makes this broker one node of a cluster. See docs/cluster.md.
+# cluster:
+#   node_id: 1
+#   secret: "at least 32 characters, the same on every node"
+#   peers: { 1: "a.example:7400", 2: "b.example:7400", 3: "c.example:7400" }
+
 # Name spaces for AMQP queues and exchanges, besides "/". MQTT uses "/".
 virtual_hosts: []
 

@@ -27,7 +27,7 @@ let timer = 0;
 let latestRound = 0;
 
 function redraw() {
-  const content = loaded && status && view.render(loaded.data, status);
+  const content = loaded && (status || view.needsNoLeader) && view.render(loaded.data, /** @type {Status} */ (status));
   patch(byId("app"), shell({ place, section: view.section, content, status, refusal, outage }));
   document.title = `${outage ? "Unreachable" : view.title} · Weir`;
 }
@@ -45,7 +45,8 @@ async function refresh() {
     trafficOfBroker(status);
   }
   if (page.status === "fulfilled") loaded = { data: page.value };
-  noteFailure([broker, page].find((result) => result.status === "rejected")?.reason);
+  const needed = view.needsNoLeader ? [page] : [broker, page];
+  noteFailure(needed.find((result) => result.status === "rejected")?.reason);
   redraw();
 }
 

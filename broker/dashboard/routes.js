@@ -3,6 +3,7 @@
 /** @import { View } from "./core/view.js" */
 
 import { Refusal } from "./core/api.js";
+import { cluster } from "./views/cluster.js";
 import { connections } from "./views/connections.js";
 import { deadLetters } from "./views/dead-letters.js";
 import { exchanges } from "./views/exchanges.js";
@@ -33,6 +34,7 @@ const ROUTES = Object.entries({
   sessions,
   exchanges,
   publish,
+  cluster,
 });
 
 /**

@@ -13,17 +13,17 @@ use weir_topics::Topics;
 use weir_view::Readers;
 
 use crate::api::model::Protocol;
+use crate::clock;
 use crate::connection::{Connection, Passes, Registry, Stream, gauge};
 use crate::listener::{Arrival, Service};
 use crate::service::Stop;
 use crate::websocket::WebSocket;
-use crate::{clock, sys_topics};
 
 pub(crate) struct Adapters {
     engine: Engine,
-    pub gate: Gate,
     pub connections: Registry,
     passes: Passes,
+    pub topics: Topics,
     pub exchanges: Exchanges,
     pub readers: Readers,
     pub mqtt_server: weir_mqtt::Server,
@@ -54,14 +54,13 @@ impl Adapters {
             mqtt,
             clock::now(),
         )?;
-        tokio::spawn(sys_topics::publish_forever(mqtt.clone(), topics));
         let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone(), exchanges.clone(), gate.clone());
         let amqp10 = weir_amqp10::Server::new(engine.clone(), readers.clone(), exchanges.clone(), gate.clone());
         let adapters = Self {
             engine: engine.clone(),
-            gate: gate.clone(),
             connections: Registry::default(),
             passes: Passes::default(),
+            topics,
             exchanges,
             readers,
             mqtt_server: mqtt.clone(),

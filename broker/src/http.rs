@@ -14,6 +14,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::watch;
 
+use crate::cluster::Node;
 use crate::connection::Stream;
 use crate::listener::Arrival;
 use crate::service::Phase;
@@ -43,10 +44,13 @@ pub(crate) async fn serve(routes: Router, stream: Box<dyn Stream>, arrival: Arri
     _ = http.serve_connection(TokioIo::new(stream), respond).await;
 }
 
-pub(crate) fn probes(phase: watch::Receiver<Phase>) -> Router {
+pub(crate) fn probes(phase: watch::Receiver<Phase>, node: Option<Node>) -> Router {
     let readiness = move || match *phase.borrow() {
         Phase::Recovering => (StatusCode::SERVICE_UNAVAILABLE, "recovering\n"),
-        Phase::Serving => (StatusCode::OK, "ready\n"),
+        Phase::Serving => match node.as_ref().and_then(Node::why_not_ready) {
+            Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason),
+            None => (StatusCode::OK, "ready\n"),
+        },
         Phase::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
     };
     Router::new().route("/healthz", get("ok\n")).route("/readyz", get(async move || readiness()))

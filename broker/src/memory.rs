@@ -4,19 +4,17 @@ use accounting_allocator::AccountingAlloc;
 use anyhow::{Context, Result};
 use mimalloc::MiMalloc;
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
-use weir_core::Engine;
 
 /// Resident memory would not do as the measure, since an allocator keeps much of what is freed.
 #[global_allocator]
 static HEAP: AccountingAlloc<MiMalloc> = AccountingAlloc::with_allocator(MiMalloc);
 
 /// By default the budget is half of what the process may use. The rest is for the allocator, sockets and page cache.
-pub(crate) fn set_budget(engine: &Engine, configured_bytes: Option<u64>) -> Result<u64> {
+pub(crate) fn budget(configured_bytes: Option<u64>) -> Result<u64> {
     let budget = match configured_bytes {
         Some(bytes) => bytes,
         None => allowed_bytes().context("cannot tell how much memory there is; set limits.max_memory")? / 2,
     };
-    engine.set_memory_budget(budget, used_bytes);
     metrics::describe_gauge!("weir_memory_budget_bytes", "The most that the heap should take.");
     metrics::gauge!("weir_memory_budget_bytes").set(budget as f64);
     Ok(budget)

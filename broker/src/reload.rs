@@ -1,24 +1,22 @@
 //! Takes on a changed configuration while the broker runs.
 
-use std::sync::Arc;
-
 use anyhow::{Result, ensure};
 use metrics::{Gauge, describe_gauge, gauge};
 use tokio::signal::unix::Signal;
-use weir_core::Engine;
+use weir_access::Gate;
 
-use crate::adapters::Adapters;
 use crate::config::{Config, Source};
+use crate::stage::Stage;
 use crate::telemetry::Telemetry;
 use crate::tls::Tls;
-use crate::{clock, logging, systemd};
+use crate::{logging, systemd};
 
 pub(crate) struct Reloader {
     pub source: Source,
     /// What the broker started with, which the keys that need a restart still have.
     pub started: Config,
-    pub engine: Engine,
-    pub adapters: Arc<Adapters>,
+    pub stage: Stage,
+    pub gate: Gate,
     pub telemetry: Telemetry,
     pub log_level: logging::Level,
     pub tls: Option<Tls>,
@@ -61,13 +59,13 @@ impl Reloader {
             "with neither users nor allow_anonymous anybody would be let in, so this change needs a restart"
         );
         let tls = config.tls.as_ref().map(Tls::load).transpose()?;
-        self.engine.reconfigure(&config.settings, clock::now())?;
+        self.stage.reconfigure(&config.settings)?;
         if let (Some(running), Some(new)) = (&self.tls, &tls) {
             running.replace_with(new);
         }
-        self.adapters.gate.reload(config.access.clone());
-        self.adapters.connections.wake_all();
-        self.telemetry.watch(&self.engine, config.metrics).await;
+        self.gate.reload(config.access.clone());
+        self.stage.served().inspect(|served| served.adapters.connections.wake_all());
+        self.telemetry.limit_series(config.metrics).await;
         self.log_level.reload(config.log.level.clone()).expect("the log lasts as long as the process");
         Ok(self.started.needs_restart_for(&config))
     }

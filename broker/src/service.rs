@@ -2,22 +2,24 @@
 
 use std::future::poll_fn;
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::task::Poll;
 
 use anyhow::Result;
+use futures_util::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use weir_access::Gate;
 use weir_core::{Engine, FileDisk, Lsn};
 
-use crate::adapters::Adapters;
 use crate::api::{self, Guard, Logins};
+use crate::cluster::{Hosts, Node};
 use crate::config::{Config, Source};
 use crate::listener::{self, Entrance, Listener, Service};
 use crate::reload::Reloader;
+use crate::stage::Stage;
 use crate::telemetry::Telemetry;
 use crate::tls::Tls;
+use crate::workers::Foreman;
 use crate::{clock, dashboard, http, logging, memory, systemd, workers};
 
 /// What `/readyz` reports.
@@ -38,6 +40,10 @@ impl Stop {
         (sender, Self(receiver))
     }
 
+    pub(crate) fn of(stopping: &watch::Sender<bool>) -> Self {
+        Self(stopping.subscribe())
+    }
+
     pub(crate) async fn requested(&mut self) {
         let _ = self.0.wait_for(|stopping| *stopping).await;
     }
@@ -50,44 +56,60 @@ pub(crate) async fn run(config: Config, source: Source, log_level: logging::Leve
     let (telemetry, disk) = Telemetry::start(FileDisk::open(&config.data_dir)?, &config.data_dir)?;
     let tls = config.tls.as_ref().map(Tls::load).transpose()?;
     let bind = |(kind, endpoint)| Listener::bind(kind, endpoint, config.may_listen_beyond_loopback());
-    let listeners: Vec<_> = config.listeners.that_are_on().map(bind).collect::<Result<_>>()?;
+    let listeners = config.listeners.that_are_on().map(bind).chain(config.cluster.iter().map(Listener::for_peers));
+    let listeners: Vec<_> = listeners.collect::<Result<_>>()?;
     let banner: String = listeners.iter().map(|listener| format!("{listener}\n")).collect();
     let site = api::Site::new(disk.clone(), &listeners);
-    let (for_http, for_clients): (Vec<_>, _) = listeners.into_iter().partition(|it| it.kind.service == Service::Http);
-    let (client_door, http_door) = listener::doors(config.capacity.connections);
-    let handshake = config.settings.limits.handshake;
+    let (for_http, others): (Vec<_>, Vec<_>) = listeners.into_iter().partition(|it| it.kind.service == Service::Http);
+    let (for_peers, for_clients) = others.into_iter().partition(|it| it.kind.service == Service::Peer);
+    // A follower has a second connection for each client.
+    let (client_door, http_door) =
+        listener::doors(config.capacity.connections, 1 + usize::from(config.cluster.is_some()));
+    let (max_memory, max_connections) = (memory::budget(config.capacity.memory_bytes)?, client_door.capacity);
 
-    let phase = watch::Sender::new(Phase::Recovering);
-    let api = api::Slot::default();
-    let guard = Guard::new(config.listeners.http.iter().chain(&config.listeners.https), &config.allowed_hosts);
-    let gate = Gate::new(config.access.clone(), &config.settings);
+    let (gate, (foreman, mut failures)) = (Gate::new(config.access.clone(), &config.settings), Foreman::new());
+    foreman.start([(workers::PASSWORDS, gate.hasher())])?;
+    let stage = Stage::new(config.settings.clone(), config.mqtt.clone(), gate.clone(), foreman.clone(), max_memory);
+    let node = config.cluster.as_ref().map(|it| Node::new(it, disk.clone(), stage.clone())).transpose()?;
+    telemetry.watch(&stage, node.as_ref(), config.metrics).await;
+
+    let (phase, handshake) = (watch::Sender::new(Phase::Recovering), config.settings.limits.handshake);
     let logins = Logins::new(gate.clone());
+    let api = logins.clone().protect(api::routes(stage.clone(), site, node.as_ref()));
+    let api = node.iter().fold(api, |api, node| node.lead_requests(api));
     let metrics = logins.broker_wide(&config.settings).protect(http::metrics(telemetry.clone()));
-    let guarded = guard.protect(logins.protect(api::routes(api.clone()).merge(dashboard::routes())));
-    let routes = http::probes(phase.subscribe()).merge(metrics).merge(guarded);
-    // Probes are answered to the very end.
+    let guard = Guard::new(config.listeners.http.iter().chain(&config.listeners.https), &config.allowed_hosts);
+    let guarded = guard.protect(api.clone().merge(logins.protect(dashboard::routes())));
+    let routes = http::probes(phase.subscribe(), node.clone()).merge(metrics).merge(guarded);
+    // Probes and peers are answered to the very end.
     let (_never_stopping, stop) = Stop::new();
-    let entrance = Entrance { door: http_door, tls: tls.clone(), handshake, engine: None, stop };
-    entrance.open(for_http, move |_, stream, arrival| http::serve(routes, stream, *arrival, handshake));
+    let for_operators = Entrance { door: http_door, tls: tls.clone(), handshake, stage: None, stop };
+    for_operators.clone().open(for_http, move |_, stream, arrival| http::serve(routes, stream, *arrival, handshake));
 
-    let (engine, workers) = Engine::open(disk, config.settings.clone(), clock::now())?;
-    let (adapters, sessions) = Adapters::open(&engine, &gate, config.mqtt.clone())?;
-    let mut failures = workers::spawn(workers, sessions, gate.hasher())?;
-    let adapters = Arc::new(adapters);
-    let (max_memory, max_connections) =
-        (memory::set_budget(&engine, config.capacity.memory_bytes)?, client_door.capacity);
-    let ((stopping, stop), clients) = (Stop::new(), adapters.clone());
-    let entrance = Entrance { door: client_door, tls: tls.clone(), handshake, engine: Some(engine.clone()), stop };
-    entrance.open(for_clients, |service, stream, arrival| clients.serve(service, stream, arrival));
-    api.get_or_init(|| (engine.clone(), adapters.clone(), site.into()));
-    telemetry.watch(&engine, config.metrics).await;
+    let entrance = Entrance { door: client_door, stage: Some(stage.clone()), ..for_operators.clone() };
+    let (stopping, engine) = if let Some(node) = &node {
+        let (stopping, stop) = Stop::new();
+        node.open(for_peers, Hosts { clients: entrance.clone(), operators: for_operators, api });
+        let node = node.clone();
+        Entrance { stop, ..entrance }
+            .open(for_clients, |service, stream, arrival| node.serve(service, stream, arrival));
+        (stopping, None)
+    } else {
+        let (engine, workers) = Engine::open(disk, config.settings.clone(), clock::now())?;
+        let running = stage.start(engine.clone(), workers)?;
+        running.open();
+        let (stop, adapters) = (running.served.stop(), running.served.adapters.clone());
+        Entrance { stop, ..entrance }
+            .open(for_clients, |service, stream, arrival| adapters.serve(service, stream, arrival));
+        (running.served.stopping.clone(), Some(engine))
+    };
     phase.send_replace(Phase::Serving);
     systemd::ready("serving");
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?config.data_dir, max_connections, max_memory, "ready");
     // Nobody has to be reading.
     let _ = io::stdout().write_all(banner.as_bytes());
 
-    let reloader = Reloader { source, started: config, engine: engine.clone(), adapters, telemetry, log_level, tls };
+    let reloader = Reloader { source, started: config, stage, gate, telemetry, log_level, tls };
     let serve_until_signal = async {
         tokio::select! {
             () = reloader.reload_on(hangups) => {}
@@ -97,14 +119,16 @@ pub(crate) async fn run(config: Config, source: Source, log_level: logging::Leve
         phase.send_replace(Phase::Stopping);
         systemd::stopping();
         tracing::info!("stopping");
+        OptionFuture::from(node.as_ref().map(Node::retire)).await;
         stopping.send_replace(true);
         stopping.closed().await;
-        committed(&engine, engine.appended()).await;
+        OptionFuture::from(engine.as_ref().map(|engine| committed(engine, engine.appended()))).await;
         tracing::info!("stopped");
     };
     tokio::select! {
         () = serve_until_signal => Ok(()),
         Some(failure) = failures.recv() => Err(failure),
+        Some(failure) = OptionFuture::from(node.as_ref().map(|node| node.run(&foreman, &stopping))) => Err(failure),
     }
 }
 

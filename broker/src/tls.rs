@@ -6,14 +6,14 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
@@ -21,12 +21,20 @@ use crate::config::TlsFiles;
 
 /// Clones share it.
 #[derive(Clone)]
-pub(crate) struct Tls(watch::Sender<Arc<ServerConfig>>);
+pub(crate) struct Tls(watch::Sender<Configs>);
+
+#[derive(Clone)]
+struct Configs {
+    for_clients: Arc<ServerConfig>,
+    /// They show the cluster's secret, and so need no certificate.
+    for_peers: Arc<ServerConfig>,
+}
 
 impl Tls {
     pub(crate) fn load(files: &TlsFiles) -> Result<Self> {
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-        let builder = match &files.client_ca {
+        let for_peers = builder.clone().with_no_client_auth();
+        let for_clients = match &files.client_ca {
             None => builder.with_no_client_auth(),
             Some(path) => {
                 let roots = authorities(path).with_context(|| format!("tls.client_ca: {}", path.display()))?;
@@ -38,10 +46,13 @@ impl Tls {
         };
         let TlsFiles { certificate, key, .. } = files;
         let chain = certificates(certificate).with_context(|| format!("tls.certificate: {}", certificate.display()))?;
-        let mut keys = read(key, "unencrypted private key").with_context(|| format!("tls.key: {}", key.display()))?;
-        let config =
-            builder.with_single_cert(chain, keys.remove(0)).context("tls.key cannot be used with tls.certificate")?;
-        Ok(Self(watch::Sender::new(config.into())))
+        let keys: Vec<PrivateKeyDer<'_>> =
+            read(key, "unencrypted private key").with_context(|| format!("tls.key: {}", key.display()))?;
+        let [for_clients, for_peers] = [for_clients, for_peers].map(|builder| {
+            let config = builder.with_single_cert(chain.clone(), keys[0].clone_key());
+            config.map(Arc::new).context("tls.key cannot be used with tls.certificate")
+        });
+        Ok(Self(watch::Sender::new(Configs { for_clients: for_clients?, for_peers: for_peers? })))
     }
 
     /// Connections that are open stay as they are.
@@ -50,12 +61,24 @@ impl Tls {
     }
 
     /// Also returns the Common Name of the client's certificate, if it has shown one.
-    pub(crate) async fn accept(&self, socket: TcpStream) -> io::Result<(TlsStream<TcpStream>, Option<String>)> {
-        let acceptor = TlsAcceptor::from(self.0.borrow().clone());
+    pub(crate) async fn accept(
+        &self,
+        socket: TcpStream,
+        is_peer: bool,
+    ) -> io::Result<(TlsStream<TcpStream>, Option<String>)> {
+        let Configs { for_clients, for_peers } = self.0.borrow().clone();
+        let acceptor = TlsAcceptor::from(if is_peer { for_peers } else { for_clients });
         let stream = acceptor.accept(socket).await?;
         let name = stream.get_ref().1.peer_certificates().and_then(|chain| common_name(chain.first()?));
         Ok((stream, name))
     }
+}
+
+/// For calling peers whose certificates are from these authorities.
+pub(crate) fn peer_connector(ca: &Path) -> Result<TlsConnector> {
+    let roots = authorities(ca).with_context(|| format!("cluster.tls_ca: {}", ca.display()))?;
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
 }
 
 pub(crate) fn provider() -> Arc<CryptoProvider> {

@@ -1,59 +1,75 @@
 //! A thread for each worker, since they block on the disk.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
-use std::thread::{self, Thread};
+use std::thread::{self, JoinHandle, Thread};
 
 use anyhow::{Context, Error, Result};
 use tokio::sync::mpsc;
-use weir_core::{Step, StorageError, Worker, Workers};
+use tokio::task;
+use weir_core::{Step, StorageError, Worker};
 
 use crate::clock;
 
-const PASSWORDS: &str = "passwords";
+pub(crate) const PASSWORDS: &str = "passwords";
 /// On a busy core, hashing then gets about a tenth of the time.
 const PASSWORDS_NICENESS: i32 = 10;
 
-/// Starts the workers. They run until the process ends, and the first to fail reports on the returned channel.
-pub(crate) fn spawn(
-    workers: Workers,
-    sessions: Box<dyn Worker>,
-    passwords: Box<dyn Worker>,
-) -> Result<mpsc::UnboundedReceiver<Error>> {
-    let Workers { log, loader, checkpoints, timers, .. } = workers;
-    let (report, failures) = mpsc::unbounded_channel();
-    let all = [
-        ("log", log),
-        ("loader", loader),
-        ("checkpoints", checkpoints),
-        ("timers", timers),
-        ("sessions", sessions),
-        (PASSWORDS, passwords),
-    ];
-    for (name, mut worker) in all {
-        let report = report.clone();
-        let body = move || {
-            if name == PASSWORDS {
-                // On Linux this is for the calling thread alone. It cannot fail, since it only gives way.
-                let _ = rustix::process::nice(PASSWORDS_NICENESS);
-            }
-            let _ = report.send(Error::from(run(&mut *worker)).context(format!("the {name} worker failed")));
-        };
-        thread::Builder::new().name(name.to_owned()).spawn(body).context("cannot start a thread")?;
-    }
-    Ok(failures)
+/// Starts threads. The first worker to fail reports on the channel that this comes with.
+#[derive(Clone)]
+pub(crate) struct Foreman(mpsc::UnboundedSender<Error>);
+
+/// Threads that run until the process ends, or they are dismissed.
+pub(crate) struct Crew {
+    threads: Vec<JoinHandle<()>>,
+    is_dismissed: Arc<AtomicBool>,
 }
 
-fn run(worker: &mut dyn Worker) -> StorageError {
+impl Foreman {
+    pub(crate) fn new() -> (Self, mpsc::UnboundedReceiver<Error>) {
+        let (report, failures) = mpsc::unbounded_channel();
+        (Self(report), failures)
+    }
+
+    pub(crate) fn start<const N: usize>(&self, workers: [(&'static str, Box<dyn Worker>); N]) -> Result<Crew> {
+        let is_dismissed = Arc::new(AtomicBool::new(false));
+        let threads = workers.into_iter().map(|(name, mut worker)| {
+            let (report, is_dismissed) = (self.0.clone(), is_dismissed.clone());
+            let body = move || {
+                if name == PASSWORDS {
+                    // On Linux this is for the calling thread alone. It cannot fail, since it only gives way.
+                    let _ = rustix::process::nice(PASSWORDS_NICENESS);
+                }
+                if let Err(error) = run(&mut *worker, &is_dismissed) {
+                    let _ = report.send(Error::from(error).context(format!("the {name} worker failed")));
+                }
+            };
+            thread::Builder::new().name(name.to_owned()).spawn(body).context("cannot start a thread")
+        });
+        Ok(Crew { threads: threads.collect::<Result<_>>()?, is_dismissed })
+    }
+}
+
+impl Crew {
+    /// Returns once each has finished the step that it was taking.
+    pub(crate) async fn dismiss(self) {
+        self.is_dismissed.store(true, Ordering::Release);
+        self.threads.iter().for_each(|thread| thread.thread().unpark());
+        _ = task::spawn_blocking(|| self.threads.into_iter().for_each(|thread| _ = thread.join())).await;
+    }
+}
+
+fn run(worker: &mut dyn Worker, is_dismissed: &AtomicBool) -> Result<(), StorageError> {
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
-    loop {
-        match worker.step(clock::now(), &waker) {
-            Ok(Step::Busy) => {}
-            Ok(Step::Idle { until: Some(deadline) }) => thread::park_timeout(clock::until(deadline)),
-            Ok(Step::Idle { until: None }) => thread::park(),
-            Err(error) => return error,
+    while !is_dismissed.load(Ordering::Acquire) {
+        match worker.step(clock::now(), &waker)? {
+            Step::Busy => {}
+            Step::Idle { until: Some(deadline) } => thread::park_timeout(clock::until(deadline)),
+            Step::Idle { until: None } => thread::park(),
         }
     }
+    Ok(())
 }
 
 struct Unpark(Thread);
@@ -95,6 +111,6 @@ mod tests {
                 _ => Err(StorageError::Sync { file: "log".into(), cause: std::io::Error::other("the disk is gone") }),
             }
         });
-        assert_eq!(run(&mut worker).to_string(), "cannot sync log: the disk is gone");
+        assert_eq!(run(&mut worker, &false.into()).unwrap_err().to_string(), "cannot sync log: the disk is gone");
     }
 }

@@ -13,6 +13,7 @@ export interface Page<Item> {
 export interface Status {
   version: string;
   started_at: string;
+  node_id: number | null;
   virtual_hosts: string[];
   listeners: Record<string, string[]>;
   queues: number;
@@ -25,6 +26,23 @@ export interface Status {
   totals: Record<"stored" | "acknowledged" | "dead_lettered", number>;
   memory_bytes: number;
   disk: { used_bytes: number; free_bytes: number; accepting: boolean };
+}
+
+export interface Cluster {
+  node_id: number;
+  leader: number | null;
+  term: number;
+  committed: number;
+  members: ClusterMember[];
+}
+
+export interface ClusterMember {
+  id: number;
+  address: string | null;
+  role: "leader" | "follower" | "learner";
+  lag: number | null;
+  silence_ms: number | null;
+  answering: boolean | null;
 }
 
 export interface Queue {

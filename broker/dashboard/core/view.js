@@ -9,6 +9,7 @@
  * @typedef {{
  *   title: string,
  *   section: string,
+ *   needsNoLeader?: boolean,
  *   load(): Promise<Data>,
  *   render(data: Data, status: Status): Child,
  * }} View

@@ -20,6 +20,7 @@ const SECTIONS = Object.entries({
   sessions: "Sessions",
   exchanges: "Exchanges",
   publish: "Publish",
+  cluster: "Cluster",
 });
 
 /**
@@ -45,7 +46,8 @@ export function shell({ place, section, content, status, refusal, outage }) {
  * @param {Status} [status]
  */
 function topBar(section, status) {
-  const links = SECTIONS.map(([path, label]) =>
+  const isClustered = section === "cluster" || Boolean(status?.node_id);
+  const links = SECTIONS.filter(([path]) => path !== "cluster" || isClustered).map(([path, label]) =>
     h("a", { href: href([path]), "aria-current": path === section && "page" }, label),
   );
   return h(
@@ -94,9 +96,9 @@ function refusalNotice({ status, message }) {
 }
 
 /** @param {Status} status */
-function footer({ version, started_at, memory_bytes, disk, listeners }) {
+function footer({ version, started_at, node_id, memory_bytes, disk, listeners }) {
   const notes = [
-    `Weir ${version}`,
+    node_id ? `Weir ${version} on node ${node_id}, the leader` : `Weir ${version}`,
     `up ${duration(Date.now() - Date.parse(started_at))}`,
     `${size(memory_bytes)} of memory`,
     `${size(disk.used_bytes)} on disk, ${size(disk.free_bytes)} free`,

@@ -54,6 +54,15 @@ impl Error {
         Self::new(StatusCode::FORBIDDEN, "denied", message)
     }
 
+    pub(crate) fn no_leader() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "no-leader", weir_cluster::Refusal::NoLeader)
+    }
+
+    pub(crate) fn leader_lost() -> Self {
+        let message = "the leader was lost before it answered; a change may have been made all the same";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "leader-lost", message)
+    }
+
     fn internal(fault: impl Display) -> Self {
         tracing::error!(%fault, "an API request failed");
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", fault)
@@ -91,6 +100,17 @@ impl From<Refusal> for Error {
             _ => return Self::bad_request(refusal),
         };
         Self::new(status, code, refusal)
+    }
+}
+
+impl From<weir_cluster::Refusal> for Error {
+    fn from(refusal: weir_cluster::Refusal) -> Self {
+        match refusal {
+            weir_cluster::Refusal::NoLeader => Self::no_leader(),
+            weir_cluster::Refusal::Undecided => Self::leader_lost(),
+            weir_cluster::Refusal::NoSuchMember(_) => Self::not_found("no-such-member", refusal),
+            _ => Self::conflict(refusal),
+        }
     }
 }
 

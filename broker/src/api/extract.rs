@@ -6,6 +6,7 @@ use axum::http::request::Parts;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use weir_access::Pass;
+use weir_cluster::Cluster;
 use weir_core::{QueueAdmin, QueueName, Quoted, is_queue_address};
 
 use super::error::{Error, Result};
@@ -25,13 +26,15 @@ impl FromRequestParts<Slot> for Api {
 
     async fn from_request_parts(request: &mut Parts, slot: &Slot) -> Result<Self> {
         let recovering = || Error::new(StatusCode::SERVICE_UNAVAILABLE, "recovering", "the broker is recovering");
-        let (engine, adapters, site) = slot.get().ok_or_else(recovering)?.clone();
+        let served = slot.stage.served().ok_or_else(recovering)?;
+        let (adapters, site, node_id) =
+            (served.adapters.clone(), slot.site.clone(), slot.cluster.as_ref().map(Cluster::id));
         let pass = request.extensions.get::<Pass>().expect("every route is behind a login").clone();
         let Query(VirtualHost { vhost }) = Query::try_from_uri(&request.uri).map_err(Error::bad_request)?;
         let name = vhost.as_deref().unwrap_or("/");
         check_host(&pass, name)?;
         let unknown = || Error::not_found("no-such-vhost", format_args!("no virtual host {}", Quoted::from(name)));
-        Ok(Self { engine: engine.in_virtual_host(name).ok_or_else(unknown)?, adapters, site, pass })
+        Ok(Self { engine: served.engine.in_virtual_host(name).ok_or_else(unknown)?, adapters, site, pass, node_id })
     }
 }
 

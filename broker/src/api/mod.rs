@@ -12,19 +12,23 @@ mod show;
 
 use std::collections::BTreeMap;
 use std::panic::resume_unwind;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::middleware::{from_fn, map_response};
 use weir_access::Pass;
+use weir_cluster::Cluster;
 use weir_core::{Disk, Engine, Lsn, Time};
 
-use self::error::{Error, Result};
+pub(crate) use self::error::Error;
+use self::error::Result;
 pub(crate) use self::guard::Guard;
 pub(crate) use self::login::Logins;
 use crate::adapters::Adapters;
+use crate::cluster::Node;
 use crate::listener::Listener;
+use crate::stage::Stage;
 use crate::{clock, service};
 
 const PREFIX: &str = "/api/v1";
@@ -38,6 +42,7 @@ struct Api {
     adapters: Arc<Adapters>,
     site: Arc<Site>,
     pass: Pass,
+    node_id: Option<u64>,
 }
 
 /// Where and since when the broker runs.
@@ -54,11 +59,22 @@ impl Site {
     }
 }
 
-/// Empty while the broker recovers.
-pub(crate) type Slot = Arc<OnceLock<(Engine, Arc<Adapters>, Arc<Site>)>>;
+/// What every route is given.
+#[derive(Clone)]
+struct Slot {
+    stage: Stage,
+    site: Arc<Site>,
+    cluster: Option<Cluster>,
+}
+
+/// False for the routes that any node of a cluster answers, leader or no leader.
+pub(crate) fn needs_engine(path: &str) -> bool {
+    path.strip_prefix(PREFIX).is_some_and(|route| !matches!(route.split('/').nth(1), Some("cluster" | "openapi.json")))
+}
 
 /// They are not guarded yet: see [`Guard`] and [`Logins`].
-pub(crate) fn routes(slot: Slot) -> Router {
+pub(crate) fn routes(stage: Stage, site: Site, node: Option<&Node>) -> Router {
+    let slot = Slot { stage, site: site.into(), cluster: node.map(|node| node.cluster.clone()) };
     let api = openapi::described(routes::all())
         .fallback(async || Error::not_found("no-such-route", format!("no such route; see {PREFIX}/openapi.json")))
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))

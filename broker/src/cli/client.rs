@@ -175,7 +175,9 @@ impl Client {
             StatusCode::UNAUTHORIZED if self.authorization.is_none() => {
                 Exit::Refused.because(format!("{}; log in with --user", error.message))
             }
-            StatusCode::SERVICE_UNAVAILABLE => self.unreachable(error.message),
+            StatusCode::SERVICE_UNAVAILABLE => {
+                Exit::Unreachable.because(format!("the broker at {} is not serving: {}", self.url, error.message))
+            }
             StatusCode::INTERNAL_SERVER_ERROR => anyhow!(error.message),
             _ => Exit::Refused.because(error.message),
         }

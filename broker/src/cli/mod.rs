@@ -7,6 +7,7 @@ mod config;
 mod damage;
 mod exit;
 mod identity;
+mod local_cluster;
 mod output;
 mod passwd;
 mod restore;
@@ -63,6 +64,8 @@ enum Command {
     Remote(commands::Command),
     /// Measure a broker, Weir or another, and check that it loses nothing
     Bench(bench::Options),
+    /// Run a cluster of three nodes on this machine, to try it out
+    LocalCluster(local_cluster::Arguments),
     /// Fill an empty data directory from a backup
     Restore(restore::Arguments),
     /// Look for damage in a stopped broker's data directory
@@ -96,6 +99,7 @@ fn run() -> Result<()> {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Remote(command) => command.run(&Client::new(&remote.url, remote.vhost, &remote.identity)?, audience),
         Command::Bench(options) => bench::run(options, &remote.identity, remote.vhost, audience),
+        Command::LocalCluster(command) => command.run(),
         Command::Restore(command) => command.run(),
         Command::Check(command) => command.run(),
         Command::Repair(command) => command.run(),

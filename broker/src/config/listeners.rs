@@ -52,11 +52,13 @@ impl Listeners {
     }
 
     /// Whether they agree with the `tls` section.
-    pub(super) fn check(&self, tls: Option<&TlsFiles>) -> Result<(), String> {
+    pub(super) fn check(&self, tls: Option<&TlsFiles>, peers_use_tls: bool) -> Result<(), String> {
         match (self.that_are_on().find(|(kind, _)| kind.tls), tls) {
             _ if self.that_are_on().next().is_none() => Err("listeners: all are off".into()),
             (Some((kind, _)), None) => Err(format!("listeners.{} needs tls.certificate and tls.key", kind.name)),
-            (None, Some(_)) => Err("tls has no effect without a listener mqtts, amqps, mqtt_wss or https".into()),
+            (None, Some(_)) if !peers_use_tls => {
+                Err("tls has no effect without a listener mqtts, amqps, mqtt_wss or https".into())
+            }
             // An error about the file would quote its name.
             (_, Some(files)) if files.paths().any(|path| path.to_string_lossy().contains("-----BEGIN")) => {
                 Err("the keys of tls take the paths of files, not their content".into())

@@ -1,5 +1,6 @@
 //! The configuration file, and the environment that overrides it.
 
+mod cluster;
 mod environment;
 mod limits;
 mod listeners;
@@ -19,11 +20,14 @@ use std::time::Duration;
 use serde::Deserialize;
 use weir_core::{Mode, Overflow, QueueName, QueueOverrides, Quoted, Settings};
 
+use self::cluster::Cluster;
+pub(crate) use self::cluster::Membership;
 pub(crate) use self::limits::Capacity;
 use self::limits::Limits;
 pub(crate) use self::listeners::{Listeners, TlsFiles};
 pub(crate) use self::monitoring::{Log, LogFormat, SeriesLimits};
 use self::mqtt::Mqtt;
+pub(crate) use self::scalars::is_peer_address;
 use self::scalars::{HostName, TopicFilter, VirtualHost};
 pub(crate) use self::source::{Source, stray_variables};
 use self::users::{Anonymous, Checked, User};
@@ -41,6 +45,7 @@ pub(crate) struct Config {
     pub metrics: SeriesLimits,
     pub settings: Settings,
     pub mqtt: weir_mqtt::Settings,
+    pub cluster: Option<Membership>,
 }
 
 impl Config {
@@ -84,6 +89,7 @@ struct File {
     virtual_hosts: Option<Vec<VirtualHost>>,
     queue_manager: Option<QueueManager>,
     queues: Option<Vec<Queue>>,
+    cluster: Option<Cluster>,
 }
 
 impl File {
@@ -101,7 +107,8 @@ impl TryFrom<File> for Config {
         let mut settings = Settings::default();
         let capacity = file.limits.unwrap_or_default().apply(&mut settings);
         let listeners = file.listeners.unwrap_or_default();
-        listeners.check(file.tls.as_ref())?;
+        let cluster = file.cluster.map(|cluster| cluster.into_membership(file.tls.is_some())).transpose()?;
+        listeners.check(file.tls.as_ref(), cluster.as_ref().is_some_and(|it| it.tls_ca.is_some()))?;
         settings.virtual_hosts = file.virtual_hosts.into_iter().flatten().map(|VirtualHost(name)| name).collect();
         if let Some(manager) = file.queue_manager {
             let overrides = manager.overrides().map_err(|fault| format!("queue_manager: {fault}"))?;
@@ -128,6 +135,7 @@ impl TryFrom<File> for Config {
             metrics: file.metrics.unwrap_or_default(),
             settings,
             mqtt,
+            cluster,
         })
     }
 }

@@ -44,6 +44,7 @@ impl Config {
             "mqtt.max_retained_bytes": mqtt.max_retained_bytes,
             "mqtt.receive_maximum": mqtt.receive_maximum,
             "virtual_hosts": settings.virtual_hosts,
+            "cluster": cluster,
         };
         let topics = ("queues[].topics", !self.stored_topics().eq(new.stored_topics()));
         keys.into_iter().chain([topics]).filter_map(|(key, has_changed)| has_changed.then_some(key)).collect()
@@ -94,6 +95,7 @@ mod tests {
             ("mqtt.max_retained_bytes", "1"),
             ("mqtt.receive_maximum", "1"),
             ("virtual_hosts", "[a]"),
+            ("cluster", "{ node_id: 1, secret: 0123456789abcdef0123456789abcdef, peers: { 1: a:1 } }"),
         ];
         for (key, value) in changes {
             assert_eq!(keys_named(&format!("{}: {value}", key.replace('.', ":\n  "))), [key]);

@@ -94,9 +94,12 @@ scalars! {
         if text.eq_ignore_ascii_case("off") || text.eq_ignore_ascii_case("false") {
             return Some(None);
         }
-        let (host, port) = text.rsplit_once(':')?;
-        let is_valid = is_host_name(host) && port.parse::<u16>().is_ok() || text.parse::<SocketAddr>().is_ok();
-        is_valid.then(|| Some(text.to_owned()))
+        port_of(text).map(|_| Some(text.to_owned()))
+    };
+    address -> String, "host:port, such as 0.0.0.0:7400", |text| port_of(text).map(|_| text.to_owned());
+    peer_address -> String, "host:port, such as a.example:7400", |text| is_peer_address(text).then(|| text.to_owned());
+    election_timeout -> Duration, "a duration from 200ms to 1m", |text| {
+        humantime::parse_duration(text).ok().filter(|duration| (200..=60_000).contains(&duration.as_millis()))
     };
     host_name -> String, "a host name without a scheme or a port, such as weir.example.com", |text| {
         is_host_name(text).then(|| text.to_owned())
@@ -115,6 +118,16 @@ fn path(text: &str) -> Option<PathBuf> {
 
 fn bytes(text: &str) -> Option<u64> {
     text.parse().ok().map(|ByteSize(bytes)| bytes)
+}
+
+/// Of a valid `host:port`.
+fn port_of(text: &str) -> Option<u16> {
+    let (host, port) = text.rsplit_once(':')?;
+    port.parse().ok().filter(|_| is_host_name(host) || text.parse::<SocketAddr>().is_ok())
+}
+
+pub(crate) fn is_peer_address(text: &str) -> bool {
+    port_of(text).is_some_and(|port| port > 0)
 }
 
 fn is_host_name(text: &str) -> bool {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, iter};
 
 use anyhow::{Context, Result, anyhow};
+use tracing::level_filters::LevelFilter;
 
 use super::environment::Environment;
 use super::{Config, File, line_first};
@@ -30,6 +31,10 @@ impl Config {
         let mut config = Self::read(&name, &text.unwrap_or_default(), &Environment::new(env::vars_os()))?;
         if let Some(level) = env::var("RUST_LOG").ok().filter(|level| !level.is_empty()) {
             config.log.level = level.parse().map_err(|error| anyhow!("RUST_LOG: {error}"))?;
+        }
+        // It reports every failed call to a node that is down, and the cluster says what matters.
+        if config.log.level.iter().all(|(target, _)| !target.starts_with("openraft")) {
+            config.log.level = config.log.level.with_target("openraft", LevelFilter::OFF);
         }
         Ok(config)
     }

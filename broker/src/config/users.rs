@@ -37,7 +37,9 @@ pub(super) fn without_secrets(fault: String) -> String {
         return fault;
     };
     let is_key = kind == "unknown field" && shown.chars().all(|c| c.is_ascii_lowercase() || "_-`".contains(c));
-    let may_be_secret = path.starts_with("users") || shown.contains("$argon2") || shown.contains("password");
+    let may_be_secret = ["users", "cluster"].iter().any(|it| path.starts_with(it))
+        || shown.contains("$argon2")
+        || shown.contains("password");
     if may_be_secret && !is_key { format!("{path}{kind}, expected {expected}") } else { fault }
 }
 

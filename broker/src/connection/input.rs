@@ -1,6 +1,7 @@
 //! Bytes from a client, read in batches and handed over in place.
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -68,6 +69,17 @@ impl Input {
             self.partial = self.partial[taken..].to_vec();
         }
     }
+}
+
+/// What there is to read, up to `limit`, or nothing at the end. No buffer is held while it waits.
+pub(crate) async fn next_bytes(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> Vec<u8> {
+    poll_fn(|cx| {
+        BUFFER.with_borrow_mut(|buffer| match fill(&mut buffer[..limit], stream, cx) {
+            (0, Batch::Drained) => Poll::Pending,
+            (len, _) => Poll::Ready(buffer[..len].to_vec()),
+        })
+    })
+    .await
 }
 
 /// After a short read tokio knows that the socket is empty, so the poll that ends this loop makes no system call.

@@ -14,13 +14,15 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::task::yield_now;
 use tokio::time::timeout;
+pub(crate) use weir_cluster::Stream;
 use weir_core::{Engine, Lsn, Time};
 use weir_session::{Output, Session, Status};
 
 use self::alarm::Alarm;
+pub(crate) use self::input::next_bytes;
 use self::input::{BATCH_BYTES, Batch, Input};
 pub(crate) use self::registry::{Entry, Listing, Registry, gauge};
 pub(crate) use self::thrift::Passes;
@@ -38,12 +40,7 @@ const QUIET_TIME: Duration = Duration::from_millis(20);
 /// For a client to take its last bytes.
 const FLUSH_TIME: Duration = Duration::from_secs(3);
 /// For a client to close its side in turn.
-const LINGER_TIME: Duration = Duration::from_secs(1);
-
-/// Any ordered, two-way flow of bytes.
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+pub(crate) const LINGER_TIME: Duration = Duration::from_secs(1);
 
 /// Must run on the task whose waker the session was made with.
 pub(crate) struct Connection {
@@ -155,6 +152,9 @@ impl Connection {
             return Poll::Ready(Some(End::Expelled));
         }
         let now = clock::now();
+        if !self.listing.has_lease(now) {
+            return Poll::Pending;
+        }
         self.review(now, cx);
         let had_room = self.out.room() > 0;
         let batch = self.is_reading().then(|| self.read(now, cx));

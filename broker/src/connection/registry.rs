@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
@@ -22,6 +25,9 @@ pub(crate) struct Registry(Arc<Shared>);
 struct Shared {
     entries: watch::Sender<BTreeMap<u64, Arc<Entry>>>,
     last_id: AtomicU64,
+    /// In a cluster: from when another node may be the leader. 0 is never.
+    lease_ends_ms: AtomicU64,
+    was_lease_missed: AtomicBool,
 }
 
 pub(crate) struct Entry {
@@ -83,6 +89,18 @@ impl Registry {
         self.entries().iter().for_each(|entry| entry.waker.wake_by_ref());
     }
 
+    /// Past `end`, connections stand still. So a leader that was paused hands out nothing before it knows its fate.
+    pub(crate) fn set_lease(&self, end: Time) {
+        self.0.lease_ends_ms.store(end.unix_ms(), SeqCst);
+        if self.0.was_lease_missed.swap(false, SeqCst) {
+            self.wake_all();
+        }
+    }
+
+    pub(crate) async fn emptied(&self) {
+        _ = self.0.entries.subscribe().wait_for(BTreeMap::is_empty).await;
+    }
+
     /// Closes a connection, and waits until it has given back what it held. False if there is none with this id.
     pub(crate) async fn expel(&self, id: u64) -> bool {
         let Some(entry) = self.entry(id) else { return false };
@@ -103,6 +121,16 @@ impl Entry {
 impl Listing {
     pub(super) fn is_expelled(&self) -> bool {
         self.entry.is_expelled.load(Relaxed)
+    }
+
+    /// If not, the connection is woken when there is a new one.
+    pub(super) fn has_lease(&self, now: Time) -> bool {
+        let Shared { lease_ends_ms, was_lease_missed, .. } = &*self.registry.0;
+        let holds = || !(1..=now.unix_ms()).contains(&lease_ends_ms.load(SeqCst));
+        holds() || {
+            was_lease_missed.store(true, SeqCst);
+            holds()
+        }
     }
 
     /// Notes who the client is, the first time that its session knows.

@@ -33,12 +33,15 @@ pub(crate) struct Place {
 
 /// One for the messaging protocols and one for HTTP, so that an operator gets in however many clients there are.
 /// It takes all the file descriptors that the process may have.
-pub(crate) fn doors(max_connections: usize) -> (Arc<Door>, Arc<Door>) {
+pub(crate) fn doors(max_connections: usize, files_per_client: usize) -> (Arc<Door>, Arc<Door>) {
     let maximum = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize);
     let for_http = (files / 16).min(MAX_HTTP_CONNECTIONS);
-    (Door::new(max_connections.min(files.saturating_sub(RESERVED_FILES + for_http))), Door::new(for_http))
+    (
+        Door::new(max_connections.min(files.saturating_sub(RESERVED_FILES + for_http) / files_per_client)),
+        Door::new(for_http),
+    )
 }
 
 impl Door {

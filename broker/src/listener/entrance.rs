@@ -5,21 +5,24 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::SockRef;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use weir_access::Peer;
-use weir_core::{Engine, Memory, Time};
+use weir_core::{Memory, Time};
 
 use super::{Door, Listener, Place, Service};
 use crate::clock;
 use crate::connection::Stream;
 use crate::service::Stop;
+use crate::stage::Stage;
 use crate::tls::Tls;
 
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(250);
 /// Left alone, the kernel would keep megabytes for each client that does not read, outside the memory budget.
 const UNSENT_BYTES: u32 = 128 << 10;
+/// A connection between nodes may be idle for ever, so only the kernel can tell that its other end has gone.
+const PEER_IDLE: Duration = Duration::from_secs(10);
 
 /// What a listener does with each connection before its protocol begins.
 #[derive(Clone)]
@@ -27,8 +30,8 @@ pub(crate) struct Entrance {
     pub door: Arc<Door>,
     pub tls: Option<Tls>,
     pub handshake: Duration,
-    /// If there is one, connections are refused while its memory is exhausted.
-    pub engine: Option<Engine>,
+    /// If there is one, connections are refused while its engine's memory is exhausted.
+    pub stage: Option<Stage>,
     pub stop: Stop,
 }
 
@@ -65,16 +68,13 @@ impl Entrance {
     ) {
         let mut stop = self.stop.clone();
         loop {
-            let (socket, address, place) = tokio::select! {
+            let (socket, arrival) = tokio::select! {
                 admitted = self.admit(&listener) => admitted,
                 () = stop.requested() => return,
             };
-            let (at, place) = (clock::now(), Arc::new(place));
-            let handshake_ends = at + self.handshake;
-            let arrival =
-                Arrival { peer: address.into(), at, place: place.clone(), stop: stop.clone(), handshake_ends };
+            let (place, address) = (arrival.place.clone(), arrival.peer.address);
             // Boxed, since a task keeps room for each argument on its way down, for as long as it lives.
-            let (secured, serve) = (Box::pin(arrival.secure(socket, self.tls.clone())), serve.clone());
+            let (secured, serve) = (Box::pin(arrival.secure(socket, service, self.tls.clone())), serve.clone());
             tokio::spawn(async move {
                 tokio::select! {
                     () = async {
@@ -88,19 +88,29 @@ impl Entrance {
         }
     }
 
-    async fn admit(&self, listener: &TcpListener) -> (TcpStream, SocketAddr, Place) {
+    async fn admit(&self, listener: &TcpListener) -> (TcpStream, Arrival) {
         loop {
-            let (socket, peer) = accept(listener).await;
-            let has_memory = self.engine.as_ref().is_none_or(|it| it.memory(clock::now()) < Memory::Exhausted);
-            match self.door.admit(has_memory).await {
-                Some(place) => return (socket, peer, place),
-                None if has_memory => {
-                    tracing::warn!(%peer, limit = self.door.capacity, "refused: too many connections")
-                }
-                None => tracing::warn!(%peer, "refused a connection: memory is exhausted"),
+            let (socket, address) = accept(listener).await;
+            if let Some(arrival) = self.let_in(address.into()).await {
+                return (socket, arrival);
             }
-            metrics::counter!("weir_connections_refused_total").increment(1);
         }
+    }
+
+    /// Finds a connection a place, or logs why there is none.
+    pub(crate) async fn let_in(&self, peer: Peer) -> Option<Arrival> {
+        let served = self.stage.as_ref().and_then(Stage::served);
+        let has_memory = served.is_none_or(|it| it.engine.memory(clock::now()) < Memory::Exhausted);
+        if let Some(place) = self.door.admit(has_memory).await {
+            let (at, stop) = (clock::now(), self.stop.clone());
+            return Some(Arrival { peer, at, place: place.into(), stop, handshake_ends: at + self.handshake });
+        } else if has_memory {
+            tracing::warn!(peer = %peer.address, limit = self.door.capacity, "refused: too many connections");
+        } else {
+            tracing::warn!(peer = %peer.address, "refused a connection: memory is exhausted");
+        }
+        metrics::counter!("weir_connections_refused_total").increment(1);
+        None
     }
 }
 
@@ -115,13 +125,16 @@ impl Arrival {
         }
     }
 
-    async fn secure(mut self, socket: TcpStream, tls: Option<Tls>) -> Option<(Box<dyn Stream>, Box<Self>)> {
-        // Writes are batched already. These fail only on a dead socket, which the first read will show.
-        _ = socket.set_nodelay(true);
-        _ = SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES);
+    async fn secure(
+        mut self,
+        socket: TcpStream,
+        service: Service,
+        tls: Option<Tls>,
+    ) -> Option<(Box<dyn Stream>, Box<Self>)> {
+        tune(&socket, service);
         let Some(tls) = tls else { return Some((Box::new(socket), self.into())) };
         // Boxed, so that other connections do not start at the size of this one.
-        match self.in_time("TLS handshake", Box::pin(tls.accept(socket))).await? {
+        match self.in_time("TLS handshake", Box::pin(tls.accept(socket, service == Service::Peer))).await? {
             Ok((stream, name)) => {
                 self.peer.certified_name = name;
                 Some((Box::new(stream), self.into()))
@@ -131,6 +144,16 @@ impl Arrival {
                 None
             }
         }
+    }
+}
+
+/// These fail only on a dead socket, which the first read will show.
+pub(crate) fn tune(socket: &TcpStream, service: Service) {
+    // Writes are batched already.
+    _ = socket.set_nodelay(true);
+    _ = SockRef::from(socket).set_tcp_notsent_lowat(UNSENT_BYTES);
+    if service == Service::Peer {
+        _ = SockRef::from(socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(PEER_IDLE).with_interval(PEER_IDLE));
     }
 }
 

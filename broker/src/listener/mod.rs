@@ -11,9 +11,9 @@ use anyhow::{Context, Result, bail};
 use tokio::net::{TcpListener, TcpSocket};
 
 pub(crate) use self::door::{Door, Place, doors};
-pub(crate) use self::entrance::{Arrival, Entrance};
-use crate::config::Config;
-use crate::tls::Tls;
+pub(crate) use self::entrance::{Arrival, Entrance, tune};
+use crate::config::{Config, Membership};
+use crate::tls::{self, Tls};
 
 /// Room for a fleet that reconnects all at once.
 const BACKLOG: u32 = 4096;
@@ -34,6 +34,8 @@ pub(crate) enum Service {
     MqttOverWebSocket,
     Amqp,
     Http,
+    /// Another node of the cluster.
+    Peer,
 }
 
 /// One port, on every address of a host.
@@ -52,6 +54,12 @@ impl Listener {
         Ok(Self { kind, addresses, sockets })
     }
 
+    /// The secret keeps strangers out, so it may listen anywhere.
+    pub(crate) fn for_peers(membership: &Membership) -> Result<Self> {
+        let kind = Kind { name: "cluster", service: Service::Peer, tls: membership.tls_ca.is_some() };
+        Self::bind(kind, &membership.listen, true)
+    }
+
     pub(crate) fn addresses(&self) -> Vec<String> {
         self.addresses.iter().map(SocketAddr::to_string).collect()
     }
@@ -68,11 +76,13 @@ pub(crate) fn check(config: &Config) -> Result<()> {
     for (kind, endpoint) in config.listeners.that_are_on() {
         resolve(endpoint, config.may_listen_beyond_loopback()).with_context(|| cannot_listen(kind, endpoint))?;
     }
+    config.cluster.as_ref().and_then(|it| it.tls_ca.as_deref()).map(tls::peer_connector).transpose()?;
     config.tls.as_ref().map(Tls::load).transpose().map(drop)
 }
 
 fn cannot_listen(kind: Kind, endpoint: &str) -> String {
-    format!("listeners.{}: cannot listen on {endpoint}", kind.name)
+    let section = if kind.service == Service::Peer { "" } else { "listeners." };
+    format!("{section}{}: cannot listen on {endpoint}", kind.name)
 }
 
 fn resolve(endpoint: &str, beyond_loopback: bool) -> Result<Vec<SocketAddr>> {

@@ -3,6 +3,7 @@
 //! Broker-wide numbers are recorded as things happen. Those of queues and groups are read from the core at each
 //! scrape, so they cost a message nothing, and a series cannot outlive its queue.
 
+mod cluster;
 mod disk;
 mod exposition;
 mod queues;
@@ -15,12 +16,14 @@ use anyhow::Result;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::sync::Mutex;
 use tokio::task;
-use weir_core::{Disk, Engine};
+use weir_core::Disk;
 
 use self::disk::TimedDisk;
 use self::exposition::Exposition;
 use crate::clock;
+use crate::cluster::Node;
 use crate::config::SeriesLimits;
+use crate::stage::Stage;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 const SECONDS_BUCKETS: [f64; 14] =
@@ -34,8 +37,9 @@ struct Sources {
     recorded: PrometheusHandle,
     disk: Arc<dyn Disk>,
     data_dir: PathBuf,
-    /// None during recovery.
-    engine: Option<(Engine, SeriesLimits)>,
+    stage: Option<Stage>,
+    cluster: Option<weir_cluster::Cluster>,
+    limits: SeriesLimits,
 }
 
 impl Telemetry {
@@ -52,13 +56,20 @@ impl Telemetry {
             }
         });
         let disk: Arc<dyn Disk> = Arc::new(TimedDisk::new(disk));
-        let sources = Sources { recorded, disk: disk.clone(), data_dir: data_dir.to_owned(), engine: None };
+        let (stage, cluster, limits) = Default::default();
+        let sources = Sources { recorded, disk: disk.clone(), data_dir: data_dir.to_owned(), stage, cluster, limits };
         Ok((Self(Arc::new(sources.into())), disk))
     }
 
-    /// From now on, scrapes include the engine's queues and groups.
-    pub(crate) async fn watch(&self, engine: &Engine, limits: SeriesLimits) {
-        self.0.lock().await.engine = Some((engine.clone(), limits));
+    /// From now on, scrapes include the queues and groups of whichever engine is running, and the cluster.
+    pub(crate) async fn watch(&self, stage: &Stage, node: Option<&Node>, limits: SeriesLimits) {
+        let sources = &mut *self.0.lock().await;
+        (sources.stage, sources.cluster, sources.limits) =
+            (Some(stage.clone()), node.map(|it| it.cluster.clone()), limits);
+    }
+
+    pub(crate) async fn limit_series(&self, limits: SeriesLimits) {
+        self.0.lock().await.limits = limits;
     }
 
     pub(crate) async fn scrape(self) -> String {
@@ -78,10 +89,12 @@ impl Sources {
         page.single("weir_memory_used_bytes", "The heap, which the budget is for.", Some(crate::memory::used_bytes()));
         page.single("weir_disk_used_bytes", "The size of the data directory.", disk::used_bytes(&self.data_dir));
         page.single("weir_disk_available_bytes", "Free space on its file system.", self.disk.available_bytes().ok());
-        if let Some((engine, limits)) = &self.engine {
+        self.cluster.iter().for_each(|it| cluster::render(it, &mut page));
+        if let Some(served) = self.stage.as_ref().and_then(Stage::served) {
+            let engine = &served.engine;
             let is_full = !engine.has_disk_space();
             page.single("weir_disk_full", "1 while publishes are refused for lack of space.", Some(is_full.into()));
-            queues::render(engine, *limits, clock::now(), &mut page);
+            queues::render(engine, self.limits, clock::now(), &mut page);
         }
         page.0
     }

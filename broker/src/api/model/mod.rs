@@ -2,6 +2,7 @@
 //! in the OpenAPI document.
 
 mod clients;
+mod cluster;
 mod groups;
 mod messages;
 mod queues;
@@ -15,6 +16,7 @@ use utoipa::ToSchema;
 use weir_core::Time;
 
 pub(crate) use self::clients::*;
+pub(crate) use self::cluster::*;
 pub(crate) use self::groups::*;
 pub(crate) use self::messages::*;
 pub(crate) use self::queues::*;
@@ -52,6 +54,8 @@ pub(crate) struct Fault {
 pub(crate) struct Status {
     pub version: String,
     pub started_at: Timestamp,
+    /// In a cluster: the leader, whose process and disk these figures are of.
+    pub node_id: Option<u64>,
     pub virtual_hosts: Vec<String>,
     /// The addresses of each listener.
     pub listeners: BTreeMap<String, Vec<String>>,

@@ -2,6 +2,7 @@
 
 mod backup;
 mod clients;
+mod cluster;
 mod dead_letters;
 mod exchanges;
 mod groups;
@@ -45,4 +46,8 @@ pub(super) fn all() -> OpenApiRouter<Slot> {
         .routes(routes!(exchanges::list_bindings))
         .routes(routes!(exchanges::delete_binding))
         .routes(routes!(backup::back_up))
+        .routes(routes!(cluster::show_cluster))
+        .routes(routes!(cluster::add_member))
+        .routes(routes!(cluster::remove_member))
+        .routes(routes!(cluster::transfer_leader))
 }

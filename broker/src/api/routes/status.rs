@@ -18,6 +18,7 @@ pub(super) async fn show_status(api: Api) -> Result<Json<Status>> {
         let mut status = Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             started_at: Timestamp(api.site.started_at),
+            node_id: api.node_id,
             virtual_hosts: api
                 .engine
                 .virtual_hosts()

@@ -2,6 +2,7 @@
 
 mod backup;
 mod clients;
+mod cluster;
 mod dlq;
 mod group;
 mod message;
@@ -55,6 +56,9 @@ pub(super) enum Command {
     /// List and delete AMQP bindings
     #[command(subcommand)]
     Binding(routing::BindingCommand),
+    /// Show and change the members of a cluster
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     /// Copy all of a running broker's data into one archive
     Backup(backup::Arguments),
 }
@@ -73,6 +77,7 @@ impl Command {
             Self::Session(command) => command.run(api, out),
             Self::Exchange(command) => command.run(api, out),
             Self::Binding(command) => command.run(api, out),
+            Self::Cluster(command) => command.run(api, out),
             Self::Backup(command) => command.run(api, out),
         }
     }

@@ -40,6 +40,7 @@ fn summary(status: &Status, url: &str) -> Report {
     let listeners = status.listeners.iter().map(|(name, addresses)| format!("{name} {}", addresses.join(" ")));
     Report::fields(row![
         "Broker" => format!("Weir {} at {url}, up {}", status.version, Age::since(status.started_at)),
+        "Cluster" => status.node_id.map(|id| format!("led by node {id}, whose figures these are")),
         "Listeners" => listeners.collect::<Vec<_>>().join(", "),
         "Virtual hosts" => (status.virtual_hosts.len() > 1).then(|| status.virtual_hosts.join(", ")),
         "Memory" => Size(status.memory_bytes),

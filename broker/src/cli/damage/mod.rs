@@ -112,6 +112,9 @@ fn with_status(error: StorageError) -> anyhow::Error {
 
 /// Says what to do about an error of the broker's, if damage caused it.
 pub(super) fn with_advice(error: anyhow::Error) -> anyhow::Error {
+    if let Some(weir_cluster::Error::Storage(StorageError::Damaged { .. })) = error.downcast_ref() {
+        return anyhow!("{error:#}; move a member's data directory aside, and the cluster gives it a sound copy");
+    }
     if error.chain().any(|cause| matches!(cause.downcast_ref(), Some(StorageError::Damaged { .. }))) {
         return anyhow!("{error:#}; `weir check` says what is affected, and `weir repair` salvages the rest");
     }

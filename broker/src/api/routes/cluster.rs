@@ -1,0 +1,95 @@
+//! The cluster. These need no engine, so every node answers them.
+
+use axum::Json;
+use axum::extract::rejection::JsonRejection;
+use axum::extract::{FromRequestParts, Path};
+use axum::http::request::Parts;
+use axum::response::NoContent;
+use weir_access::Pass;
+use weir_cluster::{Member, Order, Role};
+
+use crate::api::Slot;
+use crate::api::error::{Error, Result};
+use crate::api::login::check_host;
+use crate::api::model::{Cluster, ClusterMember, ClusterRole, NewLeader, NewMember};
+use crate::config::is_peer_address;
+
+/// The cluster, for somebody who may enter every virtual host, since it carries them all.
+pub(super) struct Clustered(weir_cluster::Cluster);
+
+impl FromRequestParts<Slot> for Clustered {
+    type Rejection = Error;
+
+    async fn from_request_parts(request: &mut Parts, slot: &Slot) -> Result<Self> {
+        let pass = request.extensions.get::<Pass>().expect("every route is behind a login");
+        slot.stage.settings().virtual_hosts.iter().try_for_each(|host| check_host(pass, host))?;
+        check_host(pass, "/")?;
+        let single = || Error::not_found("no-cluster", "this broker is a single node: it has no `cluster` section");
+        slot.cluster.clone().map(Self).ok_or_else(single)
+    }
+}
+
+/// Show the cluster.
+#[utoipa::path(get, path = "/cluster", tag = "cluster",
+    responses((status = OK, description = "Its members.", body = Cluster)))]
+pub(super) async fn show_cluster(Clustered(cluster): Clustered) -> Json<Cluster> {
+    let report = cluster.report().await;
+    let members = report.members.into_iter().map(member).collect();
+    Json(Cluster {
+        node_id: cluster.id(),
+        leader: report.leader,
+        term: report.term,
+        committed: report.committed,
+        members,
+    })
+}
+
+fn member(member: Member) -> ClusterMember {
+    let role = match member.role {
+        Role::Leader => ClusterRole::Leader,
+        Role::Follower => ClusterRole::Follower,
+        Role::Learner => ClusterRole::Learner,
+    };
+    let (silence_ms, answering) = (member.silence.map(|silence| silence.as_millis() as u64), member.is_answering);
+    ClusterMember { id: member.id, address: member.address, role, lag: member.lag, silence_ms, answering }
+}
+
+/// Add a member.
+///
+/// It is a learner until it runs and has caught up, and then becomes a voter by itself.
+#[utoipa::path(post, path = "/cluster/members", tag = "cluster", request_body = NewMember,
+    responses((status = NO_CONTENT, description = "It is a member.")))]
+pub(super) async fn add_member(
+    Clustered(cluster): Clustered,
+    body: Result<Json<NewMember>, JsonRejection>,
+) -> Result<NoContent> {
+    let Json(NewMember { id, address }) = body?;
+    if id == 0 || address.len() > 255 || !is_peer_address(&address) {
+        return Err(Error::bad_request("expected an id from 1 up, and host:port such as d.example:7400"));
+    }
+    cluster.order(Order::Add(id.into(), address)).await?;
+    Ok(NoContent)
+}
+
+/// Remove a member.
+///
+/// It is refused if no majority of the other voters answers.
+#[utoipa::path(delete, path = "/cluster/members/{id}", tag = "cluster", params(("id" = u64, Path)),
+    responses((status = NO_CONTENT, description = "It is no member.")))]
+pub(super) async fn remove_member(Clustered(cluster): Clustered, Path(id): Path<u64>) -> Result<NoContent> {
+    cluster.order(Order::Remove(id)).await?;
+    Ok(NoContent)
+}
+
+/// Have another node lead.
+///
+/// Every client is disconnected, and nothing that was settled comes again.
+#[utoipa::path(post, path = "/cluster/transfer-leader", tag = "cluster", request_body = NewLeader,
+    responses((status = NO_CONTENT, description = "It leads.")))]
+pub(super) async fn transfer_leader(
+    Clustered(cluster): Clustered,
+    body: Result<Json<NewLeader>, JsonRejection>,
+) -> Result<NoContent> {
+    cluster.order(Order::TransferLeader(body?.to)).await?;
+    Ok(NoContent)
+}

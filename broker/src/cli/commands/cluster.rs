@@ -1,0 +1,90 @@
+//! `weir cluster`.
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::api::model::{Cluster, ClusterMember, NewLeader, NewMember};
+use crate::cli::client::{Client, Route};
+use crate::cli::exit::Exit;
+use crate::cli::output::{Age, Audience, Report, Row, row};
+use crate::cli::terminal::Consent;
+
+#[derive(Subcommand)]
+pub(in crate::cli) enum Command {
+    /// Show the leader, and how far behind it each member is
+    Status,
+    /// Add a member, which votes once it runs and has caught up
+    Add {
+        /// Its cluster.node_id
+        id: u32,
+        /// The HOST:PORT at which the others reach it
+        address: String,
+    },
+    /// Remove a member
+    Remove {
+        /// As `weir cluster status` shows it
+        id: u64,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Have another node lead; every client has to reconnect
+    TransferLeader {
+        /// The new leader [default: the voter that is furthest ahead]
+        id: Option<u64>,
+    },
+}
+
+impl Command {
+    pub(super) fn run(self, api: &Client, out: Audience) -> Result<()> {
+        let route = Route::to("cluster");
+        match self {
+            Self::Status => {
+                let cluster = api.get(route)?;
+                out.show(&cluster, report(&cluster, api.url()))
+            }
+            Self::Add { id, address } => {
+                api.post::<()>(route.join("members"), &NewMember { id, address })?;
+                out.done(format!(
+                    "Added node {id}. Start it with an empty data directory; it votes once it has caught up."
+                ))
+            }
+            Self::Remove { id, consent } => {
+                let Cluster { members, .. } = api.get(route.clone())?;
+                let is_member = members.iter().any(|member| member.id == id);
+                is_member.then_some(()).ok_or_else(|| Exit::NotFound.because(format!("node {id} is not a member")))?;
+                consent.to(format!("remove node {id} from the cluster"))?;
+                api.delete::<()>(route.join("members").join(id))?;
+                out.done(format!("Removed node {id}. Stop it, and empty its data directory before it is used again."))
+            }
+            Self::TransferLeader { id } => {
+                api.post::<()>(route.join("transfer-leader"), &NewLeader { to: id })?;
+                out.done(id.map_or("Another node leads.".into(), |id| format!("Node {id} leads.")))
+            }
+        }
+    }
+}
+
+fn report(cluster: &Cluster, url: &str) -> Report {
+    let trouble = match cluster.leader {
+        _ if cluster.members.is_empty() => Some("This node has not joined yet; its log says what it is waiting for."),
+        None => Some("No leader is in touch with this node, so it serves no client."),
+        Some(_) => None,
+    };
+    Report::fields(row![
+        "Node" => format!("{} at {url}", cluster.node_id),
+        "Leader" => cluster.leader.map_or("none".into(), |leader| leader.to_string()),
+        "Term" => cluster.term,
+        "Committed" => cluster.committed,
+    ])
+    .remark(trouble)
+    .section("Members", &cluster.members, member_row)
+}
+
+fn member_row(member: &ClusterMember) -> Row {
+    let state = member.answering.map(|is_answering| match member.silence_ms {
+        _ if is_answering => "up".to_owned(),
+        Some(ms) => format!("silent for {}", Age(ms)),
+        None => "silent".to_owned(),
+    });
+    row!["Id" => member.id, "Address" => member.address, "Role" => member.role, "State" => state, "Lag" => member.lag]
+}

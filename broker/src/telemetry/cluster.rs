@@ -1,0 +1,27 @@
+//! The series of a member of a cluster. They are its own view, so that a scrape waits for no other node.
+
+use weir_cluster::{Cluster, Role};
+
+use super::exposition::{Exposition, labels};
+
+pub(super) fn render(cluster: &Cluster, page: &mut Exposition) {
+    let report = cluster.own_report();
+    let own = report.members.iter().find(|member| member.id == cluster.id()).map(|member| member.role);
+    let roles = [("leader", Role::Leader), ("follower", Role::Follower), ("learner", Role::Learner)]
+        .map(|(name, role)| (labels(&[("role", name)]), u8::from(own == Some(role))));
+    page.family(
+        "weir_cluster_role",
+        "1 for the role that this node has.",
+        roles.iter().map(|(role, is)| (&**role, is)),
+    );
+    page.single("weir_cluster_term", "It rises with each election.", Some(report.term));
+    page.single("weir_cluster_has_leader", "1 while a leader is in touch.", Some(report.leader.is_some().into()));
+    page.single("weir_cluster_committed_index", "The last entry known to have committed.", Some(report.committed));
+    page.single("weir_cluster_first_index", "The oldest entry in this node's log.", Some(report.first));
+
+    let members = Vec::from_iter(report.members.iter().map(|it| (labels(&[("node", &it.id.to_string())]), it)));
+    let lags = members.iter().filter_map(|(node, member)| Some((&**node, member.lag?)));
+    page.family("weir_cluster_replication_lag_entries", "Entries that the leader has and a member has not.", lags);
+    let silences = members.iter().filter_map(|(node, member)| Some((&**node, member.silence?.as_secs_f64())));
+    page.family("weir_cluster_member_silence_seconds", "Since a member last answered the leader.", silences);
+}
