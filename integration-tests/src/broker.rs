@@ -77,7 +77,7 @@ impl Broker {
         outcome().unwrap()
     }
 
-    /// `listener` is a key under `listeners`.
+    /// `listener` is a key under `listeners`, or `cluster`.
     pub fn port(&self, listener: &str) -> u16 {
         self.ports[listener]
     }
@@ -168,7 +168,9 @@ impl Broker {
 
     fn read_ports(&mut self) {
         let mut banner = BufReader::new(self.process.stdout.take().unwrap()).lines();
-        for name in listeners(&fs::read_to_string(self.home.path().join("config.yaml")).unwrap()) {
+        let config = fs::read_to_string(self.home.path().join("config.yaml")).unwrap();
+        let cluster = config.lines().any(|line| line.starts_with("cluster:")).then_some("cluster");
+        for name in listeners(&config).into_iter().chain(cluster) {
             let line = banner.next().unwrap_or_else(|| panic!("the broker did not start:\n{}", self.log())).unwrap();
             let address: SocketAddr = line.strip_prefix(&format!("{name} listening on ")).unwrap().parse().unwrap();
             self.ports.insert(name, address.port());

@@ -4,6 +4,7 @@ pub mod amqp091;
 pub mod amqp10;
 mod authority;
 mod broker;
+pub mod cluster;
 pub mod mqtt;
 mod wait;
 

@@ -110,17 +110,25 @@ impl MqttClient {
 
     /// The next delivery. Its PUBACK is sent for it, unless the options ask for manual acks.
     pub async fn next(&mut self) -> Publish {
+        self.try_next().await.unwrap()
+    }
+
+    pub async fn try_next(&mut self) -> Result<Publish, ConnectionError> {
         while self.deliveries.is_empty() {
-            self.step().await.unwrap();
+            self.step().await?;
         }
-        self.deliveries.pop_front().unwrap()
+        Ok(self.deliveries.pop_front().unwrap())
     }
 
     /// The next packet that is not a delivery.
     pub async fn reply(&mut self) -> Packet {
+        self.try_reply().await.unwrap()
+    }
+
+    pub async fn try_reply(&mut self) -> Result<Packet, ConnectionError> {
         loop {
-            if let Some(packet) = self.step().await.unwrap() {
-                return packet;
+            if let Some(packet) = self.step().await? {
+                return Ok(packet);
             }
         }
     }

@@ -3,6 +3,7 @@
 //! It needs `chromium`, `node` and Mosquitto's clients on the `PATH`, and `npm ci` run here.
 
 use tokio::process::Command;
+use weir_tests::cluster::Cluster;
 use weir_tests::mqtt::{MqttClient, PubAckReason, Publish, QoS, property, user_properties};
 use weir_tests::{Broker, amqp091};
 
@@ -102,4 +103,16 @@ async fn every_button_has_its_effect() {
 async fn a_thousand_queues_cost_a_page_a_second_and_a_hidden_tab_nothing() {
     let queues: String = (0..1000).map(|number| format!("- name: q{number:03}\n")).collect();
     browse(&Broker::with_config(&format!("queues:\n{queues}")), "polling.js").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_shows_who_is_down_and_changes_its_leader() {
+    // Browsers take every core, and must not bring on an election.
+    let mut cluster = Cluster::planned(3, "  election_timeout: 3s").started();
+    cluster.make_leader(1);
+    cluster.kill(3);
+
+    browse(&cluster[2], "cluster.js").await;
+
+    assert_eq!(cluster.settle(), 2);
 }

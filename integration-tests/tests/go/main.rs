@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 use weir_tests::amqp091::Client;
+use weir_tests::cluster::Cluster;
 use weir_tests::{Broker, soon};
 
 static WORKER: LazyLock<PathBuf> = LazyLock::new(|| build("worker"));
@@ -54,7 +55,17 @@ impl Worker {
 
 #[test]
 fn the_clients_own_tests_pass() {
-    let broker = Broker::start();
+    run_the_clients_own_tests(&Broker::start());
+}
+
+#[test]
+fn the_clients_own_tests_pass_against_a_follower() {
+    // Compiling them takes every core, and must not bring on an election.
+    let cluster = Cluster::planned(3, "  election_timeout: 3s").started();
+    run_the_clients_own_tests(&cluster[cluster.others(cluster.settle())[0]]);
+}
+
+fn run_the_clients_own_tests(broker: &Broker) {
     // Its examples are left out, since they ignore `AMQP_URL`.
     let output = go()
         .args(["test", "-tags=integration", "-run=^Test", "-v", "-count=1", "-vet=off", "-timeout=5m"])

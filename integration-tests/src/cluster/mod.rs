@@ -1,0 +1,167 @@
+//! A cluster's processes.
+
+mod network;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::ops::{Index, IndexMut};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde_json::Value;
+
+pub use self::network::Network;
+use crate::{Broker, wait_until, weir};
+
+pub const SECRET: &str = "0123456789abcdef0123456789abcdef";
+
+/// On two cores, clusters side by side would starve each other into elections.
+pub fn alone() -> MutexGuard<'static, ()> {
+    static MACHINE: Mutex<()> = Mutex::new(());
+    MACHINE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Cluster {
+    nodes: BTreeMap<u64, Broker>,
+    running: BTreeSet<u64>,
+    pub addresses: BTreeMap<u64, String>,
+    pub network: Network,
+    /// YAML that follows the keys of the `cluster` section.
+    more: String,
+    _alone: MutexGuard<'static, ()>,
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        Self::planned(3, "").started()
+    }
+
+    /// No node runs yet.
+    pub fn planned(size: u64, more: &str) -> Self {
+        let (_alone, network) = (alone(), Network::default());
+        let addresses = (1..=size).map(|id| (id, network.add(id))).collect();
+        Self { nodes: BTreeMap::new(), running: BTreeSet::new(), addresses, network, more: more.into(), _alone }
+    }
+
+    pub fn started(mut self) -> Self {
+        Vec::from_iter(self.addresses.keys().copied()).into_iter().for_each(|id| self.run(id));
+        self.settle();
+        self
+    }
+
+    pub fn config(&self, id: u64) -> String {
+        let (peers, more) = (&self.addresses, &self.more);
+        format!("cluster:\n  node_id: {id}\n  secret: {SECRET}\n  peers: {peers:?}\n  listen: 127.0.0.1:0\n{more}")
+    }
+
+    /// Starts a node, on the data that it has if it has run before.
+    pub fn run(&mut self, id: u64) {
+        let config = self.config(id);
+        match self.nodes.remove(&id) {
+            Some(mut node) => {
+                self.network.point(id, None);
+                node.restart_with(&config);
+                self.adopt(id, node);
+            }
+            None => self.adopt(id, Broker::with_config(&config)),
+        }
+    }
+
+    pub fn adopt(&mut self, id: u64, node: Broker) {
+        self.network.point(id, Some(node.port("cluster")));
+        self.nodes.insert(id, node);
+        self.running.insert(id);
+    }
+
+    pub fn kill(&mut self, id: u64) {
+        self.leave_out(id);
+        self.network.point(id, None);
+        self[id].kill();
+    }
+
+    pub fn stop(&mut self, id: u64) {
+        self.leave_out(id);
+        assert!(self[id].stop().success());
+        self.network.point(id, None);
+    }
+
+    pub fn lose_disk(&mut self, id: u64) {
+        self.kill(id);
+        fs::remove_dir_all(self[id].data_dir()).unwrap();
+    }
+
+    /// [`settle`](Self::settle) no longer waits for it.
+    pub fn leave_out(&mut self, id: u64) {
+        self.running.remove(&id);
+    }
+
+    pub fn take_in(&mut self, id: u64) {
+        self.running.insert(id);
+    }
+
+    pub fn is_ready(&self, id: u64) -> bool {
+        self[id].get("/readyz").0 == 200
+    }
+
+    /// Waits until the running nodes are ready and have one of them for their leader. Returns that one.
+    #[track_caller]
+    pub fn settle(&self) -> u64 {
+        let mut leaders = BTreeSet::new();
+        wait_until("the cluster to settle", || {
+            leaders =
+                self.running.iter().map(|&id| self.is_ready(id).then(|| self.status(id)["leader"].as_u64())).collect();
+            leaders.len() == 1
+                && leaders.first().unwrap().flatten().is_some_and(|leader| self.running.contains(&leader))
+        });
+        leaders.first().unwrap().flatten().unwrap()
+    }
+
+    /// The running nodes besides one.
+    pub fn others(&self, id: u64) -> Vec<u64> {
+        self.running.iter().copied().filter(|&other| other != id).collect()
+    }
+
+    pub fn status(&self, id: u64) -> Value {
+        serde_json::from_str(&self[id].get("/api/v1/cluster").1).unwrap()
+    }
+
+    /// Runs `weir` against a node. Returns its output, or its exit status and complaint.
+    pub fn weir(&self, id: u64, arguments: &str) -> Result<String, (i32, String)> {
+        let url = format!("http://127.0.0.1:{}", self[id].http_port());
+        let output = weir().env("WEIR_URL", url).args(arguments.split_whitespace()).output().unwrap();
+        match output.status.code().unwrap() {
+            0 => Ok(String::from_utf8(output.stdout).unwrap()),
+            status => Err((status, String::from_utf8(output.stderr).unwrap())),
+        }
+    }
+
+    #[track_caller]
+    pub fn json(&self, id: u64, arguments: &str) -> Value {
+        serde_json::from_str(&self.weir(id, &format!("{arguments} --json")).unwrap()).unwrap()
+    }
+
+    /// Runs `weir bench` against a node, which fails if a message is missing.
+    #[track_caller]
+    pub fn bench(&self, id: u64, options: &str) -> Value {
+        self.json(id, &format!("bench amqp://127.0.0.1:{} {options}", self[id].amqp_port()))
+    }
+
+    #[track_caller]
+    pub fn make_leader(&self, id: u64) {
+        self.weir(id, &format!("cluster transfer-leader {id}")).unwrap();
+        assert_eq!(self.settle(), id);
+    }
+}
+
+impl Index<u64> for Cluster {
+    type Output = Broker;
+
+    fn index(&self, id: u64) -> &Broker {
+        &self.nodes[&id]
+    }
+}
+
+impl IndexMut<u64> for Cluster {
+    fn index_mut(&mut self, id: u64) -> &mut Broker {
+        self.nodes.get_mut(&id).unwrap()
+    }
+}

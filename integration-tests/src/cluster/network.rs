@@ -1,0 +1,81 @@
+//! The network between nodes: a proxy in front of each, which learns from a connection's first bytes who is calling.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread;
+
+/// A hello has the caller's id in its bytes 12 to 19. Over TLS they are some other number.
+const OPENING_BYTES: usize = 20;
+
+#[derive(Clone, Default)]
+pub struct Network(Arc<(Mutex<State>, Condvar)>);
+
+#[derive(Default)]
+struct State {
+    ports: HashMap<u64, u16>,
+    /// Bytes from the first to the second wait, as they do when packets are lost.
+    cut: HashSet<(u64, u64)>,
+}
+
+impl Network {
+    /// Returns the address at which the others reach a node.
+    pub fn add(&self, node: u64) -> String {
+        let (listener, network) = (TcpListener::bind("127.0.0.1:0").unwrap(), self.clone());
+        let port = listener.local_addr().unwrap().port();
+        thread::spawn(move || {
+            for caller in listener.incoming().flatten() {
+                let network = network.clone();
+                thread::spawn(move || network.connect(caller, node));
+            }
+        });
+        format!("localhost:{port}")
+    }
+
+    /// A node that is down has no port, since its last one may be another program's by now.
+    pub fn point(&self, node: u64, port: Option<u16>) {
+        let ports = &mut self.0.0.lock().unwrap().ports;
+        ports.remove(&node);
+        ports.extend(port.map(|port| (node, port)));
+    }
+
+    pub fn cut(&self, from: u64, to: u64) {
+        self.0.0.lock().unwrap().cut.insert((from, to));
+    }
+
+    pub fn heal(&self) {
+        self.0.0.lock().unwrap().cut.clear();
+        self.0.1.notify_all();
+    }
+
+    fn connect(self, mut caller: TcpStream, to: u64) -> io::Result<()> {
+        let mut opening = [0; OPENING_BYTES];
+        caller.read_exact(&mut opening)?;
+        let from = u64::from_be_bytes(*opening.last_chunk().unwrap());
+        self.wait_for_link(from, to);
+        let port = self.0.0.lock().unwrap().ports.get(&to).copied().ok_or(io::ErrorKind::NotConnected)?;
+        let mut called = TcpStream::connect(("127.0.0.1", port))?;
+        called.write_all(&opening)?;
+        thread::scope(|scope| {
+            scope.spawn(|| self.relay(&called, &caller, (to, from)));
+            self.relay(&caller, &called, (from, to))
+        })
+    }
+
+    fn relay(&self, mut source: &TcpStream, mut sink: &TcpStream, (from, to): (u64, u64)) -> io::Result<()> {
+        sink.set_nodelay(true)?;
+        let mut buffer = vec![0; 64 << 10];
+        loop {
+            let len = source.read(&mut buffer).unwrap_or(0);
+            self.wait_for_link(from, to);
+            if len == 0 || sink.write_all(&buffer[..len]).is_err() {
+                return sink.shutdown(Shutdown::Write);
+            }
+        }
+    }
+
+    fn wait_for_link(&self, from: u64, to: u64) {
+        drop(self.0.1.wait_while(self.0.0.lock().unwrap(), |state| state.cut.contains(&(from, to))));
+    }
+}

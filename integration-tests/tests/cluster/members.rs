@@ -1,0 +1,214 @@
+//! Nodes come, go and catch up.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use weir_tests::{Broker, wait_until, weir};
+
+use weir_tests::cluster::Cluster;
+
+/// More than the log that a member keeps, so that a node without it needs a snapshot.
+const BACKLOG: &str = "--to $queue/backlog --size 256KiB --messages 400 --window 4";
+
+fn roles(status: &Value) -> Vec<(u64, bool)> {
+    let members = status["members"].as_array().unwrap().iter();
+    members.map(|it| (it["id"].as_u64().unwrap(), it["role"] != "learner")).collect()
+}
+
+#[test]
+fn a_node_that_lost_its_disk_catches_up_by_snapshot_and_can_lead() {
+    let mut cluster = Cluster::start();
+    let leader = cluster.settle();
+    let victim = cluster.others(leader)[0];
+    cluster.bench(leader, &format!("{BACKLOG} --consumers 0"));
+    wait_until("a purge", || cluster[leader].metric("weir_cluster_first_index") > Some(0.0));
+    cluster.lose_disk(victim);
+    cluster.run(victim);
+    cluster.settle();
+    assert!(cluster[victim].log().contains("receiving a snapshot"));
+    cluster.run(victim);
+    cluster.settle();
+    cluster.make_leader(victim);
+    assert_eq!(cluster.bench(victim, &format!("{BACKLOG} --publishers 0"))["delivered"], 400);
+}
+
+#[test]
+fn a_node_that_lost_its_disk_does_not_help_a_stale_one_to_lead() {
+    let mut cluster = Cluster::start();
+    let leader = cluster.settle();
+    let [stale, forgetful] = cluster.others(leader)[..] else { panic!("not three nodes") };
+    cluster.kill(stale);
+    cluster.weir(leader, "publish jobs precious").unwrap();
+    cluster.kill(leader);
+    cluster.lose_disk(forgetful);
+    [stale, forgetful].into_iter().for_each(|id| cluster.run(id));
+    // A request waits for longer than an election takes.
+    assert_eq!(cluster.weir(stale, "publish jobs rash").unwrap_err().0, 5);
+    cluster.run(leader);
+    cluster.settle();
+    assert_eq!(cluster.weir(forgetful, "message jobs:0 --body").unwrap(), "precious");
+}
+
+#[test]
+fn three_nodes_grow_to_five_and_shrink_again() {
+    let mut cluster = Cluster::start();
+    cluster.weir(1, "publish jobs first").unwrap();
+    for id in [4, 5] {
+        let address = cluster.network.add(id);
+        cluster.weir(2, &format!("cluster add {id} {address}")).unwrap();
+        assert_eq!(roles(&cluster.status(1)).pop(), Some((id, false)));
+        cluster.addresses.insert(id, address);
+        cluster.run(id);
+        cluster.settle();
+    }
+    assert_eq!(roles(&cluster.status(1)), Vec::from_iter((1..=5).map(|id| (id, true))));
+    for (command, status) in [
+        ("add 4 a:1", 4),
+        ("add 6 nowhere", 4),
+        (&*format!("add 6 {}", cluster.addresses[&1]), 4),
+        ("remove 9 --yes", 3),
+        ("remove 1", 6),
+        ("transfer-leader 9", 3),
+    ] {
+        assert_eq!(cluster.weir(3, &format!("cluster {command}")).unwrap_err().0, status, "{command}");
+    }
+
+    cluster.make_leader(1);
+    (1..=2).for_each(|id| cluster.kill(id));
+    cluster.settle();
+    assert!(cluster.weir(3, "cluster remove 4 --yes").unwrap_err().1.contains("no majority"));
+    (1..=2).for_each(|id| _ = cluster.weir(3, &format!("cluster remove {id} --yes")).unwrap());
+    cluster.kill(3);
+    assert_eq!(roles(&cluster.status(cluster.settle())), [(3, true), (4, true), (5, true)]);
+    assert_eq!(cluster.weir(5, "message jobs:0 --body").unwrap(), "first");
+}
+
+#[test]
+fn a_single_nodes_data_founds_a_cluster_whose_backup_opens_on_a_single_node() {
+    let mut cluster = Cluster::planned(3, "");
+    let mut single = Broker::start();
+    let fill = format!("bench amqp://127.0.0.1:{} --consumers 0 --messages 100", single.amqp_port());
+    assert!(weir().args(fill.split(' ')).output().unwrap().status.success());
+    single.restart_with(&cluster.config(2));
+    cluster.adopt(2, single);
+    [1, 3].into_iter().for_each(|id| cluster.run(id));
+    cluster.settle();
+    cluster.kill(2);
+    let follower = cluster.others(cluster.settle())[0];
+    cluster.bench(follower, "--consumers 0 --messages 50");
+
+    let (archive, mut restored) = (cluster[2].data_dir().with_file_name("backup.tar"), Broker::start());
+    cluster.weir(follower, &format!("backup {}", archive.display())).unwrap();
+    restored.kill();
+    fs::remove_dir_all(restored.data_dir()).unwrap();
+    assert!(
+        weir()
+            .arg("restore")
+            .arg(archive)
+            .arg("--data-dir")
+            .arg(restored.data_dir())
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    restored.restart();
+    assert_eq!(restored.metric(r#"weir_queue_messages{vhost="/",queue="bench"}"#), Some(150.0));
+
+    // It has data of its own now, which a cluster that exists cannot take in.
+    restored.restart_with(&cluster.config(2));
+    assert!(!restored.wait_for_exit().success() && restored.log().contains("only the first member"));
+    restored.restart_with("");
+    assert_eq!(restored.metric(r#"weir_queue_messages{vhost="/",queue="bench"}"#), Some(150.0));
+
+    let output = weir().arg("check").arg("--data-dir").arg(cluster[2].data_dir()).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("member of a cluster"), "{output:?}");
+}
+
+#[test]
+fn the_status_and_the_metrics_show_a_member_that_is_down() {
+    let mut cluster = Cluster::start();
+    let leader = cluster.settle();
+    let [up, down] = cluster.others(leader)[..] else { panic!("not three nodes") };
+    cluster.kill(down);
+    cluster.weir(up, "publish jobs job").unwrap();
+    let member = || cluster.json(up, "cluster status")["members"][down as usize - 1].clone();
+    wait_until("the silence to show", || member()["answering"] == json!(false));
+    assert!(member()["lag"].as_u64() > Some(0) && cluster.weir(up, "cluster status").unwrap().contains("silent for"));
+    assert!(cluster[leader].metric(&format!(r#"weir_cluster_replication_lag_entries{{node="{down}"}}"#)) > Some(0.0));
+    assert_eq!(
+        [leader, up].map(|id| cluster[id].metric(r#"weir_cluster_role{role="leader"}"#)),
+        [Some(1.0), Some(0.0)]
+    );
+    assert_eq!(cluster[up].metric("weir_cluster_term"), cluster.status(leader)["term"].as_f64());
+
+    let manual = include_str!("../../../docs/cluster.md");
+    let page = cluster[leader].get("/metrics").1;
+    for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE weir_cluster")?.split(' ').next()) {
+        assert!(manual.contains(&format!("`weir_cluster{name}`")), "{name}");
+    }
+}
+
+#[test]
+fn a_voter_is_not_removed_just_after_another_has_died() {
+    let mut cluster = Cluster::start();
+    let leader = cluster.settle();
+    let [healthy, dead] = cluster.others(leader)[..] else { panic!("not three nodes") };
+    cluster.kill(dead);
+    assert!(cluster.weir(leader, &format!("cluster remove {healthy} --yes")).unwrap_err().1.contains("no majority"));
+    cluster.weir(healthy, "publish jobs job").unwrap();
+}
+
+#[test]
+fn a_sole_voter_serves_with_nobody_to_answer_it() {
+    let mut cluster = Cluster::start();
+    let leader = cluster.settle();
+    for id in cluster.others(leader) {
+        cluster.weir(leader, &format!("cluster remove {id} --yes")).unwrap();
+        cluster.kill(id);
+    }
+    for id in [4, 5] {
+        cluster.weir(leader, &format!("cluster add {id} {}", cluster.network.add(id))).unwrap();
+    }
+    // For longer than any lease.
+    assert_eq!(cluster.bench(leader, "--publishers 1 --rate 20 --messages 40")["delivered"], 40);
+}
+
+#[test]
+fn a_node_that_cannot_take_a_checkpoint_is_not_made_the_leader() {
+    let mut cluster = Cluster::start();
+    let leader = cluster.settle();
+    let [stuck, sound] = cluster.others(leader)[..] else { panic!("not three nodes") };
+    let obstacles = ["checkpoint.new", "checkpoint-copy.new"].map(|name| cluster[stuck].data_dir().join(name));
+    obstacles.iter().for_each(|path| fs::create_dir(path).unwrap());
+    cluster.bench(leader, "--size 256KiB --messages 160 --window 4 --consumers 0");
+    wait_until("it to fall behind", || !cluster.is_ready(stuck));
+    let refusal = cluster.weir(leader, &format!("cluster transfer-leader {stuck}")).unwrap_err().1;
+    assert!(refusal.contains("it cannot take a checkpoint"), "{refusal}");
+    cluster.weir(sound, "publish jobs job").unwrap();
+
+    obstacles.iter().for_each(|path| fs::remove_dir(path).unwrap());
+    cluster.settle();
+    cluster.stop(sound);
+    cluster.make_leader(stuck);
+    assert_eq!(cluster.json(stuck, "queue show bench")["messages"], 160);
+}
+
+#[test]
+fn a_leader_whose_disk_is_full_hands_over() {
+    let mut cluster = Cluster::planned(3, "");
+    let full = Broker::with_config(&format!("{}\nlimits: {{ disk_reserve: 1000TiB }}", cluster.config(1)));
+    cluster.adopt(1, full);
+    (2..=3).for_each(|id| cluster.run(id));
+    wait_until("another to lead", || cluster.settle() != 1);
+    // It is the only one with the last entry, and so the only one that can be elected.
+    let leader = cluster.settle();
+    let behind = 5 - leader;
+    cluster.kill(behind);
+    cluster.weir(leader, "publish jobs first").unwrap();
+    cluster.kill(leader);
+    cluster.run(behind);
+    wait_until("it to hand over", || cluster.settle() == behind);
+    cluster.weir(1, "publish jobs second").unwrap();
+    assert!(cluster.weir(1, "cluster transfer-leader 1").unwrap_err().1.contains("its disk is full"));
+}

@@ -1,0 +1,175 @@
+//! What clients see of a cluster, on any node and across a change of leader.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::runtime::Runtime;
+use weir_tests::amqp091::Client;
+use weir_tests::mqtt::{MqttClient, MqttOptions, PubAckReason, QoS, SubscribeReasonCode, property, user_properties};
+use weir_tests::{Authority, Broker, wait_until, weir};
+
+use weir_tests::cluster::{Cluster, SECRET, alone};
+
+const WORKERS: [(&str, &str); 1] = [("consumer-group", "workers")];
+
+#[test]
+fn one_command_starts_three_nodes_whose_workers_share_a_pool() {
+    let (_alone, home, runtime) = (alone(), tempfile::tempdir().unwrap(), Runtime::new().unwrap());
+    let mut command = weir();
+    let mut nodes =
+        command.args(["local-cluster", "--free-ports"]).current_dir(&home).stdout(Stdio::piped()).spawn().unwrap();
+    let mut table = BufReader::new(nodes.stdout.take().unwrap()).lines().skip(1);
+    let mqtt_port = |row: &str| row.split_whitespace().nth(1)?.strip_prefix("127.0.0.1:")?.parse().ok();
+    let ports: Vec<u16> = table.by_ref().take(3).map(|row| mqtt_port(&row.unwrap()).unwrap()).collect();
+    let served = runtime.spawn(async move {
+        let mut workers = Vec::new();
+        for (number, &port) in ports.iter().enumerate() {
+            let mut worker =
+                MqttClient::connect_with(MqttOptions::new(format!("worker-{number}"), "127.0.0.1", port)).await;
+            let suback = worker.subscribe("$queue/orders/#", QoS::AtLeastOnce, &WORKERS).await;
+            assert_eq!(suback.return_codes, [SubscribeReasonCode::Success(QoS::AtLeastOnce)]);
+            workers.push(worker);
+        }
+        let mut publisher = MqttClient::connect_with(MqttOptions::new("shop", "127.0.0.1", ports[0])).await;
+        for order in ["order-1", "order-2", "order-3"] {
+            publisher.publish("$queue/orders", order).await;
+        }
+        let mut received = Vec::new();
+        for worker in &mut workers {
+            received.push(worker.next().await.payload);
+        }
+        received.sort();
+        assert_eq!(received, ["order-1", "order-2", "order-3"]);
+    });
+    let served = runtime.block_on(served);
+    kill_process(Pid::from_child(&nodes), Signal::INT).unwrap();
+    assert!(nodes.wait().unwrap().success());
+    served.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_node_serves_every_protocol_and_the_api() {
+    let cluster = Cluster::start();
+    for id in 1..=3 {
+        for (scheme, listener) in [("mqtt", "mqtt"), ("amqp", "amqp"), ("amqp10", "amqp")] {
+            let load =
+                format!("bench {scheme}://127.0.0.1:{} --to $queue/jobs --messages 200", cluster[id].port(listener));
+            assert_eq!(cluster.json(id, &load)["delivered"], 200);
+        }
+        cluster.weir(id, &format!("publish notes from-{id}")).unwrap();
+        assert_eq!(cluster.json(id, "queue show notes")["messages"], id);
+    }
+    let follower = cluster.others(cluster.settle())[0];
+    assert_eq!(cluster.bench(follower, "--to $queue/large --size 5MiB --messages 2")["delivered"], 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn topics_and_client_ids_span_the_nodes() {
+    let cluster = Cluster::start();
+    let mut first = MqttClient::member(&cluster[1], "device", "news/#", &[]).await;
+    let mut reader = MqttClient::member(&cluster[2], "reader", "news/#", &[]).await;
+    MqttClient::connect(&cluster[3], "press").await.publish("news/eu", "hello").await;
+    assert_eq!([first.next().await.payload, reader.next().await.payload], ["hello"; 2]);
+    let _second = MqttClient::connect(&cluster[3], "device").await;
+    assert!(format!("{:?}", first.closed().await).contains("SessionTakenOver"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn all_durable_state_outlives_the_leader() {
+    let mut cluster = Cluster::planned(3, "queue_manager: { max_delivery_count: 1 }").started();
+    let leader = cluster.settle();
+    let node = cluster.others(leader)[0];
+    let shop = Client::connect(&cluster[node]).await;
+    shop.declare_exchange("events", "fanout", true).await;
+    shop.declare("audit").await;
+    shop.bind("audit", "events", "").await;
+    let mut sleeper = MqttClient::resume(&cluster[node], "sleeper").await;
+    sleeper.subscribe("alerts", QoS::AtLeastOnce, &[]).await;
+    drop(sleeper);
+    wait_until("the session to be left", || cluster.json(node, "session list")[0]["connected"] == false);
+    let mut worker = MqttClient::member(&cluster[node], "worker", "$queue/jobs", &WORKERS).await;
+    let mut press = MqttClient::connect(&cluster[node], "press").await;
+    press.raw.publish("state", QoS::AtLeastOnce, true, "on").await.unwrap();
+    press.reply().await;
+    press.publish("alerts", "fire").await;
+    for (job, command) in [("done", Some("$ack")), ("bad", Some("$reject")), ("held", None)] {
+        press.publish("$queue/jobs", job).await;
+        let delivery = worker.next().await;
+        if let Some(command) = command {
+            worker.settle(&delivery, command).await;
+        }
+    }
+    let later = || user_properties(&[("dedup-id", "once"), ("delay", "1h")]);
+    assert_eq!(press.publish_with("$queue/later", "", later()).await.reason, PubAckReason::Success);
+
+    cluster.kill(leader);
+    worker.closed().await;
+    cluster.settle();
+    let mut worker = MqttClient::member(&cluster[node], "worker", "$queue/jobs", &WORKERS).await;
+    let again = worker.next().await;
+    assert_eq!((&again.payload[..], property(&again, "delivery-count")), (&b"held"[..], Some("2")));
+    assert_eq!(cluster.json(node, "queue show jobs.dlq")["messages"], 1);
+    assert_eq!(MqttClient::resume(&cluster[node], "sleeper").await.next().await.payload, "fire");
+    assert_eq!(MqttClient::member(&cluster[node], "panel", "state", &[]).await.next().await.payload, "on");
+    assert_eq!(cluster.json(node, "binding list")[0]["destination"], "audit");
+    worker.publish_with("$queue/later", "", later()).await;
+    let later = cluster.json(node, "queue show later");
+    assert_eq!([&later["messages"], &later["delayed"]], [1, 1]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_minority_confirms_nothing_and_lets_its_clients_go() {
+    let mut cluster = Cluster::start();
+    let leader = cluster.settle();
+    let mut press = MqttClient::connect(&cluster[leader], "press").await;
+    press.publish("$queue/jobs", "before").await;
+    for other in cluster.others(leader) {
+        cluster.network.cut(leader, other);
+        cluster.network.cut(other, leader);
+    }
+    press.raw.publish("$queue/jobs", QoS::AtLeastOnce, false, "unknown").await.unwrap();
+    assert!(press.try_reply().await.is_err());
+    assert!(!cluster.is_ready(leader));
+    assert_eq!(cluster.weir(leader, "queue list").unwrap_err().0, 5);
+
+    cluster.leave_out(leader);
+    cluster.weir(cluster.settle(), "publish jobs after").unwrap();
+    cluster.network.heal();
+    cluster.take_in(leader);
+    cluster.settle();
+    // What its engine had applied and nobody else had is gone from it too.
+    cluster.make_leader(leader);
+    assert_eq!(cluster.weir(leader, "message jobs:1 --body").unwrap(), "after");
+    assert_eq!(cluster.json(leader, "queue show jobs")["messages"], 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_that_is_stopped_hands_over_and_says_why_to_its_clients() {
+    let mut cluster = Cluster::start();
+    let leader = cluster.settle();
+    let node = cluster.others(leader)[0];
+    let mut client = MqttClient::connect(&cluster[node], "device").await;
+    let term = cluster.status(node)["term"].as_u64().unwrap();
+    cluster.stop(leader);
+    // No election timeout has had to pass.
+    let status = cluster.status(node);
+    assert_eq!(status["term"], term + 1, "{status}");
+    assert!(format!("{:?}", client.closed().await).contains("ServerShuttingDown"));
+    assert_ne!(cluster.settle(), leader);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn peers_can_use_tls_and_need_the_secret_all_the_same() {
+    let ca = Authority::default();
+    let more = format!("  tls_ca: {:?}\n{}  require_client_certificate: true", ca.path("ca.pem"), ca.config());
+    let mut cluster = Cluster::planned(3, &more);
+    (1..=2).for_each(|id| cluster.run(id));
+    let stranger = Broker::with_config(&cluster.config(3).replace(SECRET, &SECRET.replace('0', "x")));
+    cluster.adopt(3, stranger);
+    cluster.leave_out(3);
+    let leader = cluster.settle();
+    assert_eq!(cluster.bench(cluster.others(leader)[0], "--messages 100")["delivered"], 100);
+    cluster[3].wait_for_log("its secret differs");
+    assert!(!cluster.is_ready(3) && !cluster[leader].log().contains(SECRET));
+}
