@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
-use std::thread;
+use std::{iter, thread};
 
 use tokio::sync::{Mutex, MutexGuard};
 use weir_tests::mqtt::{MqttClient, QoS};
@@ -36,7 +36,7 @@ impl Flood {
     }
 
     fn endless(socket: &TcpStream, piece: &Arc<[u8]>) -> Self {
-        Self::new(socket, std::iter::repeat(piece.clone()))
+        Self::new(socket, iter::repeat(piece.clone()))
     }
 }
 
@@ -155,13 +155,18 @@ async fn a_blocked_publisher_is_heard_when_it_acknowledges_and_missed_when_it_di
     worker.declare_transient("hog");
     worker.consume("$queue/jobs");
 
-    let (message, (acknowledge, asked)) = (message_for("hog"), std::sync::mpsc::channel());
-    let doomed_flood = Flood::endless(&doomed.0, &message);
-    let _flood = Flood::new(&worker.0, std::iter::repeat_with(move || asked.try_recv().unwrap_or(message.clone())));
+    // Memory is short before they flood. Otherwise the kernel may buffer more of the flood than the broker has room for.
+    while !broker.log().contains("memory is running out") {
+        operator.publish("hog", vec![0; 1 << 20]).await;
+    }
+    let message = message_for("hog");
+    let more_than_a_burst = || iter::repeat_n(message.clone(), 100);
+    let doomed_flood = Flood::new(&doomed.0, more_than_a_burst());
     doomed.expect(BLOCKED);
     drop((doomed_flood, doomed));
+    let ack = raw::method_frame(1, (60, 80), &[0, 0, 0, 0, 0, 0, 0, 1, 0]).into();
+    let _flood = Flood::new(&worker.0, more_than_a_burst().chain([ack]).chain(iter::repeat(message.clone())));
     worker.expect(BLOCKED);
-    acknowledge.send(raw::method_frame(1, (60, 80), &[0, 0, 0, 0, 0, 0, 0, 1, 0]).into()).unwrap();
     wait_until("the ack", || broker.metric(r#"weir_queue_messages{vhost="/",queue="jobs"}"#) == Some(0.0));
     wait_until("the close", || broker.metric(r#"weir_connections{protocol="amqp091"}"#) == Some(2.0));
     operator.delete("hog").await;
