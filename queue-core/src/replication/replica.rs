@@ -8,8 +8,8 @@ use crate::recovery::Holdings;
 use crate::storage::checkpoint::Checkpoint;
 use crate::storage::log::decode_records;
 use crate::storage::pressure::Pressure;
+use crate::storage::schedule::Schedule;
 use crate::storage::spill::Spill;
-use crate::workers::{RECLAIM_AFTER, RETRY_AFTER};
 use crate::{Disk, Lsn, StorageError, StorageSettings, Time};
 
 /// Its methods may block on the disk. While it lives, no engine may be running on the directory.
@@ -21,8 +21,7 @@ pub struct Replica {
     /// The first record that it has not applied.
     pub(super) next: Lsn,
     pub(super) pressure: Pressure,
-    reclaim_at: Option<Time>,
-    retry_at: Time,
+    schedule: Schedule,
 }
 
 impl Replica {
@@ -44,16 +43,8 @@ impl Replica {
     ) -> Self {
         let pressure = Pressure::new(settings);
         pressure.tail_resized(0, holdings.queues.values().map(|contents| contents.store.tail_bytes()).sum());
-        Self {
-            disk,
-            settings: settings.clone(),
-            pins,
-            holdings,
-            next,
-            pressure,
-            reclaim_at: None,
-            retry_at: Time::default(),
-        }
+        let schedule = Schedule::new(&pressure, &holdings.segments);
+        Self { disk, settings: settings.clone(), pins, holdings, next, pressure, schedule }
     }
 
     /// Applies the next batch. The first after a checkpoint may begin before that, and is applied from there.
@@ -82,21 +73,18 @@ impl Replica {
 
     /// Takes a checkpoint if one is due, and says whether it has. Only a failed sync is an error: after any other
     /// failure it tries again later.
-    pub fn keep_up(&mut self, mark: impl FnOnce() -> Vec<u8>, now: Time) -> Result<bool, StorageError> {
-        if self.pressure.has_garbage() {
-            self.reclaim_at.get_or_insert(now + RECLAIM_AFTER);
-        }
-        if now < self.retry_at || !(self.pressure.is_due() || self.reclaim_at.is_some_and(|due| due <= now)) {
+    pub fn keep_up(
+        &mut self,
+        mark: impl FnOnce() -> Vec<u8>,
+        journal: &Journal,
+        now: Time,
+    ) -> Result<bool, StorageError> {
+        if self.schedule.due_at(&self.pressure, false, now).is_none_or(|due| now < due) {
             return Ok(false);
         }
         match self.checkpoint(mark()) {
-            Err(error) if !matches!(error, StorageError::Sync { .. }) => {
-                tracing::error!(%error, "a checkpoint failed, and will be tried again");
-                self.retry_at = now + RETRY_AFTER;
-                self.reclaim_at = Some(self.retry_at);
-                Ok(false)
-            }
-            taken => taken.map(|()| true),
+            Ok(()) => Ok(true),
+            Err(error) => self.schedule.failed(error, &journal.space, now).map(|()| false),
         }
     }
 
@@ -122,7 +110,7 @@ impl Replica {
             self.pressure.tail_resized(before, contents.store.tail_bytes());
         }
         self.pressure.checkpoint_done(log_bytes);
-        self.reclaim_at = unfinished.then(Time::default);
+        self.schedule.done(unfinished);
         self.pins.sweep(disk, old.clone())
     }
 

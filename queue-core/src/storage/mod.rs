@@ -8,6 +8,7 @@ mod file_disk;
 pub(crate) mod log;
 mod memory_disk;
 pub(crate) mod pressure;
+pub(crate) mod schedule;
 pub(crate) mod segment;
 pub(crate) mod space;
 pub(crate) mod spill;

@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Duration;
 
 use super::{Step, Worker};
 use crate::admin::Backups;
@@ -12,20 +11,16 @@ use crate::catalog::Cut;
 use crate::shared::Shared;
 use crate::storage::checkpoint::{Checkpoint, Segments};
 use crate::storage::log::Salt;
+use crate::storage::schedule::Schedule;
 use crate::storage::spill::{Snapshot, Spill};
 use crate::{Lsn, StorageError, Time};
-
-/// Garbage in segments is left this long, so that a burst of settlements costs one checkpoint.
-pub(crate) const RECLAIM_AFTER: Duration = Duration::from_secs(5);
-pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Checkpointer {
     shared: Arc<Shared>,
     salt: Salt,
     segments: Segments,
     begun: Option<Begun>,
-    reclaim_at: Option<Time>,
-    retry_at: Time,
+    schedule: Schedule,
 }
 
 /// Queues apply a record before it commits, so their copies wait here until the log has caught up with them.
@@ -38,27 +33,18 @@ struct Begun {
 
 impl Checkpointer {
     pub(super) fn new(shared: Arc<Shared>, salt: Salt, segments: Segments) -> Self {
-        // The last run may have stopped before it got to its garbage.
-        if !segments.sizes.is_empty() {
-            shared.pressure.garbage_made();
-        }
-        Self { shared, salt, segments, begun: None, reclaim_at: None, retry_at: Time::default() }
+        let schedule = Schedule::new(&shared.pressure, &segments);
+        Self { shared, salt, segments, begun: None, schedule }
     }
 
     fn due_at(&mut self, now: Time) -> Option<Time> {
-        let pressure = &self.shared.pressure;
-        if pressure.has_garbage() {
-            self.reclaim_at.get_or_insert(now + RECLAIM_AFTER);
-        }
-        let needs_space =
-            self.shared.space.is_tight() && self.shared.backing.files().is_some_and(|it| it.has_several());
-        Time::sooner((pressure.is_due() || needs_space).then_some(now), self.reclaim_at)
-            .map(|due| due.max(self.retry_at))
+        let Shared { pressure, space, backing, .. } = &*self.shared;
+        let needs_space = space.is_tight() && backing.files().is_some_and(|it| it.has_several());
+        self.schedule.due_at(pressure, needs_space, now)
     }
 
-    fn begin(&mut self, now: Time) -> Begun {
+    fn begin(&self, now: Time) -> Begun {
         let shared = &*self.shared;
-        self.reclaim_at = None;
         let log_bytes = shared.pressure.checkpoint_begun();
         let cut = shared.catalog.cut(&shared.log);
         let snapshots = cut
@@ -89,9 +75,7 @@ impl Checkpointer {
         shared.pressure.checkpoint_done(log_bytes);
         shared.pressure.unblock(false);
         shared.meters.checkpoints.increment(1);
-        if unfinished {
-            self.reclaim_at = Some(now);
-        }
+        self.schedule.done(unfinished);
         // Reads that began before the new indexes were in place end here.
         drop(shared.segment_gate.write());
         Backups::sweep(shared, &self.segments, replay_from)
@@ -123,18 +107,9 @@ impl Worker for Checkpointer {
             self.begun = Some(begun);
             return Ok(Step::Idle { until: None });
         }
-        match self.complete(begun, now) {
-            Ok(()) => {}
-            Err(error @ StorageError::Sync { .. }) => return Err(error),
-            Err(error) => {
-                if error.is_disk_full() {
-                    self.shared.space.ran_out();
-                }
-                tracing::error!(%error, "a checkpoint failed, and will be tried again");
-                self.shared.meters.storage_errors.increment(1);
-                self.retry_at = now + RETRY_AFTER;
-                self.reclaim_at = Some(self.retry_at);
-            }
+        if let Err(error) = self.complete(begun, now) {
+            self.schedule.failed(error, &self.shared.space, now)?;
+            self.shared.meters.storage_errors.increment(1);
         }
         Ok(Step::Busy)
     }

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use checkpointer::Checkpointer;
-pub(crate) use checkpointer::{RECLAIM_AFTER, RETRY_AFTER};
 pub(crate) use committer::Committer;
 use loader::Loader;
 pub(crate) use loader::Loads;
