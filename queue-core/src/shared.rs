@@ -5,15 +5,15 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::{Mutex, RwLock};
 
-use crate::admin::Backups;
 use crate::catalog::{Catalog, Host, Plan};
 use crate::memory::Budget;
 use crate::meters::Meters;
 use crate::queue::Queue;
 use crate::record::Change;
 use crate::recovery::{Holdings, recover};
-use crate::replication::{Pins, Replication};
+use crate::replication::Replication;
 use crate::storage::log::{Log, LogFiles, Sink, Writer};
+use crate::storage::pins::Pins;
 use crate::storage::pressure::Pressure;
 use crate::storage::space::Space;
 use crate::workers::{Alarms, Loads};
@@ -46,7 +46,9 @@ pub(crate) struct Shared {
     pub next_owner: AtomicU64,
     /// Held for reading from looking a block up until it is read, so that its segment is not removed meanwhile.
     pub segment_gate: RwLock<()>,
-    pub backups: Backups,
+    pub pins: Arc<Pins>,
+    /// Locked while log files are opened for a backup, or given up.
+    pub is_backing_up: Mutex<bool>,
     /// Keeps two redrives from sending the same dead letter back.
     pub redriving: Mutex<()>,
 }
@@ -54,7 +56,7 @@ pub(crate) struct Shared {
 /// What makes the log durable.
 pub(crate) enum Backing {
     Files(Arc<LogFiles>),
-    Cluster(Arc<dyn Replication>, Arc<Pins>),
+    Cluster(Arc<dyn Replication>),
 }
 
 impl Backing {
@@ -63,13 +65,14 @@ impl Backing {
     }
 
     pub(crate) fn cluster(&self) -> Option<&dyn Replication> {
-        if let Self::Cluster(cluster, _) = self { Some(&**cluster) } else { None }
+        if let Self::Cluster(cluster) = self { Some(&**cluster) } else { None }
     }
 }
 
 /// The log that an engine starts on.
 pub(crate) struct Footing {
     pub backing: Backing,
+    pub pins: Arc<Pins>,
     pub sink: Box<dyn Sink>,
     pub space: Arc<Space>,
     pub committed: Lsn,
@@ -87,7 +90,14 @@ impl Shared {
         let sink = Box::new(Writer::begin(files.clone(), &end, holdings.salt)?);
         files.retire_before(holdings.replayed_from, true)?;
         let (backing, space) = (Backing::Files(files), Space::new(disk.clone(), &settings.storage).into());
-        let footing = Footing { backing, sink, space, committed: end.last(), bytes_since_checkpoint: end.bytes };
+        let footing = Footing {
+            backing,
+            pins: Arc::default(),
+            sink,
+            space,
+            committed: end.last(),
+            bytes_since_checkpoint: end.bytes,
+        };
         Self::start(disk, settings, holdings, footing, now)
     }
 
@@ -114,7 +124,8 @@ impl Shared {
             router: OnceLock::new(),
             next_owner: AtomicU64::default(),
             segment_gate: RwLock::default(),
-            backups: Backups::default(),
+            pins: footing.pins,
+            is_backing_up: Mutex::default(),
             redriving: Mutex::default(),
             storage: settings.storage.clone(),
             limits: settings.limits.clone(),

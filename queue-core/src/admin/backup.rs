@@ -3,41 +3,18 @@
 //! The last checkpoint, its segments and the log since then are all that recovery needs. Checkpoints go on during a
 //! backup, but they leave its segments alone and do not write over the log files that it has open.
 
-use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::sync::Arc;
-
-use parking_lot::Mutex;
 
 use super::AdminError;
 use crate::recovery::recover;
 use crate::replication::stand_alone_log;
 use crate::shared::{Backing, Shared};
-use crate::storage::checkpoint::{CHECKPOINT_FILE, COPY_FILE, Checkpoint, Segments};
+use crate::storage::checkpoint::{CHECKPOINT_FILE, COPY_FILE, Segments};
 use crate::storage::log::{LOG_FILES, OpenLogFile, Salt, intact_batches};
 use crate::storage::segment::SEGMENT_FILES;
 use crate::storage::{Context, Sequential};
 use crate::{Disk, Lsn, Refusal, StorageError, Time};
-
-/// The segments of the backup that is running, if one is.
-#[derive(Default)]
-pub(crate) struct Backups(Mutex<Option<Segments>>);
-
-impl Backups {
-    /// Gives up the files that neither the durable checkpoint nor a backup needs.
-    pub(crate) fn sweep(shared: &Shared, segments: &Segments, log_before: Lsn) -> Result<(), StorageError> {
-        let running = shared.backups.0.lock();
-        let mut needed = segments.clone();
-        needed.sizes.extend(running.iter().flat_map(|backup| &backup.sizes));
-        match &shared.backing {
-            Backing::Files(files) => {
-                files.retire_before(log_before, running.is_none())?;
-                needed.remove_others(&*shared.disk)
-            }
-            Backing::Cluster(_, pins) => pins.sweep(&*shared.disk, needed),
-        }
-    }
-}
 
 /// The files of a data directory that has all that was committed when this was made. Disk space is not given back
 /// while it lives.
@@ -47,29 +24,29 @@ pub struct Backup {
     salt: Salt,
     committed: Lsn,
     log: Vec<OpenLogFile>,
-    segments: BTreeMap<u64, u64>,
+    segments: Arc<Segments>,
 }
 
 impl Backup {
     pub(crate) fn begin(shared: &Arc<Shared>) -> Result<Self, AdminError> {
-        let mut running = shared.backups.0.lock();
-        if running.is_some() {
+        let mut is_running = shared.is_backing_up.lock();
+        if *is_running {
             return Err(Refusal::Conflict("another backup is running".into()).into());
         }
-        let mut checkpoint = Checkpoint::read(&*shared.disk)?;
+        let (mut checkpoint, segments) = shared.pins.pin(&*shared.disk)?;
         let (salt, committed) = (checkpoint.salt, shared.log.committed());
         let log = match &shared.backing {
             Backing::Files(files) => files.open_from(checkpoint.replay_from)?,
-            Backing::Cluster(cluster, _) => stand_alone_log(&mut checkpoint, &**cluster, shared)?,
+            Backing::Cluster(cluster) => stand_alone_log(&mut checkpoint, &**cluster, shared)?,
         };
-        let segments = running.insert(checkpoint.segments.clone()).sizes.clone();
+        *is_running = true;
         Ok(Self { shared: shared.clone(), checkpoint: checkpoint.encode(), salt, committed, log, segments })
     }
 
     /// About how much [`copy`](Self::copy) will give.
     pub fn approximate_bytes(&self) -> u64 {
         let log: u64 = self.log.iter().filter_map(|(_, file)| file.size().ok()).sum();
-        2 * self.checkpoint.len() as u64 + log + self.segments.values().sum::<u64>()
+        2 * self.checkpoint.len() as u64 + log + self.segments.sizes.values().sum::<u64>()
     }
 
     /// Calls `each` with every file's name, size and content. Blocks.
@@ -85,7 +62,7 @@ impl Backup {
             }
             give(&name, batches.len() as u64, &mut batches)?;
         }
-        for (&number, &size) in &self.segments {
+        for (&number, &size) in &self.segments.sizes {
             let name = SEGMENT_FILES.name(number);
             let file = self.shared.disk.open(&name).to("open", &name)?;
             give(&name, size, &mut Sequential::new(file, size))?;
@@ -98,7 +75,7 @@ impl Backup {
 
 impl Drop for Backup {
     fn drop(&mut self) {
-        *self.shared.backups.0.lock() = None;
+        *self.shared.is_backing_up.lock() = false;
         self.shared.pressure.garbage_made();
     }
 }

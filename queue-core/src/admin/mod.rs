@@ -12,7 +12,6 @@ mod report;
 use std::sync::Arc;
 use std::task::Waker;
 
-pub(crate) use backup::Backups;
 pub use backup::{Backup, Verified, verify};
 pub use browse::{DeadLetterReport, MessagePage, StoredMessage};
 pub use dead_letters::{Handled, Selection};

@@ -6,12 +6,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Cursor, Read};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use crate::storage::checkpoint::{CHECKPOINT_FILE, Checkpoint, Segments};
+use crate::storage::checkpoint::{Checkpoint, Segments};
 use crate::storage::log::Salt;
+use crate::storage::pins::Pins;
 use crate::storage::segment::SEGMENT_FILES;
 use crate::storage::{Context, Numbered, Sequential};
 use crate::{Disk, StorageError};
@@ -19,30 +18,6 @@ use crate::{Disk, StorageError};
 const INCOMING_FILES: Numbered = Numbered("incoming");
 const IMAGE: &str = "the leader's snapshot";
 const COPY_BYTES: usize = 1 << 20;
-
-/// The segments of the images that are being read.
-#[derive(Default)]
-pub(crate) struct Pins(Mutex<Vec<Weak<Segments>>>);
-
-impl Pins {
-    /// Removes the segments that are neither `needed` nor part of an image.
-    pub(crate) fn sweep(&self, disk: &dyn Disk, mut needed: Segments) -> Result<(), StorageError> {
-        let pinned = self.0.lock();
-        pinned.iter().filter_map(Weak::upgrade).for_each(|segments| needed.sizes.extend(&segments.sizes));
-        needed.remove_others(disk)
-    }
-
-    pub(super) fn image(&self, disk: &Arc<dyn Disk>) -> Result<Image, StorageError> {
-        let mut pinned = self.0.lock();
-        let bytes = disk.read(CHECKPOINT_FILE)?;
-        let Checkpoint { segments, mark, .. } = Checkpoint::decode(CHECKPOINT_FILE, &bytes)?;
-        let (unread, segments) = (segments.sizes.clone().into_iter().collect(), Arc::new(segments));
-        pinned.retain(|pin| pin.strong_count() > 0);
-        pinned.push(Arc::downgrade(&segments));
-        let part = Box::new(Cursor::new((bytes.len() as u64).to_le_bytes()).chain(Cursor::new(bytes)));
-        Ok(Image { disk: disk.clone(), mark: mark.unwrap_or_default(), part, unread, _pin: segments })
-    }
-}
 
 /// Reading it blocks.
 pub struct Image {
@@ -55,6 +30,13 @@ pub struct Image {
 }
 
 impl Image {
+    pub(super) fn of(disk: &Arc<dyn Disk>, pins: &Pins) -> Result<Self, StorageError> {
+        let (checkpoint, segments) = pins.pin(&**disk)?;
+        let (bytes, unread) = (checkpoint.encode(), segments.sizes.clone().into_iter().collect());
+        let part = Box::new(Cursor::new((bytes.len() as u64).to_le_bytes()).chain(Cursor::new(bytes)));
+        Ok(Self { disk: disk.clone(), mark: checkpoint.mark.unwrap_or_default(), part, unread, _pin: segments })
+    }
+
     pub fn mark(&self) -> &[u8] {
         &self.mark
     }

@@ -7,10 +7,11 @@ use std::task::Waker;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Image, Incoming, Pins, Replica};
+use super::{Image, Incoming, Replica};
 use crate::recovery::{has_data, recover};
 use crate::storage::checkpoint::{CHECKPOINT_FILE, Checkpoint};
 use crate::storage::log::{Log, LogFiles, Reader, Writer, replay};
+use crate::storage::pins::Pins;
 use crate::storage::space::Space;
 use crate::storage::{magic, whole};
 use crate::workers::Committer;
@@ -149,7 +150,7 @@ impl Journal {
 
     /// The last checkpoint and its segments, which stay on the disk while it lives. Blocks.
     pub fn image(&self) -> Result<Image, StorageError> {
-        self.pins.image(&self.disk)
+        Image::of(&self.disk, &self.pins)
     }
 
     /// Stores what another member's [`Image`] gave, and checks it. One can be received at a time. Blocks.

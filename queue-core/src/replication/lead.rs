@@ -38,7 +38,8 @@ impl Replica {
         now: Time,
     ) -> Result<(Engine, Workers, Commits), StorageError> {
         let footing = Footing {
-            backing: Backing::Cluster(cluster.clone(), journal.pins.clone()),
+            backing: Backing::Cluster(cluster.clone()),
+            pins: journal.pins.clone(),
             sink: Box::new(Proposer { cluster, next: self.next, buffer: vec![0; HEADER_BYTES] }),
             space: journal.space.clone(),
             committed: Lsn(self.next.0 - 1),

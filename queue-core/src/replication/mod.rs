@@ -16,7 +16,6 @@ use std::task::Waker;
 
 use bytes::Bytes;
 
-pub(crate) use self::image::Pins;
 pub use self::image::{Image, Incoming};
 pub(crate) use self::journal::MEMBER_FILE;
 pub use self::journal::{Journal, Past};

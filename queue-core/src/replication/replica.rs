@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Batch, Incoming, Journal, Pins};
+use super::{Batch, Incoming, Journal};
 use crate::record::Record;
 use crate::recovery::Holdings;
 use crate::storage::checkpoint::Checkpoint;
 use crate::storage::log::decode_records;
+use crate::storage::pins::Pins;
 use crate::storage::pressure::Pressure;
 use crate::storage::schedule::Schedule;
 use crate::storage::spill::Spill;

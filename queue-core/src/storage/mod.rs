@@ -7,6 +7,7 @@ mod error;
 mod file_disk;
 pub(crate) mod log;
 mod memory_disk;
+pub(crate) mod pins;
 pub(crate) mod pressure;
 pub(crate) mod schedule;
 pub(crate) mod segment;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::{Step, Worker};
-use crate::admin::Backups;
 use crate::catalog::Cut;
 use crate::shared::Shared;
 use crate::storage::checkpoint::{Checkpoint, Segments};
@@ -61,7 +60,7 @@ impl Checkpointer {
         let mut segments = self.segments.clone();
         let (queues, unfinished) = Spill::run(disk, &shared.storage, &mut segments, snapshots)
             // What a failed attempt wrote is in nobody's index, and may be what fills the disk.
-            .inspect_err(|_| _ = Backups::sweep(shared, &self.segments, Lsn::default()))?;
+            .inspect_err(|_| _ = self.sweep(Lsn::default()))?;
         let (replay_from, history) = (cut.replay_from, cut.history);
         let mark = shared.backing.cluster().map(|cluster| cluster.mark(replay_from));
         let checkpoint = Checkpoint { salt: self.salt, replay_from, history, segments, queues, mark };
@@ -78,7 +77,17 @@ impl Checkpointer {
         self.schedule.done(unfinished);
         // Reads that began before the new indexes were in place end here.
         drop(shared.segment_gate.write());
-        Backups::sweep(shared, &self.segments, replay_from)
+        self.sweep(replay_from)
+    }
+
+    /// Gives up the files that neither the durable checkpoint nor a reader of an older one needs.
+    fn sweep(&self, log_before: Lsn) -> Result<(), StorageError> {
+        let Shared { backing, is_backing_up, pins, disk, .. } = &*self.shared;
+        if let Some(files) = backing.files() {
+            let is_backing_up = is_backing_up.lock();
+            files.retire_before(log_before, !*is_backing_up)?;
+        }
+        pins.sweep(&**disk, self.segments.clone())
     }
 }
 

@@ -1,0 +1,30 @@
+//! Keeps a checkpoint's segments on the disk while a backup or another member reads them.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::checkpoint::{Checkpoint, Segments};
+use crate::{Disk, StorageError};
+
+#[derive(Default)]
+pub(crate) struct Pins(Mutex<Vec<Weak<Segments>>>);
+
+impl Pins {
+    /// The last checkpoint, and its segments, which stay until that handle is dropped.
+    pub(crate) fn pin(&self, disk: &dyn Disk) -> Result<(Checkpoint, Arc<Segments>), StorageError> {
+        let mut pinned = self.0.lock();
+        let checkpoint = Checkpoint::read(disk)?;
+        let segments = Arc::new(checkpoint.segments.clone());
+        pinned.retain(|pin| pin.strong_count() > 0);
+        pinned.push(Arc::downgrade(&segments));
+        Ok((checkpoint, segments))
+    }
+
+    /// Removes the segments that are neither `needed` nor pinned.
+    pub(crate) fn sweep(&self, disk: &dyn Disk, mut needed: Segments) -> Result<(), StorageError> {
+        let pinned = self.0.lock();
+        pinned.iter().filter_map(Weak::upgrade).for_each(|segments| needed.sizes.extend(&segments.sizes));
+        needed.remove_others(disk)
+    }
+}
