@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use crate::net::Request;
 use crate::node::{Core, Node};
 use crate::orders::Petition;
-use crate::{NodeId, Order, blocking};
+use crate::{NodeId, Order};
 
 /// This is a wire format.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, thiserror::Error)]
@@ -26,9 +26,8 @@ pub(crate) enum Unfit {
 }
 
 impl Core {
-    pub(crate) async fn fitness(&self) -> Result<(), Unfit> {
-        let log = self.log.clone();
-        match blocking(move || log.journal().is_below_reserve()).await {
+    pub(crate) fn fitness(&self) -> Result<(), Unfit> {
+        match self.log.journal().is_below_reserve() {
             _ if self.is_retiring.load(Relaxed) => Err(Unfit::Retiring),
             _ if self.machine.is_stuck() => Err(Unfit::Stuck),
             true => Err(Unfit::DiskFull),
@@ -47,7 +46,7 @@ impl Node {
         let mut views = self.view.subscribe();
         loop {
             _ = views.wait_for(|view| view.leader == Some(self.settings.id)).await.map(drop);
-            if let Err(reason @ (Unfit::Stuck | Unfit::DiskFull)) = core.fitness().await
+            if let Err(reason @ (Unfit::Stuck | Unfit::DiskFull)) = core.fitness()
                 && self.hear(core, Petition::Order(Order::TransferLeader(None))).await.is_ok()
             {
                 tracing::warn!(%reason, "this node has handed over");

@@ -43,7 +43,7 @@ impl Node {
             // It may have lost its disk, and must not vote or take entries as the node that it was.
             (_, None) => {}
             (Request::Petition(petition), Some(core)) => send(&mut stream, &self.hear(core, petition).await).await?,
-            (Request::Fitness, Some(core)) => send(&mut stream, &core.fitness().await).await?,
+            (Request::Fitness, Some(core)) => send(&mut stream, &core.fitness()).await?,
             (Request::Report, _) => send(&mut stream, &self.own_report()).await?,
             (Request::Vote(request), Some(core)) => reply(&mut stream, core.raft.vote(request).await).await?,
             (Request::PreVote(request), Some(core)) => reply(&mut stream, core.raft.pre_vote(request).await).await?,

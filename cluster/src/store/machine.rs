@@ -64,6 +64,7 @@ struct Throne {
     marks: parking_lot::Mutex<VecDeque<Mark>>,
     applied: watch::Sender<Mark>,
     saved: watch::Sender<Mark>,
+    is_stuck: Arc<AtomicBool>,
     log: Log,
 }
 
@@ -98,9 +99,9 @@ impl Machine {
                 unreachable!("one reign ends before the next begins")
             };
             machine.is_following.send_replace(false);
-            let Self { applied, saved, log, clock, .. } = machine.clone();
+            let Self { applied, saved, is_stuck, log, clock, .. } = machine.clone();
             let marks = VecDeque::from([state.position.settled.clone()]).into();
-            let throne = Arc::new(Throne { outbox, marks, applied, saved, log });
+            let throne = Arc::new(Throne { outbox, marks, applied, saved, is_stuck, log });
             let (engine, workers, commits) = replica.lead(machine.log.journal(), settings, throne.clone(), clock())?;
             state.role = Role::Leading { leader, commits, throne };
             Ok((engine, workers))
@@ -129,7 +130,7 @@ impl Machine {
         self.work(state, Self::keep_up).await.map(drop)
     }
 
-    /// Whether it applies nothing until a checkpoint succeeds.
+    /// Whether it takes in no more until a checkpoint succeeds.
     pub(crate) fn is_stuck(&self) -> bool {
         self.is_stuck.load(Relaxed)
     }
@@ -282,6 +283,11 @@ impl Replication for Throne {
 
     fn saved(&self, mark: &[u8]) {
         self.saved.send_replace(Mark::decode(mark).expect("it is one of this reign's marks"));
+        self.is_stuck.store(false, Relaxed);
+    }
+
+    fn stuck(&self) {
+        self.is_stuck.store(true, Relaxed);
     }
 
     fn since(&self, mark: &[u8], visit: &mut dyn FnMut(Batch) -> Result<(), StorageError>) -> Result<(), StorageError> {

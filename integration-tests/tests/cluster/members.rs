@@ -1,6 +1,7 @@
 //! Nodes come, go and catch up.
 
 use std::fs;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use weir_tests::{Broker, wait_until, weir};
@@ -174,24 +175,50 @@ fn a_sole_voter_serves_with_nobody_to_answer_it() {
     assert_eq!(cluster.bench(leader, "--publishers 1 --rate 20 --messages 40")["delivered"], 40);
 }
 
+/// Puts a directory where the next checkpoint would be written.
+fn obstruct_checkpoints(node: &Broker) -> PathBuf {
+    let obstacle = node.data_dir().join("checkpoint.new");
+    wait_until("no checkpoint to be under way", || fs::create_dir(&obstacle).is_ok());
+    obstacle
+}
+
 #[test]
 fn a_node_that_cannot_take_a_checkpoint_is_not_made_the_leader() {
     let mut cluster = Cluster::start();
     let leader = cluster.settle();
     let [stuck, sound] = cluster.others(leader)[..] else { panic!("not three nodes") };
-    let obstacles = ["checkpoint.new", "checkpoint-copy.new"].map(|name| cluster[stuck].data_dir().join(name));
-    obstacles.iter().for_each(|path| fs::create_dir(path).unwrap());
+    let obstacle = obstruct_checkpoints(&cluster[stuck]);
     cluster.bench(leader, "--size 256KiB --messages 160 --window 4 --consumers 0");
     wait_until("it to fall behind", || !cluster.is_ready(stuck));
     let refusal = cluster.weir(leader, &format!("cluster transfer-leader {stuck}")).unwrap_err().1;
     assert!(refusal.contains("it cannot take a checkpoint"), "{refusal}");
     cluster.weir(sound, "publish jobs job").unwrap();
 
-    obstacles.iter().for_each(|path| fs::remove_dir(path).unwrap());
+    fs::remove_dir(obstacle).unwrap();
     cluster.settle();
     cluster.stop(sound);
     cluster.make_leader(stuck);
     assert_eq!(cluster.json(stuck, "queue show bench")["messages"], 160);
+}
+
+#[test]
+fn a_leader_whose_checkpoints_fail_hands_over() {
+    let mut cluster = Cluster::start();
+    let stuck = cluster.settle();
+    let obstacle = obstruct_checkpoints(&cluster[stuck]);
+    cluster.leave_out(stuck);
+    let sound = cluster.others(stuck)[0];
+    let load = format!("bench amqp://127.0.0.1:{} --size 256KiB --window 4 --consumers 0", cluster[sound].amqp_port());
+    cluster.weir(sound, &format!("{load} --messages 1000")).unwrap_err();
+    cluster[stuck].wait_for_log("this node has handed over reason=it cannot take a checkpoint");
+    cluster.settle();
+    cluster.weir(stuck, "publish jobs job").unwrap();
+
+    fs::remove_dir(obstacle).unwrap();
+    cluster.take_in(stuck);
+    cluster.settle();
+    cluster.make_leader(stuck);
+    assert_eq!(cluster.weir(stuck, "message jobs:0 --body").unwrap(), "job");
 }
 
 #[test]

@@ -142,9 +142,8 @@ impl Journal {
         self.space.is_tight()
     }
 
-    /// Whether an engine would refuse publishes for it. Blocks.
+    /// Whether an engine would refuse publishes for it.
     pub fn is_below_reserve(&self) -> bool {
-        self.space.measure();
         self.space.is_low()
     }
 

@@ -46,6 +46,9 @@ pub trait Replication: Send + Sync {
     /// The checkpoint with this mark is durable.
     fn saved(&self, mark: &[u8]);
 
+    /// Checkpoints fail, and publishers wait until one is [saved](Self::saved).
+    fn stuck(&self);
+
     /// Shows `visit` the batches that have committed since a mark. Blocks.
     fn since(&self, mark: &[u8], visit: &mut dyn FnMut(Batch) -> Result<(), StorageError>) -> Result<(), StorageError>;
 }

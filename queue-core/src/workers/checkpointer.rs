@@ -119,6 +119,9 @@ impl Worker for Checkpointer {
         if let Err(error) = self.complete(begun, now) {
             self.schedule.failed(error, &self.shared.space, now)?;
             self.shared.meters.storage_errors.increment(1);
+            if let Some(cluster) = self.shared.backing.cluster().filter(|_| self.shared.pressure.is_blocking()) {
+                cluster.stuck();
+            }
         }
         Ok(Step::Busy)
     }
