@@ -1,15 +1,16 @@
-//! TLS for the listeners, and the name in a client's certificate.
+//! TLS for the listeners and for calls out, and the name in a client's certificate.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
+use rustls::client::WantsClientCert;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio_rustls::server::TlsStream;
@@ -18,6 +19,7 @@ use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
 use crate::config::TlsFiles;
+use crate::connection::Stream;
 
 /// Clones share it.
 #[derive(Clone)]
@@ -77,8 +79,23 @@ impl Tls {
 /// For calling peers whose certificates are from these authorities.
 pub(crate) fn peer_connector(ca: &Path) -> Result<TlsConnector> {
     let roots = authorities(ca).with_context(|| format!("cluster.tls_ca: {}", ca.display()))?;
+    Ok(Arc::new(trusting(roots)?.with_no_client_auth()).into())
+}
+
+pub(crate) fn trusting(roots: RootCertStore) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
+    Ok(builder.with_root_certificates(roots))
+}
+
+/// Calls `host` over the socket with TLS, if there is a connector.
+pub(crate) async fn secure(socket: TcpStream, host: &str, tls: Option<&TlsConnector>) -> io::Result<Box<dyn Stream>> {
+    let Some(connector) = tls else { return Ok(Box::new(socket)) };
+    Ok(Box::new(connector.connect(server_name(host)?, socket).await?))
+}
+
+/// An IPv6 address may be in brackets.
+pub(crate) fn server_name(host: &str) -> io::Result<ServerName<'static>> {
+    ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(io::Error::other)
 }
 
 pub(crate) fn provider() -> Arc<CryptoProvider> {

@@ -72,9 +72,7 @@ impl Engine {
 
     /// Every virtual host, `/` first.
     pub fn virtual_hosts(&self) -> Vec<Self> {
-        let settings = self.shared.settings();
-        let others = settings.virtual_hosts.iter().map(String::as_str).filter(|&name| name != Host::DEFAULT);
-        [Host::DEFAULT].into_iter().chain(others).filter_map(|name| self.in_virtual_host(name)).collect()
+        self.shared.settings().host_names().filter_map(|name| self.in_virtual_host(name)).collect()
     }
 
     /// An operator's view of this virtual host.

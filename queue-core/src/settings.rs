@@ -43,6 +43,12 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Of every virtual host, `/` first.
+    pub fn host_names(&self) -> impl Iterator<Item = &str> {
+        let others = self.virtual_hosts.iter().map(String::as_str).filter(|&name| name != Host::DEFAULT);
+        [Host::DEFAULT].into_iter().chain(others)
+    }
+
     /// These, with what a running engine can take on from `new`.
     #[must_use]
     pub fn reloaded(&self, new: &Self) -> Self {

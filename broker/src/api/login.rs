@@ -42,7 +42,7 @@ impl Logins {
 
     /// For routes that show something of every virtual host.
     pub(crate) fn broker_wide(&self, settings: &Settings) -> Self {
-        Self { virtual_hosts: settings.virtual_hosts.iter().cloned().chain(["/".into()]).collect(), ..self.clone() }
+        Self { virtual_hosts: settings.host_names().map(String::from).collect(), ..self.clone() }
     }
 
     pub(crate) fn protect(self, routes: Router) -> Router {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use clap::Args;
 use data_encoding::BASE64;
+use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
@@ -62,8 +62,7 @@ impl Identity {
     pub(super) fn connector(&self) -> Result<TlsConnector> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.roots()?);
-        let builder = ClientConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
-        let builder = builder.with_root_certificates(roots);
+        let builder = tls::trusting(roots)?;
         let config = match &self.cert_file {
             Some(path) => {
                 let (chain, key) = (certificates(path)?, PrivateKeyDer::from_pem_file(path).ok());

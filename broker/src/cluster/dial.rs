@@ -5,7 +5,6 @@ use std::path::Path;
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
-use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use weir_cluster::{Dial, Stream};
@@ -26,10 +25,7 @@ impl Dial for Dialer {
         Box::pin(async move {
             let socket = TcpStream::connect(address).await?;
             tune(&socket, Service::Peer);
-            let Some(connector) = &self.0 else { return Ok(Box::new(socket) as Box<dyn Stream>) };
-            let host = address.rsplit_once(':').map_or(address, |(host, _)| host.trim_matches(['[', ']']));
-            let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-            Ok(Box::new(connector.connect(name, socket).await?))
+            tls::secure(socket, address.rsplit_once(':').map_or(address, |(host, _)| host), self.0.as_ref()).await
         })
     }
 }

@@ -22,8 +22,7 @@ impl FromRequestParts<Slot> for Clustered {
 
     async fn from_request_parts(request: &mut Parts, slot: &Slot) -> Result<Self> {
         let pass = request.extensions.get::<Pass>().expect("every route is behind a login");
-        slot.stage.settings().virtual_hosts.iter().try_for_each(|host| check_host(pass, host))?;
-        check_host(pass, "/")?;
+        slot.stage.settings().host_names().try_for_each(|host| check_host(pass, host))?;
         let single = || Error::not_found("no-cluster", "this broker is a single node: it has no `cluster` section");
         slot.cluster.clone().map(Self).ok_or_else(single)
     }

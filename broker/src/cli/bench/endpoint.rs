@@ -4,7 +4,6 @@ use std::fmt;
 use std::io;
 
 use anyhow::Result;
-use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use ureq::http::Uri;
@@ -13,6 +12,7 @@ use crate::api::model::Protocol;
 use crate::cli::exit::Exit;
 use crate::cli::identity::Identity;
 use crate::connection::Stream;
+use crate::tls;
 
 /// Each scheme, and its usual port without and with TLS.
 const SCHEMES: [(&str, Protocol, [u16; 2]); 3] = [
@@ -26,7 +26,7 @@ pub(super) struct Endpoint {
     scheme: String,
     host: String,
     port: u16,
-    tls: Option<(TlsConnector, ServerName<'static>)>,
+    tls: Option<TlsConnector>,
 }
 
 impl Endpoint {
@@ -39,8 +39,8 @@ impl Endpoint {
         };
         let mut endpoint = Self::parse(url).ok_or_else(bad_url)?;
         if endpoint.scheme.ends_with('s') {
-            let name = ServerName::try_from(endpoint.bare_host().to_owned()).map_err(|_| bad_url())?;
-            endpoint.tls = Some((identity.connector()?, name));
+            tls::server_name(&endpoint.host).map_err(|_| bad_url())?;
+            endpoint.tls = Some(identity.connector()?);
         } else if identity.is_for_tls() {
             return Err(Exit::Usage.because("--ca-file and --cert-file need mqtts://, amqps:// or amqp10s://"));
         }
@@ -48,12 +48,9 @@ impl Endpoint {
     }
 
     pub(super) async fn connect(&self) -> io::Result<Box<dyn Stream>> {
-        let socket = TcpStream::connect((self.bare_host(), self.port)).await?;
+        let socket = TcpStream::connect(format!("{}:{}", self.host, self.port)).await?;
         socket.set_nodelay(true)?;
-        Ok(match &self.tls {
-            Some((connector, name)) => Box::new(connector.connect(name.clone(), socket).await?),
-            None => Box::new(socket),
-        })
+        tls::secure(socket, &self.host, self.tls.as_ref()).await
     }
 
     fn parse(url: &str) -> Option<Self> {
@@ -64,10 +61,6 @@ impl Endpoint {
         let port = if uri.authority()? == host { ports[usize::from(scheme.ends_with('s'))] } else { uri.port_u16()? };
         let is_bare = uri.path() == "/" && !url.contains(['@', '?', '#']);
         is_bare.then(|| Self { protocol: *protocol, scheme: scheme.into(), host: host.into(), port, tls: None })
-    }
-
-    fn bare_host(&self) -> &str {
-        self.host.trim_matches(['[', ']'])
     }
 }
 
