@@ -1,6 +1,7 @@
 //! Faults under load. Each node has a publisher and a worker, which connect again whenever they are cut off.
 //!
-//! For a longer run: `WEIR_FAULTS=120 cargo test --workspace --test cluster faults -- --nocapture`.
+//! For a longer run: `WEIR_FAULTS=120 cargo test --workspace --test cluster faults -- --nocapture`. With `WEIR_NODES=5`,
+//! a second node is down during each fault.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
@@ -148,7 +149,7 @@ fn inflict(fault: Fault, victim: u64, cluster: &mut Cluster, load: &Load) {
         Fault::LoseDisk => cluster.lose_disk(victim),
         Fault::Pause => cluster[victim].pause(),
         _ => {
-            for &other in &others[..if fault == Fault::CutOneLink { 1 } else { 2 }] {
+            for &other in &others[..if fault == Fault::CutOneLink { 1 } else { others.len() }] {
                 (fault != Fault::Deafen).then(|| cluster.network.cut(victim, other));
                 (fault != Fault::Mute).then(|| cluster.network.cut(other, victim));
             }
@@ -191,13 +192,14 @@ fn drain(cluster: &Cluster, group: &str) {
 #[tokio::test(flavor = "multi_thread")]
 async fn no_fault_loses_invents_or_reorders_a_message() {
     let count = env::var("WEIR_FAULTS").map_or(FAULTS.len() + 2, |count| count.parse().unwrap());
+    let size = env::var("WEIR_NODES").map_or(3, |size| size.parse().unwrap());
     let mut cluster =
-        Cluster::planned(3, "queue_manager: { max_delivery_count: 1000, visibility_timeout: 2s }").started();
+        Cluster::planned(size, "queue_manager: { max_delivery_count: 1000, visibility_timeout: 2s }").started();
     for command in ["queue create jobs", "group create jobs workers", "group create jobs auditors"] {
         cluster.weir(1, command).unwrap();
     }
     let (load, mut publishers, mut consumers) = (Load::default(), JoinSet::new(), JoinSet::new());
-    for node in 1..=3 {
+    for node in 1..=size {
         load.ports.lock().unwrap().insert(node, cluster[node].mqtt_port());
         load.start(node, None, &mut publishers);
         load.start(node, Some("workers"), &mut consumers);
@@ -206,14 +208,18 @@ async fn no_fault_loses_invents_or_reorders_a_message() {
     let mut outages = BTreeMap::<_, Vec<_>>::new();
     for (round, fault) in FAULTS.into_iter().cycle().take(count).enumerate() {
         let leader = cluster.settle();
-        (1..=3).for_each(|node| load.wait_for_confirms(&[node]));
+        (1..=size).for_each(|node| load.wait_for_confirms(&[node]));
         // The two cycles have no common factor, so each fault meets the leader and the followers.
         let victim = if round % 3 == 2 { cluster.others(leader)[round % 2] } else { leader };
+        let followers = cluster.others(leader).into_iter().filter(|&node| node != victim);
+        let also_down = Vec::from_iter(followers.take(size as usize / 2 - 1));
+        also_down.iter().for_each(|&node| inflict(Fault::Kill, node, &mut cluster, &load));
         let (others, started) = (cluster.others(victim), Instant::now());
         inflict(fault, victim, &mut cluster, &load);
         load.wait_for_confirms(&others);
         outages.entry((fault, victim == leader)).or_default().push(started.elapsed().as_millis());
         mend(fault, victim, &mut cluster, &load);
+        also_down.iter().for_each(|&node| mend(Fault::Kill, node, &mut cluster, &load));
     }
 
     cluster.settle();

@@ -119,6 +119,28 @@ async fn all_durable_state_outlives_the_leader() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_stream_group_resumes_after_its_commit_under_the_next_leader() {
+    let mut cluster = Cluster::planned(3, "queues: [{ name: log, type: stream }]").started();
+    let leader = cluster.settle();
+    let node = cluster.others(leader)[0];
+    let by_hand = [("consumer-group", "readers"), ("auto-commit", "false")];
+    let mut reader = MqttClient::member(&cluster[node], "reader", "$queue/log", &by_hand).await;
+    let mut press = MqttClient::connect(&cluster[node], "press").await;
+    for entry in ["first", "second", "third"] {
+        press.publish("$queue/log", entry).await;
+        assert_eq!(reader.next().await.payload, entry);
+    }
+    let commit = user_properties(&[("group-id", "readers"), ("offset", "1")]);
+    assert_eq!(press.publish_with("$queue/log/$commit", "", commit).await.reason, PubAckReason::Success);
+
+    cluster.kill(leader);
+    reader.closed().await;
+    cluster.settle();
+    let mut reader = MqttClient::member(&cluster[node], "reader", "$queue/log", &by_hand).await;
+    assert_eq!(reader.next().await.payload, "third");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_minority_confirms_nothing_and_lets_its_clients_go() {
     let mut cluster = Cluster::start();
     let leader = cluster.settle();
