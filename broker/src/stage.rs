@@ -83,14 +83,9 @@ impl Stage {
     pub(crate) fn start(&self, engine: Engine, workers: Workers) -> Result<Running> {
         let Shared { mqtt, gate, foreman, memory_bytes, .. } = &*self.0;
         let (adapters, sessions) = Adapters::open(&engine, gate, mqtt.clone())?;
-        let Workers { log, loader, checkpoints, timers, .. } = workers;
-        let crew = foreman.start([
-            ("log", log),
-            ("loader", loader),
-            ("checkpoints", checkpoints),
-            ("timers", timers),
-            ("sessions", sessions),
-        ])?;
+        let Workers { log, loaders, checkpoints, timers, .. } = workers;
+        let singles = [("log", log), ("checkpoints", checkpoints), ("timers", timers), ("sessions", sessions)];
+        let crew = foreman.start(singles.into_iter().chain(loaders.into_iter().map(|loader| ("loader", loader))))?;
         engine.set_memory_budget(*memory_bytes, memory::used_bytes);
         let sys_topics =
             tokio::spawn(sys_topics::publish_forever(adapters.mqtt_server.clone(), adapters.topics.clone()));

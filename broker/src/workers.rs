@@ -32,7 +32,7 @@ impl Foreman {
         (Self(report), failures)
     }
 
-    pub(crate) fn start<const N: usize>(&self, workers: [(&'static str, Box<dyn Worker>); N]) -> Result<Crew> {
+    pub(crate) fn start(&self, workers: impl IntoIterator<Item = (&'static str, Box<dyn Worker>)>) -> Result<Crew> {
         let is_dismissed = Arc::new(AtomicBool::new(false));
         let threads = workers.into_iter().map(|(name, mut worker)| {
             let (report, is_dismissed) = (self.0.clone(), is_dismissed.clone());

@@ -26,7 +26,7 @@ pub(crate) enum Task {
 
 pub(crate) struct Broker {
     pub engine: Engine,
-    pub threads: [Thread; 5],
+    pub threads: Vec<Thread>,
     mqtt: weir_mqtt::Server,
     amqp091: weir_amqp091::Server,
     amqp10: weir_amqp10::Server,
@@ -41,7 +41,7 @@ pub(crate) struct Thread {
 
 impl Broker {
     pub(crate) fn start(disk: Arc<dyn Disk>, settings: Settings, now: Time) -> Result<Self, StorageError> {
-        let (engine, Workers { log, loader, checkpoints, timers, .. }) = Engine::open(disk, settings, now)?;
+        let (engine, Workers { log, loaders, checkpoints, timers, .. }) = Engine::open(disk, settings, now)?;
         let topics = Topics::open(&engine, now)?;
         let readers = Readers::default()
             .with(Format::Mqtt, weir_mqtt::read_view)
@@ -60,14 +60,11 @@ impl Broker {
         )?;
         let amqp091 = weir_amqp091::Server::new(engine.clone(), readers.clone(), exchanges.clone(), gate.clone());
         let amqp10 = weir_amqp10::Server::new(engine.clone(), readers, exchanges, gate);
-        let workers = [
-            (Task::Log, log),
-            (Task::Loader, loader),
-            (Task::Checkpoints, checkpoints),
-            (Task::Timers, timers),
-            (Task::Sessions, sessions),
-        ];
-        let threads = workers.map(|(task, worker)| Thread { task, worker: Some(worker), alarm: Alarm::rung() });
+        let workers =
+            [(Task::Log, log), (Task::Checkpoints, checkpoints), (Task::Timers, timers), (Task::Sessions, sessions)];
+        let workers = workers.into_iter().chain(loaders.into_iter().map(|loader| (Task::Loader, loader)));
+        let threads =
+            workers.map(|(task, worker)| Thread { task, worker: Some(worker), alarm: Alarm::rung() }).collect();
         Ok(Self { engine, threads, mqtt, amqp091, amqp10 })
     }
 

@@ -1,6 +1,7 @@
 //! Reads blocks back from segments, so that no connection ever waits on the disk, and bounds the cache of them.
 
 use std::collections::VecDeque;
+use std::iter;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
@@ -9,8 +10,8 @@ use parking_lot::Mutex;
 
 use super::{Step, Worker};
 use crate::queue::Queue;
+use crate::record::QueueKey;
 use crate::shared::Shared;
-use crate::signal::Signal;
 use crate::storage::store::Stored;
 use crate::{Memory, Offset, StorageError, Time};
 
@@ -19,70 +20,129 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// The pace while memory is exhausted. What is read stays in memory until a consumer's socket takes it.
 const FRUGAL_BYTES_PER_MS: u64 = 16 << 10;
 
+/// What the loaders share.
 #[derive(Default)]
 pub(crate) struct Loads {
-    requests: Mutex<VecDeque<Request>>,
-    worker: Signal,
+    jobs: Mutex<Jobs>,
+    cache: Mutex<Cache>,
+}
+
+#[derive(Default)]
+struct Jobs {
+    requests: VecDeque<Request>,
+    failed: VecDeque<(Time, Request)>,
+    /// A queue has one block read at a time, so that a slow file holds up no more than one loader.
+    reading: Vec<QueueKey>,
+    idle: Vec<Waker>,
+    rests_until: Time,
+}
+
+/// What is cached and the memory that it takes, oldest first. Readers move forwards, so that is what goes first.
+#[derive(Default)]
+struct Cache {
+    blocks: VecDeque<(Request, u64)>,
+    bytes: u64,
 }
 
 /// A block, by its first offset.
 struct Request {
+    key: QueueKey,
     queue: Weak<Queue>,
     block: Offset,
 }
 
+impl Request {
+    fn new(queue: &Arc<Queue>, block: Offset) -> Self {
+        Self { key: queue.key, queue: Arc::downgrade(queue), block }
+    }
+}
+
 impl Loads {
     pub(crate) fn request(&self, queue: &Arc<Queue>, block: Offset) {
-        self.requests.lock().push_back(Request { queue: Arc::downgrade(queue), block });
-        self.worker.notify();
+        let mut jobs = self.jobs.lock();
+        jobs.requests.push_back(Request::new(queue, block));
+        jobs.wake_another();
     }
 }
 
-pub(super) struct Loader {
-    shared: Arc<Shared>,
-    /// What is cached and the memory that it takes, oldest first. Readers move forwards, so that is what goes first.
-    cached: VecDeque<(Request, u64)>,
-    cached_bytes: u64,
-    failed: VecDeque<(Time, Request)>,
-    rests_until: Time,
+impl Jobs {
+    /// The next request, or when to ask again unless `waker` hears sooner.
+    fn take(&mut self, now: Time, waker: &Waker) -> Result<Request, Option<Time>> {
+        self.idle.retain(|idle| !idle.will_wake(waker));
+        if now < self.rests_until {
+            return Err(Some(self.rests_until));
+        }
+        while let Some((_, request)) = self.failed.pop_front_if(|(due, _)| *due <= now) {
+            self.requests.push_back(request);
+        }
+        let Some(request) = self.next_free().and_then(|index| self.requests.remove(index)) else {
+            self.idle.push(waker.clone());
+            return Err(self.failed.front().map(|&(due, _)| due));
+        };
+        self.reading.push(request.key);
+        self.wake_another();
+        Ok(request)
+    }
+
+    fn next_free(&self) -> Option<usize> {
+        self.requests.iter().position(|request| !self.reading.contains(&request.key))
+    }
+
+    fn wake_another(&mut self) {
+        if self.next_free().is_some() {
+            self.idle.pop().into_iter().for_each(Waker::wake);
+        }
+    }
 }
+
+impl Cache {
+    fn take_surplus(&mut self, limit_bytes: u64) -> Option<Request> {
+        let (oldest, bytes) = self.blocks.pop_front_if(|_| self.bytes > limit_bytes)?;
+        self.bytes -= bytes;
+        Some(oldest)
+    }
+}
+
+pub(super) struct Loader(pub Arc<Shared>);
 
 impl Loader {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, cached: VecDeque::new(), cached_bytes: 0, failed: VecDeque::new(), rests_until: Time::default() }
-    }
-
-    fn load(&mut self, queue: &Arc<Queue>, request: Offset, now: Time) -> Result<(), StorageError> {
-        let shared = &*self.shared;
+    fn load(&self, queue: &Arc<Queue>, request: Offset, now: Time) -> Result<(), StorageError> {
+        let shared = &*self.0;
         let segments_stay = shared.segment_gate.read();
         let block = queue.turn(shared, now, |_, turn| turn.contents.store.block_of(request));
         let entries = block.map(|block| block.read(&*shared.disk)).transpose()?.unwrap_or_default();
         drop(segments_stay);
 
-        if let Some(block) = block {
-            let bytes = u64::from(block.len) + size_of_val::<[(Offset, Stored)]>(&entries) as u64;
-            self.cached.push_back((Request { queue: Arc::downgrade(queue), block: block.first }, bytes));
-            self.cached_bytes += bytes;
-            shared.meters.blocks_read.increment(1);
-            if shared.memory.level(now) == Memory::Exhausted {
-                self.rests_until = now + Duration::from_millis(bytes.div_ceil(FRUGAL_BYTES_PER_MS));
-            }
-        }
+        let entries_bytes = size_of_val::<[(Offset, Stored)]>(&entries) as u64;
         // Dispatching in the same turn means progress however small the cache is.
         queue.turn(shared, now, |groups, turn| {
             turn.contents.store.fulfil(request, entries);
             groups.resume(turn);
         });
+        if let Some(block) = block {
+            self.count(Request::new(queue, block.first), u64::from(block.len) + entries_bytes, now);
+        }
         Ok(())
     }
 
-    fn evict(&mut self, now: Time) {
-        while self.cached_bytes > self.shared.storage.cache_bytes
-            && let Some((oldest, bytes)) = self.cached.pop_front()
-        {
-            self.cached_bytes -= bytes;
+    /// The block must be in its queue already, or another loader could evict it before it arrives.
+    fn count(&self, block: Request, bytes: u64, now: Time) {
+        let Shared { loads, meters, memory, .. } = &*self.0;
+        meters.blocks_read.increment(1);
+        if memory.level(now) == Memory::Exhausted {
+            let rests_until = &mut loads.jobs.lock().rests_until;
+            *rests_until = now.max(*rests_until) + Duration::from_millis(bytes.div_ceil(FRUGAL_BYTES_PER_MS));
+        }
+        let mut cache = loads.cache.lock();
+        cache.blocks.push_back((block, bytes));
+        cache.bytes += bytes;
+    }
+
+    fn evict(&self, now: Time) {
+        let shared = &*self.0;
+        for oldest in iter::from_fn(|| shared.loads.cache.lock().take_surplus(shared.storage.cache_bytes)) {
             if let Some(queue) = oldest.queue.upgrade() {
-                queue.turn(&self.shared, now, |_, turn| turn.contents.store.evict(oldest.block));
+                queue.turn(shared, now, |_, turn| turn.contents.store.evict(oldest.block));
             }
         }
     }
@@ -90,22 +150,21 @@ impl Loader {
 
 impl Worker for Loader {
     fn step(&mut self, now: Time, waker: &Waker) -> Result<Step, StorageError> {
-        self.shared.loads.worker.listen(waker);
-        if now < self.rests_until {
-            return Ok(Step::Idle { until: Some(self.rests_until) });
-        }
-        let retry = self.failed.pop_front_if(|(due, _)| *due <= now).map(|(_, request)| request);
-        let Some(request) = retry.or_else(|| self.shared.loads.requests.lock().pop_front()) else {
-            return Ok(Step::Idle { until: self.failed.front().map(|&(due, _)| due) });
+        let jobs = &self.0.loads.jobs;
+        let request = match jobs.lock().take(now, waker) {
+            Ok(request) => request,
+            Err(until) => return Ok(Step::Idle { until }),
         };
+        let key = request.key;
         if let Some(queue) = request.queue.upgrade()
             && let Err(error) = self.load(&queue, request.block, now)
         {
             tracing::error!(queue = ?queue.name, %error, "messages cannot be read, and their consumers wait");
-            self.shared.meters.storage_errors.increment(1);
-            self.failed.push_back((now + RETRY_AFTER, request));
+            self.0.meters.storage_errors.increment(1);
+            jobs.lock().failed.push_back((now + RETRY_AFTER, request));
         }
         self.evict(now);
+        jobs.lock().reading.retain(|&reading| reading != key);
         Ok(Step::Busy)
     }
 }

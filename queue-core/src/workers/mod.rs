@@ -20,6 +20,9 @@ use crate::storage::checkpoint::Segments;
 use crate::storage::log::{Log, Salt, Sink};
 use crate::{StorageError, Time};
 
+/// They mostly wait for the disk, so their number has nothing to do with that of the cores.
+const LOADERS: usize = 4;
+
 pub trait Worker: Send {
     /// Does one piece of work, and may block on the disk. After an error the process must end: what is in memory
     /// is ahead of the disk, and only recovery can bring them together again.
@@ -39,8 +42,8 @@ pub enum Step {
 pub struct Workers {
     /// Writes and syncs the log.
     pub log: Box<dyn Worker>,
-    /// Reads messages back from segments.
-    pub loader: Box<dyn Worker>,
+    /// Read messages back from segments, for different queues at once. Any one of them would do all the work.
+    pub loaders: Vec<Box<dyn Worker>>,
     /// Moves messages from memory to segments, and frees disk space.
     pub checkpoints: Box<dyn Worker>,
     /// Expires leases and groups, and lets members steal.
@@ -53,7 +56,7 @@ impl Workers {
         let Shared { log, space, pressure, .. } = &**shared;
         Self {
             log: Box::new(Committer::new(log.clone(), sink, space.clone(), Some(pressure.clone()))),
-            loader: Box::new(Loader::new(shared.clone())),
+            loaders: (0..LOADERS).map(|_| Box::new(Loader(shared.clone())) as _).collect(),
             checkpoints: Box::new(Checkpointer::new(shared.clone(), salt, segments)),
             timers: Box::new(Timers(shared.clone())),
             records: shared.log.clone(),
@@ -65,7 +68,7 @@ impl Workers {
         loop {
             self.records.flush(self.records.appended());
             let mut busy = false;
-            for worker in [&mut self.timers, &mut self.loader, &mut self.log, &mut self.checkpoints] {
+            for worker in [&mut self.timers, &mut self.loaders[0], &mut self.log, &mut self.checkpoints] {
                 busy |= worker.step(now, Waker::noop())? == Step::Busy;
             }
             if !busy {

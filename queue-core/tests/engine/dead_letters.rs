@@ -69,7 +69,7 @@ fn a_message_whose_move_fails_is_neither_lost_nor_offered_again() {
     rig.send("$queue/q/$reject", b"", &[("message-id", "q:0"), ("group-id", "workers")]).unwrap();
     rig.workers.log.step(rig.now, Waker::noop()).unwrap();
     rig.disk.fail_after(Some(0));
-    rig.workers.loader.step(rig.now, Waker::noop()).unwrap();
+    rig.workers.loaders[0].step(rig.now, Waker::noop()).unwrap();
     assert!(rig.engine.declare(&Source::parse("q.dlq").unwrap(), None, rig.now).is_err());
 
     rig.crash();

@@ -166,7 +166,7 @@ fn an_expired_backlog_is_dead_lettered_no_faster_than_checkpoints_make_room() {
     rig.publish("q", 200);
     rig.now = rig.now + Duration::from_secs(2);
     for _ in 0..500 {
-        for worker in [&mut rig.workers.timers, &mut rig.workers.loader, &mut rig.workers.log] {
+        for worker in [&mut rig.workers.timers, &mut rig.workers.loaders[0], &mut rig.workers.log] {
             worker.step(rig.now, Waker::noop()).unwrap();
         }
     }

@@ -248,7 +248,7 @@ fn what_a_member_without_a_prefetch_limit_gives_back_stays_on_disk() {
     // While the disk cannot be read, only a body that was kept in memory could be delivered.
     rig.disk.fail_after(Some(0));
     let mut next = rig.join("q", &[]);
-    rig.workers.loader.step(rig.now, Waker::noop()).unwrap();
+    rig.workers.loaders[0].step(rig.now, Waker::noop()).unwrap();
     next.poll(rig.now);
     assert_eq!(next.inbox.len(), 0);
     rig.disk.fail_after(None);

@@ -12,6 +12,7 @@ mod groups;
 mod jobs;
 mod kinds;
 mod leases;
+mod loading;
 mod model;
 mod power_loss;
 mod retention;

@@ -65,7 +65,7 @@ impl Life<'_> {
         match rng.next_u32() % 12 {
             0 | 1 => _ = workers.log.step(now, Waker::noop())?,
             2 => _ = workers.checkpoints.step(now, Waker::noop())?,
-            3 => _ = workers.loader.step(now, Waker::noop())?,
+            3 => _ = workers.loaders[0].step(now, Waker::noop())?,
             4 => self.rig.now = now + Duration::from_millis(500),
             5..=7 => {
                 self.rig.send(QUEUES[queue], &body_of(self.history.sent), &[]).unwrap();
