@@ -12,6 +12,7 @@ use rumqttc::v5::{AsyncClient, ConnectionError, Event};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
+use crate::wait::PATIENCE;
 use crate::{Broker, soon};
 
 /// Dropping it closes the socket without a DISCONNECT.
@@ -26,7 +27,7 @@ pub struct MqttClient {
 impl MqttClient {
     pub fn options(broker: &Broker, id: &str) -> MqttOptions {
         let mut options = MqttOptions::new(id, "127.0.0.1", broker.mqtt_port());
-        options.set_max_packet_size(Some(128 << 20));
+        options.set_max_packet_size(Some(128 << 20)).set_connection_timeout(PATIENCE.as_secs());
         options
     }
 

@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::thread;
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The future's output. Panics if it takes too long.
 #[track_caller]

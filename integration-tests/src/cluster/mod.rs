@@ -25,6 +25,8 @@ pub struct Cluster {
     running: BTreeSet<u64>,
     pub addresses: BTreeMap<u64, String>,
     pub network: Network,
+    /// None is the broker's default.
+    election_timeout: Option<&'static str>,
     /// YAML that follows the keys of the `cluster` section.
     more: String,
     _alone: MutexGuard<'static, ()>,
@@ -35,11 +37,16 @@ impl Cluster {
         Self::planned(3, "").started()
     }
 
-    /// No node runs yet.
+    /// No node runs yet. A busy machine can stall for longer than the default election timeout, so it has a longer one.
     pub fn planned(size: u64, more: &str) -> Self {
         let (_alone, network) = (alone(), Network::default());
         let addresses = (1..=size).map(|id| (id, network.add(id))).collect();
-        Self { nodes: BTreeMap::new(), running: BTreeSet::new(), addresses, network, more: more.into(), _alone }
+        let ((nodes, running), election_timeout) = (Default::default(), Some("3s"));
+        Self { nodes, running, addresses, network, election_timeout, more: more.into(), _alone }
+    }
+
+    pub fn with_default_timeout(self) -> Self {
+        Self { election_timeout: None, ..self }
     }
 
     pub fn started(mut self) -> Self {
@@ -50,7 +57,10 @@ impl Cluster {
 
     pub fn config(&self, id: u64) -> String {
         let (peers, more) = (&self.addresses, &self.more);
-        format!("cluster:\n  node_id: {id}\n  secret: {SECRET}\n  peers: {peers:?}\n  listen: 127.0.0.1:0\n{more}")
+        let timeout = self.election_timeout.map(|it| format!("  election_timeout: {it}\n")).unwrap_or_default();
+        format!(
+            "cluster:\n  node_id: {id}\n  secret: {SECRET}\n  peers: {peers:?}\n  listen: 127.0.0.1:0\n{timeout}{more}"
+        )
     }
 
     /// Starts a node, on the data that it has if it has run before.

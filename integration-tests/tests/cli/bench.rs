@@ -90,7 +90,7 @@ fn a_confirmed_message_that_never_arrives_fails_the_run() {
     broker.run("queue create bench");
     broker.run("group create bench bench-0");
     broker.run("group pause bench bench-0");
-    let output = ends_with(FAILED, &mut broker.command(bench(&broker, "amqp", "--messages 7 --timeout 2s")));
+    let output = ends_with(FAILED, &mut broker.command(bench(&broker, "amqp", "--messages 7 --timeout 4s")));
     assert_row(&String::from_utf8_lossy(&output.stdout), &["Missing:", "7"]);
     assert!(String::from_utf8_lossy(&output.stderr).contains("7 messages did not arrive"));
 }

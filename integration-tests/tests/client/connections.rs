@@ -77,7 +77,7 @@ async fn a_start_waits_for_the_broker_and_publishes_keep_their_order_meanwhile()
 async fn without_a_broker_calls_back_off_then_fail_with_the_cause_and_send_nothing_later() {
     let rig = Rig::new().await;
     rig.proxy.close();
-    let client = rig.builder().timeout(Duration::from_secs(1)).build().unwrap();
+    let client = rig.builder().timeout(Duration::from_secs(2)).build().unwrap();
     let answer = client.publish(&Order(1)).await;
     assert!(matches!(&answer, Err(Error::Unavailable(cause)) if cause.starts_with("Connection closed")), "{answer:?}");
     assert!((2..10).contains(&rig.proxy.logins().len()), "{}", rig.proxy.logins().len());

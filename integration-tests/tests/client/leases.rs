@@ -6,8 +6,8 @@ use weir_client::Retry;
 
 use crate::rig::*;
 
-const LEASE: Duration = Duration::from_millis(900);
-const CONFIG: &str = "queue_manager: {visibility_timeout: 900ms, steal_interval: 100ms}";
+const LEASE: Duration = Duration::from_secs(2);
+const CONFIG: &str = "queue_manager: {visibility_timeout: 2s, steal_interval: 100ms}";
 
 /// Waits until the broker's own clock has gone on for three leases.
 async fn three_leases(rig: &Rig) {

@@ -1,7 +1,7 @@
 //! Faults under load. Each node has a publisher and a worker, which connect again whenever they are cut off.
 //!
-//! For a longer run: `WEIR_FAULTS=120 cargo test --workspace --test cluster faults -- --nocapture`. With `WEIR_NODES=5`,
-//! a second node is down during each fault.
+//! For a longer run: `WEIR_FAULTS=120 cargo test --workspace --test cluster faults -- --nocapture`.
+//! With `WEIR_NODES=5`, a second node is down during each fault.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
@@ -193,8 +193,9 @@ fn drain(cluster: &Cluster, group: &str) {
 async fn no_fault_loses_invents_or_reorders_a_message() {
     let count = env::var("WEIR_FAULTS").map_or(FAULTS.len() + 2, |count| count.parse().unwrap());
     let size = env::var("WEIR_NODES").map_or(3, |size| size.parse().unwrap());
-    let mut cluster =
-        Cluster::planned(size, "queue_manager: { max_delivery_count: 1000, visibility_timeout: 2s }").started();
+    let mut cluster = Cluster::planned(size, "queue_manager: { max_delivery_count: 1000, visibility_timeout: 2s }")
+        .with_default_timeout()
+        .started();
     for command in ["queue create jobs", "group create jobs workers", "group create jobs auditors"] {
         cluster.weir(1, command).unwrap();
     }

@@ -35,7 +35,7 @@ fn a_node_that_lost_its_disk_catches_up_by_snapshot_and_can_lead() {
 
 #[test]
 fn a_node_that_lost_its_disk_does_not_help_a_stale_one_to_lead() {
-    let mut cluster = Cluster::start();
+    let mut cluster = Cluster::planned(3, "").with_default_timeout().started();
     let leader = cluster.settle();
     let [stale, forgetful] = cluster.others(leader)[..] else { panic!("not three nodes") };
     cluster.kill(stale);
@@ -162,7 +162,7 @@ fn a_voter_is_not_removed_just_after_another_has_died() {
 
 #[test]
 fn a_sole_voter_serves_with_nobody_to_answer_it() {
-    let mut cluster = Cluster::start();
+    let mut cluster = Cluster::planned(3, "").with_default_timeout().started();
     let leader = cluster.settle();
     for id in cluster.others(leader) {
         cluster.weir(leader, &format!("cluster remove {id} --yes")).unwrap();
@@ -216,8 +216,8 @@ fn a_leader_whose_checkpoints_fail_hands_over() {
 
     fs::remove_dir(obstacle).unwrap();
     cluster.take_in(stuck);
-    cluster.settle();
-    cluster.make_leader(stuck);
+    wait_until("it to be fit again", || cluster.weir(sound, &format!("cluster transfer-leader {stuck}")).is_ok());
+    assert_eq!(cluster.settle(), stuck);
     assert_eq!(cluster.weir(stuck, "message jobs:0 --body").unwrap(), "job");
 }
 

@@ -108,7 +108,7 @@ async fn a_thousand_queues_cost_a_page_a_second_and_a_hidden_tab_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_shows_who_is_down_and_changes_its_leader() {
     // Browsers take every core, and must not bring on an election.
-    let mut cluster = Cluster::planned(3, "  election_timeout: 3s").started();
+    let mut cluster = Cluster::start();
     cluster.make_leader(1);
     cluster.kill(3);
 

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 use weir_tests::amqp091::Client;
-use weir_tests::cluster::Cluster;
+use weir_tests::cluster::{Cluster, alone};
 use weir_tests::{Broker, soon};
 
 static WORKER: LazyLock<PathBuf> = LazyLock::new(|| build("worker"));
@@ -55,13 +55,14 @@ impl Worker {
 
 #[test]
 fn the_clients_own_tests_pass() {
+    // Some allow a tenth of a second, so the two runs take turns.
+    let _alone = alone();
     run_the_clients_own_tests(&Broker::start());
 }
 
 #[test]
 fn the_clients_own_tests_pass_against_a_follower() {
-    // Compiling them takes every core, and must not bring on an election.
-    let cluster = Cluster::planned(3, "  election_timeout: 3s").started();
+    let cluster = Cluster::start();
     run_the_clients_own_tests(&cluster[cluster.others(cluster.settle())[0]]);
 }
 

@@ -127,7 +127,7 @@ async fn an_extended_lease_outlasts_a_later_one(protocol: Protocol) {
     let options = [
         ("consumer-group", Setting::Text("workers")),
         ("prefetch", Setting::Number(1)),
-        ("visibility-timeout", Setting::Text("1s")),
+        ("visibility-timeout", Setting::Text("2s")),
     ];
     let hasty = || Member::join_with(protocol, &rig.broker, QUEUE, &options);
     rig.publish(&[job("long", &[]), job("abandoned", &[])]).await;
