@@ -141,6 +141,8 @@ impl Gate {
         let Credentials { name, password } = credentials;
         let (digest, source) = (self.digest(&[name, password]), peer.source());
         let account = accounts.users.get(name).filter(|account| account.password.is_some());
+        // Under this lock a right password is either remembered or still in line, and so is hashed once.
+        let mut line = self.0.line.lock();
         if let Some(account) = account.filter(|account| account.remembers(&digest, source)) {
             return login.0.give(Ok(self.pass(account)));
         }
@@ -155,7 +157,7 @@ impl Gate {
             hash: account.and_then(|account| account.password.as_ref()).unwrap_or(decoy).clone(),
             pass: account.map(|account| self.pass(account)),
         };
-        self.0.line.lock().join(attempt, source, &login.0);
+        line.join(attempt, source, &login.0);
     }
 
     fn digest(&self, parts: &[&[u8]]) -> Digest {
@@ -181,11 +183,11 @@ impl Worker for Hasher {
         let is_right = hash.is_of(&password);
         metrics::counter!("weir_password_hashes_total").increment(1);
         let pass = pass.filter(|pass| is_right && pass.is_valid());
-        let logins = self.0.0.line.lock().finish(&id);
-        for (source, answer) in logins {
-            pass.iter().for_each(|pass| pass.account.remember(digest, source));
-            answer.give(pass.clone().ok_or(Denial::BadCredentials));
-        }
+        let mut line = self.0.0.line.lock();
+        let logins = Vec::from_iter(line.finish(&id));
+        pass.iter().for_each(|pass| logins.iter().for_each(|&(source, _)| pass.account.remember(digest, source)));
+        drop(line);
+        logins.into_iter().for_each(|(_, answer)| answer.give(pass.clone().ok_or(Denial::BadCredentials)));
         Ok(Step::Busy)
     }
 }
