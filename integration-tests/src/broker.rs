@@ -106,6 +106,13 @@ impl Broker {
         self.home.path().join("data")
     }
 
+    /// Puts a directory where the next checkpoint would be written, and returns it.
+    pub fn obstruct_checkpoints(&self) -> PathBuf {
+        let obstacle = self.data_dir().join("checkpoint.new");
+        wait_until("no checkpoint to be under way", || fs::create_dir(&obstacle).is_ok());
+        obstacle
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self) {
         self.process.kill().unwrap();

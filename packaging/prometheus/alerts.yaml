@@ -13,7 +13,7 @@ groups:
         expr: weir_disk_full == 1
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} refuses publishes until disk space is freed."
+          summary: "{{ $labels.instance }} refuses publishes, because its disk is full or failing."
 
       - alert: WeirMemoryShort
         expr: weir_memory_used_bytes / weir_memory_budget_bytes > 0.65

@@ -144,9 +144,9 @@ impl Engine {
         self.shared.memory.level(now)
     }
 
-    /// False while the disk is below its reserve, and publishes are refused.
+    /// False while the disk is below its reserve or takes no checkpoint, and publishes are refused.
     pub fn has_disk_space(&self) -> bool {
-        !self.shared.space.is_low()
+        self.shared.can_store()
     }
 
     /// Whether any queue has `topics`. If not, ordinary publishes need not come to [`Publisher::push_topic`].

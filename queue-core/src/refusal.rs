@@ -32,7 +32,7 @@ pub enum Refusal {
     /// A persistent session's. Whose it is goes to the log, and is not the publisher's business.
     #[error("a subscriber's backlog is full")]
     BacklogFull(Quoted),
-    #[error("the broker's disk is full")]
+    #[error("the broker's disk is full or failing")]
     DiskFull,
     #[error("cannot obtain exclusive access to the queue {0}")]
     Locked(Quoted),

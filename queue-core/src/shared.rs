@@ -149,6 +149,11 @@ impl Shared {
         }
     }
 
+    /// If not, publishes are refused. A wait might have no end, and would hold up the acknowledgements behind it.
+    pub(crate) fn can_store(&self) -> bool {
+        !self.space.is_low() && !self.pressure.is_stuck()
+    }
+
     pub(crate) fn router(&self) -> Option<Arc<dyn Router>> {
         self.router.get()?.upgrade()
     }

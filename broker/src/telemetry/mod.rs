@@ -93,7 +93,11 @@ impl Sources {
         if let Some(served) = self.stage.as_ref().and_then(Stage::served) {
             let engine = &served.engine;
             let is_full = !engine.has_disk_space();
-            page.single("weir_disk_full", "1 while publishes are refused for lack of space.", Some(is_full.into()));
+            page.single(
+                "weir_disk_full",
+                "1 while publishes are refused for a full or failing disk.",
+                Some(is_full.into()),
+            );
             queues::render(engine, self.limits, clock::now(), &mut page);
         }
         page.0

@@ -1,7 +1,6 @@
 //! Nodes come, go and catch up.
 
 use std::fs;
-use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use weir_tests::{Broker, wait_until, weir};
@@ -175,19 +174,12 @@ fn a_sole_voter_serves_with_nobody_to_answer_it() {
     assert_eq!(cluster.bench(leader, "--publishers 1 --rate 20 --messages 40")["delivered"], 40);
 }
 
-/// Puts a directory where the next checkpoint would be written.
-fn obstruct_checkpoints(node: &Broker) -> PathBuf {
-    let obstacle = node.data_dir().join("checkpoint.new");
-    wait_until("no checkpoint to be under way", || fs::create_dir(&obstacle).is_ok());
-    obstacle
-}
-
 #[test]
 fn a_node_that_cannot_take_a_checkpoint_is_not_made_the_leader() {
     let mut cluster = Cluster::start();
     let leader = cluster.settle();
     let [stuck, sound] = cluster.others(leader)[..] else { panic!("not three nodes") };
-    let obstacle = obstruct_checkpoints(&cluster[stuck]);
+    let obstacle = cluster[stuck].obstruct_checkpoints();
     cluster.bench(leader, "--size 256KiB --messages 160 --window 4 --consumers 0");
     wait_until("it to fall behind", || !cluster.is_ready(stuck));
     let refusal = cluster.weir(leader, &format!("cluster transfer-leader {stuck}")).unwrap_err().1;
@@ -205,7 +197,7 @@ fn a_node_that_cannot_take_a_checkpoint_is_not_made_the_leader() {
 fn a_leader_whose_checkpoints_fail_hands_over() {
     let mut cluster = Cluster::start();
     let stuck = cluster.settle();
-    let obstacle = obstruct_checkpoints(&cluster[stuck]);
+    let obstacle = cluster[stuck].obstruct_checkpoints();
     cluster.leave_out(stuck);
     let sound = cluster.others(stuck)[0];
     let load = format!("bench amqp://127.0.0.1:{} --size 256KiB --window 4 --consumers 0", cluster[sound].amqp_port());

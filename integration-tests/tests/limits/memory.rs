@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::{iter, thread};
 
 use tokio::sync::{Mutex, MutexGuard};
+use weir_tests::amqp091::Notice;
 use weir_tests::mqtt::{MqttClient, QoS};
 use weir_tests::{Broker, amqp091, wait_until};
 
@@ -171,6 +172,30 @@ async fn a_blocked_publisher_is_heard_when_it_acknowledges_and_missed_when_it_di
     wait_until("the close", || broker.metric(r#"weir_connections{protocol="amqp091"}"#) == Some(2.0));
     operator.delete("hog").await;
     worker.expect(UNBLOCKED);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn failing_checkpoints_refuse_a_publisher_and_leave_it_heard() {
+    let broker = Broker::start();
+    let obstacle = broker.obstruct_checkpoints();
+    let mut worker = amqp091::Client::connect(&broker).await;
+    worker.publish("$queue/jobs", "job").await;
+    let mut jobs = worker.join("$queue/jobs", "workers").await;
+    let job = jobs.next().await;
+    for sent in 0.. {
+        let sequence = worker.send("$queue/hog", Default::default(), vec![0; 1 << 20]).await;
+        match worker.notice().await {
+            Notice::Nacked(refused) if refused == sequence => break,
+            notice => assert!(notice == Notice::Acked(sequence) && sent < 20, "{notice:?}"),
+        }
+    }
+    assert_eq!(broker.metric("weir_disk_full"), Some(1.0));
+    worker.ack(&job).await;
+    wait_until("the ack", || broker.metric(r#"weir_queue_messages{vhost="/",queue="jobs"}"#) == Some(0.0));
+
+    std::fs::remove_dir(obstacle).unwrap();
+    wait_until("a checkpoint", || broker.metric("weir_disk_full") == Some(0.0));
+    worker.publish("$queue/hog", "more").await;
 }
 
 #[tokio::test]

@@ -61,7 +61,7 @@ impl QueueAdmin {
     ///
     /// Blocks. Before the next batch, wait for the commit and for [`Admin::is_behind`](super::Admin::is_behind).
     pub fn redrive(&self, selection: &Selection<'_>, now: Time) -> Result<Handled, AdminError> {
-        if self.shared.space.is_low() {
+        if !self.shared.can_store() {
             return Err(Refusal::DiskFull.into());
         }
         let _one_at_a_time = self.shared.redriving.lock();

@@ -87,7 +87,7 @@ impl Admin {
 
     /// Whether storage is so far behind that publishers wait, as a long redrive must. If so, a wake follows.
     pub fn is_behind(&self, waker: &Waker) -> bool {
-        !self.shared.space.is_low() && self.shared.pressure.blocks(waker)
+        self.shared.can_store() && self.shared.pressure.blocks(waker)
     }
 
     fn handle(&self, queue: Arc<Queue>) -> QueueAdmin {

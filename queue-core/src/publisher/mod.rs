@@ -172,10 +172,10 @@ impl<T> Publisher<T> {
     /// Whether storage is behind and this publisher has just added to it, so that its input should wait for a wake.
     pub fn is_blocked(&mut self) -> bool {
         let Some(lsn) = self.last_stored else { return false };
-        let Shared { log, pressure, space, .. } = &*self.shared;
+        let Shared { log, pressure, .. } = &*self.shared;
         if lsn > log.committed() && log.is_backlogged() {
             log.wake_at(lsn, &self.waker);
-        } else if space.is_low() || !pressure.blocks(&self.waker) {
+        } else if !self.shared.can_store() || !pressure.blocks(&self.waker) {
             self.last_stored = None;
         }
         self.last_stored.is_some()

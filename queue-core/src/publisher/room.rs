@@ -77,7 +77,7 @@ impl<T> Publisher<T> {
 
     pub(super) fn check_space(&self, queue: &Queue) -> Result<(), Refusal> {
         if queue.durable {
-            return if self.shared.space.is_low() { Err(Refusal::DiskFull) } else { Ok(()) };
+            return self.shared.can_store().then_some(()).ok_or(Refusal::DiskFull);
         }
         let has_backlog = queue.tail_bytes.load(Relaxed) >= TRANSIENT_BACKLOG_BYTES;
         self.shared.memory.last_level().refuse_from(if has_backlog { Memory::Scarce } else { Memory::Full })

@@ -46,7 +46,7 @@ pub trait Replication: Send + Sync {
     /// The checkpoint with this mark is durable.
     fn saved(&self, mark: &[u8]);
 
-    /// Checkpoints fail, and publishers wait until one is [saved](Self::saved).
+    /// Checkpoints fail, and publishes are refused until one is [saved](Self::saved).
     fn stuck(&self);
 
     /// Shows `visit` the batches that have committed since a mark. Blocks.

@@ -22,6 +22,8 @@ pub(crate) struct Pressure {
     log_bytes: AtomicU64,
     /// Whether segments hold messages that were released since the last checkpoint.
     has_garbage: AtomicBool,
+    /// Whether the last checkpoint failed.
+    is_failing: AtomicBool,
     blocked: Mutex<Vec<Waker>>,
     pub checkpointer: Signal,
 }
@@ -34,6 +36,7 @@ impl Pressure {
             tail_bytes: 0.into(),
             log_bytes: 0.into(),
             has_garbage: false.into(),
+            is_failing: false.into(),
             blocked: Mutex::default(),
             checkpointer: Signal::default(),
         }
@@ -80,6 +83,16 @@ impl Pressure {
 
     pub(crate) fn checkpoint_done(&self, log_bytes: u64) {
         self.log_bytes.fetch_sub(log_bytes, Relaxed);
+        self.is_failing.store(false, Relaxed);
+    }
+
+    pub(crate) fn checkpoint_failed(&self) {
+        self.is_failing.store(true, Relaxed);
+    }
+
+    /// Whether publishers would wait for checkpoints that fail.
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.is_failing.load(Relaxed) && self.is_blocking()
     }
 
     /// Whether checkpoints have fallen so far behind that publishers must wait. If so, `waker` hears when to ask again.

@@ -94,7 +94,7 @@ impl Checkpointer {
 impl Worker for Checkpointer {
     fn step(&mut self, now: Time, waker: &Waker) -> Result<Step, StorageError> {
         self.shared.pressure.checkpointer.listen(waker);
-        self.shared.pressure.unblock(self.shared.space.is_low());
+        self.shared.pressure.unblock(!self.shared.can_store());
         if let Some(files) = self.shared.backing.files().filter(|_| self.shared.space.is_tight()) {
             match files.remove_spares() {
                 Ok(true) => self.shared.space.measure(),
@@ -118,8 +118,9 @@ impl Worker for Checkpointer {
         }
         if let Err(error) = self.complete(begun, now) {
             self.schedule.failed(error, &self.shared.space, now)?;
+            self.shared.pressure.checkpoint_failed();
             self.shared.meters.storage_errors.increment(1);
-            if let Some(cluster) = self.shared.backing.cluster().filter(|_| self.shared.pressure.is_blocking()) {
+            if let Some(cluster) = self.shared.backing.cluster().filter(|_| self.shared.pressure.is_stuck()) {
                 cluster.stuck();
             }
         }

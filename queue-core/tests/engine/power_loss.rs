@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::TestRng;
-use weir_core::{Delivery, Lsn, MemoryDisk, Outcome, Settings, StorageError, Time};
+use weir_core::{Delivery, Disk, Lsn, MemoryDisk, Outcome, Refusal, Settings, StorageError, Time};
 
 use crate::rig::{Member, Rig, seeded, tiny_storage};
 
@@ -68,7 +68,12 @@ impl Life<'_> {
             3 => _ = workers.loaders[0].step(now, Waker::noop())?,
             4 => self.rig.now = now + Duration::from_millis(500),
             5..=7 => {
-                self.rig.send(QUEUES[queue], &body_of(self.history.sent), &[]).unwrap();
+                // Once checkpoints fail, publishes are refused, and the log may never be written again.
+                if let Err(refusal) = self.rig.send(QUEUES[queue], &body_of(self.history.sent), &[]) {
+                    assert_eq!(refusal, Refusal::DiskFull);
+                    let cause = self.rig.disk.list().unwrap_err();
+                    return Err(StorageError::Io { action: "publish to", file: QUEUES[queue].into(), cause });
+                }
                 self.note(Event::Published, self.history.sent);
                 self.history.sent += 1;
             }

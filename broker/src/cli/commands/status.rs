@@ -17,7 +17,7 @@ pub(super) fn run(api: &Client, out: Audience) -> Result<()> {
     let failing = dlq::queues_with_dead_letters(api, WORST)?;
     let unread = queues_without_groups(api)?;
     let report = summary(&status, api.url())
-        .remark((!status.disk.accepting).then_some("The disk is full: publishes are refused."))
+        .remark((!status.disk.accepting).then_some("The disk is full or failing: publishes are refused."))
         .section("Furthest behind (weir group show QUEUE GROUP)", &behind, group::row)
         .section("Waiting for a first consumer (weir queue browse QUEUE)", &unread, backlog_row)
         .section("Most dead letters (weir dlq list QUEUE)", &failing, dlq::queue_row)
