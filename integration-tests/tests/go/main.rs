@@ -67,16 +67,16 @@ fn the_clients_own_tests_pass_against_a_follower() {
 }
 
 fn run_the_clients_own_tests(broker: &Broker) {
-    // Its examples are left out, since they ignore `AMQP_URL`.
+    // Its examples are left out, since they ignore `AMQP_URL`. So is `TestTLSHandshake`, which gives a mock 10 ms.
     let output = go()
-        .args(["test", "-tags=integration", "-run=^Test", "-v", "-count=1", "-vet=off", "-timeout=5m"])
+        .args(["test", "-tags=integration", "-run=^Test([^T]|T[^L])", "-v", "-count=1", "-vet=off", "-timeout=5m"])
         .arg("github.com/rabbitmq/amqp091-go")
         .env("AMQP_URL", format!("amqp://guest:guest@127.0.0.1:{}/", broker.amqp_port()))
         .output()
         .expect("go is installed");
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success(), "{report}\n{}", String::from_utf8_lossy(&output.stderr));
-    assert_eq!(report.lines().filter(|line| line.starts_with("--- PASS: Test")).count(), 115);
+    assert_eq!(report.lines().filter(|line| line.starts_with("--- PASS: Test")).count(), 114);
 }
 
 #[tokio::test]
