@@ -2,9 +2,9 @@
 
 use std::task::Waker;
 
-use weir_core::{Outcome, Source};
+use weir_core::{Outcome, Refusal, Source};
 
-use crate::rig::{Rig, properties, tiny_storage};
+use crate::rig::{NONE, Rig, properties, tiny_storage};
 
 #[test]
 fn a_reject_moves_the_message_for_that_group_only() {
@@ -59,21 +59,43 @@ fn a_dead_letter_queue_has_no_limit_and_discards_on_reject() {
 }
 
 #[test]
-fn a_message_whose_move_fails_is_neither_lost_nor_offered_again() {
-    let mut rig = Rig::with(tiny_storage);
-    rig.publish("$queue/q", 20);
-    let mut member = rig.commander("$queue/q", &[("consumer-group", "workers"), ("prefetch", "20")]);
-    rig.deliveries(&mut member);
-
-    // By now the first message is only in a segment, so the move has to read it.
-    rig.send("$queue/q/$reject", b"", &[("message-id", "q:0"), ("group-id", "workers")]).unwrap();
-    rig.workers.log.step(rig.now, Waker::noop()).unwrap();
-    rig.disk.fail_after(Some(0));
-    rig.workers.loaders[0].step(rig.now, Waker::noop()).unwrap();
-    assert!(rig.engine.declare(&Source::parse("q.dlq").unwrap(), None, rig.now).is_err());
-
-    rig.crash();
-    assert_eq!((rig.held("q"), rig.held("q.dlq")), (19, 1));
+fn a_full_dead_letter_queue_refuses_no_dead_letter() {
+    let mut rig = Rig::with(|settings| settings.defaults.retention.max_messages = Some(1));
     let mut worker = rig.worker(1);
-    assert_eq!(rig.offsets(&mut worker), [1]);
+    for offset in 0..2 {
+        rig.publish("$queue/q", 1);
+        rig.deliveries(&mut worker);
+        rig.settle(&mut worker, offset, Outcome::Reject(None));
+    }
+    assert_eq!(rig.held("q.dlq"), 2);
+    assert!(matches!(rig.send("$queue/q.dlq", b"job", &[]), Err(Refusal::QueueFull(_))));
+}
+
+#[test]
+fn a_message_whose_move_fails_is_neither_lost_nor_offered_again() {
+    for crashes in [true, false] {
+        let mut rig = Rig::with(tiny_storage);
+        rig.publish("$queue/q", 20);
+        let mut member = rig.commander("$queue/q", &[("consumer-group", "workers"), ("prefetch", "20")]);
+        rig.deliveries(&mut member);
+
+        // By now the first message is only in a segment, so the move has to read it.
+        rig.send("$queue/q/$reject", b"", &[("message-id", "q:0"), ("group-id", "workers")]).unwrap();
+        rig.workers.log.step(rig.now, Waker::noop()).unwrap();
+        rig.disk.fail_after(Some(0));
+        rig.workers.loaders[0].step(rig.now, Waker::noop()).unwrap();
+        assert!(rig.engine.declare(&Source::parse("q.dlq").unwrap(), None, rig.now).is_err());
+
+        if crashes {
+            rig.crash();
+        } else {
+            rig.disk.fail_after(None);
+            assert_eq!(rig.offsets(&mut member), NONE);
+            rig.wait(5);
+            rig.leave(member);
+        }
+        assert_eq!((rig.held("q"), rig.held("q.dlq")), (19, 1));
+        let mut worker = rig.worker(1);
+        assert_eq!(rig.offsets(&mut worker), [1]);
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use weir_core::{Content, Disk, FileDisk, Format, MemoryDisk, Outcome, StorageError};
+use weir_core::{Content, Disk, FileDisk, Format, MemoryDisk, Message, Outcome, QueueName, StorageError};
 
 use crate::rig::{NONE, Rig, Woken, seal_position, tiny_storage};
 
@@ -105,6 +105,30 @@ fn a_damaged_block_is_never_skipped() {
     flip(&rig.disk, &segment, 40);
     rig.wait(5);
     assert_eq!(rig.offsets(&mut worker), Vec::from_iter(0..30));
+}
+
+#[test]
+fn a_table_with_a_damaged_block_does_not_open_without_it() {
+    let (mut rig, name) = (Rig::with(tiny_storage), QueueName::new("table").unwrap());
+    let (table, _) = rig.engine.open_table(&name, rig.now).unwrap();
+    table.put((0..30).map(|key| Message::new(&key.to_string(), Content::new(Format::Mqtt, b"", b"value"))), rig.now);
+    rig.run();
+    flip(&rig.disk, &files(&rig.disk, "segment")[0], 40);
+    let opened = reopen(&rig, &rig.disk.after_power_loss(|| true)).unwrap().engine.open_table(&name, rig.now);
+    assert!(matches!(opened, Err(StorageError::Damaged { .. })));
+}
+
+#[test]
+fn a_start_does_not_read_the_backlog() {
+    let mut rig = Rig::with(|settings| (settings.storage.tail_bytes, settings.storage.block_bytes) = (100_000, 150));
+    (0..2000).for_each(|_| _ = rig.send("$queue/q", &[0; 200], &[]).unwrap());
+    rig.run();
+    let disk = rig.disk.after_power_loss(|| false);
+    // Each message is a block.
+    disk.fail_after(Some(100));
+    let mut rig = reopen(&rig, &disk).unwrap();
+    disk.fail_after(None);
+    assert_eq!(rig.held("q"), 2000);
 }
 
 #[test]

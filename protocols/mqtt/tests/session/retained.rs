@@ -79,8 +79,9 @@ fn a_large_set_goes_out_as_each_subscriber_reads_and_from_one_copy() {
     let topics = Vec::from_iter((0..100).map(|n| format!("a/{n:02}")));
     rig.client("p").ask(&Vec::from_iter(topics.iter().flat_map(|topic| retain(topic, &vec![0; BYTES]))));
     let mut subscribers = ["s1", "s2"].map(|id| rig.client(id));
-    let first_payloads = subscribers.each_mut().map(|subscriber| {
-        subscriber.send(&subscribe("#", 0, &[]));
+    let first_payloads = [0, 1].map(|qos| {
+        let subscriber = &mut subscribers[usize::from(qos)];
+        subscriber.send(&subscribe("#", qos, &[]));
         assert!(subscriber.out.len() < 6 * BYTES);
         subscriber.out.ready(rig.engine.committed()).find(|chunk| chunk.len() == BYTES).unwrap().as_ptr()
     });
