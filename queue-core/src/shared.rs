@@ -44,7 +44,7 @@ pub(crate) struct Shared {
     pub meters: Meters,
     pub router: OnceLock<Weak<dyn Router>>,
     pub next_owner: AtomicU64,
-    /// Held for reading from looking a block up until it is read, so that its segment is not removed meanwhile.
+    /// Held for reading by whoever goes through several blocks, so that their segments are not removed meanwhile.
     pub segment_gate: RwLock<()>,
     pub pins: Arc<Pins>,
     /// Locked while log files are opened for a backup, or given up.

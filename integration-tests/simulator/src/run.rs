@@ -101,11 +101,9 @@ impl Sim {
         let mut guard = self.world();
         let World { broker: Some(broker), dice, steps, now, life, .. } = &mut *guard else { return false };
         let (now, life) = (*now, *life);
-        // A checkpoint ends by waiting for the loader's read, which on one thread would be for ever.
-        let is_loading = steps.iter().any(|step| step.task == Task::Loader);
         let Some(index) = dice.circle(broker.threads.len()).find(|&index| {
             let thread = &broker.threads[index];
-            thread.worker.is_some() && thread.alarm.is_due(now) && !(is_loading && thread.task == Task::Checkpoints)
+            thread.worker.is_some() && thread.alarm.is_due(now)
         }) else {
             return false;
         };

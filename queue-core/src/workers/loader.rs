@@ -12,6 +12,7 @@ use super::{Step, Worker};
 use crate::queue::Queue;
 use crate::record::QueueKey;
 use crate::shared::Shared;
+use crate::storage::segment::Block;
 use crate::storage::store::Stored;
 use crate::{Memory, Offset, StorageError, Time};
 
@@ -108,10 +109,19 @@ pub(super) struct Loader(pub Arc<Shared>);
 impl Loader {
     fn load(&self, queue: &Arc<Queue>, request: Offset, now: Time) -> Result<(), StorageError> {
         let shared = &*self.0;
-        let segments_stay = shared.segment_gate.read();
-        let block = queue.turn(shared, now, |_, turn| turn.contents.store.block_of(request));
-        let entries = block.map(|block| block.read(&*shared.disk)).transpose()?.unwrap_or_default();
-        drop(segments_stay);
+        let locate = || queue.turn(shared, now, |_, turn| turn.contents.store.block_of(request));
+        let place = |block: Option<Block>| block.map(|block| (block.segment, block.position));
+        let mut block = locate();
+        let entries = loop {
+            match block.map(|block| block.read(&*shared.disk)).transpose() {
+                Ok(entries) => break entries.unwrap_or_default(),
+                // A checkpoint does not wait for this read, and may have moved the block and removed its file.
+                Err(error) => match locate() {
+                    moved if place(moved) != place(block) => block = moved,
+                    _ => return Err(error),
+                },
+            }
+        };
 
         let entries_bytes = size_of_val::<[(Offset, Stored)]>(&entries) as u64;
         // Dispatching in the same turn means progress however small the cache is.
