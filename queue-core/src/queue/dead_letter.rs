@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::group::Group;
+use super::retention::EXPIRY_GRAIN;
 use super::{Queue, Turn};
 use crate::address::{Action, Target};
 use crate::ledger::Verdict;
@@ -58,6 +59,10 @@ impl Group {
 
     /// Sends off the condemned messages, as far as they are in memory.
     pub(super) fn bury_condemned(&mut self, turn: &mut Turn<'_>) {
+        // A dead letter takes memory until a checkpoint, and a whole backlog can be rejected.
+        if !self.unburied.is_empty() && turn.shared.pressure.is_blocking() {
+            return turn.tick_by(turn.now + EXPIRY_GRAIN);
+        }
         while let Some(&offset) = self.unburied.first()
             && let Some(message) = turn.fetch(offset).map(|stored| stored.message.clone())
         {

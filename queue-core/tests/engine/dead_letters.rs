@@ -72,6 +72,21 @@ fn a_full_dead_letter_queue_refuses_no_dead_letter() {
 }
 
 #[test]
+fn dead_letters_wait_in_their_queue_while_checkpoints_are_behind() {
+    let mut rig = Rig::with(tiny_storage);
+    rig.publish("$queue/q", 1);
+    let mut worker = rig.worker(1);
+    let job = rig.deliveries(&mut worker).remove(0);
+    rig.send("$queue/hog", &[0; 2000], &[]).unwrap();
+    worker.consumer.settle(job.ticket(), Outcome::Reject(None));
+    worker.poll(rig.now);
+    assert!(rig.engine.declare(&Source::parse("q.dlq").unwrap(), None, rig.now).is_err());
+    rig.run();
+    rig.wait(1);
+    assert_eq!((rig.held("q"), rig.held("q.dlq"), rig.offsets(&mut worker)), (0, 1, vec![]));
+}
+
+#[test]
 fn a_message_whose_move_fails_is_neither_lost_nor_offered_again() {
     for crashes in [true, false] {
         let mut rig = Rig::with(tiny_storage);

@@ -148,6 +148,8 @@ proptest! {
         }
 
         let mut rig = Rig::open(disk, settings, day(6)).unwrap();
+        // Dead letters wait for a checkpoint, if the log that was replayed is long.
+        (0..10).for_each(|_| rig.wait(1));
         let (dead, waiting) = (drain(&mut rig, ".dlq", &mut history), drain(&mut rig, "", &mut history));
         let found: BTreeSet<u64> = dead.iter().chain(&waiting).copied().collect();
         prop_assert_eq!(found.len(), dead.len() + waiting.len(), "a message is there twice");
