@@ -35,9 +35,14 @@ impl Meters {
             ids_forgotten_early: meter("weir_dedup_ids_evicted_total", "Ids forgotten within their window, for room."),
             checkpoints: meter("weir_checkpoints_total", "Checkpoints completed."),
             blocks_read: meter("weir_blocks_read_total", "Blocks read back from segments for consumers."),
-            storage_errors: meter("weir_storage_errors_total", "Failed reads and checkpoints, which are retried."),
+            storage_errors: storage_errors(),
         }
     }
+}
+
+/// A member of a cluster counts them without an engine too.
+pub(crate) fn storage_errors() -> Counter {
+    meter("weir_storage_errors_total", "Failed reads and checkpoints, which are retried.")
 }
 
 pub(crate) struct LogMeters {

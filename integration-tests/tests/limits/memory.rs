@@ -199,6 +199,18 @@ async fn failing_checkpoints_refuse_a_publisher_and_leave_it_heard() {
 }
 
 #[tokio::test]
+async fn a_spent_file_that_cannot_be_removed_refuses_nobody() {
+    let broker = Broker::start();
+    std::fs::create_dir(broker.data_dir().join("segment-00000000000000099999")).unwrap();
+    let mut publisher = amqp091::Client::connect(&broker).await;
+    for _ in 0..30 {
+        publisher.publish("$queue/hog", vec![0; 1 << 20]).await;
+    }
+    broker.wait_for_log("a spent file stays");
+    assert!(!broker.log().contains("a checkpoint failed"));
+}
+
+#[tokio::test]
 async fn a_session_full_of_subscriptions_locks_nobody_out() {
     let broker = Broker::with_config("limits: { max_memory: 64MiB }");
     let mut hog = MqttClient::resume(&broker, "hog").await;

@@ -102,7 +102,9 @@ impl Replica {
             .inspect_err(|_| _ = self.pins.sweep(disk, old.clone()))?;
         let (salt, history, mark) = (*salt, history.clone(), Some(mark));
         let checkpoint = Checkpoint { salt, replay_from: self.next, history, segments, queues: images, mark };
-        checkpoint.write(disk)?;
+        checkpoint
+            .write(disk)
+            .inspect_err(|error| _ = error.is_disk_full().then(|| self.pins.sweep(disk, old.clone())))?;
 
         *old = checkpoint.segments;
         for (contents, image) in queues.values_mut().zip(checkpoint.queues) {
@@ -111,8 +113,7 @@ impl Replica {
             self.pressure.tail_resized(before, contents.store.tail_bytes());
         }
         self.pressure.checkpoint_done(log_bytes);
-        self.schedule.done(unfinished);
-        self.pins.sweep(disk, old.clone())
+        self.schedule.done(unfinished, self.pins.sweep(disk, old.clone()), &self.pressure)
     }
 
     /// Puts what has been received in the place of all that this holds, and returns its mark.

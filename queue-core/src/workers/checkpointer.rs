@@ -64,7 +64,7 @@ impl Checkpointer {
         let (replay_from, history) = (cut.replay_from, cut.history);
         let mark = shared.backing.cluster().map(|cluster| cluster.mark(replay_from));
         let checkpoint = Checkpoint { salt: self.salt, replay_from, history, segments, queues, mark };
-        checkpoint.write(disk)?;
+        checkpoint.write(disk).inspect_err(|error| _ = error.is_disk_full().then(|| self.sweep(Lsn::default())))?;
         shared.backing.cluster().into_iter().zip(&checkpoint.mark).for_each(|(cluster, mark)| cluster.saved(mark));
 
         self.segments = checkpoint.segments;
@@ -74,10 +74,9 @@ impl Checkpointer {
         shared.pressure.checkpoint_done(log_bytes);
         shared.pressure.unblock(false);
         shared.meters.checkpoints.increment(1);
-        self.schedule.done(unfinished);
         // Reads that began before the new indexes were in place end here.
         drop(shared.segment_gate.write());
-        self.sweep(replay_from)
+        self.schedule.done(unfinished, self.sweep(replay_from), &shared.pressure)
     }
 
     /// Gives up the files that neither the durable checkpoint nor a reader of an older one needs.
@@ -119,7 +118,6 @@ impl Worker for Checkpointer {
         if let Err(error) = self.complete(begun, now) {
             self.schedule.failed(error, &self.shared.space, now)?;
             self.shared.pressure.checkpoint_failed();
-            self.shared.meters.storage_errors.increment(1);
             if let Some(cluster) = self.shared.backing.cluster().filter(|_| self.shared.pressure.is_stuck()) {
                 cluster.stuck();
             }
