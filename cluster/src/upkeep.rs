@@ -32,7 +32,7 @@ impl Node {
                 level_at = Some(set_at);
             }
             let has_caught_up = level_at.is_some_and(|at: Instant| at.elapsed() < CAUGHT_UP_WITHIN);
-            let view = self.view_of(&metrics, has_caught_up);
+            let view = self.view_of(&metrics, has_caught_up, core.machine.is_stuck());
             let committed = metrics.cluster_committed.filter(|_| view.leader.is_some());
             goal = goal.or(committed.map(|committed| (committed, Instant::now())));
             self.view.send_if_modified(|old| announce(&std::mem::replace(old, view), old));

@@ -19,6 +19,8 @@ pub struct View {
     pub term: u64,
     pub is_voter: bool,
     pub has_caught_up: bool,
+    /// Its checkpoints fail, and it takes in no more until one succeeds.
+    pub is_stuck: bool,
     /// On the leader: the members that have answered lately, itself included.
     pub answering: BTreeSet<NodeId>,
 }
@@ -57,7 +59,7 @@ pub enum Role {
 }
 
 impl Node {
-    pub(crate) fn view_of(&self, metrics: &Metrics, has_caught_up: bool) -> View {
+    pub(crate) fn view_of(&self, metrics: &Metrics, has_caught_up: bool, is_stuck: bool) -> View {
         let (id, timeout) = (self.settings.id, self.settings.election_timeout);
         let since_contact = metrics.last_leader_contact.map(|at| at.elapsed());
         let silence = if metrics.state.is_leader() { since_quorum(metrics) } else { since_contact };
@@ -66,7 +68,7 @@ impl Node {
             metrics.heartbeat.iter().flatten().filter(|(_, at)| at.is_some_and(|at| at.elapsed() < 4 * timeout));
         let answering = heard.map(|(&id, _)| id).chain(leader.filter(|&leader| leader == id)).collect();
         let is_voter = metrics.committed_membership_config.voter_ids().any(|voter| voter == id);
-        View { leader, term: metrics.current_term, is_voter, has_caught_up, answering }
+        View { leader, term: metrics.current_term, is_voter, has_caught_up, is_stuck, answering }
     }
 
     pub(crate) fn own_report(&self) -> Report {

@@ -56,6 +56,7 @@ impl Node {
     pub(crate) fn why_not_ready(&self) -> Option<&'static str> {
         match &*self.cluster.views().borrow() {
             View { leader: None, .. } => Some("no leader\n"),
+            View { has_caught_up: false, is_stuck: true, .. } => Some("cannot take a checkpoint\n"),
             View { has_caught_up: false, .. } => Some("catching up\n"),
             View { is_voter: false, .. } => Some("not a voter\n"),
             view if view.leader == Some(self.cluster.id()) && self.stage.served().is_none() => Some("taking over\n"),

@@ -181,7 +181,8 @@ fn a_node_that_cannot_take_a_checkpoint_is_not_made_the_leader() {
     let [stuck, sound] = cluster.others(leader)[..] else { panic!("not three nodes") };
     let obstacle = cluster[stuck].obstruct_checkpoints();
     cluster.bench(leader, "--size 256KiB --messages 160 --window 4 --consumers 0");
-    wait_until("it to fall behind", || !cluster.is_ready(stuck));
+    wait_until("it to fall behind", || cluster[stuck].get("/readyz") == (503, "cannot take a checkpoint\n".into()));
+    assert!(cluster[stuck].metric("weir_storage_errors_total") > Some(0.0));
     let refusal = cluster.weir(leader, &format!("cluster transfer-leader {stuck}")).unwrap_err().1;
     assert!(refusal.contains("it cannot take a checkpoint"), "{refusal}");
     cluster.weir(sound, "publish jobs job").unwrap();
