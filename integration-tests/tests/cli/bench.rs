@@ -1,5 +1,6 @@
 //! `weir bench`: what it counts, and not how fast anything is.
 
+use std::fs;
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -126,11 +127,15 @@ fn it_logs_in_over_tls_and_enters_a_virtual_host() {
     let rule = "{ allow: all, queues: [bench], topics: [bench] }";
     let user = format!("{{ name: ann, password_hash: '{hash}', virtual_hosts: [/, lab], permissions: [{rule}] }}");
     let broker = Broker::with_config(&format!("{}virtual_hosts: [lab]\nusers: [{user}]", ca.config()));
+    ca.issue("ann");
+    fs::write(ca.path("both.pem"), ["ann.pem", "ann.key"].map(|it| fs::read(ca.path(it)).unwrap()).concat()).unwrap();
     for scheme in SCHEMES {
+        let port = broker.port(if scheme == "mqtt" { "mqtts" } else { "amqps" });
+        let bench = format!("bench {scheme}s://localhost:{port} --messages 9 --ca-file ca.pem");
+        succeeds(broker.command(format!("{bench} --cert-file both.pem")).current_dir(ca.path("")));
         let command = |password, options| {
-            let port = broker.port(if scheme == "mqtt" { "mqtts" } else { "amqps" });
-            let mut command = broker.command(format!("bench {scheme}s://localhost:{port} --messages 9 {options}"));
-            command.args(["--user", "ann", "--ca-file"]).arg(ca.path("ca.pem")).env("WEIR_PASSWORD", password);
+            let mut command = broker.command(format!("{bench} --user ann {options}"));
+            command.current_dir(ca.path("")).env("WEIR_PASSWORD", password);
             command
         };
         assert_row(&succeeds(&mut command("sesame", "")), &["Missing:", "0"]);

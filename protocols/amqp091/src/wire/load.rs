@@ -62,7 +62,7 @@ impl Client {
         match (reader.u16()?, reader.u16()?) {
             DELIVER => self.tag = reader.short().and_then(|_consumer_tag| reader.u64())?,
             ACK => observer.confirmed(self.count_confirmed(reader.u64()?, reader.bits::<1>()?[0])),
-            START => self.log_in(buffer),
+            START => self.log_in(reader.u16().and_then(|_version| reader.table()).and_then(|_| reader.long())?, buffer),
             TUNE => self.open(reader.u16().and_then(|_channel_max| reader.u32())?, buffer),
             OPEN_OK => self.set_up(buffer),
             SELECT_OK | CONSUME_OK => self.replies_due = self.replies_due.saturating_sub(1),
@@ -77,8 +77,13 @@ impl Client {
         Ok(())
     }
 
-    fn log_in(&self, buffer: &mut Vec<u8>) {
-        let (user, password) = self.assignment.login.clone().unwrap_or(("guest".into(), "guest".into()));
+    fn log_in(&self, mechanisms: &[u8], buffer: &mut Vec<u8>) {
+        let takes_certificate = mechanisms.split(|&byte| byte == b' ').any(|offered| offered == b"EXTERNAL");
+        let (mechanism, response) = match &self.assignment.login {
+            Some((user, password)) => ("PLAIN", format!("\0{user}\0{password}")),
+            None if takes_certificate => ("EXTERNAL", String::new()),
+            None => ("PLAIN", "\0guest\0guest".into()),
+        };
         // Without these, a broker that refuses the login or deletes the queue does not say so.
         let mut capabilities = Vec::new();
         for name in ["authentication_failure_close", "consumer_cancel_notify"] {
@@ -89,8 +94,8 @@ impl Client {
                 put_entry(table, "connection_name", Item::String(self.assignment.client_id.as_bytes()));
                 put_entry(table, "capabilities", Item::Table(super::Table(&capabilities)));
             });
-            put_short(buffer, b"PLAIN");
-            put_sized(buffer, |response| response.put_slice(format!("\0{user}\0{password}").as_bytes()));
+            put_short(buffer, mechanism.as_bytes());
+            put_sized(buffer, |field| field.put_slice(response.as_bytes()));
             put_short(buffer, b"en_US");
         });
     }
