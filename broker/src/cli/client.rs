@@ -75,7 +75,7 @@ impl Client {
         if url.starts_with("https") {
             config = config.tls_config(identity.tls()?);
         } else if identity.is_for_tls() {
-            return Err(Exit::Usage.because("--ca-file and --cert-file need a URL that starts with https://"));
+            return Err(Identity::lacks_tls("a URL that starts with https://"));
         }
         Ok(Self { agent: config.build().new_agent(), url, vhost, authorization: identity.authorization()? })
     }

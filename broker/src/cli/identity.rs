@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 use clap::Args;
 use data_encoding::BASE64;
 use rustls::RootCertStore;
@@ -13,6 +13,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsConnector;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
+use super::exit::Exit;
 use super::passwd;
 use crate::tls;
 
@@ -49,6 +50,10 @@ impl Identity {
 
     pub(super) fn is_for_tls(&self) -> bool {
         self.ca_file.is_some() || self.cert_file.is_some()
+    }
+
+    pub(super) fn lacks_tls(needed: &str) -> Error {
+        Exit::Usage.because(format!("--ca-file and --cert-file, or WEIR_CA_FILE and WEIR_CERT_FILE, need {needed}"))
     }
 
     /// For HTTPS.

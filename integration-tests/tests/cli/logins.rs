@@ -33,6 +33,7 @@ fn a_hash_from_passwd_logs_its_user_in_over_tls_and_so_does_a_certificate() {
 fn credentials_that_would_go_unused_or_astray_are_refused() {
     let broker = Broker::start();
     assert!(broker.fails(USAGE, "status --ca-file ca.pem").contains("https://"));
+    assert!(fails(USAGE, broker.command("status").env("WEIR_CA_FILE", "ca.pem")).contains("WEIR_CA_FILE"));
     assert!(broker.fails(USAGE, "passwd --user ann").contains("--user needs a command"));
     assert!(broker.fails(USAGE, "passwd").contains("password"));
     assert!(!broker.fails(USAGE, "status --url http://ann:sesame@127.0.0.1:1").contains("sesame"));

@@ -42,7 +42,7 @@ impl Endpoint {
             tls::server_name(&endpoint.host).map_err(|_| bad_url())?;
             endpoint.tls = Some(identity.connector()?);
         } else if identity.is_for_tls() {
-            return Err(Exit::Usage.because("--ca-file and --cert-file need mqtts://, amqps:// or amqp10s://"));
+            return Err(Identity::lacks_tls("mqtts://, amqps:// or amqp10s://"));
         }
         Ok(endpoint)
     }
