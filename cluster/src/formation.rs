@@ -5,6 +5,7 @@
 //! once it has caught up. Only a majority that has never seen a leader founds a cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use weir_core::replication::Past;
 
-use crate::net::Request;
+use crate::net::{Request, may_hide_data};
 use crate::node::Node;
 use crate::orders::Petition;
 use crate::store::Charter;
@@ -35,6 +36,8 @@ pub(crate) enum Standing {
     Member {
         has_leader: bool,
     },
+    /// Said of a node that runs, and may have data, if the handshake with it fails.
+    Stranger,
 }
 
 /// How a node enters.
@@ -62,12 +65,16 @@ impl Node {
         if has_seen_leader { Standing::Member { has_leader: self.view.borrow().leader.is_some() } } else { new() }
     }
 
+    pub(crate) async fn standing_of(&self, id: NodeId) -> io::Result<Standing> {
+        if id == self.settings.id { Ok(self.standing()) } else { Ok(self.ask(id, &Request::Probe).await?.0) }
+    }
+
     pub(crate) fn founders(&self) -> BTreeMap<NodeId, Place> {
         self.settings.peers.keys().map(|&id| (id, Place::default())).collect()
     }
 
     pub(crate) async fn seek_admission(&self) -> Result<Admission, Error> {
-        let (started, mut explained) = (Instant::now(), Instant::now());
+        let (started, mut explained) = (Instant::now(), None);
         let charter = |cluster, is_founder| Charter { node: self.settings.id, cluster, is_founder };
         loop {
             let (peers, has_waited) =
@@ -91,9 +98,10 @@ impl Node {
                 Move::GiveUp(other) => return Err(Error::TwoHistories(other)),
                 Move::Wait(reason) => reason.to_owned(),
             };
-            if explained.elapsed() >= EXPLAIN_EVERY {
-                explained = Instant::now();
+            let is_known = |(said, at): &(String, Instant)| *said == reason && at.elapsed() < EXPLAIN_EVERY;
+            if has_waited && !explained.as_ref().is_some_and(is_known) {
                 tracing::warn!(reason, "not a member of the cluster yet");
+                explained = Some((reason, Instant::now()));
             }
             sleep(self.settings.heartbeat()).await;
         }
@@ -102,7 +110,10 @@ impl Node {
     /// The standings of the other peers that answer.
     async fn probe(&self) -> BTreeMap<NodeId, Standing> {
         let others = self.settings.peers.keys().filter(|&&id| id != self.settings.id);
-        let answers = others.map(async |&id| Some((id, self.ask(id, &Request::Probe).await.ok()?.0)));
+        let answers = others.map(async |&id| match self.standing_of(id).await {
+            Ok(standing) => Some((id, standing)),
+            Err(error) => may_hide_data(&error).then_some((id, Standing::Stranger)),
+        });
         join_all(answers).await.into_iter().flatten().collect()
     }
 
@@ -116,7 +127,8 @@ impl Node {
 }
 
 fn next_move(past: Past, peers: &BTreeSet<NodeId>, others: &BTreeMap<NodeId, Standing>, has_waited: bool) -> Move {
-    let with_data = others.iter().find(|(_, standing)| !matches!(standing, Standing::New(_))).map(|(&id, _)| id);
+    let has_data = |it: &Standing| matches!(it, Standing::HasData | Standing::Member { .. });
+    let with_data = others.iter().find(|(_, standing)| has_data(standing)).map(|(&id, _)| id);
     // Any member passes a petition on, and the leader may not be among this node's peers.
     let sponsor = others.iter().find(|(_, it)| matches!(it, Standing::Member { has_leader: true })).map(|(&id, _)| id);
     let willing = 1 + others.values().filter(|it| matches!(it, Standing::New(theirs) if theirs == peers)).count();
@@ -124,6 +136,9 @@ fn next_move(past: Past, peers: &BTreeSet<NodeId>, others: &BTreeMap<NodeId, Sta
         (Some(other), _) if past != Past::Nothing => Move::GiveUp(other),
         (_, Some(sponsor)) => Move::AskToJoin(sponsor),
         (Some(_), None) => Move::Wait("the nodes that have data have no leader"),
+        _ if others.values().any(|it| *it == Standing::Stranger) => {
+            Move::Wait("a peer that may have data runs, and the handshake with it fails")
+        }
         _ if willing == peers.len() || (has_waited && 2 * willing > peers.len()) => Move::Found,
         _ if willing <= others.len() => Move::Wait("a peer has other ids in cluster.peers"),
         _ => Move::Wait("too few peers answer"),
@@ -149,6 +164,7 @@ mod tests {
             (vec![], true),
             (vec![Standing::New([1, 2].into())], true),
             (vec![new(), Standing::HasData], true),
+            (vec![new(), Standing::Stranger], true),
             (vec![new(), Standing::Member { has_leader: false }], true),
         ] {
             assert!(matches!(decide(Past::Nothing, &others, has_waited), Move::Wait(_)), "{others:?}");

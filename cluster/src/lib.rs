@@ -10,6 +10,7 @@ mod formation;
 mod net;
 mod node;
 mod orders;
+mod refounding;
 mod reign;
 mod store;
 mod types;
@@ -23,9 +24,10 @@ use std::time::Duration;
 use ring::rand::{SecureRandom, SystemRandom};
 use weir_core::StorageError;
 
-pub use self::net::{Dial, Guest, Stream, Visit};
+pub use self::net::{Dial, Guest, Stream, Visit, is_mismatch};
 pub use self::node::Cluster;
 pub use self::orders::{Order, Refusal};
+pub use self::refounding::refound;
 pub use self::reign::{Ending, Reign};
 pub use self::view::{Member, Report, Role, View};
 
@@ -80,6 +82,8 @@ pub enum Error {
          only the first member of a cluster may have any"
     )]
     TwoHistories(NodeId),
+    #[error("the data directory holds no data of a cluster")]
+    NoMembersData,
     #[error("replication has stopped: {0}")]
     Raft(String),
 }

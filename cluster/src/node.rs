@@ -13,11 +13,12 @@ use tokio::sync::{Mutex, watch};
 use weir_core::replication::Past;
 use weir_core::{Disk, Engine, StorageSettings, Time, Worker, Workers};
 
-use crate::formation::Admission;
+use crate::formation::{Admission, Standing};
 use crate::net::{Credentials, Network, Request};
 use crate::orders::Petition;
 use crate::store::{self, Clock, Log, Machine};
 use crate::types::{Metrics, Place, Raft, Types};
+use crate::view::Backing;
 use crate::{Dial, Error, Guest, NodeId, Order, Refusal, Reign, Report, Settings, Stream, View, Visit, blocking};
 
 /// Clones share it.
@@ -42,6 +43,7 @@ pub(crate) struct Core {
     pub machine: Machine,
     /// Whom the leader is to hand over to, until it has tried.
     pub heir: watch::Sender<Option<NodeId>>,
+    pub backing: Backing,
     pub is_retiring: AtomicBool,
     pub petitions: Mutex<()>,
     pub receiving: Arc<Mutex<()>>,
@@ -136,15 +138,15 @@ impl Cluster {
             core.is_retiring.store(true, Relaxed);
             core.raft.runtime_config().elect(false);
         }
-        let leads = self.0.view.borrow().leader == Some(self.id());
-        if leads { self.order(Order::TransferLeader(None)).await } else { Ok(()) }
+        if self.0.leads() { self.order(Order::TransferLeader(None)).await } else { Ok(()) }
     }
 }
 
 impl Node {
     pub(crate) fn credentials(&self) -> Credentials {
         let cluster = self.core.get().and_then(|core| core.log.charter().cluster);
-        Credentials::new(&self.settings.secret, self.settings.id, cluster)
+        let has_data = !matches!(self.standing(), Standing::New(_));
+        Credentials::new(&self.settings.secret, self.settings.id, cluster, has_data)
     }
 
     pub(crate) fn address_of(&self, id: NodeId) -> io::Result<String> {
@@ -185,6 +187,8 @@ impl Node {
             election_timeout_max: timeout_ms,
             heartbeat_interval: self.settings.heartbeat().as_millis() as u64,
             enable_pre_vote: Some(true),
+            // A leader without a majority pauses, or a follower that still hears it would never vote for another.
+            quorum_loss_probe_interval: Some(2 * timeout_ms),
             // Checkpoints are the snapshots, and upkeep decides what to purge.
             snapshot_policy: SnapshotPolicy::Never,
             max_in_snapshot_log_to_keep: u64::MAX,
@@ -198,9 +202,10 @@ impl Node {
         if log.charter().is_founder && !raft.is_initialized().await.map_err(Error::raft)? {
             raft.initialize(self.founders()).await.map_err(Error::raft)?;
         }
-        let (metrics, (heir, is_retiring, petitions, receiving, snapshot_senders)) =
+        let (metrics, (heir, backing, is_retiring, petitions, receiving, snapshot_senders)) =
             (raft.metrics(), Default::default());
-        let core = Core { raft, log, machine, heir, is_retiring, petitions, receiving, snapshot_senders, metrics };
+        let core =
+            Core { raft, log, machine, heir, backing, is_retiring, petitions, receiving, snapshot_senders, metrics };
         Ok(self.core.get_or_init(|| core.into()).clone())
     }
 }

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use crate::NodeId;
 use crate::fitness::Unfit;
+use crate::formation::Standing;
 use crate::net::Request;
 use crate::node::{Core, Node};
 use crate::types::{ClusterId, Metrics, Place};
@@ -56,7 +57,7 @@ impl Node {
     }
 
     pub(crate) async fn hear(&self, core: &Core, petition: Petition) -> Verdict {
-        let leader = self.view.borrow().leader.ok_or(Refusal::NoLeader)?;
+        let leader = self.leader_other_than(None).await.ok_or(Refusal::NoLeader)?;
         if leader != self.settings.id {
             return self.petition(leader, petition).await;
         }
@@ -66,6 +67,13 @@ impl Node {
         };
         timeout(self.settings.patience() * 4, decide).await.unwrap_or(Err(Refusal::Undecided))?;
         Ok(core.log.charter().cluster)
+    }
+
+    /// Waits for about as long as an election takes.
+    async fn leader_other_than(&self, former: Option<NodeId>) -> Option<NodeId> {
+        let mut views = self.view.subscribe();
+        let view = views.wait_for(|view| view.leader.is_some() && view.leader != former);
+        timeout(self.settings.patience(), view).await.ok()?.ok()?.leader
     }
 
     async fn decide(&self, core: &Core, petition: Petition) -> Result<(), Refusal> {
@@ -96,11 +104,12 @@ impl Node {
             Petition::Order(Order::Remove(id)) => {
                 known(id).map(|()| (ChangeMembers::RemoveNodes([id].into()), false))?
             }
-            Petition::Join(id) if id == self.settings.id => {
-                return Err(Refusal::Conflict(format!("another node has the id {id}, and is the leader")));
+            Petition::Join(id) => {
+                known(id)?;
+                self.check_is_empty(id).await?;
+                // Even for a learner, since the entry that made it one may not have committed.
+                (ChangeMembers::RemoveVoters([id].into()), true)
             }
-            // Even for a learner, since the entry that made it one may not have committed.
-            Petition::Join(id) => known(id).map(|()| (ChangeMembers::RemoveVoters([id].into()), true))?,
             Petition::Promote(id) => known(id).map(|()| (ChangeMembers::AddVoterIds([id].into()), true))?,
         };
         tracing::info!(%change, "changing the cluster's members");
@@ -109,6 +118,15 @@ impl Node {
             Some(_) => Refusal::NoLeader,
             None => Refusal::Conflict(error.to_string()),
         })
+    }
+
+    /// The node that asks to join may have been given the id of a voter that the majority depends on.
+    async fn check_is_empty(&self, id: NodeId) -> Result<(), Refusal> {
+        match self.standing_of(id).await {
+            Ok(Standing::New(_)) => Ok(()),
+            Ok(_) => Err(Refusal::Conflict(format!("another node has the id {id}, and has its data"))),
+            Err(error) => Err(Refusal::Conflict(format!("the leader cannot reach node {id} at its address: {error}"))),
+        }
     }
 
     /// A change of voters is in force before it commits, so one that cannot commit would stop the cluster.
@@ -128,7 +146,7 @@ impl Node {
         let heir = self.choose_heir(metrics, to).await?;
         core.heir.send_replace(Some(heir));
         _ = core.heir.subscribe().wait_for(Option::is_none).await;
-        let leader = core.metrics().current_leader;
+        let leader = self.leader_other_than(Some(self.settings.id)).await;
         let refusal = || Refusal::Conflict(format!("node {heir} did not take over"));
         (leader == Some(heir)).then_some(()).ok_or_else(refusal)
     }

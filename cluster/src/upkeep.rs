@@ -32,10 +32,14 @@ impl Node {
                 level_at = Some(set_at);
             }
             let has_caught_up = level_at.is_some_and(|at: Instant| at.elapsed() < CAUGHT_UP_WITHIN);
-            let view = self.view_of(&metrics, has_caught_up, core.machine.is_stuck());
+            let view = self.view_of(core, &metrics, has_caught_up);
             let committed = metrics.cluster_committed.filter(|_| view.leader.is_some());
             goal = goal.or(committed.map(|committed| (committed, Instant::now())));
-            self.view.send_if_modified(|old| announce(&std::mem::replace(old, view), old));
+            let has_changed = self.view.send_if_modified(|old| announce(&std::mem::replace(old, view), old));
+            if has_changed && self.leads() {
+                // The followers wait to hear that it has a majority.
+                core.raft.trigger().heartbeat().await.map_err(Error::raft)?;
+            }
             tokio::select! {
                 () = self.next_look(core) => {}
                 // It does not return once openraft has stopped.

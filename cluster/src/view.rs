@@ -4,17 +4,18 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use openraft::Instant;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::NodeId;
-use crate::node::Node;
-use crate::types::Metrics;
+use crate::node::{Core, Node};
+use crate::types::{Metrics, Vote};
 
 /// What decides where a node's clients go.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct View {
-    /// Only while it is in touch with this node, or with a majority if it is this node.
+    /// Only while it is in touch with this node, and with a majority.
     pub leader: Option<NodeId>,
     pub term: u64,
     pub is_voter: bool,
@@ -58,17 +59,42 @@ pub enum Role {
     Learner,
 }
 
+/// The newest leader that says it has a majority.
+#[derive(Default)]
+pub(crate) struct Backing(Mutex<Option<Vote>>);
+
+impl Backing {
+    pub(crate) fn note(&self, leader: Vote, has_majority: bool) {
+        let mut backed = self.0.lock();
+        if *backed <= Some(leader) {
+            *backed = has_majority.then_some(leader);
+        }
+    }
+}
+
 impl Node {
-    pub(crate) fn view_of(&self, metrics: &Metrics, has_caught_up: bool, is_stuck: bool) -> View {
+    pub(crate) fn leads(&self) -> bool {
+        self.view.borrow().leader == Some(self.settings.id)
+    }
+
+    pub(crate) fn view_of(&self, core: &Core, metrics: &Metrics, has_caught_up: bool) -> View {
         let (id, timeout) = (self.settings.id, self.settings.election_timeout);
-        let since_contact = metrics.last_leader_contact.map(|at| at.elapsed());
+        let is_backed = *core.backing.0.lock() == Some(metrics.vote);
+        let since_contact = metrics.last_leader_contact.filter(|_| is_backed).map(|at| at.elapsed());
         let silence = if metrics.state.is_leader() { since_quorum(metrics) } else { since_contact };
         let leader = metrics.current_leader.filter(|_| silence.is_some_and(|silence| silence < 2 * timeout));
         let heard =
             metrics.heartbeat.iter().flatten().filter(|(_, at)| at.is_some_and(|at| at.elapsed() < 4 * timeout));
         let answering = heard.map(|(&id, _)| id).chain(leader.filter(|&leader| leader == id)).collect();
         let is_voter = metrics.committed_membership_config.voter_ids().any(|voter| voter == id);
-        View { leader, term: metrics.current_term, is_voter, has_caught_up, is_stuck, answering }
+        View {
+            leader,
+            term: metrics.current_term,
+            is_voter,
+            has_caught_up,
+            is_stuck: core.machine.is_stuck(),
+            answering,
+        }
     }
 
     pub(crate) fn own_report(&self) -> Report {

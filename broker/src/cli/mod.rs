@@ -72,6 +72,8 @@ enum Command {
     Check(damage::Check),
     /// Salvage what can be read of a damaged data directory
     Repair(damage::Repair),
+    /// Found a new cluster on a stopped member's data, when a majority is lost for good
+    Refound(damage::Refound),
     /// Work with the configuration file
     #[command(subcommand)]
     Config(config::Command),
@@ -103,6 +105,7 @@ fn run() -> Result<()> {
         Command::Restore(command) => command.run(),
         Command::Check(command) => command.run(),
         Command::Repair(command) => command.run(),
+        Command::Refound(command) => command.run(),
         Command::Config(command) => command.run(),
         Command::Passwd => passwd::run(),
         Command::Completions { shell } => {

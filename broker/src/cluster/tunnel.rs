@@ -1,6 +1,6 @@
 //! A client's way to the leader. Its node ends its TLS, and passes its bytes on unread.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use axum::Router;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 use weir_access::Peer;
-use weir_cluster::{Guest, NodeId, Visit};
+use weir_cluster::{Guest, NodeId, Visit, is_mismatch};
 
 use super::Node;
 use crate::connection::{LINGER_TIME, Stream, next_bytes};
@@ -48,7 +48,7 @@ impl Node {
         Entrance { door, ..hosts.operators.clone() }.open(listeners, async move |_, stream, arrival| {
             match node.cluster.accept(stream, || arrival.place.keep()).await {
                 Ok(Some(visit)) => _ = node.host(visit, hosts).await,
-                Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData) => {
+                Err(error) if is_mismatch(&error) => {
                     tracing::warn!(peer = %arrival.peer.address, reason = %error, "refused a peer");
                 }
                 _ => {}

@@ -1,7 +1,7 @@
 //! Calls to other nodes, openraft's among them.
 
 use std::future::{pending, ready};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
 use super::frames::{receive, send, within};
-use super::{Request, Stream, transfer};
+use super::{Append, Request, Stream, is_mismatch, transfer};
 use crate::NodeId;
 use crate::node::Node;
 use crate::store::{Contents, Snapshot};
@@ -34,8 +34,7 @@ impl Node {
             send(&mut stream, request).await.map(|()| stream)
         };
         within(self.settings.patience(), open).await.inspect_err(|error| {
-            // Anything else comes with every node that is down.
-            if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData) {
+            if is_mismatch(error) {
                 tracing::warn!(node = to, address, reason = %error, "cannot talk to a peer");
             }
         })
@@ -109,7 +108,7 @@ impl Peer {
         let sending = async {
             while let Some(request) = requests.next().await
                 && sent.send(()).is_ok()
-                && send(&mut writer, &request).await.is_ok()
+                && send(&mut writer, &Append { request, has_majority: self.node.leads() }).await.is_ok()
             {}
             drop(sent);
             pending().await

@@ -1,7 +1,8 @@
 //! Two nodes show each other that they know the secret, without sending it. Numbers are big-endian.
 //!
 //! ```text
-//! hello: "WEIRPEER" | newest version: u16 | oldest version: u16 | node: u64 | cluster, or 0: u64 | nonce: 32 bytes
+//! hello: "WEIRPEER" | newest version: u16 | oldest version: u16 | node: u64 | cluster, or 0: u64 | nonce: 32 bytes |
+//!        1 if it has data, or 0: u8
 //! proof: HMAC-SHA256 of the sender's side, the caller's hello and the other's hello
 //! ```
 //!
@@ -20,7 +21,7 @@ use crate::{NodeId, Secret};
 const MAGIC: &[u8] = b"WEIRPEER";
 const NEWEST_VERSION: u16 = 1;
 const OLDEST_VERSION: u16 = 1;
-const HELLO_BYTES: usize = 60;
+const HELLO_BYTES: usize = 61;
 const PROOF_BYTES: usize = 32;
 const CALLER: &[u8] = b"caller";
 const CALLED: &[u8] = b"called";
@@ -29,32 +30,54 @@ pub(crate) struct Credentials {
     key: hmac::Key,
     node: NodeId,
     cluster: Option<ClusterId>,
+    has_data: bool,
 }
 
 type Hello = [u8; HELLO_BYTES];
 
+/// Why the handshake has failed with a node that says it has no data.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct WithEmptyNode(io::Error);
+
+/// Whether the error comes of how the nodes are set up, and not of one that is down. TLS reports invalid data.
+pub fn is_mismatch(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData)
+}
+
+pub(crate) fn may_hide_data(error: &io::Error) -> bool {
+    is_mismatch(error) && !error.get_ref().is_some_and(|cause| cause.is::<WithEmptyNode>())
+}
+
 impl Credentials {
-    pub(crate) fn new(secret: &Secret, node: NodeId, cluster: Option<ClusterId>) -> Self {
-        Self { key: hmac::Key::new(hmac::HMAC_SHA256, secret.0.as_bytes()), node, cluster }
+    pub(crate) fn new(secret: &Secret, node: NodeId, cluster: Option<ClusterId>, has_data: bool) -> Self {
+        Self { key: hmac::Key::new(hmac::HMAC_SHA256, secret.0.as_bytes()), node, cluster, has_data }
     }
 
     pub(super) async fn call(&self, stream: &mut dyn Stream, expected: NodeId) -> io::Result<()> {
         let ours = self.hello();
         write(stream, &ours).await?;
         let theirs = read_hello(stream).await?;
-        check_version(&theirs)?;
-        write(stream, self.proof(CALLER, &ours, &theirs).as_ref()).await?;
-        self.check_proof(stream, CALLED, &ours, &theirs).await?;
-        match self.identify(&theirs)? {
-            node if node == expected => Ok(()),
-            node => Err(refusal(format!("node {node} is at its address"))),
-        }
+        let prove = async {
+            check_version(&theirs)?;
+            write(stream, self.proof(CALLER, &ours, &theirs).as_ref()).await?;
+            self.check_proof(stream, CALLED, &ours, &theirs).await?;
+            match self.identify(&theirs)? {
+                node if node == expected => Ok(()),
+                node => Err(refusal(format!("node {node} is at its address"))),
+            }
+        };
+        let is_empty = theirs.ends_with(&[0]);
+        prove.await.map_err(|error| if is_empty { io::Error::new(error.kind(), WithEmptyNode(error)) } else { error })
     }
 
     /// Returns who has called.
     pub(super) async fn answer(&self, stream: &mut dyn Stream) -> io::Result<NodeId> {
-        let (theirs, ours) = (read_hello(stream).await?, self.hello());
-        write(stream, &ours).await?;
+        let (theirs, ours) = (read_hello(stream).await, self.hello());
+        // Even to a caller that speaks TLS, who can then tell this node from one that is down.
+        let sent = write(stream, &ours).await;
+        let theirs = theirs?;
+        sent?;
         check_version(&theirs)?;
         if let Err(error) = self.check_proof(stream, CALLER, &theirs, &ours).await {
             // It fails the caller's check too, who can then tell a wrong secret from a lost connection.
@@ -74,6 +97,7 @@ impl Credentials {
         fields.put_u64(self.node);
         fields.put_u64(self.cluster.map_or(0, ClusterId::get));
         fields.put_slice(&crate::random::<32>());
+        fields.put_u8(self.has_data.into());
         hello
     }
 
@@ -111,9 +135,12 @@ async fn write(stream: &mut dyn Stream, bytes: &[u8]) -> io::Result<()> {
 async fn read_hello(stream: &mut dyn Stream) -> io::Result<Hello> {
     let mut hello = [0; HELLO_BYTES];
     let (magic, rest) = hello.split_at_mut(MAGIC.len());
-    stream.read_exact(magic).await?;
-    if magic != MAGIC {
-        return Err(refusal("it does not speak as a Weir node does, or only one side has cluster.tls_ca"));
+    // Byte by byte, since a TLS alert is shorter than the magic.
+    for (byte, expected) in magic.iter_mut().zip(MAGIC) {
+        *byte = stream.read_u8().await?;
+        if byte != expected {
+            return Err(refusal("it does not speak as a Weir node does, or only one side has cluster.tls_ca"));
+        }
     }
     stream.read_exact(rest).await.map(|_| hello)
 }
@@ -137,7 +164,7 @@ mod tests {
     use super::*;
 
     fn node(secret: &str, id: NodeId, cluster: u64) -> Credentials {
-        Credentials::new(&Secret(secret.into()), id, ClusterId::new(cluster))
+        Credentials::new(&Secret(secret.into()), id, ClusterId::new(cluster), cluster != 0)
     }
 
     async fn meet(caller: Credentials, called: Credentials) -> [String; 2] {

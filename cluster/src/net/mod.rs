@@ -10,12 +10,13 @@ use std::io;
 use std::net::SocketAddr;
 
 use futures_util::future::BoxFuture;
-use openraft::raft::{TransferLeaderRequest, VoteRequest};
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(crate) use self::client::Network;
-pub(crate) use self::handshake::Credentials;
+pub use self::handshake::is_mismatch;
+pub(crate) use self::handshake::{Credentials, may_hide_data};
 pub use self::server::Visit;
 use crate::orders::Petition;
 use crate::types::{Types, Vote};
@@ -49,7 +50,7 @@ pub(crate) enum Request {
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
     TransferLeader(TransferLeaderRequest<Types>),
-    /// Any number of requests follow, each with its answer.
+    /// Any number of [`Append`]s follow, each with its answer.
     Append,
     /// Its chunks follow, and then an empty one.
     Snapshot(Vote),
@@ -57,4 +58,12 @@ pub(crate) enum Request {
     Tunnel(Guest),
     /// Answered with why it is [`Unfit`](crate::fitness::Unfit) to lead, if it is.
     Fitness,
+}
+
+/// This is a wire format.
+#[derive(Serialize, Deserialize)]
+struct Append {
+    request: AppendEntriesRequest<Types>,
+    /// A leader that has lost it goes on calling, and must not be taken for one that serves.
+    has_majority: bool,
 }

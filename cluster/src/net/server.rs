@@ -5,11 +5,11 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
+use openraft::raft::StreamAppendResult;
 use tokio::sync::Semaphore;
 
 use super::frames::{receive, send, within};
-use super::{Guest, Request, Stream, transfer};
+use super::{Append, Guest, Request, Stream, transfer};
 use crate::NodeId;
 use crate::node::{Core, Node};
 use crate::types::Types;
@@ -69,7 +69,8 @@ async fn take_entries(core: &Arc<Core>, stream: Box<dyn Stream>) -> io::Result<(
     let ((reader, mut writer), room) = (tokio::io::split(stream), Arc::new(Semaphore::new(APPENDS_AT_ONCE)));
     let requests = stream::unfold((reader, room.clone(), core.clone()), async |(mut reader, room, core)| {
         room.acquire().await.ok()?.forget();
-        let request: AppendEntriesRequest<Types> = receive(&mut reader).await.ok()?;
+        let Append { request, has_majority } = receive(&mut reader).await.ok()?;
+        core.backing.note(request.vote, has_majority);
         if !request.entries.is_empty() {
             let committed = core.metrics().local_committed.map_or(0, |it| it.index + 1);
             let mut applied = core.machine.applied();

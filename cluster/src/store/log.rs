@@ -77,6 +77,15 @@ impl Log {
         self.0.state.lock().charter
     }
 
+    pub(crate) fn vote(&self) -> Option<Vote> {
+        self.0.state.lock().vote
+    }
+
+    /// The index that the next entry gets.
+    pub(crate) fn end(&self) -> u64 {
+        self.0.entries.lock().indexes().end
+    }
+
     pub(crate) async fn name_cluster(&self, cluster: ClusterId) -> io::Result<()> {
         self.save(move |state| state.charter.cluster = Some(cluster)).await
     }
@@ -92,7 +101,7 @@ impl Log {
     }
 
     /// Shows `visit` each of the entries, and holds only a few in memory. Blocks.
-    pub(super) fn each(
+    pub(crate) fn each(
         &self,
         mut wanted: Range<u64>,
         mut visit: impl FnMut(Entry) -> Result<(), StorageError>,
@@ -200,7 +209,7 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.0.state.lock().vote)
+        Ok(self.vote())
     }
 }
 

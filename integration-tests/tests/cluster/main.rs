@@ -2,5 +2,7 @@
 
 mod faults;
 mod history;
+mod majority;
 mod members;
+mod mistakes;
 mod serving;

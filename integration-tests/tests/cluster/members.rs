@@ -33,6 +33,32 @@ fn a_node_that_lost_its_disk_catches_up_by_snapshot_and_can_lead() {
 }
 
 #[test]
+fn a_node_that_the_majority_depends_on_catches_up_by_snapshot() {
+    let mut cluster = Cluster::planned(3, "").with_default_timeout().started();
+    let stale = cluster.others(cluster.settle())[0];
+    cluster.kill(stale);
+    let leader = cluster.settle();
+    wait_until("it to be given up", || cluster.status(leader)["members"][stale as usize - 1]["answering"] == false);
+    cluster.bench(leader, &format!("{BACKLOG} --consumers 0"));
+    wait_until("a purge", || cluster[leader].metric("weir_cluster_first_index") > Some(0.0));
+    cluster.kill(cluster.others(leader)[0]);
+    cluster.run(stale);
+    cluster.settle();
+    assert!(cluster[stale].log().contains("receiving a snapshot"));
+    cluster.weir(stale, "publish jobs job").unwrap();
+}
+
+#[test]
+fn a_new_leader_takes_orders_as_soon_as_the_transfer_returns() {
+    let cluster = Cluster::start();
+    for id in [1, 2, 3].repeat(3) {
+        cluster.weir(id % 3 + 1, &format!("cluster transfer-leader {id}")).unwrap();
+        assert_eq!(cluster.status(id)["leader"], id);
+    }
+    cluster.weir(3, "cluster remove 3 --yes").unwrap();
+}
+
+#[test]
 fn a_node_that_lost_its_disk_does_not_help_a_stale_one_to_lead() {
     let mut cluster = Cluster::planned(3, "").with_default_timeout().started();
     let leader = cluster.settle();

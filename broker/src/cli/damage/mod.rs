@@ -1,6 +1,7 @@
-//! `weir check` and `weir repair`.
+//! `weir check` and `weir repair`, and what they share with `weir refound`.
 
 mod account;
+mod refound;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -11,6 +12,7 @@ use clap::Args;
 use weir_core::{FileDisk, StorageError, Survey};
 
 use self::account::Account;
+pub(super) use self::refound::Refound;
 use super::exit::Exit;
 use super::output::{Audience, PipeClosed, Report, counted};
 use super::terminal::{Consent, byte_bar, spinner};
@@ -18,13 +20,19 @@ use crate::clock;
 use crate::config::Source;
 
 #[derive(Args)]
-pub(super) struct Check {
+struct Directory {
     /// The broker's configuration file, for its data_dir
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The data directory, instead of the file's data_dir
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(super) struct Check {
+    #[command(flatten)]
+    directory: Directory,
     /// Print JSON, for scripts
     #[arg(long)]
     json: bool,
@@ -48,11 +56,17 @@ impl Check {
     }
 
     fn settle(self) -> Result<(PathBuf, Audience)> {
+        Ok((self.directory.find()?, if self.json { Audience::Scripts } else { Audience::People }))
+    }
+}
+
+impl Directory {
+    fn find(self) -> Result<PathBuf> {
         let directory = Source { file: self.config, data_dir: self.data_dir }.load()?.data_dir;
         if !fs::exists(&directory).with_context(|| format!("cannot open {}", directory.display()))? {
             return Err(Exit::NotFound.because(format!("{} does not exist", directory.display())));
         }
-        Ok((directory, if self.json { Audience::Scripts } else { Audience::People }))
+        Ok(directory)
     }
 }
 
@@ -100,7 +114,7 @@ fn refuse_another_users(directory: &Path) -> Result<()> {
         return Ok(());
     }
     Err(Exit::Refused
-        .because(format!("the files in {} are another user's; repair them as that user", directory.display())))
+        .because(format!("the files in {} are another user's; run this as that user", directory.display())))
 }
 
 fn with_status(error: StorageError) -> anyhow::Error {

@@ -1,0 +1,76 @@
+//! The majority is lost, to the leader or for good.
+
+use weir_tests::cluster::Cluster;
+use weir_tests::{Broker, wait_until, weir};
+
+#[test]
+fn the_follower_of_a_leader_without_a_majority_is_not_ready() {
+    let mut cluster = Cluster::planned(5, "").with_default_timeout().started();
+    let leader = cluster.settle();
+    let [follower, ref dead @ ..] = cluster.others(leader)[..] else { panic!("not five nodes") };
+    let dead = dead.to_vec();
+    dead.iter().for_each(|&id| cluster.kill(id));
+    wait_until("it to notice", || cluster[follower].get("/readyz") == (503, "no leader\n".into()));
+    // The leader calls again from time to time, and does so while this request waits.
+    assert_eq!(cluster.weir(follower, "publish jobs rash").unwrap_err().0, 5);
+    let log = cluster[follower].log();
+    assert!(log.rfind("the cluster has a leader") < log.rfind("no leader is in touch"));
+    assert_eq!(cluster[follower].metric("weir_cluster_has_leader"), Some(0.0));
+
+    cluster.run(dead[0]);
+    cluster.settle();
+    cluster.weir(follower, "publish jobs job").unwrap();
+}
+
+#[test]
+fn the_follower_of_a_leader_without_a_majority_helps_the_rest_to_elect_another() {
+    let mut cluster = Cluster::planned(5, "").with_default_timeout().started();
+    let stranded = cluster.settle();
+    let [follower, dead, third, fourth] = cluster.others(stranded)[..] else { panic!("not five nodes") };
+    cluster.kill(dead);
+    for id in [third, fourth] {
+        cluster.network.cut(stranded, id);
+        cluster.network.cut(id, stranded);
+    }
+    cluster.leave_out(stranded);
+    cluster.settle();
+    cluster.weir(follower, "publish jobs job").unwrap();
+}
+
+fn refound(node: &Broker, options: &[&str]) -> Option<i32> {
+    weir().args(["refound", "--data-dir"]).arg(node.data_dir()).args(options).output().unwrap().status.code()
+}
+
+#[test]
+fn a_lone_survivor_founds_a_new_cluster_which_the_old_members_cannot_enter() {
+    let mut cluster = Cluster::start();
+    let lost = cluster.settle();
+    let [survivor, stale] = cluster.others(lost)[..] else { panic!("not three nodes") };
+    cluster.kill(stale);
+    // Enough for a checkpoint, with more in the log behind it.
+    cluster.bench(lost, "--size 256KiB --messages 50 --window 4 --consumers 0");
+    cluster.weir(lost, "publish jobs last").unwrap();
+    cluster.lose_disk(lost);
+    assert_eq!(refound(&cluster[survivor], &["--yes"]), Some(4), "it runs");
+    cluster.kill(survivor);
+    let tries = [&[][..], &["--yes"], &["--yes"]];
+    assert_eq!(tries.map(|options| refound(&cluster[survivor], options)), [6, 0, 0].map(Some));
+
+    [survivor, lost, stale].into_iter().for_each(|id| cluster.run(id));
+    cluster[stale].wait_for_log("has another cluster's data");
+    cluster.lose_disk(stale);
+    cluster.run(stale);
+    cluster.settle();
+    cluster.stop(survivor);
+    cluster.settle();
+    assert_eq!(cluster.weir(stale, "message jobs:0 --body").unwrap(), "last");
+    assert_eq!(cluster.bench(lost, "--size 256KiB --messages 50 --publishers 0")["delivered"], 50);
+}
+
+#[test]
+fn a_single_nodes_data_is_not_refounded() {
+    let mut single = Broker::start();
+    single.kill();
+    assert_eq!(refound(&single, &["--yes"]), Some(4));
+    single.restart();
+}
