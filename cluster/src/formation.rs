@@ -36,8 +36,8 @@ pub(crate) enum Standing {
     Member {
         has_leader: bool,
     },
-    /// Said of a node that runs, and may have data, if the handshake with it fails.
-    Stranger,
+    /// Said of a node that may have data: the handshake with it fails, or it had data when it last answered.
+    Unknown,
 }
 
 /// How a node enters.
@@ -76,11 +76,17 @@ impl Node {
     pub(crate) async fn seek_admission(&self) -> Result<Admission, Error> {
         let (started, mut explained) = (Instant::now(), None);
         let charter = |cluster, is_founder| Charter { node: self.settings.id, cluster, is_founder };
+        let mut others = BTreeMap::new();
         loop {
             let (peers, has_waited) =
                 (self.settings.peers.keys().copied().collect(), started.elapsed() >= FOUNDING_DELAY);
-            let others = self.probe().await;
-            let next = next_move(self.past, &peers, &others, has_waited);
+            others = self.probe(&others).await;
+            let next = match next_move(self.past, &peers, &others, has_waited) {
+                Move::Found if self.past == Past::Nothing && !self.is_recognised(&others).await => {
+                    Move::Wait("no peer finds this node at its address in cluster.peers; is its node_id right?")
+                }
+                next => next,
+            };
             if next == Move::Found && others.len() + 1 < peers.len() {
                 tracing::warn!("founding a new cluster without all of its peers; any data of theirs will be refused");
             }
@@ -107,14 +113,26 @@ impl Node {
         }
     }
 
-    /// The standings of the other peers that answer.
-    async fn probe(&self) -> BTreeMap<NodeId, Standing> {
+    /// The standings of the other peers that answer or may have data.
+    async fn probe(&self, earlier: &BTreeMap<NodeId, Standing>) -> BTreeMap<NodeId, Standing> {
         let others = self.settings.peers.keys().filter(|&&id| id != self.settings.id);
+        let had_data = |id| earlier.get(&id).is_some_and(|it| !matches!(it, Standing::New(_)));
         let answers = others.map(async |&id| match self.standing_of(id).await {
             Ok(standing) => Some((id, standing)),
-            Err(error) => may_hide_data(&error).then_some((id, Standing::Stranger)),
+            Err(error) => (had_data(id) || may_hide_data(&error)).then_some((id, Standing::Unknown)),
         });
         join_all(answers).await.into_iter().flatten().collect()
+    }
+
+    /// Two founders with one id would both be elected. Only one of them can be at that id's address.
+    async fn is_recognised(&self, others: &BTreeMap<NodeId, Standing>) -> bool {
+        let request = Request::Recognise(self.incarnation);
+        let answers = others.keys().map(async |&id| matches!(self.ask(id, &request).await, Ok((true, _))));
+        others.is_empty() || join_all(answers).await.contains(&true)
+    }
+
+    pub(crate) async fn recognises(&self, id: NodeId, incarnation: u64) -> bool {
+        self.ask::<u64>(id, &Request::Incarnation).await.is_ok_and(|(found, _)| found == incarnation)
     }
 
     /// The node that has the data is the only voter, until the others have it too.
@@ -136,8 +154,8 @@ fn next_move(past: Past, peers: &BTreeSet<NodeId>, others: &BTreeMap<NodeId, Sta
         (Some(other), _) if past != Past::Nothing => Move::GiveUp(other),
         (_, Some(sponsor)) => Move::AskToJoin(sponsor),
         (Some(_), None) => Move::Wait("the nodes that have data have no leader"),
-        _ if others.values().any(|it| *it == Standing::Stranger) => {
-            Move::Wait("a peer that may have data runs, and the handshake with it fails")
+        _ if others.values().any(|it| *it == Standing::Unknown) => {
+            Move::Wait("a peer that may have data fails the handshake, or has stopped")
         }
         _ if willing == peers.len() || (has_waited && 2 * willing > peers.len()) => Move::Found,
         _ if willing <= others.len() => Move::Wait("a peer has other ids in cluster.peers"),
@@ -164,7 +182,7 @@ mod tests {
             (vec![], true),
             (vec![Standing::New([1, 2].into())], true),
             (vec![new(), Standing::HasData], true),
-            (vec![new(), Standing::Stranger], true),
+            (vec![new(), Standing::Unknown], true),
             (vec![new(), Standing::Member { has_leader: false }], true),
         ] {
             assert!(matches!(decide(Past::Nothing, &others, has_waited), Move::Wait(_)), "{others:?}");

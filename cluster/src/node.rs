@@ -14,7 +14,7 @@ use weir_core::replication::Past;
 use weir_core::{Disk, Engine, StorageSettings, Time, Worker, Workers};
 
 use crate::formation::{Admission, Standing};
-use crate::net::{Credentials, Network, Request};
+use crate::net::{Credentials, Mismatches, Network, Request};
 use crate::orders::Petition;
 use crate::store::{self, Clock, Log, Machine};
 use crate::types::{Metrics, Place, Raft, Types};
@@ -30,6 +30,8 @@ pub(crate) struct Node {
     pub dialer: Box<dyn Dial>,
     /// As it was at the start.
     pub past: Past,
+    pub incarnation: u64,
+    pub mismatches: Mismatches,
     pub view: watch::Sender<View>,
     /// Empty until the node is a member.
     pub core: OnceLock<Arc<Core>>,
@@ -67,7 +69,8 @@ impl Cluster {
         clock: fn() -> Time,
     ) -> Result<Self, Error> {
         let (past, view, core) = (Past::of(&*disk)?, watch::Sender::default(), OnceLock::new());
-        Ok(Self(Arc::new(Node { settings, dialer, past, view, core, disk, clock })))
+        let (incarnation, mismatches) = (u64::from_le_bytes(crate::random()), Mismatches::default());
+        Ok(Self(Arc::new(Node { settings, dialer, past, incarnation, mismatches, view, core, disk, clock })))
     }
 
     /// Becomes a member, and is one until something fails.

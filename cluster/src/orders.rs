@@ -95,7 +95,7 @@ impl Node {
                 if let Some((other, _)) = members.nodes().find(is_there) {
                     return Err(Refusal::Conflict(format!("node {other} has that address")));
                 }
-                (ChangeMembers::AddNodes([(id, Place { address: Some(address) })].into()), true)
+                (ChangeMembers::AddNodes([(id, Place { address: Some(address), is_added: true })].into()), true)
             }
             Petition::Order(Order::Remove(id)) if voters.contains(&id) => {
                 self.check_majority_without(id, &voters).await?;

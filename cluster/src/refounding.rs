@@ -59,7 +59,8 @@ async fn secede(log: &mut Log, mark: &Mark, last: LogId, members: Members) -> io
     let term = 1 + log.vote().map_or(0, |vote| vote.leader_id().term).max(last.leader_id.term);
     log.save_vote(&Vote::new(term, id)).await?;
 
-    let mut nodes = BTreeMap::from_iter(members.nodes().map(|(&id, place)| (id, place.clone())));
+    let mut nodes =
+        BTreeMap::from_iter(members.nodes().map(|(&id, place)| (id, Place { is_added: false, ..place.clone() })));
     nodes.entry(id).or_default();
     let alone = Membership::new(vec![[id].into()], nodes).expect("the voter is among the nodes");
     let log_id = LogId::new(LeaderId { term, node_id: id }, last.index + 1);

@@ -17,7 +17,7 @@ use weir_core::{Engine, Workers};
 
 use crate::node::{Core, Node};
 use crate::types::{Command, Metrics, Raft, Types, new_cluster_id};
-use crate::view::since_quorum;
+use crate::view::{holds_the_only_copy, since_quorum};
 use crate::{Error, NodeId};
 
 /// While some are on the network or the disks, the next gathers.
@@ -124,13 +124,6 @@ impl Node {
         }
         core.heir.send_replace(None);
     }
-}
-
-/// A single node that has become the first member confirms nothing until another has its data.
-fn holds_the_only_copy(metrics: &Metrics) -> bool {
-    let members = metrics.membership_config.membership();
-    let is_founder = |id| members.get_node(&id).is_some_and(|place| place.address.is_none());
-    members.voter_ids().count() == 1 && members.non_write_voter_ids().any(is_founder)
 }
 
 /// Returns once every earlier entry has been applied, or false if this one is refused.

@@ -38,6 +38,8 @@ pub(crate) fn new_cluster_id() -> ClusterId {
 pub(crate) struct Place {
     /// None for a founder, whom each node finds by its own `peers`.
     pub address: Option<String>,
+    /// Whether it was added to the cluster as that now is. A sole voter waits for the others, and not for these.
+    pub is_added: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -100,6 +100,9 @@ fn announce(old: &View, new: &View) -> bool {
         Some(leader) => tracing::info!(leader, term = new.term, "the cluster has a leader"),
         None => tracing::warn!("no leader is in touch"),
     }
+    if new.awaits_copy && !old.awaits_copy {
+        tracing::warn!("serving nobody until a second node has the data");
+    }
     if old.leader == new.leader && new.leader.is_some() {
         old.answering.difference(&new.answering).for_each(|node| tracing::warn!(node, "a member does not answer"));
     }

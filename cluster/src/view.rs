@@ -22,6 +22,8 @@ pub struct View {
     pub has_caught_up: bool,
     /// Its checkpoints fail, and it takes in no more until one succeeds.
     pub is_stuck: bool,
+    /// The only voter has founded the cluster on its data, and serves nobody until another node has that too.
+    pub awaits_copy: bool,
     /// On the leader: the members that have answered lately, itself included.
     pub answering: BTreeSet<NodeId>,
 }
@@ -36,6 +38,8 @@ pub struct Report {
     pub committed: u64,
     /// The oldest that is still in the log. A member that needs an earlier one is sent a snapshot.
     pub first: u64,
+    /// The term and index of the newest. Of two logs, that with the higher pair has all the other's committed entries.
+    pub last: (u64, u64),
     pub members: Vec<Member>,
 }
 
@@ -87,20 +91,14 @@ impl Node {
             metrics.heartbeat.iter().flatten().filter(|(_, at)| at.is_some_and(|at| at.elapsed() < 4 * timeout));
         let answering = heard.map(|(&id, _)| id).chain(leader.filter(|&leader| leader == id)).collect();
         let is_voter = metrics.committed_membership_config.voter_ids().any(|voter| voter == id);
-        View {
-            leader,
-            term: metrics.current_term,
-            is_voter,
-            has_caught_up,
-            is_stuck: core.machine.is_stuck(),
-            answering,
-        }
+        let (is_stuck, awaits_copy) = (core.machine.is_stuck(), is_voter && holds_the_only_copy(metrics));
+        View { leader, term: metrics.current_term, is_voter, has_caught_up, is_stuck, awaits_copy, answering }
     }
 
     pub(crate) fn own_report(&self) -> Report {
         let View { leader, term, answering, .. } = self.view.borrow().clone();
         let Some(metrics) = self.core.get().map(|core| core.metrics().clone()) else {
-            return Report { leader, term, committed: 0, first: 0, members: Vec::new() };
+            return Report { leader, term, committed: 0, first: 0, last: (0, 0), members: Vec::new() };
         };
         let (members, end) =
             (metrics.membership_config.membership(), metrics.last_log_index.map_or(0, |last| last + 1));
@@ -120,7 +118,8 @@ impl Node {
         };
         let committed = metrics.cluster_committed.max(metrics.local_committed).map_or(0, |it| it.index);
         let first = metrics.purged.map_or(0, |it| it.index + 1);
-        Report { leader, term, committed, first, members: members.nodes().map(member).collect() }
+        let last = self.core.get().and_then(|core| core.log.last()).map_or((0, 0), |it| (it.leader_id.term, it.index));
+        Report { leader, term, committed, first, last, members: members.nodes().map(member).collect() }
     }
 }
 
@@ -128,4 +127,11 @@ impl Node {
 pub(crate) fn since_quorum(metrics: &Metrics) -> Option<Duration> {
     let is_alone = metrics.membership_config.voter_ids().eq([metrics.id]);
     if is_alone { Some(Duration::ZERO) } else { metrics.last_quorum_acked.map(|at| at.elapsed()) }
+}
+
+/// A node that founds a cluster on its data confirms nothing until another has its data.
+pub(crate) fn holds_the_only_copy(metrics: &Metrics) -> bool {
+    let members = metrics.membership_config.membership();
+    let is_founder = |id| members.get_node(&id).is_some_and(|place| !place.is_added);
+    members.voter_ids().count() == 1 && members.non_write_voter_ids().any(is_founder)
 }

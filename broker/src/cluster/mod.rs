@@ -59,6 +59,7 @@ impl Node {
             View { has_caught_up: false, is_stuck: true, .. } => Some("cannot take a checkpoint\n"),
             View { has_caught_up: false, .. } => Some("catching up\n"),
             View { is_voter: false, .. } => Some("not a voter\n"),
+            View { awaits_copy: true, .. } => Some("waiting for a second node to have the data\n"),
             view if view.leader == Some(self.cluster.id()) && self.stage.served().is_none() => Some("taking over\n"),
             _ => None,
         }

@@ -15,7 +15,11 @@ pub(super) fn render(cluster: &Cluster, page: &mut Exposition) {
         roles.iter().map(|(role, is)| (&**role, is)),
     );
     page.single("weir_cluster_term", "It rises with each election.", Some(report.term));
-    page.single("weir_cluster_has_leader", "1 while a leader is in touch.", Some(report.leader.is_some().into()));
+    page.single(
+        "weir_cluster_has_leader",
+        "1 while a leader with a majority is in touch.",
+        Some(report.leader.is_some().into()),
+    );
     page.single("weir_cluster_committed_index", "The last entry known to have committed.", Some(report.committed));
     page.single("weir_cluster_first_index", "The oldest entry in this node's log.", Some(report.first));
 

@@ -1,8 +1,10 @@
 //! Calls to other nodes, openraft's among them.
 
+use std::collections::BTreeMap;
 use std::future::{pending, ready};
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
@@ -25,9 +27,18 @@ use crate::node::Node;
 use crate::store::{Contents, Snapshot};
 use crate::types::{Place, Types, Vote};
 
+/// How long a peer is left alone after a mismatch. Each try puts a line in both logs.
+const MISMATCH_PAUSE: Duration = Duration::from_secs(2);
+
+/// When the handshake with each peer last failed.
+pub(crate) type Mismatches = Mutex<BTreeMap<NodeId, Instant>>;
+
 impl Node {
     /// Connects to a node, and makes a request whose answer is yet to be read.
     pub(super) async fn open(&self, to: NodeId, address: &str, request: &Request) -> io::Result<Box<dyn Stream>> {
+        if self.mismatches.lock().get(&to).is_some_and(|at| at.elapsed() < MISMATCH_PAUSE) {
+            return Err(io::Error::other("the handshake with it has just failed"));
+        }
         let open = async {
             let mut stream = self.dialer.dial(address).await?;
             self.credentials().call(&mut *stream, to).await?;
@@ -35,6 +46,7 @@ impl Node {
         };
         within(self.settings.patience(), open).await.inspect_err(|error| {
             if is_mismatch(error) {
+                self.mismatches.lock().insert(to, Instant::now());
                 tracing::warn!(node = to, address, reason = %error, "cannot talk to a peer");
             }
         })

@@ -14,7 +14,7 @@ use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub(crate) use self::client::Network;
+pub(crate) use self::client::{Mismatches, Network};
 pub use self::handshake::is_mismatch;
 pub(crate) use self::handshake::{Credentials, may_hide_data};
 pub use self::server::Visit;
@@ -58,6 +58,10 @@ pub(crate) enum Request {
     Tunnel(Guest),
     /// Answered with why it is [`Unfit`](crate::fitness::Unfit) to lead, if it is.
     Fitness,
+    /// Answered with a number that tells this process from any other.
+    Incarnation,
+    /// Answered with whether the process at the caller's address has this incarnation.
+    Recognise(u64),
 }
 
 /// This is a wire format.

@@ -81,6 +81,10 @@ impl Log {
         self.0.state.lock().vote
     }
 
+    pub(crate) fn last(&self) -> Option<LogId> {
+        self.0.entries.lock().last
+    }
+
     /// The index that the next entry gets.
     pub(crate) fn end(&self) -> u64 {
         self.0.entries.lock().indexes().end

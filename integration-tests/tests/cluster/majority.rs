@@ -68,6 +68,40 @@ fn a_lone_survivor_founds_a_new_cluster_which_the_old_members_cannot_enter() {
 }
 
 #[test]
+fn emptied_nodes_wait_for_the_survivor_and_it_for_one_of_them() {
+    let mut cluster = Cluster::start();
+    let address = cluster.network.add(4);
+    cluster.weir(1, &format!("cluster add 4 {address}")).unwrap();
+    cluster.addresses.insert(4, address);
+    cluster.run(4);
+    cluster.settle();
+    cluster.make_leader(1);
+    for id in [2, 3] {
+        cluster.weir(1, &format!("cluster remove {id} --yes")).unwrap();
+        cluster.lose_disk(id);
+    }
+    cluster.weir(1, "publish jobs precious").unwrap();
+    let committed = cluster.status(1)["committed"].as_u64();
+    cluster.lose_disk(4);
+    cluster.run(1);
+    wait_until("it to show its whole log", || cluster.status(1)["last_index"].as_u64() >= committed);
+
+    // They would be a majority of their peers.
+    (2..=4).for_each(|id| cluster.run(id));
+    (2..=4).for_each(|id| cluster[id].wait_for_log("the nodes that have data have no leader"));
+    cluster.kill(1);
+    cluster[4].wait_for_log("a peer that may have data fails the handshake, or has stopped");
+    (2..=4).for_each(|id| cluster.kill(id));
+
+    assert_eq!(refound(&cluster[1], &["--yes"]), Some(0));
+    cluster.run(1);
+    wait_until("it to say so", || cluster[1].get("/readyz").1 == "waiting for a second node to have the data\n");
+    cluster.run(4);
+    cluster.settle();
+    assert_eq!(cluster.weir(4, "message jobs:0 --body").unwrap(), "precious");
+}
+
+#[test]
 fn a_single_nodes_data_is_not_refounded() {
     let mut single = Broker::start();
     single.kill();

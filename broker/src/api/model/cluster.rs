@@ -12,6 +12,10 @@ pub(crate) struct Cluster {
     pub term: u64,
     /// The index of the last entry that is known to have committed.
     pub committed: u64,
+    /// The term of the newest entry in the leader's log, or without a leader in this node's.
+    pub last_term: u64,
+    /// The index of that entry.
+    pub last_index: u64,
     /// Empty until the node has joined.
     pub members: Vec<ClusterMember>,
 }

@@ -39,6 +39,8 @@ pub(super) async fn show_cluster(Clustered(cluster): Clustered) -> Json<Cluster>
         leader: report.leader,
         term: report.term,
         committed: report.committed,
+        last_term: report.last.0,
+        last_index: report.last.1,
         members,
     })
 }

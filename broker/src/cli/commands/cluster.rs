@@ -75,6 +75,7 @@ fn report(cluster: &Cluster, url: &str) -> Report {
         "Leader" => cluster.leader.map_or("none".into(), |leader| leader.to_string()),
         "Term" => cluster.term,
         "Committed" => cluster.committed,
+        "Last entry" => format!("term {}, index {}", cluster.last_term, cluster.last_index),
     ])
     .remark(trouble)
     .section("Members", &cluster.members, member_row)
