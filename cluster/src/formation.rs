@@ -29,8 +29,11 @@ const EXPLAIN_EVERY: Duration = Duration::from_secs(10);
 /// What a node says of itself. This is a wire format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Standing {
-    /// It has never seen a leader, and these are its `peers`.
-    New(BTreeSet<NodeId>),
+    /// It has never seen a leader. Those of its `peers` that it knows may have data are `awaited`.
+    New {
+        peers: BTreeSet<NodeId>,
+        awaited: BTreeSet<NodeId>,
+    },
     /// It has data, and is no member yet or has yet to read its log.
     HasData,
     Member {
@@ -38,6 +41,12 @@ pub(crate) enum Standing {
     },
     /// Said of a node that may have data: the handshake with it fails, or it had data when it last answered.
     Unknown,
+}
+
+impl Standing {
+    pub(crate) fn is_new(&self) -> bool {
+        matches!(self, Self::New { .. })
+    }
 }
 
 /// How a node enters.
@@ -57,16 +66,15 @@ enum Move {
 
 impl Node {
     pub(crate) fn standing(&self) -> Standing {
-        let new = || Standing::New(self.settings.peers.keys().copied().collect());
+        let new = || Standing::New {
+            peers: self.settings.peers.keys().copied().collect(),
+            awaited: self.awaited.lock().clone(),
+        };
         let Some(core) = self.core.get() else {
             return if self.past == Past::Nothing { new() } else { Standing::HasData };
         };
         let has_seen_leader = core.metrics().last_log_index > Some(0) || !core.log.charter().is_founder;
         if has_seen_leader { Standing::Member { has_leader: self.view.borrow().leader.is_some() } } else { new() }
-    }
-
-    pub(crate) async fn standing_of(&self, id: NodeId) -> io::Result<Standing> {
-        if id == self.settings.id { Ok(self.standing()) } else { Ok(self.ask(id, &Request::Probe).await?.0) }
     }
 
     pub(crate) fn founders(&self) -> BTreeMap<NodeId, Place> {
@@ -76,12 +84,11 @@ impl Node {
     pub(crate) async fn seek_admission(&self) -> Result<Admission, Error> {
         let (started, mut explained) = (Instant::now(), None);
         let charter = |cluster, is_founder| Charter { node: self.settings.id, cluster, is_founder };
-        let mut others = BTreeMap::new();
         loop {
             let (peers, has_waited) =
                 (self.settings.peers.keys().copied().collect(), started.elapsed() >= FOUNDING_DELAY);
-            others = self.probe(&others).await;
-            let next = match next_move(self.past, &peers, &others, has_waited) {
+            let others = self.probe().await;
+            let next = match next_move(self.settings.id, self.past, &peers, &others, has_waited) {
                 Move::Found if self.past == Past::Nothing && !self.is_recognised(&others).await => {
                     Move::Wait("no peer finds this node at its address in cluster.peers; is its node_id right?")
                 }
@@ -97,10 +104,12 @@ impl Node {
                 Move::Found => {
                     return Ok(Admission { charter: charter(Some(new_cluster_id()), false), seed: Some(self.seed()) });
                 }
-                Move::AskToJoin(sponsor) => match self.petition(sponsor, Petition::Join(self.settings.id)).await {
-                    Ok(cluster) => return Ok(Admission { charter: charter(cluster, false), seed: None }),
-                    Err(refusal) => refusal.to_string(),
-                },
+                Move::AskToJoin(sponsor) => {
+                    match self.petition(sponsor, Petition::Join(self.settings.id, self.incarnation)).await {
+                        Ok(cluster) => return Ok(Admission { charter: charter(cluster, false), seed: None }),
+                        Err(refusal) => refusal.to_string(),
+                    }
+                }
                 Move::GiveUp(other) => return Err(Error::TwoHistories(other)),
                 Move::Wait(reason) => reason.to_owned(),
             };
@@ -114,14 +123,17 @@ impl Node {
     }
 
     /// The standings of the other peers that answer or may have data.
-    async fn probe(&self, earlier: &BTreeMap<NodeId, Standing>) -> BTreeMap<NodeId, Standing> {
+    async fn probe(&self) -> BTreeMap<NodeId, Standing> {
         let others = self.settings.peers.keys().filter(|&&id| id != self.settings.id);
-        let had_data = |id| earlier.get(&id).is_some_and(|it| !matches!(it, Standing::New(_)));
-        let answers = others.map(async |&id| match self.standing_of(id).await {
-            Ok(standing) => Some((id, standing)),
-            Err(error) => (had_data(id) || may_hide_data(&error)).then_some((id, Standing::Unknown)),
+        let answers = others.map(async |&id| match self.ask(id, &Request::Probe).await {
+            Ok((standing, _)) => Some((id, standing)),
+            Err(error) => {
+                (may_hide_data(&error) || self.awaited.lock().contains(&id)).then_some((id, Standing::Unknown))
+            }
         });
-        join_all(answers).await.into_iter().flatten().collect()
+        let standings = BTreeMap::from_iter(join_all(answers).await.into_iter().flatten());
+        *self.awaited.lock() = standings.iter().filter(|(_, it)| !it.is_new()).map(|(&id, _)| id).collect();
+        standings
     }
 
     /// Two founders with one id would both be elected. Only one of them can be at that id's address.
@@ -131,8 +143,9 @@ impl Node {
         others.is_empty() || join_all(answers).await.contains(&true)
     }
 
-    pub(crate) async fn recognises(&self, id: NodeId, incarnation: u64) -> bool {
-        self.ask::<u64>(id, &Request::Incarnation).await.is_ok_and(|(found, _)| found == incarnation)
+    /// Whether that process is the one at the node's address.
+    pub(crate) async fn recognises(&self, id: NodeId, incarnation: u64) -> io::Result<bool> {
+        Ok(self.ask::<u64>(id, &Request::Incarnation).await?.0 == incarnation)
     }
 
     /// The node that has the data is the only voter, until the others have it too.
@@ -144,17 +157,28 @@ impl Node {
     }
 }
 
-fn next_move(past: Past, peers: &BTreeSet<NodeId>, others: &BTreeMap<NodeId, Standing>, has_waited: bool) -> Move {
+fn next_move(
+    own: NodeId,
+    past: Past,
+    peers: &BTreeSet<NodeId>,
+    others: &BTreeMap<NodeId, Standing>,
+    has_waited: bool,
+) -> Move {
     let has_data = |it: &Standing| matches!(it, Standing::HasData | Standing::Member { .. });
     let with_data = others.iter().find(|(_, standing)| has_data(standing)).map(|(&id, _)| id);
     // Any member passes a petition on, and the leader may not be among this node's peers.
     let sponsor = others.iter().find(|(_, it)| matches!(it, Standing::Member { has_leader: true })).map(|(&id, _)| id);
-    let willing = 1 + others.values().filter(|it| matches!(it, Standing::New(theirs) if theirs == peers)).count();
+    let willing =
+        1 + others.values().filter(|it| matches!(it, Standing::New { peers: theirs, .. } if theirs == peers)).count();
+    let is_wary = |it: &Standing| match it {
+        Standing::New { awaited, .. } => awaited.iter().any(|&id| id != own),
+        standing => *standing == Standing::Unknown,
+    };
     match (with_data, sponsor) {
         (Some(other), _) if past != Past::Nothing => Move::GiveUp(other),
         (_, Some(sponsor)) => Move::AskToJoin(sponsor),
         (Some(_), None) => Move::Wait("the nodes that have data have no leader"),
-        _ if others.values().any(|it| *it == Standing::Unknown) => {
+        _ if others.values().any(is_wary) => {
             Move::Wait("a peer that may have data fails the handshake, or has stopped")
         }
         _ if willing == peers.len() || (has_waited && 2 * willing > peers.len()) => Move::Found,
@@ -168,19 +192,21 @@ mod tests {
     use super::*;
 
     fn decide(past: Past, others: &[Standing], has_waited: bool) -> Move {
-        next_move(past, &[1, 2, 3].into(), &(2..).zip(others.iter().cloned()).collect(), has_waited)
+        next_move(1, past, &[1, 2, 3].into(), &(2..).zip(others.iter().cloned()).collect(), has_waited)
     }
 
     #[test]
     fn only_a_majority_that_knows_of_no_data_founds_a_cluster() {
-        let new = || Standing::New([1, 2, 3].into());
+        let awaiting = |id| Standing::New { peers: [1, 2, 3].into(), awaited: BTreeSet::from_iter::<Option<_>>(id) };
+        let new = || awaiting(None);
         assert_eq!(decide(Past::Nothing, &[new(), new()], false), Move::Found);
         assert_eq!(decide(Past::Nothing, &[new()], true), Move::Found);
-        assert_eq!(decide(Past::SingleNode, &[new()], true), Move::Found);
+        assert_eq!(decide(Past::SingleNode, &[awaiting(Some(1))], true), Move::Found);
         for (others, has_waited) in [
             (vec![new()], false),
             (vec![], true),
-            (vec![Standing::New([1, 2].into())], true),
+            (vec![Standing::New { peers: [1, 2].into(), awaited: [].into() }], true),
+            (vec![awaiting(Some(3))], true),
             (vec![new(), Standing::HasData], true),
             (vec![new(), Standing::Unknown], true),
             (vec![new(), Standing::Member { has_leader: false }], true),

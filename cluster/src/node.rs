@@ -1,5 +1,6 @@
 //! One node, from its start until it fails.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::ops::Deref;
@@ -13,7 +14,7 @@ use tokio::sync::{Mutex, watch};
 use weir_core::replication::Past;
 use weir_core::{Disk, Engine, StorageSettings, Time, Worker, Workers};
 
-use crate::formation::{Admission, Standing};
+use crate::formation::Admission;
 use crate::net::{Credentials, Mismatches, Network, Request};
 use crate::orders::Petition;
 use crate::store::{self, Clock, Log, Machine};
@@ -30,7 +31,10 @@ pub(crate) struct Node {
     pub dialer: Box<dyn Dial>,
     /// As it was at the start.
     pub past: Past,
+    /// Tells this process from another with the same id.
     pub incarnation: u64,
+    /// Until it is a member: the peers that may have data.
+    pub awaited: parking_lot::Mutex<BTreeSet<NodeId>>,
     pub mismatches: Mismatches,
     pub view: watch::Sender<View>,
     /// Empty until the node is a member.
@@ -69,8 +73,8 @@ impl Cluster {
         clock: fn() -> Time,
     ) -> Result<Self, Error> {
         let (past, view, core) = (Past::of(&*disk)?, watch::Sender::default(), OnceLock::new());
-        let (incarnation, mismatches) = (u64::from_le_bytes(crate::random()), Mismatches::default());
-        Ok(Self(Arc::new(Node { settings, dialer, past, incarnation, mismatches, view, core, disk, clock })))
+        let (incarnation, (awaited, mismatches)) = (u64::from_le_bytes(crate::random()), Default::default());
+        Ok(Self(Arc::new(Node { settings, dialer, past, incarnation, awaited, mismatches, view, core, disk, clock })))
     }
 
     /// Becomes a member, and is one until something fails.
@@ -148,7 +152,7 @@ impl Cluster {
 impl Node {
     pub(crate) fn credentials(&self) -> Credentials {
         let cluster = self.core.get().and_then(|core| core.log.charter().cluster);
-        let has_data = !matches!(self.standing(), Standing::New(_));
+        let has_data = !self.standing().is_new();
         Credentials::new(&self.settings.secret, self.settings.id, cluster, has_data)
     }
 

@@ -10,7 +10,6 @@ use tokio::time::timeout;
 
 use crate::NodeId;
 use crate::fitness::Unfit;
-use crate::formation::Standing;
 use crate::net::Request;
 use crate::node::{Core, Node};
 use crate::types::{ClusterId, Metrics, Place};
@@ -29,8 +28,8 @@ pub enum Order {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Petition {
     Order(Order),
-    /// From a member without a log.
-    Join(NodeId),
+    /// From a member without a log, with its incarnation.
+    Join(NodeId, u64),
     /// From a member that has caught up.
     Promote(NodeId),
 }
@@ -104,9 +103,9 @@ impl Node {
             Petition::Order(Order::Remove(id)) => {
                 known(id).map(|()| (ChangeMembers::RemoveNodes([id].into()), false))?
             }
-            Petition::Join(id) => {
+            Petition::Join(id, incarnation) => {
                 known(id)?;
-                self.check_is_empty(id).await?;
+                self.check_identity(id, incarnation).await?;
                 // Even for a learner, since the entry that made it one may not have committed.
                 (ChangeMembers::RemoveVoters([id].into()), true)
             }
@@ -121,10 +120,10 @@ impl Node {
     }
 
     /// The node that asks to join may have been given the id of a voter that the majority depends on.
-    async fn check_is_empty(&self, id: NodeId) -> Result<(), Refusal> {
-        match self.standing_of(id).await {
-            Ok(Standing::New(_)) => Ok(()),
-            Ok(_) => Err(Refusal::Conflict(format!("another node has the id {id}, and has its data"))),
+    async fn check_identity(&self, id: NodeId, incarnation: u64) -> Result<(), Refusal> {
+        match self.recognises(id, incarnation).await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Refusal::Conflict(format!("another node has the id {id}, and is at its address"))),
             Err(error) => Err(Refusal::Conflict(format!("the leader cannot reach node {id} at its address: {error}"))),
         }
     }

@@ -40,6 +40,8 @@ pub struct Report {
     pub first: u64,
     /// The term and index of the newest. Of two logs, that with the higher pair has all the other's committed entries.
     pub last: (u64, u64),
+    /// As in [`View`].
+    pub awaits_copy: bool,
     pub members: Vec<Member>,
 }
 
@@ -96,9 +98,9 @@ impl Node {
     }
 
     pub(crate) fn own_report(&self) -> Report {
-        let View { leader, term, answering, .. } = self.view.borrow().clone();
+        let View { leader, term, awaits_copy, answering, .. } = self.view.borrow().clone();
         let Some(metrics) = self.core.get().map(|core| core.metrics().clone()) else {
-            return Report { leader, term, committed: 0, first: 0, last: (0, 0), members: Vec::new() };
+            return Report { leader, term, committed: 0, first: 0, last: (0, 0), awaits_copy, members: Vec::new() };
         };
         let (members, end) =
             (metrics.membership_config.membership(), metrics.last_log_index.map_or(0, |last| last + 1));
@@ -119,7 +121,7 @@ impl Node {
         let committed = metrics.cluster_committed.max(metrics.local_committed).map_or(0, |it| it.index);
         let first = metrics.purged.map_or(0, |it| it.index + 1);
         let last = self.core.get().and_then(|core| core.log.last()).map_or((0, 0), |it| (it.leader_id.term, it.index));
-        Report { leader, term, committed, first, last, members: members.nodes().map(member).collect() }
+        Report { leader, term, committed, first, last, awaits_copy, members: members.nodes().map(member).collect() }
     }
 }
 

@@ -59,7 +59,6 @@ impl Credentials {
         write(stream, &ours).await?;
         let theirs = read_hello(stream).await?;
         let prove = async {
-            check_version(&theirs)?;
             write(stream, self.proof(CALLER, &ours, &theirs).as_ref()).await?;
             self.check_proof(stream, CALLED, &ours, &theirs).await?;
             match self.identify(&theirs)? {
@@ -78,7 +77,6 @@ impl Credentials {
         let sent = write(stream, &ours).await;
         let theirs = theirs?;
         sent?;
-        check_version(&theirs)?;
         if let Err(error) = self.check_proof(stream, CALLER, &theirs, &ours).await {
             // It fails the caller's check too, who can then tell a wrong secret from a lost connection.
             _ = write(stream, &[0; PROOF_BYTES]).await;
@@ -142,11 +140,14 @@ async fn read_hello(stream: &mut dyn Stream) -> io::Result<Hello> {
             return Err(refusal("it does not speak as a Weir node does, or only one side has cluster.tls_ca"));
         }
     }
+    // The length of the rest may differ in another version.
+    let (versions, rest) = rest.split_at_mut(4);
+    stream.read_exact(versions).await?;
+    check_version(versions)?;
     stream.read_exact(rest).await.map(|_| hello)
 }
 
-fn check_version(hello: &Hello) -> io::Result<()> {
-    let mut fields = &hello[MAGIC.len()..];
+fn check_version(mut fields: &[u8]) -> io::Result<()> {
     let (newest, oldest) = (fields.get_u16(), fields.get_u16());
     if newest < OLDEST_VERSION || oldest > NEWEST_VERSION {
         let ours = format!("{OLDEST_VERSION} to {NEWEST_VERSION}");
@@ -186,9 +187,7 @@ mod tests {
     #[tokio::test]
     async fn a_version_out_of_reach_is_named() {
         let (mut ours, mut theirs) = tokio::io::duplex(256);
-        let mut hello = node("a", 1, 0).hello();
-        hello[MAGIC.len()..][..4].copy_from_slice(&[0, 9, 0, 8]);
-        theirs.write_all(&hello).await.unwrap();
+        theirs.write_all(&[MAGIC, &[0, 9, 0, 8]].concat()).await.unwrap();
         let refusal = node("a", 2, 0).answer(&mut ours).await.unwrap_err().to_string();
         assert_eq!(refusal, "it speaks peer protocol 8 to 9, and this release speaks 1 to 1");
     }

@@ -58,7 +58,7 @@ pub(crate) enum Request {
     Tunnel(Guest),
     /// Answered with why it is [`Unfit`](crate::fitness::Unfit) to lead, if it is.
     Fitness,
-    /// Answered with a number that tells this process from any other.
+    /// Answered with the process's incarnation.
     Incarnation,
     /// Answered with whether the process at the caller's address has this incarnation.
     Recognise(u64),

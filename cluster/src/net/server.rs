@@ -41,7 +41,7 @@ impl Node {
         match (request, self.core.get()) {
             (Request::Probe, _) => send(&mut stream, &self.standing()).await?,
             (Request::Incarnation, _) => send(&mut stream, &self.incarnation).await?,
-            (Request::Recognise(it), _) => send(&mut stream, &self.recognises(from, it).await).await?,
+            (Request::Recognise(it), _) => send(&mut stream, &self.recognises(from, it).await.unwrap_or(false)).await?,
             // It may have lost its disk, and must not vote or take entries as the node that it was.
             (_, None) => {}
             (Request::Petition(petition), Some(core)) => send(&mut stream, &self.hear(core, petition).await).await?,

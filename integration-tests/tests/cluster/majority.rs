@@ -86,16 +86,18 @@ fn emptied_nodes_wait_for_the_survivor_and_it_for_one_of_them() {
     cluster.run(1);
     wait_until("it to show its whole log", || cluster.status(1)["last_index"].as_u64() >= committed);
 
-    // They would be a majority of their peers.
-    (2..=4).for_each(|id| cluster.run(id));
-    (2..=4).for_each(|id| cluster[id].wait_for_log("the nodes that have data have no leader"));
+    // They would be a majority of their peers, and only one has seen the survivor.
+    cluster.run(4);
+    cluster[4].wait_for_log("the nodes that have data have no leader");
     cluster.kill(1);
-    cluster[4].wait_for_log("a peer that may have data fails the handshake, or has stopped");
+    (2..=3).for_each(|id| cluster.run(id));
+    (2..=4).for_each(|id| cluster[id].wait_for_log("a peer that may have data fails the handshake, or has stopped"));
     (2..=4).for_each(|id| cluster.kill(id));
 
     assert_eq!(refound(&cluster[1], &["--yes"]), Some(0));
     cluster.run(1);
     wait_until("it to say so", || cluster[1].get("/readyz").1 == "waiting for a second node to have the data\n");
+    assert!(cluster.weir(1, "cluster status").unwrap().contains("until a second node"));
     cluster.run(4);
     cluster.settle();
     assert_eq!(cluster.weir(4, "message jobs:0 --body").unwrap(), "precious");

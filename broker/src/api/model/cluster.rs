@@ -16,6 +16,8 @@ pub(crate) struct Cluster {
     pub last_term: u64,
     /// The index of that entry.
     pub last_index: u64,
+    /// The leader has founded the cluster on its data, and serves nobody until a second node has that.
+    pub awaits_copy: bool,
     /// Empty until the node has joined.
     pub members: Vec<ClusterMember>,
 }

@@ -41,6 +41,7 @@ pub(super) async fn show_cluster(Clustered(cluster): Clustered) -> Json<Cluster>
         committed: report.committed,
         last_term: report.last.0,
         last_index: report.last.1,
+        awaits_copy: report.awaits_copy,
         members,
     })
 }

@@ -68,7 +68,7 @@ fn report(cluster: &Cluster, url: &str) -> Report {
     let trouble = match cluster.leader {
         _ if cluster.members.is_empty() => Some("This node has not joined yet; its log says what it is waiting for."),
         None => Some("No leader is in touch with this node, so it serves no client."),
-        Some(_) => None,
+        Some(_) => cluster.awaits_copy.then_some("Nobody is served until a second node has the data."),
     };
     Report::fields(row![
         "Node" => format!("{} at {url}", cluster.node_id),
