@@ -52,7 +52,8 @@ where
     }
 
     fn disconnected(&mut self, _: Time) {
-        self.calls.send("disconnected").unwrap();
+        // The test may be over.
+        _ = self.calls.send("disconnected");
     }
 }
 
