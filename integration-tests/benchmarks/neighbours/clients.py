@@ -1,0 +1,77 @@
+"""The few packets of MQTT 3.1.1 and AMQP 0.9.1 that the neighbours send, and that `weir bench` cannot."""
+
+import socket
+import struct
+
+from broker import HOST
+
+# Small, so that a slow reader's backlog is in the broker and not in the kernel.
+RECEIVE_BUFFER = 64 << 10
+# The class and method ids of AMQP 0.9.1.
+START, START_OK, TUNE, TUNE_OK, OPEN = (10, 10), (10, 11), (10, 30), (10, 31), (10, 40)
+CHANNEL_OPEN, DECLARE, BIND = (20, 10), (50, 10), (50, 20)
+
+
+def connect(port: int) -> socket.socket:
+    connection = socket.socket()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER)
+    connection.settimeout(30)
+    connection.connect((HOST, port))
+    return connection
+
+
+def read(connection: socket.socket, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        part = connection.recv(size - len(data))
+        if not part:
+            raise ConnectionError("the broker closed the connection")
+        data += part
+    return data
+
+
+def subscribe_to_everything(port: int, client_id: str, *, persistent: bool, qos: int) -> socket.socket:
+    def ask(kind: int, body: bytes, expected: bytes) -> None:
+        connection.sendall(bytes([kind, len(body)]) + body)
+        if (answer := read(connection, len(expected))) != expected:
+            raise ConnectionError(f"the broker answered {client_id} with {answer.hex()}")
+
+    connection = connect(port)
+    flags, keep_alive = 0 if persistent else 2, 0
+    header = b"\0\x04MQTT\x04" + struct.pack(">BHH", flags, keep_alive, len(client_id))
+    ask(0x10, header + client_id.encode(), b"\x20\x02\0\0")
+    ask(0x82, b"\0\x01\0\x01#" + bytes([qos]), b"\x90\x03\0\x01" + bytes([qos]))
+    return connection
+
+
+def declare_transient_queue(port: int, queue: str, binding_key: str) -> None:
+    """Declares a queue that is not durable, and binds it to amq.topic."""
+
+    def short(text: str) -> bytes:
+        return bytes([len(text)]) + text.encode()
+
+    def send(channel: int, method: tuple[int, int], arguments: bytes) -> None:
+        connection.sendall(struct.pack(">BHIHH", 1, channel, len(arguments) + 4, *method) + arguments + b"\xce")
+
+    def expect(method: tuple[int, int]) -> bytes:
+        _kind, _channel, size = struct.unpack(">BHI", read(connection, 7))
+        payload = read(connection, size + 1)[:-1]
+        if struct.unpack(">HH", payload[:4]) != method:
+            raise ConnectionError(f"the broker answered {payload!r} in place of the method {method}")
+        return payload[4:]
+
+    def call(channel: int, method: tuple[int, int], arguments: bytes) -> None:
+        send(channel, method, arguments)
+        expect((method[0], method[1] + 1))
+
+    reserved, login, empty_table = bytes(2), b"\0guest\0guest", bytes(4)
+    no_options = bytes(1) + empty_table
+    with connect(port) as connection:
+        connection.sendall(b"AMQP\0\0\x09\x01")
+        expect(START)
+        send(0, START_OK, empty_table + short("PLAIN") + struct.pack(">I", len(login)) + login + short("en_US"))
+        send(0, TUNE_OK, expect(TUNE))
+        call(0, OPEN, short("/") + reserved)
+        call(1, CHANNEL_OPEN, short(""))
+        call(1, DECLARE, reserved + short(queue) + no_options)
+        call(1, BIND, reserved + short(queue) + short("amq.topic") + short(binding_key) + no_options)
