@@ -212,6 +212,11 @@ impl MessageStore {
         self.block_sizes.total + self.tail.size()
     }
 
+    /// The disk space that the held messages take.
+    pub(crate) fn disk_bytes(&mut self, held: &OffsetSet) -> u64 {
+        self.size_of_held(held).whole
+    }
+
     pub(crate) fn size_in_block(&self, block: &Block, held: &OffsetSet) -> MessageBytes {
         let (part, all) = (held.count_in(block.offsets()), block.messages.into());
         match self.entries_of(block) {
