@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use weir_model::{CommandAction, GroupNumber, Mode, QueueCommand, QuotedText, Refusal};
 
 use super::{Groups, QueueTxn};
-use crate::state::{GroupChange, GroupProgress, Ledger};
+use crate::state::{GroupChange, Ledger};
 
 /// The group that a command acts on, or None if its message is settled already. Fails if it cannot be carried out now.
 pub(crate) fn check_command(command: &QueueCommand, ledger: &Ledger) -> Result<Option<GroupNumber>, Refusal> {
@@ -17,19 +17,9 @@ pub(crate) fn check_command(command: &QueueCommand, ledger: &Ledger) -> Result<O
     group.map_err(|problem| Refusal::BadCommand(format!("offset {offset} {problem} {}", QuotedText::from(name))))
 }
 
-/// A bare name stands for its filtered groups, unless some group has exactly that id.
-fn named_groups<'a>(
-    command: &'a QueueCommand,
-    ledger: &'a Ledger,
-) -> impl Iterator<Item = (&'a GroupNumber, &'a GroupProgress)> + Clone {
-    let exact = ledger.groups.values().any(|progress| progress.id.is(&command.group));
-    let groups = ledger.groups.iter();
-    groups.filter(move |(_, it)| if exact { it.id.is(&command.group) } else { *it.id.name == command.group })
-}
-
 /// The group that has the message pending, or none if it is settled already.
 fn group_to_settle(command: &QueueCommand, ledger: &Ledger) -> Result<Option<GroupNumber>, &'static str> {
-    let mut named = named_groups(command, ledger);
+    let mut named = ledger.named(&command.group);
     let mut classic = named.clone().filter(|(_, progress)| progress.mode == Mode::Classic);
     let mut pending = classic.clone().filter(|(_, progress)| progress.is_pending(command.offset));
     match (pending.next(), pending.next()) {
@@ -42,7 +32,7 @@ fn group_to_settle(command: &QueueCommand, ledger: &Ledger) -> Result<Option<Gro
 }
 
 fn group_to_commit(command: &QueueCommand, ledger: &Ledger) -> Result<GroupNumber, &'static str> {
-    let mut streams = named_groups(command, ledger).filter(|(_, progress)| progress.mode == Mode::Stream);
+    let mut streams = ledger.named(&command.group).filter(|(_, progress)| progress.mode == Mode::Stream);
     match (streams.next(), streams.next()) {
         (Some((&key, progress)), None) if command.offset < progress.delivered_below => Ok(key),
         (Some(_), None) => Err("is beyond the highest ever delivered to the group"),

@@ -19,7 +19,7 @@ pub(super) fn expire_messages(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
     if txn.contents.store.next(DeadlineKind::Expiry).is_some_and(|next| next <= txn.now)
         && !txn.must_hold_dead_letters()
     {
-        let (now, queue, ledger, in_flight) = (txn.now, txn.queue, &txn.contents.ledger, groups.in_flight());
+        let (now, queue, ledger, in_flight) = (txn.now, txn.queue, &txn.contents.ledger, groups.in_flight(txn));
         let (clock, mut expired) = (&txn.services.clock, OffsetSet::default());
         let visit = |offset: Offset, stored: &MessageEntry| -> Option<Time> {
             let expiry = ledger.expiry_of(stored).filter(|_| ledger.held.contains(offset))?;

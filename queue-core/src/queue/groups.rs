@@ -11,12 +11,13 @@ use weir_model::{
 
 use super::group::settings::MemberSettings;
 use super::{DeclaredQueue, Group, Member, MemberNumber, PollSignal, QueueTxn, note_use};
-use crate::state::{GroupChange, Ledger, QueueChange};
+use crate::state::{FilterIndex, GroupChange, Ledger, QueueChange};
 use crate::storage::OffsetSet;
 
 /// Has an entry for each group in the ledger, and for each private cursor.
 pub(crate) struct Groups {
     all: BTreeMap<GroupNumber, Group>,
+    filters: FilterIndex,
     /// The keys of private cursors count down from the maximum, which the ledger's keys never reach.
     last_private: GroupNumber,
 }
@@ -34,7 +35,9 @@ pub(crate) struct MemberHandle {
 impl Groups {
     pub(crate) fn of(ledger: &Ledger) -> Self {
         let all = ledger.groups.iter().map(|(&key, progress)| (key, Group::of(key, progress))).collect();
-        Self { all, last_private: GroupNumber(u64::MAX) }
+        let mut filters = FilterIndex::default();
+        ledger.groups.iter().for_each(|(&key, progress)| filters.insert(&progress.id.filter, key));
+        Self { all, filters, last_private: GroupNumber(u64::MAX) }
     }
 
     /// A group that has members is missing only if its queue has been deleted.
@@ -50,9 +53,32 @@ impl Groups {
         self.iter_mut().for_each(|group| group.dispatch(txn));
     }
 
+    /// Dispatches in the groups that are to get any of the messages just stored, which are those from `first` on.
+    pub(super) fn dispatch_stored(&mut self, first: Offset, txn: &mut QueueTxn<'_>) {
+        if !self.filters.has_filters() {
+            return self.dispatch(txn);
+        }
+        let (mut first_matches, mut offset) = (BTreeMap::new(), first);
+        while let Some(stored) = txn.contents.store.get(offset) {
+            let mut matched = |key| _ = first_matches.entry(key).or_insert(offset);
+            stored.message.only_for().into_iter().for_each(&mut matched);
+            self.filters.each_match(stored.message.key(), matched);
+            offset = offset.next();
+        }
+        for (key, offset) in first_matches {
+            if let Some(group) = self.get(key) {
+                group.dispatcher.note_match(offset);
+                group.dispatch(txn);
+            }
+        }
+        // The other stream groups commit what they have passed over at a tick.
+        txn.tick_by(txn.now + txn.effective.all.auto_commit_interval);
+    }
+
     /// Removes every group, and wakes their members.
     pub(super) fn clear(&mut self, txn: &mut QueueTxn<'_>) {
         let groups = std::mem::take(&mut self.all);
+        self.filters = FilterIndex::default();
         groups.values().flat_map(|group| group.members.values()).for_each(|member| member.notify(txn));
     }
 
@@ -115,6 +141,7 @@ impl Groups {
             return Ok(&mut self[key]);
         }
         txn.services.check_room("groups on a queue", self.all.len(), txn.services.limits.groups, txn.now)?;
+        let filter = id.filter.clone();
         let group = if private {
             self.last_private.0 -= 1;
             Group::new(self.last_private, Some(id.filter), true)
@@ -123,6 +150,7 @@ impl Groups {
             txn.change(QueueChange::CreateGroup { group: key, id, named, mode });
             Group::of(key, txn.progress(key))
         };
+        self.filters.insert(&filter, group.key);
         Ok(self.all.entry(group.key).or_insert(group))
     }
 
@@ -160,10 +188,11 @@ impl Groups {
     pub(crate) fn remove(&mut self, dropped: OffsetSet, txn: &mut QueueTxn<'_>) -> u64 {
         let count = dropped.len();
         if count > 0 {
-            self.iter_mut().for_each(|group| group.forget(&dropped, txn));
+            let owing = Vec::from_iter(txn.contents.ledger.owing().map(|(&key, _)| key));
+            owing.iter().for_each(|&key| self[key].forget(&dropped, txn));
             txn.change(QueueChange::Drop(dropped));
             // Members may have room again, and keys may be free.
-            self.dispatch(txn);
+            owing.iter().for_each(|&key| self[key].dispatch(txn));
         }
         count
     }
@@ -192,6 +221,8 @@ impl Groups {
     /// Ends a group that has no members. The messages that only it still owed are dropped for `reason`.
     pub(crate) fn end(&mut self, key: GroupNumber, reason: &'static str, txn: &mut QueueTxn<'_>) {
         let Some(group) = self.all.remove(&key) else { return };
+        let filter = group.dispatcher.stream_filter.as_ref().unwrap_or_else(|| &txn.progress(key).id.filter);
+        self.filters.remove(filter, key);
         *txn.totals += group.totals;
         if !group.is_private() {
             txn.change_and_count(QueueChange::DeleteGroup { group: key }, reason);
@@ -199,14 +230,15 @@ impl Groups {
     }
 
     /// The messages that are leased to a member of a classic group, or in one's outbox.
-    pub(super) fn in_flight(&self) -> OffsetSet {
-        let members = self.all.values().filter(|group| group.stream.is_none()).flat_map(|group| group.members.values());
+    pub(super) fn in_flight(&self, txn: &QueueTxn<'_>) -> OffsetSet {
+        let owing = txn.contents.ledger.owing().filter_map(|(key, _)| self.all.get(key));
+        let members = owing.flat_map(|group| group.members.values());
         members.flat_map(Member::outstanding).collect()
     }
 
     /// How many messages are held and not in flight.
     pub(crate) fn waiting(&self, txn: &QueueTxn<'_>) -> u64 {
-        txn.contents.ledger.held.len() - self.in_flight().len()
+        txn.contents.ledger.held.len() - self.in_flight(txn).len()
     }
 
     pub(crate) fn has_members(&self) -> bool {

@@ -100,7 +100,7 @@ pub(super) fn measure_load(groups: &Groups, limit: QueueLimit, txn: &mut QueueTx
         Overflow::Refuse => limit.by_waiting_bodies,
         _ => spares_in_flight && limit.excess(all).is_some(),
     };
-    let spared = if matters { groups.in_flight() } else { OffsetSet::default() };
-    let spared_weight = spared.iter().filter_map(|offset| store.size_of_message(offset)).sum();
+    let spared = if matters { groups.in_flight(txn) } else { OffsetSet::default() };
+    let spared_weight = spared.iter().filter_map(|offset| txn.contents.store.size_of_message(offset)).sum();
     (all.minus(spared.len(), limit.bytes(spared_weight)), spared)
 }

@@ -21,9 +21,10 @@ pub(crate) fn store_messages(groups: &mut Groups, messages: Vec<Message>, txn: &
     } else if !messages.is_empty() {
         txn.services.counters.stored.increment(messages.len() as u64);
         txn.totals.stored += messages.len() as u64;
+        let first = txn.contents.ledger.next_offset;
         txn.store(messages);
         // Members with room get the messages before a limit can take them.
-        groups.dispatch(txn);
+        groups.dispatch_stored(first, txn);
         enforce_limits(groups, txn);
         set_expiry_timer(txn);
         set_delay_timer(txn);

@@ -50,14 +50,19 @@ pub(super) fn drop_aged(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
         && let Ok(below) = txn.first_at(txn.now.before(max_age) + Duration::from_millis(1))
     {
         let spared =
-            if txn.contents.ledger.has_dead_letter_exchange() { groups.in_flight() } else { OffsetSet::default() };
+            if txn.contents.ledger.has_dead_letter_exchange() { groups.in_flight(txn) } else { OffsetSet::default() };
         drop_messages(groups, held_below(below, spared, txn), DropReason::Age, txn);
     }
 }
 
 /// Drops every message that is neither in flight nor a kept dead letter, and returns the count.
 pub(crate) fn purge_queue(groups: &mut Groups, txn: &mut QueueTxn<'_>) -> u64 {
-    drop_messages(groups, held_below(txn.contents.ledger.next_offset, groups.in_flight(), txn), DropReason::Purge, txn)
+    drop_messages(
+        groups,
+        held_below(txn.contents.ledger.next_offset, groups.in_flight(txn), txn),
+        DropReason::Purge,
+        txn,
+    )
 }
 
 /// The held messages below `end`, except those that are `spared` and the kept dead letters.

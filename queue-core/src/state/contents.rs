@@ -30,11 +30,13 @@ impl QueueContents {
     pub(crate) fn restore(saved: QueueCheckpoint) -> Self {
         let QueueCheckpoint { host, name, applied, mut ledger, blocks, .. } = saved;
         ledger.kept = ledger.find_kept();
+        ledger.index_groups();
         let store = MessageStore::new(blocks, ledger.next_offset);
         Self { host, name, durable: true, store, ledger, applied, unrepeated_spec: None }
     }
 
     pub(crate) fn snapshot(&self, key: QueueNumber) -> CheckpointInput {
+        debug_assert!(self.ledger.is_index_current());
         let (blocks, tail) = self.store.snapshot();
         let (host, name, ledger) = (self.host.clone(), self.name.clone(), self.ledger.clone());
         CheckpointInput { saved: QueueCheckpoint { key, host, name, applied: self.applied, ledger, blocks }, tail }
@@ -52,6 +54,9 @@ impl QueueContents {
     pub(crate) fn apply(&mut self, change: QueueChange, lsn: Lsn) {
         self.applied = lsn;
         self.ledger.apply(&change, &mut self.store);
+        if matches!(change, QueueChange::CreateGroup { .. }) {
+            self.ledger.index_groups();
+        }
         if let QueueChange::Store { first, at, messages } = change {
             for (offset, message) in (first.0..).map(Offset).zip(messages) {
                 let stored = MessageEntry { message, at, lsn };

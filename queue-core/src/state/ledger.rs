@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use weir_model::{DeadLetterReason, GroupId, GroupNumber, Message, Mode, Offset, QueueArguments, Time};
 
+use super::group_index::GroupIndex;
 use super::recent_ids::RecentIds;
 use super::{GroupChange, QueueChange};
 use crate::settings::StoredSetting;
@@ -42,6 +43,8 @@ pub(crate) struct Ledger {
     pub recent_ids: RecentIds,
     pub next_group: GroupNumber,
     pub groups: BTreeMap<GroupNumber, GroupProgress>,
+    #[serde(skip)]
+    pub index: Option<Box<GroupIndex>>,
 }
 
 /// One group's durable state.
@@ -83,6 +86,7 @@ pub(crate) struct PendingDeadLetter {
 impl Ledger {
     /// Applies a change, and releases from `store` the messages that are no longer held.
     pub(crate) fn apply(&mut self, change: &QueueChange, store: &mut MessageStore) {
+        self.index_before(change);
         match change {
             QueueChange::Store { first, at, messages } => {
                 (self.next_offset, self.newest) = (*first, *at);
@@ -91,6 +95,7 @@ impl Ledger {
             QueueChange::CreateGroup { group, id, named, mode } => {
                 self.next_group = GroupNumber(group.0 + 1);
                 self.groups.insert(*group, self.new_progress(id, *named, *mode));
+                self.index_group(*group);
             }
             QueueChange::DeleteGroup { group } => {
                 if let Some(progress) = self.groups.remove(group) {
@@ -109,7 +114,7 @@ impl Ledger {
             }
             QueueChange::Drop(offsets) => {
                 self.release(offsets, store);
-                self.groups.values_mut().for_each(|progress| progress.forget(offsets));
+                self.forget(offsets);
             }
             QueueChange::Delete => {
                 self.deleted = true;
@@ -163,11 +168,6 @@ impl Ledger {
         self.groups.iter().find(|(_, progress)| progress.id == *id).map(|(&key, _)| key)
     }
 
-    /// The group whose id clients see as `shown`.
-    pub(crate) fn find_shown(&self, shown: &str) -> Option<GroupNumber> {
-        self.groups.iter().find(|(_, progress)| progress.id.is(shown)).map(|(&key, _)| key)
-    }
-
     /// Whether `group` is done with the message. Settled offsets are not remembered one by one, so one that the
     /// group's filter passed over and another group settled counts too.
     pub(crate) fn has_settled(&self, group: &GroupProgress, offset: Offset) -> bool {
@@ -181,9 +181,8 @@ impl Ledger {
             return offsets.len();
         }
         let mut unwanted = offsets.clone();
-        self.groups.values().for_each(|progress| unwanted.subtract(&progress.owed));
-        let readers = self.groups.values().filter(|progress| progress.mode == Mode::Stream);
-        if let Some(slowest) = readers.map(|progress| progress.committed).min() {
+        self.owing().for_each(|(_, progress)| unwanted.subtract(&progress.owed));
+        if let Some(slowest) = self.slowest_reader() {
             unwanted = unwanted.within(Offset(0)..slowest);
         }
         offsets.len() - unwanted.len()
@@ -208,16 +207,9 @@ impl Ledger {
             self.reserved.insert(offset);
             return self.kept.insert(offset);
         }
-        if let Some(group) = message.has_notes().then(|| message.only_for()).flatten() {
-            self.reserved.insert(offset);
-            return self.groups.get_mut(&group).into_iter().for_each(|progress| progress.owed.insert(offset));
-        }
-        self.unclaimed.insert(offset);
-        for progress in self.groups.values_mut() {
-            if progress.mode == Mode::Classic && progress.id.filter.matches(key) {
-                progress.owed.insert(offset);
-            }
-        }
+        let only_for = message.has_notes().then(|| message.only_for()).flatten();
+        if only_for.is_some() { &mut self.reserved } else { &mut self.unclaimed }.insert(offset);
+        self.owe(offset, key, only_for);
     }
 
     fn new_progress(&self, id: &GroupId, named: bool, mode: Mode) -> GroupProgress {
@@ -256,6 +248,7 @@ impl Ledger {
         progress.unfiltered = backlog_to_filter(&progress.id, &owed, self.next_offset);
         owed.absorb(std::mem::take(&mut progress.owed));
         progress.owed = owed;
+        self.index_group(group);
         self.unclaimed.subtract(&claimed);
         self.release_unwanted(passed, store);
     }
@@ -263,7 +256,7 @@ impl Ledger {
     /// A group has settled the message.
     fn claim(&mut self, offset: Offset, store: &mut MessageStore) {
         self.unclaimed.remove(offset);
-        let is_wanted = self.mode == Mode::Stream || self.groups.values().any(|group| group.owed.contains(offset));
+        let is_wanted = self.mode == Mode::Stream || self.is_owed(offset);
         if !is_wanted && self.held.remove(offset) {
             self.by_priority.values_mut().any(|level| level.remove(offset));
             self.reserved.remove(offset);
@@ -275,7 +268,7 @@ impl Ledger {
     fn release_unwanted(&mut self, mut offsets: OffsetSet, store: &mut MessageStore) {
         if self.mode == Mode::Classic {
             offsets.subtract(&self.unclaimed);
-            self.groups.values().for_each(|group| offsets.subtract(&group.owed));
+            self.owing().for_each(|(_, progress)| offsets.subtract(&progress.owed));
             self.release(&offsets.shared_with(&self.held), store);
         }
     }
@@ -343,7 +336,7 @@ impl GroupProgress {
         }
     }
 
-    fn forget(&mut self, dropped: &OffsetSet) {
+    pub(super) fn forget(&mut self, dropped: &OffsetSet) {
         for offset in dropped.iter().take_while(|&offset| offset < self.delivered_below) {
             if self.pending.is_empty() && self.dead.is_empty() {
                 break;

@@ -5,7 +5,9 @@
 mod checkpoint;
 mod consistency;
 mod contents;
+mod filter_index;
 mod flush;
+mod group_index;
 mod history;
 mod ledger;
 mod pins;
@@ -16,6 +18,7 @@ mod salvage;
 
 pub(crate) use self::checkpoint::{BlocksBySegment, Checkpoint, QueueCheckpoint};
 pub(crate) use self::contents::QueueContents;
+pub(crate) use self::filter_index::FilterIndex;
 pub(crate) use self::flush::CheckpointInput;
 pub(crate) use self::history::CatalogHistory;
 pub(crate) use self::ledger::{DeliveryAttempts, GroupProgress, Ledger, PendingDeadLetter};

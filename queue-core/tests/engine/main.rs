@@ -10,6 +10,7 @@ mod declaring;
 mod disk_space;
 mod drops;
 mod exchanges;
+mod filters;
 mod groups;
 mod jobs;
 mod kept;

@@ -7,23 +7,37 @@ use std::task::{Wake, Waker};
 
 use divan::Bencher;
 use divan::counter::ItemsCount;
+use weir_core::{Engine, Workers};
 use weir_model::{AckSupport, ConsumerOptions, DeliveryCredit, JoinRequest, Outcome, QueueSource, Value};
 
 use crate::{BATCH, BODY, NOW, engine, publish_batch};
 
 #[divan::bench(args = [1, 10, 1000], sample_count = 300)]
 fn queues(bencher: Bencher, queues: usize) {
-    work(bencher, queues, 1, 1);
+    work(bencher, engine(), queues, 1, 1);
 }
 
 #[divan::bench(args = [4, 1000], sample_count = 300)]
 fn members(bencher: Bencher, members: usize) {
-    work(bencher, 1, 1, members);
+    work(bencher, engine(), 1, 1, members);
 }
 
 #[divan::bench(args = [1, 100])]
 fn groups(bencher: Bencher, groups: usize) {
-    work(bencher, 1, groups, 1);
+    work(bencher, engine(), 1, groups, 1);
+}
+
+/// One group works, beside others whose filters match nothing.
+#[divan::bench(args = [1, 100, 9500])]
+fn unmatched_groups(bencher: Bencher, unmatched: usize) {
+    let (engine, workers) = engine();
+    let join = |n: usize| {
+        let source = QueueSource::parse(&format!("$queue/q0/device/{n}")).unwrap();
+        let (options, waker) = (ConsumerOptions::default(), Waker::noop().clone());
+        engine.subscribe(JoinRequest::new(source, options, AckSupport::Settlement, waker, "bench"), NOW).unwrap().0
+    };
+    let _members = Vec::from_iter((0..unmatched).map(join));
+    work(bencher, (engine, workers), 1, 1, 1);
 }
 
 /// Puts its consumer on the list of those to poll.
@@ -35,8 +49,8 @@ impl Wake for Bell {
     }
 }
 
-fn work(bencher: Bencher, queues: usize, groups: usize, members: usize) {
-    let ((engine, mut workers), count) = (engine(), queues * groups * members);
+fn work(bencher: Bencher, (engine, mut workers): (Engine, Workers), queues: usize, groups: usize, members: usize) {
+    let count = queues * groups * members;
     let addresses = Vec::from_iter((0..queues).map(|n| format!("$queue/q{n}")));
     let woken = Arc::new(Mutex::new(Vec::from_iter(0..count)));
     let join = |n: usize| {

@@ -25,9 +25,11 @@ const MAX_POSTPONED: usize = 200_000;
 pub(crate) struct Dispatcher {
     key: GroupNumber,
     /// Set for a stream group, which reads from `cursor` and keeps no ready set.
-    stream_filter: Option<Filter>,
+    pub stream_filter: Option<Filter>,
     /// A stream group has yet to offer the messages from here on.
     pub cursor: Offset,
+    /// A stream group's filter matches no message from here on, so it need not look at them.
+    unmatched_from: Option<Offset>,
     ready: ReadySet,
     pub keys: OrderingKeys,
     /// Messages that wait for a backoff or a delay to end, each with the member that held it last.
@@ -200,6 +202,7 @@ impl Dispatcher {
     /// Moves the cursor to the next message that matches the filter, so that no message is examined twice.
     fn next_to_read(&mut self, txn: &mut QueueTxn<'_>) -> Result<Option<Offset>, NotLoaded> {
         let Some(filter) = &self.stream_filter else { return Ok(None) };
+        self.cursor = self.position(&txn.contents.ledger);
         while let Some(offset) = txn.contents.ledger.held.first_from(self.cursor) {
             self.cursor = offset;
             let ledger = &txn.contents.ledger;
@@ -210,7 +213,20 @@ impl Dispatcher {
             }
             self.cursor = offset.next();
         }
+        self.unmatched_from = filter.pattern().and(Some(self.cursor));
         Ok(None)
+    }
+
+    /// The cursor, or the end of the queue if the filter matches nothing in between.
+    pub(super) fn position(&self, ledger: &Ledger) -> Offset {
+        if self.unmatched_from.is_some_and(|from| from <= self.cursor) { ledger.next_offset } else { self.cursor }
+    }
+
+    /// Call it with the first message of each stored batch that is for this group.
+    pub(crate) fn note_match(&mut self, offset: Offset) {
+        if self.unmatched_from.take().is_some_and(|from| from <= self.cursor) {
+            self.cursor = offset;
+        }
     }
 
     pub(super) fn retry(&mut self, offset: Offset, last_holder: Option<MemberNumber>, txn: &QueueTxn<'_>) {

@@ -139,6 +139,6 @@ impl StreamPosition {
         let outstanding = members.values().flat_map(Member::outstanding);
         let oversized = dispatcher.oversized.iter().find(|&offset| txn.contents.ledger.held.contains(offset));
         let waiting = dispatcher.retries.lowest().into_iter().chain(oversized);
-        Some(outstanding.chain(waiting).fold(dispatcher.cursor, Offset::min))
+        Some(outstanding.chain(waiting).fold(dispatcher.position(&txn.contents.ledger), Offset::min))
     }
 }
