@@ -1,5 +1,7 @@
 //! The checkpoint file: all durable state but the messages themselves, as of a position in the log.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use weir_model::QueueName;
 
@@ -22,6 +24,9 @@ pub(crate) struct Checkpoint {
     pub mark: Option<Vec<u8>>,
 }
 
+/// The types of the last fields of [`Checkpoint`], in order. An earlier version is read as if it had their defaults.
+type AddedInVersion3 = ();
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct QueueCheckpoint {
     pub key: QueueNumber,
@@ -39,7 +44,14 @@ impl Checkpoint {
     }
 
     pub(crate) fn decode(file: &str, bytes: &[u8]) -> StorageResult<Self> {
-        let checkpoint: Self = atomic_file::decode(FileFormat::CHECKPOINT, file, bytes)?;
+        let mut state = match atomic_file::verify(FileFormat::CHECKPOINT, file, bytes)? {
+            (..3, state) => Cow::Owned(state.to_vec()),
+            (_, state) => Cow::Borrowed(state),
+        };
+        if let Cow::Owned(state) = &mut state {
+            postcard::to_io(&AddedInVersion3::default(), state).expect("it is plain data");
+        }
+        let checkpoint: Self = postcard::from_bytes(&state).map_err(|error| StorageError::damaged(file, error))?;
         checkpoint.is_consistent().then_some(checkpoint).ok_or(StorageError::damaged(file, "it contradicts itself"))
     }
 

@@ -31,7 +31,7 @@ pub(crate) fn version(format: FileFormat, file: &str, bytes: &[u8]) -> StorageRe
 }
 
 /// The version and the encoded value. A file that is intact but for its version is damaged, and not a later release's.
-fn verify<'a>(format: FileFormat, file: &str, bytes: &'a [u8]) -> StorageResult<(u8, &'a [u8])> {
+pub(crate) fn verify<'a>(format: FileFormat, file: &str, bytes: &'a [u8]) -> StorageResult<(u8, &'a [u8])> {
     let intact = bytes.get(format.magic().len()..).and_then(<[u8]>::split_first_chunk).and_then(|(&stored, body)| {
         let version = (1..=format.version).rfind(|&version| checksum(version, body) == u32::from_le_bytes(stored))?;
         Some((version, body))
