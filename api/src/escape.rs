@@ -31,6 +31,20 @@ pub fn replace_unsafe(text: &str, escape: fn(char) -> String) -> String {
     safe
 }
 
+/// Quotes `text` as one argument for a shell, with no unsafe character left in it.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        text.to_owned()
+    } else if text.contains(is_unsafe) {
+        // Three octal digits always end an escape, whatever follows them.
+        let octal = |c: char| c.to_string().bytes().map(|byte| format!("\\{byte:03o}")).collect();
+        format!("$'{}'", replace_unsafe(&text.replace('\\', r"\\").replace('\'', r"\'"), octal))
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -40,6 +54,17 @@ mod tests {
         assert_eq!(escaped("a\n\t\x1b[2J\u{9b}\u{202e}"), r"a\n\t\u{1b}[2J\u{9b}\u{202e}");
         let ordinary = r#"{"name": "Zoë \"注文\" 👩‍🔧"}"#;
         assert_eq!(escaped(ordinary), ordinary);
+    }
+
+    #[test]
+    fn a_shell_reads_a_quoted_word_back() {
+        for text in ["", "eu/fr", "a b", "it's", "$HOME `id` \"*\" !! ~", "\\n\\", "é\n", "\x1b7'\\\u{202e}$x", "#"] {
+            let word = shell_word(text);
+            assert!(!word.contains(is_unsafe), "{word}");
+            let printed = std::process::Command::new("bash").args(["-c", &format!("printf '[%s]' {word}")]).output();
+            assert_eq!(String::from_utf8(printed.unwrap().stdout).unwrap(), format!("[{text}]"));
+        }
+        assert_eq!(shell_word("workers@eu/fr"), "workers@eu/fr");
     }
 
     #[test]

@@ -5,6 +5,7 @@ pub mod archive;
 mod clients;
 mod cluster;
 pub mod escape;
+mod findings;
 mod groups;
 mod messages;
 mod queues;
@@ -20,6 +21,7 @@ use weir_model::UnixTime;
 
 pub use self::clients::*;
 pub use self::cluster::*;
+pub use self::findings::*;
 pub use self::groups::*;
 pub use self::messages::*;
 pub use self::queues::*;
@@ -88,6 +90,12 @@ pub struct BrokerStatus {
     /// The process's resident memory.
     pub memory_bytes: u64,
     pub disk: DiskUsage,
+    /// Who holds things up, worst first, in every virtual host that the user may enter. At most ten of each kind.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    /// How many more there are.
+    #[serde(default)]
+    pub findings_omitted: u64,
 }
 
 /// Counts since the broker started, in the queues that still exist.

@@ -6,7 +6,7 @@
 //! - `service` starts and stops the broker, and `reload` applies a changed configuration.
 //! - `http` serves the API, the dashboard and the probes.
 //! - `telemetry` has the log, the metrics and the readiness check.
-//! - `node` runs the engine and its threads, alone or as part of a cluster.
+//! - `node` runs the engine and its threads, alone or as part of a cluster, and finds what needs attention.
 //! - `net` accepts connections, and drives a protocol's session over each.
 //! - `config` reads the file and the environment, and `clock` tells the time.
 

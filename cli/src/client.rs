@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::{Method, Request, Response, StatusCode, Uri, header};
 use ureq::{Agent, Body};
+use weir_api::escape::shell_word;
 use weir_api::{ErrorResponse, MAX_LIMIT, PREFIX, Page};
 
 use crate::{ExitStatus, LoginOptions};
@@ -60,6 +61,8 @@ pub struct ApiClient {
     pub(crate) url: String,
     pub(crate) vhost: Option<String>,
     authorization: Option<String>,
+    /// What another command line needs, to reach the same broker as the same user.
+    typed_options: String,
 }
 
 impl ApiClient {
@@ -80,7 +83,19 @@ impl ApiClient {
             login.refuse_tls_options("a URL that starts with https://")?;
         }
         let basic = |(user, password)| format!("Basic {}", BASE64.encode(format!("{user}:{password}").as_bytes()));
-        Ok(Self { agent: config.build().new_agent(), url, vhost, authorization: login.login()?.map(basic) })
+        let authorization = login.login()?.map(basic);
+        Ok(Self { agent: config.build().new_agent(), url, vhost, authorization, typed_options: String::new() })
+    }
+
+    /// Notes the options that chose this broker and user, unless they came from the environment.
+    pub fn with_typed_options(mut self, options: impl Iterator<Item = (String, String)>) -> Self {
+        self.typed_options = options.map(|(name, value)| format!(" --{name}={}", shell_word(&value))).collect();
+        self
+    }
+
+    /// Makes a command that the broker suggests go to that broker, and not to the default one.
+    pub(crate) fn addressed(&self, command: &str) -> String {
+        command.replacen("weir", &format!("weir{}", self.typed_options), 1)
     }
 
     pub fn get<T: DeserializeOwned>(&self, route: ApiPath) -> Result<T> {

@@ -104,6 +104,25 @@ groups:
         annotations:
           summary: "The replica of node {{ $labels.node }} differs from the others."
 
+  # `weir status` says what to do about each finding.
+  - name: weir-findings
+    rules:
+      - alert: WeirFindingCritical
+        expr: weir_finding_messages{severity="critical"}
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: >-
+            {{ $labels.kind }} in {{ $labels.vhost }}: {{ $labels.queue }} {{ $labels.group }} {{ $labels.client }}
+
+      - alert: WeirFindingWarning
+        expr: weir_finding_messages{severity="warning"}
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            {{ $labels.kind }} in {{ $labels.vhost }}: {{ $labels.queue }} {{ $labels.group }} {{ $labels.client }}
+
   - name: weir-queues
     rules:
       - alert: WeirGroupBehind

@@ -31,8 +31,8 @@ pub use engine::{
     QueuePublisher, QueueRef, RemovedMessages, Table, Worker, WorkerProgress, Workers,
 };
 pub use queue::{
-    DeclaredQueue, GroupReport, MemberReport, MessageStatus, MessageStatusReport, MessageTotals, OldestMessage,
-    PendingReport, QueueFill, QueueReport, SettingsReport,
+    DeclaredQueue, GroupReport, Holdup, MemberReport, MessageStatus, MessageStatusReport, MessageTotals, OldestMessage,
+    PendingReport, QueueFill, QueueReport, SettingsReport, SilenceSymptom, SilentConsumer, UnattendedBacklog,
 };
 pub use repair::{DamageReport, DamageScan, DamagedQueueKind, FileDamage, LOST_AND_FOUND, OffsetRanges, QueueDamage};
 pub use settings::{QueueOverrides, QueueSettings, RetryPolicy, Settings, StorageSettings};

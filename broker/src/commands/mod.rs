@@ -97,7 +97,10 @@ fn run() -> Result<()> {
     let format = if remote.json { OutputFormat::Json } else { OutputFormat::Text };
     match command.unwrap_or(Command::Serve(ConfigSource::default())) {
         Command::Serve(source) => serve::run(source),
-        Command::Remote(command) => command.run(&ApiClient::new(&remote.url, remote.vhost, &remote.login)?, format),
+        Command::Remote(command) => {
+            let api = ApiClient::new(&remote.url, remote.vhost, &remote.login)?;
+            command.run(&api.with_typed_options(connection_options(&matches)), format)
+        }
         Command::Bench(options) => bench::run(options, &remote.login, remote.vhost, format),
         Command::LocalCluster(command) => command.run(),
         Command::Ready(source) => ready::run(&source),
@@ -148,6 +151,13 @@ fn refuse_remote_options(matches: &ArgMatches) -> Result<()> {
         None => return Ok(()),
     };
     Err(ExitStatus::Usage.because(refusal))
+}
+
+/// The options on the command line that choose the broker and the login, with their values.
+fn connection_options(matches: &ArgMatches) -> impl Iterator<Item = (String, String)> {
+    let ids = ["url", "user", "ca_file", "cert_file"].into_iter();
+    ids.filter(|id| matches.value_source(id) == Some(ValueSource::CommandLine))
+        .filter_map(|id| Some((id.replace('_', "-"), matches.get_raw(id)?.next()?.to_string_lossy().into_owned())))
 }
 
 /// A panic may leave a queue half changed in memory, and recovery from the disk is the only safe way on.

@@ -3,6 +3,7 @@
 //! A single node keeps one engine until it exits. A cluster node starts a new one each time that it becomes leader.
 
 mod cluster;
+mod findings;
 pub(crate) mod memory;
 mod protocol_servers;
 mod sys_topics;
@@ -23,6 +24,8 @@ use weir_core::{Disk, Engine, Lsn, Settings, StorageError, Workers};
 use weir_model::{MemoryLevel, UnixTime};
 
 pub(crate) use self::cluster::{ClusterNode, LeaderRoute, PeerServer};
+pub(crate) use self::findings::FindingList;
+use self::findings::FindingsCache;
 pub(crate) use self::protocol_servers::ServingEngine;
 pub(crate) use self::workers::WorkerSpawner;
 use self::workers::{PASSWORDS, WorkerThreads};
@@ -41,6 +44,7 @@ pub(crate) struct Node {
     pub authenticator: Authenticator,
     pub guard: OriginGuard,
     pub memory_budget: u64,
+    findings: FindingsCache,
     spawner: WorkerSpawner,
     /// The settings for the next engine.
     settings: Mutex<Settings>,
@@ -81,6 +85,7 @@ impl Node {
             disk,
             authenticator,
             guard: OriginGuard::new(config),
+            findings: FindingsCache::default(),
             spawner,
             settings: Mutex::new(config.settings.clone()),
             mqtt: config.mqtt.clone(),

@@ -12,18 +12,33 @@ use crate::{ApiClient, ApiPath, OutputFormat};
 const WORST: usize = 5;
 
 pub(super) fn run(api: &ApiClient, out: OutputFormat) -> Result<()> {
-    let status: BrokerStatus = api.get(ApiPath::to("status"))?;
+    let mut status: BrokerStatus = api.get(ApiPath::to("status"))?;
+    for command in status.findings.iter_mut().flat_map(|finding| &mut finding.command) {
+        *command = api.addressed(command);
+    }
     let mut behind: Vec<Group> = api.first(WORST, ApiPath::to("groups").with("sort", "lag"))?;
     behind.retain(|group| group.lag > 0);
     let failing = dlq::queues_with_dead_letters(api, WORST)?;
     let unread = queues_without_groups(api)?;
     let report = summary(&status, &api.url)
-        .remark((!status.disk.accepting).then_some("The disk is full or failing: publishes are refused."))
+        .remark((!status.disk.accepting).then_some("The disk is full or failing: publishes are refused."));
+    let report = with_findings(report, &status)
         .section("Furthest behind (weir group show QUEUE GROUP)", behind.iter().map(group::row))
         .section("Waiting for a first consumer (weir queue browse QUEUE)", unread.iter().map(backlog_row))
         .section("Most dead letters (weir dlq list QUEUE)", failing.iter().map(dlq::queue_row))
         .remark((status.queues == 0).then_some("There are no queues yet. Try: weir publish orders 'order 1'"));
     out.show(&status, report)
+}
+
+fn with_findings(report: TextReport, status: &BrokerStatus) -> TextReport {
+    let report = report.remark((!status.findings.is_empty()).then_some("Needs attention"));
+    let report = status.findings.iter().fold(report, |report, finding| {
+        let report = report.line(format!("{}: {}", finding.severity.as_str(), finding.summary));
+        let report = report.line(format!("  {}", finding.advice));
+        finding.command.iter().fold(report, |report, command| report.line(format!("    {command}")))
+    });
+    let omitted = status.findings_omitted;
+    if omitted > 0 { report.line(format!("And {omitted} more of these kinds, none of them worse.")) } else { report }
 }
 
 /// Finds queues whose messages wait for a first consumer, and so appear in no group's lag.

@@ -6,6 +6,7 @@ mod clients;
 mod conventions;
 mod damage;
 mod dead_letters;
+mod findings;
 mod groups;
 mod local;
 mod logins;

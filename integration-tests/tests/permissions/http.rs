@@ -3,8 +3,8 @@ use std::net::TcpStream;
 
 use data_encoding::BASE64;
 use serde_json::Value;
-use weir_tests::Broker;
 use weir_tests::mqtt::MqttClient;
+use weir_tests::{Broker, wait_until};
 
 use crate::clients::mqtt5;
 use crate::users::{PASSWORD, config, may, user};
@@ -101,4 +101,20 @@ async fn an_administrator_of_one_virtual_host_sees_nothing_of_the_others() {
     ] {
         assert_eq!(ask(&broker, "tenant", &as_tenant(request)).0, status, "{request}");
     }
+}
+
+#[test]
+fn findings_are_shown_only_for_the_virtual_hosts_of_the_user() {
+    let users = [user("tenant", "admin: read-only, virtual_hosts: [shop]")];
+    let limit = "queue_manager: { retention: { max_messages: 1 } }";
+    let broker = Broker::with_config(&format!("virtual_hosts: [shop]\n{limit}\n{}", config(users)));
+    for number in 0..11 {
+        assert_eq!(ask(&broker, "root", &format!("POST /api/v1/queues/secret{number}/messages")).0, 204);
+    }
+    assert_eq!(ask(&broker, "root", "POST /api/v1/queues/orders/messages?vhost=shop").0, 204);
+    let status = |who| json(&broker, who, "GET /api/v1/status?vhost=shop");
+    wait_until("all to be counted", || status("root")["findings_omitted"] == 2);
+    let seen = status("tenant");
+    assert_eq!((&seen["findings"][0]["queue"], &seen["findings_omitted"]), (&"orders".into(), &0.into()));
+    assert!(!seen.to_string().contains("secret"), "{seen}");
 }

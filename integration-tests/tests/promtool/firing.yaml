@@ -23,6 +23,19 @@ tests:
           - { labels: '{alertname="WeirGroupBehind", group="stuck"}', value: 1 }
           - { labels: '{alertname="WeirGroupUnattended", group="stuck"}', value: 1 }
 
+  - name: a finding is noticed if it lasts, even if it holds no messages
+    interval: 1m
+    input_series:
+      - { series: 'weir_finding_messages{severity="critical", client="silent"}', values: _x27 0+0x3 }
+      - { series: 'weir_finding_messages{severity="warning", client="forgotten"}', values: 10+10x30 }
+      - { series: 'weir_finding_messages{severity="warning", client="brief"}', values: _x27 10+10x3 }
+    promql_expr_test:
+      - expr: count by (alertname, client) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="WeirFindingCritical", client="silent"}', value: 1 }
+          - { labels: '{alertname="WeirFindingWarning", client="forgotten"}', value: 1 }
+
   - name: one dead letter is noticed, though its queue is new
     interval: 1m
     input_series:

@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::process::{Command, Stdio};
 
-use weir_tests::Broker;
 use weir_tests::amqp091::Client;
+use weir_tests::{Broker, wait_until};
 
 const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/prometheus/alerts.yaml");
 
@@ -28,6 +28,9 @@ async fn awkward_names_pass_and_every_alert_has_its_metrics() {
     client.purge(names[0]).await;
     client.send(names[1], Default::default(), "one too many").await;
     client.notice().await;
+    // A full queue without a consumer is a finding.
+    client.publish("$queue/\"abandoned\"\n", "").await;
+    wait_until("the finding", || broker.get("/metrics").1.contains("weir_finding_messages{"));
 
     let page = broker.get("/metrics").1;
     assert_eq!(page.lines().filter(|line| line.starts_with("weir_group_members{")).count(), names.len());

@@ -8,6 +8,7 @@ mod browse;
 mod dead_letters;
 mod groups;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -19,7 +20,10 @@ pub use self::dead_letters::{DeadLetterBatchResult, DeadLetterSelection};
 pub use self::groups::NewGroup;
 use crate::engine::{Engine, EngineState, QueueTemplate, RemovedMessages};
 use crate::namespace::Namespace;
-use crate::queue::{Groups, OldestMessage, Queue, QueueReport, QueueTxn, SettingsReport, queue_report};
+use crate::queue::{
+    Groups, Holdup, OldestMessage, Queue, QueueReport, QueueTxn, SettingsReport, queue_report, silent_consumers,
+    suspect_backlogs,
+};
 use crate::settings::QueueOverrides;
 use crate::state::QueueChange;
 use crate::storage::{Lsn, StorageError};
@@ -130,6 +134,26 @@ impl QueueAdmin {
             known.extend(since.map(|since| (*offset, since)));
         }
         report
+    }
+
+    /// Who holds the queue up. A backlog of `huge_bytes` or more counts sooner than others. This blocks as
+    /// [`report`](Self::report) does, but only for a backlog that has long had no consumer.
+    pub fn holdups(&self, huge_bytes: u64, now: Time) -> Vec<Holdup> {
+        let (mut holdups, suspects) =
+            self.txn(now, |groups, txn| (silent_consumers(groups, txn), suspect_backlogs(groups, huge_bytes, txn)));
+        // A report reads the times that are not in memory, and remembers them for the next call.
+        let mut times = BTreeMap::new();
+        if suspects.iter().any(|suspect| suspect.oldest.since.is_none()) {
+            let report = self.report(now);
+            let all_oldest = report.groups.iter().flat_map(|group| group.oldest).chain(report.oldest);
+            times.extend(all_oldest.filter_map(|oldest| Some((oldest.offset, oldest.since?))));
+        }
+        holdups.extend(suspects.into_iter().filter_map(|suspect| {
+            let OldestMessage { offset, since } = suspect.oldest;
+            let read = || Some(self.stored(offset, now).ok()??.due_since(now));
+            suspect.verdict(since.or(times.get(&offset).copied()).or_else(read).unwrap_or(now), now)
+        }));
+        holdups
     }
 
     /// How many messages it holds.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use weir_model::{
     AckToken, DEFAULT_GROUP, DeliveryOrigin, Filter, GroupId, GroupNumber, JoinRequest, LeaveReason, Mode, Offset,
-    Outcome, QuotedText, Refusal, StartPosition,
+    Outcome, QuotedText, Refusal, StartPosition, Time,
 };
 
 use super::group::settings::MemberSettings;
@@ -33,8 +33,9 @@ pub(crate) struct MemberHandle {
 }
 
 impl Groups {
-    pub(crate) fn of(ledger: &Ledger) -> Self {
-        let all = ledger.groups.iter().map(|(&key, progress)| (key, Group::of(key, progress))).collect();
+    pub(crate) fn of(ledger: &Ledger, now: Time) -> Self {
+        let mut all = BTreeMap::from_iter(ledger.groups.iter().map(|(&key, progress)| (key, Group::of(key, progress))));
+        all.values_mut().for_each(|group| group.last_attended = now);
         let mut filters = FilterIndex::default();
         ledger.groups.iter().for_each(|(&key, progress)| filters.insert(&progress.id.filter, key));
         Self { all, filters, last_private: GroupNumber(u64::MAX) }
@@ -209,6 +210,7 @@ impl Groups {
         let was_consuming = group.members[handle.member].is_consuming();
         group.answer(handle.member, answers, txn);
         group.leave(handle.member, leave_reason, txn);
+        group.last_attended = txn.now;
         group.dispatch(txn);
         if group.is_private() {
             self.end(handle.group, "group-deleted", txn);

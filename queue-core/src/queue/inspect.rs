@@ -46,7 +46,7 @@ pub(crate) fn message_statuses(
     .collect()
 }
 
-fn oldest(offset: Offset, txn: &QueueTxn<'_>) -> OldestMessage {
+pub(super) fn oldest(offset: Offset, txn: &QueueTxn<'_>) -> OldestMessage {
     OldestMessage { offset, since: txn.contents.store.get(offset).map(|stored| stored.due_since(txn.now)) }
 }
 

@@ -12,6 +12,7 @@ mod delay;
 mod expiry;
 mod group;
 mod groups;
+mod holdups;
 mod inspect;
 mod kept;
 mod limit;
@@ -37,6 +38,8 @@ pub(crate) use self::group::Group;
 pub(crate) use self::group::member::{Member, MemberNumber, MemberStatus, PollSignal, effective_window};
 pub(crate) use self::group::stream::resolve_start;
 pub(crate) use self::groups::{Groups, MemberHandle};
+pub use self::holdups::{Holdup, SilenceSymptom, SilentConsumer, UnattendedBacklog};
+pub(crate) use self::holdups::{silent_consumers, suspect_backlogs};
 pub(crate) use self::inspect::{member_reports, message_statuses, pending_reports, queue_report};
 pub(crate) use self::kept::DeadLetterResend;
 pub(crate) use self::memory::MemoryBudget;
@@ -99,7 +102,7 @@ impl Queue {
         now: Time,
     ) -> Arc<Self> {
         let effective = settings.effective(&contents.host, &contents.name, &contents.ledger.settings);
-        let (groups, runtime) = (Groups::of(&contents.ledger), QueueRuntime::new(now));
+        let (groups, runtime) = (Groups::of(&contents.ledger, now), QueueRuntime::new(now));
         Arc::new(Self {
             key,
             host: contents.host.clone(),

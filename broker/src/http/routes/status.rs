@@ -11,12 +11,15 @@ use crate::http::convert;
 use crate::node::memory;
 
 /// Show the broker, with sums over one virtual host's queues.
+///
+/// `findings` names whoever holds things up, in every virtual host that the user may enter.
 #[utoipa::path(get, path = "/status", tag = "broker", params(VirtualHostQuery),
     responses((status = OK, description = "How it stands.", body = BrokerStatus)))]
 pub(super) async fn show_status(api: ApiRequest) -> Reply<BrokerStatus> {
     api.blocking(|api| {
         let (queues, hosts) = (api.engine.admin().queues(), api.engine.virtual_hosts());
         let names = hosts.iter().map(|host| host.virtual_host().to_owned());
+        let (findings, findings_omitted) = api.node.findings().worst(|host| api.principal.may_use_virtual_host(host));
         let mut status = BrokerStatus {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             started_at: Timestamp(api.node.started_at),
@@ -27,6 +30,8 @@ pub(super) async fn show_status(api: ApiRequest) -> Reply<BrokerStatus> {
             connections: api.serving.connections.len() as u64,
             memory_bytes: memory::resident_bytes().unwrap_or(0),
             disk: disk(api).map_err(ApiError::internal)?,
+            findings,
+            findings_omitted,
             ..BrokerStatus::default()
         };
         add_up(&queues, &mut status);

@@ -6,6 +6,7 @@
 mod cluster;
 mod disk;
 mod exposition;
+mod findings;
 mod queues;
 
 use std::path::PathBuf;
@@ -81,6 +82,7 @@ impl MetricSources {
         page.single("weir_disk_used_bytes", "The size of the data directory.", disk::used_bytes(&self.data_dir));
         page.single("weir_disk_available_bytes", "Free space on its file system.", disk.available_bytes().ok());
         cluster.iter().for_each(|it| cluster::render(it, &mut page));
+        findings::render(&self.node.findings(), &mut page);
         if let Some(serving) = self.node.serving() {
             let is_full = Some(u64::from(!serving.engine.has_disk_space()));
             page.single("weir_disk_full", "1 while publishes are refused for a full or failing disk.", is_full);

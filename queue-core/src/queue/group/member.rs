@@ -56,6 +56,10 @@ pub(crate) struct Member {
     pub expired_lease: Option<DeliveryReceipt>,
     /// The member has settled something, or the log has already warned that it does not.
     pub knows_how_to_settle: bool,
+    /// It has settled or extended a delivery.
+    pub has_answered: bool,
+    /// When it first let a lease expire, if it has answered nothing since.
+    pub overdue_since: Option<Time>,
     /// The group's oversized messages that may fit this member.
     pub untried: OffsetSet,
     pub fits: Option<SizeCheck>,
@@ -89,6 +93,8 @@ impl Member {
             standby: settings.single_active,
             expired_lease: None,
             knows_how_to_settle: false,
+            has_answered: false,
+            overdue_since: None,
             untried: OffsetSet::default(),
             fits: subscription.fits,
             excluded: OffsetSet::default(),
@@ -102,7 +108,7 @@ impl Member {
     }
 
     /// The prefetch slots in use. An AMQP client counts a delivery until it settles it, so the broker does too.
-    pub(super) fn slots_used(&self) -> usize {
+    pub(crate) fn slots_used(&self) -> usize {
         if self.settings.settling == SettleMode::ByProtocol { self.unanswered } else { self.in_flight.len() }
     }
 

@@ -152,6 +152,7 @@ impl Members {
             member.notify(txn);
         }
         member.knows_how_to_settle = true;
+        (member.has_answered, member.overdue_since) = (true, None);
     }
 
     /// Ends the lease on a message, and returns the member that held it.
@@ -168,6 +169,7 @@ impl Members {
 
     pub(super) fn note_expired_lease(&mut self, key: MemberNumber, receipt: DeliveryReceipt, txn: &mut QueueTxn<'_>) {
         let member = &mut self[key];
+        member.overdue_since.get_or_insert(txn.now);
         if member.expired_lease.replace(receipt).is_none() {
             member.notify(txn);
         }

@@ -45,6 +45,8 @@ pub(crate) struct Group {
     /// Messages that are marked dead, and whose move to the dead-letter queue has not begun.
     unsent_dead: BTreeSet<Offset>,
     pub(super) totals: MessageTotals,
+    /// When a member last left, or the broker started. Zero for a new group that has had no member.
+    pub(super) last_attended: Time,
 }
 
 impl Group {

@@ -2,6 +2,7 @@
 
 mod backup;
 mod groups;
+mod holdups;
 mod redrive;
 mod reports;
 mod settings;

@@ -1,0 +1,92 @@
+//! What needs an operator's attention.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// Something that holds others up, or soon will.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Finding {
+    pub kind: FindingKind,
+    pub severity: Severity,
+    /// Null if it is about the whole broker.
+    pub vhost: Option<String>,
+    pub queue: Option<String>,
+    /// The group's `id`.
+    pub group: Option<String>,
+    /// An MQTT client id, or the `client` of a connection.
+    pub client: Option<String>,
+    /// The messages that wait for it, or that it holds.
+    pub messages: Option<u64>,
+    /// Their size, which for a group is an estimate.
+    pub bytes: Option<u64>,
+    /// How long it has been so.
+    pub age_ms: Option<u64>,
+    /// What is wrong, as a sentence for people.
+    pub summary: String,
+    /// What to do about it.
+    pub advice: String,
+    /// The `weir` command that the advice ends with, quoted for a shell.
+    pub command: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FindingKind {
+    /// A persistent MQTT session whose backlog keeps growing.
+    #[default]
+    SessionBehind,
+    /// A connected subscriber to ordinary topics that cannot keep up.
+    SlowSubscriber,
+    /// A queue with a backlog and no consumer.
+    AbandonedQueue,
+    /// A group with a backlog and no members.
+    UnusedGroup,
+    /// A consumer that takes messages and settles none.
+    ConsumerNotSettling,
+}
+
+impl FindingKind {
+    pub const ALL: [Self; 5] =
+        [Self::SessionBehind, Self::SlowSubscriber, Self::AbandonedQueue, Self::UnusedGroup, Self::ConsumerNotSettling];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::SessionBehind => "session_behind",
+            Self::SlowSubscriber => "slow_subscriber",
+            Self::AbandonedQueue => "abandoned_queue",
+            Self::UnusedGroup => "unused_group",
+            Self::ConsumerNotSettling => "consumer_not_settling",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    #[default]
+    Warning,
+    /// Messages are being refused, dropped or timed out because of it, or are about to be.
+    Critical,
+}
+
+impl Severity {
+    pub const ALL: [Self; 2] = [Self::Warning, Self::Critical];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Warning => "warning",
+            Self::Critical => "critical",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn labels_and_json_have_the_same_names() {
+        FindingKind::ALL.iter().for_each(|kind| assert_eq!(serde_json::json!(kind), kind.as_str()));
+        Severity::ALL.iter().for_each(|severity| assert_eq!(serde_json::json!(severity), severity.as_str()));
+    }
+}

@@ -1,0 +1,49 @@
+//! The list of what needs an operator's attention, which the API and the metrics both show.
+//!
+//! To add a kind, give it a variant of `FindingKind`, and offer its findings to the list in [`collect`].
+
+mod list;
+mod queues;
+mod wording;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use weir_model::Time;
+
+pub(crate) use self::list::FindingList;
+use super::Node;
+use crate::clock;
+
+/// A list is reused for this many times as long as it took to collect, so that polling takes little of a core however
+/// large the broker is.
+const REUSE_FACTOR: u32 = 20;
+const LONGEST_REUSE: Duration = Duration::from_secs(10);
+
+/// The last list, and until when it is reused.
+#[derive(Default)]
+pub(super) struct FindingsCache(Mutex<(Arc<FindingList>, Time)>);
+
+impl Node {
+    /// This blocks for a time in proportion to the number of queues, sessions and connections.
+    pub(crate) fn findings(&self) -> Arc<FindingList> {
+        let (list, fresh_until) = &mut *self.findings.0.lock();
+        let start = clock::steady();
+        if start >= *fresh_until {
+            *list = collect(self).into();
+            let end = clock::steady();
+            *fresh_until = end + (end.since(start) * REUSE_FACTOR).min(LONGEST_REUSE);
+        }
+        list.clone()
+    }
+}
+
+fn collect(node: &Node) -> FindingList {
+    let mut list = FindingList::default();
+    if let Some(serving) = node.serving() {
+        let huge_bytes = node.memory_budget.min(node.disk.available_bytes().unwrap_or(u64::MAX)) / 2;
+        queues::offer(&serving.engine, huge_bytes, clock::now(), &mut list);
+    }
+    list
+}
