@@ -63,9 +63,9 @@ limits:
   disk_reserve: 128MiB          # a publish that would leave less disk space free is refused
 
 mqtt:
-  session_backlog:              # limits on the messages that wait on disk for each persistent session
-    max_bytes: 1GiB             # max_messages and max_age can be set too
-    overflow: refuse            # or drop-oldest
+  session_backlog:              # what waits on disk for persistent sessions; together, at most half of the disk
+    # max_bytes: 1GiB           # for each session; none by default. max_messages and max_age can be set too
+    overflow: drop-oldest       # or refuse, which lets one absent session stop its publishers
   max_sessions: 50000           # persistent sessions, connected or not
   # max_session_expiry: "30d"   # no limit by default, so MQTT 3 sessions never expire
   # max_keep_alive: "5m"        # no limit by default

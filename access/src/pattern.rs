@@ -78,6 +78,17 @@ impl NamePattern {
         Ok(Self { start: rest.remove(0), rest })
     }
 
+    /// A pattern in which every character but `*` stands for itself.
+    pub fn without_placeholders(text: &str) -> Self {
+        let mut rest = Vec::from_iter(text.split('*').map(|part| Template(vec![TemplatePart::Text(part.into())])));
+        Self { start: rest.remove(0), rest }
+    }
+
+    /// As for a client with no user name and no client id.
+    pub fn matches_name(&self, name: &str) -> bool {
+        self.matches(name, Placeholders::default())
+    }
+
     fn matches(&self, name: &str, values: Placeholders<'_>) -> bool {
         let matches = || {
             let mut left = name.strip_prefix(&*self.start.fill(values)?)?;

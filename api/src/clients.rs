@@ -43,12 +43,25 @@ pub struct Connection {
 pub struct Session {
     pub client_id: String,
     pub connected: bool,
+    /// When its client disconnected. Null while it is connected.
+    pub left_at: Option<Timestamp>,
     /// Null while it is connected, or if it never expires.
     pub expires_at: Option<Timestamp>,
     /// Topic filters.
     pub subscriptions: Vec<String>,
     /// The messages that are kept for it.
     pub backlog: u64,
+    /// The size of those messages.
+    pub backlog_bytes: u64,
+    /// The messages that it has lost to a bound on its backlog or to a full disk, since it began.
+    pub missed: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct DeletedSessions {
+    pub sessions: u64,
+    /// The messages that were kept for them.
+    pub messages: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -27,12 +27,13 @@ pub use admin::{
 };
 pub use clock::{CLOCK_TOLERANCE, ClockReadings, Uptime};
 pub use engine::{
-    DeadLetterFanOut, DeadLetterRoute, DeadLetterRouter, Engine, ForwardLimits, PublishResults, QueueConsumer,
-    QueuePublisher, QueueRef, RemovedMessages, Table, Worker, WorkerProgress, Workers,
+    BacklogsReport, DeadLetterFanOut, DeadLetterRoute, DeadLetterRouter, Engine, ForwardLimits, PublishResults,
+    QueueConsumer, QueuePublisher, QueueRef, RemovedMessages, Table, Worker, WorkerProgress, Workers,
 };
 pub use queue::{
-    DeclaredQueue, GroupReport, Holdup, MemberReport, MessageStatus, MessageStatusReport, MessageTotals, OldestMessage,
-    PendingReport, QueueFill, QueueReport, SettingsReport, SilenceSymptom, SilentConsumer, UnattendedBacklog,
+    BacklogReport, DeclaredQueue, GroupReport, Holdup, MemberReport, MessageStatus, MessageStatusReport, MessageTotals,
+    OldestMessage, PendingReport, QueueFill, QueueReport, SettingsReport, SilenceSymptom, SilentConsumer,
+    UnattendedBacklog,
 };
 pub use repair::{DamageReport, DamageScan, DamagedQueueKind, FileDamage, LOST_AND_FOUND, OffsetRanges, QueueDamage};
 pub use settings::{QueueOverrides, QueueSettings, RetryPolicy, Settings, StorageSettings};

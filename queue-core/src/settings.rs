@@ -16,7 +16,8 @@ pub struct Settings {
     pub queues: BTreeMap<QueueName, QueueOverrides>,
     /// The virtual hosts besides `/`.
     pub virtual_hosts: BTreeSet<String>,
-    /// The `retention` and `overflow` of each [session queue](crate::Engine::session_queues).
+    /// The `retention` and `overflow` of each [session queue](crate::Engine::session_queues). The `overflow` also
+    /// applies at the bound on all of them together.
     pub session_queues: QueueSettings,
     /// Whether the first use of a `$queue/` address creates the queue.
     pub auto_create_queues: bool,
@@ -30,10 +31,7 @@ impl Default for Settings {
             defaults: QueueSettings::default(),
             queues: BTreeMap::new(),
             virtual_hosts: BTreeSet::new(),
-            session_queues: QueueSettings {
-                retention: Retention { max_bytes: Some(1 << 30), ..Retention::default() },
-                ..QueueSettings::default()
-            },
+            session_queues: QueueSettings { overflow: Overflow::DropOldest, ..QueueSettings::default() },
             auto_create_queues: true,
             limits: Limits::default(),
             storage: StorageSettings::default(),

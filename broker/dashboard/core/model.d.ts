@@ -179,9 +179,12 @@ export interface Connection {
 export interface Session {
   client_id: string;
   connected: boolean;
+  left_at: string | null;
   expires_at: string | null;
   subscriptions: string[];
   backlog: number;
+  backlog_bytes: number;
+  missed: number;
 }
 
 export interface Exchange {

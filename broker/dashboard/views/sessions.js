@@ -40,6 +40,7 @@ function sessionTable(rows) {
       ["Subscriptions", filters, "wide"],
       ["State", ({ connected }) => (connected ? badge("good", "connected") : badge("plain", "offline"))],
       ["Backlog", (session) => amount(session.backlog), "number"],
+      ["Missed", (session) => amount(session.missed), "number"],
       ["Expires", expiry, "number"],
       ["Actions", deleteButton, "buttons"],
     ],

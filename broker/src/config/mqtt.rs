@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use weir_core::QueueSettings;
-use weir_model::Retention;
 
 use super::Config;
 use super::queues::RetentionSection;
@@ -24,8 +23,7 @@ impl MqttSection {
     /// A session's backlog is a queue, so its bounds go to the core's settings, where a reload can change them.
     pub(super) fn apply_backlog(&self, session_queues: &mut QueueSettings) {
         let backlog = self.session_backlog.unwrap_or_default();
-        let max_bytes = backlog.max_bytes.or(session_queues.retention.max_bytes);
-        session_queues.retention = Retention { max_bytes, ..backlog.limits() };
+        session_queues.retention = backlog.limits();
         session_queues.overflow = backlog.overflow.unwrap_or(session_queues.overflow);
     }
 }

@@ -14,7 +14,7 @@ pub(super) struct RetentionSection {
     #[serde(deserialize_with = "scalars::duration")]
     max_age: Option<Duration>,
     #[serde(deserialize_with = "scalars::positive_size")]
-    pub(super) max_bytes: Option<u64>,
+    max_bytes: Option<u64>,
     #[serde(deserialize_with = "scalars::large_count")]
     max_messages: Option<u64>,
     /// It may be written here or beside `retention`.

@@ -55,7 +55,7 @@ fn every_mqtt_key_reaches_its_setting() {
     )
     .unwrap();
     let (backlog, secs) = (session_queues.retention, |secs| Some(Duration::from_secs(secs)));
-    assert_eq!((backlog.max_messages, backlog.max_age, backlog.max_bytes), (Some(1), secs(2), Some(1 << 30)));
+    assert_eq!((backlog.max_messages, backlog.max_age, backlog.max_bytes), (Some(1), secs(2), None));
     assert_eq!(
         (session_queues.overflow, mqtt.max_sessions, mqtt.max_session_expiry),
         (Overflow::DropOldest, 3, secs(4))

@@ -41,6 +41,7 @@ impl ClientSession {
 
     /// Its connection has gone. What it had of shared subscriptions goes to their other members.
     pub fn detach(&mut self, unacknowledged: Vec<UnackedSharedDelivery>, leave_reason: LeaveReason, now: Time) {
+        self.save_acknowledged_gap(now);
         let unsent = self.subscriber.detach().into_iter().map(|owned| (owned, None));
         let mut router = LazyCell::new(|| self.store.handover_router(label(&self.record.client_id), Waker::noop()));
         let mut dropped = 0;

@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use weir_core::Lsn;
+use weir_core::{BacklogReport, Lsn};
 use weir_model::{Refusal, Time};
 use weir_topics::{FanOutPolicy, TopicSubscriber};
 
 use super::LOG_TARGET;
 use super::replay::SessionQueueReader;
-use super::table::{RecoveredSession, SessionRecord, StoredSession, source_of};
+use super::table::{RecoveredSession, SessionRecord, StoredSession};
 use super::will::{ClientWill, Will};
 use super::{ClientSession, SessionStore, is_queue_filter, label};
 use crate::connection::Gateway;
@@ -101,7 +101,7 @@ impl SessionStore {
     }
 
     fn persistent(self: &Arc<Self>, record: SessionRecord, stored: StoredSession) -> ClientSession {
-        stored.session_queue.set_alias(&format!("backlog of {}", label(&record.client_id)));
+        stored.session_queue.set_client_id(&record.client_id);
         let mut subscriber = self.topics().persistent_subscriber(stored.session_queue.clone());
         for (number, subscription) in stored.subscriptions.values().filter(|(_, it)| !is_queue_filter(&it.filter)) {
             if let Err(reason) = subscriber.subscribe(&subscription.filter, subscription.terms) {
@@ -126,10 +126,9 @@ impl ClientSession {
         self.stored.is_some()
     }
 
-    /// How many messages wait in a persistent session's queue.
-    pub fn backlog(&self, now: Time) -> Option<u64> {
-        let session_queue = source_of(&self.stored.as_ref()?.session_queue);
-        self.store.table.session_queues.declare(&session_queue, None, now).ok().map(|queue| queue.messages)
+    /// What waits in a persistent session's queue.
+    pub fn backlog(&self, now: Time) -> Option<BacklogReport> {
+        Some(self.store.engine().backlog(&self.stored.as_ref()?.session_queue, now))
     }
 
     /// Its connection has gone, and it has been [detached](Self::detach). Returns it unless that ends it.

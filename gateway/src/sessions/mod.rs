@@ -5,6 +5,7 @@
 
 mod delivery;
 mod handover;
+mod in_flight;
 mod lifecycle;
 mod publisher;
 mod replay;
@@ -19,7 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use weir_core::{Engine, StorageError};
+use weir_core::{BacklogsReport, Engine, StorageError};
 use weir_model::Time;
 use weir_topics::{TopicSubscriber, Topics};
 
@@ -97,6 +98,18 @@ impl SessionStore {
     /// How many persistent sessions have expired since the start.
     pub fn expired(&self) -> u64 {
         self.expired.load(Ordering::Relaxed)
+    }
+
+    /// Whether a new persistent session would be refused, and would not be once one other has ended. Never so if the
+    /// operator has chosen refusals over losses.
+    pub fn needs_eviction(&self) -> bool {
+        let engine = self.engine();
+        self.table.sessions() == self.max_sessions && engine.has_disk_space() && engine.backlogs_drop_oldest()
+    }
+
+    /// Describes the backlogs together, and names the `count` largest.
+    pub fn backlogs(&self, count: usize, now: Time) -> BacklogsReport {
+        self.engine().backlogs(count, now)
     }
 
     fn engine(&self) -> &Engine {

@@ -9,18 +9,21 @@ use weir_core::{Engine, QueuePublisher, QueueRef};
 use weir_model::{Delivery, Offset, Time};
 use weir_topics::{DropReason, Qos, SubscriberOverflow, TopicDelivery};
 
+use super::in_flight::InFlightMessages;
 use super::{ClientSession, DISK_RETRY_DELAY, SessionStore};
 use crate::connection::Gateway;
 use crate::consumer::Consumer;
 
-/// How much is put in the session queue in one turn.
+/// How much is put in the session queue before the client has been sent it. A large set would otherwise take the disk
+/// space of all sessions, for a client that may never read it.
 const BATCH_BYTES: usize = 256 << 10;
-/// The rest of the session queue is for live messages, whose publishers would otherwise be refused.
+/// The rest of a session queue's own limit is for live messages.
 const MAX_FULLNESS: f64 = 0.5;
 
 /// One connection's use of a session queue: it reads the queue, and adds the retained messages to it.
 pub(super) struct SessionQueueReader {
     pub consumer: Consumer,
+    pub in_flight: InFlightMessages,
     publisher: QueuePublisher<()>,
     waker: Waker,
     batch_bytes: usize,
@@ -37,7 +40,17 @@ impl SessionQueueReader {
         let waker = gateway.waker().clone();
         let consumer = Consumer::new(store.join_session_queue(queue, &waker, now), None, gateway);
         let publisher = gateway.engine.publisher(waker.clone(), gateway.client());
-        Self { consumer, publisher, waker, batch_bytes: 0, sent_end: Offset(0), retry_at: None, has_unsent: false }
+        let in_flight = InFlightMessages::new(store.engine().acknowledged_missed(queue, now));
+        Self {
+            consumer,
+            in_flight,
+            publisher,
+            waker,
+            batch_bytes: 0,
+            sent_end: Offset(0),
+            retry_at: None,
+            has_unsent: false,
+        }
     }
 
     /// Adds a retained message to the batch, or returns false if it has to wait for a wake or `retry_at`.
@@ -75,7 +88,10 @@ impl ClientSession {
         let (engine, table) = (store.engine(), &store.table);
         let is_unsent = |end| reader.sent_end < end && engine.offsets(&stored.session_queue, now).start < end;
         reader.has_unsent = stored.replays.queued_end.is_some_and(is_unsent);
-        (reader.retry_at, reader.batch_bytes) = (None, 0);
+        reader.retry_at = None;
+        if !reader.has_unsent {
+            reader.batch_bytes = 0;
+        }
         if !reader.has_unsent && !subscriber.is_replaying() {
             table.end_replays(stored, now);
         }

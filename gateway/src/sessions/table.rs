@@ -163,6 +163,10 @@ impl SessionTable {
         Ok((store, sessions.into_values().collect(), unclaimed.into_values().collect()))
     }
 
+    pub(crate) fn sessions(&self) -> u64 {
+        self.sessions.load(Relaxed)
+    }
+
     /// Makes room for a new session, unless there are `limit` already.
     pub(crate) fn create(&self, limit: u64, now: Time) -> Result<StoredSession, Refusal> {
         if !self.session_queues.has_disk_space() {

@@ -22,7 +22,7 @@ pub(crate) fn act(broker: &FuzzBroker, choices: &mut ChoiceReader<'_>) {
         5 => _ = StartPosition::parse(&position).map(|to| queue.seek_group(&group, to, now)),
         6 => _ = queue.delete_group(&group, now),
         7 => _ = queue.trace(Offset(choices.number()), now),
-        _ => _ = broker.mqtt.delete_session(choices.pick(&["g-0", "g-3", "g-4"]), now),
+        _ => _ = broker.mqtt.delete_session(choices.pick(&["g-0", "g-3", "g-4"]), |_| true, now),
     }
 }
 
@@ -41,5 +41,5 @@ pub(crate) fn read_everything(broker: &FuzzBroker) {
         broker.backend.exchanges().list(&engine);
         broker.backend.exchanges().bindings(&engine).iter().for_each(|binding| _ = binding.arguments());
     }
-    broker.mqtt.session_ids().iter().for_each(|id| _ = broker.mqtt.session(id, now));
+    broker.mqtt.session_ids(|_, _| true).iter().for_each(|id| _ = broker.mqtt.session(id, now));
 }

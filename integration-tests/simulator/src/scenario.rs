@@ -182,6 +182,8 @@ fn settings(rng: &mut Rng) -> Settings {
     storage.reserve_bytes = rng.in_range(1000..=8000);
 
     let mut millis = |range| Duration::from_millis(rng.in_range(range));
+    // A backlog then loses nothing on a full disk, so every confirmed message must arrive.
+    settings.session_queues.overflow = weir_model::Overflow::Refuse;
     let queues = &mut settings.defaults;
     queues.visibility_timeout = millis(200..=10_000);
     queues.auto_commit_interval = millis(100..=5000);

@@ -80,8 +80,10 @@ async fn a_session_is_listed_with_its_backlog_until_it_is_deleted() {
     let mut sensor = MqttClient::connect(&broker, "has-no-session").await;
     let mut device = MqttClient::resume(&broker, id).await;
     device.subscribe("news/#", QoS::AtLeastOnce, &[]).await;
-    let connected =
-        json!({ "client_id": id, "connected": true, "expires_at": null, "subscriptions": ["news/#"], "backlog": 0 });
+    let connected = json!({
+        "client_id": id, "connected": true, "left_at": null, "expires_at": null, "subscriptions": ["news/#"],
+        "backlog": 0, "backlog_bytes": 0, "missed": 0,
+    });
     assert_eq!(api.list("/sessions"), [connected]);
 
     drop(device);
@@ -89,6 +91,7 @@ async fn a_session_is_listed_with_its_backlog_until_it_is_deleted() {
     sensor.publish("news/today", "kept").await;
     let away = &api.list("/sessions?search=50")[0];
     assert!(away["expires_at"].is_string() && away["backlog"] == 1, "{away}");
+    assert!(away["left_at"].is_string() && away["backlog_bytes"].as_u64() > Some(4), "{away}");
     assert_eq!(api.get("/sessions?search=other").ok()["total"], 0);
 
     api.delete("/sessions/has-no-session").fails(404, "no-such-session");
@@ -106,4 +109,29 @@ async fn deleting_a_session_closes_its_connection() {
     let end = format!("{:?}", device.closed().await);
     assert!(end.contains("AdministrativeAction"), "{end}");
     assert_eq!(Api::of(&broker).get("/sessions").ok()["total"], 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sessions_are_deleted_by_pattern_and_by_age() {
+    let mut broker = Broker::start();
+    let api = Api::of(&broker);
+    for id in ["test-1", "test-{#}", "a-test-2", "device"] {
+        MqttClient::resume(&broker, id).await.subscribe("a", QoS::AtLeastOnce, &[]).await;
+    }
+    wait_until("the clients to be away", || api.column("/sessions", "connected") == [false; 4]);
+    MqttClient::connect(&broker, "p").await.publish("a", "kept").await;
+    let mut connected = MqttClient::resume(&broker, "test-3").await;
+
+    for query in ["", "?pattern=", "?absent_for=old", "?pattern=*&absentfor=1d", "?pattern=*&search=test"] {
+        api.delete(&format!("/sessions{query}")).fails(400, "bad-request");
+    }
+    assert_eq!(api.delete("/sessions?absent_for=1h").ok(), json!({ "sessions": 0, "messages": 0 }));
+    assert_eq!(api.column(&format!("/sessions?pattern={}", encode("*{#}")), "client_id"), ["test-{#}"]);
+    let absent = "/sessions?pattern=test-*&absent_for=0s";
+    assert_eq!(api.column(absent, "client_id"), ["test-1", "test-{#}"]);
+    assert_eq!(api.delete(absent).ok(), json!({ "sessions": 2, "messages": 2 }));
+    assert_eq!(api.delete("/sessions?pattern=test-*").ok(), json!({ "sessions": 1, "messages": 0 }));
+    connected.closed().await;
+    broker.restart();
+    assert_eq!(Api::of(&broker).column("/sessions", "client_id"), ["a-test-2", "device"]);
 }

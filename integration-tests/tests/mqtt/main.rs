@@ -2,6 +2,7 @@
 
 mod amq_topic;
 mod examples;
+mod forgotten;
 mod queues;
 mod restarts;
 mod stored_topics;

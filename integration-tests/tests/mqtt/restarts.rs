@@ -55,7 +55,7 @@ fn qos_2_is_exactly_once_with_a_crash_at_each_step() {
 
 #[tokio::test]
 async fn the_log_says_whose_backlog_is_full() {
-    let mut broker = Broker::with_config("mqtt: { session_backlog: { max_messages: 1 } }");
+    let mut broker = Broker::with_config("mqtt: { session_backlog: { max_messages: 1, overflow: refuse } }");
     RawMqttClient::connect(&broker, b's', 0).ask(b"\x82\x06\0\x01\0\x01a\x01", b"\x90\x03\0\x01\x01");
     broker.restart();
     let mut publisher = MqttClient::connect(&broker, "p").await;

@@ -97,6 +97,7 @@ async fn an_administrator_of_one_virtual_host_sees_nothing_of_the_others() {
         (&*format!("DELETE connections/{id}"), 404),
         ("GET sessions", 403),
         ("DELETE sessions/device", 403),
+        ("DELETE sessions", 403),
         ("GET backup", 403),
     ] {
         assert_eq!(ask(&broker, "tenant", &as_tenant(request)).0, status, "{request}");

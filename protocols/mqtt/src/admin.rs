@@ -8,7 +8,7 @@ use weir_model::{Refusal, Time};
 
 use crate::codec::properties::{CONTENT_TYPE, CORRELATION_DATA, USER_PROPERTY};
 use crate::codec::{MAX_FIELD_BYTES, is_legal};
-use crate::registry::ClientIdHolder;
+use crate::registry::{ClientIdHolder, ClientIdSlot};
 use crate::server::Server;
 
 /// A session that outlives its connections.
@@ -16,48 +16,79 @@ use crate::server::Server;
 #[non_exhaustive]
 pub struct SessionReport {
     pub connected: bool,
+    /// None while it is connected.
+    pub left_at: Option<Time>,
     /// None while it is connected, or if it never expires.
     pub expires_at: Option<Time>,
     /// Topic filters, sorted.
     pub subscriptions: Vec<String>,
-    /// The messages in its session queue.
+    /// The messages in its session queue, and their size.
     pub backlog: u64,
+    pub backlog_bytes: u64,
+    /// The messages that it has lost to a bound or to a full disk, since it began.
+    pub missed: u64,
+}
+
+/// The backlogs of all persistent sessions.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BacklogOverview {
+    /// The disk space that they may take together, and what they do take.
+    pub limit_bytes: u64,
+    pub used_bytes: u64,
+    /// The sessions with the largest backlogs, each with its client id, largest first.
+    pub furthest_behind: Vec<(Arc<str>, SessionReport)>,
 }
 
 impl Server {
-    /// The client id of each persistent session. This waits for every client's lock in turn.
-    pub fn session_ids(&self) -> Vec<Arc<str>> {
+    /// The client id of each persistent session that `is_wanted`, given its id and when its client left. This waits for
+    /// every client's lock in turn.
+    pub fn session_ids(&self, is_wanted: impl Fn(&str, Option<Time>) -> bool) -> Vec<Arc<str>> {
         let registry = &self.registry;
+        let left_at = |slot: &ClientIdSlot| registry.with_slot(slot, |it| Some(persistent(it)?.record.left_at))?;
         let slots = registry.slots().into_iter();
-        let lasting =
-            slots.filter(|slot| registry.with_slot(slot, |holder| persistent(holder).is_some()) == Some(true));
-        lasting.map(|slot| slot.id.clone()).collect()
+        slots.filter(|slot| left_at(slot).is_some_and(|at| is_wanted(&slot.id, at))).map(|it| it.id.clone()).collect()
     }
 
     pub fn session(&self, client_id: &str, now: Time) -> Option<SessionReport> {
         self.registry.with(client_id, |_, holder| {
             let session = persistent(holder)?;
-            let subscriptions = session.stored_subscriptions().map(|it| it.filter.clone()).collect();
+            let backlog = session.backlog(now)?;
             Some(SessionReport {
                 connected: matches!(holder, ClientIdHolder::Connected(..)),
+                left_at: session.record.left_at,
                 expires_at: session.ends_at(),
-                subscriptions,
-                backlog: session.backlog(now)?,
+                subscriptions: session.stored_subscriptions().map(|it| it.filter.clone()).collect(),
+                backlog: backlog.messages,
+                backlog_bytes: backlog.bytes,
+                missed: backlog.missed,
             })
         })
     }
 
-    /// Ends a persistent session as its expiry would, and closes its connection. False if there is no such session.
-    pub fn delete_session(&self, client_id: &str, now: Time) -> bool {
+    /// Names at most `count` sessions, and none whose backlog is empty. This locks every backlog in turn.
+    pub fn backlogs(&self, count: usize, now: Time) -> BacklogOverview {
+        let report = self.registry.server.sessions.backlogs(count, now);
+        let with_session = |id: Arc<str>| self.session(&id, now).map(|session| (id, session));
+        let furthest_behind = report.furthest_behind.into_iter().filter_map(with_session).collect();
+        BacklogOverview { limit_bytes: report.limit_bytes, used_bytes: report.used_bytes, furthest_behind }
+    }
+
+    /// Ends a persistent session as its expiry would, and closes its connection, if it `is_wanted` given when its
+    /// client left. Returns how many messages its backlog had.
+    pub fn delete_session(
+        &self,
+        client_id: &str,
+        is_wanted: impl FnOnce(Option<Time>) -> bool,
+        now: Time,
+    ) -> Option<u64> {
         self.registry.with(client_id, |slot, holder| {
-            if persistent(holder).is_none() {
-                return false;
-            }
+            let backlog = persistent(holder).filter(|session| is_wanted(session.record.left_at))?.backlog(now)?;
             slot.is_deleted.store(true, Relaxed);
             if let Some(session) = self.registry.take_session(holder, now) {
                 session.state.end(now);
             }
-            true
+            Some(backlog.messages)
         })
     }
 }

@@ -14,7 +14,7 @@ mod server;
 mod settings;
 mod stats;
 
-pub use admin::{SessionReport, compose_properties};
+pub use admin::{BacklogOverview, SessionReport, compose_properties};
 pub use content::read_view;
 pub use server::Server;
 pub use settings::Settings;

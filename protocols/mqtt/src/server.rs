@@ -8,7 +8,7 @@ use weir_model::Time;
 
 use crate::connection::Connection;
 use crate::context::ServerContext;
-use crate::registry::{ClientRegistry, ExpiryWorker};
+use crate::registry::{ClientRegistry, EVICTIONS, ExpiryWorker};
 use crate::settings::Settings;
 use crate::stats::Stats;
 
@@ -27,6 +27,7 @@ impl Server {
         now: Time,
     ) -> Result<(Self, Box<dyn Worker>), StorageError> {
         metrics::describe_counter!("weir_mqtt_subscriptions_total", "MQTT subscriptions granted.");
+        metrics::describe_counter!(EVICTIONS, "Forgotten sessions that were deleted to make room for new ones.");
         backend.topics().limit_retained(settings.max_retained_bytes.try_into().unwrap_or(usize::MAX));
         let max_expiry_secs = settings.session_expiry_secs(u32::MAX);
         let (sessions, restored) = SessionStore::open(backend, settings.max_sessions, max_expiry_secs, now)?;

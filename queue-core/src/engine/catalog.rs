@@ -27,8 +27,8 @@ struct CatalogEntries {
 }
 
 impl CatalogEntries {
-    fn count_without_tables(&self) -> usize {
-        self.hosts.iter().filter(|(host, _)| host.as_str() != Namespace::TABLES).map(|(_, queues)| queues.len()).sum()
+    fn count_in_virtual_hosts(&self) -> usize {
+        self.hosts.iter().filter(|(host, _)| !host.is_internal()).map(|(_, queues)| queues.len()).sum()
     }
 }
 
@@ -107,8 +107,14 @@ impl Catalog {
         now: Time,
     ) -> Result<Arc<Queue>, Refusal> {
         self.find(host, name).or_else(|_| {
-            let count = self.entries.read().count_without_tables();
-            self.services.check_room("queues", count, self.services.limits.queues, now)?;
+            let entries = self.entries.read();
+            // Sessions have a limit of their own, so that forgotten ones cannot use up the queues.
+            let (count, limit) = match host.is_internal() {
+                true => (entries.hosts.get(host).map_or(0, |queues| queues.len()), usize::MAX),
+                false => (entries.count_in_virtual_hosts(), self.services.limits.queues),
+            };
+            drop(entries);
+            self.services.check_room("queues", count, limit, now)?;
             Ok(self.create(host, &QueueName::new(name)?, template, now))
         })
     }

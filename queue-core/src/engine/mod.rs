@@ -1,6 +1,7 @@
 //! The engine: the catalog of queues, the handles that connections use, and the background workers.
 
 mod backend;
+mod backlogs;
 mod catalog;
 mod consumer;
 mod dead_letters;
@@ -23,6 +24,7 @@ use weir_model::{
 
 pub(crate) use self::backend::{LogBackend, LogTarget};
 pub use self::backend::{LogBatch, ReplicatedLog};
+pub use self::backlogs::BacklogsReport;
 pub(crate) use self::catalog::QueueTemplate;
 pub use self::consumer::QueueConsumer;
 pub use self::publisher::{PublishResults, QueuePublisher};

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use weir_model::{ExchangeRoute, Filter, Message, QueueName, Refusal, Time};
 
@@ -19,9 +20,14 @@ impl QueueRef {
         &self.0.name
     }
 
-    /// Sets the name that log messages use for the queue. Only the first call counts.
-    pub fn set_alias(&self, alias: &str) {
-        self.0.alias.get_or_init(|| alias.into());
+    /// Says whose backlog this is, for the log and for reports. Only the first call counts.
+    pub fn set_client_id(&self, client_id: &str) {
+        self.0.client_id.get_or_init(|| client_id.into());
+    }
+
+    /// How many messages the session whose backlog this is has missed since it began. This takes no lock.
+    pub fn missed(&self) -> u64 {
+        self.0.missed.load(Ordering::Relaxed)
     }
 
     /// Whether some publisher has an unflushed batch for this queue, or has asked how full it is.

@@ -93,6 +93,7 @@ impl Engine {
             timers: QueueTimers::default(),
             loads: LoaderQueue::default(),
             router: OnceLock::new(),
+            backlog_limit: AtomicU64::default(),
             next_owner: AtomicU64::default(),
             redriving: Mutex::default(),
         });

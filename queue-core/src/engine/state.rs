@@ -29,6 +29,8 @@ pub(crate) struct EngineState {
     pub loads: LoaderQueue,
     pub router: OnceLock<Weak<dyn DeadLetterRouter>>,
     pub next_owner: AtomicU64,
+    /// The disk space that the backlogs of sessions may take together, as last measured.
+    pub backlog_limit: AtomicU64,
     /// Keeps two redrives from sending the same dead letter back.
     pub redriving: Mutex<()>,
 }

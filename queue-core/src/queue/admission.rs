@@ -7,7 +7,6 @@ use weir_model::{DedupId, Message, Overflow, Refusal, XDeathReason};
 use super::dedup::forget_old_ids;
 use super::limit::{QueueLimit, QueueSize, measure_load};
 use super::{Groups, NewDeadLetter, QueueFill, QueueTxn};
-use crate::namespace::Namespace;
 use crate::storage::MessageBytes;
 
 /// A queue's size against each of its limits, while a batch of publishes is admitted.
@@ -103,10 +102,6 @@ pub(crate) fn backlog_with(groups: &Groups, messages: u64, size: MessageBytes, t
 }
 
 fn full(txn: &QueueTxn<'_>) -> Refusal {
-    let name = txn.queue.name_in_log().into();
-    if txn.queue.host.as_str() == Namespace::SESSION_QUEUES {
-        Refusal::BacklogFull(name)
-    } else {
-        Refusal::QueueFull(name)
-    }
+    let name = (&*txn.queue.name_in_log()).into();
+    if txn.queue.is_backlog { Refusal::BacklogFull(name) } else { Refusal::QueueFull(name) }
 }

@@ -7,7 +7,6 @@ use weir_model::{Offset, Time};
 
 use super::retention::{DropReason, EXPIRY_GRAIN, drop_messages};
 use super::{Groups, Queue, QueueTxn};
-use crate::namespace::Namespace;
 use crate::state::Ledger;
 use crate::storage::{DeadlineKind, MessageEntry, NeedsBlockRead, OffsetSet};
 
@@ -46,8 +45,7 @@ pub(super) fn expire_messages(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
 
 /// A message in a session's backlog does not expire once it has been sent, as its QoS 2 handshake may be under way.
 pub(super) fn must_be_finished(queue: &Queue, ledger: &Ledger, offset: Offset) -> bool {
-    queue.host.as_str() == Namespace::SESSION_QUEUES
-        && ledger.groups.values().any(|progress| progress.is_pending(offset))
+    queue.is_backlog && ledger.groups.values().any(|progress| progress.is_pending(offset))
 }
 
 pub(super) fn set_expiry_timer(txn: &mut QueueTxn<'_>) {

@@ -2,6 +2,7 @@
 
 use weir_model::{Message, Mode, Overflow, Retention};
 
+use super::backlog::sent_messages;
 use super::{Groups, QueueTxn};
 use crate::state::Ledger;
 use crate::storage::{MessageBytes, OffsetSet};
@@ -36,7 +37,8 @@ impl QueueLimit {
         };
         let arguments = ledger.arguments.as_ref();
         let declared = arguments.map(|it| limit(it.limits, it.overflow.unwrap_or(Overflow::DropOldest), is_classic));
-        let configured = limit(settings.retention, settings.overflow, false);
+        let max_bytes = settings.retention.max_bytes.into_iter().chain(txn.runtime.backlog.max_bytes).min();
+        let configured = limit(Retention { max_bytes, ..settings.retention }, settings.overflow, false);
         declared.into_iter().chain([configured]).filter(|limit| limit.limits != Retention::default())
     }
 
@@ -83,7 +85,8 @@ impl QueueSize {
 
 /// The size that counts against a limit, and the messages that are left out of it.
 pub(super) fn measure_load(groups: &Groups, limit: QueueLimit, txn: &mut QueueTxn<'_>) -> (QueueSize, OffsetSet) {
-    let spares_in_flight = limit.by_waiting_bodies || txn.contents.ledger.has_dead_letter_exchange();
+    let spares_in_flight =
+        limit.by_waiting_bodies || txn.queue.is_backlog || txn.contents.ledger.has_dead_letter_exchange();
     let (Ledger { held, kept, .. }, store) = (&txn.contents.ledger, &mut txn.contents.store);
     let uncounted = if limit.counts_kept { 0 } else { kept.len() };
     let bytes = limit.limits.max_bytes.map_or(0, |_| {
@@ -100,7 +103,10 @@ pub(super) fn measure_load(groups: &Groups, limit: QueueLimit, txn: &mut QueueTx
         Overflow::Refuse => limit.by_waiting_bodies,
         _ => spares_in_flight && limit.excess(all).is_some(),
     };
-    let spared = if matters { groups.in_flight(txn) } else { OffsetSet::default() };
+    let mut spared = if matters { groups.in_flight(txn) } else { OffsetSet::default() };
+    if matters {
+        spared.absorb(sent_messages(txn));
+    }
     let spared_weight = spared.iter().filter_map(|offset| txn.contents.store.size_of_message(offset)).sum();
     (all.minus(spared.len(), limit.bytes(spared_weight)), spared)
 }

@@ -5,6 +5,7 @@
 //! reach only the [`QueueServices`].
 
 mod admission;
+mod backlog;
 mod command;
 mod dead_letter;
 mod dedup;
@@ -24,6 +25,7 @@ mod services;
 mod txn;
 mod usage;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -32,6 +34,10 @@ use parking_lot::Mutex;
 use weir_model::{Offset, QueueName, Time};
 
 pub(crate) use self::admission::{admit_messages, backlog_with, check_admission, has_room_for_dead_letter};
+pub use self::backlog::BacklogReport;
+pub(crate) use self::backlog::{
+    WARNING_FULLNESS, WARNING_INTERVAL, acknowledge_missed, backlog_report, cap_backlog, miss_messages,
+};
 pub(crate) use self::command::{check_command, run_commands};
 pub(crate) use self::dead_letter::{DeadLetterMove, ForwardAttempt, ForwardFailure, NewDeadLetter, SUBSCRIBERS};
 pub(crate) use self::group::Group;
@@ -69,8 +75,12 @@ pub(crate) struct Queue {
     pub key: QueueNumber,
     pub host: Namespace,
     pub name: QueueName,
-    /// The name for log messages, if the real one means nothing to an operator.
-    pub alias: OnceLock<Box<str>>,
+    /// Whether it holds the messages of a persistent session.
+    pub is_backlog: bool,
+    /// That session's client id, by which an operator knows the backlog.
+    pub client_id: OnceLock<Arc<str>>,
+    /// A copy of the ledger's count of what that session has missed, for reading without the lock.
+    pub missed: AtomicU64,
     /// A transient queue logs nothing and is in no checkpoint.
     pub durable: bool,
     pub owner: Option<ExclusiveOwner>,
@@ -107,7 +117,9 @@ impl Queue {
             key,
             host: contents.host.clone(),
             name: contents.name.clone(),
-            alias: OnceLock::new(),
+            is_backlog: contents.host.as_str() == Namespace::SESSION_QUEUES,
+            client_id: OnceLock::new(),
+            missed: contents.ledger.gap.missed.into(),
             durable: contents.durable,
             owner,
             oldest_on_disk: Mutex::default(),
@@ -124,8 +136,13 @@ impl Queue {
         state.effective = settings().effective(&self.host, &self.name, &state.contents.ledger.settings);
     }
 
-    pub(crate) fn name_in_log(&self) -> &str {
-        self.alias.get().map_or(self.name.as_str(), |alias| alias)
+    pub(crate) fn name_in_log(&self) -> Cow<'_, str> {
+        if self.is_backlog { format!("backlog of {}", self.client_in_log()).into() } else { self.name.as_str().into() }
+    }
+
+    /// A backlog's client id, shortened. The backlog of a session that ended in an earlier run has none.
+    pub(crate) fn client_in_log(&self) -> &str {
+        self.client_id.get().map_or("", |id| &id[..id.floor_char_boundary(128)])
     }
 
     pub(crate) fn is_deleted(&self) -> bool {

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use weir_model::{Offset, Overflow, Time, XDeathReason};
 
+use super::backlog::{count_missed, first_unsent, warn_of_limit};
 use super::limit::{QueueLimit, QueueSize, measure_load};
 use super::{Groups, NewDeadLetter, QueueTxn};
+use crate::state::Ledger;
 use crate::storage::{MessageBytes, OffsetSet};
 
 /// Messages expire in batches, at most this late, so that a busy queue does not need a tick for each.
@@ -15,6 +17,8 @@ pub(super) const EXPIRY_GRAIN: Duration = Duration::from_millis(50);
 #[derive(Clone, Copy)]
 pub(super) enum DropReason {
     Limit,
+    /// The backlogs of sessions are at the disk space that they may take together.
+    BacklogSpace,
     Age,
     TimeToLive,
     Purge,
@@ -23,6 +27,7 @@ pub(super) enum DropReason {
 /// Drops the oldest messages of a queue that is over a limit, and sets the timer for the next to grow too old.
 pub(super) fn enforce_limits(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
     for limit in QueueLimit::all_of(txn) {
+        warn_of_limit(limit, txn);
         if limit.overflow == Overflow::DropOldest {
             let (load, mut spared) = measure_load(groups, limit, txn);
             match limit.excess(load) {
@@ -65,9 +70,9 @@ pub(crate) fn purge_queue(groups: &mut Groups, txn: &mut QueueTxn<'_>) -> u64 {
     )
 }
 
-/// The held messages below `end`, except those that are `spared` and the kept dead letters.
+/// The held messages below `end`, except those that are `spared`, kept dead letters, and what a backlog has sent.
 fn held_below(end: Offset, spared: OffsetSet, txn: &QueueTxn<'_>) -> OffsetSet {
-    let mut held = txn.contents.ledger.held.within(Offset(0)..end);
+    let mut held = txn.contents.ledger.held.within(first_unsent(txn).min(end)..end);
     held.subtract(&spared);
     held.subtract(&txn.contents.ledger.kept);
     held
@@ -82,6 +87,7 @@ pub(super) fn drop_messages(
 ) -> u64 {
     let (label, death) = match reason {
         DropReason::Limit => ("limit", Some(XDeathReason::MaxLength)),
+        DropReason::BacklogSpace => ("backlog-space", None),
         DropReason::TimeToLive => ("expired", Some(XDeathReason::Expired)),
         DropReason::Age => ("age", Some(XDeathReason::Expired)),
         DropReason::Purge => ("purge", None),
@@ -92,7 +98,11 @@ pub(super) fn drop_messages(
             message.map(|message| NewDeadLetter::new(message, death, txn).send(txn)).is_none()
         });
         dropped = on_disk.map_or(dropped.clone(), |offset| dropped.within(Offset(0)..offset));
+    } else if txn.queue.is_backlog && matches!(reason, DropReason::TimeToLive | DropReason::Purge) {
+        // A message that its publisher or an operator has withdrawn leaves no gap.
+        txn.count_dropped(dropped.len(), label);
     } else {
+        count_missed(dropped.len(), txn);
         txn.report_dropped(txn.contents.ledger.count_wanted(&dropped), label);
     }
     groups.remove(dropped, txn)
@@ -106,14 +116,15 @@ pub(super) fn outlived_max_age(stored: Time, txn: &QueueTxn<'_>) -> bool {
     txn.contents.ledger.has_dead_letter_exchange() && max_age(txn).is_some_and(|max_age| stored + max_age <= txn.now)
 }
 
-fn max_age(txn: &QueueTxn<'_>) -> Option<Duration> {
+pub(super) fn max_age(txn: &QueueTxn<'_>) -> Option<Duration> {
     QueueLimit::all_of(txn).filter_map(|limit| limit.limits.max_age).min()
 }
 
 /// No message that can grow too old was stored before this.
-fn oldest_time(txn: &mut QueueTxn<'_>) -> Option<Time> {
-    let ledger = &txn.contents.ledger;
-    txn.contents.store.stored_no_sooner(ledger.held.first_outside(&ledger.kept)?)
+pub(super) fn oldest_time(txn: &mut QueueTxn<'_>) -> Option<Time> {
+    let Ledger { held, kept, .. } = &txn.contents.ledger;
+    let oldest = if txn.queue.is_backlog { held.first_from(first_unsent(txn)) } else { held.first_outside(kept) };
+    txn.contents.store.stored_no_sooner(oldest?)
 }
 
 /// Where the oldest messages that make up `excess` end. If that is inside a block on disk, it asks for the block

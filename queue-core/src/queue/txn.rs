@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use weir_model::{DeliveryReceipt, GroupNumber, Message, Offset, Time};
 
+use super::backlog::BacklogRuntime;
 use super::kept::DeadLetterResendSchedule;
 use super::{DeadLetterMove, Groups, MessageTotals, Queue, QueueServices, QueueState};
 use crate::settings::EffectiveSettings;
@@ -40,6 +41,7 @@ pub(super) struct QueueRuntime {
     /// When a client last declared, consumed or fetched. `x-expires` counts from here.
     pub last_used: Time,
     pub had_consumer: bool,
+    pub backlog: BacklogRuntime,
 }
 
 impl QueueRuntime {
@@ -170,7 +172,11 @@ impl QueueTxn<'_> {
             return self.tick_by(self.runtime.next_drop_report);
         }
         let count = std::mem::take(&mut self.runtime.unreported_drops);
-        tracing::warn!(queue = ?self.queue.name_in_log(), count, "dropped messages that were not settled");
+        if self.queue.is_backlog {
+            tracing::warn!(client = ?self.queue.client_in_log(), count, "a session has missed messages");
+        } else {
+            tracing::warn!(queue = ?self.queue.name.as_str(), count, "dropped messages that were not settled");
+        }
         self.runtime.next_drop_report = self.now + REPORT_DROPS_EVERY;
     }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use weir_model::QueueName;
 
-use super::{CatalogHistory, Ledger};
+use super::{CatalogHistory, GapCounts, Ledger};
 use crate::namespace::Namespace;
 use crate::storage::{
     Block, CHECKPOINT_FILE, COPY_FILE, CommitWatermark, Disk, DiskFile, FileFormat, IoContext, Lsn, QueueNumber,
@@ -24,8 +24,12 @@ pub(crate) struct Checkpoint {
     pub mark: Option<Vec<u8>>,
 }
 
-/// The types of the last fields of [`Checkpoint`], in order. An earlier version is read as if it had their defaults.
-type AddedInVersion3 = ();
+/// The types of the last fields of [`Checkpoint`], in order, and of what follows it in the file. An earlier version is
+/// read as if it had their defaults.
+type AddedInVersion3 = (Gaps,);
+
+/// The gap of each backlog that has one, by the place of its queue in the checkpoint.
+type Gaps = Vec<(usize, GapCounts)>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct QueueCheckpoint {
@@ -51,12 +55,17 @@ impl Checkpoint {
         if let Cow::Owned(state) = &mut state {
             postcard::to_io(&AddedInVersion3::default(), state).expect("it is plain data");
         }
-        let checkpoint: Self = postcard::from_bytes(&state).map_err(|error| StorageError::damaged(file, error))?;
-        checkpoint.is_consistent().then_some(checkpoint).ok_or(StorageError::damaged(file, "it contradicts itself"))
+        let (mut checkpoint, gaps): (Self, Gaps) =
+            postcard::from_bytes(&state).map_err(|error| StorageError::damaged(file, error))?;
+        let mut restore = |(at, gap)| checkpoint.queues.get_mut::<usize>(at).map(|it| it.ledger.gap = gap).is_some();
+        let is_sound = gaps.into_iter().all(&mut restore) && checkpoint.is_consistent();
+        is_sound.then_some(checkpoint).ok_or(StorageError::damaged(file, "it contradicts itself"))
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
-        atomic_file::encode(FileFormat::CHECKPOINT, self)
+        let gaps = self.queues.iter().map(|queue| queue.ledger.gap).enumerate();
+        let gaps: Gaps = gaps.filter(|(_, gap)| *gap != GapCounts::default()).collect();
+        atomic_file::encode(FileFormat::CHECKPOINT, &(self, gaps))
     }
 
     /// Replaces the checkpoint in one step. The files that it names must be fsynced; their names need not be.

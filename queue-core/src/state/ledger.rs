@@ -11,7 +11,7 @@ use weir_model::{DeadLetterReason, GroupId, GroupNumber, Message, Mode, Offset, 
 
 use super::group_index::GroupIndex;
 use super::recent_ids::RecentIds;
-use super::{GroupChange, QueueChange};
+use super::{GapCounts, GroupChange, QueueChange};
 use crate::settings::StoredSetting;
 use crate::storage::{Deadlines, MessageEntry, MessageStore, OffsetSet};
 
@@ -40,6 +40,9 @@ pub(crate) struct Ledger {
     /// [`find_kept`](Self::find_kept) tells them after a restart.
     #[serde(skip)]
     pub kept: OffsetSet,
+    /// Only a session's backlog has a gap. A checkpoint stores it after the queues.
+    #[serde(skip)]
+    pub gap: GapCounts,
     pub recent_ids: RecentIds,
     pub next_group: GroupNumber,
     pub groups: BTreeMap<GroupNumber, GroupProgress>,
@@ -104,6 +107,7 @@ impl Ledger {
             }
             QueueChange::Declare(arguments) => self.arguments = Some(arguments.clone()),
             QueueChange::Configure(settings) => self.settings.clone_from(settings),
+            QueueChange::Gap(counts) => self.gap = *counts,
             QueueChange::DelayElapsed(offsets) => self.delayed.subtract(offsets),
             QueueChange::ForgetIds(count) => self.recent_ids.forget_oldest(*count),
             QueueChange::BecomeStream => {

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use weir_model::{GroupId, GroupNumber, Message, Mode, Offset, QueueArguments, QueueName, Time};
 
-use super::PendingDeadLetter;
+use super::{GapCounts, PendingDeadLetter};
 use crate::namespace::Namespace;
 use crate::settings::StoredSetting;
 use crate::storage::{OffsetSet, QueueNumber};
@@ -84,6 +84,8 @@ pub(crate) enum QueueChange {
     ForgetIds(usize),
     /// These are all the settings that an operator has given the queue.
     Configure(Vec<StoredSetting>),
+    /// What the session whose backlog this is has missed so far.
+    Gap(GapCounts),
 }
 
 impl QueueChange {

@@ -3,6 +3,7 @@
 //! Nothing here knows what a log record means. The `state` module defines that.
 
 pub(crate) mod atomic_file;
+mod backlog_space;
 mod ballast;
 mod byte_size;
 mod compaction;
@@ -21,6 +22,7 @@ mod space;
 mod store;
 mod tail;
 
+pub(crate) use self::backlog_space::BacklogSpace;
 pub(crate) use self::byte_size::MessageBytes;
 pub(crate) use self::compaction::{CompactionBudget, segment_bytes};
 pub(crate) use self::deadlines::{DeadlineKind, Deadlines, LOOK_AHEAD};

@@ -68,6 +68,10 @@ impl CheckpointPressure {
         self.has_garbage.load(Relaxed)
     }
 
+    pub(crate) fn tail_bytes(&self) -> u64 {
+        self.tail_bytes.load(Relaxed)
+    }
+
     pub(crate) fn log_bytes(&self) -> u64 {
         self.log_bytes.load(Relaxed)
     }

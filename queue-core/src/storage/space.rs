@@ -12,7 +12,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::ballast::{Ballast, BallastedDisk};
-use super::{CHECKPOINT_FILE, Disk, segment_bytes};
+use super::{CHECKPOINT_FILE, Disk, IoContext, StorageResult, segment_bytes};
 use crate::settings::StorageSettings;
 
 /// Enough for a checkpoint of a full tail, with the compaction of a segment.
@@ -149,6 +149,17 @@ impl DiskSpace {
     /// Space that new messages may not claim. It is left for records that make no claim, such as acks.
     pub(crate) fn margin_bytes(&self) -> i64 {
         self.log_file_bytes / 16
+    }
+
+    /// The free space above the reserve, which is negative once the reserve is in use. This blocks.
+    pub(crate) fn free_above_reserve(&self) -> StorageResult<i64> {
+        let available = self.ballast.disk.available_bytes().while_doing("measure", "the free space")?;
+        Ok(signed(available) - self.reserve_bytes - signed(self.ballast.missing_bytes()))
+    }
+
+    /// Publishes are refused unless this much is free above the reserve.
+    pub(crate) fn least_free_bytes(&self) -> i64 {
+        self.compaction_bytes + self.checkpoint_bytes.load(Relaxed) + 4 * self.margin_bytes()
     }
 
     fn headroom(&self) -> i64 {

@@ -217,6 +217,23 @@ impl MessageStore {
         self.size_of_held(held).whole
     }
 
+    /// Where the held messages from `first` on reach `bytes`. It reads no block, and takes the messages in one to be
+    /// of equal size.
+    pub(crate) fn end_of_about(&self, mut bytes: u64, first: Offset, held: &OffsetSet) -> Offset {
+        let mut end = first;
+        while bytes > 0
+            && let Some(offset) = held.first_from(end)
+        {
+            let rest_of_block = self.block_of(offset).map(|block| {
+                (block.size.share(held.count_in(offset..=block.last), block.messages.into()).whole, block.last)
+            });
+            let one = || (self.size_of_message(offset).unwrap_or_default().whole, offset);
+            let (size, last) = rest_of_block.filter(|&(size, _)| size <= bytes).unwrap_or_else(one);
+            (bytes, end) = (bytes.saturating_sub(size), last.next());
+        }
+        end
+    }
+
     pub(crate) fn size_in_block(&self, block: &Block, held: &OffsetSet) -> MessageBytes {
         let (part, all) = (held.count_in(block.offsets()), block.messages.into());
         match self.entries_of(block) {

@@ -10,6 +10,7 @@ mod groups;
 mod messages;
 mod publish;
 mod queues;
+mod sessions;
 mod status;
 
 use std::sync::Arc;
@@ -52,8 +53,8 @@ pub(super) fn all() -> OpenApiRouter<Arc<Node>> {
         .routes(routes!(dead_letters::discard))
         .routes(routes!(clients::list_connections))
         .routes(routes!(clients::close_connection))
-        .routes(routes!(clients::list_sessions))
-        .routes(routes!(clients::delete_session))
+        .routes(routes!(sessions::list_sessions, sessions::delete_sessions))
+        .routes(routes!(sessions::delete_session))
         .routes(routes!(exchanges::list_exchanges))
         .routes(routes!(exchanges::delete_exchange))
         .routes(routes!(exchanges::list_bindings))

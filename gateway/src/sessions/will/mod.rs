@@ -66,7 +66,7 @@ impl SessionStore {
             _ = gateway.enter(&principal, "/", Some(client_id));
         }
         let topics = own.map_or_else(|| backend.topics().publisher(waker.clone()), |it| it.publisher(waker.clone()));
-        let mut router = PublishRouter::new(&gateway, topics);
+        let mut router = PublishRouter::new(&gateway, topics.waiting_for_disk());
 
         let view = backend.readers().view(&Message::new("", Content::new(PropertyFormat::Mqtt, &will.properties, &[])));
         let mut content = Content::new(PropertyFormat::Mqtt, &will.properties, &will.payload);

@@ -2,6 +2,7 @@
 
 mod aliases;
 mod context;
+mod gap;
 mod generated_id;
 mod inbound;
 mod job;
@@ -23,6 +24,7 @@ use weir_model::{LeaveReason, MemoryLevel, Time, is_command_address};
 use self::aliases::InboundAliases;
 pub(crate) use self::aliases::{MAX_ALIASES, OutboundAliases};
 pub(crate) use self::context::ConnectionContext;
+pub(crate) use self::gap::tell_gap_in_connack;
 use self::inbound::InboundPublishes;
 use self::outbound::OutboundDeliveries;
 use self::parked::{BATCH_BYTES, ParkedItem, ParkedPackets};

@@ -95,9 +95,9 @@ impl OutboundDeliveries {
         if ack.reason.is_failure() && kind != PacketKind::PubComp && !matches!(source, DeliverySource::Job { .. }) {
             cx.gateway.count_dropped(DropReason::Declined, 1);
         }
-        match (source, session.session_queue()) {
-            (DeliverySource::SessionQueue(ack_token, _), Some(queue)) => queue.settle(ack_token, Outcome::Ack),
-            (DeliverySource::Job { member: Some(id), ack_token, .. }, _) => {
+        match source {
+            DeliverySource::SessionQueue(ack_token, _) => session.acknowledge(ack_token),
+            DeliverySource::Job { member: Some(id), ack_token, .. } => {
                 if let Some(member) = position(&self.members, id).map(|index| &mut self.members[index]) {
                     member.in_flight -= 1;
                     member.consumer.settle(ack_token, outcome(ack));

@@ -24,11 +24,13 @@ pub(crate) struct SessionQueueSender {
 impl SessionQueueSender {
     /// Writes as many deliveries as there is room for.
     pub(super) fn deliver(&mut self, session: &mut ClientSession, writer: &mut DeliveryWriter<'_>) {
+        session.save_acknowledged_gap(writer.now);
+        let room_bytes = session.room_in_flight();
         let Some(consumer) = session.session_queue() else { return };
         let (was_waiting, mut deliveries) = (!self.waiting.is_empty(), Vec::new());
         let credit = writer.credit(Qos::AtLeastOnce);
-        let messages = if was_waiting { 0 } else { credit.messages };
-        consumer.poll(writer.now, DeliveryCredit { messages, ..credit }, &mut deliveries);
+        let messages = if was_waiting || room_bytes == 0 { 0 } else { credit.messages };
+        consumer.poll(writer.now, DeliveryCredit { messages, bytes: credit.bytes.min(room_bytes) }, &mut deliveries);
         let barrier = consumer.barrier();
         for id in self.releases.drain(..) {
             writer.out.hold_until(barrier);
@@ -56,11 +58,19 @@ impl SessionQueueSender {
 fn send(delivery: &Delivery, owned: &OwnedTopicDelivery, session: &mut ClientSession, writer: &mut DeliveryWriter<'_>) {
     let (offer, id, ack_token) = (owned.as_delivery(), session_queue_id(delivery.offset()), delivery.ack_token());
     let is_wanted = session.is_to_be_sent(delivery, offer, writer.now);
+    // A client may discard a repeat unseen, so the news of a gap waits for a new message.
+    let (is_repeat, gap) = (delivery.is_redelivery(), session.untold_gap());
+    let mut untold = if is_repeat { 0 } else { gap };
     if delivery.is_marked() {
+        session.note_sent(delivery);
         // Its PUBREC came over an earlier connection.
         writer.window.insert(id, PacketKind::PubComp, DeliverySource::SessionQueue(ack_token, None));
         writer.cx.ack(PacketKind::PubRel, id, ReasonCode::SUCCESS, writer.out);
-    } else if is_wanted && writer.send_topic_delivery(offer, delivery.is_redelivery(), |_| id) {
+    } else if is_wanted && writer.send_topic_delivery(offer, is_repeat, &mut untold, |_| id) {
+        if !is_repeat {
+            session.note_gap_told(gap - untold);
+        }
+        session.note_sent(delivery);
         let kept = is_reassignable(offer).then(|| owned.clone().into());
         writer.window.open_as(id, offer.attributes.qos, DeliverySource::SessionQueue(ack_token, kept));
     } else if let Some(consumer) = session.session_queue() {

@@ -6,6 +6,7 @@ use weir_gateway::{DropReason, Output, TopicDelivery, is_reassignable};
 use weir_model::{DeliveryCredit, Time};
 
 use super::context::ConnectionContext;
+use super::gap::{MISSED_MESSAGES, put_missed};
 use super::window::{DeliverySource, InFlightWindow};
 use crate::codec::properties::{self, PropertyValue, TOPIC_ALIAS};
 use crate::codec::{PacketId, Properties, Publish, Qos, legal_text};
@@ -34,17 +35,20 @@ impl DeliveryWriter<'_> {
         let has_room = self.out.room() > 0 && self.window.room(qos) > 0;
         let source = || DeliverySource::Memory(is_reassignable(delivery).then(|| delivery.to_owned_delivery().into()));
         if has_room {
-            self.send_topic_delivery(delivery, false, |window| window.open(qos, source));
+            self.send_topic_delivery(delivery, false, &mut 0, |window| window.open(qos, source));
         }
         has_room
     }
 
     /// Writes a message on an ordinary topic under the id that `open` gives. One that is too large for the client is
     /// dropped, as MQTT requires, and so is one that its user may not see. Then false is returned.
+    ///
+    /// If the packet can say that the client has `missed` messages, it does, and sets that to 0.
     pub(super) fn send_topic_delivery(
         &mut self,
         delivery: TopicDelivery<'_>,
         dup: bool,
+        missed: &mut u64,
         open: impl FnOnce(&mut InFlightWindow) -> PacketId,
     ) -> bool {
         let TopicDelivery { message, attributes, .. } = delivery;
@@ -59,11 +63,22 @@ impl DeliveryWriter<'_> {
         let mut scratch = mem::take(&mut self.cx.scratch);
         if self.cx.encoder.is_v5() {
             let edits = PropertyEdits { subscription_ids: attributes.ids(), time_left: delivery.time_left(self.now) };
-            edits.apply(&mut scratch, outgoing.properties(), |_| false);
+            edits.apply(&mut scratch, outgoing.properties(), |name| name == MISSED_MESSAGES);
+        }
+        let without_gap = scratch.len();
+        if *missed > 0 && self.cx.encoder.is_v5() {
+            put_missed(&mut scratch, *missed);
         }
         let (properties, payload) = (Properties(&scratch), outgoing.payload());
         let mut publish =
             Publish { topic: &topic, qos: attributes.qos, id: 0, dup, retain: attributes.retain, properties, payload };
+        if scratch.len() > without_gap {
+            if self.cx.encoder.fits(&publish) {
+                *missed = 0;
+            } else {
+                publish.properties = Properties(&scratch[..without_gap]);
+            }
+        }
         let fits = self.cx.encoder.fits(&publish);
         if fits {
             publish.id = open(self.window);

@@ -12,6 +12,7 @@ use weir_model::{Protocol, Refusal, Time};
 use super::displaced::DisplacedClient;
 use crate::client::{
     ClientHandler, ClientIdRequest, ConnectionContext, MAX_ALIASES, MqttSession, OutboundAliases, PendingConnack,
+    tell_gap_in_connack,
 };
 use crate::codec::encode::PacketEncoder;
 use crate::codec::properties::{self, PropertyValue};
@@ -95,11 +96,14 @@ impl Handshake {
         let Self { registry, id_request, .. } = &*self;
         let server = &registry.server;
         let keep_alive_secs = keep_alive_secs(server, connect);
-        let (properties, encoder) =
+        let (mut properties, encoder) =
             (connack_properties(server, connect, &record, keep_alive_secs), encoder_for(connect));
         ProtocolError::new(ReasonCode::PACKET_TOO_LARGE, "CONNACK is over the client's Maximum Packet Size")
             .unless(encoder.fits_connack(&properties))?;
 
+        if record.expiry_secs > 0 {
+            registry.make_room_for(&record.client_id, now);
+        }
         registry.with(&record.client_id.clone(), |slot, holder| {
             ProtocolError::new(ReasonCode::NOT_AUTHORIZED, "the client id has another user's session")
                 .unless(may_take(holder, &gateway))?;
@@ -130,7 +134,8 @@ impl Handshake {
                 }
             }
             let (earlier, jobs) = registry.take_session(holder, now).map(|it| (it.state, it.unacked_jobs)).unzip();
-            let (state, session_present) = server.sessions.connect(&cx.gateway, record, earlier, resumes, now);
+            let (mut state, session_present) = server.sessions.connect(&cx.gateway, record, earlier, resumes, now);
+            tell_gap_in_connack(&mut state, encoder, &mut properties);
             let session = MqttSession { state, unacked_jobs: jobs.filter(|_| resumes).unwrap_or_default() };
             let client = ClientHandler::new(cx, session, Some(PendingConnack { session_present, properties }), now);
             *holder = ClientIdHolder::Connected(serial, client.into());

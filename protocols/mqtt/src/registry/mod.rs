@@ -4,10 +4,11 @@
 //! old connection's client itself, and have the session at once, however stuck that connection is.
 
 mod deadlines;
+mod eviction;
 mod expiry;
 mod login_order;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -17,6 +18,7 @@ use weir_gateway::{ClientSession, Output};
 use weir_model::{LeaveReason, Time};
 
 use self::deadlines::SessionDeadlines;
+pub(crate) use self::eviction::EVICTIONS;
 pub(crate) use self::expiry::ExpiryWorker;
 use self::login_order::LoginOrder;
 pub(crate) use self::login_order::LoginQueuePlace;
@@ -29,6 +31,8 @@ pub(crate) struct ClientRegistry {
     pub login_order: Arc<LoginOrder>,
     slots: Mutex<HashMap<Arc<str>, Arc<ClientIdSlot>>>,
     deadlines: SessionDeadlines,
+    /// The offline sessions, by when their clients left.
+    absences: Mutex<BTreeSet<(Time, String)>>,
     last_serial: AtomicU64,
 }
 
@@ -74,6 +78,7 @@ impl ClientRegistry {
             login_order: Arc::default(),
             slots: Mutex::default(),
             deadlines: SessionDeadlines::default(),
+            absences: Mutex::default(),
             last_serial: AtomicU64::new(0),
         }
     }
@@ -81,6 +86,7 @@ impl ClientRegistry {
     /// Keeps a session until its client comes back or its next deadline passes.
     pub(crate) fn set_offline(&self, session: MqttSession) -> ClientIdHolder {
         self.server.counters.offline.fetch_add(1, Ordering::Relaxed);
+        self.absences.lock().insert(absence(&session.state));
         if let Some(deadline) = session.state.deadline() {
             self.deadlines.set(deadline, &session.state.record.client_id);
         }
@@ -93,6 +99,7 @@ impl ClientRegistry {
             ClientIdHolder::Nobody => None,
             ClientIdHolder::Offline(session) => {
                 self.server.counters.offline.fetch_sub(1, Ordering::Relaxed);
+                self.absences.lock().remove(&absence(&session.state));
                 if let Some(deadline) = session.state.deadline() {
                     self.deadlines.clear(deadline, &session.state.record.client_id);
                 }
@@ -147,4 +154,8 @@ impl ClientRegistry {
             self.slots.lock().remove(&slot.id);
         }
     }
+}
+
+fn absence(session: &ClientSession) -> (Time, String) {
+    (session.record.left_at.unwrap_or_default(), session.record.client_id.clone())
 }

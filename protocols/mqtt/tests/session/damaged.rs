@@ -41,7 +41,7 @@ fn a_will_that_cannot_be_read_is_damage() {
 #[test]
 fn a_session_outlasts_a_stored_filter_that_is_not_valid() {
     let subscription = b"\x01\x07\0\x02#a\x01\0\0\0\0";
-    assert_eq!(open_with("mqtt-sessions", &[SESSION, subscription]).unwrap().session_ids(), ["c".into()]);
+    assert_eq!(open_with("mqtt-sessions", &[SESSION, subscription]).unwrap().session_ids(|_, _| true), ["c".into()]);
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! Sessions against the real engine, with bytes for a socket and virtual time.
 
+mod backlogs;
 mod connecting;
 mod damaged;
 mod dropped;
 mod features;
+mod gaps;
 mod persistent;
 mod queues;
 mod refusals;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use weir_core::QueueOverrides;
-use weir_model::{Filter, QueueName};
+use weir_model::{Filter, Overflow, QueueName};
 
 use crate::rig::*;
 
@@ -11,6 +11,7 @@ use crate::rig::*;
 fn cramped() -> Rc<Rig> {
     Rig::with(|settings| {
         settings.session_queues.retention.max_messages = Some(1);
+        settings.session_queues.overflow = Overflow::Refuse;
         let mut own = QueueOverrides::default();
         own.topics = vec![Filter::parse("stored/#").unwrap()];
         own.retention = Some(settings.session_queues.retention);

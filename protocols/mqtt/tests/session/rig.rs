@@ -12,7 +12,7 @@ use mqttbytes::v5;
 use weir_access::Authenticator;
 use weir_core::{Engine, MemoryDisk, Settings, Worker, WorkerProgress, Workers};
 use weir_gateway::{BrokerServices, ConnectionStatus, LocalLink, Output, ProtocolConnection};
-use weir_model::{PropertyFormat, Time, ViewReaders};
+use weir_model::{Overflow, PropertyFormat, Time, ViewReaders};
 use weir_mqtt::Server;
 use weir_topics::Topics;
 
@@ -48,6 +48,14 @@ impl Rig {
         let mut settings = weir_mqtt::Settings::default();
         adjust(&mut settings);
         Self::start(MemoryDisk::default(), (Settings::default(), settings), START)
+    }
+
+    /// A broker whose backlogs each hold this many messages.
+    pub(crate) fn with_backlogs_of(max_messages: u64, overflow: Overflow) -> Rc<Self> {
+        Self::with(|settings| {
+            settings.session_queues.retention.max_messages = Some(max_messages);
+            settings.session_queues.overflow = overflow;
+        })
     }
 
     /// A new broker on what this one has synced.

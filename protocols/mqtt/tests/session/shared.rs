@@ -1,6 +1,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use weir_model::Overflow;
+
 use crate::rig::*;
 
 const SHARE: &str = "$share/g/a";
@@ -93,7 +95,7 @@ fn a_member_that_is_behind_is_passed_over() {
 #[test]
 fn what_is_handed_over_is_kept_even_by_a_member_whose_backlog_is_full() {
     for is_persistent in [false, true] {
-        let rig = Rig::with(|settings| settings.session_queues.retention.max_messages = Some(2));
+        let rig = Rig::with_backlogs_of(2, Overflow::Refuse);
         // One is in flight and one is still to be sent.
         let mut leaver =
             rig.connect(if is_persistent { resume("leaver", b"") } else { connect("leaver", 0, b"\x21\0\x01") });
@@ -155,7 +157,7 @@ fn a_persistent_member_that_is_behind_or_full_is_passed_over() {
 
 #[test]
 fn a_share_refuses_only_when_every_backlog_is_full() {
-    let rig = Rig::with(|settings| settings.session_queues.retention.max_messages = Some(2));
+    let rig = Rig::with_backlogs_of(2, Overflow::Refuse);
     let _connected = rig.lasting("connected", SHARE, 1);
     drop(rig.lasting("away", SHARE, 1));
     let acks = rig.client("p").ask(&publish("a", 1, 1, &[], b"").repeat(5));

@@ -13,7 +13,7 @@ use weir_model::{
 
 use super::{EngineState, QueueRef};
 use crate::namespace::Namespace;
-use crate::queue::{Queue, QueueServices, admit_messages, run_commands, store_messages};
+use crate::queue::{Queue, QueueServices, admit_messages, miss_messages, run_commands, store_messages};
 use crate::storage::{DiskSpace, Lsn, MessageBytes, QueueNumber, SpaceClaim, SpacePurpose};
 
 /// Each publish's token and result, in order.
@@ -33,6 +33,8 @@ pub struct QueuePublisher<T> {
     /// The record of the last stored message, until `is_blocked` has found that the publisher may go on.
     last_stored: Option<Lsn>,
     last_is_stored: bool,
+    /// Whether sessions [miss](Self::skip_backlogs) the last publish.
+    last_skips_backlogs: bool,
     /// The indexes of the results that are [exempt from limits](Self::exempt_from_limits), in order.
     exempt: Vec<usize>,
     /// The disk space for the batch.
@@ -55,6 +57,8 @@ struct QueueBatch {
     results: Vec<usize>,
     /// The commands, each with the index of its result.
     commands: Vec<(usize, QueueCommand)>,
+    /// How many publishes a backlog misses for a full disk.
+    missed: u64,
 }
 
 impl<T> QueuePublisher<T> {
@@ -74,6 +78,7 @@ impl<T> QueuePublisher<T> {
             latest: 0,
             last_stored: None,
             last_is_stored: false,
+            last_skips_backlogs: false,
             exempt: Vec::new(),
         }
     }
@@ -129,6 +134,7 @@ impl<T> QueuePublisher<T> {
     pub fn push_result(&mut self, result: Result<(), Refusal>, token: T) {
         self.claim_for_last();
         self.results.push((token, result));
+        self.last_skips_backlogs = false;
         self.last_is_stored = false;
     }
 
@@ -152,11 +158,12 @@ impl<T> QueuePublisher<T> {
         let mut last = Lsn::default();
         self.batch_of = FxHashMap::default();
         let exempt = mem::take(&mut self.exempt);
-        for QueueBatch { queue, open, mut messages, results, commands, .. } in mem::take(&mut self.batches) {
-            let (stores, mut refused) = (!messages.is_empty(), Vec::new());
+        for QueueBatch { queue, open, mut messages, results, commands, missed, .. } in mem::take(&mut self.batches) {
+            let (stores, mut refused) = (!messages.is_empty() || missed > 0, Vec::new());
             let applied = self.engine.transact(&queue, now, |groups, txn| {
                 run_commands(groups, commands, txn, |index, refusal| refused.push((index, refusal)));
                 if stores {
+                    miss_messages(missed, txn);
                     let is_exempt = |index: usize| exempt.binary_search(&results[index]).is_ok();
                     admit_messages(groups, &mut messages, txn, is_exempt, |index, refusal| {
                         refused.push((results[index], refusal))
@@ -223,6 +230,12 @@ impl<T> QueuePublisher<T> {
     }
 
     fn add_to_batch(&mut self, batch: usize, message: Message) -> Result<(), Refusal> {
+        if self.last_skips_backlogs && self.batches[batch].queue.is_backlog {
+            self.batches[batch].missed += 1;
+            // The confirm waits until the gap is on disk.
+            self.last_is_stored = true;
+            return Ok(());
+        }
         if !self.is_last_exempt() {
             self.check_space(&self.batches[batch].queue)?;
         }
@@ -263,6 +276,7 @@ impl<T> QueuePublisher<T> {
                 measured: (0, MessageBytes::default()),
                 results: Vec::new(),
                 commands: Vec::new(),
+                missed: 0,
             });
             self.batches.len() - 1
         })

@@ -7,7 +7,7 @@ use weir_model::{MemoryLevel, Message, Refusal, Time};
 
 use super::QueueBatch;
 use crate::engine::{EngineState, ForwardLimits, QueuePublisher, QueueRef};
-use crate::queue::{Queue, QueueFill, backlog_with, check_admission, check_command};
+use crate::queue::{Queue, QueueFill, QueueServices, backlog_with, check_admission, check_command};
 use crate::storage::{DiskSpace, MessageBytes, SpacePurpose};
 
 /// A transient queue that holds less is keeping up, as a reply queue does, so it is the last to refuse publishes.
@@ -74,6 +74,17 @@ impl<T> QueuePublisher<T> {
     /// that was confirmed earlier.
     pub fn exempt_from_limits(&mut self) {
         self.exempt.extend(self.results.len().checked_sub(1));
+    }
+
+    /// Whether the disk has no room for the last publish's copies in backlogs, though it has for the record of a gap.
+    pub fn can_only_skip_backlogs(&self) -> bool {
+        let QueueServices { space, pressure, .. } = &*self.engine.services;
+        !self.can_store() && space.allows(SpacePurpose::Freeing) && !pressure.is_stuck()
+    }
+
+    /// Makes the sessions that the last publish goes to miss it, so that a full disk does not refuse it for their sake.
+    pub fn skip_backlogs(&mut self) {
+        self.last_skips_backlogs = true;
     }
 
     /// As [`refuse`](Self::refuse), and no queue gets the last publish.

@@ -7,6 +7,7 @@ use std::task::Waker;
 
 use weir_model::Time;
 
+use super::backlog_guard::BacklogGuard;
 use crate::engine::backend::DataFiles;
 use crate::engine::catalog::CatalogSnapshot;
 use crate::engine::{EngineState, Worker, WorkerProgress};
@@ -20,6 +21,7 @@ pub(super) struct Checkpointer {
     segments: SegmentList,
     begun: Option<PendingCheckpoint>,
     schedule: CheckpointSchedule,
+    backlogs: BacklogGuard,
 }
 
 /// Queues apply a record before it commits, so their copies wait here until the log has caught up with them.
@@ -34,7 +36,7 @@ impl Checkpointer {
     pub(crate) fn new(engine: Arc<EngineState>, salt: Salt, segments: SegmentList) -> Self {
         let schedule =
             CheckpointSchedule::new(engine.services.pressure.clone(), engine.services.space.clone(), &segments);
-        Self { engine, salt, segments, begun: None, schedule }
+        Self { engine, salt, segments, begun: None, schedule, backlogs: BacklogGuard::default() }
     }
 
     fn begin(&self, now: Time) -> PendingCheckpoint {
@@ -61,6 +63,7 @@ impl Checkpointer {
         for (queue, saved) in catalog.queues.iter().zip(checkpoint.queues) {
             engine.transact(queue, now, |_, txn| txn.contents.install(saved));
         }
+        self.backlogs.checkpoint_done();
         pressure.checkpoint_done(log_bytes);
         pressure.unblock(false);
         counters.checkpoints.increment(1);
@@ -91,13 +94,15 @@ impl Worker for Checkpointer {
         }
         let Some(begun) = self.begun.take() else {
             let frees_log_file = files.log_target.files().is_some_and(|it| it.has_several());
-            return Ok(match self.schedule.due_at(frees_log_file, now) {
-                Some(due) if due <= now => {
-                    self.begun = Some(self.begin(now));
-                    WorkerProgress::Busy
-                }
-                until => WorkerProgress::Idle { until },
-            });
+            let due_at = self.schedule.due_at(frees_log_file, now);
+            let is_due = due_at.is_some_and(|due| due <= now);
+            let has_dropped =
+                (is_due || self.backlogs.next_check <= now) && self.backlogs.check(&engine, &self.segments, now);
+            if !is_due && !has_dropped {
+                return Ok(WorkerProgress::Idle { until: Time::sooner(due_at, Some(self.backlogs.next_check)) });
+            }
+            self.begun = Some(self.begin(now));
+            return Ok(WorkerProgress::Busy);
         };
         if begun.newest > services.log.committed() {
             services.log.wake_at(begun.newest, waker);

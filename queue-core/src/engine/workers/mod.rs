@@ -1,5 +1,6 @@
 //! The engine's background work, as steps that the caller runs: on a thread each, or all on one in a test.
 
+mod backlog_guard;
 mod checkpointer;
 pub(super) mod committer;
 pub(super) mod loader;
@@ -41,7 +42,7 @@ pub struct Workers {
     pub log: Box<dyn Worker>,
     /// Read messages back from segments, for different queues at once. Any one of them would do all the work.
     pub loaders: Vec<Box<dyn Worker>>,
-    /// Moves messages from memory to segments, and frees disk space.
+    /// Moves messages from memory to segments, frees disk space, and keeps the backlogs of sessions within theirs.
     pub checkpoints: Box<dyn Worker>,
     /// Expires leases and groups, and lets members steal.
     pub timers: Box<dyn Worker>,

@@ -21,6 +21,7 @@ impl Scene {
     fn new(exchange: &str, strategy: &str) -> Self {
         let mut settings = Settings::default();
         settings.session_queues.retention.max_messages = Some(3);
+        settings.session_queues.overflow = weir_model::Overflow::Refuse;
         let storage = &mut settings.storage;
         (storage.log_file_bytes, storage.checkpoint_log_bytes, storage.tail_bytes) = (16 << 10, 32 << 10, 32 << 10);
         (storage.block_bytes, storage.reserve_bytes) = (4 << 10, 256 << 10);

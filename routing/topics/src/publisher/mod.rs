@@ -1,6 +1,7 @@
 //! One connection's publishes, gathered into batches.
 
 mod backpressure;
+mod full_disk;
 mod sharing;
 mod staged;
 
@@ -55,6 +56,7 @@ pub struct TopicPublisher {
     receivers: RecentReceivers,
     /// The topics whose retained message has changed, and is not in the log yet.
     unsaved: Vec<Arc<str>>,
+    waits_for_disk: bool,
 }
 
 /// Who gets a publish that one of its queues has no room for.
@@ -134,6 +136,7 @@ impl TopicPublisher {
             full: Vec::new(),
             receivers: RecentReceivers::default(),
             unsaved: Vec::new(),
+            waits_for_disk: false,
         }
     }
 
@@ -202,6 +205,9 @@ impl TopicPublisher {
     ) -> Result<(), Refusal> {
         self.start_run(publish.topic, publish.mode, now);
         queues.check_last(now)?;
+        if self.skip_backlogs_if_full(publish, queues, now) {
+            return Ok(());
+        }
         let qos = publish.mode.qos;
         let message = LazyCell::new(|| DeliveryAttributes::default().attach(publish.topic, publish.content));
         let mut backlog = |session_queue: &QueueRef| queues.backlog(session_queue, &message, now);
@@ -227,6 +233,7 @@ impl TopicPublisher {
     fn fan_out(&mut self, publish: &TopicPublish<'_>, queues: &mut QueuePublisher<()>, now: Time) {
         let TopicPublish { topic, content, mode } = *publish;
         self.start_run(topic, mode, now);
+        self.skip_backlogs_if_full(publish, queues, now);
         if self.batch.len() >= MAX_BATCH_RUNS {
             self.fill_buffers(now);
         }
