@@ -1,8 +1,8 @@
-//! `weir connection` and `weir session`.
+//! `weir connection`.
 
 use anyhow::Result;
 use clap::Subcommand;
-use weir_api::{Connection, Session};
+use weir_api::Connection;
 
 use crate::output::{HumanAge, TableRow, none, row};
 use crate::{ApiClient, ApiPath, Confirmation, ExitStatus, OutputFormat};
@@ -54,50 +54,5 @@ fn connection_row(connection: &Connection) -> TableRow {
         "Peer" => connection.peer,
         "Vhost" => connection.vhost,
         "Age" => HumanAge::since(connection.connected_at),
-    ]
-}
-
-#[derive(Subcommand)]
-pub enum SessionCommand {
-    /// List persistent sessions
-    #[command(visible_alias = "ls")]
-    List {
-        /// Only those with this in their client id
-        #[arg(long, value_name = "TEXT")]
-        search: Option<String>,
-    },
-    /// Delete a session, with its subscriptions and the messages kept for it
-    Delete {
-        /// As `weir session list` shows it
-        client_id: String,
-        #[command(flatten)]
-        confirmation: Confirmation,
-    },
-}
-
-impl SessionCommand {
-    pub(super) fn run(self, api: &ApiClient, out: OutputFormat) -> Result<()> {
-        let route = ApiPath::to("sessions");
-        match self {
-            Self::List { search } => {
-                let if_empty = none("sessions", search.is_some());
-                out.list(&api.all(route.with_some("search", search))?, session_row, if_empty)
-            }
-            Self::Delete { client_id, confirmation } => {
-                confirmation.ask(format!("delete the session {client_id:?} and the messages kept for it"))?;
-                api.delete::<()>(route.join(&client_id))?;
-                out.done(format!("Deleted the session {client_id:?}."))
-            }
-        }
-    }
-}
-
-fn session_row(session: &Session) -> TableRow {
-    row![
-        "Client" => session.client_id,
-        "Connected" => session.connected,
-        "Backlog" => session.backlog,
-        "Expires" => session.expires_at,
-        "Subscriptions" => super::message::preview(&session.subscriptions.join(" ")),
     ]
 }

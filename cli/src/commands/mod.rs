@@ -9,6 +9,7 @@ mod message;
 mod publish;
 mod queue;
 mod routing;
+mod session;
 mod settings;
 mod status;
 mod tail;
@@ -47,7 +48,7 @@ pub enum RemoteCommand {
     Connection(clients::ConnectionCommand),
     /// List and delete persistent MQTT sessions
     #[command(subcommand)]
-    Session(clients::SessionCommand),
+    Session(session::SessionCommand),
     /// List and delete AMQP exchanges
     #[command(subcommand)]
     Exchange(routing::ExchangeCommand),

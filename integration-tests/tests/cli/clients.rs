@@ -1,7 +1,7 @@
 use serde_json::json;
-use weir_tests::Broker;
 use weir_tests::amqp091::Client;
 use weir_tests::mqtt::{MqttClient, QoS};
+use weir_tests::{Broker, wait_until};
 
 use crate::runner::*;
 
@@ -27,6 +27,25 @@ async fn a_session_is_listed_and_deleted() {
     sensor.closed().await;
     assert_eq!(broker.json("session list"), json!([]));
     broker.fails(NOT_FOUND, "session delete hall/sensor --yes");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn many_sessions_are_deleted_after_a_dry_run_and_a_question() {
+    let broker = Broker::start();
+    drop([MqttClient::resume(&broker, "test-1").await, MqttClient::resume(&broker, "device").await]);
+    let _connected = MqttClient::resume(&broker, "test-2").await;
+    let ids = |command: &str| each(&broker.json(command), "client_id");
+    wait_until("two clients to leave", || ids("session list --absent-for 0s") == json!(["device", "test-1"]));
+
+    assert_eq!(ids("session delete --pattern test-* --dry-run"), json!(["test-1", "test-2"]));
+    let question = broker.fails(NOT_CONFIRMED, "session delete --pattern test-*");
+    assert!(question.contains("delete 2 sessions (1 connected) and 0 messages"), "{question}");
+    for arguments in ["", " --dry-run", " device --pattern *", " device --dry-run", " --absent-for old"] {
+        broker.fails(USAGE, &*format!("session delete --yes{arguments}"));
+    }
+    assert_eq!(broker.run("session delete --absent-for 30d"), "No sessions match.\n");
+    assert_eq!(broker.run("session delete --pattern test-* --absent-for 0s -y"), "Deleted 1 session and 0 messages.\n");
+    assert_eq!(ids("session list"), json!(["device", "test-2"]));
 }
 
 #[tokio::test(flavor = "multi_thread")]
