@@ -71,6 +71,7 @@ mqtt:
   # max_keep_alive: "5m"        # no limit by default
   max_retained_bytes: 512MiB    # the memory for retained messages
   receive_maximum: 1024         # publishes that an MQTT 5 client may have in flight
+  max_inflight: 20              # deliveries on ordinary topics that an MQTT 3 client may have unacked
   allowed_origins: []           # origins that may use mqtt_ws without a password, such as "https://app.example.com"
 
 # Makes this broker one node of a cluster. See docs/cluster.md.

@@ -36,6 +36,14 @@ pub struct Connection {
     /// Empty until its handshake is done.
     pub vhost: String,
     pub connected_at: Timestamp,
+    /// The messages on ordinary MQTT topics that wait for it in memory. A persistent session's backlog is not included.
+    pub lag_messages: u64,
+    /// The memory that those messages take.
+    pub lag_bytes: u64,
+    /// The messages that it has lost since it connected, because it was too far behind.
+    pub missed: u64,
+    /// Null unless it is a slow subscriber. A large message makes any subscriber slow for a moment.
+    pub slow_since: Option<Timestamp>,
 }
 
 /// An MQTT session that outlives its connections.

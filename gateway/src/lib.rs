@@ -29,8 +29,8 @@ pub use weir_access::{
 pub use weir_core::{StorageError, Worker, WorkerProgress};
 pub use weir_exchanges::{Binding, BindingDestination, ExchangeKind, ExchangeSpec};
 pub use weir_topics::{
-    DEFAULT_RETAINED_BYTES, DropReason, FanOutPolicy, OwnedTopicDelivery, PublishMode, Qos, SubscribeError,
-    SubscriberOverflow, SubscriptionTerms, TopicDelivery, TopicStats, split_share,
+    DEFAULT_RETAINED_BYTES, DropReason, FanOutPolicy, LagGauge, OwnedTopicDelivery, PublishMode, Qos, SubscribeError,
+    SubscriberLag, SubscriberOverflow, SubscriptionTerms, TopicDelivery, TopicStats, split_share,
 };
 
 pub use self::connection::{Gateway, VirtualHostError};

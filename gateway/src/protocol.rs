@@ -1,6 +1,7 @@
 //! What the broker asks of a protocol: a state machine per connection, with no socket and no clock inside.
 
 use weir_model::Time;
+use weir_topics::LagGauge;
 
 use crate::output::Output;
 
@@ -44,6 +45,12 @@ pub trait ProtocolConnection: Send {
 
     /// Who the client is, from the end of the handshake until the connection closes.
     fn identity(&self) -> Option<ClientIdentity<'_>>;
+
+    /// Shows how far the client is behind on ordinary topics, once it has an [identity](Self::identity). None if its
+    /// protocol cannot subscribe to them.
+    fn lag_gauge(&self) -> Option<LagGauge> {
+        None
+    }
 
     /// The connection is gone, whichever side ended it.
     fn disconnected(&mut self, now: Time);

@@ -33,7 +33,7 @@ pub use delivery::{AckToken, Delivery, DeliveryOrigin, DeliveryReceipt, ORIGINAL
 pub use filter::Filter;
 pub use ids::{DedupId, GroupNumber, Offset};
 pub use limits::Limits;
-pub use memory::MemoryLevel;
+pub use memory::{MemoryLevel, MemoryUse};
 pub use message::{Content, Message, PropertyFormat};
 pub use notes::{DeadLetterOrigin, DeadLetterReason, ExchangeRoute, MessageMetadata, TOPIC_EXCHANGE};
 pub use policy::{Mode, Overflow, Retention};

@@ -22,6 +22,13 @@ pub enum MemoryLevel {
     Exhausted = 100,
 }
 
+/// The size of the heap and of its budget, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryUse {
+    pub used: u64,
+    pub budget: u64,
+}
+
 impl MemoryLevel {
     pub fn refuse_from(self, level: Self) -> Result<(), Refusal> {
         if self < level { Ok(()) } else { Err(Refusal::MemoryFull) }

@@ -174,6 +174,10 @@ export interface Connection {
   peer: string;
   vhost: string;
   connected_at: string;
+  lag_messages: number;
+  lag_bytes: number;
+  missed: number;
+  slow_since: string | null;
 }
 
 export interface Session {

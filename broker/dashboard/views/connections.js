@@ -3,7 +3,7 @@
 /** @import { Connection, Page } from "../core/model.js" */
 
 import { path, send } from "../core/api.js";
-import { PROTOCOLS } from "../core/format.js";
+import { count, PROTOCOLS } from "../core/format.js";
 import { parameter } from "../core/place.js";
 import { defineView } from "../core/view.js";
 import { button } from "../parts/controls.js";
@@ -37,6 +37,8 @@ function connectionTable(rows) {
       ["Protocol", ({ protocol }) => PROTOCOLS[protocol]],
       ["From", ({ peer }) => peer, "long"],
       ["Virtual host", ({ vhost }) => name(vhost)],
+      ["Lag", ({ lag_messages }) => count(lag_messages), "number"],
+      ["Missed", ({ missed }) => count(missed), "number"],
       ["Connected", ({ connected_at }) => time(connected_at), "number"],
       ["Actions", closeButton, "buttons"],
     ],

@@ -16,6 +16,7 @@ restart_section!("mqtt": MqttSection {
     max_keep_alive: u16 = "scalars::keep_alive" => mqtt.max_keep_alive_secs,
     max_retained_bytes: u64 = "scalars::size" => mqtt.max_retained_bytes,
     receive_maximum: u16 = "scalars::prefetch" => mqtt.receive_maximum,
+    max_inflight: u16 = "scalars::prefetch" => mqtt.max_inflight,
     allowed_origins: Vec<Origin> => allowed_origins,
 });
 

@@ -87,6 +87,7 @@ mod tests {
             ("mqtt.max_keep_alive", "1s"),
             ("mqtt.max_retained_bytes", "1"),
             ("mqtt.receive_maximum", "1"),
+            ("mqtt.max_inflight", "1"),
             ("mqtt.allowed_origins", "['http://[::1]', 'http://a:1', 'file://', '*']"),
             ("virtual_hosts", "[a]"),
             ("cluster", "{ node_id: 1, secret: 0123456789abcdef0123456789abcdef, peers: { 1: a:1 } }"),

@@ -53,6 +53,8 @@ fn connection_row(connection: &Connection) -> TableRow {
         "Client" => connection.client,
         "Peer" => connection.peer,
         "Vhost" => connection.vhost,
+        "Lag" => connection.lag_messages,
+        "Missed" => connection.missed,
         "Age" => HumanAge::since(connection.connected_at),
     ]
 }

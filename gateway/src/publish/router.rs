@@ -14,8 +14,8 @@ pub(crate) struct PublishRouter {
     pub rights: Rights,
     /// Takes the copies for queues, and holds the results.
     pub queues: weir_core::QueuePublisher<()>,
+    /// It has the publisher to ordinary topics too.
     pub exchanges: weir_exchanges::ExchangePublisher,
-    pub topics: weir_topics::TopicPublisher,
     protocol: Protocol,
 }
 
@@ -28,7 +28,7 @@ pub(crate) struct RoutingState {
     pub awaits_disk: bool,
     /// It reaches nobody, although nothing refuses it.
     pub is_unroutable: bool,
-    /// It was retained or given to a topic's subscribers, even if some queue refuses it.
+    /// It was retained or offered to a topic's subscribers, even if there is no room to store it everywhere.
     pub reached_topic: bool,
 }
 
@@ -40,8 +40,7 @@ impl PublishRouter {
         Self {
             rights: gateway.rights.clone(),
             queues: engine.publisher(waker.clone(), gateway.client()),
-            exchanges: weir_exchanges::ExchangePublisher::new(gateway.backend.exchanges(), &engine, waker.clone()),
-            topics,
+            exchanges: weir_exchanges::ExchangePublisher::new(gateway.backend.exchanges(), &engine, topics),
             protocol: gateway.protocol,
             engine,
         }
@@ -81,7 +80,8 @@ impl PublishRouter {
                 if self.exchanges.topics_are_bound() {
                     self.exchanges.also_from_topic(topic, self.rights.dots(), content, &mut self.queues);
                 }
-                let reached_topic = self.topics.publish(TopicPublish { topic, content, mode }, &mut self.queues, now);
+                let topics = &mut self.exchanges.topics;
+                let reached_topic = topics.publish(TopicPublish { topic, content, mode }, &mut self.queues, now);
                 let is_stored = mode.retain || self.queues.last_is_stored();
                 let is_unroutable = !reached_topic && self.queues.refusal().is_none();
                 Ok(RoutingState { is_stored, awaits_disk: is_stored, is_unroutable, reached_topic })
@@ -93,7 +93,7 @@ impl PublishRouter {
     fn note_stored(&mut self) -> RoutingState {
         let is_stored = self.queues.last_is_stored();
         if is_stored {
-            self.topics.note_queue_publish();
+            self.exchanges.topics.note_queue_publish();
         }
         RoutingState { is_stored, awaits_disk: is_stored, ..RoutingState::default() }
     }
@@ -113,15 +113,14 @@ impl PublishRouter {
 
     /// Carries out the batch. Returns what must commit before the client hears its results, and those in order.
     pub(crate) fn flush(&mut self, now: Time) -> (Lsn, BatchResults) {
-        self.exchanges.flush(now);
-        let retained = self.topics.flush(now);
+        let retained = self.exchanges.topics.flush(&mut self.queues, now);
         let (stored, results) = self.queues.flush(now);
         (retained.max(stored), results)
     }
 
-    /// Whether a subscriber or the disk is behind, so that the publisher has to wait.
+    /// Whether all its subscribers are behind, or the disk is, so that the publisher has to wait.
     pub(crate) fn backpressure(&mut self, now: Time) -> Backpressure {
-        let retry_at = self.topics.blocked_until(now).or_else(|| self.exchanges.blocked_until(now));
+        let retry_at = self.exchanges.topics.blocked_until(now);
         Backpressure { is_blocked: retry_at.is_some() || self.queues.is_blocked(), retry_at }
     }
 }

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use weir_core::{QueueConsumer, QueueRef};
 use weir_model::{AckSupport, AckToken, ConsumerOptions, GroupNaming, JoinRequest, LeaveReason, Outcome, Time};
-use weir_topics::{DropReason, OwnedTopicDelivery};
+use weir_topics::{DropReason, LagGauge, OwnedTopicDelivery};
 
 use super::handover::HandoverSource;
 use super::table::source_of;
@@ -32,6 +32,11 @@ impl ClientSession {
     /// [`OwnedTopicDelivery::from_session_queue`], and ask whether each [is still to be sent](Self::is_to_be_sent).
     pub fn session_queue(&mut self) -> Option<&mut Consumer> {
         self.reader.as_mut().map(|reader| &mut reader.consumer)
+    }
+
+    /// How far its connection is behind on messages in memory. None without a connection.
+    pub fn lag_gauge(&self) -> Option<LagGauge> {
+        self.subscriber.lag_gauge()
     }
 
     /// The client is reading, although it may have no room for another message yet.

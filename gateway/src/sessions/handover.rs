@@ -45,7 +45,7 @@ impl PublishRouter {
         if ignores_limits {
             self.queues.exempt_from_limits();
         }
-        let found = self.topics.hand_over(topic_delivery, may_wait, &mut self.queues, now);
+        let found = self.exchanges.topics.hand_over(topic_delivery, may_wait, &mut self.queues, now);
         self.flush(now).1.all(|((), result)| result.is_ok()) && found
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use weir_core::{BacklogReport, Lsn};
 use weir_model::{Refusal, Time};
-use weir_topics::{FanOutPolicy, TopicSubscriber};
+use weir_topics::TopicSubscriber;
 
 use super::LOG_TARGET;
 use super::replay::SessionQueueReader;
@@ -195,11 +195,9 @@ impl ClientSession {
         let remove_from_disk = || key.into_iter().for_each(|key| store.wills.remove(key, now));
         let Some(will) = self.record.will.take() else { return remove_from_disk() };
         let will = client_will(&self.record, *will);
-        store.engine().atomically(|| {
-            match store.publish_will(&will, Some(&self.subscriber), FanOutPolicy::WhoeverHasRoom, now) {
-                Some(left_out) => store.defer_will(key, will, left_out, now),
-                None => remove_from_disk(),
-            }
+        store.engine().atomically(|| match store.publish_will(&will, Some(&self.subscriber), will.will.mode(), now) {
+            Some(left_out) => store.defer_will(key, will, left_out, now),
+            None => remove_from_disk(),
         });
     }
 

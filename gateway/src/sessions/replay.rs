@@ -2,6 +2,8 @@
 //!
 //! They are added a part at a time, as the session queue has room, so live messages come between them. A retained
 //! message is left out if a live one on its topic has gone ahead.
+//!
+//! Live messages at QoS 0 wait in memory, and are sent at their places among the session queue's.
 
 use std::task::Waker;
 
@@ -10,6 +12,7 @@ use weir_model::{Delivery, Offset, Time};
 use weir_topics::{DropReason, Qos, SubscriberOverflow, TopicDelivery};
 
 use super::in_flight::InFlightMessages;
+use super::table::StoredSession;
 use super::{ClientSession, DISK_RETRY_DELAY, SessionStore};
 use crate::connection::Gateway;
 use crate::consumer::Consumer;
@@ -29,10 +32,10 @@ pub(super) struct SessionQueueReader {
     batch_bytes: usize,
     /// This connection has been sent all that the session queue has before here.
     sent_end: Offset,
-    /// Set while a message waits for room.
+    /// Set while a retained message waits for room, or one in memory for its turn.
     retry_at: Option<Time>,
-    /// Whether the session queue may have retained messages still to be sent, which live ones at QoS 0 wait for.
-    has_unsent: bool,
+    /// What `sent_end` has to reach for the next message in memory to go.
+    awaited_end: Option<Offset>,
 }
 
 impl SessionQueueReader {
@@ -49,8 +52,20 @@ impl SessionQueueReader {
             batch_bytes: 0,
             sent_end: Offset(0),
             retry_at: None,
-            has_unsent: false,
+            awaited_end: None,
         }
+    }
+
+    /// Whether the session queue has nothing before `end` that is still to be sent. If it has, a wake follows.
+    fn has_sent(&mut self, end: Offset, engine: &Engine, queue: &QueueRef, now: Time) -> bool {
+        if self.sent_end < end {
+            self.sent_end = engine.first_held_from(queue, self.sent_end, now);
+        }
+        if self.sent_end < end {
+            // No event signals that the queue has dropped a message instead of delivering it.
+            (self.awaited_end, self.retry_at) = (Some(end), Some(now + DISK_RETRY_DELAY));
+        }
+        self.sent_end >= end
     }
 
     /// Adds a retained message to the batch, or returns false if it has to wait for a wake or `retry_at`.
@@ -86,26 +101,28 @@ impl ClientSession {
             return self.subscriber.poll(now, send);
         };
         let (engine, table) = (store.engine(), &store.table);
-        let is_unsent = |end| reader.sent_end < end && engine.offsets(&stored.session_queue, now).start < end;
-        reader.has_unsent = stored.replays.queued_end.is_some_and(is_unsent);
-        reader.retry_at = None;
-        if !reader.has_unsent {
+        (reader.retry_at, reader.awaited_end) = (None, None);
+        let has_unsent_retained =
+            stored.replays.queued_end.is_some_and(|end| !reader.has_sent(end, engine, &stored.session_queue, now));
+        if !has_unsent_retained {
             reader.batch_bytes = 0;
         }
-        if !reader.has_unsent && !subscriber.is_replaying() {
+        if !has_unsent_retained && !subscriber.is_replaying() {
             table.end_replays(stored, now);
         }
 
-        let polled = subscriber.poll(now, |offer| match offer.attributes.replay_start {
-            Some(_) if stored.replays.is_overtaken(offer, Offset(u64::MAX)) => {
+        let queue = &stored.session_queue;
+        let polled = subscriber.poll_with_places(now, |offer, place| match place {
+            Some(place) => {
+                let awaits_retained = has_unsent_retained || !reader.publisher.is_empty();
+                !awaits_retained && reader.has_sent(place, engine, queue, now) && send(offer)
+            }
+            None if stored.replays.is_overtaken(offer, Offset(u64::MAX)) => {
                 store.topics().count_dropped(DropReason::Superseded, 1);
                 true
             }
-            Some(_) if offer.attributes.qos > Qos::AtMostOnce => {
-                reader.enqueue(engine, &stored.session_queue, offer, now)
-            }
-            None if reader.has_unsent || !reader.publisher.is_empty() => false,
-            _ => send(offer),
+            None if offer.attributes.qos > Qos::AtMostOnce => reader.enqueue(engine, queue, offer, now),
+            None => send(offer),
         });
 
         if reader.publisher.is_empty() {
@@ -122,24 +139,37 @@ impl ClientSession {
         polled
     }
 
-    /// When to [poll](Self::poll_topics) again at the latest, while a retained message waits for room in the session
-    /// queue.
-    pub fn retry_at(&self) -> Option<Time> {
-        self.reader.as_ref()?.retry_at
+    /// The offset in the session queue before which the first message in memory belongs. Ask after polling the session
+    /// queue, since only then are all messages here that were published before its deliveries.
+    pub fn first_place(&mut self, now: Time) -> Option<Offset> {
+        self.subscriber.first_place(now)
     }
 
-    /// Whether anything waits for the session queue to move on, so that an acknowledgement is a reason to poll again.
-    pub fn awaits_session_queue(&self) -> bool {
-        self.reader.as_ref().is_some_and(|reader| reader.retry_at.is_some() || reader.has_unsent)
+    /// Offers the messages in memory that were published before the live one at `offset` in the session queue. They do
+    /// not wait for retained messages, which may be behind that one.
+    pub fn poll_topics_before(&mut self, offset: Offset, now: Time, mut send: impl FnMut(TopicDelivery<'_>) -> bool) {
+        let Self { store, subscriber, stored: Some(stored), .. } = self else { return };
+        subscriber.poll_before(offset, now, |offer| {
+            let is_sent = send(offer);
+            if is_sent {
+                store.note_live(stored, offer.message.key(), offset, now);
+            }
+            is_sent
+        });
+    }
+
+    /// When to [poll](Self::poll_topics) again at the latest, while anything waits for the session queue to move on. An
+    /// acknowledgement is then a reason to poll again too.
+    pub fn retry_at(&self) -> Option<Time> {
+        self.reader.as_ref()?.retry_at
     }
 
     /// Takes each delivery from the session queue in turn. False for a retained message that a newer one has replaced.
     pub fn is_to_be_sent(&mut self, delivery: &Delivery, topic_delivery: TopicDelivery<'_>, now: Time) -> bool {
         let Self { store, reader: Some(reader), stored: Some(stored), .. } = self else { return true };
         let (offset, topic) = (delivery.offset(), topic_delivery.message.key());
-        reader.sent_end = Offset(offset.0 + 1);
-        if stored.replays.queued_end == Some(reader.sent_end) {
-            // Live messages at QoS 0 have been waiting for this.
+        reader.sent_end = reader.sent_end.max(offset.next());
+        if reader.awaited_end.take_if(|end| *end <= reader.sent_end).is_some() {
             reader.waker.wake_by_ref();
         }
         if topic_delivery.attributes.replay_start.is_some() {
@@ -149,9 +179,16 @@ impl ClientSession {
             store.topics().count_dropped(DropReason::Superseded, (is_superseded && !delivery.is_marked()).into());
             return !is_superseded;
         }
-        if stored.replays.are_under_way() && store.topics().is_retained(topic) {
-            store.table.note_overtaken(stored, topic, offset, now);
-        }
+        store.note_live(stored, topic, offset, now);
         true
+    }
+}
+
+impl SessionStore {
+    /// A live message has been sent from `place`, so an older retained one on its topic must not follow.
+    fn note_live(&self, stored: &mut StoredSession, topic: &str, place: Offset, now: Time) {
+        if stored.replays.are_under_way() && self.topics().is_retained(topic) {
+            self.table.note_overtaken(stored, topic, place, now);
+        }
     }
 }

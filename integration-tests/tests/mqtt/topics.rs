@@ -8,6 +8,18 @@ use weir_tests::Broker;
 use weir_tests::mqtt::{MqttClient, QoS};
 
 #[tokio::test]
+async fn a_publish_that_cannot_be_retained_still_reaches_subscribers() {
+    for config in ["mqtt: { max_retained_bytes: 1KiB }", "limits: { disk_reserve: 1000TiB }"] {
+        let broker = Broker::with_config(config);
+        let mut subscriber = MqttClient::member(&broker, "subscriber", "state", &[]).await;
+        let publisher = MqttClient::connect(&broker, "publisher").await;
+        publisher.raw.publish("state", QoS::AtMostOnce, true, vec![7; 2000]).await.unwrap();
+        assert_eq!(subscriber.next().await.payload, vec![7; 2000], "{config}");
+        broker.wait_for_log("refused");
+    }
+}
+
+#[tokio::test]
 async fn a_burst_reaches_each_subscriber_whole_and_in_order_at_every_qos() {
     let broker = Broker::start();
     for qos in [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce] {

@@ -16,6 +16,8 @@ pub struct Settings {
     pub max_retained_bytes: u64,
     /// How many publishes a client may have unfinished.
     pub receive_maximum: u16,
+    /// How many deliveries on ordinary topics an MQTT 3 client may have unacknowledged.
+    pub max_inflight: u16,
 }
 
 impl Default for Settings {
@@ -26,6 +28,7 @@ impl Default for Settings {
             max_sessions: 50_000,
             max_retained_bytes: DEFAULT_RETAINED_BYTES as u64,
             receive_maximum: 1024,
+            max_inflight: 20,
         }
     }
 }

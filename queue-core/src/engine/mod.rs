@@ -18,8 +18,8 @@ use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use weir_model::{
-    DeleteConditions, JoinRequest, Limits, MemoryLevel, Message, Mode, Offset, Protocol, PublishTarget, QueueArguments,
-    QueueName, QueueSource, Refusal, Time, UnixTime,
+    DeleteConditions, JoinRequest, Limits, MemoryLevel, MemoryUse, Message, Mode, Offset, Protocol, PublishTarget,
+    QueueArguments, QueueName, QueueSource, Refusal, Time, UnixTime,
 };
 
 pub(crate) use self::backend::{LogBackend, LogTarget};
@@ -163,6 +163,11 @@ impl Engine {
         self.state.services.memory.level(now)
     }
 
+    /// What the level follows from. None if there is no budget.
+    pub fn memory_use(&self, now: Time) -> Option<MemoryUse> {
+        self.state.services.memory.usage(now)
+    }
+
     /// False while the disk is below its reserve or checkpoints keep failing. Publishes are then refused.
     pub fn has_disk_space(&self) -> bool {
         self.state.services.can_store()
@@ -216,6 +221,13 @@ impl Engine {
         self.state.transact(&queue.0, now, |_, txn| {
             let ledger = &txn.contents.ledger;
             ledger.held.first().unwrap_or(ledger.next_offset)..ledger.next_offset
+        })
+    }
+
+    /// The first offset from `start` on that the queue holds, or else the one that its next message will get.
+    pub fn first_held_from(&self, queue: &QueueRef, start: Offset, now: Time) -> Offset {
+        self.state.transact(&queue.0, now, |_, txn| {
+            txn.contents.ledger.held.first_from(start).unwrap_or(txn.contents.ledger.next_offset)
         })
     }
 

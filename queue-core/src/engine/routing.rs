@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use weir_model::{ExchangeRoute, Filter, Message, QueueName, Refusal, Time};
+use weir_model::{ExchangeRoute, Filter, Message, Offset, QueueName, Refusal, Time};
 
 use crate::queue::Queue;
 use crate::settings::Settings;
@@ -33,6 +33,11 @@ impl QueueRef {
     /// Whether some publisher has an unflushed batch for this queue, or has asked how full it is.
     pub fn has_open_batches(&self) -> bool {
         Arc::strong_count(&self.0.open_batches) > 1
+    }
+
+    /// The offset that its next message will get. This takes no lock.
+    pub fn end(&self) -> Offset {
+        Offset(self.0.next_offset.load(Ordering::Relaxed))
     }
 
     pub fn virtual_host(&self) -> &str {

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use weir_model::{MemoryLevel, Time};
+use weir_model::{MemoryLevel, MemoryUse, Time};
 
 /// A level ends this far below where it begins, so that it does not flap.
 const SLACK_PERCENT: u64 = 5;
@@ -16,6 +16,7 @@ type HeapMeter = Box<dyn Fn() -> u64 + Send + Sync>;
 pub(crate) struct MemoryBudget {
     watch: OnceLock<(u64, Mutex<HeapMeter>)>,
     measured_ms: AtomicU64,
+    used: AtomicU64,
     level: AtomicU64,
 }
 
@@ -36,6 +37,12 @@ impl MemoryBudget {
         self.last_level()
     }
 
+    /// None if there is no budget.
+    pub(crate) fn usage(&self, now: Time) -> Option<MemoryUse> {
+        self.level(now);
+        self.watch.get().map(|&(budget, _)| MemoryUse { used: self.used.load(Relaxed), budget })
+    }
+
     pub(crate) fn last_level(&self) -> MemoryLevel {
         MemoryLevel::at(self.level.load(Relaxed))
     }
@@ -43,6 +50,7 @@ impl MemoryBudget {
     fn update(&self, used: u64, budget: u64) {
         let (old, percent) = (self.last_level(), used.saturating_mul(100) / budget);
         let level = old.clamp(MemoryLevel::at(percent), MemoryLevel::at(percent.saturating_add(SLACK_PERCENT)));
+        self.used.store(used, Relaxed);
         self.level.store(level as u64, Relaxed);
         if level > old {
             tracing::warn!(?level, used, budget, "memory is running out");

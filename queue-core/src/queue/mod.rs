@@ -88,6 +88,8 @@ pub(crate) struct Queue {
     pub oldest_on_disk: Mutex<BTreeMap<Offset, Time>>,
     /// The memory that the queue's messages took after the last transaction.
     pub tail_bytes: AtomicU64,
+    /// The offset of the next message, as of the last transaction.
+    pub next_offset: AtomicU64,
     /// Each publisher's batch for this queue holds a clone until it has been carried out.
     pub open_batches: Arc<()>,
     /// A copy of the ledger's flag, for reading without the lock.
@@ -124,6 +126,7 @@ impl Queue {
             owner,
             oldest_on_disk: Mutex::default(),
             tail_bytes: 0.into(),
+            next_offset: contents.ledger.next_offset.0.into(),
             open_batches: Arc::default(),
             deleted: false.into(),
             state: QueueState { contents, groups, effective, totals: MessageTotals::default(), runtime }.into(),

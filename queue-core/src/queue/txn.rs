@@ -79,6 +79,7 @@ impl QueueTxn<'_> {
         let effects = TxnEffects::default();
         let mut txn = QueueTxn { queue, services, contents, effective, totals, now, runtime, effects };
         let result = act(groups, &mut txn);
+        queue.next_offset.store(txn.contents.ledger.next_offset.0, Relaxed);
         let store = &mut txn.contents.store;
         let counted = queue.tail_bytes.swap(store.tail_bytes(), Relaxed);
         if queue.durable {

@@ -56,7 +56,7 @@ impl DeadLetterRouter for ExchangesState {
             Err(_) => {}
         }
         let has_subscribers = topics.deliver(publish, &mut queues, now);
-        topics.flush(now);
+        topics.flush(&mut queues, now);
         let is_missed = queues.flush(now).1.any(|((), result)| result.is_err());
         Ok(DeadLetterFanOut { has_subscribers, is_missed })
     }

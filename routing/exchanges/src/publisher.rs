@@ -13,7 +13,7 @@ use weir_model::{
     Content, ExchangeRoute, Message, OptionSpelling, PublishOptions, Refusal, ReplyAddress, TOPIC_EXCHANGE, Time,
     Value, is_queue_address,
 };
-use weir_topics::TopicPublish;
+use weir_topics::{TopicPublish, TopicPublisher};
 
 use crate::exchanges::{Exchanges, ExchangesState, TOPIC_HOST, VirtualHostExchanges};
 use crate::headers::Headers;
@@ -39,7 +39,8 @@ pub struct ExchangePublisher {
     shared: Arc<ExchangesState>,
     engine: Engine,
     host: Arc<VirtualHostExchanges>,
-    topics: weir_topics::TopicPublisher,
+    /// The connection's only one, so that its messages keep their order by whichever way they reach a topic.
+    pub topics: TopicPublisher,
     /// Empty between publishes, and kept for its capacity.
     reached: RoutingResult,
     /// In a transaction, what subscribers get at the commit. Each message's key is its topic.
@@ -47,10 +48,9 @@ pub struct ExchangePublisher {
 }
 
 impl ExchangePublisher {
-    /// `waker` is woken when a [wait](Self::blocked_until) ends early.
-    pub fn new(exchanges: &Exchanges, engine: &Engine, waker: Waker) -> Self {
+    pub fn new(exchanges: &Exchanges, engine: &Engine, topics: TopicPublisher) -> Self {
         let (shared, engine) = (exchanges.0.clone(), engine.clone());
-        let (host, topics) = (shared.host(engine.virtual_host()), shared.topics.publisher(waker));
+        let host = shared.host(engine.virtual_host());
         Self { shared, engine, host, topics, reached: RoutingResult::default(), staged: None }
     }
 
@@ -182,7 +182,7 @@ impl ExchangePublisher {
         self.staged = Some(Vec::new());
     }
 
-    /// Their backlogs were asked for room before, and refuse nothing now. A [`flush`](Self::flush) must follow.
+    /// Their backlogs were asked for room before, and refuse nothing now.
     pub fn commit(&mut self, now: Time) {
         let mut backlogs = self.engine.publisher(Waker::noop().clone(), "a transaction");
         for message in self.staged.take().into_iter().flatten() {
@@ -190,21 +190,12 @@ impl ExchangePublisher {
             backlogs.exempt_from_limits();
             self.topics.deliver(TopicPublish::at_least_once(message.key(), message.content()), &mut backlogs, now);
         }
+        self.topics.flush(&mut backlogs, now);
         _ = backlogs.flush(now);
     }
 
     pub fn abandon(&mut self) {
         self.staged = None;
-    }
-
-    /// Call it with each flush of `queues`.
-    pub fn flush(&mut self, now: Time) {
-        self.topics.flush(now);
-    }
-
-    /// While a topic's subscriber is too far behind, publish no more. Ask again at the time returned, or when woken.
-    pub fn blocked_until(&mut self, now: Time) -> Option<Time> {
-        self.topics.blocked_until(now)
     }
 
     /// Whether `amq.topic` may lead an ordinary publish to any queue.

@@ -10,7 +10,7 @@ const METRIC: &str = "weir_topic_messages_dropped_total";
 /// The `reason` of `weir_topic_messages_dropped_total`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DropReason {
-    /// The subscriber stopped reading.
+    /// The subscriber read too slowly or not at all, and ran out of room.
     Stalled,
     /// It is over the subscriber's Maximum Packet Size.
     TooLarge,

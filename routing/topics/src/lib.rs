@@ -2,17 +2,19 @@
 //!
 //! A message's key is its topic. Like the queue core, this crate knows no protocol and reads no clock.
 //!
-//! A subscriber that falls behind makes its publishers wait, and loses nothing. If it then reads nothing for
-//! [`STALL_TIMEOUT`], it has stalled and publishers stop waiting: it misses QoS 0 messages, and any other message
-//! [overflows](SubscriberOverflow) it. A [persistent](Topics::persistent_subscriber) subscriber gets QoS 1 and 2
-//! through a queue instead. A subscriber that reads very slowly is waited for only while that delays no other.
+//! A publisher waits only when all of its subscribers are behind. A subscriber that it does not wait for keeps its
+//! messages while there is room. Then it loses the oldest at QoS 0, and the others [overflow](SubscriberOverflow) it.
+//! A [persistent](Topics::persistent_subscriber) subscriber gets QoS 1 and 2 through a queue instead.
 
 mod buffer;
 mod delivery;
 mod dropped;
+mod lag;
 mod publisher;
 mod retained;
+mod room;
 mod route;
+mod run;
 mod share;
 mod small_map;
 mod subscriber;
@@ -20,11 +22,13 @@ mod subscription;
 mod topics;
 mod tree;
 
-pub use buffer::{BACKLOG_BYTES, STALL_TIMEOUT, SubscriberOverflow};
+pub use buffer::{STALL_TIMEOUT, SubscriberOverflow};
 pub use delivery::{DeliveryAttributes, OwnedTopicDelivery, TopicDelivery};
 pub use dropped::DropReason;
+pub use lag::{LagGauge, SubscriberLag};
 pub use publisher::{FanOutPolicy, PublishMode, TopicPublish, TopicPublisher, check_topic};
 pub use retained::{DEFAULT_RETAINED_BYTES, RetainedCursor};
+pub use room::BACKLOG_BYTES;
 pub use subscriber::{SubscribeError, TopicSubscriber};
 pub use subscription::{Qos, SubscriptionTerms, split_share};
 pub use topics::{TopicStats, Topics};

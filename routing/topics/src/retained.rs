@@ -126,6 +126,17 @@ impl RetainedStore {
         Ok((!topic.starts_with(SYSTEM_PREFIX)).then_some(key))
     }
 
+    /// Removes a topic's message from memory and from the table, if it has one.
+    pub(crate) fn remove(&self, topic: &str, now: Time) {
+        let key = sort_key(topic);
+        if self.state.read().entries.contains_key(&key) {
+            self.state.write().remove(&key);
+            if !topic.starts_with(SYSTEM_PREFIX) {
+                self.save(vec![key], now);
+            }
+        }
+    }
+
     /// Sets one of the broker's own values, which no limit applies to.
     pub(crate) fn set_own(&self, topic: &str, content: Content<'_>, now: Time) {
         self.state.write().insert(sort_key(topic), Qos::AtMostOnce, Message::new(topic, content), now);

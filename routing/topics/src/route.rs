@@ -19,6 +19,11 @@ impl SubscriberRoute {
         Self { to, attributes: terms.attributes(terms.retain_as_published), no_local: terms.no_local, session_queue }
     }
 
+    /// The subscriber's session queue, whether or not this route leads to it.
+    pub(crate) fn own_queue(&self) -> Option<&QueueRef> {
+        self.session_queue.as_ref()
+    }
+
     /// Where a message published at `qos` is stored for this subscriber, if it is.
     pub(crate) fn session_queue(&self, qos: Qos) -> Option<&QueueRef> {
         self.session_queue.as_ref().filter(|_| qos.min(self.attributes.qos) > Qos::AtMostOnce)

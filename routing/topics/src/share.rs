@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use weir_core::{QueueFill, QueueRef};
 use weir_model::Time;
 
-use crate::buffer::{BACKLOG_BYTES, SubscriberBuffer, SubscriberBuffers, SubscriberReadiness};
+use crate::buffer::{SubscriberBuffer, SubscriberBuffers, SubscriberReadiness};
+use crate::room::BACKLOG_BYTES;
 use crate::route::SubscriberRoute;
 use crate::subscription::{Qos, SubscriberId};
 
@@ -62,7 +63,7 @@ impl ShareMembers {
         let in_turn = routes.range((Excluded(*last_picked), Unbounded)).chain(routes.range(..=*last_picked));
         let connected = in_turn.clone().filter_map(|(id, route)| {
             let in_memory = buffers.get(id)?.readiness(now)?;
-            Some((route.session_queue(qos).map_or((in_memory, 0), |it| rank(&backlog(it), true)), route))
+            Some((route.session_queue(qos).map_or(in_memory, |it| rank(&backlog(it), true)), route))
         });
         let mut best = readiest(connected, SubscriberReadiness::Ready);
         if best.is_none_or(|((readiness, _), _)| readiness > SubscriberReadiness::Away) {
@@ -74,7 +75,7 @@ impl ShareMembers {
     }
 }
 
-/// With the bytes that a session queue is behind by, so that one that has hung does not get an equal part.
+/// With the bytes that a slow member has waiting, so that one that has hung does not get an equal part.
 type MemberRank = (SubscriberReadiness, u64);
 type Ranked<'a> = (MemberRank, &'a SubscriberRoute);
 
@@ -82,7 +83,7 @@ fn rank(backlog: &QueueFill, is_connected: bool) -> MemberRank {
     match backlog.bytes {
         _ if backlog.refusal.is_some() || backlog.fullness > 1.0 => (SubscriberReadiness::Full, 0),
         _ if !is_connected => (SubscriberReadiness::Away, 0),
-        bytes if bytes > BACKLOG_BYTES as u64 => (SubscriberReadiness::Behind, bytes),
+        bytes if bytes > BACKLOG_BYTES as u64 => (SubscriberReadiness::Slow, bytes),
         _ => (SubscriberReadiness::Ready, 0),
     }
 }

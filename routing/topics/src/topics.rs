@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::RwLock;
 use weir_core::{Engine, StorageError};
-use weir_model::Time;
+use weir_model::{MemoryUse, Time};
 
-use crate::buffer::SubscriberBuffers;
+use crate::buffer::{BufferTotals, SubscriberBuffers};
 use crate::dropped::{DropCounters, DropReason};
 use crate::retained::RetainedStore;
+use crate::room::SubscriberRoom;
 use crate::tree::SubscriptionTree;
 
 /// Counts across all topics.
@@ -34,7 +35,7 @@ pub(crate) struct TopicsState {
     pub next_id: AtomicU64,
     pub retained: RetainedStore,
     pub subscriptions: AtomicUsize,
-    dropped: DropCounters,
+    pub totals: Arc<BufferTotals>,
 }
 
 impl Topics {
@@ -48,17 +49,22 @@ impl Topics {
             next_id: AtomicU64::default(),
             retained: RetainedStore::open(engine, now)?,
             subscriptions: AtomicUsize::default(),
-            dropped: DropCounters::new(),
+            totals: BufferTotals { dropped: DropCounters::new(), holders: AtomicUsize::default() }.into(),
         })))
     }
 
-    /// Sets the memory that retained messages may take. Past it, a publish that would add to them is refused.
+    /// Sets the memory that retained messages may take. Past it, a message that would add to them is not retained.
     pub fn limit_retained(&self, bytes: usize) {
         self.0.retained.set_limit(bytes);
     }
 
     pub fn is_retained(&self, topic: &str) -> bool {
         self.0.retained.has(topic)
+    }
+
+    /// Removes a topic's retained message, if it has one. The disk need not have room.
+    pub fn remove_retained(&self, topic: &str, now: Time) {
+        self.0.retained.remove(topic, now);
     }
 
     /// Frees the retained messages that have expired. They are not delivered either way.
@@ -69,12 +75,12 @@ impl Topics {
     /// Counts messages that a subscriber will not get.
     #[inline]
     pub fn count_dropped(&self, reason: DropReason, messages: usize) {
-        self.0.dropped.count(reason, messages);
+        self.0.totals.dropped.count(reason, messages);
     }
 
     /// How many messages have been dropped for `reason`, since the start.
     pub fn dropped(&self, reason: DropReason) -> u64 {
-        self.0.dropped.total(reason)
+        self.0.totals.dropped.total(reason)
     }
 
     pub fn stats(&self) -> TopicStats {
@@ -83,6 +89,12 @@ impl Topics {
             retained_messages: self.0.retained.len() as u64,
             dropped: self.dropped(DropReason::Stalled) + self.dropped(DropReason::TooLarge),
         }
+    }
+
+    pub(crate) fn room(&self, now: Time) -> SubscriberRoom {
+        let holders = self.0.totals.holders.load(Ordering::Relaxed);
+        let within = |MemoryUse { used, budget }| SubscriberRoom::within(budget, used, holders);
+        self.0.engine.memory_use(now).map(within).unwrap_or_default()
     }
 
     pub(crate) fn change(&self, change: impl FnOnce(&mut SubscriptionTree)) {

@@ -9,11 +9,13 @@ use weir_core::{Engine, MemoryDisk, Settings};
 use weir_model::{Content, PropertyFormat, Time};
 use weir_topics::Qos::{AtLeastOnce, AtMostOnce, ExactlyOnce};
 use weir_topics::{
-    BACKLOG_BYTES, Qos, STALL_TIMEOUT, SubscribeError, SubscriberOverflow, SubscriptionTerms, TopicDelivery,
-    TopicPublish, TopicPublisher, TopicSubscriber, Topics,
+    BACKLOG_BYTES, Qos, STALL_TIMEOUT, SubscribeError, SubscriberLag, SubscriberOverflow, SubscriptionTerms,
+    TopicDelivery, TopicPublish, TopicPublisher, TopicSubscriber, Topics,
 };
 
 const START: Time = Time::from_ms(1_000_000);
+const MIB: usize = 1 << 20;
+const ROOM_BYTES: usize = 8 * BACKLOG_BYTES;
 
 #[derive(Default)]
 struct Wakes(AtomicUsize);
@@ -34,8 +36,20 @@ fn engine() -> Engine {
     Engine::open(Arc::new(MemoryDisk::default()), Settings::default(), START).unwrap().0
 }
 
+/// A subscriber has [`ROOM_BYTES`], so it is behind at [`BACKLOG_BYTES`].
 fn open() -> Topics {
-    Topics::open(&engine(), START).unwrap()
+    open_with_heap(|| 60 * MIB - ROOM_BYTES)
+}
+
+/// With a memory budget of 100 MiB.
+fn open_with_heap(used_bytes: impl Fn() -> usize + Send + Sync + 'static) -> Topics {
+    let engine = engine();
+    engine.set_memory_budget(100 * MIB as u64, move || used_bytes() as u64);
+    Topics::open(&engine, START).unwrap()
+}
+
+fn lag(subscriber: &TopicSubscriber) -> SubscriberLag {
+    subscriber.lag_gauge().unwrap().read()
 }
 
 fn subscriber(topics: &Topics, filter: &str, qos: Qos) -> TopicSubscriber {
@@ -52,7 +66,7 @@ fn publish(publisher: &mut TopicPublisher, topics: &[&str], bytes: usize, qos: Q
         queues.push_result(Ok(()), ());
         publisher.publish(TopicPublish { topic, content, mode: qos.into() }, &mut queues, now);
     }
-    publisher.flush(now);
+    publisher.flush(&mut queues, now);
 }
 
 fn take(subscriber: &mut TopicSubscriber, count: usize, now: Time) -> Vec<(String, Qos)> {
@@ -113,7 +127,7 @@ fn a_publisher_follows_changes_to_subscriptions() {
 }
 
 #[test]
-fn a_slow_subscriber_holds_the_publisher_back_and_loses_nothing() {
+fn a_lone_slow_subscriber_holds_the_publisher_back_and_loses_nothing() {
     let (topics, wakes) = (open(), Arc::new(Wakes::default()));
     let mut slow = subscriber(&topics, "#", AtMostOnce);
     let mut publisher = topics.publisher(wakes.clone().into());
@@ -130,55 +144,123 @@ fn a_slow_subscriber_holds_the_publisher_back_and_loses_nothing() {
 }
 
 #[test]
-fn a_subscriber_that_is_merely_slower_than_another_sets_the_pace() {
-    let topics = open();
-    let (mut slow, mut quick) = (subscriber(&topics, "a", AtLeastOnce), subscriber(&topics, "a", AtLeastOnce));
-    let mut publisher = topics.publisher(Waker::noop().clone());
-    publish(&mut publisher, &["a"; 8], BACKLOG_BYTES / 2, AtLeastOnce, START);
-    assert_eq!(topics_of(&mut quick, START).len(), 8);
-    let mut now = START;
-    for _ in 0..6 {
-        now = now + STALL_TIMEOUT / 3;
-        take(&mut slow, 1, now);
-        assert!(publisher.blocked_until(now).is_some());
-    }
-}
-
-#[test]
-fn a_subscriber_that_trickled_sets_the_pace_again_once_it_is_quicker_unless_it_was_left_behind() {
-    for (quick_steps, was_left_behind, is_waited_for) in [(0, false, false), (2, false, true), (4, true, false)] {
-        let topics = open();
-        let mut slow = subscriber(&topics, "a", AtLeastOnce);
-        let mut publisher = topics.publisher(Waker::noop().clone());
-        publish(&mut publisher, &["a"; 10], BACKLOG_BYTES / 2, AtLeastOnce, START);
-        let mut now = START;
-        for _ in 0..2 {
-            now = now + (STALL_TIMEOUT - Duration::from_secs(1));
-            take(&mut slow, 1, now);
+fn a_publisher_waits_until_any_one_of_its_subscribers_keeps_up() {
+    for quick_topic in ["a", "b"] {
+        let (topics, wakes) = (open(), Arc::new(Wakes::default()));
+        let (_slow, mut quick) = (subscriber(&topics, "#", AtLeastOnce), subscriber(&topics, quick_topic, AtLeastOnce));
+        let mut publisher = topics.publisher(wakes.clone().into());
+        for (topic, bytes) in [(quick_topic, 1), (quick_topic, BACKLOG_BYTES), ("a", 1)] {
+            publish(&mut publisher, &[topic], bytes, AtLeastOnce, START);
+            assert_eq!(publisher.blocked_until(START).is_some(), lag(&quick).bytes >= BACKLOG_BYTES as u64);
         }
-        let _earlier = was_left_behind.then(|| subscriber(&topics, "a", AtLeastOnce));
-        assert_eq!(publisher.blocked_until(now).is_none(), was_left_behind);
+        topics_of(&mut quick, START);
+        assert_eq!((wakes.take(), publisher.blocked_until(START)), (1, None), "{quick_topic}");
+    }
+}
 
-        take(&mut slow, quick_steps, now);
-        let _other = subscriber(&topics, "a", AtLeastOnce);
-        publish(&mut publisher, &["a"], 1, AtLeastOnce, now);
-        assert_eq!(publisher.blocked_until(now).is_some(), is_waited_for, "{quick_steps}");
+/// Publishes a message of 1 MiB on each of the topics `n/<number>`, and asserts that the publisher never waits.
+fn flood(publisher: &mut TopicPublisher, numbers: std::ops::Range<usize>, qos: Qos) {
+    for number in numbers {
+        publish(publisher, &[&format!("n/{number}")], MIB, qos, START);
+        assert_eq!(publisher.blocked_until(START), None);
+    }
+}
+
+/// A publisher that has another subscriber, which keeps up.
+fn gateway(topics: &Topics) -> (TopicPublisher, TopicSubscriber) {
+    let (mut publisher, other) = (topics.publisher(Waker::noop().clone()), subscriber(topics, "alarm", AtMostOnce));
+    publish(&mut publisher, &["alarm"], 1, AtMostOnce, START);
+    (publisher, other)
+}
+
+#[test]
+fn a_subscriber_that_nobody_waits_for_loses_nothing_while_there_is_room_and_then_the_oldest() {
+    let topics = open();
+    let (mut slow, (mut publisher, _other)) = (subscriber(&topics, "n/+", AtMostOnce), gateway(&topics));
+    flood(&mut publisher, 0..16, AtMostOnce);
+    assert_eq!((lag(&slow).messages, lag(&slow).missed, lag(&slow).slow_since), (16, 0, Some(START)));
+    flood(&mut publisher, 16..20, AtMostOnce);
+    assert_eq!((lag(&slow).messages, lag(&slow).missed, topics.stats().dropped), (16, 4, 4));
+    assert_eq!(topics_of(&mut slow, START), Vec::from_iter((4..20).map(|number| format!("n/{number}"))));
+    assert_eq!(lag(&slow), SubscriberLag { missed: 4, ..SubscriberLag::default() });
+}
+
+#[test]
+fn only_qos_0_is_dropped_to_make_room_and_too_much_else_overflows_the_subscriber() {
+    let topics = open();
+    let (mut slow, (mut publisher, _other)) = (subscriber(&topics, "n/+", AtLeastOnce), gateway(&topics));
+    flood(&mut publisher, 0..2, AtLeastOnce);
+    flood(&mut publisher, 2..30, AtMostOnce);
+    assert_eq!(topics_of(&mut slow, START)[..3], ["n/0", "n/1", "n/16"]);
+    flood(&mut publisher, 0..17, AtLeastOnce);
+    assert_eq!(slow.poll(START, |_| true), Err(SubscriberOverflow));
+}
+
+#[test]
+fn a_publisher_is_not_shut_out_by_a_subscriber_that_another_keeps_behind() {
+    let topics = open();
+    let (mut slow, (mut gateway, _other)) = (subscriber(&topics, "n/+", AtMostOnce), gateway(&topics));
+    let mut device = topics.publisher(Waker::noop().clone());
+    for _ in 0..20 {
+        flood(&mut gateway, 0..2, AtMostOnce);
+        take(&mut slow, 1, START);
+        publish(&mut device, &["n/device"], 100, AtMostOnce, START);
+        assert_eq!(device.blocked_until(START), None);
     }
 }
 
 #[test]
-fn a_stalled_subscriber_misses_what_may_be_dropped_and_is_overrun_by_the_rest() {
+fn a_stalled_subscriber_is_not_waited_for_until_it_reads_again() {
     let topics = open();
-    let (mut lossy, mut strict) = (subscriber(&topics, "#", AtMostOnce), subscriber(&topics, "#", AtLeastOnce));
-    let mut publisher = topics.publisher(Waker::noop().clone());
-    publish(&mut publisher, &["fills"], BACKLOG_BYTES, AtLeastOnce, START);
-    let later = publisher.blocked_until(START).unwrap();
-    publish(&mut publisher, &["missed"], 1, AtLeastOnce, later);
-    assert_eq!(publisher.blocked_until(later), None);
-    assert_eq!(strict.poll(later, |_| true), Err(SubscriberOverflow));
-    assert_eq!(topics_of(&mut lossy, later), ["fills"]);
-    publish(&mut publisher, &["recovered"], 1, AtLeastOnce, later);
-    assert_eq!(topics_of(&mut lossy, later), ["recovered"]);
+    let (mut slow, mut publisher) = (subscriber(&topics, "#", AtMostOnce), topics.publisher(Waker::noop().clone()));
+    publish(&mut publisher, &["fills"], BACKLOG_BYTES, AtMostOnce, START);
+    let later = START + STALL_TIMEOUT;
+    assert!(publisher.blocked_until(later.before(Duration::from_millis(1))).is_some());
+    for _ in 0..20 {
+        assert_eq!(publisher.blocked_until(later), None);
+        publish(&mut publisher, &["stalled"], MIB, AtMostOnce, later);
+    }
+    let missed = lag(&slow).missed;
+    assert_eq!(missed, 5);
+
+    // Its publisher is paced so that it catches up.
+    for _ in 0..50 {
+        take(&mut slow, 1, later);
+        if publisher.blocked_until(later).is_none() {
+            publish(&mut publisher, &["reading"], MIB, AtMostOnce, later);
+        }
+    }
+    assert_eq!((lag(&slow).missed, lag(&slow).messages), (missed, 2));
+}
+
+#[test]
+fn slow_subscribers_together_stay_below_the_levels_that_throttle_everybody() {
+    let heap = Arc::new(AtomicUsize::new(20 * MIB));
+    let meter = heap.clone();
+    let topics = open_with_heap(move || meter.load(Ordering::Relaxed));
+    let slow = Vec::from_iter((0..20).map(|number| subscriber(&topics, &format!("n/{number}"), AtMostOnce)));
+    let (mut publisher, _other) = gateway(&topics);
+    for step in 0..2000 {
+        let now = START + Duration::from_millis(step);
+        publish(&mut publisher, &[&format!("n/{}", step % 20)], 128 << 10, AtMostOnce, now);
+        assert_eq!(publisher.blocked_until(now), None);
+        let used = 20 * MIB + slow.iter().map(|it| lag(it).bytes as usize).sum::<usize>();
+        assert!(used < 65 * MIB, "{used} at step {step}");
+        heap.store(used, Ordering::Relaxed);
+    }
+    assert!(heap.load(Ordering::Relaxed) > 55 * MIB, "they use the room that there is");
+}
+
+#[test]
+fn a_stalled_subscriber_gives_memory_back_when_others_need_it() {
+    let heap = Arc::new(AtomicUsize::new(0));
+    let meter = heap.clone();
+    let topics = open_with_heap(move || meter.load(Ordering::Relaxed));
+    let (mut slow, (mut publisher, _other)) = (subscriber(&topics, "n/+", AtMostOnce), gateway(&topics));
+    flood(&mut publisher, 0..30, AtMostOnce);
+    heap.store(60 * MIB, Ordering::Relaxed);
+    take(&mut slow, 0, START + STALL_TIMEOUT);
+    assert_eq!((lag(&slow).messages, lag(&slow).missed), (5, 25));
 }
 
 #[test]

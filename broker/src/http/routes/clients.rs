@@ -30,6 +30,7 @@ fn is_visible(api: &ApiRequest, entry: &ConnectionInfo) -> bool {
 }
 
 fn connection(api: &ApiRequest, entry: &ConnectionInfo) -> Connection {
+    let lag = entry.lag();
     Connection {
         id: entry.id,
         protocol: entry.protocol,
@@ -37,6 +38,10 @@ fn connection(api: &ApiRequest, entry: &ConnectionInfo) -> Connection {
         peer: entry.peer.to_string(),
         vhost: entry.identity().virtual_host.to_owned(),
         connected_at: Timestamp(api.engine.system_time(entry.connected_at)),
+        lag_messages: lag.messages,
+        lag_bytes: lag.bytes,
+        missed: lag.missed,
+        slow_since: lag.slow_since.map(|time| Timestamp(api.engine.system_time(time))),
     }
 }
 

@@ -10,7 +10,7 @@ use std::task::Waker;
 use metrics::Gauge;
 use tokio::sync::watch;
 use weir_api::Protocol;
-use weir_gateway::{ClientIdentity, ProtocolConnection};
+use weir_gateway::{ClientIdentity, LagGauge, ProtocolConnection, SubscriberLag};
 use weir_model::Time;
 
 use crate::net::limiter::ConnectionPermit;
@@ -31,6 +31,7 @@ pub(crate) struct ConnectionInfo {
     pub connected_at: Time,
     /// The client and its virtual host.
     identity: OnceLock<(Box<str>, Box<str>)>,
+    lag_gauge: OnceLock<LagGauge>,
     is_closed_by_operator: AtomicBool,
     waker: Waker,
 }
@@ -59,9 +60,17 @@ impl ConnectionRegistry {
     ) -> Registration {
         gauge(protocol).increment(1);
         let id = self.last_id.fetch_add(1, Relaxed) + 1;
-        let (identity, is_closed_by_operator) = (OnceLock::new(), AtomicBool::new(false));
-        let entry =
-            Arc::new(ConnectionInfo { id, protocol, peer, connected_at, identity, is_closed_by_operator, waker });
+        let (identity, lag_gauge, is_closed_by_operator) = (OnceLock::new(), OnceLock::new(), AtomicBool::new(false));
+        let entry = Arc::new(ConnectionInfo {
+            id,
+            protocol,
+            peer,
+            connected_at,
+            identity,
+            lag_gauge,
+            is_closed_by_operator,
+            waker,
+        });
         self.entries.send_modify(|entries| _ = entries.insert(id, entry.clone()));
         Registration { registry: self.clone(), entry, permit }
     }
@@ -113,6 +122,11 @@ impl ConnectionInfo {
         let (client, virtual_host) = self.identity.get().map_or(("", ""), |(client, host)| (client, host));
         ClientIdentity { client, virtual_host }
     }
+
+    /// How far it is behind on ordinary topics, which only an MQTT client can be.
+    pub(crate) fn lag(&self) -> SubscriberLag {
+        self.lag_gauge.get().map(LagGauge::read).unwrap_or_default()
+    }
 }
 
 impl Registration {
@@ -136,6 +150,7 @@ impl Registration {
             && let Some(ClientIdentity { client, virtual_host }) = protocol.identity()
         {
             self.entry.identity.get_or_init(|| (client.into(), virtual_host.into()));
+            protocol.lag_gauge().into_iter().for_each(|gauge| _ = self.entry.lag_gauge.set(gauge));
             self.permit.mark_established();
         }
     }

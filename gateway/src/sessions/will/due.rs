@@ -6,7 +6,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use parking_lot::Mutex;
 use weir_core::WorkerProgress;
 use weir_model::Time;
-use weir_topics::{DropReason, FanOutPolicy};
+use weir_topics::{DropReason, PublishMode};
 
 use super::{ClientWill, ENTRY_BYTES, WillKey};
 use crate::sessions::{DISK_RETRY_DELAY, SessionStore, label};
@@ -23,8 +23,8 @@ pub(crate) struct DueWills(Mutex<DueWillsState>);
 
 #[derive(Default)]
 struct DueWillsState {
-    /// Each with those who have yet to get it.
-    wills: BTreeMap<WillOrder, (ClientWill, FanOutPolicy)>,
+    /// Each with what is left to do for it.
+    wills: BTreeMap<WillOrder, (ClientWill, PublishMode)>,
     bytes: usize,
     /// The last will that was tried in this pass over them all.
     cursor: Option<WillOrder>,
@@ -35,7 +35,7 @@ impl DueWills {
     pub(crate) fn new(recovered: Vec<(WillKey, ClientWill)>) -> Self {
         metrics::describe_gauge!(GAUGE, "Wills that are due, and wait for room on the disk.");
         let mut state = DueWillsState::default();
-        recovered.into_iter().for_each(|(key, will)| state.insert(key, will, FanOutPolicy::WhoeverHasRoom));
+        recovered.into_iter().for_each(|(key, will)| state.insert(key, will.will.mode(), will));
         state.update_gauge();
         Self(state.into())
     }
@@ -43,7 +43,7 @@ impl DueWills {
 
 impl SessionStore {
     /// Keeps a will that the disk has just had no room for. `key` is its entry in the table, if it has one.
-    pub(crate) fn defer_will(&self, key: Option<WillKey>, will: ClientWill, fan_out: FanOutPolicy, now: Time) {
+    pub(crate) fn defer_will(&self, key: Option<WillKey>, will: ClientWill, mode: PublishMode, now: Time) {
         let mut state = self.due_wills.0.lock();
         if state.bytes + weight(&will) > MAX_BYTES {
             let client = label(&will.client_id);
@@ -51,7 +51,7 @@ impl SessionStore {
             self.topics().count_dropped(DropReason::TooManyWills, 1);
             return key.into_iter().for_each(|key| self.wills.remove(key, now));
         }
-        state.insert(key.unwrap_or_else(|| self.wills.move_in(&will, now)), will, fan_out);
+        state.insert(key.unwrap_or_else(|| self.wills.move_in(&will, now)), mode, will);
         state.update_gauge();
     }
 
@@ -96,9 +96,9 @@ impl SessionStore {
 }
 
 impl DueWillsState {
-    fn insert(&mut self, key: WillKey, will: ClientWill, fan_out: FanOutPolicy) {
+    fn insert(&mut self, key: WillKey, mode: PublishMode, will: ClientWill) {
         self.bytes += weight(&will);
-        self.wills.insert((will.will.topic.clone(), key), (will, fan_out));
+        self.wills.insert((will.will.topic.clone(), key), (will, mode));
     }
 
     fn remove(&mut self, store: &SessionStore, position: &WillOrder, now: Time) {
@@ -110,10 +110,10 @@ impl DueWillsState {
     /// Says whether the will is done with. It leaves the table in the commit that publishes it.
     fn publish(&mut self, store: &SessionStore, position: &WillOrder, now: Time) -> bool {
         store.engine().atomically(|| {
-            let Some((will, fan_out)) = self.wills.get_mut(position) else { return true };
-            let left_out = store.publish_will(will, None, *fan_out, now);
+            let Some((will, mode)) = self.wills.get_mut(position) else { return true };
+            let left_out = store.publish_will(will, None, *mode, now);
             match left_out {
-                Some(left_out) => *fan_out = left_out,
+                Some(left_out) => *mode = left_out,
                 None => self.remove(store, position, now),
             }
             left_out.is_none()

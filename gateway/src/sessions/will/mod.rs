@@ -32,6 +32,11 @@ pub struct Will {
 }
 
 impl Will {
+    /// How it is published at the first attempt.
+    pub(super) fn mode(&self) -> PublishMode {
+        PublishMode { qos: self.qos, retain: self.retain, fan_out: FanOutPolicy::WhoeverHasRoom }
+    }
+
     fn is_retained(&self) -> bool {
         self.retain && may_be_retained(&self.topic)
     }
@@ -50,15 +55,15 @@ pub(crate) struct ClientWill {
 }
 
 impl SessionStore {
-    /// Publishes a will under its user's current rights. If the disk has no room for it, returns who has yet to
-    /// get it. Any other refusal is final, and is logged and counted.
+    /// Publishes a will under its user's current rights. If the disk has no room for it, returns the mode for what is
+    /// left to do. Any other refusal is final, and is logged and counted.
     pub(super) fn publish_will(
         &self,
         ClientWill { client_id, user, will }: &ClientWill,
         own: Option<&TopicSubscriber>,
-        fan_out: FanOutPolicy,
+        mode: PublishMode,
         now: Time,
-    ) -> Option<FanOutPolicy> {
+    ) -> Option<PublishMode> {
         let (backend, waker) = (&self.backend, Waker::noop());
         let mut gateway = Gateway::new(backend, Protocol::Mqtt, label(client_id).into(), waker.clone());
         // A gateway that has entered no virtual host denies every publish.
@@ -71,14 +76,21 @@ impl SessionStore {
         let view = backend.readers().view(&Message::new("", Content::new(PropertyFormat::Mqtt, &will.properties, &[])));
         let mut content = Content::new(PropertyFormat::Mqtt, &will.properties, &will.payload);
         content.time_to_live = view.time_to_live;
-        // An earlier, partly successful attempt has retained it, and a newer message may have replaced it since.
-        let mode = PublishMode { qos: will.qos, retain: will.retain && fan_out != FanOutPolicy::OnlyStored, fan_out };
         let publish = Publish { mode, ..Publish::new(Address::Topic(&will.topic), content) };
         let routing = router.route(&publish, || view.headers.iter().filter_map(text_header), now);
         let routing = routing.unwrap_or_else(|refusal| router.refuse(refusal));
         router.count_unroutable(routing);
         let lacks_room = router.flush(now).1.any(|((), result)| result == Err(Refusal::DiskFull));
-        lacks_room.then_some(if routing.reached_topic { FanOutPolicy::OnlyStored } else { fan_out })
+        if !routing.reached_topic {
+            return lacks_room.then_some(mode);
+        }
+        // Once it is retained, a newer message may replace it, so a later attempt must not retain it again.
+        let retain = mode.retain && !router.exchanges.topics.last_is_retained();
+        if retain {
+            // New subscribers must not be shown a client that has gone as connected.
+            backend.topics().remove_retained(&will.topic, now);
+        }
+        lacks_room.then_some(PublishMode { retain, fan_out: FanOutPolicy::OnlyStored, ..mode })
     }
 }
 

@@ -31,7 +31,7 @@ fn subscriptions(bencher: Bencher, count: usize) {
             let publish = TopicPublish { topic: name, content, mode: Qos::AtMostOnce.into() };
             assert!(publisher.publish(publish, &mut queues, NOW));
         }
-        publisher.flush(NOW);
+        publisher.flush(&mut queues, NOW);
         subscriber.poll(NOW, |_| true).unwrap();
     });
 }
@@ -40,7 +40,8 @@ fn subscriptions(bencher: Bencher, count: usize) {
 #[divan::bench(args = [BATCH, 100_000], items_count = BATCH)]
 fn bindings(bencher: Bencher, count: usize) {
     let (engine, _workers) = engine();
-    let exchanges = Exchanges::open(&engine, Topics::open(&engine, NOW).unwrap(), ViewReaders::default(), NOW).unwrap();
+    let topics = Topics::open(&engine, NOW).unwrap();
+    let exchanges = Exchanges::open(&engine, topics.clone(), ViewReaders::default(), NOW).unwrap();
     let (queue, mut arguments) = (QueueSource::parse("q").unwrap(), QueueArguments::default());
     arguments.transient = true;
     engine.declare(&queue, Some(&arguments), NOW).unwrap();
@@ -52,14 +53,14 @@ fn bindings(bencher: Bencher, count: usize) {
     }
     let keys = Vec::from_iter((0..count).map(|n| format!("plant.{n}.heat")));
     let (mut keys, content) = (keys.iter().cycle(), Content::new(PropertyFormat::Amqp091, &[], &BODY));
-    let mut publisher = ExchangePublisher::new(&exchanges, &engine, Waker::noop().clone());
+    let mut publisher = ExchangePublisher::new(&exchanges, &engine, topics.publisher(Waker::noop().clone()));
     let mut queues = engine.publisher(Waker::noop().clone(), "bench");
     bencher.bench_local(|| {
         for routing_key in keys.by_ref().take(BATCH) {
             let route = ExchangeRoute { exchange: "amq.topic", routing_key };
             assert!(publisher.publish(route, &[], content, &mut queues, NOW).unwrap());
         }
-        publisher.flush(NOW);
+        publisher.topics.flush(&mut queues, NOW);
         queues.flush(NOW).1.for_each(drop);
         engine.purge(&queue, NOW).unwrap();
     });

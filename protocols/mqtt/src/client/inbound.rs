@@ -48,6 +48,8 @@ impl InboundPublishes {
     ) -> Result<(), ProtocolError> {
         let (kind, once, fan_out) = match packet.qos {
             Qos::ExactlyOnce => (PacketKind::PubRec, Some(packet.id), FanOutPolicy::AllOrNone),
+            // A refusal disconnects an MQTT 3 client, which then sends the message again.
+            Qos::AtLeastOnce if !cx.encoder.is_v5() => (PacketKind::PubAck, None, FanOutPolicy::OnlyIfRetained),
             _ => (PacketKind::PubAck, None, FanOutPolicy::WhoeverHasRoom),
         };
         let reply = match packet.qos {
@@ -103,7 +105,7 @@ impl InboundPublishes {
         Ok(())
     }
 
-    /// Whether the client has to wait for a subscriber or the disk.
+    /// Whether the client has to wait for its subscribers or the disk.
     pub(crate) fn is_blocked(&mut self, now: Time) -> bool {
         let backpressure = self.publisher.backpressure(now);
         self.retry_at = backpressure.retry_at;

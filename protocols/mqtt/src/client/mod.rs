@@ -6,6 +6,7 @@ mod gap;
 mod generated_id;
 mod inbound;
 mod job;
+mod lag;
 mod outbound;
 mod parked;
 mod queue_subscription;
@@ -26,6 +27,7 @@ pub(crate) use self::aliases::{MAX_ALIASES, OutboundAliases};
 pub(crate) use self::context::ConnectionContext;
 pub(crate) use self::gap::tell_gap_in_connack;
 use self::inbound::InboundPublishes;
+use self::lag::LagLog;
 use self::outbound::OutboundDeliveries;
 use self::parked::{BATCH_BYTES, ParkedItem, ParkedPackets};
 pub(crate) use self::session::MqttSession;
@@ -72,6 +74,7 @@ pub(crate) struct ClientHandler {
     /// Allocated at the first publish: it is half of a connection's memory, and many clients never publish.
     inbound: Option<Box<InboundPublishes>>,
     outbound: OutboundDeliveries,
+    lag_log: LagLog,
     aliases: InboundAliases,
     parked: ParkedPackets,
     last_heard: Time,
@@ -90,7 +93,8 @@ impl ClientHandler {
             connecting: connack.map(Box::new),
             subscribe_steps: SubscribeSteps::default(),
             inbound: None,
-            outbound: OutboundDeliveries::new(&session.state, cx.receive_maximum),
+            outbound: OutboundDeliveries::new(&session.state, &cx),
+            lag_log: LagLog::new(session.state.lag_gauge()),
             cx,
             session,
             aliases: InboundAliases::default(),
@@ -153,7 +157,8 @@ impl ClientHandler {
         }
 
         let retry_at = Time::sooner(self.inbound.as_ref().and_then(|it| it.retry_at), self.session.state.retry_at());
-        let deadline = [silent_at, consumer_timeout_at, yields_at, retry_at].into_iter().flatten().min();
+        let log_at = self.lag_log.poll(self.cx.gateway.client(), now);
+        let deadline = [silent_at, consumer_timeout_at, yields_at, retry_at, log_at].into_iter().flatten().min();
         Ok(ConnectionStatus::Open { deadline, wants_input: self.listening })
     }
 
@@ -208,9 +213,10 @@ impl ClientHandler {
         let unsent = &mut Output::default();
         _ = self.resume_all(now, if was_accepted { out } else { unsent });
         self.report_traffic();
-        let Self { cx, mut session, outbound, successor, .. } = self;
+        let Self { cx, mut session, outbound, mut lag_log, successor, .. } = self;
         successor.into_iter().for_each(|id_request| id_request.waker.wake());
         outbound.close(&cx, &mut session, leave_reason, now);
+        lag_log.report_missed(cx.gateway.client());
         if was_accepted {
             cx.server.counters.disconnected();
         }

@@ -16,8 +16,8 @@ use super::writer::DeliveryWriter;
 use crate::codec::properties::REASON_STRING;
 use crate::codec::{Ack, PacketId, PacketKind, ProtocolError, ReasonCode};
 
-const STALLED: ProtocolError =
-    ProtocolError::new(ReasonCode::QUOTA_EXCEEDED, "the subscriber stalled with a full backlog");
+const TOO_FAR_BEHIND: ProtocolError =
+    ProtocolError::new(ReasonCode::QUOTA_EXCEEDED, "the subscriber is too far behind");
 const QUEUE_DELETED: ProtocolError =
     ProtocolError::new(ReasonCode::ADMINISTRATIVE_ACTION, "a queue that the client subscribes to was deleted");
 
@@ -38,8 +38,10 @@ pub(crate) struct OutboundDeliveries {
 }
 
 impl OutboundDeliveries {
-    pub(crate) fn new(session: &ClientSession, receive_maximum: usize) -> Self {
-        Self { window: InFlightWindow::new(receive_maximum, session.is_persistent()), ..Self::default() }
+    pub(crate) fn new(session: &ClientSession, cx: &ConnectionContext) -> Self {
+        // An MQTT 3 client cannot say how much it can take.
+        let topic_size = if cx.encoder.is_v5() { cx.receive_maximum } else { cx.server.settings.max_inflight.into() };
+        Self { window: InFlightWindow::new(cx.receive_maximum, topic_size, session.is_persistent()), ..Self::default() }
     }
 
     /// Whether the client may have an acknowledgement or a command on its way.
@@ -156,9 +158,9 @@ impl OutboundDeliveries {
             let written = writer.out.len();
             match self.members.get_mut(index) {
                 Some(member) => member.deliver(writer, session.is_persistent()),
-                None if index == members => {
-                    session.poll_topics(now, |it| writer.send_from_memory(it)).map_err(|SubscriberOverflow| STALLED)?
-                }
+                None if index == members => session
+                    .poll_topics(now, |it| writer.send_from_memory(it))
+                    .map_err(|SubscriberOverflow| TOO_FAR_BEHIND)?,
                 None => self.session_queue.deliver(session, writer),
             }
             if writer.out.len() > written {
@@ -180,7 +182,7 @@ impl OutboundDeliveries {
         self.window.shrink_if_idle();
         self.unsent_bytes = if out.room() == 0 { out.len() } else { 0 };
         // The session queue's turn may have come second, and made room for retained messages or put an end to them.
-        if was_answered && session.awaits_session_queue() {
+        if was_answered && session.retry_at().is_some() {
             cx.gateway.waker().wake_by_ref();
         }
         Ok(())

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use weir_gateway::{ClientSession, OwnedTopicDelivery, is_reassignable};
-use weir_model::{Delivery, DeliveryCredit, Outcome};
+use weir_model::{Delivery, DeliveryCredit, Offset, Outcome};
 
 use super::window::{DeliverySource, session_queue_id};
 use super::writer::DeliveryWriter;
@@ -14,7 +14,8 @@ use crate::codec::{PacketId, PacketKind, Qos, ReasonCode};
 
 #[derive(Default)]
 pub(crate) struct SessionQueueSender {
-    /// Deliveries behind one whose packet id is still in use, by a message that came a whole range of ids earlier.
+    /// Deliveries behind one that cannot go yet. The output has no room for earlier messages at QoS 0, or its packet id
+    /// is still in use, by a message that came a whole range of ids earlier.
     waiting: VecDeque<Delivery>,
     /// The PUBRELs to send once their marks are in the log. The client may forget an id after PUBREL, so from then on
     /// its PUBLISH must never be sent again.
@@ -28,7 +29,7 @@ impl SessionQueueSender {
         let room_bytes = session.room_in_flight();
         let Some(consumer) = session.session_queue() else { return };
         let (was_waiting, mut deliveries) = (!self.waiting.is_empty(), Vec::new());
-        let credit = writer.credit(Qos::AtLeastOnce);
+        let credit = writer.topic_credit();
         let messages = if was_waiting || room_bytes == 0 { 0 } else { credit.messages };
         consumer.poll(writer.now, DeliveryCredit { messages, bytes: credit.bytes.min(room_bytes) }, &mut deliveries);
         let barrier = consumer.barrier();
@@ -37,14 +38,26 @@ impl SessionQueueSender {
             writer.cx.ack(PacketKind::PubRel, id, ReasonCode::SUCCESS, writer.out);
         }
         self.waiting.extend(deliveries);
-        while let Some(next) = self.waiting.pop_front_if(|it| writer.window.has_room_for(session_queue_id(it.offset())))
+        let mut place = self.waiting.front().and_then(|_| session.first_place(writer.now));
+        while let Some(next) = self.waiting.front()
+            && writer.window.topic_room(Qos::AtLeastOnce) > 0
+            && writer.window.has_room_for(session_queue_id(next.offset()))
         {
-            let owned = OwnedTopicDelivery::from_session_queue(&next);
+            let (owned, offset) = (OwnedTopicDelivery::from_session_queue(next), next.offset());
+            let is_earlier = |place: Option<Offset>| place.is_some_and(|place| place <= offset);
+            if is_earlier(place) && owned.as_delivery().attributes.replay_start.is_none() {
+                session.poll_topics_before(offset, writer.now, |it| writer.send_from_memory(it));
+                place = session.first_place(writer.now);
+                if is_earlier(place) {
+                    break;
+                }
+            }
             if owned.as_delivery().attributes.qos == Qos::ExactlyOnce {
                 // The end of the packet id's previous use, and the start of this one, must both be durable.
                 writer.out.hold_until(barrier);
             }
-            send(&next, &owned, session, writer);
+            send(next, &owned, session, writer);
+            self.waiting.pop_front();
         }
         if self.waiting.is_empty() {
             self.waiting = VecDeque::new();

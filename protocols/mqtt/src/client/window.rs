@@ -30,6 +30,10 @@ pub(crate) enum DeliverySource {
 }
 
 impl DeliverySource {
+    fn is_topic(&self) -> bool {
+        !matches!(self, Self::Job { .. })
+    }
+
     fn kept_bytes(&self) -> usize {
         match self {
             Self::Memory(Some(owned)) | Self::SessionQueue(_, Some(owned)) => owned.as_delivery().message.size(),
@@ -52,6 +56,9 @@ pub(crate) struct InFlightWindow {
     in_flight: FxHashMap<PacketId, InFlightDelivery>,
     /// The client's Receive Maximum, and never more than there are ids.
     size: usize,
+    /// How many of the deliveries may be on ordinary topics, and how many are. Jobs have their prefetch instead.
+    topic_size: usize,
+    topics_in_flight: usize,
     /// The highest id that [`open`](Self::open) gives.
     max_id: PacketId,
     last_id: PacketId,
@@ -60,9 +67,9 @@ pub(crate) struct InFlightWindow {
 }
 
 impl InFlightWindow {
-    pub(crate) fn new(size: usize, has_session_queue: bool) -> Self {
+    pub(crate) fn new(size: usize, topic_size: usize, has_session_queue: bool) -> Self {
         let max_id = if has_session_queue { FIRST_SESSION_QUEUE_ID - 1 } else { PacketId::MAX };
-        Self { size: size.min(max_id.into()), max_id, ..Self::default() }
+        Self { size: size.min(max_id.into()), topic_size, max_id, ..Self::default() }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -79,6 +86,14 @@ impl InFlightWindow {
             Qos::AtMostOnce => usize::MAX,
             _ if self.kept_bytes >= MAX_KEPT_BYTES => 0,
             _ => self.size - self.in_flight.len(),
+        }
+    }
+
+    /// How many of those may be on ordinary topics.
+    pub(crate) fn topic_room(&self, qos: Qos) -> usize {
+        match qos {
+            Qos::AtMostOnce => usize::MAX,
+            _ => self.room(qos).min(self.topic_size - self.topics_in_flight),
         }
     }
 
@@ -108,6 +123,7 @@ impl InFlightWindow {
     /// As [`open_as`](Self::open_as), for a delivery that `awaits` this acknowledgement next.
     pub(crate) fn insert(&mut self, id: PacketId, awaits: PacketKind, source: DeliverySource) {
         self.opened += 1;
+        self.topics_in_flight += usize::from(source.is_topic());
         self.kept_bytes += source.kept_bytes();
         self.in_flight.insert(id, InFlightDelivery { awaits, serial: self.opened, source });
     }
@@ -128,6 +144,7 @@ impl InFlightWindow {
             self.in_flight.insert(id, delivery);
             return Err(WRONG_ACK);
         }
+        self.topics_in_flight -= usize::from(delivery.source.is_topic());
         self.kept_bytes -= delivery.source.kept_bytes();
         Ok(Some(delivery.source))
     }

@@ -24,15 +24,20 @@ pub(super) struct DeliveryWriter<'a> {
 }
 
 impl DeliveryWriter<'_> {
-    /// What the window and the output have room for.
+    /// The jobs that the window and the output have room for.
     pub(super) fn credit(&self, qos: Qos) -> DeliveryCredit {
         DeliveryCredit { messages: self.window.room(qos), bytes: self.out.room() }
+    }
+
+    /// The same for messages from a session queue.
+    pub(super) fn topic_credit(&self) -> DeliveryCredit {
+        DeliveryCredit { messages: self.window.topic_room(Qos::AtLeastOnce), bytes: self.out.room() }
     }
 
     /// Writes a message that did not come through a session queue, and says whether there was room.
     pub(super) fn send_from_memory(&mut self, delivery: TopicDelivery<'_>) -> bool {
         let qos = delivery.attributes.qos;
-        let has_room = self.out.room() > 0 && self.window.room(qos) > 0;
+        let has_room = self.out.room() > 0 && self.window.topic_room(qos) > 0;
         let source = || DeliverySource::Memory(is_reassignable(delivery).then(|| delivery.to_owned_delivery().into()));
         if has_room {
             self.send_topic_delivery(delivery, false, &mut 0, |window| window.open(qos, source));

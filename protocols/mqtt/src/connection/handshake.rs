@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_gateway::{
-    Address, Credentials, Gateway, LoginCheck, PendingAnswer, RemoteClient, SessionRecord, VirtualHostError, Will,
-    label,
+    Address, Credentials, Gateway, LagGauge, LoginCheck, PendingAnswer, RemoteClient, SessionRecord, VirtualHostError,
+    Will, label,
 };
 use weir_model::{Protocol, Refusal, Time};
 
@@ -28,6 +28,7 @@ pub(crate) struct ClientIdLease {
     pub encoder: PacketEncoder,
     /// Whether it has been sent CONNACK.
     pub is_accepted: bool,
+    pub lag_gauge: Option<LagGauge>,
 }
 
 /// A CONNECT on its way to its client id.
@@ -136,10 +137,11 @@ impl Handshake {
             let (earlier, jobs) = registry.take_session(holder, now).map(|it| (it.state, it.unacked_jobs)).unzip();
             let (mut state, session_present) = server.sessions.connect(&cx.gateway, record, earlier, resumes, now);
             tell_gap_in_connack(&mut state, encoder, &mut properties);
+            let lag_gauge = state.lag_gauge();
             let session = MqttSession { state, unacked_jobs: jobs.filter(|_| resumes).unwrap_or_default() };
             let client = ClientHandler::new(cx, session, Some(PendingConnack { session_present, properties }), now);
             *holder = ClientIdHolder::Connected(serial, client.into());
-            Ok(Admission::Granted(ClientIdLease { slot: slot.clone(), serial, encoder, is_accepted: false }))
+            Ok(Admission::Granted(ClientIdLease { slot: slot.clone(), serial, encoder, is_accepted: false, lag_gauge }))
         })
     }
 

@@ -10,8 +10,8 @@ use std::task::Waker;
 
 use tracing::{debug, info, warn};
 use weir_gateway::{
-    CLOSED_BY_OPERATOR, ClientIdentity, ConnectionStatus, DeferredInput, Output, ProtocolConnection, RemoteClient,
-    label,
+    CLOSED_BY_OPERATOR, ClientIdentity, ConnectionStatus, DeferredInput, LagGauge, Output, ProtocolConnection,
+    RemoteClient, label,
 };
 use weir_model::{LeaveReason, Time};
 
@@ -298,6 +298,11 @@ impl ProtocolConnection for Connection {
     fn identity(&self) -> Option<ClientIdentity<'_>> {
         let ConnectionPhase::Open(lease) = &self.phase else { return None };
         Some(ClientIdentity { client: label(&lease.slot.id), virtual_host: "/" })
+    }
+
+    fn lag_gauge(&self) -> Option<LagGauge> {
+        let ConnectionPhase::Open(lease) = &self.phase else { return None };
+        lease.lag_gauge.clone()
     }
 
     fn disconnected(&mut self, now: Time) {

@@ -177,7 +177,7 @@ fn only_an_ordinary_publish_that_is_stored_waits_for_the_disk() {
 
 #[test]
 fn a_command_overtakes_publishes_that_wait_and_its_puback_does_not() {
-    let rig = Rig::with(|settings| settings.defaults.visibility_timeout = Duration::from_secs(2));
+    let rig = Rig::with(|settings| settings.defaults.visibility_timeout = Duration::from_secs(2)).with_little_room();
     let (mut worker, mut slow) = (rig.client("w"), rig.client("slow"));
     slow.subscribe("results/#", 0, &[]);
     worker.subscribe("$queue/q", 0, &[]);

@@ -14,11 +14,12 @@ use weir_core::{Engine, MemoryDisk, Settings, Worker, WorkerProgress, Workers};
 use weir_gateway::{BrokerServices, ConnectionStatus, LocalLink, Output, ProtocolConnection};
 use weir_model::{Overflow, PropertyFormat, Time, ViewReaders};
 use weir_mqtt::Server;
-use weir_topics::Topics;
+use weir_topics::{BACKLOG_BYTES, Topics};
 
 const START: Time = Time::from_ms(1_000_000);
 
 pub(crate) const EXPIRY: Duration = Duration::from_secs(100);
+pub(crate) const ROOM_BYTES: usize = 8 * BACKLOG_BYTES;
 pub(crate) const PING: &[u8] = b"\xC0\0";
 pub(crate) const PONG: &[u8] = b"\xD0\0";
 
@@ -99,6 +100,12 @@ impl Rig {
         self.disk.set_capacity(is_full.then(|| self.disk.used_bytes() + (64 << 20)));
         self.pass(Duration::from_secs(1));
         self.catch_up();
+    }
+
+    /// Leaves a subscriber [`ROOM_BYTES`] of memory, so that it is behind at [`BACKLOG_BYTES`].
+    pub(crate) fn with_little_room(self: Rc<Self>) -> Rc<Self> {
+        self.engine.set_memory_budget(100 << 20, || (60 << 20) - ROOM_BYTES as u64);
+        self
     }
 
     pub(crate) fn pass(&self, duration: Duration) {

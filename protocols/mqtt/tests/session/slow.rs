@@ -35,7 +35,7 @@ fn trickle(rig: &Rig, trickler: &mut Peer, time: Duration) {
 
 #[test]
 fn acknowledgements_count_as_progress_while_the_socket_is_full() {
-    let rig = Rig::new();
+    let rig = Rig::new().with_little_room();
     let mut subscriber = rig.client("s");
     subscriber.subscribe("a", 1, &[]);
     rig.client("p").send(&publish("a", 1, 1, &[], b"small").repeat(10));
@@ -50,7 +50,7 @@ fn acknowledgements_count_as_progress_while_the_socket_is_full() {
 
 #[test]
 fn a_publisher_that_closes_its_side_while_it_waits_is_heard_and_answered() {
-    let rig = Rig::new();
+    let rig = Rig::new().with_little_room();
     let (_trickler, mut other) = (trickler(&rig), rig.client("other"));
     other.subscribe("b", 0, &[]);
     let mut publisher = held_up(&rig, rig.client("p"), "b");
@@ -61,7 +61,7 @@ fn a_publisher_that_closes_its_side_while_it_waits_is_heard_and_answered() {
 
 #[test]
 fn reading_a_large_message_counts_as_progress() {
-    let rig = Rig::new();
+    let rig = Rig::new().with_little_room();
     let (mut subscriber, mut publisher) = (rig.client("s"), rig.client("p"));
     subscriber.subscribe("a", 1, &[]);
     publisher.ask(&publish("a", 1, 1, &[], &vec![0; BACKLOG_BYTES]).repeat(2));
@@ -77,22 +77,37 @@ fn reading_a_large_message_counts_as_progress() {
 }
 
 #[test]
-fn a_slow_subscriber_does_not_hold_up_queues_or_persistent_sessions() {
-    for topic in ["$queue/q", "b"] {
-        let rig = Rig::new();
-        let (mut trickler, mut other, mut publisher) = (trickler(&rig), rig.lasting("o", topic, 1), rig.client("p"));
+fn a_slow_subscriber_delays_nothing_that_its_publisher_sends_to_others() {
+    let others = [("$queue/q", true), ("a", true), ("b", true), ("a", false), ("b", false), ("$share/g/b", false)];
+    for (filter, is_persistent) in others {
+        let (rig, topic) = (Rig::new().with_little_room(), filter.trim_start_matches("$share/g/"));
+        let (_trickler, mut publisher) = (trickler(&rig), rig.client("p"));
+        let mut other = if is_persistent { rig.resume("o").0 } else { rig.client("o") };
+        other.subscribe(filter, 1, &[]);
         publisher.ask(&publish(topic, 1, 1, &[], b"first"));
-        let mut publisher = held_up(&rig, publisher, topic);
-        trickle(&rig, &mut trickler, STALL_TIMEOUT);
-        publisher.read();
-        assert_eq!(payloads(&other.read()), ["first", "waits"]);
+        for _ in 0..4 {
+            assert_eq!(publisher.ask(&publish("a", 1, 1, &[], &vec![0; BACKLOG_BYTES])), [ack(0x40, 1)], "{filter}");
+            other.read();
+        }
+        assert_eq!(publisher.ask(&publish(topic, 1, 2, &[], b"last")), [ack(0x40, 2)], "{filter}");
+        assert_eq!(payloads(&other.read()), ["last"], "{filter}");
     }
+}
+
+#[test]
+fn a_session_that_is_away_does_not_cost_a_lone_subscriber_its_pacing() {
+    let rig = Rig::new().with_little_room();
+    drop(rig.lasting("away", "#", 1));
+    let mut trickler = trickler(&rig);
+    let mut publisher = held_up(&rig, rig.client("p"), "a");
+    trickle(&rig, &mut trickler, 2 * STALL_TIMEOUT);
+    assert!(publisher.read().is_empty());
 }
 
 #[test]
 fn a_slow_subscriber_sets_the_pace_only_until_another_wants_the_messages() {
     for filter in ["a", "$share/g/a"] {
-        let rig = Rig::new();
+        let rig = Rig::new().with_little_room();
         let mut trickler = trickler(&rig);
         let mut publisher = held_up(&rig, rig.client("p"), "a");
         trickle(&rig, &mut trickler, 2 * STALL_TIMEOUT);
@@ -112,32 +127,15 @@ fn a_slow_subscriber_sets_the_pace_only_until_another_wants_the_messages() {
 }
 
 #[test]
-fn a_slow_subscriber_does_not_hold_up_its_publishers_other_topics() {
-    let rig = Rig::new();
+fn a_slow_subscriber_that_runs_out_of_room_at_qos_1_is_disconnected() {
+    let rig = Rig::new().with_little_room();
     let (mut trickler, mut quick, mut publisher) = (trickler(&rig), rig.client("quick"), rig.client("p"));
-    quick.subscribe("b", 0, &[]);
-    publisher.ask(&publish("b", 0, 0, &[], b"first"));
-    let mut publisher = held_up(&rig, publisher, "b");
-    trickle(&rig, &mut trickler, STALL_TIMEOUT);
-    publisher.read();
-    assert_eq!(payloads(&quick.read()), ["first", "waits"]);
-}
-
-#[test]
-fn a_slow_subscriber_that_is_left_64_mib_behind_is_disconnected() {
-    let rig = Rig::new();
-    let mut trickler = trickler(&rig);
-    let mut publisher = held_up(&rig, rig.client("p"), "a");
-    let mut quick = rig.client("quick");
     quick.subscribe("a", 0, &[]);
-    trickle(&rig, &mut trickler, STALL_TIMEOUT);
-    publisher.read();
-    quick.read();
-    for mib in 4..70 {
+    for mib in 0..(ROOM_BYTES >> 20) + 4 {
         assert_eq!(publisher.ask(&publish("a", 1, 3, &[], &vec![0; 1 << 20])), [ack(0x40, 3)]);
         assert_eq!(quick.read().len(), 1);
-        if mib == 60 {
-            assert_eq!(trickler.ask(PING).last().unwrap(), PONG);
+        if mib + 1 == ROOM_BYTES >> 20 {
+            assert_eq!(trickler.ask(PING).iter().filter(|packet| *packet == PONG).count(), 1);
         }
     }
     assert_eq!(trickler.closed_with(), 0x97);

@@ -41,7 +41,7 @@ fn no_local_leaves_out_a_clients_own_messages() {
 
 #[test]
 fn a_waiting_publisher_is_answered_pings_and_loses_nothing_by_leaving() {
-    let rig = Rig::new();
+    let rig = Rig::new().with_little_room();
     let (mut subscriber, mut publisher) = (rig.client("s"), rig.connect(connect("p", 1, &[])));
     subscriber.subscribe("a", 0, &[]);
     publisher.send(&publish("a", 0, 0, &[], &vec![0; BACKLOG_BYTES]));
@@ -55,13 +55,20 @@ fn a_waiting_publisher_is_answered_pings_and_loses_nothing_by_leaving() {
 
 #[test]
 fn a_stalled_subscriber_frees_the_publisher_and_is_told_what_it_cost() {
-    let rig = Rig::new();
+    let rig = Rig::new().with_little_room();
     let (mut subscriber, mut publisher) = (rig.client("s"), rig.client("p"));
     subscriber.subscribe("a", 1, &[]);
     publisher.send(&publish("a", 0, 0, &[], &vec![0; BACKLOG_BYTES]));
     assert!(publisher.ask(&publish("a", 1, 1, &[], b"waits")).is_empty());
     rig.pass(STALL_TIMEOUT);
     assert_eq!(publisher.read(), [ack(0x40, 1)]);
+    assert_eq!(subscriber.deliveries().len(), 2, "there was room for both");
+
+    publisher.send(&publish("a", 1, 2, &[], &vec![0; BACKLOG_BYTES]));
+    rig.pass(STALL_TIMEOUT);
+    for _ in 0..ROOM_BYTES / BACKLOG_BYTES {
+        publisher.ask(&publish("a", 1, 2, &[], &vec![0; BACKLOG_BYTES]));
+    }
     assert_eq!(subscriber.closed_with(), 0x97);
 }
 
@@ -79,7 +86,7 @@ fn a_subscriber_whose_output_is_full_can_still_unsubscribe() {
 
 #[test]
 fn a_client_that_floods_itself_does_not_wait_for_ever() {
-    let rig = Rig::new();
+    let rig = Rig::new().with_little_room();
     let mut client = rig.connect(connect("c", 0, b"\x21\0\x01"));
     client.subscribe("a", 1, &[]);
     let mut socket: VecDeque<_> = (1..=40).map(|id| publish("a", 1, id, &[], &vec![id; BACKLOG_BYTES / 8])).collect();

@@ -111,12 +111,23 @@ fn a_will_waits_for_a_full_disk_and_reaches_each_subscriber_once() {
         let mut heard = || Vec::from_iter(subscribers.iter_mut().map(|it| it.read().len()));
         rig.set_disk_full(true);
         drop(device);
-        let at_once = usize::from(flags & RETAIN == 0);
-        assert_eq!(heard(), [at_once, at_once, 0, 0], "{flags:#x}");
+        assert_eq!(heard(), [1, 1, 0, 0], "{flags:#x}");
         rig.set_disk_full(false);
-        assert_eq!(heard(), [1 - at_once, 1 - at_once, 1, 1], "{flags:#x}");
-        assert_eq!(found(&rig, "status"), 1 - at_once);
+        assert_eq!(heard(), [0, 0, 1, 1], "{flags:#x}");
+        assert_eq!(found(&rig, "status"), usize::from(flags & RETAIN != 0));
     }
+}
+
+#[test]
+fn a_will_that_is_over_the_retained_limit_reaches_subscribers_and_removes_the_older_status() {
+    let rig = Rig::with_mqtt(|settings| settings.max_retained_bytes = 1000);
+    let mut subscribers = [rig.client("clean"), rig.lasting("lasting", "status", 1)];
+    subscribers[0].subscribe("status", 1, &[]);
+    let (will, mut publisher) = ("x".repeat(1000), rig.client("p"));
+    publisher.ask(&publish_as(0x31, "status", 0, b"", b"online"));
+    drop(device(&rig, "a", CLEAN | RETAIN, "status", &will));
+    subscribers.iter_mut().for_each(|subscriber| assert_eq!(payloads(&subscriber.read()), ["online", &will]));
+    assert_eq!(found(&rig, "status"), 0);
 }
 
 #[test]

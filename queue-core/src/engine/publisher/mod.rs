@@ -1,5 +1,6 @@
 //! A connection's publishes, gathered so that each queue is locked once per batch.
 
+mod places;
 mod room;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use weir_model::{
     Content, Message, OptionSpelling, PublishAction, PublishOptions, PublishTarget, QueueCommand, Refusal, Time, Value,
 };
 
+use self::places::OffsetRequests;
 use super::{EngineState, QueueRef};
 use crate::namespace::Namespace;
 use crate::queue::{Queue, QueueServices, admit_messages, miss_messages, run_commands, store_messages};
@@ -59,6 +61,7 @@ struct QueueBatch {
     commands: Vec<(usize, QueueCommand)>,
     /// How many publishes a backlog misses for a full disk.
     missed: u64,
+    offset_requests: OffsetRequests,
 }
 
 impl<T> QueuePublisher<T> {
@@ -158,7 +161,9 @@ impl<T> QueuePublisher<T> {
         let mut last = Lsn::default();
         self.batch_of = FxHashMap::default();
         let exempt = mem::take(&mut self.exempt);
-        for QueueBatch { queue, open, mut messages, results, commands, missed, .. } in mem::take(&mut self.batches) {
+        for QueueBatch { queue, open, mut messages, results, commands, missed, mut offset_requests, .. } in
+            mem::take(&mut self.batches)
+        {
             let (stores, mut refused) = (!messages.is_empty() || missed > 0, Vec::new());
             let applied = self.engine.transact(&queue, now, |groups, txn| {
                 run_commands(groups, commands, txn, |index, refusal| refused.push((index, refusal)));
@@ -166,8 +171,12 @@ impl<T> QueuePublisher<T> {
                     miss_messages(missed, txn);
                     let is_exempt = |index: usize| exempt.binary_search(&results[index]).is_ok();
                     admit_messages(groups, &mut messages, txn, is_exempt, |index, refusal| {
+                        offset_requests.note_refused(index);
                         refused.push((results[index], refusal))
                     });
+                }
+                offset_requests.answer(txn.contents.ledger.next_offset);
+                if stores {
                     store_messages(groups, messages, txn);
                 }
                 txn.contents.applied
@@ -277,6 +286,7 @@ impl<T> QueuePublisher<T> {
                 results: Vec::new(),
                 commands: Vec::new(),
                 missed: 0,
+                offset_requests: OffsetRequests::default(),
             });
             self.batches.len() - 1
         })

@@ -31,16 +31,11 @@ fn publish_topic(rig: &mut Rig, topic: &str) -> Vec<String> {
 
 fn publish_topic_as(rig: &mut Rig, topic: &str, dots: DotMatching) -> Vec<String> {
     let (waker, content) = (Waker::noop(), Content::new(PropertyFormat::Mqtt, &[], b"body"));
-    let (mut topics, mut queues) = (rig.topics.publisher(waker.clone()), rig.engine.publisher(waker.clone(), "test"));
+    let (mut publisher, mut queues) = (rig.publisher(), rig.engine.publisher(waker.clone(), "test"));
     queues.push_result(Ok(()), ());
-    topics.publish(TopicPublish::at_least_once(topic, content), &mut queues, NOW);
-    weir_exchanges::ExchangePublisher::new(&rig.exchanges, &rig.engine, waker.clone()).also_from_topic(
-        topic,
-        dots,
-        content,
-        &mut queues,
-    );
-    topics.flush(NOW);
+    publisher.topics.publish(TopicPublish::at_least_once(topic, content), &mut queues, NOW);
+    publisher.also_from_topic(topic, dots, content, &mut queues);
+    publisher.topics.flush(&mut queues, NOW);
     assert_eq!(Vec::from_iter(queues.flush(NOW).1), [((), Ok(()))]);
     rig.drain()
 }
@@ -51,10 +46,7 @@ fn every_receiver_gets_one_copy_whichever_side_publishes() {
     stored.topics = vec![Filter::parse("eu/#").unwrap()];
     settings.queues.insert(QueueName::new("stored").unwrap(), stored);
     let mut rig = Rig::with(settings);
-    let (mut all, publisher) = (
-        subscriber(&rig, &["#"]),
-        weir_exchanges::ExchangePublisher::new(&rig.exchanges, &rig.engine, Waker::noop().clone()),
-    );
+    let (mut all, publisher) = (subscriber(&rig, &["#"]), rig.publisher());
     assert!(!publisher.topics_are_bound());
     [Queue("a"), Queue("stored"), Exchange("amq.fanout")].into_iter().for_each(|to| rig.bind("amq.topic", to, "eu.#"));
     rig.bind("amq.fanout", Exchange("amq.topic"), "");

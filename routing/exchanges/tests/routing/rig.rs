@@ -106,14 +106,18 @@ impl Rig {
         let (keys, headers) = keys.split_once(' ').unwrap_or((keys, ""));
         let keys: Vec<_> = keys.split(',').collect();
         let content = Content::new(PropertyFormat::Amqp091, headers.as_bytes(), b"body");
-        let mut publisher =
-            weir_exchanges::ExchangePublisher::new(&self.exchanges, &self.engine, Waker::noop().clone());
+        let mut publisher = self.publisher();
         let mut queues = self.engine.publisher(Waker::noop().clone(), "test");
         let routed =
             publisher.publish(ExchangeRoute { exchange, routing_key: keys[0] }, &keys[1..], content, &mut queues, NOW);
-        publisher.flush(NOW);
+        publisher.topics.flush(&mut queues, NOW);
         assert_eq!(Vec::from_iter(queues.flush(NOW).1), Vec::from_iter(routed.is_ok().then_some(((), Ok(())))));
         routed
+    }
+
+    pub(crate) fn publisher(&self) -> weir_exchanges::ExchangePublisher {
+        let topics = self.topics.publisher(Waker::noop().clone());
+        weir_exchanges::ExchangePublisher::new(&self.exchanges, &self.engine, topics)
     }
 
     /// The queues that a publish reaches.

@@ -1,57 +1,112 @@
-//! When a publisher waits for its subscribers.
+//! A publisher waits only when all of its subscribers are behind.
+//!
+//! A connection is read in order, so waiting holds up all that it sends, on any topic. Its subscribers are therefore
+//! all who have had its messages, and not only those of its last one.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
 
 use weir_model::Time;
 
 use super::TopicPublisher;
-use crate::buffer::SubscriberReadiness;
+use crate::buffer::{Pacing, SubscriberBuffer};
 use crate::subscription::SubscriberId;
 
-/// The healthy receivers of this publisher. If there are any, it is not blocked for a slow subscriber.
+/// One subscriber that keeps up is enough to go on, so a publisher need not remember them all.
+const REMEMBERED_SUBSCRIBERS: usize = 32;
+/// How often a publisher that waits looks for a new subscriber.
+const RECHECK_EVERY: Duration = Duration::from_secs(1);
+
+/// Who gets one publisher's messages.
 #[derive(Default)]
-pub(super) struct RecentReceivers {
-    /// The last few subscribers that had room for its messages.
-    recent: [Option<SubscriberId>; 4],
+pub(super) struct Audience {
+    /// The latest subscribers that kept up when it gave them a message.
+    kept_up: VecDeque<SubscriberId>,
+    /// Those that may be behind after its last batch, with the bytes that it gave each.
+    behind: Vec<(Arc<SubscriberBuffer>, usize)>,
+    /// A queue is never behind.
     pub has_queues: bool,
 }
 
-impl RecentReceivers {
-    pub(super) fn note(&mut self, id: SubscriberId) {
-        if !self.recent.contains(&Some(id)) {
-            let [first, second, third, _] = self.recent;
-            self.recent = [Some(id), first, second, third];
+impl Audience {
+    pub(super) fn note_keeps_up(&mut self, id: SubscriberId) {
+        if !self.kept_up.contains(&id) {
+            self.kept_up.truncate(REMEMBERED_SUBSCRIBERS - 1);
+            self.kept_up.push_front(id);
+        }
+    }
+
+    pub(super) fn note_behind(&mut self, buffer: &Arc<SubscriberBuffer>, bytes: usize) {
+        match self.behind.last_mut() {
+            Some((last, given)) if Arc::ptr_eq(last, buffer) => *given += bytes,
+            _ => self.behind.push((buffer.clone(), bytes)),
         }
     }
 }
 
 impl TopicPublisher {
-    /// While a subscriber is too far behind, publish no more. Ask again at the time returned, or when woken.
+    /// While all its subscribers are behind, publish no more. Ask again at the time returned, or when woken.
+    ///
+    /// Call it after each flush, because it is also what keeps a subscriber that nobody waits for within its room.
+    #[inline]
     pub fn blocked_until(&mut self, now: Time) -> Option<Time> {
-        while let Some(buffer) = self.full.pop() {
-            if buffer.readiness(now) == Some(SubscriberReadiness::VerySlow) && self.delays_others(now) {
-                buffer.leave_behind();
-            } else if let Some(until) = buffer.wait(&self.waker, now) {
-                self.full.push(buffer);
-                return Some(until);
-            }
+        if self.audience.behind.is_empty() {
+            return None;
         }
+        match self.pacing(now) {
+            Pacing::WaitUntil(until) => return Some(until.min(now + RECHECK_EVERY)),
+            Pacing::KeepsUp => self.audience.behind.iter().for_each(|(buffer, bytes)| buffer.leave_behind(*bytes, now)),
+            Pacing::Indifferent => {}
+        }
+        self.audience.behind.clear();
         None
     }
 
-    /// The same client has stored a message in a queue, whose consumers a very slow subscriber must not hold up.
+    /// The same client has stored a message in a queue, whose consumers a slow subscriber must not hold up.
     pub fn note_queue_publish(&mut self) {
-        self.receivers.has_queues = true;
+        self.audience.has_queues = true;
     }
 
-    /// Whether anyone who got its messages lately, or has subscribed to its last topic since, is ready for more.
-    fn delays_others(&mut self, now: Time) -> bool {
-        self.start_run(&self.matched.0.clone(), self.mode, now);
-        let is_ready = |id| {
-            let buffers = self.topics.0.buffers.read();
-            buffers.get(&id).is_some_and(|buffer| buffer.readiness(now) == Some(SubscriberReadiness::Ready))
-        };
-        self.receivers.has_queues
-            || self.receivers.recent.into_iter().flatten().any(is_ready)
-            || self.matches.routes.iter().any(|route| is_ready(route.to))
-            || self.matches.shares.iter().any(|share| share.lock().ids().any(is_ready))
+    /// What its subscribers ask for together.
+    fn pacing(&mut self, now: Time) -> Pacing {
+        if self.audience.has_queues {
+            return Pacing::KeepsUp;
+        }
+        match self.ask_audience(|buffer| buffer.pacing(now)) {
+            Pacing::KeepsUp => Pacing::KeepsUp,
+            _ if self.last_topic_is_wanted(now) => Pacing::KeepsUp,
+            Pacing::Indifferent => Pacing::Indifferent,
+            Pacing::WaitUntil(_) => {
+                let room = self.topics.room(now);
+                self.ask_audience(|buffer| buffer.watch(&self.waker, room, now))
+            }
+        }
+    }
+
+    /// Any subscriber can end a wait, but only one that had part of the last batch can ask for it.
+    fn ask_audience(&self, ask: impl Fn(&SubscriberBuffer) -> Pacing) -> Pacing {
+        let (buffers, mut until) = (self.topics.0.buffers.read(), None);
+        if self.audience.kept_up.iter().filter_map(|id| buffers.get(id)).any(|buffer| ask(buffer) == Pacing::KeepsUp) {
+            return Pacing::KeepsUp;
+        }
+        for (buffer, _) in &self.audience.behind {
+            match ask(buffer) {
+                Pacing::KeepsUp => return Pacing::KeepsUp,
+                Pacing::WaitUntil(time) => until = Time::sooner(until, Some(time)),
+                Pacing::Indifferent => {}
+            }
+        }
+        until.map_or(Pacing::Indifferent, Pacing::WaitUntil)
+    }
+
+    /// Finds those who have subscribed since the last batch, and the members of a shared subscription who had none of
+    /// it.
+    fn last_topic_is_wanted(&mut self, now: Time) -> bool {
+        let (topics, matches) = (&self.topics.0, &mut self.spare_matches);
+        topics.tree.read().route(&self.matched.0, self.sender, matches);
+        let keeps_up = |id| topics.buffers.read().get(&id).is_some_and(|buffer| buffer.pacing(now) == Pacing::KeepsUp);
+        matches.routes.iter().any(|route| keeps_up(route.to))
+            || matches.shares.iter().any(|share| share.lock().ids().any(keeps_up))
     }
 }

@@ -7,7 +7,7 @@ use weir_model::Time;
 
 use super::{TopicPublish, TopicPublisher};
 use crate::DeliveryAttributes;
-use crate::buffer::BACKLOG_BYTES;
+use crate::room::BACKLOG_BYTES;
 use crate::route::SubscriberRoute;
 
 impl TopicPublisher {

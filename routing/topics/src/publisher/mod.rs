@@ -1,6 +1,7 @@
 //! One connection's publishes, gathered into batches.
 
 mod backpressure;
+mod batch;
 mod full_disk;
 mod sharing;
 mod staged;
@@ -14,14 +15,11 @@ use std::task::Waker;
 use weir_core::{Lsn, QueuePublisher, QueueRef};
 use weir_model::{Content, Message, PropertyFormat, PublishOptions, Refusal, Time};
 
-use self::backpressure::RecentReceivers;
-use crate::buffer::{EnqueueResult, MessageRun, SubscriberBuffer, weight};
+use self::backpressure::Audience;
+use self::batch::RunBatch;
 use crate::subscription::{SHARE_PREFIX, SYSTEM_PREFIX, SubscriberId};
 use crate::tree::TopicMatches;
-use crate::{DeliveryAttributes, DropReason, Qos, Topics};
-
-/// A batch to many subscribers on many topics is handed over in parts of this many runs.
-const MAX_BATCH_RUNS: usize = 1 << 16;
+use crate::{DeliveryAttributes, Qos, Topics};
 
 /// Refuses the topics that no client may publish to.
 pub fn check_topic(topic: &str) -> Result<(), Refusal> {
@@ -51,19 +49,22 @@ pub struct TopicPublisher {
     mode: PublishMode,
     /// How many routes take a message in this `mode` through a session queue.
     queued_copies: usize,
-    batch: Vec<(SubscriberId, MessageRun)>,
-    full: Vec<Arc<SubscriberBuffer>>,
-    receivers: RecentReceivers,
+    batch: RunBatch,
+    audience: Audience,
+    last_is_retained: bool,
     /// The topics whose retained message has changed, and is not in the log yet.
     unsaved: Vec<Arc<str>>,
     waits_for_disk: bool,
 }
 
-/// Who gets a publish that one of its queues has no room for.
+/// Who gets a publish that one of its queues has no room for, or that there is no room to retain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FanOutPolicy {
     /// All the others.
     WhoeverHasRoom,
+    /// As `WhoeverHasRoom`, but nobody if it cannot be retained. It is for a client that answers a refusal by sending
+    /// the message again.
+    OnlyIfRetained,
     /// Nobody, so that it can be sent again without arriving twice.
     AllOrNone,
     /// As `WhoeverHasRoom`, but only those who get it through a queue. The rest had it when the disk was full.
@@ -115,7 +116,7 @@ impl Topics {
             self.0.retained.set_own(topic, content, now);
             publisher.fan_out(&TopicPublish { topic, content, mode }, &mut queues, now);
         }
-        publisher.flush(now);
+        publisher.flush(&mut queues, now);
     }
 }
 
@@ -132,9 +133,9 @@ impl TopicPublisher {
             messages: Vec::new(),
             mode: Qos::AtMostOnce.into(),
             queued_copies: 0,
-            batch: Vec::new(),
-            full: Vec::new(),
-            receivers: RecentReceivers::default(),
+            batch: RunBatch::default(),
+            audience: Audience::default(),
+            last_is_retained: false,
             unsaved: Vec::new(),
             waits_for_disk: false,
         }
@@ -153,16 +154,22 @@ impl TopicPublisher {
             queues.withdraw(refusal);
             return false;
         }
-        self.receivers.has_queues |= queues.last_is_stored();
+        self.audience.has_queues |= queues.last_is_stored();
         self.fan_out(&publish, queues, now);
         publish.mode.retain || !self.matches.is_empty() || queues.last_is_stored()
     }
 
-    /// Hands over what was published. Each subscriber is locked once and woken at most once.
+    /// Whether the last publish that reached subscribers has changed its topic's retained message, as it asked to.
+    pub fn last_is_retained(&self) -> bool {
+        self.last_is_retained
+    }
+
+    /// Hands over what was published, just before `queues` is flushed. Each subscriber is usually locked once and woken
+    /// at most once.
     ///
     /// Returns what must commit for the retained messages among it to be durable.
-    pub fn flush(&mut self, now: Time) -> Lsn {
-        self.end_run(now);
+    pub fn flush(&mut self, queues: &mut QueuePublisher<()>, now: Time) -> Lsn {
+        self.end_run(queues, now);
         self.fill_buffers(now);
         if self.unsaved.is_empty() {
             Lsn::default()
@@ -186,13 +193,36 @@ impl TopicPublisher {
             self.check_room(publish, queues, now)?;
             queues.exempt_from_limits();
         }
-        if mode.retain {
-            if !content.body.is_empty() {
-                queues.claim_entry(topic.len() + content.properties.len() + content.body.len())?;
+        self.last_is_retained = false;
+        match mode.retain.then(|| self.retain(publish, queues, now)) {
+            None => {}
+            Some(Ok(())) => self.last_is_retained = true,
+            Some(Err(refusal)) if matches!(mode.fan_out, FanOutPolicy::AllOrNone | FanOutPolicy::OnlyIfRetained) => {
+                return Err(refusal);
             }
-            let memory = self.topics.0.engine.memory(now);
-            self.unsaved.extend(self.topics.0.retained.set(topic, content, mode.qos, memory, now)?);
+            Some(Err(refusal)) => {
+                // The publisher cannot be told, so nobody would put right a retained message that is out of date.
+                if mode.qos == Qos::AtMostOnce {
+                    self.topics.remove_retained(topic, now);
+                }
+                queues.refuse(refusal);
+            }
         }
+        Ok(())
+    }
+
+    fn retain(
+        &mut self,
+        publish: &TopicPublish<'_>,
+        queues: &mut QueuePublisher<()>,
+        now: Time,
+    ) -> Result<(), Refusal> {
+        let TopicPublish { topic, content, mode } = *publish;
+        if !content.body.is_empty() {
+            queues.claim_entry(topic.len() + content.properties.len() + content.body.len())?;
+        }
+        let memory = self.topics.0.engine.memory(now);
+        self.unsaved.extend(self.topics.0.retained.set(topic, content, mode.qos, memory, now)?);
         Ok(())
     }
 
@@ -203,7 +233,7 @@ impl TopicPublisher {
         queues: &mut QueuePublisher<()>,
         now: Time,
     ) -> Result<(), Refusal> {
-        self.start_run(publish.topic, publish.mode, now);
+        self.start_run(publish.topic, publish.mode, queues, now);
         queues.check_last(now)?;
         if self.skip_backlogs_if_full(publish, queues, now) {
             return Ok(());
@@ -232,9 +262,9 @@ impl TopicPublisher {
 
     fn fan_out(&mut self, publish: &TopicPublish<'_>, queues: &mut QueuePublisher<()>, now: Time) {
         let TopicPublish { topic, content, mode } = *publish;
-        self.start_run(topic, mode, now);
+        self.start_run(topic, mode, queues, now);
         self.skip_backlogs_if_full(publish, queues, now);
-        if self.batch.len() >= MAX_BATCH_RUNS {
+        if self.batch.is_full() {
             self.fill_buffers(now);
         }
         if self.matches.routes.len() > self.queued_copies && mode.fan_out != FanOutPolicy::OnlyStored {
@@ -259,21 +289,26 @@ impl TopicPublisher {
                 (&route.attributes, route.attributes.narrowed(qos, retain).attach(topic, content))
             });
             queues.also_store_in(copy.clone(), session_queue);
-            self.receivers.note(route.to);
         }
     }
 
     /// Makes the open run one for `topic` and `mode`.
-    fn start_run(&mut self, topic: &str, mode: PublishMode, now: Time) {
-        if self.route(topic, now) || mode != self.mode {
-            self.end_run(now);
-            self.mode = mode;
-            self.queued_copies = self.matches.routes.iter().filter_map(|route| route.session_queue(mode.qos)).count();
+    fn start_run(&mut self, topic: &str, mode: PublishMode, queues: &mut QueuePublisher<()>, now: Time) {
+        if self.route(topic, queues, now) || mode != self.mode {
+            self.end_run(queues, now);
+            (self.mode, self.queued_copies) = (mode, 0);
+            let buffers = LazyCell::new(|| self.topics.0.buffers.read());
+            for route in self.matches.routes.iter().filter(|route| route.session_queue(mode.qos).is_some()) {
+                self.queued_copies += 1;
+                if buffers.contains_key(&route.to) {
+                    self.audience.note_keeps_up(route.to);
+                }
+            }
         }
     }
 
     /// Matches `topic`, and says whether its routes differ from the last one's.
-    fn route(&mut self, topic: &str, now: Time) -> bool {
+    fn route(&mut self, topic: &str, queues: &mut QueuePublisher<()>, now: Time) -> bool {
         let generation = self.topics.0.generation.load(Ordering::Acquire);
         if self.matched.1 == generation && self.matched.0 == topic {
             return false;
@@ -283,50 +318,9 @@ impl TopicPublisher {
         self.matched.1 = generation;
         let differ = self.spare_matches.routes != self.matches.routes;
         if differ {
-            self.end_run(now);
+            self.end_run(queues, now);
         }
         mem::swap(&mut self.matches, &mut self.spare_matches);
         differ
-    }
-
-    fn end_run(&mut self, now: Time) {
-        if self.messages.is_empty() {
-            return;
-        }
-        let bytes = self.messages.iter().map(weight).sum();
-        let messages: Arc<[Message]> = self.messages.drain(..).collect();
-        self.messages.shrink_to(64);
-        let PublishMode { qos, retain, .. } = self.mode;
-        let run = |attributes: &DeliveryAttributes| MessageRun {
-            messages: messages.clone(),
-            bytes,
-            attributes: attributes.narrowed(qos, retain),
-            since: now,
-        };
-        let routes = self.matches.routes.iter().filter(|route| route.session_queue(qos).is_none());
-        self.batch.extend(routes.map(|route| (route.to, run(&route.attributes))));
-    }
-
-    fn fill_buffers(&mut self, now: Time) {
-        if self.batch.is_empty() {
-            return;
-        }
-        let mut batch = mem::take(&mut self.batch);
-        batch.sort_by_key(|(id, _)| *id);
-        let buffers = self.topics.0.buffers.read();
-        let mut missed_while_away = 0;
-        for runs in batch.chunk_by(|a, b| a.0 == b.0) {
-            let (id, count) = (runs[0].0, || runs.iter().map(|(_, run)| run.messages.len()).sum::<usize>());
-            let Some(buffer) = buffers.get(&id) else {
-                missed_while_away += count();
-                continue;
-            };
-            match buffer.add(runs.iter().map(|(_, run)| run), self.topics.0.engine.memory(now), now) {
-                EnqueueResult::HasRoom => self.receivers.note(id),
-                EnqueueResult::Filled => self.full.push(buffer.clone()),
-                EnqueueResult::Rejected(reason) => self.topics.count_dropped(reason, count()),
-            }
-        }
-        self.topics.count_dropped(DropReason::Disconnected, missed_while_away);
     }
 }

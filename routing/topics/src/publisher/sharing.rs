@@ -7,9 +7,10 @@ use weir_core::{QueuePublisher, QueueRef};
 use weir_model::{Message, Time};
 
 use super::{FanOutPolicy, PublishMode, TopicPublisher};
-use crate::buffer::{EnqueueResult, MessageRun, SubscriberReadiness, weight};
+use crate::buffer::{EnqueueResult, SubscriberReadiness};
+use crate::run::{MessageRun, weight};
 use crate::share::{ChosenMember, SharedSubscription};
-use crate::{DropReason, Qos, SubscriptionTerms, TopicDelivery};
+use crate::{DropReason, SubscriptionTerms, TopicDelivery};
 
 impl TopicPublisher {
     /// Gives what came through a shared subscription to another member, as part of the last publish in `queues`, and
@@ -61,29 +62,35 @@ impl TopicPublisher {
                 break;
             }
             let attributes = route.attributes.narrowed(offer.attributes.qos, offer.attributes.retain);
+            // What the member gets through its other subscriptions must stay ahead.
+            if self.matches.routes.binary_search_by_key(&route.to, |it| it.to).is_ok() {
+                self.end_run(queues, now);
+            }
             if let Some(session_queue) = route.session_queue(attributes.qos) {
                 queues.also_store_in(
                     TopicDelivery { attributes: &attributes, ..offer }.to_queued_message(now),
                     session_queue,
                 );
-                self.receivers.note(route.to);
+                if buffer.is_some() {
+                    self.audience.note_keeps_up(route.to);
+                }
                 return Ok(());
             }
             let Some(buffer) = buffer else { break };
             let (messages, bytes) = ([offer.message.clone()].into(), weight(offer.message));
             let run = MessageRun { messages, bytes, attributes, since: offer.since };
-            match buffer.add(iter::once(&run), self.topics.0.engine.memory(now), now) {
-                // The publisher waits only once no member has room.
-                EnqueueResult::Filled if readiness > SubscriberReadiness::Ready => self.full.push(buffer),
-                EnqueueResult::Filled | EnqueueResult::HasRoom => self.receivers.note(route.to),
+            let Some(run) = self.defer_behind_copies(&route, run, queues, now) else { return Ok(()) };
+            if self.batch.has_runs_for(route.to) {
+                self.fill_buffers(now);
+            }
+            match buffer.add(iter::once(&run), None, self.topics.room(now), now) {
+                EnqueueResult::KeepsUp => self.audience.note_keeps_up(route.to),
+                EnqueueResult::Behind => self.audience.note_behind(&buffer, bytes),
                 // The buffer is closed by now, so it is not picked again.
-                EnqueueResult::Rejected(why)
-                    if why == DropReason::Disconnected || run.attributes.qos > Qos::AtMostOnce =>
-                {
+                EnqueueResult::Rejected(why) => {
                     reason = why;
                     continue;
                 }
-                EnqueueResult::Rejected(why) => return Err(why),
             }
             return Ok(());
         }

@@ -1,5 +1,7 @@
 //! One client's subscriptions, and the messages that they bring.
 
+mod polling;
+
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::mem;
 use std::sync::Arc;
@@ -9,14 +11,13 @@ use std::task::Waker;
 use weir_core::QueueRef;
 use weir_model::{Filter, Refusal, Time};
 
-use crate::buffer::{MessageRun, SubscriberBuffer, SubscriberOverflow, weight};
-use crate::retained::{RetainedCursor, RetainedScan, ScanStop};
+use crate::buffer::SubscriberBuffer;
+use crate::retained::{RetainedCursor, RetainedScan};
 use crate::route::SubscriberRoute;
+use crate::run::{MessageRun, WaitingRun};
 use crate::subscription::{SubscriberId, split_share};
-use crate::{DropReason, OwnedTopicDelivery, Qos, SubscriptionTerms, TopicDelivery, TopicPublisher, Topics};
+use crate::{LagGauge, OwnedTopicDelivery, Qos, SubscriptionTerms, TopicDelivery, TopicPublisher, Topics};
 
-/// One poll looks at no more retained messages than this, so that other connections get their turn.
-const REPLAY_STEPS: usize = 4096;
 const MAX_FILTER_LEVELS: usize = 128;
 /// The memory that one subscriber's filters may take, by [`filter_weight`].
 const MAX_FILTERS_BYTES: usize = 256 << 20;
@@ -44,7 +45,9 @@ pub struct TopicSubscriber {
     replays: BTreeMap<Box<str>, RetainedScan>,
     /// The filters whose replay has begun, moved on or ended. Only a persistent subscriber keeps track.
     moved_replays: Option<BTreeSet<Box<str>>>,
-    collected: VecDeque<MessageRun>,
+    /// The [serial](WaitingRun::serial) of the first run that has to wait for the replays.
+    replays_precede: u64,
+    collected: VecDeque<WaitingRun>,
     /// How many messages of the first collected run have been taken.
     taken: usize,
 }
@@ -75,6 +78,7 @@ impl TopicSubscriber {
             filters: HashSet::new(),
             filters_bytes: 0,
             replays: BTreeMap::new(),
+            replays_precede: 0,
             collected: VecDeque::new(),
             taken: 0,
         }
@@ -82,19 +86,23 @@ impl TopicSubscriber {
 
     /// Gives a detached subscriber a connection, whose `waker` is woken when [`poll`](Self::poll) has something new.
     pub fn attach(&mut self, waker: Waker) {
-        let buffer = self.buffer.insert(Arc::new(SubscriberBuffer::new(waker)));
-        self.topics.0.buffers.write().insert(self.id, buffer.clone());
+        let buffer = SubscriberBuffer::new(waker, self.session_queue.clone(), self.topics.0.totals.clone());
+        self.topics.0.buffers.write().insert(self.id, self.buffer.insert(buffer.into()).clone());
+        self.replays_precede = 0;
+    }
+
+    /// None while it is detached. Each connection has a new one.
+    pub fn lag_gauge(&self) -> Option<LagGauge> {
+        self.buffer.clone().map(LagGauge)
     }
 
     /// Its connection has gone. Returns what it had yet to take that is to be [handed over](TopicPublisher::hand_over).
     pub fn detach(&mut self) -> Vec<OwnedTopicDelivery> {
         let Some(buffer) = self.buffer.take() else { return Vec::new() };
         self.topics.0.buffers.write().remove(&self.id);
-        let has_overflowed = buffer.collect(&mut self.collected).is_err();
-        buffer.close();
-        _ = buffer.collect(&mut self.collected);
+        let reason = buffer.close(&mut self.collected);
         let (mut shared, mut missed) = (Vec::new(), 0);
-        for MessageRun { messages, attributes, since, .. } in mem::take(&mut self.collected) {
+        for WaitingRun { run: MessageRun { messages, attributes, since, .. }, .. } in mem::take(&mut self.collected) {
             let waiting = &messages[mem::take(&mut self.taken)..];
             if attributes.is_shared() && attributes.qos > Qos::AtMostOnce {
                 let offers = waiting.iter().map(|message| TopicDelivery { message, attributes: &attributes, since });
@@ -103,7 +111,7 @@ impl TopicSubscriber {
                 missed += waiting.len();
             }
         }
-        self.topics.count_dropped(if has_overflowed { DropReason::Stalled } else { DropReason::Disconnected }, missed);
+        buffer.count_lost(reason, missed);
         shared
     }
 
@@ -139,13 +147,16 @@ impl TopicSubscriber {
             self.filters.insert(filter.into());
             self.topics.0.subscriptions.fetch_add(1, Ordering::Relaxed);
         }
+        if let Some(buffer) = self.buffer.as_ref().filter(|_| self.replays.is_empty()) {
+            self.replays_precede = buffer.next_serial();
+        }
         let route = SubscriberRoute::new(self.id, terms, self.session_queue.clone());
         self.topics.change(|tree| tree.insert(filter, route));
         Ok(is_new)
     }
 
     /// Has [`poll`](Self::poll) offer the retained messages of a subscription from `cursor` on, before anything
-    /// else. A shared one gets none.
+    /// that is published later. A shared one gets none.
     pub fn replay_retained(&mut self, filter: &str, terms: SubscriptionTerms, cursor: RetainedCursor) {
         if split_share(filter).0.is_none() {
             match self.topics.0.retained.scan(filter, terms, cursor) {
@@ -173,7 +184,7 @@ impl TopicSubscriber {
 
     /// The client is reading, although it may have no room for another message yet.
     pub fn note_progress(&self, now: Time) {
-        self.buffer.iter().for_each(|buffer| buffer.release(0, now));
+        self.buffer.iter().for_each(|buffer| buffer.release(0, 0, now));
     }
 
     /// Says whether there was such a subscription. Messages already on their way still come.
@@ -185,64 +196,6 @@ impl TopicSubscriber {
             self.remove_from_tree(filter);
         }
         existed
-    }
-
-    /// Offers waiting messages in order until `take` declines one, which stays first in line. Those that have expired
-    /// are passed over.
-    pub fn poll(
-        &mut self,
-        now: Time,
-        mut take: impl FnMut(TopicDelivery<'_>) -> bool,
-    ) -> Result<(), SubscriberOverflow> {
-        let Self { topics, buffer: Some(buffer), replays, moved_replays, collected, taken, .. } = self else {
-            return Ok(());
-        };
-        buffer.collect(collected)?;
-        let (mut moved, mut bytes, mut steps) = (false, 0, REPLAY_STEPS);
-        let mut take = |offer: TopicDelivery<'_>| {
-            let has_expired = offer.time_left(now).is_some_and(|left| left.is_zero());
-            topics.count_dropped(DropReason::Expired, has_expired.into());
-            let is_gone = has_expired || take(offer);
-            moved |= is_gone;
-            is_gone
-        };
-        while let Some(mut first) = replays.first_entry() {
-            let filter = first.key().clone();
-            let before = first.get().cursor.clone();
-            let stop = topics.0.retained.resume(&filter, first.get_mut(), &mut steps, &mut take);
-            if let Some(moved) = moved_replays
-                && (stop == ScanStop::Finished || first.get().cursor != before)
-            {
-                moved.insert(filter);
-            }
-            match stop {
-                ScanStop::Finished => drop(first.remove()),
-                ScanStop::Declined => break,
-                ScanStop::OutOfSteps => {
-                    buffer.wake();
-                    break;
-                }
-            }
-        }
-        while let Some(run) = collected.front().filter(|_| replays.is_empty()) {
-            let offer = |message| TopicDelivery { message, attributes: &run.attributes, since: run.since };
-            for message in run.messages[*taken..].iter().take_while(|&message| take(offer(message))) {
-                bytes += weight(message);
-                *taken += 1;
-            }
-            if *taken < run.messages.len() {
-                break;
-            }
-            collected.pop_front();
-            *taken = 0;
-        }
-        if moved {
-            buffer.release(bytes, now);
-        }
-        if collected.is_empty() {
-            *collected = VecDeque::new();
-        }
-        Ok(())
     }
 
     fn remove_from_tree(&self, filter: &str) {
