@@ -209,6 +209,13 @@ impl<T> Publisher<T> {
         !self.in_flight.is_empty()
     }
 
+    /// Whether the batch fans out so widely that the next publish has to wait, even if it has been read already. Keep
+    /// the rest of the input, [`flush`](Self::flush), and ask again when woken.
+    #[inline]
+    pub fn must_pause(&mut self) -> bool {
+        self.router.queues.must_pause()
+    }
+
     pub fn backpressure(&mut self, now: Time) -> Backpressure {
         let mut backpressure = self.router.backpressure(now);
         backpressure.is_blocked |= self.in_flight.len() >= MAX_BATCHES_IN_FLIGHT;

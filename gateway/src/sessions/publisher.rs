@@ -88,6 +88,12 @@ impl<T> SessionPublisher<T> {
         self.publisher.confirms()
     }
 
+    /// As [`Publisher::must_pause`].
+    #[inline]
+    pub fn must_pause(&mut self) -> bool {
+        self.publisher.must_pause()
+    }
+
     pub fn backpressure(&mut self, now: Time) -> Backpressure {
         self.publisher.backpressure(now)
     }

@@ -76,7 +76,7 @@ impl SessionQueueReader {
         let message = retained.to_queued_message(now);
         let has_room = self.publisher.backlog(queue, &message, now).fullness <= MAX_FULLNESS
             || (self.batch_bytes == 0 && engine.offsets(queue, now).is_empty());
-        if !has_room || self.publisher.claim_copies(1, message.size()).is_err() {
+        if !has_room || self.publisher.claim_copies(1, &message).is_err() {
             self.retry_at = Some(now + DISK_RETRY_DELAY);
             return false;
         }

@@ -2,6 +2,7 @@
 
 mod damage;
 mod disk;
+mod fan_out;
 mod faults;
 mod files;
 mod history;

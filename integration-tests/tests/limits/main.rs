@@ -2,6 +2,7 @@
 
 mod connections;
 mod disk;
+mod fan_out;
 mod keys;
 mod memory;
 mod raw;

@@ -17,7 +17,7 @@ const BLOCKED: raw::Method = (10, 60);
 const UNBLOCKED: raw::Method = (10, 61);
 
 /// Starts a broker with the memory cap. The guard runs these tests one at a time, to bound their total memory.
-async fn capped(config: &str) -> (Broker, MutexGuard<'static, ()>) {
+pub(crate) async fn capped(config: &str) -> (Broker, MutexGuard<'static, ()>) {
     static TURN: Mutex<()> = Mutex::const_new(());
     let turn = TURN.lock().await;
     (

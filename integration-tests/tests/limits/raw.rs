@@ -103,7 +103,12 @@ pub(crate) fn method_frame(channel: u8, (class, method): Method, fields: &[u8]) 
 
 /// The frames of a publish on channel 1, which may claim a larger body than it has.
 pub(crate) fn publish(queue: &str, headers: &[u8], claimed_bytes: u64, body: &[u8]) -> Vec<u8> {
-    let method = method_frame(1, (60, 40), &[&[0, 0, 0], &short(queue)[..], &[0]].concat());
+    publish_to(("", queue), headers, claimed_bytes, body)
+}
+
+/// As [`publish`], to an exchange with a routing key.
+pub(crate) fn publish_to((exchange, key): (&str, &str), headers: &[u8], claimed_bytes: u64, body: &[u8]) -> Vec<u8> {
+    let method = method_frame(1, (60, 40), &[&[0, 0], &short(exchange)[..], &short(key), &[0]].concat());
     let header = [&[0, 60, 0, 0][..], &claimed_bytes.to_be_bytes(), &[0x20, 0], &long(headers)].concat();
     let parts = body.chunks(64 << 10).map(|part| frame(3, 1, part));
     [method, frame(2, 1, &header)].into_iter().chain(parts).collect::<Vec<_>>().concat()

@@ -45,6 +45,8 @@ pub(crate) struct Connection {
     last_heartbeat: Time,
     /// Whether the driver was last told to stop reading.
     blocked: bool,
+    /// The first of the deferred frames waits because the publishes before it fanned out widely.
+    was_paused: bool,
 }
 
 impl Connection {
@@ -59,6 +61,7 @@ impl Connection {
             last_heard: now,
             last_heartbeat: now,
             blocked: false,
+            was_paused: false,
         }
     }
 
@@ -97,8 +100,11 @@ impl Connection {
 
     /// Whether a frame has to wait for the answers to earlier ones.
     fn must_wait(&mut self, frame: Frame<'_>, out: &mut Output) -> bool {
-        let is_behind = !self.deferred.is_empty() || self.context.login.is_some();
-        is_behind || self.channels.must_wait(frame, &mut self.context, out)
+        if !self.deferred.is_empty() {
+            return true;
+        }
+        self.was_paused = self.context.publisher.must_pause();
+        self.was_paused || self.context.login.is_some() || self.channels.must_wait(frame, &mut self.context, out)
     }
 
     fn handshake_ends(&self) -> Time {
@@ -129,7 +135,8 @@ impl Connection {
             self.fail(&fault, out);
         }
         self.finish_login(out);
-        if !self.deferred.is_empty() && self.context.login.is_none() && !self.channels.awaits_answers(&self.context) {
+        let may_go_on = self.context.login.is_none() && !self.channels.awaits_answers(&self.context);
+        if !self.deferred.is_empty() && may_go_on && !self.context.publisher.must_pause() {
             let deferred = self.deferred.take();
             self.take_frames(&mut &deferred[..], out);
         }
@@ -310,8 +317,11 @@ impl ProtocolConnection for Connection {
     fn finish_input(&mut self, now: Time, out: &mut Output) -> Option<Time> {
         self.context.now = now;
         let waits = |it: &Self| matches!(it.phase, ConnectionPhase::Handshake(_)) && !it.deferred.is_empty();
-        if waits(self) {
+        if !self.deferred.is_empty() && (waits(self) || self.was_paused) {
             self.resume(out);
+        }
+        if !self.deferred.is_empty() && self.was_paused {
+            return Some(now + CLOSE_TIMEOUT);
         }
         if waits(self) && now >= self.handshake_ends() {
             self.abort(&ReplyCode::ConnectionForced.because("the password was not checked in time"), out);

@@ -112,7 +112,12 @@ impl Connection {
         while matches!(self.phase, ConnectionPhase::Open) && !self.awaits_gateway {
             let from_frame = *input;
             let Some(frame) = Frame::take(input, FrameLayer::Amqp)? else { break };
-            if !frame.body.is_empty() && !self.try_handle(frame.channel, &Performative::read(frame.body)?, out)? {
+            if self.context.publisher.must_pause() {
+                // The client is not silent, so no time limit runs while its input waits.
+                (*input, self.awaits_gateway, self.last_heard) = (from_frame, true, self.context.now);
+            } else if !frame.body.is_empty()
+                && !self.try_handle(frame.channel, &Performative::read(frame.body)?, out)?
+            {
                 (*input, self.awaits_gateway) = (from_frame, true);
             }
         }

@@ -105,7 +105,9 @@ pub fn verify(disk: &dyn Disk, now: Time) -> StorageResult<VerifySummary> {
     // Recovery would take an empty directory for a new broker's.
     disk.open(CHECKPOINT_FILE).while_doing("open", CHECKPOINT_FILE)?;
     let mut verified = VerifySummary::default();
-    for contents in recover(disk, now)?.0.queues.into_values() {
+    let (recovered, _) = recover(disk, now)?;
+    recovered.bodies.blocks.iter().try_for_each(|block| block.read(disk).map(drop))?;
+    for contents in recovered.queues.into_values() {
         contents.store.snapshot().0.iter().try_for_each(|block| block.read(disk).map(drop))?;
         if !contents.host.is_internal() {
             verified.queues += 1;

@@ -10,7 +10,9 @@ use weir_model::{
 use super::QueueAdmin;
 use crate::clock::Clock;
 use crate::queue::{QueueTxn, resolve_start};
-use crate::storage::{Block, BlockEntries, MessageEntry, NeedsBlockRead, OffsetSet, StorageResult};
+use crate::storage::{
+    Block, BlockEntries, BodyIndex, BodyReader, MessageEntry, NeedsBlockRead, OffsetSet, StorageResult,
+};
 
 /// A page ends with the message that takes it past this.
 const PAGE_BYTES: usize = 4 << 20;
@@ -67,17 +69,17 @@ impl StoredMessage {
 enum NextMessages {
     InMemory(BlockEntries),
     /// A block that must be read, and the offsets that are wanted from it.
-    OnDisk(Block, OffsetSet),
+    OnDisk(Block, OffsetSet, BodyReader),
     End(Offset),
 }
 
 impl NextMessages {
-    fn first_of(range: Range<Offset>, most: usize, txn: &QueueTxn<'_>) -> Self {
+    fn first_of(range: Range<Offset>, most: usize, bodies: &BodyIndex, txn: &QueueTxn<'_>) -> Self {
         let (ledger, store, committed) = (&txn.contents.ledger, &txn.contents.store, txn.services.log.committed());
         let mut offsets = ledger.held.iter_from(range.start).take_while(|&offset| offset < range.end).peekable();
         let Some(&first) = offsets.peek() else { return Self::End(ledger.next_offset.min(range.end)) };
-        if let Some(block) = store.block_of(first).filter(|_| store.get(first).is_none()) {
-            return Self::OnDisk(block, ledger.held.within(first..block.last.next().min(range.end)));
+        if let Some(block) = store.stored_block_of(first).filter(|_| store.get(first).is_none()) {
+            return Self::OnDisk(block, ledger.held.within(first..block.last.next().min(range.end)), bodies.reader());
         }
         let visible = |offset| Some((offset, store.get(offset).filter(|it| it.lsn <= committed)?.clone()));
         let messages: Vec<_> = offsets.take(most.min(TURN_MESSAGES)).map_while(visible).collect();
@@ -97,11 +99,11 @@ impl QueueAdmin {
             };
             store
                 .first_at(time)
-                .or_else(|NeedsBlockRead(first)| store.block_of(first).map_or(Ok(first), |it| Err((it, time))))
+                .or_else(|NeedsBlockRead(first)| store.stored_block_of(first).map_or(Ok(first), |it| Err((it, time))))
         });
         located.or_else(|(block, time)| {
             let entries = block.read(&*self.engine.files.disk)?;
-            Ok(entries.iter().find(|(_, stored)| stored.at >= time).map_or(block.last.next(), |entry| entry.0))
+            Ok(entries.iter().find(|(_, item)| item.at() >= time).map_or(block.last.next(), |entry| entry.0))
         })
     }
 
@@ -131,14 +133,15 @@ impl QueueAdmin {
 
     /// Some of the first messages in `range`, or else where they end.
     fn read(&self, range: Range<Offset>, most: usize, now: Time) -> StorageResult<Result<BlockEntries, Offset>> {
-        let _segments_stay = self.engine.files.segment_gate.read();
-        Ok(match self.txn(now, |_, txn| NextMessages::first_of(range, most, txn)) {
+        let files = &self.engine.files;
+        let _segments_stay = files.segment_gate.read();
+        Ok(match self.txn(now, |_, txn| NextMessages::first_of(range, most, &files.bodies, txn)) {
             NextMessages::InMemory(entries) => Ok(entries),
-            NextMessages::OnDisk(block, wanted) => {
-                let entries =
-                    block.read(&*self.engine.files.disk)?.into_iter().filter(|entry| wanted.contains(entry.0));
+            NextMessages::OnDisk(block, wanted, bodies) => {
+                let (disk, wanted) = (&*files.disk, wanted.iter().take(most).collect());
+                let entries = bodies.read_first(disk, &block.read(disk)?, &wanted, PAGE_BYTES as u64)?.into_iter();
                 // The messages are copied, since a few from each of many blocks would keep all those blocks in memory.
-                Ok(entries.take(most).map(|(offset, entry)| (offset, entry.unshared())).collect())
+                Ok(entries.map(|(offset, entry)| (offset, entry.detached())).collect())
             }
             NextMessages::End(end) => Err(end),
         })

@@ -141,7 +141,7 @@ fn read(recovered: &RecoveredState, disk: &dyn Disk) -> StorageResult<Option<Clo
     let Some((table, offset)) = table.and_then(|table| Some((table, table.ledger.held.last()?))) else {
         return Ok(None);
     };
-    let on_disk = table.store.block_of(offset).map(|block| block.read(disk)).transpose()?.unwrap_or_default();
+    let on_disk = table.store.block_of(offset).map(|block| block.read_messages(disk)).transpose()?.unwrap_or_default();
     let entry = table.store.get(offset).or(on_disk.iter().find(|entry| entry.0 == offset).map(|entry| &entry.1));
     let history = entry.map(|entry| postcard::from_bytes(entry.message.body())).transpose();
     history.map_err(|error| StorageError::damaged("the record of the clock", error))

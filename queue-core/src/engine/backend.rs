@@ -5,10 +5,11 @@ use std::task::Waker;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
+use weir_model::Message;
 
 use crate::settings::StorageSettings;
 use crate::state::{LogRecord, SegmentPins};
-use crate::storage::{Disk, DiskSpace, LogFiles, LogSink, Lsn, StorageError, StorageResult, decode_records};
+use crate::storage::{BodyIndex, Disk, DiskSpace, LogFiles, LogSink, Lsn, StorageError, StorageResult};
 
 /// What makes the log durable.
 pub(crate) enum LogTarget {
@@ -45,12 +46,18 @@ pub struct LogBatch {
 }
 
 impl LogBatch {
-    /// Calls `take` with the records from `next` on, and returns the record after them. The first batch after a
-    /// checkpoint may begin before `next`.
-    pub(crate) fn apply_from(&self, next: Lsn, mut take: impl FnMut(Lsn, LogRecord) -> bool) -> StorageResult<Lsn> {
-        decode_records(self.first..self.last.next(), &self.records, |lsn, record| lsn < next || take(lsn, record))
+    /// Calls `take` with the records from `next` on, and advances `next` past them. The first batch after a checkpoint
+    /// may begin before `next`. Returns the originals of the batch's shared messages.
+    pub(crate) fn apply_from(
+        &self,
+        next: &mut Lsn,
+        mut take: impl FnMut(Lsn, LogRecord) -> bool,
+    ) -> StorageResult<Vec<Arc<Message>>> {
+        let lsns = self.first..self.last.next();
+        let originals = LogRecord::decode_batch(lsns, &self.records, |lsn, record| lsn < *next || take(lsn, record))
             .map_err(|error| StorageError::damaged("the cluster's log", error))?;
-        Ok(next.max(self.last.next()))
+        *next = self.last.next().max(*next);
+        Ok(originals)
     }
 }
 
@@ -86,6 +93,7 @@ pub(crate) struct DataFiles {
     pub settings: StorageSettings,
     pub log_target: LogTarget,
     pub pins: Arc<SegmentPins>,
+    pub bodies: BodyIndex,
     /// Whoever reads several blocks holds this for reading, so that their segments are not removed meanwhile.
     pub segment_gate: RwLock<()>,
     /// Locked while log files are opened for a backup, or retired.

@@ -106,12 +106,17 @@ impl<'a> TxnRunner<'a> {
         let mut durable = queues.iter().map(|(QueueRef(queue), _)| queue).filter(|queue| queue.durable);
         let added = durable.clone().skip(source.durable.into()).count() as u64;
         let mut room = engine.services.space.claim();
-        if added > 0 && !room.grow(added * DiskSpace::cost_of(letter.size()), purpose) {
+        if added > 0
+            && !room.grow(DiskSpace::cost_of(letter.size()) + added * DiskSpace::cost_of(letter.head().len()), purpose)
+        {
             attempt.obstacle = durable.next().map(|first| ForwardFailure::NoRoomIn(first.key));
             return attempt;
         }
         let (deaths, mut nowhere) = (letter.deaths(), ForwardFailure::NoRoute);
-        let (prompt, mut delayed) = (without_receivers(letter), None);
+        let (mut prompt, mut delayed) = (without_receivers(letter), None);
+        if queues.len() > 1 {
+            prompt = prompt.into_shared();
+        }
         for (QueueRef(target), due) in queues {
             if is_cycle(&deaths, &target.name) {
                 nowhere = ForwardFailure::Cycle;

@@ -19,7 +19,9 @@ use crate::namespace::Namespace;
 use crate::queue::{MemoryBudget, Queue, QueueServices};
 use crate::settings::Settings;
 use crate::state::{RecoveredState, recover};
-use crate::storage::{CheckpointPressure, Disk, DiskSpace, Log, LogFiles, LogWriter, StorageError, StorageResult};
+use crate::storage::{
+    BodyIndex, CheckpointPressure, Disk, DiskSpace, Log, LogFiles, LogWriter, StorageError, StorageResult,
+};
 
 impl Engine {
     /// Recovers what `disk` holds, or starts afresh on an empty one. Nothing more commits until the workers
@@ -65,11 +67,13 @@ impl Engine {
     ) -> StorageResult<(Self, Workers)> {
         let clock = Clock::resume(&recovered, &*disk, clocks)?;
         let now = clock.started_at;
+        let pressure = Arc::new(CheckpointPressure::new(&settings.storage));
+        recovered.count_shared_in(&pressure);
         let queues = recovered.queues.into_iter();
         let queues: Vec<_> = queues.map(|(key, contents)| Queue::new(key, contents, None, &settings, now)).collect();
         let services = Arc::new(QueueServices {
             log: Log::new(backend.committed).into(),
-            pressure: CheckpointPressure::new(&settings.storage).into(),
+            pressure,
             space: backend.space,
             clock,
             memory: MemoryBudget::default(),
@@ -82,6 +86,7 @@ impl Engine {
             settings: settings.storage.clone(),
             log_target: backend.log_target,
             pins: backend.pins,
+            bodies: BodyIndex::of(&recovered.bodies.blocks),
             segment_gate: RwLock::default(),
             is_backing_up: Mutex::default(),
         };
@@ -103,7 +108,7 @@ impl Engine {
         // A tick picks up whatever the last run left half done, and sets the timers again.
         queues.iter().for_each(|queue| engine.timers.set(queue, now));
         engine.create_listed_queues(now)?;
-        let workers = Workers::new(&engine, backend.sink, recovered.salt, recovered.segments);
+        let workers = Workers::new(&engine, backend.sink, recovered.salt, recovered.segments, recovered.bodies);
         Ok((Self { state: engine, host: Namespace::new(Namespace::DEFAULT), client: None }, workers))
     }
 }

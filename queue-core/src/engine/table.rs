@@ -35,10 +35,10 @@ impl Table {
         let (held, (blocks, tail)) =
             engine.transact(&queue, now, |_, txn| (txn.contents.ledger.held.clone(), txn.contents.store.snapshot()));
         let (mut entries, mut offsets) = (Vec::new(), HashMap::new());
-        for part in blocks.iter().map(|block| block.read(&*engine.files.disk)).chain([Ok(tail)]) {
+        for part in blocks.iter().map(|block| block.read_messages(&*engine.files.disk)).chain([Ok(tail)]) {
             for (offset, stored) in part?.into_iter().filter(|(offset, _)| held.contains(*offset)) {
                 offsets.insert(stored.message.key().into(), offset);
-                entries.push((stored.message.unshared(), stored.at));
+                entries.push((stored.message.detached(), stored.at));
             }
         }
         Ok((Self { engine: engine.clone(), queue, offsets: offsets.into() }, entries))

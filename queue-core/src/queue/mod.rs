@@ -86,7 +86,8 @@ pub(crate) struct Queue {
     pub owner: Option<ExclusiveOwner>,
     /// The times of the oldest messages that the last report had to read, so that the next need not.
     pub oldest_on_disk: Mutex<BTreeMap<Offset, Time>>,
-    /// The memory that the queue's messages took after the last transaction.
+    /// The memory that the queue's messages took after the last transaction. For a durable queue it leaves out shared
+    /// payloads, which are counted once as they are logged.
     pub tail_bytes: AtomicU64,
     /// The offset of the next message, as of the last transaction.
     pub next_offset: AtomicU64,

@@ -81,9 +81,10 @@ impl QueueTxn<'_> {
         let result = act(groups, &mut txn);
         queue.next_offset.store(txn.contents.ledger.next_offset.0, Relaxed);
         let store = &mut txn.contents.store;
-        let counted = queue.tail_bytes.swap(store.tail_bytes(), Relaxed);
         if queue.durable {
-            services.pressure.tail_resized(counted, store.tail_bytes());
+            services.pressure.tail_resized(queue.tail_bytes.swap(store.tail_bytes(), Relaxed), store.tail_bytes());
+        } else {
+            queue.tail_bytes.store(store.tail_bytes_with_shared(), Relaxed);
         }
         (result, TxnEffects { made_garbage: store.take_garbage_flag(), ..txn.effects })
     }
@@ -91,8 +92,8 @@ impl QueueTxn<'_> {
     /// Logs a change and applies it at once, so that the next decision sees it. Confirms wait until it commits.
     pub(crate) fn change(&mut self, change: QueueChange) {
         self.repeat_spec();
-        let record = LogRecord::Change { queue: self.queue.key, change: &change };
-        let lsn = if self.queue.durable { self.services.log.append(&record) } else { Lsn::default() };
+        let QueueServices { log, pressure, .. } = self.services;
+        let lsn = if self.queue.durable { change.append(self.queue.key, log, pressure) } else { Lsn::default() };
         self.effects.logged |= self.queue.durable;
         if self.queue.durable && !change.is_routine() {
             self.effects.urgent = Some(lsn);

@@ -2,6 +2,7 @@
 //!
 //! A [`DamageScan`] works out, without writing, the checkpoint that the directory should have. A repair writes it.
 
+mod adopt;
 mod findings;
 mod queue;
 mod rewrite;
@@ -14,13 +15,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use weir_model::{Offset, Time};
 
 pub use self::findings::{DamageReport, DamagedQueueKind, FileDamage, LOST_AND_FOUND, OffsetRanges, QueueDamage};
+use self::queue::QueueRepair;
 use self::rewrite::{SegmentRewriter, keep};
 use self::state::RepairState;
 use crate::settings::StorageSettings;
-use crate::state::{Checkpoint, DamagedLog, KnownLogEnd, LogRecord, QueueChange, SalvagedItem, find_salt, has_data};
+use crate::state::{
+    Checkpoint, DamagedLog, KnownLogEnd, LogRecord, NewBodies, QueueChange, SalvagedItem, body_block_bytes, find_salt,
+    has_data, min_shared_bytes,
+};
 use crate::storage::{
-    CHECKPOINT_FILE, COPY_FILE, CommitWatermark, Disk, IoContext, LOG_FILES, Lsn, MEMBER_FILE, MessageEntry, OffsetSet,
-    QueueNumber, SEGMENT_FILES, Salt, SegmentList, SegmentWriter, StorageError, StorageResult,
+    BlockItem, CHECKPOINT_FILE, COPY_FILE, CommitWatermark, Disk, IoContext, LOG_FILES, Lsn, MEMBER_FILE, MessageEntry,
+    OffsetSet, QueueNumber, SEGMENT_FILES, Salt, SegmentList, SegmentWriter, StorageError, StorageResult,
 };
 
 /// Called with how many bytes of segments have been read, and the total.
@@ -52,7 +57,9 @@ impl<'a> DamageScan<'a> {
         let (files, present) = (LOG_FILES.among(&names), SEGMENT_FILES.among(&names));
         let (checkpoint, faults) = either_checkpoint(disk, &names)?;
         let (mut state, mut segments, salt, from) = match checkpoint {
-            Some(it) => (RepairState::restored(it.history, it.queues), it.segments, Some(it.salt), it.replay_from),
+            Some(it) => {
+                (RepairState::restored(it.history, it.queues, it.bodies), it.segments, Some(it.salt), it.replay_from)
+            }
             None => (RepairState::default(), SegmentList::default(), find_salt(disk, &files)?, Lsn(1)),
         };
         state.faults = faults;
@@ -71,7 +78,7 @@ impl<'a> DamageScan<'a> {
             if salt.is_none() || !present.is_empty() {
                 state.assume_lost_end(next_record);
             }
-            segments.sizes = segments::adopt(disk, &present, &mut state, &mut progress)?;
+            segments.sizes = adopt::adopt_segments(disk, &present, &mut state, &mut progress)?;
         }
         // Nothing is written over before the new checkpoint is in place.
         segments.next = segments.next.max(present.last().map_or(0, |last| last + 1));
@@ -108,9 +115,10 @@ impl<'a> DamageScan<'a> {
         // The new log file now shows any gap before it, so the old watermark is no longer needed.
         CommitWatermark::replace(disk, self.log.salt, Lsn(self.next_record.0 - 1))?;
 
-        let Self { state: RepairState { queues, history, .. }, log, segments, next_record, .. } = self;
+        let Self { state: RepairState { queues, history, bodies, .. }, log, segments, next_record, .. } = self;
         let queues = queues.into_values().map(|repair| repair.checkpoint).collect();
-        let checkpoint = Checkpoint { salt: log.salt, replay_from: next_record, history, segments, queues, mark: None };
+        let checkpoint =
+            Checkpoint { salt: log.salt, replay_from: next_record, history, segments, queues, mark: None, bodies };
         checkpoint.write(disk)?;
 
         checkpoint.segments.remove_others(disk)?;
@@ -128,7 +136,7 @@ impl<'a> DamageScan<'a> {
     }
 
     fn write_segment(&mut self, damaged: &[String]) -> StorageResult<()> {
-        let (disk, queues) = (self.log.disk, &mut self.state.queues);
+        let (disk, RepairState { queues, bodies, .. }) = (self.log.disk, &mut self.state);
         let mut wanted = BTreeMap::new();
         for (&key, repair) in queues.iter() {
             let mut loose = repair.rescued.clone();
@@ -137,17 +145,33 @@ impl<'a> DamageScan<'a> {
         }
         let mut in_log = messages_in_log(&self.log, wanted.iter().map(|(&key, offsets)| (key, offsets)).collect())?;
 
-        let (writer, block_bytes) =
-            (SegmentWriter::create(disk, self.segments.next)?, StorageSettings::default().block_bytes);
-        let mut rewriter =
-            SegmentRewriter { disk, writer, block_bytes, damaged: SEGMENT_FILES.among(damaged).into_iter().collect() };
-        for (key, repair) in queues.iter_mut() {
-            rewriter.write_queue(&mut repair.checkpoint, in_log.remove(key).unwrap_or_default())?;
+        let settings = StorageSettings::default();
+        let mut new_bodies = bodies.assign(in_log.values().flat_map(MessageMap::values), min_shared_bytes(&settings));
+        let mut rewriter = SegmentRewriter {
+            disk,
+            writer: SegmentWriter::create(disk, self.segments.next)?,
+            block_bytes: settings.block_bytes,
+            damaged: SEGMENT_FILES.among(damaged).into_iter().collect(),
+        };
+        let no_bodies = NewBodies::default();
+        for (&key, QueueRepair { checkpoint, .. }) in queues.iter_mut() {
+            let new_bodies = if checkpoint.may_share() { &new_bodies } else { &no_bodies };
+            let loose = in_log.remove(&key).into_iter().flatten();
+            let loose = loose.map(|(offset, stored)| (offset, new_bodies.item(offset, stored, &checkpoint.ledger)));
+            rewriter.write_index(key, &checkpoint.ledger, &mut checkpoint.blocks, loose.collect())?;
+        }
+        if bodies.next > Offset(0) {
+            bodies.recount(queues.values().map(|repair| &repair.checkpoint), disk)?;
+            let ledger = bodies.ledger();
+            let loose = new_bodies.unwritten.drain(..).filter(|(body, _)| ledger.held.contains(*body));
+            let loose = loose.map(|(body, stored)| (body, BlockItem::Message(stored))).collect();
+            rewriter.block_bytes = body_block_bytes(&settings);
+            rewriter.write_index(QueueNumber::SHARED_BODIES, &ledger, &mut bodies.blocks, loose)?;
         }
         self.segments.sizes.extend([rewriter.writer.finish()?]);
         self.segments.next += 1;
-        let used: BTreeSet<_> =
-            queues.values().flat_map(|it| &it.checkpoint.blocks).map(|block| block.segment).collect();
+        let blocks = queues.values().flat_map(|it| &it.checkpoint.blocks).chain(&bodies.blocks);
+        let used: BTreeSet<_> = blocks.map(|block| block.segment).collect();
         self.segments.sizes.retain(|segment, _| used.contains(segment));
         Ok(())
     }

@@ -1,13 +1,12 @@
 //! The part of a repair that writes: copies of the damaged files, and a segment with what they and the log still had.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use weir_model::Offset;
 
-use super::MessageMap;
-use crate::state::QueueCheckpoint;
-use crate::storage::{Block, Disk, IoContext, SegmentWriter, StorageResult, entry_bytes};
+use crate::state::Ledger;
+use crate::storage::{Block, BlockItem, Disk, IoContext, QueueNumber, SegmentWriter, StorageResult};
 
 const COPY_BYTES: u64 = 1 << 20;
 const DRAFT_FILE: &str = "damaged.new";
@@ -39,38 +38,50 @@ pub(super) struct SegmentRewriter<'a> {
     pub damaged: BTreeSet<u64>,
 }
 
+type ItemMap = BTreeMap<Offset, BlockItem>;
+
 impl SegmentRewriter<'_> {
-    /// Gives the queue an index of all that it holds. A block stays where it is unless others overlap it.
-    pub(super) fn write_queue(&mut self, checkpoint: &mut QueueCheckpoint, mut loose: MessageMap) -> StorageResult<()> {
-        let mut blocks = mem::take(&mut checkpoint.blocks);
-        blocks.retain(|block| checkpoint.ledger.held.count_in(block.offsets()) > 0);
+    /// Makes `index` one of all that the ledger holds, with the `loose` messages. A block stays where it is unless
+    /// others overlap it.
+    pub(super) fn write_index(
+        &mut self,
+        key: QueueNumber,
+        ledger: &Ledger,
+        index: &mut Vec<Block>,
+        mut loose: ItemMap,
+    ) -> StorageResult<()> {
+        let mut blocks = mem::take(index);
+        blocks.retain(|block| ledger.held.count_in(block.offsets()) > 0);
         blocks.sort_by_key(|block| block.first);
-        for (index, block) in blocks.iter().enumerate() {
-            self.write_below(block.first, checkpoint, &mut loose)?;
-            let others = blocks.get(index + 1).map(|next| &next.first).into_iter().chain(loose.keys().next());
+        for (position, block) in blocks.iter().enumerate() {
+            self.write(key, ledger, index, loose.extract_if(..block.first, |_, _| true))?;
+            let others = blocks.get(position + 1).map(|next| &next.first).into_iter().chain(loose.keys().next());
             if others.min().is_some_and(|&other| other <= block.last) || self.damaged.contains(&block.segment) {
-                let entries = block.read(self.disk)?.into_iter();
-                loose.extend(entries.filter(|(offset, _)| checkpoint.ledger.held.contains(*offset)));
+                // A message from the log comes first, since it may stand in for a reference whose body is lost.
+                for (offset, item) in block.read(self.disk)?.into_iter().filter(|it| ledger.held.contains(it.0)) {
+                    loose.entry(offset).or_insert(item);
+                }
             } else {
-                self.end_block(&mut checkpoint.blocks)?;
-                checkpoint.blocks.push(*block);
+                self.end_block(index)?;
+                index.push(*block);
             }
         }
-        self.write_below(Offset(u64::MAX), checkpoint, &mut loose)?;
-        self.end_block(&mut checkpoint.blocks)
+        self.write(key, ledger, index, loose.into_iter())?;
+        self.end_block(index)
     }
 
-    fn write_below(
+    fn write(
         &mut self,
-        end: Offset,
-        checkpoint: &mut QueueCheckpoint,
-        loose: &mut MessageMap,
+        key: QueueNumber,
+        ledger: &Ledger,
+        index: &mut Vec<Block>,
+        items: impl Iterator<Item = (Offset, BlockItem)>,
     ) -> StorageResult<()> {
-        for (offset, stored) in loose.extract_if(..end, |_, _| true) {
-            if self.writer.block_bytes() + entry_bytes(&stored.message) > self.block_bytes {
-                self.end_block(&mut checkpoint.blocks)?;
+        for (offset, item) in items {
+            if !self.writer.has_room_for(&item, self.block_bytes) {
+                self.end_block(index)?;
             }
-            self.writer.add(checkpoint.key, offset, &stored, checkpoint.ledger.deadlines_of(offset, &stored));
+            self.writer.add(key, offset, &item, ledger.deadlines_of_item(offset, &item));
         }
         Ok(())
     }

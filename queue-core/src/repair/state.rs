@@ -10,6 +10,7 @@ use super::{DamageReport, FileDamage};
 use crate::namespace::Namespace;
 use crate::state::{
     CatalogHistory, DamagedLog, KnownLogEnd, LogGap, LogRecord, QueueChange, QueueCheckpoint, QueueSpec, SalvagedItem,
+    SharedBodies,
 };
 use crate::storage::{Lsn, QueueNumber, StorageResult};
 
@@ -18,6 +19,8 @@ use crate::storage::{Lsn, QueueNumber, StorageResult};
 pub(super) struct RepairState {
     pub queues: BTreeMap<QueueNumber, QueueRepair>,
     pub history: CatalogHistory,
+    /// Its index has only the blocks that can be read.
+    pub bodies: SharedBodies,
     pub faults: Vec<FileDamage>,
     /// Without a checkpoint the log starts anywhere, and nothing says what the segments hold.
     pub has_checkpoint: bool,
@@ -35,8 +38,8 @@ pub(super) struct RepairState {
 }
 
 impl RepairState {
-    pub(super) fn restored(history: CatalogHistory, checkpoints: Vec<QueueCheckpoint>) -> Self {
-        let mut state = Self { history, has_checkpoint: true, ..Self::default() };
+    pub(super) fn restored(history: CatalogHistory, checkpoints: Vec<QueueCheckpoint>, bodies: SharedBodies) -> Self {
+        let mut state = Self { history, bodies, has_checkpoint: true, ..Self::default() };
         checkpoints.into_iter().for_each(|checkpoint| state.admit(QueueRepair::restored(checkpoint)));
         state
     }

@@ -47,7 +47,7 @@ pub(super) fn reconcile(state: &mut RepairState, log: &DamagedLog<'_>) -> Storag
 /// Drops the entries that a later one replaces.
 fn keep_latest(table: &mut QueueRepair, in_log: MessageMap, log: &DamagedLog<'_>) -> StorageResult<TableEntries> {
     let (mut entries, mut replaced) = (TableEntries::new(), table.checkpoint.ledger.held.clone());
-    let blocks = table.checkpoint.blocks.iter().map(|block| block.read(log.disk));
+    let blocks = table.checkpoint.blocks.iter().map(|block| block.read_messages(log.disk));
     for part in blocks.chain([Ok(Vec::from_iter(in_log))]) {
         for (offset, stored) in part?.into_iter().filter(|(offset, _)| replaced.contains(*offset)) {
             let (key, entry) = (stored.message.key(), (offset, client_id(&stored.message)));

@@ -14,7 +14,8 @@ use crate::engine::{LogCommitter, Worker};
 use crate::settings::StorageSettings;
 use crate::state::{Checkpoint, SegmentPins, recover};
 use crate::storage::{
-    Disk, DiskSpace, Log, LogFiles, LogReader, LogWriter, Lsn, SEGMENT_FILES, StorageError, StorageResult, replay,
+    Disk, DiskSpace, Log, LogFiles, LogReader, LogWriter, Lsn, SEGMENT_FILES, StorageError, StorageResult,
+    decode_records, replay,
 };
 
 /// The log files of a cluster's node, in which the cluster stores its Raft log.
@@ -50,12 +51,14 @@ impl RaftJournal {
         disk: Arc<dyn Disk>,
         settings: &StorageSettings,
         from: Lsn,
-        apply: impl FnMut(Lsn, R) -> bool,
+        mut apply: impl FnMut(Lsn, R) -> bool,
     ) -> StorageResult<(Self, Box<dyn Worker>)> {
         disk.sync_names()?;
         restore_checkpoint(&*disk)?;
         let (names, salt) = (disk.names()?, Checkpoint::read(&*disk)?.salt);
-        let end = replay(&*disk, &names, from, salt, apply)?;
+        let end = replay(&*disk, &names, from, salt, |lsns, payload| {
+            decode_records(lsns, payload, |lsn, record| lsn < from || apply(lsn, record))
+        })?;
         end.secure(&*disk)?;
         Checkpoint::align_copy(&*disk, &names)?;
         ReceivedSnapshot::remove_all(&*disk)?;

@@ -42,13 +42,17 @@ impl Replica {
         let pressure = Arc::new(CheckpointPressure::new(settings));
         space.count(Arc::<CheckpointPressure>::downgrade(&pressure));
         pressure.tail_resized(0, recovered.queues.values().map(|contents| contents.store.tail_bytes()).sum());
+        recovered.count_shared_in(&pressure);
         let schedule = CheckpointSchedule::new(pressure.clone(), space.clone(), &recovered.segments);
         Self { disk: space.disk(), settings: settings.clone(), pins, recovered, next, pressure, schedule }
     }
 
     /// Applies the next batch.
     pub fn apply(&mut self, batch: &LogBatch) -> StorageResult<()> {
-        self.next = batch.apply_from(self.next, |lsn, record| self.take(lsn, record))?;
+        let mut next = self.next;
+        let originals = batch.apply_from(&mut next, |lsn, record| self.take(lsn, record))?;
+        self.next = next;
+        originals.iter().for_each(|original| self.pressure.count_shared(original));
         self.pressure.log_grew(batch.records.len() as u64 + super::lead::BATCH_OVERHEAD_BYTES);
         Ok(())
     }
@@ -84,17 +88,19 @@ impl Replica {
     }
 
     pub fn checkpoint(&mut self, mark: Vec<u8>) -> StorageResult<()> {
-        let RecoveredState { queues, history, segments: current, salt, .. } = &mut self.recovered;
+        let RecoveredState { queues, history, segments: current, bodies: current_bodies, salt, .. } =
+            &mut self.recovered;
         let log_bytes = self.pressure.checkpoint_begun();
         let snapshots = queues.iter().map(|(&key, contents)| contents.snapshot(key)).collect();
         let (salt, history, segments, mark) = (*salt, history.clone(), current.clone(), Some(mark));
-        let mut checkpoint = Checkpoint { salt, replay_from: self.next, history, segments, queues: Vec::new(), mark };
+        let (replay_from, bodies) = (self.next, current_bodies.clone());
+        let mut checkpoint = Checkpoint { salt, replay_from, history, segments, queues: Vec::new(), mark, bodies };
         let unfinished = checkpoint.write_with(snapshots, &*self.disk, &self.settings, &self.pins, &self.schedule)?;
 
-        *current = checkpoint.segments;
+        (*current, *current_bodies) = (checkpoint.segments, checkpoint.bodies);
         for (contents, saved) in queues.values_mut().zip(checkpoint.queues) {
             let before = contents.store.tail_bytes();
-            contents.install(saved);
+            contents.install(saved, current_bodies);
             self.pressure.tail_resized(before, contents.store.tail_bytes());
         }
         self.pressure.checkpoint_done(log_bytes);

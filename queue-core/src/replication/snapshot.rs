@@ -88,7 +88,7 @@ impl ReceivedSnapshot {
 
     /// Its segments are numbered from `first_segment`, so the old ones stay whole until the checkpoint is replaced.
     pub(super) fn install(mut self, salt: Salt, first_segment: u64) -> StorageResult<()> {
-        let Checkpoint { segments, queues, .. } = &mut self.checkpoint;
+        let Checkpoint { segments, queues, bodies, .. } = &mut self.checkpoint;
         let renumbered = BTreeMap::from_iter(segments.sizes.keys().copied().zip(first_segment..));
         for (&old, &new) in &renumbered {
             let name = INCOMING_FILES.name(old);
@@ -96,7 +96,8 @@ impl ReceivedSnapshot {
         }
         let sizes = segments.sizes.iter().map(|(old, &size)| (renumbered[old], size)).collect();
         *segments = SegmentList { next: first_segment + renumbered.len() as u64, sizes };
-        queues.iter_mut().flat_map(|queue| &mut queue.blocks).for_each(|it| it.segment = renumbered[&it.segment]);
+        let blocks = queues.iter_mut().flat_map(|queue| &mut queue.blocks).chain(&mut bodies.blocks);
+        blocks.for_each(|it| it.segment = renumbered[&it.segment]);
         self.checkpoint.salt = salt;
         self.checkpoint.write(&*self.disk)
     }

@@ -4,12 +4,18 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use weir_model::{Message, Offset};
 
 use super::RaftJournal;
 use crate::engine::LogBatch;
 use crate::state::{GroupProgress, Ledger, QueueContents, RecoveredState};
-use crate::storage::{Disk, Lsn, OffsetSet, SegmentList, StorageResult};
+use crate::storage::{BlockItem, BodyReader, Disk, Lsn, OffsetSet, SegmentList, StorageResult};
+
+/// Bounds the memory for the checksums of shared bodies, to about 4 MiB.
+const MAX_KNOWN_BODIES: usize = 200_000;
+const READ_BYTES: u64 = 1 << 20;
 
 /// A checksum of the durable queues, their groups' progress and every message that they hold. This is a wire format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,28 +40,65 @@ impl ReplicaVerifier {
     }
 
     pub fn apply(&mut self, batch: &LogBatch) -> StorageResult<()> {
-        self.next = batch.apply_from(self.next, |lsn, record| self.recovered.apply(lsn, record))?;
-        Ok(())
+        batch.apply_from(&mut self.next, |lsn, record| self.recovered.apply(lsn, record)).map(drop)
     }
 
     /// Reads every block, and so finds any damage. It gives up once it no longer `is_wanted`.
     pub fn digest(self, is_wanted: impl Fn() -> bool) -> StorageResult<Option<ReplicaDigest>> {
-        let mut digest = ReplicaDigest::default();
+        let (mut digest, disk) = (ReplicaDigest::default(), &*self.disk);
+        let mut sums =
+            MessageChecksums { bodies: BodyReader::of(&self.recovered.bodies.blocks), known: <_>::default() };
         for (key, QueueContents { host, name, ledger, store, .. }) in &self.recovered.queues {
             digest.add(&(key, host, name));
             digest.add_ledger(ledger);
             let (blocks, tail) = store.snapshot();
-            for entries in blocks.iter().map(|block| block.read(&*self.disk)).chain([Ok(tail)]) {
-                if !is_wanted() {
-                    return Ok(None);
-                }
-                for (offset, stored) in entries?.iter().filter(|(offset, _)| ledger.held.contains(*offset)) {
-                    digest.add_bytes([offset.0, stored.at.as_ms()].map(u64::to_le_bytes).as_flattened());
-                    digest.add_bytes(stored.message.as_stored());
+            let tail = tail.into_iter().map(|(offset, stored)| (offset, BlockItem::Message(stored))).collect();
+            for items in blocks.iter().map(|block| block.read(disk)).chain([Ok(tail)]) {
+                let mut items = items?;
+                items.retain(|(offset, _)| ledger.held.contains(*offset));
+                for (index, (offset, item)) in items.iter().enumerate() {
+                    if !is_wanted() {
+                        return Ok(None);
+                    }
+                    let [head, payload] = sums.of_first(&items[index..], &ledger.held, disk)?.map(u64::from);
+                    digest.add_bytes([offset.0, item.at().as_ms(), head, payload].map(u64::to_le_bytes).as_flattened());
                 }
             }
         }
         Ok(Some(digest))
+    }
+}
+
+/// Works out the checksums of messages' heads and payloads, and reads a body that many share only once.
+struct MessageChecksums {
+    bodies: BodyReader,
+    known: FxHashMap<Offset, [u32; 2]>,
+}
+
+impl MessageChecksums {
+    /// Those of the first of `items`. The bodies of the next are read along with its own.
+    fn of_first(
+        &mut self,
+        items: &[(Offset, BlockItem)],
+        held: &OffsetSet,
+        disk: &dyn Disk,
+    ) -> StorageResult<[u32; 2]> {
+        let checksums = |message: &Message| [message.head(), message.payload()].map(crc32c::crc32c);
+        let reference = match &items[0].1 {
+            BlockItem::Message(stored) => return Ok(checksums(&stored.message)),
+            BlockItem::Reference(reference) => reference,
+        };
+        if !self.known.contains_key(&reference.body) {
+            if self.known.len() >= MAX_KNOWN_BODIES {
+                self.known.clear();
+            }
+            for ((_, item), (_, stored)) in items.iter().zip(self.bodies.read_first(disk, items, held, READ_BYTES)?) {
+                let body = item.reference().map(|it| it.body);
+                self.known.extend(body.zip(stored.message.original().map(|original| checksums(original))));
+            }
+        }
+        let [head, payload] = self.known[&reference.body];
+        Ok([reference.own_head.as_deref().map_or(head, crc32c::crc32c), payload])
     }
 }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use weir_model::QueueName;
 
-use super::{CatalogHistory, GapCounts, Ledger};
+use super::{CatalogHistory, GapCounts, Ledger, SharedBodies};
 use crate::namespace::Namespace;
 use crate::storage::{
     Block, CHECKPOINT_FILE, COPY_FILE, CommitWatermark, Disk, DiskFile, FileFormat, IoContext, Lsn, QueueNumber,
@@ -22,11 +22,12 @@ pub(crate) struct Checkpoint {
     pub queues: Vec<QueueCheckpoint>,
     /// The Raft position to continue from. Only a cluster node has one.
     pub mark: Option<Vec<u8>>,
+    pub bodies: SharedBodies,
 }
 
 /// The types of the last fields of [`Checkpoint`], in order, and of what follows it in the file. An earlier version is
 /// read as if it had their defaults.
-type AddedInVersion3 = (Gaps,);
+type AddedInVersion3 = (SharedBodies, Gaps);
 
 /// The gap of each backlog that has one, by the place of its queue in the checkpoint.
 type Gaps = Vec<(usize, GapCounts)>;
@@ -42,24 +43,37 @@ pub(crate) struct QueueCheckpoint {
     pub blocks: Vec<Block>,
 }
 
+impl QueueCheckpoint {
+    /// Whether its blocks may refer to shared bodies. A table's may not, so that it can be read by itself.
+    pub(crate) fn may_share(&self) -> bool {
+        self.host.as_str() != Namespace::TABLES
+    }
+}
+
 impl Checkpoint {
     pub(crate) fn read(disk: &dyn Disk) -> StorageResult<Self> {
         Self::decode(CHECKPOINT_FILE, &disk.read(CHECKPOINT_FILE)?)
     }
 
     pub(crate) fn decode(file: &str, bytes: &[u8]) -> StorageResult<Self> {
-        let mut state = match atomic_file::verify(FileFormat::CHECKPOINT, file, bytes)? {
-            (..3, state) => Cow::Owned(state.to_vec()),
-            (_, state) => Cow::Borrowed(state),
-        };
-        if let Cow::Owned(state) = &mut state {
-            postcard::to_io(&AddedInVersion3::default(), state).expect("it is plain data");
+        let (version, state) = atomic_file::verify(FileFormat::CHECKPOINT, file, bytes)?;
+        let mut state = Cow::Borrowed(state);
+        if version < 3 {
+            postcard::to_io(&AddedInVersion3::default(), state.to_mut()).expect("it is plain data");
         }
         let (mut checkpoint, gaps): (Self, Gaps) =
             postcard::from_bytes(&state).map_err(|error| StorageError::damaged(file, error))?;
         let mut restore = |(at, gap)| checkpoint.queues.get_mut::<usize>(at).map(|it| it.ledger.gap = gap).is_some();
-        let is_sound = gaps.into_iter().all(&mut restore) && checkpoint.is_consistent();
-        is_sound.then_some(checkpoint).ok_or(StorageError::damaged(file, "it contradicts itself"))
+        if !(gaps.into_iter().all(&mut restore) && checkpoint.is_consistent()) {
+            return Err(StorageError::damaged(file, "it contradicts itself"));
+        }
+        checkpoint.bodies.link(&checkpoint.queues);
+        Ok(checkpoint)
+    }
+
+    /// The whole index, with the blocks of shared bodies.
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.queues.iter().flat_map(|queue| &queue.blocks).chain(&self.bodies.blocks)
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -98,7 +112,7 @@ pub(crate) struct BlocksBySegment(Vec<Block>);
 
 impl BlocksBySegment {
     pub(crate) fn of(checkpoint: &Checkpoint) -> Self {
-        let mut blocks = Vec::from_iter(checkpoint.queues.iter().flat_map(|queue| &queue.blocks).copied());
+        let mut blocks = Vec::from_iter(checkpoint.blocks().copied());
         blocks.sort_by_key(|block| block.segment);
         Self(blocks)
     }

@@ -2,11 +2,11 @@
 //!
 //! A breach stops the broker from starting. So only what the code cannot run without is demanded here.
 
-use weir_model::{Mode, QueueArguments};
+use weir_model::{Mode, Offset, QueueArguments};
 
 use super::{Checkpoint, GroupChange, Ledger, LogRecord, QueueChange, QueueCheckpoint, QueueSpec};
 use crate::namespace::Namespace;
-use crate::storage::{Block, COUNT_LIMIT, OffsetSet, SegmentList};
+use crate::storage::{Block, COUNT_LIMIT, MAX_MESSAGE_BYTES, MAX_MESSAGES_WITH_REFERENCES, OffsetSet, SegmentList};
 
 impl Checkpoint {
     pub(crate) fn is_consistent(&self) -> bool {
@@ -16,6 +16,9 @@ impl Checkpoint {
             && self.history.highest_number().max(*next).max(total_size) < COUNT_LIMIT
             && sizes.keys().all(|segment| segment < next)
             && self.queues.iter().all(|queue| queue.is_consistent(&self.segments))
+            && self.bodies.next.0 < COUNT_LIMIT
+            && self.bodies.counts.is_below(self.bodies.next)
+            && is_index(&self.bodies.blocks, self.bodies.next, &self.segments)
     }
 }
 
@@ -28,17 +31,23 @@ impl QueueCheckpoint {
             && ledger.groups.iter().all(|(&key, progress)| {
                 key < ledger.next_group && ledger.has_used(&progress.owed) && suits(host, progress.mode, None)
             })
-            && blocks.is_sorted_by(|earlier, later| earlier.last < later.first)
-            && blocks.iter().all(|block| block.last < ledger.next_offset && block.is_consistent(segments))
+            && is_index(blocks, ledger.next_offset, segments)
     }
+}
+
+fn is_index(blocks: &[Block], end: Offset, segments: &SegmentList) -> bool {
+    blocks.is_sorted_by(|earlier, later| earlier.last < later.first)
+        && blocks.iter().all(|block| block.last < end && block.is_consistent(segments))
 }
 
 impl Block {
     fn is_consistent(&self, segments: &SegmentList) -> bool {
         let len = u64::from(self.len);
+        let may_refer = self.messages <= MAX_MESSAGES_WITH_REFERENCES;
+        let max_size = if may_refer { u64::from(self.messages) * MAX_MESSAGE_BYTES } else { len };
         self.first <= self.last
             && (1..self.len).contains(&self.messages)
-            && self.size.bodies.max(self.size.whole) < len
+            && self.size.bodies.max(self.size.whole) < max_size
             && segments.sizes.get(&self.segment).is_some_and(|&size| self.position.saturating_add(len) <= size)
     }
 }

@@ -2,9 +2,9 @@
 
 use weir_model::{Offset, QueueName};
 
-use super::{CheckpointInput, Ledger, QueueChange, QueueCheckpoint, QueueSpec};
+use super::{CheckpointInput, Ledger, QueueChange, QueueCheckpoint, QueueSpec, SharedBodies};
 use crate::namespace::Namespace;
-use crate::storage::{Lsn, MessageEntry, MessageStore, QueueNumber};
+use crate::storage::{Block, BlockItem, Lsn, MessageEntry, MessageStore, QueueNumber};
 
 pub(crate) struct QueueContents {
     pub host: Namespace,
@@ -27,11 +27,11 @@ impl QueueContents {
         Self { host, name, durable, ledger, store: MessageStore::new(Vec::new(), first), applied: lsn, unrepeated_spec }
     }
 
-    pub(crate) fn restore(saved: QueueCheckpoint) -> Self {
-        let QueueCheckpoint { host, name, applied, mut ledger, blocks, .. } = saved;
+    pub(crate) fn restore(saved: QueueCheckpoint, bodies: &SharedBodies) -> Self {
+        let QueueCheckpoint { key, host, name, applied, mut ledger, blocks } = saved;
         ledger.kept = ledger.find_kept();
-        ledger.index_groups();
-        let store = MessageStore::new(blocks, ledger.next_offset);
+        let mut store = MessageStore::new(blocks, ledger.next_offset);
+        store.note_shared_saving(bodies.saving_of(key), &ledger.held);
         Self { host, name, durable: true, store, ledger, applied, unrepeated_spec: None }
     }
 
@@ -43,11 +43,45 @@ impl QueueContents {
     }
 
     /// Adopts the block index that a checkpoint built from an earlier snapshot of this queue.
-    pub(crate) fn install(&mut self, saved: QueueCheckpoint) {
+    pub(crate) fn install(&mut self, saved: QueueCheckpoint, bodies: &SharedBodies) {
         let below = saved.ledger.next_offset;
         let stored_since = self.ledger.held.count_in(below..=self.ledger.next_offset);
         let released_since = self.ledger.held.len() - stored_since < saved.ledger.held.len();
         self.store.install(saved.blocks, below, released_since);
+        self.store.note_shared_saving(bodies.saving_of(saved.key), &saved.ledger.held);
+    }
+
+    /// A loader was asked for `request`, and has read only `loaded` of the `items` in the block at `place`. This makes
+    /// those a block of their own in the index, and the held messages before and after them others.
+    pub(crate) fn split_block(
+        &mut self,
+        request: Offset,
+        place: (u64, u64),
+        items: &[(Offset, BlockItem)],
+        loaded: &[(Offset, MessageEntry)],
+    ) {
+        let Some(block) = self.store.block_of(request).filter(|block| block.place() == place) else { return };
+        let is_loaded = |offset: Offset| loaded.binary_search_by_key(&offset, |(offset, _)| *offset).is_ok();
+        let is_kept =
+            |offset| block.offsets().contains(&offset) && (self.ledger.held.contains(offset) || is_loaded(offset));
+        let items = items.iter().filter(|(offset, _)| is_kept(*offset));
+        let items = Vec::from_iter(items.map(|(offset, item)| {
+            // The block's own deadlines know better, if its messages have been looked at since they were written.
+            (*offset, item, self.ledger.deadlines_of_item(*offset, item).no_sooner_than(block.deadlines))
+        }));
+        // A part also starts at the next message that is due, so that finding it does not read all those before.
+        let next_due =
+            [0, 1].map(|kind| items.iter().filter_map(|it| Some((it.2.0[kind]?, it.0))).min().map(|it| it.1));
+        let parts = items.chunk_by(|earlier, later| match (is_loaded(earlier.0), is_loaded(later.0)) {
+            (false, false) => !next_due.contains(&Some(later.0)),
+            (earlier, later) => earlier == later,
+        });
+        let parts = parts.map(|items| {
+            let mut part = Block { len: block.len, ..Block::starting(items[0].0, items[0].1, place.0, place.1) };
+            items.iter().for_each(|&(offset, item, deadlines)| part.count(offset, item, deadlines));
+            part
+        });
+        self.store.split(request, parts.collect());
     }
 
     /// Applies a change. Live work, recovery and followers all go through here.

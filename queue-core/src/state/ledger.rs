@@ -13,7 +13,7 @@ use super::group_index::GroupIndex;
 use super::recent_ids::RecentIds;
 use super::{GapCounts, GroupChange, QueueChange};
 use crate::settings::StoredSetting;
-use crate::storage::{Deadlines, MessageEntry, MessageStore, OffsetSet};
+use crate::storage::{BlockItem, BodyReference, Deadlines, MessageEntry, MessageStore, OffsetSet};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
@@ -166,6 +166,16 @@ impl Ledger {
     pub(crate) fn deadlines_of(&self, offset: Offset, stored: &MessageEntry) -> Deadlines {
         let delay_end = stored.message.not_before().filter(|_| self.delayed.contains(offset));
         Deadlines([self.expiry_of(stored), delay_end])
+    }
+
+    /// As [`deadlines_of`](Self::deadlines_of), for a message whose body may not have been read.
+    pub(crate) fn deadlines_of_item(&self, offset: Offset, item: &BlockItem) -> Deadlines {
+        match *item {
+            BlockItem::Message(ref stored) => self.deadlines_of(offset, stored),
+            BlockItem::Reference(BodyReference { deadlines: Deadlines([expiry, delay_end]), .. }) => {
+                Deadlines([expiry, delay_end.filter(|_| self.delayed.contains(offset))])
+            }
+        }
     }
 
     pub(crate) fn find(&self, id: &GroupId) -> Option<GroupNumber> {

@@ -1,13 +1,15 @@
 //! Rebuilds the broker's state from the disk: first the checkpoint, and then the log since.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use weir_model::Time;
 
-use super::{CatalogHistory, Checkpoint, LogRecord, QueueChange, QueueContents};
+use super::{CatalogHistory, Checkpoint, LogRecord, QueueChange, QueueContents, SharedBodies};
 use crate::storage::{
-    CHECKPOINT_FILE, COPY_FILE, CommitWatermark, Disk, IoContext, LOG_FILES, LogEnd, Lsn, QueueNumber, SEGMENT_FILES,
-    Salt, SegmentList, StorageError, StorageResult, replay,
+    CHECKPOINT_FILE, COPY_FILE, CheckpointPressure, CommitWatermark, Disk, IoContext, LOG_FILES, LogEnd, Lsn,
+    QueueNumber, SEGMENT_FILES, Salt, SegmentList, StorageError, StorageResult, replay,
 };
 
 /// The state after applying the log to the checkpoint.
@@ -15,6 +17,7 @@ pub(crate) struct RecoveredState {
     pub queues: BTreeMap<QueueNumber, QueueContents>,
     pub history: CatalogHistory,
     pub segments: SegmentList,
+    pub bodies: SharedBodies,
     pub salt: Salt,
     /// The first record that the checkpoint may not have.
     pub replayed_from: Lsn,
@@ -31,9 +34,16 @@ impl RecoveredState {
     }
 
     pub(crate) fn of(checkpoint: Checkpoint) -> (Self, Option<Vec<u8>>) {
-        let Checkpoint { salt, replay_from, history, segments, queues, mark } = checkpoint;
-        let queues = queues.into_iter().map(|saved| (saved.key, QueueContents::restore(saved))).collect();
-        (Self { queues, history, segments, salt, replayed_from: replay_from }, mark)
+        let Checkpoint { salt, replay_from, history, segments, queues, mark, bodies } = checkpoint;
+        let queues = queues.into_iter().map(|saved| (saved.key, QueueContents::restore(saved, &bodies))).collect();
+        (Self { queues, history, segments, bodies, salt, replayed_from: replay_from }, mark)
+    }
+
+    /// Counts the shared payloads in the tails, which the queues leave out of their own memory.
+    pub(crate) fn count_shared_in(&self, pressure: &CheckpointPressure) {
+        let mut seen = FxHashSet::default();
+        let originals = self.queues.values().flat_map(|contents| contents.store.tail_originals());
+        originals.filter(|it| seen.insert(Arc::as_ptr(it))).for_each(|original| pressure.count_shared(original));
     }
 
     /// Returns whether the record fits those before it.
@@ -77,7 +87,9 @@ pub(crate) fn recover(disk: &dyn Disk, now: Time) -> StorageResult<(RecoveredSta
     let (mut recovered, None) = RecoveredState::read(disk, &names)? else { return Err(StorageError::IsMember) };
     let newest = recovered.queues.values().map(|contents| contents.applied).max().unwrap_or_default();
     let (from, salt) = (recovered.replayed_from, recovered.salt);
-    let log_end = replay(disk, &names, from, salt, |lsn, record| recovered.apply(lsn, record))?;
+    let log_end = replay(disk, &names, from, salt, |lsns, payload| {
+        LogRecord::decode_batch(lsns, payload, |lsn, record| lsn < from || recovered.apply(lsn, record)).map(drop)
+    })?;
     if log_end.last() < newest {
         return Err(StorageError::damaged("the log", format!("it ends before record {}", newest.0)));
     }
@@ -109,6 +121,6 @@ fn initialise(disk: &dyn Disk, now: Time) -> StorageResult<()> {
     // An interrupted first start may have left one with another salt.
     let salt = Salt(disk.new_salt(now));
     CommitWatermark::replace(disk, salt, Lsn::default())?;
-    let (history, segments) = (CatalogHistory::default(), SegmentList::default());
-    Checkpoint { salt, replay_from: first, history, segments, queues: Vec::new(), mark: None }.write(disk)
+    let (history, segments, bodies) = Default::default();
+    Checkpoint { salt, replay_from: first, history, segments, queues: Vec::new(), mark: None, bodies }.write(disk)
 }

@@ -14,8 +14,8 @@ use crate::storage::{
 /// Stands in for the number of records, or of messages, in a stretch of log whose size is unknown. It would take
 /// fifty gigabytes to have as many.
 pub(crate) const UNCOUNTED: u64 = 1 << 32;
-/// What an empty message takes in a record.
-const MIN_MESSAGE_BYTES: u64 = 13;
+/// What a message takes in a record at least, which is when it refers to a shared payload.
+const MIN_MESSAGE_BYTES: u64 = 3;
 
 pub(crate) enum SalvagedItem {
     Record(Lsn, LogRecord),
@@ -180,10 +180,10 @@ impl DamagedLog<'_> {
     /// The records of a batch, and its size.
     fn batch_at(&self, bytes: &[u8], first: Lsn) -> Option<(Vec<LogRecord>, usize)> {
         let (header, payload) = read_batch(bytes, first, self.salt)?;
-        let mut records = postcard::Deserializer::from_bytes(payload);
-        let records = (0..header.records)
-            .map(|_| serde::Deserialize::deserialize(&mut records).ok().filter(LogRecord::is_possible));
-        Some((records.collect::<Option<_>>()?, HEADER_BYTES + payload.len()))
+        let mut records = Vec::new();
+        let take = |_, record: LogRecord| record.is_possible().then(|| records.push(record)).is_some();
+        LogRecord::decode_batch(first..Lsn(first.0 + header.records), payload, take).ok()?;
+        Some((records, HEADER_BYTES + payload.len()))
     }
 }
 

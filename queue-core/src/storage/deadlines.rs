@@ -25,6 +25,11 @@ impl Deadlines {
     pub(crate) fn merged(self, other: Self) -> Self {
         Self([0, 1].map(|kind| Time::sooner(self.0[kind], other.0[kind])))
     }
+
+    /// The later deadline of each kind, where having none is latest of all.
+    pub(crate) fn no_sooner_than(self, other: Self) -> Self {
+        Self([0, 1].map(|kind| Some(self.0[kind]?.max(other.0[kind]?))))
+    }
 }
 
 impl Index<DeadlineKind> for Deadlines {

@@ -19,5 +19,10 @@ impl Lsn {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct QueueNumber(pub u64);
 
+impl QueueNumber {
+    /// Owns the blocks of shared bodies in a segment.
+    pub(crate) const SHARED_BODIES: Self = Self(COUNT_LIMIT - 1);
+}
+
 /// No offset, key, size or record number gets this far, so sums of a few cannot overflow.
 pub(crate) const COUNT_LIMIT: u64 = 1 << 60;

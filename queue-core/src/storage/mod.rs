@@ -5,6 +5,7 @@
 pub(crate) mod atomic_file;
 mod backlog_space;
 mod ballast;
+mod body_reader;
 mod byte_size;
 mod compaction;
 mod deadlines;
@@ -16,6 +17,8 @@ mod ids;
 mod log;
 mod offset_set;
 mod pressure;
+mod reference;
+mod reference_counts;
 mod schedule;
 mod segment;
 mod space;
@@ -23,6 +26,7 @@ mod store;
 mod tail;
 
 pub(crate) use self::backlog_space::BacklogSpace;
+pub(crate) use self::body_reader::{BodyIndex, BodyReader};
 pub(crate) use self::byte_size::MessageBytes;
 pub(crate) use self::compaction::{CompactionBudget, segment_bytes};
 pub(crate) use self::deadlines::{DeadlineKind, Deadlines, LOOK_AHEAD};
@@ -35,21 +39,25 @@ pub(crate) use self::format::{CHECKPOINT_FILE, COPY_FILE, FileFormat, MEMBER_FIL
 pub use self::ids::Lsn;
 pub(crate) use self::ids::{COUNT_LIMIT, QueueNumber};
 pub(crate) use self::log::batch::{BatchHeader, HEADER_BYTES, LOG_MAGIC, Salt, frame, headers_in, refuse_newer};
+pub(crate) use self::log::bodies::LoggedMessage;
 pub(crate) use self::log::files::{LOG_FILES, LogFiles, OpenLogFile};
 pub(crate) use self::log::reader::LogReader;
-pub(crate) use self::log::replay::{LogEnd, decode_records, intact_batches, read_batch, replay};
+pub(crate) use self::log::replay::{LogEnd, decode_records, decode_records_with, intact_batches, read_batch, replay};
 pub(crate) use self::log::watermark::{CommitWatermark, WATERMARK_FILE};
 pub(crate) use self::log::writer::LogWriter;
 pub(crate) use self::log::{CommitHold, Log, LogSink};
 pub(crate) use self::offset_set::OffsetSet;
-pub(crate) use self::pressure::CheckpointPressure;
+pub(crate) use self::pressure::{CheckpointPressure, PublisherAllowance};
+pub(crate) use self::reference::{BlockItem, BodyReference, MAX_MESSAGE_BYTES, REFERENCE_BYTES};
+pub(crate) use self::reference_counts::ReferenceCounts;
 pub(crate) use self::schedule::CheckpointSchedule;
 pub(crate) use self::segment::{
-    BLOCK_HEADER_BYTES, Block, BlockEntries, SEGMENT_FILES, SEGMENT_MAGIC, SegmentList, SegmentWriter, decode_block,
-    entry_bytes,
+    BLOCK_HEADER_BYTES, Block, BlockEntries, BlockItems, MAX_MESSAGES_WITH_REFERENCES, SEGMENT_FILES, SEGMENT_MAGIC,
+    SegmentList, SegmentWriter, decode_block, entry_bytes,
 };
 pub(crate) use self::space::{DiskSpace, SpaceClaim, SpacePurpose};
 pub(crate) use self::store::{MessageEntry, MessageStore, NeedsBlockRead};
+pub(crate) use self::tail::tail_bytes_of;
 
 /// Files are named by a kind and a number, never by anything that a client chose.
 #[derive(Clone, Copy)]

@@ -5,18 +5,22 @@
 //! block:   CRC32C of the rest: u32 | length of the entries: u32 | queue: u64 | entries
 //! entry:   offset: u64 | time stored: u64 | length: u32 | message
 //! ```
+//!
+//! If the top bit of the queue is set, the entries are followed by [references](super::BodyReference) to shared bodies, and
+//! then by the length of those as a u32. Both count towards the length of the entries.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::mem;
 use std::ops::RangeInclusive;
 
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 use weir_model::{Message, Offset, Time};
 
+use super::reference::{ReferenceWriter, decode_references};
 use super::{
-    COUNT_LIMIT, Deadlines, Disk, DiskFile, FileFormat, IoContext, Lsn, MessageBytes, MessageEntry, NumberedFiles,
-    QueueNumber, StorageError, StorageResult,
+    BlockItem, COUNT_LIMIT, Deadlines, Disk, DiskFile, FileFormat, IoContext, Lsn, MessageBytes, MessageEntry,
+    NumberedFiles, OffsetSet, QueueNumber, StorageError, StorageResult,
 };
 
 pub(crate) const SEGMENT_FILES: NumberedFiles = NumberedFiles("segment");
@@ -24,9 +28,14 @@ pub(crate) const SEGMENT_FILES: NumberedFiles = NumberedFiles("segment");
 pub(crate) const SEGMENT_MAGIC: [u8; 8] = FileFormat::SEGMENT.magic();
 pub(crate) const BLOCK_HEADER_BYTES: usize = 16;
 const ENTRY_HEADER_BYTES: usize = 20;
+const HAS_REFERENCES: u64 = 1 << 63;
+/// A block with references is decoded again for each part of it that is loaded, so it is kept this short.
+pub(crate) const MAX_MESSAGES_WITH_REFERENCES: u32 = 4096;
 
 /// A block's messages, which share one buffer.
 pub(crate) type BlockEntries = Vec<(Offset, MessageEntry)>;
+/// What a block has, in the order of the offsets.
+pub(crate) type BlockItems = Vec<(Offset, BlockItem)>;
 
 /// An entry of the sparse index: where one queue's messages from `first` to `last` are. Every message in that
 /// range that the queue still holds is in the block.
@@ -35,6 +44,7 @@ pub(crate) struct Block {
     pub first: Offset,
     pub last: Offset,
     pub messages: u32,
+    /// With the shared bodies that it refers to, so this can exceed `len`.
     pub size: MessageBytes,
     pub oldest: Time,
     pub newest: Time,
@@ -49,48 +59,45 @@ impl Block {
         self.first..=self.last
     }
 
-    /// A block that is to begin with `stored`, which it does not [count](Self::count) yet.
-    pub(crate) fn starting(first: Offset, stored: &MessageEntry, segment: u64, position: u64) -> Self {
-        let (last, oldest, newest) = (first, stored.at, stored.at);
+    /// A block that is to begin with `item`, which it does not [count](Self::count) yet.
+    pub(crate) fn starting(first: Offset, item: &BlockItem, segment: u64, position: u64) -> Self {
+        let (last, oldest, newest) = (first, item.at(), item.at());
         let (size, deadlines) = (MessageBytes::default(), Deadlines::default());
         Self { first, last, messages: 0, size, oldest, newest, deadlines, segment, position, len: 0 }
     }
 
-    pub(crate) fn count(&mut self, offset: Offset, stored: &MessageEntry, deadlines: Deadlines) {
+    pub(crate) fn count(&mut self, offset: Offset, item: &BlockItem, deadlines: Deadlines) {
         self.last = offset;
         self.messages += 1;
-        self.size = self.size + MessageBytes::of(&stored.message);
-        self.newest = stored.at;
+        self.size = self.size + item.size();
+        self.newest = item.at();
         self.deadlines = self.deadlines.merged(deadlines);
     }
 
-    pub(crate) fn read(&self, disk: &dyn Disk) -> StorageResult<BlockEntries> {
-        self.decode(self.fetch(disk)?)
+    /// The part of `len` that is still held, taking the block's messages to be of one size.
+    pub(crate) fn live_bytes(&self, held: &OffsetSet) -> u64 {
+        (u64::from(self.len) * held.count_in(self.offsets())).div_ceil(self.messages.into())
     }
 
-    pub(crate) fn read_in(&self, segment: &dyn DiskFile, name: &str) -> StorageResult<BlockEntries> {
-        self.decode_in(self.fetch_in(segment, name)?, name)
+    /// The segment and the position, which identify a stored block.
+    pub(crate) fn place(&self) -> (u64, u64) {
+        (self.segment, self.position)
     }
 
-    /// The block's bytes, unchecked.
-    pub(crate) fn fetch(&self, disk: &dyn Disk) -> StorageResult<Vec<u8>> {
+    pub(crate) fn read(&self, disk: &dyn Disk) -> StorageResult<BlockItems> {
         let name = SEGMENT_FILES.name(self.segment);
-        self.fetch_in(&*disk.open(&name).while_doing("read", &name)?, &name)
+        self.read_in(&*disk.open(&name).while_doing("read", &name)?, &name)
     }
 
-    fn fetch_in(&self, segment: &dyn DiskFile, name: &str) -> StorageResult<Vec<u8>> {
+    /// For a table, or the shared bodies, which have no references.
+    pub(crate) fn read_messages(&self, disk: &dyn Disk) -> StorageResult<BlockEntries> {
+        let messages = self.read(disk)?.into_iter().map(|(offset, item)| Some((offset, item.into_message()?)));
+        messages.collect::<Option<_>>().ok_or_else(|| self.damaged(&SEGMENT_FILES.name(self.segment)))
+    }
+
+    pub(crate) fn read_in(&self, segment: &dyn DiskFile, name: &str) -> StorageResult<BlockItems> {
         let mut bytes = vec![0; self.len as usize];
-        match segment.read_exact_at(&mut bytes, self.position) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(self.damaged(name)),
-            read => read.map(|()| bytes).while_doing("read", name),
-        }
-    }
-
-    pub(crate) fn decode(&self, bytes: Vec<u8>) -> StorageResult<BlockEntries> {
-        self.decode_in(bytes, &SEGMENT_FILES.name(self.segment))
-    }
-
-    fn decode_in(&self, bytes: Vec<u8>, name: &str) -> StorageResult<BlockEntries> {
+        segment.read_exact_at(&mut bytes, self.position).while_doing("read", name)?;
         let entries = decode_block(bytes.into(), self.messages).map(|(_, entries)| entries);
         entries.filter(|entries| self.spans(entries)).ok_or_else(|| self.damaged(name))
     }
@@ -100,25 +107,35 @@ impl Block {
         StorageError::damaged(name, what)
     }
 
-    pub(crate) fn spans(&self, entries: &BlockEntries) -> bool {
+    pub(crate) fn spans(&self, entries: &BlockItems) -> bool {
         let ends = entries.first().zip(entries.last());
-        ends.is_some_and(|(first, last)| (first.0, last.0, last.1.at) == (self.first, self.last, self.newest))
+        ends.is_some_and(|(first, last)| (first.0, last.0, last.1.at()) == (self.first, self.last, self.newest))
     }
 }
 
 /// A block's queue and messages, if it is intact. Room is made for as many as are `expected`.
-pub(crate) fn decode_block(mut bytes: Bytes, expected: u32) -> Option<(QueueNumber, BlockEntries)> {
+pub(crate) fn decode_block(mut bytes: Bytes, expected: u32) -> Option<(QueueNumber, BlockItems)> {
     if bytes.try_get_u32_le().ok()? != crc32c::crc32c(&bytes) {
         return None;
     }
-    let (_len, queue) = (bytes.try_get_u32_le().ok()?, QueueNumber(bytes.try_get_u64_le().ok()?));
-    let mut entries = Vec::with_capacity(expected as usize);
+    let (_len, owner) = (bytes.try_get_u32_le().ok()?, bytes.try_get_u64_le().ok()?);
+    let (queue, mut entries) = (QueueNumber(owner & !HAS_REFERENCES), Vec::with_capacity(expected as usize));
+    if owner & HAS_REFERENCES != 0 {
+        let (rest, &len) = bytes.split_last_chunk()?;
+        let start = rest.len().checked_sub(u32::from_le_bytes(len) as usize)?;
+        decode_references(&rest[start..], &mut entries)?;
+        bytes.truncate(start);
+    }
+    let references = entries.len();
     while !bytes.is_empty() {
         let offset = Offset(bytes.try_get_u64_le().ok()?);
         let at = Time::from_ms(bytes.try_get_u64_le().ok()?);
         let len = bytes.try_get_u32_le().ok().filter(|&len| len as usize <= bytes.len())?;
         let message = Message::try_from(bytes.split_to(len as usize)).ok()?;
-        entries.push((offset, MessageEntry { message, at, lsn: Lsn::default() }));
+        entries.push((offset, BlockItem::Message(MessageEntry { message, at, lsn: Lsn::default() })));
+    }
+    if references > 0 {
+        entries.sort_by_key(|(offset, _)| *offset);
     }
     let is_possible = entries.is_sorted_by(|earlier, later| earlier.0 < later.0)
         && entries.last().is_some_and(|last| last.0.0.max(queue.0) < COUNT_LIMIT);
@@ -139,6 +156,7 @@ pub(crate) struct SegmentWriter {
     /// The block being filled, and its bytes so far.
     open: Option<(QueueNumber, Block)>,
     buffer: Vec<u8>,
+    references: ReferenceWriter,
 }
 
 impl SegmentWriter {
@@ -146,7 +164,8 @@ impl SegmentWriter {
         let name = SEGMENT_FILES.name(number);
         let file = disk.create(&name).while_doing("create", &name)?;
         file.write_all_at(&SEGMENT_MAGIC, 0).while_doing("write", &name)?;
-        Ok(Self { file, name, number, position: SEGMENT_MAGIC.len() as u64, open: None, buffer: Vec::new() })
+        let (position, references) = (SEGMENT_MAGIC.len() as u64, ReferenceWriter::default());
+        Ok(Self { file, name, number, position, open: None, buffer: Vec::new(), references })
     }
 
     /// The bytes written so far, without the block being filled.
@@ -154,32 +173,51 @@ impl SegmentWriter {
         self.position
     }
 
-    /// The size of the block being filled.
-    pub(crate) fn block_bytes(&self) -> u64 {
-        self.buffer.len() as u64
+    pub(crate) fn has_open_block(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// Whether `item` keeps the block being filled within `block_bytes`. A large message therefore gets a block to
+    /// itself, so that a small one that is stuck cannot pin it.
+    pub(crate) fn has_room_for(&self, item: &BlockItem, block_bytes: u64) -> bool {
+        let has_references = item.reference().is_some() || !self.references.bytes.is_empty();
+        (self.buffer.len() + self.references.bytes.len()) as u64 + item.stored_bytes() <= block_bytes
+            && !(has_references && self.open.is_some_and(|(_, block)| block.messages >= MAX_MESSAGES_WITH_REFERENCES))
     }
 
     /// Adds a message to the block being filled. A block takes one queue's messages, in order.
-    pub(crate) fn add(&mut self, queue: QueueNumber, offset: Offset, stored: &MessageEntry, deadlines: Deadlines) {
+    pub(crate) fn add(&mut self, queue: QueueNumber, offset: Offset, item: &BlockItem, deadlines: Deadlines) {
         let (_, block) = self.open.get_or_insert_with(|| {
             self.buffer.resize(BLOCK_HEADER_BYTES, 0);
-            (queue, Block::starting(offset, stored, self.number, self.position))
+            (queue, Block::starting(offset, item, self.number, self.position))
         });
-        block.count(offset, stored, deadlines);
-        self.buffer.put_u64_le(offset.0);
-        self.buffer.put_u64_le(stored.at.as_ms());
-        self.buffer.put_u32_le(stored.message.size() as u32);
-        self.buffer.extend_from_slice(stored.message.as_stored());
+        block.count(offset, item, deadlines);
+        match item {
+            BlockItem::Reference(reference) => self.references.add(offset, reference),
+            BlockItem::Message(MessageEntry { message, at, .. }) => {
+                self.buffer.put_u64_le(offset.0);
+                self.buffer.put_u64_le(at.as_ms());
+                self.buffer.put_u32_le(message.size() as u32);
+                self.buffer.extend_from_slice(message.head());
+                self.buffer.extend_from_slice(message.payload());
+            }
+        }
     }
 
     /// Writes out the block being filled, if there is one.
     pub(crate) fn end_block(&mut self) -> StorageResult<Option<Block>> {
-        let Some((queue, block)) = self.open.take() else { return Ok(None) };
+        let Some((QueueNumber(mut owner), block)) = self.open.take() else { return Ok(None) };
+        let references = mem::take(&mut self.references).bytes;
+        if !references.is_empty() {
+            owner |= HAS_REFERENCES;
+            self.buffer.extend_from_slice(&references);
+            self.buffer.put_u32_le(references.len() as u32);
+        }
         let len = self.buffer.len() as u32;
         let (mut checksum, rest) = self.buffer.split_at_mut(4);
         let mut header = &mut *rest;
         header.put_u32_le(len - BLOCK_HEADER_BYTES as u32);
-        header.put_u64_le(queue.0);
+        header.put_u64_le(owner);
         checksum.put_u32_le(crc32c::crc32c(rest));
         self.file.write_all_at(&self.buffer, self.position).while_doing("write", &self.name)?;
         self.position += u64::from(len);

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use weir_model::Message;
 
 use super::ballast::{Ballast, BallastedDisk};
 use super::{CHECKPOINT_FILE, Disk, IoContext, StorageResult, segment_bytes};
@@ -105,6 +106,11 @@ impl DiskSpace {
     /// What storing a message of this size takes at most.
     pub(crate) fn cost_of(message_bytes: usize) -> u64 {
         2 * message_bytes as u64 + MESSAGE_OVERHEAD_BYTES
+    }
+
+    /// What a further copy of a message takes at most, if it shares the payload of one that has been paid for.
+    pub(crate) fn cost_of_copy(message: &Message) -> u64 {
+        Self::cost_of(message.own_head().map_or(0, |head| head.len()))
     }
 
     /// Includes `unwritten` in every measurement for as long as it lives.

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use weir_model::{Message, Offset, Time};
 
 use super::deadlines::ImminentDelays;
 use super::tail::MemoryTail;
-use super::{Block, DeadlineKind, Deadlines, Lsn, MessageBytes, OffsetSet};
+use super::{Block, BlockEntries, DeadlineKind, Deadlines, Lsn, MessageBytes, OffsetSet};
 
 #[derive(Clone, Debug)]
 pub(crate) struct MessageEntry {
@@ -20,9 +21,9 @@ pub(crate) struct MessageEntry {
 }
 
 impl MessageEntry {
-    /// A copy in an allocation of its own.
-    pub(crate) fn unshared(&self) -> Self {
-        Self { message: self.message.unshared(), ..*self }
+    /// A copy that keeps no block in memory.
+    pub(crate) fn detached(&self) -> Self {
+        Self { message: self.message.detached(), ..*self }
     }
 
     /// Since when it has been waiting: a delay that is over does not count.
@@ -39,9 +40,13 @@ pub(crate) struct NeedsBlockRead(pub Offset);
 pub(crate) struct MessageStore {
     tail: MemoryTail,
     blocks: Vec<Block>,
+    /// The stored blocks that have been [split](Self::split), by their places. `blocks` has their parts instead.
+    whole_blocks: BTreeMap<(u64, u64), Block>,
+    /// The part of the blocks' bytes that sharing bodies with other queues saves, from 0 to 1.
+    shared_saving: f64,
     /// Blocks that were read back, by their first offset. No two overlap.
     cached: BTreeMap<Offset, Vec<(Offset, MessageEntry)>>,
-    /// The first offsets of the blocks that the loader has been asked for.
+    /// The offsets that the loader has been asked for, one for each block.
     requested: BTreeSet<Offset>,
     has_new_garbage: bool,
     block_sizes: BlockSizes,
@@ -133,7 +138,7 @@ impl MessageStore {
     /// memory.
     pub(crate) fn keep(&self, offset: Offset) -> Option<MessageEntry> {
         let stored = self.get(offset)?;
-        Some(if offset < self.tail.start() { stored.unshared() } else { stored.clone() })
+        Some(if offset < self.tail.start() { stored.detached() } else { stored.clone() })
     }
 
     pub(crate) fn release(&mut self, offset: Offset) {
@@ -177,7 +182,10 @@ impl MessageStore {
         if block.oldest >= time {
             return Ok(block.first);
         }
-        let entries = self.entries_of(block).ok_or(NeedsBlockRead(block.first))?;
+        // Only a part of the block may be read, so ask for where the time is likely to be.
+        let part = time.since(block.oldest).div_duration_f64(block.newest.since(block.oldest));
+        let likely = Offset(block.first.0 + ((block.last.0 - block.first.0) as f64 * part) as u64).min(block.last);
+        let entries = self.entries_of(block).ok_or(NeedsBlockRead(likely))?;
         Ok(entries[entries.partition_point(|(_, stored)| stored.at < time)].0)
     }
 
@@ -212,9 +220,11 @@ impl MessageStore {
         self.block_sizes.total + self.tail.size()
     }
 
-    /// The disk space that the held messages take.
+    /// The disk space that the held messages take, with this queue's share of the bodies that others hold too. A shared
+    /// payload in the tail counts only once a checkpoint has written it.
     pub(crate) fn disk_bytes(&mut self, held: &OffsetSet) -> u64 {
-        self.size_of_held(held).whole
+        let in_blocks = (self.size_of_held(held) - self.tail.size()).whole;
+        (in_blocks as f64 * (1.0 - self.shared_saving)) as u64 + self.tail.size().whole.min(self.tail_bytes())
     }
 
     /// Where the held messages from `first` on reach `bytes`. It reads no block, and takes the messages in one to be
@@ -245,9 +255,28 @@ impl MessageStore {
         }
     }
 
-    /// The memory that the tail takes.
+    /// The memory that the tail takes, without shared payloads.
     pub(crate) fn tail_bytes(&self) -> u64 {
         self.tail.memory_bytes()
+    }
+
+    /// The memory that the tail takes, with shared payloads counted in full.
+    pub(crate) fn tail_bytes_with_shared(&self) -> u64 {
+        self.tail.unshared_memory_bytes()
+    }
+
+    /// The originals of the tail's shared messages.
+    pub(crate) fn tail_originals(&self) -> impl Iterator<Item = &Arc<Message>> {
+        self.tail.iter().filter_map(|(_, stored)| stored.message.original())
+    }
+
+    /// Notes how many of the bytes that are held in blocks take no disk space, because their bodies are shared.
+    pub(crate) fn note_shared_saving(&mut self, saved_bytes: u64, held: &OffsetSet) {
+        self.shared_saving = 0.0;
+        if saved_bytes > 0 {
+            let in_blocks = self.size_of_held(held) - self.tail.size();
+            self.shared_saving = (saved_bytes as f64 / in_blocks.whole as f64).min(1.0);
+        }
     }
 
     /// Whether a message in a block has been released since this was last asked.
@@ -259,6 +288,21 @@ impl MessageStore {
         self.blocks.get(self.block_index(offset)).filter(|block| block.first <= offset).copied()
     }
 
+    /// The block to read for `offset`. It has more than [`block_of`](Self::block_of) says if it has been split.
+    pub(crate) fn stored_block_of(&self, offset: Offset) -> Option<Block> {
+        self.block_of(offset).map(|part| *self.whole_blocks.get(&part.place()).unwrap_or(&part))
+    }
+
+    /// Replaces the block with `offset` by its `parts`, which are in order and have all that is held in it. This makes
+    /// the index as fine as what a loader has read. It lasts until the next checkpoint.
+    pub(crate) fn split(&mut self, offset: Offset, parts: Vec<Block>) {
+        let index = self.block_index(offset);
+        self.whole_blocks.entry(self.blocks[index].place()).or_insert(self.blocks[index]);
+        self.blocks.splice(index..=index, parts);
+        self.block_sizes = BlockSizes::default();
+        self.gather_deadlines();
+    }
+
     fn block_index(&self, offset: Offset) -> usize {
         self.blocks.partition_point(|block| block.last < offset)
     }
@@ -268,22 +312,24 @@ impl MessageStore {
         (entries.last()?.0 == block.last).then_some(entries)
     }
 
-    /// Notes that the block with `offset` is wanted. Returns its first offset, unless it has been asked for already.
+    /// Notes that the block with `offset` is wanted. Returns the offset, unless the block has been asked for already.
     pub(crate) fn request(&mut self, offset: Offset) -> Option<Offset> {
         // Reading a block again that lacks the message would go on for ever.
         let is_futile = |block: &Block| self.entries_of(block).is_some() && self.get(offset).is_none();
         self.block_of(offset)
-            .filter(|block| !is_futile(block))
-            .map(|block| block.first)
-            .filter(|&first| self.requested.insert(first))
+            .filter(|block| !is_futile(block) && self.requested.range(block.offsets()).next().is_none())?;
+        self.requested.insert(offset);
+        Some(offset)
     }
 
     /// Ends a [`request`](Self::request) with what was read, which is nothing if the block has gone meanwhile.
     pub(crate) fn fulfil(&mut self, request: Offset, entries: Vec<(Offset, MessageEntry)>) {
         self.requested.remove(&request);
         if let (Some(&(first, _)), Some(&(last, _))) = (entries.first(), entries.last()) {
-            // A checkpoint may have merged blocks that are still cached apart.
-            self.cached.extract_if(first..=last, |_, _| true).for_each(drop);
+            // Blocks may have been merged or split since the cached ones were read.
+            let from = self.cached.range(..first).next_back().map_or(first, |(&earlier, _)| earlier);
+            let overlaps = |_: &_, other: &mut BlockEntries| other.last().is_some_and(|(end, _)| *end >= first);
+            self.cached.extract_if(from..=last, overlaps).for_each(drop);
             self.cached.insert(first, entries);
             self.block_sizes.invalidate(first..=last);
         }
@@ -302,12 +348,24 @@ impl MessageStore {
                 block.deadlines = block.deadlines.merged(Deadlines([None, Some(due)]));
             }
         }
+        blocks.dedup_by(|part, earlier| {
+            let is_same_block = part.place() == earlier.place();
+            if is_same_block {
+                earlier.deadlines = earlier.deadlines.merged(part.deadlines);
+            }
+            is_same_block
+        });
+        for part in &mut blocks {
+            self.whole_blocks
+                .get(&part.place())
+                .inspect(|&&whole| *part = Block { deadlines: part.deadlines, ..whole });
+        }
         (blocks, self.tail.snapshot())
     }
 
     /// Adopts a checkpoint's `blocks`, which have every held message below `below`.
     pub(crate) fn install(&mut self, blocks: Vec<Block>, below: Offset, has_garbage: bool) {
-        self.blocks = blocks;
+        (self.blocks, self.whole_blocks) = (blocks, BTreeMap::new());
         self.gather_deadlines();
         self.block_sizes = BlockSizes::default();
         self.has_new_garbage |= has_garbage;

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use weir_model::{Offset, Time};
+use weir_model::{Message, Offset, Time};
 
 use super::{MessageBytes, MessageEntry};
 
-/// What a slot costs besides its message's own bytes, with allocator headers and the reference count.
-const SLOT_BYTES: u64 = size_of::<Option<MessageEntry>>() as u64 + 48;
+const SLOT_BYTES: u64 = size_of::<Option<MessageEntry>>() as u64;
+/// What an allocation costs besides its bytes, with allocator headers and the reference count.
+const ALLOCATION_BYTES: u64 = 48;
 
 /// Beyond this many slots, at least a quarter are kept in use.
 const SPARSE_FROM_SLOTS: usize = 1024;
@@ -21,6 +22,19 @@ pub(super) struct MemoryTail {
     stragglers: BTreeMap<Offset, MessageEntry>,
     messages: usize,
     size: MessageBytes,
+    /// The memory that the messages take, without shared payloads.
+    own_bytes: u64,
+}
+
+/// The memory that a tail spends on a message, apart from a payload that the message shares.
+pub(crate) fn tail_bytes_of(message: &Message) -> u64 {
+    SLOT_BYTES + own_bytes(message)
+}
+
+fn own_bytes(message: &Message) -> u64 {
+    let allocated =
+        if message.original().is_some() { message.own_head().map(|it| it.len()) } else { Some(message.size()) };
+    allocated.map_or(0, |bytes| bytes as u64 + ALLOCATION_BYTES)
 }
 
 impl MemoryTail {
@@ -37,11 +51,17 @@ impl MemoryTail {
     }
 
     pub(super) fn memory_bytes(&self) -> u64 {
-        self.size.whole + (self.slots.len() + self.stragglers.len()) as u64 * SLOT_BYTES
+        self.own_bytes + (self.slots.len() + self.stragglers.len()) as u64 * SLOT_BYTES
+    }
+
+    /// As if no payload were shared.
+    pub(super) fn unshared_memory_bytes(&self) -> u64 {
+        self.size.whole + (self.slots.len() + self.stragglers.len()) as u64 * (SLOT_BYTES + ALLOCATION_BYTES)
     }
 
     pub(super) fn push(&mut self, stored: MessageEntry) {
         self.size = self.size + MessageBytes::of(&stored.message);
+        self.own_bytes += own_bytes(&stored.message);
         self.messages += 1;
         self.slots.push_back(Some(stored));
     }
@@ -119,6 +139,7 @@ impl MemoryTail {
     fn forget(&mut self, slot: Option<MessageEntry>) {
         if let Some(stored) = slot {
             self.messages -= 1;
+            self.own_bytes -= own_bytes(&stored.message);
             self.size = self.size - MessageBytes::of(&stored.message);
         }
     }

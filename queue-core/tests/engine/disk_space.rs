@@ -40,6 +40,10 @@ fn fill(rig: &mut Rig) -> u64 {
     panic!("nothing was refused");
 }
 
+fn send_to_each(rig: &Rig, queues: &[QueueRef], bytes: usize) -> Result<(), Refusal> {
+    queues.chunks(1).try_for_each(|queue| send_to_all(rig, queue, bytes))
+}
+
 /// Another program takes whatever is free.
 fn take_every_byte(rig: &Rig) {
     let name = format!("another program's {}", rig.disk.list().unwrap().len());
@@ -134,7 +138,7 @@ fn the_spent_log_of_an_empty_broker_does_not_keep_it_below_its_reserve() {
 
 #[test]
 fn a_fan_out_of_any_size_is_stored_outside_the_reserve_or_not_at_all() {
-    let accepted = [100, 1800, 5000, 5600, 6500, 12_000, 100_000].map(|bytes| {
+    let accepted = [100, 90_000, 250_000, 280_000, 325_000, 600_000, 5_000_000].map(|bytes| {
         let mut rig = on_a_small_disk();
         let queues = queues(&rig, 50);
         rig.wait(1);
@@ -164,7 +168,7 @@ fn a_large_publish_is_refused_as_soon_as_another_program_has_filled_the_disk() {
     let queues = queues(&rig, 50);
     rig.wait(1);
     take_every_byte(&rig);
-    assert_eq!(send_to_all(&rig, &queues, 4000), Err(Refusal::DiskFull));
+    assert_eq!(send_to_all(&rig, &queues, 200_000), Err(Refusal::DiskFull));
 }
 
 #[test]
@@ -172,7 +176,7 @@ fn deleting_frees_space_again_and_again_though_another_program_takes_it_all() {
     let mut rig = on_a_small_disk();
     let queues = queues(&rig, 10);
     for _ in 0..40 {
-        send_to_all(&rig, &queues, 1000).unwrap();
+        send_to_each(&rig, &queues, 1000).unwrap();
         rig.wait(1);
     }
     for number in 0..10 {
@@ -185,10 +189,27 @@ fn deleting_frees_space_again_and_again_though_another_program_takes_it_all() {
 }
 
 #[test]
+fn shared_bodies_are_freed_though_another_program_takes_all_the_space() {
+    let mut rig = on_a_small_disk();
+    let queues = queues(&rig, 3);
+    for _ in 0..100 {
+        send_to_all(&rig, &queues, 1000).unwrap();
+        rig.wait(1);
+    }
+    let before = rig.disk.used_bytes();
+    for number in 0..3 {
+        take_every_byte(&rig);
+        rig.engine.purge(&QueueSource::parse(&format!("q{number}")).unwrap(), rig.now).unwrap();
+        run_stepwise(&mut rig, 15, |rig| _ = (rig.disk.available_bytes().unwrap() > 0).then(|| take_every_byte(rig)));
+    }
+    assert!(rig.disk.used_bytes() + 90_000 < before);
+}
+
+#[test]
 fn compacting_a_disk_that_is_full_of_messages_stays_out_of_the_reserve() {
     let mut rig = on_a_small_disk();
     let queues = queues(&rig, 10);
-    while send_to_all(&rig, &queues, 1000).is_ok() {
+    while send_to_each(&rig, &queues, 1000).is_ok() {
         run_stepwise(&mut rig, 1, assert_reserve_is_whole);
     }
     while rig.send("$queue/q0", &[0; 1000], &[]).is_ok() {

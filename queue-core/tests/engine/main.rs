@@ -21,6 +21,7 @@ mod model;
 mod power_loss;
 mod retention;
 mod rig;
+mod sharing;
 mod stealing;
 mod storage;
 mod streams;

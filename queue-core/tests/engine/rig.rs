@@ -91,6 +91,14 @@ impl Rig {
         results.next().unwrap().1.map(|()| lsn)
     }
 
+    /// Publishes one message to each of these queues, as an exchange does, without running the workers.
+    pub(crate) fn fan_out(&mut self, queues: &[impl AsRef<str>], message: &Message) {
+        let target = |name: &str| self.engine.target_queue(&format!("$queue/{name}"), self.now).unwrap();
+        let mut publisher = self.engine.publisher(Waker::noop().clone(), "test");
+        publisher.push_routed(message, &Vec::from_iter(queues.iter().map(|name| target(name.as_ref()))), ());
+        publisher.flush(self.now).1.for_each(|((), result)| result.unwrap());
+    }
+
     pub(crate) fn publish(&mut self, address: &str, count: usize) {
         for _ in 0..count {
             self.send(address, b"job", &[]).unwrap();

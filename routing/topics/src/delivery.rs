@@ -63,11 +63,20 @@ impl DeliveryAttributes {
 
     /// A copy of a message that carries these attributes.
     pub(crate) fn attach(&self, topic: &str, content: Content<'_>) -> Message {
+        Message::new(topic, Content { label: &self.label(), ..content })
+    }
+
+    /// As [`attach`](Self::attach), with another time to live. The copy has the payload of a shared `message`.
+    pub(crate) fn attach_to(&self, message: &Message, time_to_live: Option<Duration>) -> Message {
+        message.with_envelope(message.key(), Content { label: &self.label(), time_to_live, ..message.content() })
+    }
+
+    fn label(&self) -> Vec<u8> {
         let label = match self.replay_start {
             None => postcard::to_stdvec(self),
             Some(start) => postcard::to_stdvec(&(self, start)),
         };
-        Message::new(topic, Content { label: &label.expect("attributes are plain data"), ..content })
+        label.expect("attributes are plain data")
     }
 
     /// Every stored message has attributes. One whose attributes cannot be read is still delivered.
@@ -94,8 +103,7 @@ impl TopicDelivery<'_> {
 
     /// The message as it is put in a session queue at `now`.
     pub fn to_queued_message(self, now: Time) -> Message {
-        let content = Content { time_to_live: self.time_left(now), ..self.message.content() };
-        self.attributes.attach(self.message.key(), content)
+        self.attributes.attach_to(self.message, self.time_left(now))
     }
 
     pub fn to_owned_delivery(self) -> OwnedTopicDelivery {

@@ -105,6 +105,11 @@ impl InboundPublishes {
         Ok(())
     }
 
+    /// Whether even the publishes that have been read have to wait.
+    pub(crate) fn must_pause(&mut self) -> bool {
+        self.publisher.must_pause()
+    }
+
     /// Whether the client has to wait for its subscribers or the disk.
     pub(crate) fn is_blocked(&mut self, now: Time) -> bool {
         let backpressure = self.publisher.backpressure(now);

@@ -184,6 +184,14 @@ impl ClientHandler {
         self.review_rights(now, out)
     }
 
+    /// Handles what is parked, unless a wide fan-out makes the client pause. Says whether any is left.
+    pub(crate) fn resume_until_paused(&mut self, now: Time, out: &mut Output) -> Result<bool, CloseReason> {
+        while !self.parked.is_empty() && !self.must_pause() {
+            self.resume(now, out)?;
+        }
+        Ok(!self.parked.is_empty())
+    }
+
     /// Acts on a reload of the users. MQTT has no way to end one subscription, so the connection ends instead.
     fn review_rights(&mut self, now: Time, out: &mut Output) -> Result<(), ProtocolError> {
         match self.cx.gateway.review_rights() {
@@ -224,7 +232,7 @@ impl ClientHandler {
     }
 
     /// Handles all that is parked, without waiting for subscribers or the disk.
-    pub(crate) fn resume_all(&mut self, now: Time, out: &mut Output) -> Result<(), CloseReason> {
+    fn resume_all(&mut self, now: Time, out: &mut Output) -> Result<(), CloseReason> {
         while !self.parked.is_empty() {
             self.resume(now, out)?;
         }
@@ -239,7 +247,7 @@ impl ClientHandler {
     fn take_packets(
         &mut self,
         input: &[u8],
-        must_wait: bool,
+        mut must_wait: bool,
         now: Time,
         out: &mut Output,
     ) -> Result<usize, CloseReason> {
@@ -251,6 +259,7 @@ impl ClientHandler {
                 Packet::Publish(publish) => {
                     self.cx.received.publishes += 1;
                     self.take_publish(publish, bytes, must_wait, now)?;
+                    must_wait |= self.must_pause();
                 }
                 Packet::Ack(..) | Packet::PingReq if !self.is_connecting() => self.handle(packet, now, out)?,
                 _ if must_wait => self.parked.push_packet(bytes),
@@ -316,6 +325,7 @@ impl ClientHandler {
         let (mut handled, mut bytes) = (Ok(()), 0);
         while handled.is_ok()
             && bytes < BATCH_BYTES
+            && (bytes == 0 || !self.must_pause())
             && let Some(item) = self.parked.pop()
         {
             bytes += item.weight();
@@ -338,6 +348,10 @@ impl ClientHandler {
             match packet {
                 Packet::Publish(publish) => self.publish(publish, aliased, false, now)?,
                 _ => self.handle(packet, now, out)?,
+            }
+            if !rest.is_empty() && self.must_pause() {
+                self.parked.put_back(rest);
+                break;
             }
         }
         Ok(())
@@ -384,6 +398,10 @@ impl ClientHandler {
 
     fn flush(&mut self, now: Time, out: &mut Output) -> Result<(), ProtocolError> {
         self.inbound.as_mut().map_or(Ok(()), |it| it.flush(&mut self.cx, &mut self.session.state, now, out))
+    }
+
+    fn must_pause(&mut self) -> bool {
+        self.inbound.as_mut().is_some_and(|it| it.must_pause())
     }
 
     fn is_blocked(&mut self, now: Time) -> bool {

@@ -62,6 +62,13 @@ impl ParkedPackets {
         }
     }
 
+    /// Returns the unhandled rest of the item that was popped last.
+    pub(crate) fn put_back(&mut self, packets: &[u8]) {
+        let item = ParkedItem::Packets(packets.to_vec());
+        self.bytes += item.weight();
+        self.items.push_front(item);
+    }
+
     pub(crate) fn pop(&mut self) -> Option<ParkedItem> {
         self.items.pop_front().inspect(|item| self.bytes -= item.weight())
     }

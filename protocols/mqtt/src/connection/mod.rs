@@ -282,7 +282,7 @@ impl ProtocolConnection for Connection {
         let finish = |client: &mut ClientHandler, out: &mut Output| {
             client.take_answers(now, out)?;
             // What came behind CONNECT counts only if that is accepted.
-            if client.is_connecting() { Ok(true) } else { client.resume_all(now, out).map(|()| false) }
+            if client.is_connecting() { Ok(true) } else { client.resume_until_paused(now, out) }
         };
         self.serve(now, out, finish)?.then(|| now + self.registry.server.backend.limits().handshake)
     }

@@ -1,5 +1,6 @@
 //! A connection's publishes, gathered so that each queue is locked once per batch.
 
+mod copies;
 mod places;
 mod room;
 
@@ -12,11 +13,19 @@ use weir_model::{
     Content, Message, OptionSpelling, PublishAction, PublishOptions, PublishTarget, QueueCommand, Refusal, Time, Value,
 };
 
+use self::copies::PublishCopies;
 use self::places::OffsetRequests;
 use super::{EngineState, QueueRef};
 use crate::namespace::Namespace;
 use crate::queue::{Queue, QueueServices, admit_messages, miss_messages, run_commands, store_messages};
-use crate::storage::{DiskSpace, Lsn, MessageBytes, QueueNumber, SpaceClaim, SpacePurpose};
+use crate::storage::{
+    DiskSpace, Lsn, MessageBytes, PublisherAllowance, QueueNumber, SpaceClaim, SpacePurpose, tail_bytes_of,
+};
+
+/// A publisher [pauses](QueuePublisher::must_pause) once its batch has this many copies beyond one for each publish.
+const PAUSE_AT_COPIES: usize = 16_384;
+/// A transaction cannot pause, so its publishes are refused from here on.
+const MAX_COPIES: usize = 500_000;
 
 /// Each publish's token and result, in order.
 pub type PublishResults<T> = vec::IntoIter<(T, Result<(), Refusal>)>;
@@ -37,6 +46,14 @@ pub struct QueuePublisher<T> {
     last_is_stored: bool,
     /// Whether sessions [miss](Self::skip_backlogs) the last publish.
     last_skips_backlogs: bool,
+    copies: PublishCopies,
+    /// How many messages in the batch are not the first copy of their publish.
+    further_copies: usize,
+    /// The last batch had so many that it must commit before the publisher goes on.
+    is_paused: bool,
+    /// The memory that the batch adds to the queues, and what earlier ones have added since `is_blocked` was asked.
+    added_bytes: u64,
+    allowance: PublisherAllowance,
     /// The indexes of the results that are [exempt from limits](Self::exempt_from_limits), in order.
     exempt: Vec<usize>,
     /// The disk space for the batch.
@@ -44,6 +61,7 @@ pub struct QueuePublisher<T> {
     purpose: SpacePurpose,
     /// The disk space that the last publish needs and has not claimed. `credit` is space that was claimed ahead.
     last_cost: u64,
+    last_has_payload: bool,
     credit: u64,
 }
 
@@ -70,6 +88,7 @@ impl<T> QueuePublisher<T> {
             claim: engine.services.space.claim(),
             purpose: SpacePurpose::Growth,
             last_cost: 0,
+            last_has_payload: false,
             credit: 0,
             engine,
             host,
@@ -82,6 +101,11 @@ impl<T> QueuePublisher<T> {
             last_stored: None,
             last_is_stored: false,
             last_skips_backlogs: false,
+            copies: PublishCopies::None,
+            further_copies: 0,
+            is_paused: false,
+            added_bytes: 0,
+            allowance: PublisherAllowance::default(),
             exempt: Vec::new(),
         }
     }
@@ -138,7 +162,7 @@ impl<T> QueuePublisher<T> {
         self.claim_for_last();
         self.results.push((token, result));
         self.last_skips_backlogs = false;
-        self.last_is_stored = false;
+        (self.last_is_stored, self.last_has_payload, self.copies) = (false, false, PublishCopies::None);
     }
 
     /// Makes `refusal` the result of the last publish, and reports it.
@@ -155,12 +179,27 @@ impl<T> QueuePublisher<T> {
         self.results.is_empty()
     }
 
+    /// Whether the client's next publish has to wait, even one that has been read already. The publishes in a single
+    /// read could fill memory with copies otherwise. Flush, and ask again when the waker is woken.
+    #[inline]
+    pub fn must_pause(&mut self) -> bool {
+        self.is_paused = self.is_paused && self.is_blocked();
+        self.is_paused || self.further_copies >= PAUSE_AT_COPIES
+    }
+
     /// Carries out the batch. Returns each result in order, and what must commit before the client hears them.
     pub fn flush(&mut self, now: Time) -> (Lsn, PublishResults<T>) {
         self.claim_for_last();
         let mut last = Lsn::default();
         self.batch_of = FxHashMap::default();
         let exempt = mem::take(&mut self.exempt);
+        if self.further_copies >= PAUSE_AT_COPIES {
+            self.is_paused = true;
+            self.waker.wake_by_ref();
+        }
+        // A shared payload is written once in each batch of the log that has it.
+        let _one_batch = (mem::take(&mut self.further_copies) > 0).then(|| self.engine.services.log.hold());
+        self.copies = PublishCopies::None;
         for QueueBatch { queue, open, mut messages, results, commands, missed, mut offset_requests, .. } in
             mem::take(&mut self.batches)
         {
@@ -198,7 +237,7 @@ impl<T> QueuePublisher<T> {
     pub fn abandon(&mut self) {
         (self.results, self.batches, self.exempt) = (Vec::new(), Vec::new(), Vec::new());
         self.batch_of = FxHashMap::default();
-        (self.last_cost, self.credit) = (0, 0);
+        (self.last_cost, self.credit, self.further_copies, self.copies) = (0, 0, 0, PublishCopies::None);
         self.claim.release();
     }
 
@@ -207,9 +246,12 @@ impl<T> QueuePublisher<T> {
     pub fn is_blocked(&mut self) -> bool {
         let Some(lsn) = self.last_stored else { return false };
         let QueueServices { log, pressure, .. } = &*self.engine.services;
-        if lsn > log.committed() && log.is_backlogged() {
+        if lsn > log.committed() && (self.is_paused || log.is_backlogged()) {
             log.wake_at(lsn, &self.waker);
-        } else if !self.engine.services.can_store() || !pressure.blocks(&self.waker) {
+        } else if pressure.grants(mem::take(&mut self.added_bytes), &mut self.allowance)
+            || !self.engine.services.can_store()
+            || !pressure.blocks(&self.waker)
+        {
             self.last_stored = None;
         }
         self.last_stored.is_some()
@@ -231,14 +273,16 @@ impl<T> QueuePublisher<T> {
         if self.batches[batch].queue.name.holds_dead_letters() {
             (content.time_to_live, content.options) = (None, &PublishOptions::NONE);
         }
-        let message = match target.action {
-            PublishAction::Store(key) => Message::new(key, content),
+        let message = match (target.action, &self.copies) {
+            // All copies of a publish have the same content.
+            (PublishAction::Store(key), PublishCopies::Several { shared, .. }) => shared.with_envelope(key, content),
+            (PublishAction::Store(key), _) => Message::new(key, content),
             _ => Message::plain(content),
         };
         self.add_to_batch(batch, message)
     }
 
-    fn add_to_batch(&mut self, batch: usize, message: Message) -> Result<(), Refusal> {
+    fn add_to_batch(&mut self, batch: usize, mut message: Message) -> Result<(), Refusal> {
         if self.last_skips_backlogs && self.batches[batch].queue.is_backlog {
             self.batches[batch].missed += 1;
             // The confirm waits until the gap is on disk.
@@ -248,9 +292,28 @@ impl<T> QueuePublisher<T> {
         if !self.is_last_exempt() {
             self.check_space(&self.batches[batch].queue)?;
         }
+        if matches!(self.copies, PublishCopies::None) {
+            self.check_copies()?;
+            self.copies = PublishCopies::One(batch);
+            self.added_bytes += message.size() as u64;
+        } else {
+            let first = if let PublishCopies::One(first) = self.copies {
+                self.batches[first].messages.last_mut()
+            } else {
+                None
+            };
+            message = self.copies.share(message, first);
+            self.further_copies += 1;
+            self.added_bytes += tail_bytes_of(&message);
+        }
         let batch = &mut self.batches[batch];
         if batch.queue.durable {
-            self.last_cost += DiskSpace::cost_of(message.size());
+            // The first durable copy pays for the payload.
+            self.last_cost += if mem::replace(&mut self.last_has_payload, true) {
+                DiskSpace::cost_of_copy(&message)
+            } else {
+                DiskSpace::cost_of(message.size())
+            };
         }
         batch.results.push(self.results.len() - 1);
         batch.messages.push(message);

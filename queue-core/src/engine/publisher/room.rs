@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use weir_model::{MemoryLevel, Message, Refusal, Time};
 
-use super::QueueBatch;
+use super::{MAX_COPIES, PublishCopies, QueueBatch};
 use crate::engine::{EngineState, ForwardLimits, QueuePublisher, QueueRef};
 use crate::queue::{Queue, QueueFill, QueueServices, backlog_with, check_admission, check_command};
 use crate::storage::{DiskSpace, MessageBytes, SpacePurpose};
@@ -92,9 +92,13 @@ impl<T> QueuePublisher<T> {
         self.withdraw_from(|_| true, refusal);
     }
 
-    /// Makes sure of disk space for `copies` of `message_bytes` each, which the last publish is about to add.
-    pub fn claim_copies(&mut self, copies: usize, message_bytes: usize) -> Result<(), Refusal> {
-        let cost = DiskSpace::cost_of(message_bytes).saturating_mul(copies as u64);
+    /// Makes sure of disk space for `copies` of `message`, which the last publish is about to add.
+    pub fn claim_copies(&mut self, copies: usize, message: &Message) -> Result<(), Refusal> {
+        self.check_copies()?;
+        let further_copies = copies.saturating_sub(1);
+        self.further_copies += further_copies;
+        let further_cost = DiskSpace::cost_of_copy(message).saturating_mul(further_copies as u64);
+        let cost = DiskSpace::cost_of(message.size()) + further_cost;
         self.claim_bytes(cost).map(|()| self.credit += cost)
     }
 
@@ -126,13 +130,19 @@ impl<T> QueuePublisher<T> {
         }
     }
 
+    /// Whether the batch has room for the copies of another publish.
+    pub(super) fn check_copies(&self) -> Result<(), Refusal> {
+        let fits = self.further_copies < MAX_COPIES || self.is_last_exempt();
+        fits.then_some(()).ok_or(Refusal::TooMany { what: "copies in one transaction", limit: MAX_COPIES })
+    }
+
     pub(super) fn is_last_exempt(&self) -> bool {
         self.exempt.last().is_some_and(|index| index + 1 == self.results.len())
     }
 
     fn withdraw_from(&mut self, is_affected: impl Fn(&Queue) -> bool, refusal: Refusal) {
         let last = self.results.len() - 1;
-        self.last_cost = 0;
+        (self.last_cost, self.last_has_payload, self.copies) = (0, false, PublishCopies::None);
         for batch in self.batches.iter_mut().filter(|batch| is_affected(&batch.queue)) {
             while batch.results.pop_if(|index| *index == last).is_some()
                 && let Some(message) = batch.messages.pop()

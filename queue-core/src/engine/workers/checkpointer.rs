@@ -12,13 +12,14 @@ use crate::engine::backend::DataFiles;
 use crate::engine::catalog::CatalogSnapshot;
 use crate::engine::{EngineState, Worker, WorkerProgress};
 use crate::queue::{Queue, QueueServices};
-use crate::state::{Checkpoint, CheckpointInput};
+use crate::state::{Checkpoint, CheckpointInput, SharedBodies};
 use crate::storage::{CheckpointSchedule, Lsn, Salt, SegmentList, StorageResult};
 
 pub(super) struct Checkpointer {
     engine: Arc<EngineState>,
     salt: Salt,
     segments: SegmentList,
+    bodies: SharedBodies,
     begun: Option<PendingCheckpoint>,
     schedule: CheckpointSchedule,
     backlogs: BacklogGuard,
@@ -33,10 +34,10 @@ struct PendingCheckpoint {
 }
 
 impl Checkpointer {
-    pub(crate) fn new(engine: Arc<EngineState>, salt: Salt, segments: SegmentList) -> Self {
+    pub(crate) fn new(engine: Arc<EngineState>, salt: Salt, segments: SegmentList, bodies: SharedBodies) -> Self {
         let schedule =
             CheckpointSchedule::new(engine.services.pressure.clone(), engine.services.space.clone(), &segments);
-        Self { engine, salt, segments, begun: None, schedule, backlogs: BacklogGuard::default() }
+        Self { engine, salt, segments, bodies, begun: None, schedule, backlogs: BacklogGuard::default() }
     }
 
     fn begin(&self, now: Time) -> PendingCheckpoint {
@@ -54,14 +55,16 @@ impl Checkpointer {
         let PendingCheckpoint { catalog, snapshots, log_bytes, .. } = begun;
         let (replay_from, history, segments) = (catalog.replay_from, catalog.history, self.segments.clone());
         let mark = files.log_target.cluster().map(|cluster| cluster.mark(replay_from));
-        let mut checkpoint = Checkpoint { salt: self.salt, replay_from, history, segments, queues: Vec::new(), mark };
+        let (salt, bodies) = (self.salt, self.bodies.clone());
+        let mut checkpoint = Checkpoint { salt, replay_from, history, segments, queues: Vec::new(), mark, bodies };
         let unfinished =
             checkpoint.write_with(snapshots, &*files.disk, &files.settings, &files.pins, &self.schedule)?;
         files.log_target.cluster().into_iter().zip(&checkpoint.mark).for_each(|(cluster, mark)| cluster.saved(mark));
 
-        self.segments = checkpoint.segments;
+        (self.segments, self.bodies) = (checkpoint.segments, checkpoint.bodies);
+        files.bodies.install(&self.bodies.blocks);
         for (queue, saved) in catalog.queues.iter().zip(checkpoint.queues) {
-            engine.transact(queue, now, |_, txn| txn.contents.install(saved));
+            engine.transact(queue, now, |_, txn| txn.contents.install(saved, &self.bodies));
         }
         self.backlogs.checkpoint_done();
         pressure.checkpoint_done(log_bytes);

@@ -9,9 +9,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use weir_model::{MemoryLevel, Offset, Time};
 
+use crate::engine::backend::DataFiles;
 use crate::engine::{EngineState, Worker, WorkerProgress};
 use crate::queue::{Queue, QueueServices, resume_queue};
-use crate::storage::{Block, MessageEntry, QueueNumber, StorageResult};
+use crate::state::QueueContents;
+use crate::storage::{
+    Block, BlockEntries, BlockItems, BodyIndex, BodyReader, OffsetSet, QueueNumber, StorageError, StorageResult,
+};
 
 /// A block that cannot be read is never skipped. Its groups wait, and it is tried again after this long.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
@@ -42,7 +46,7 @@ struct BlockCache {
     bytes: u64,
 }
 
-/// A block, by its first offset.
+/// A block, by an offset in it. In the cache that is the first.
 struct BlockRequest {
     key: QueueNumber,
     queue: Weak<Queue>,
@@ -103,39 +107,75 @@ impl BlockCache {
 
 pub(super) struct BlockLoader(pub Arc<EngineState>);
 
+/// What a loader needs in order to read a block, taken under the queue's lock.
+struct BlockLocation {
+    block: Block,
+    /// The held messages from the requested one on.
+    wanted: OffsetSet,
+    bodies: BodyReader,
+}
+
+/// The messages that were read. If the block refers to shared bodies they may be a part of it, and all its items follow.
+type LoadedBlock = (BlockEntries, Option<BlockItems>);
+
+impl BlockLocation {
+    fn of(request: Offset, contents: &QueueContents, bodies: &BodyIndex) -> Option<Self> {
+        let (part, block) = contents.store.block_of(request).zip(contents.store.stored_block_of(request))?;
+        Some(Self { block, wanted: contents.ledger.held.within(request..part.last.next()), bodies: bodies.reader() })
+    }
+
+    fn read(&self, files: &DataFiles) -> StorageResult<LoadedBlock> {
+        let disk = &*files.disk;
+        let items = self.block.read(disk)?;
+        if items.iter().all(|(_, item)| item.reference().is_none()) {
+            return Ok((self.bodies.read_all(disk, items)?, None));
+        }
+        Ok((self.bodies.read_first(disk, &items, &self.wanted, files.settings.block_bytes)?, Some(items)))
+    }
+}
+
 impl BlockLoader {
     fn load(&self, queue: &Arc<Queue>, request: Offset, now: Time) -> StorageResult<()> {
-        let engine = &*self.0;
-        let locate = || engine.transact(queue, now, |_, txn| txn.contents.store.block_of(request));
-        let place = |block: Option<Block>| block.map(|block| (block.segment, block.position));
-        let mut block = locate();
-        let entries = loop {
-            let Some(tried) = block else { break Vec::new() };
-            let fetched = tried.fetch(&*engine.files.disk);
-            let was_fetched = fetched.is_ok();
-            let error = match fetched.and_then(|bytes| tried.decode(bytes)) {
-                Ok(entries) => break entries,
+        let (engine, files) = (&*self.0, &self.0.files);
+        let locate = || engine.transact(queue, now, |_, txn| BlockLocation::of(request, txn.contents, &files.bodies));
+        let mut location = locate();
+        let (entries, items) = loop {
+            let Some(tried) = &location else { break Default::default() };
+            let error = match tried.read(files) {
+                Ok(loaded) => break loaded,
                 Err(error) => error,
             };
-            // A checkpoint does not wait for this read. It may have moved the block, and shortened or removed its file.
-            block = locate();
-            if place(block) == place(Some(tried)) {
+            // A checkpoint does not wait for this read. It may have moved the block or a body, and removed its file.
+            let moved = locate();
+            if moved
+                .as_ref()
+                .is_some_and(|it| it.block.place() == tried.block.place() && it.bodies.is_same_as(&tried.bodies))
+            {
                 return Err(error);
             }
             // That does not explain wrong bytes. Nobody needs them now, but the operator should know of a failing disk.
-            if was_fetched {
+            if matches!(error, StorageError::Damaged { .. }) {
                 tracing::error!(queue = ?queue.name, %error, "a block that has just been freed cannot be read");
             }
+            location = moved;
         };
 
-        let entries_bytes = size_of_val::<[(Offset, MessageEntry)]>(&entries) as u64;
+        let block = location.map(|it| it.block);
+        let shared_bytes =
+            entries.iter().filter(|(_, it)| it.message.original().is_some()).map(|it| it.1.message.size());
+        let bytes =
+            (size_of_val(&entries[..]) + shared_bytes.sum::<usize>()) as u64 + block.map_or(0, |it| it.len.into());
+        let first = entries.first().map(|&(first, _)| first);
         // Dispatching in the same transaction guarantees progress, however small the cache is.
         engine.transact(queue, now, |groups, txn| {
+            if let Some((block, items)) = block.zip(items) {
+                txn.contents.split_block(request, block.place(), &items, &entries);
+            }
             txn.contents.store.fulfil(request, entries);
             resume_queue(groups, txn);
         });
-        if let Some(block) = block {
-            self.count(BlockRequest::new(queue, block.first), u64::from(block.len) + entries_bytes, now);
+        if let Some(first) = first {
+            self.count(BlockRequest::new(queue, first), bytes, now);
         }
         Ok(())
     }

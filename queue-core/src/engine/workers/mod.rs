@@ -16,6 +16,7 @@ use self::loader::BlockLoader;
 use self::timers::TimerWorker;
 use super::{EngineState, LogCommitter};
 use crate::queue::QueueServices;
+use crate::state::SharedBodies;
 use crate::storage::{LogSink, Salt, SegmentList, StorageResult};
 
 /// Loaders mostly wait for the disk, so their number does not depend on the number of cores.
@@ -51,12 +52,18 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub(crate) fn new(engine: &Arc<EngineState>, sink: Box<dyn LogSink>, salt: Salt, segments: SegmentList) -> Self {
+    pub(crate) fn new(
+        engine: &Arc<EngineState>,
+        sink: Box<dyn LogSink>,
+        salt: Salt,
+        segments: SegmentList,
+        bodies: SharedBodies,
+    ) -> Self {
         let QueueServices { log, space, pressure, .. } = &*engine.services;
         Self {
             log: Box::new(LogCommitter::new(log.clone(), sink, space.clone(), Some(pressure.clone()))),
             loaders: (0..LOADERS).map(|_| Box::new(BlockLoader(engine.clone())) as _).collect(),
-            checkpoints: Box::new(Checkpointer::new(engine.clone(), salt, segments)),
+            checkpoints: Box::new(Checkpointer::new(engine.clone(), salt, segments, bodies)),
             timers: Box::new(TimerWorker(engine.clone())),
             #[cfg(feature = "testing")]
             records: engine.services.log.clone(),

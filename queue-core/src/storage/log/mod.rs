@@ -7,6 +7,7 @@
 //! [flushed](Log::flush), so that it can share the fsync of the next publish.
 
 pub(super) mod batch;
+pub(super) mod bodies;
 pub(super) mod files;
 pub(super) mod reader;
 pub(super) mod replay;
@@ -23,6 +24,7 @@ use atomic_waker::AtomicWaker;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use self::bodies::WrittenOriginals;
 use super::space::HasUnwrittenBytes;
 use super::{HEADER_BYTES, Lsn, StorageResult};
 
@@ -67,8 +69,18 @@ struct OpenBatch {
     holds: usize,
     /// While there are holds, the length and last record of what came before the first of them.
     before_holds: (usize, Lsn),
+    /// Empty unless there are holds, since without one the next record may be in another batch.
+    originals: WrittenOriginals,
     /// The last record and the size of each earlier batch that may not have committed.
     closed: VecDeque<(Lsn, usize)>,
+}
+
+impl OpenBatch {
+    fn append(&mut self, record: &impl Serialize) -> Lsn {
+        postcard::to_io(record, &mut self.bytes).expect("records are plain data");
+        self.last = self.last.next();
+        self.last
+    }
 }
 
 /// While this lives, what is appended goes into one batch, and so commits together or not at all.
@@ -79,7 +91,7 @@ impl Drop for CommitHold {
         let mut open = self.0.open.lock();
         open.holds -= 1;
         let has_held_records = open.holds == 0 && open.bytes.len() > open.before_holds.0;
-        let last = open.last;
+        let (last, _originals) = (open.last, (open.holds == 0).then(|| mem::take(&mut open.originals)));
         drop(open);
         if has_held_records {
             self.0.flush(last);
@@ -95,10 +107,15 @@ impl Log {
 
     /// Adds a record to the next batch. Call [`flush`](Self::flush) or [`note`](Self::note) once no lock is held.
     pub(crate) fn append<R: Serialize>(&self, record: &R) -> Lsn {
-        let mut open = self.open.lock();
-        postcard::to_io(record, &mut open.bytes).expect("records are plain data");
-        open.last = open.last.next();
-        open.last
+        self.open.lock().append(record)
+    }
+
+    /// As [`append`](Self::append), for a record with shared messages. While the log is [held](Self::hold), all such
+    /// records together write each payload once.
+    pub(crate) fn append_shared<R: Serialize>(&self, record: impl FnOnce(&mut WrittenOriginals) -> R) -> (Lsn, R) {
+        let open = &mut *self.open.lock();
+        let record = if open.holds > 0 { record(&mut open.originals) } else { record(&mut Default::default()) };
+        (open.append(&record), record)
     }
 
     /// Never blocks, so it may be called under any lock, and holds may nest.

@@ -44,13 +44,14 @@ impl LogEnd {
     }
 }
 
-/// Calls `apply` with each committed record from `from` on. It says whether the record fits those before it.
-pub(crate) fn replay<R: DeserializeOwned>(
+/// Calls `apply` with the record numbers and the bytes of each committed batch that has records from `from` on. Its
+/// error says what is wrong with the batch.
+pub(crate) fn replay(
     disk: &dyn Disk,
     names: &[String],
     from: Lsn,
     salt: Salt,
-    mut apply: impl FnMut(Lsn, R) -> bool,
+    mut apply: impl FnMut(Range<Lsn>, &[u8]) -> Result<(), String>,
 ) -> StorageResult<LogEnd> {
     let files = LOG_FILES.among(names);
     let missing = || StorageError::damaged("the log", format!("record {} is missing", from.0));
@@ -68,9 +69,7 @@ pub(crate) fn replay<R: DeserializeOwned>(
         while let Some((header, payload)) = read_batch(rest, next.first, salt) {
             next = header.place.after(header.records);
             if next.first > from {
-                let lsns = header.place.first..next.first;
-                decode_records(lsns, payload, |lsn, record| lsn < from || apply(lsn, record))
-                    .map_err(|error| StorageError::damaged(&name, error))?;
+                apply(header.place.first..next.first, payload).map_err(|error| StorageError::damaged(&name, error))?;
                 replayed += (HEADER_BYTES + payload.len()) as u64;
             }
             (last, rest) = rest.split_at(HEADER_BYTES + payload.len());
@@ -120,12 +119,22 @@ pub(crate) fn read_batch(bytes: &[u8], first: Lsn, salt: Salt) -> Option<(BatchH
 /// `apply` says whether a record fits those before it.
 pub(crate) fn decode_records<R: DeserializeOwned>(
     lsns: Range<Lsn>,
-    mut payload: &[u8],
+    payload: &[u8],
+    apply: impl FnMut(Lsn, R) -> bool,
+) -> Result<(), String> {
+    decode_records_with(postcard::take_from_bytes, lsns, payload, apply)
+}
+
+/// As [`decode_records`]. `take` returns the first record in some bytes, and the rest of them.
+pub(crate) fn decode_records_with<'a, R>(
+    mut take: impl FnMut(&'a [u8]) -> postcard::Result<(R, &'a [u8])>,
+    lsns: Range<Lsn>,
+    mut payload: &'a [u8],
     mut apply: impl FnMut(Lsn, R) -> bool,
 ) -> Result<(), String> {
     for lsn in (lsns.start.0..lsns.end.0).map(Lsn) {
         let record;
-        (record, payload) = postcard::take_from_bytes(payload).map_err(|error| error.to_string())?;
+        (record, payload) = take(payload).map_err(|error| error.to_string())?;
         if !apply(lsn, record) {
             return Err(format!("record {} contradicts those before it", lsn.0));
         }

@@ -16,7 +16,13 @@ fn busy_rig() -> Rig {
     rig.wait(400);
     rig.engine.purge(&QueueSource::parse("$queue/q").unwrap(), rig.now).unwrap();
     rig.publish("$queue/q", 1);
+    publish_shared(&mut rig);
     rig
+}
+
+fn publish_shared(rig: &mut Rig) {
+    rig.fan_out(&["q", "other"], &Message::new("", Content::new(PropertyFormat::Mqtt, b"", b"job")));
+    rig.run();
 }
 
 /// Whether a broker starts on `disk`. If it does, it is put to work.
@@ -55,7 +61,7 @@ fn any_byte_of_a_checkpoint_may_be_forged() {
     rig.publish("$queue/q", 8);
     let mut worker = rig.worker(2);
     rig.offsets(&mut worker);
-    rig.publish("$queue/q", 8);
+    (0..8).for_each(|_| publish_shared(&mut rig));
     let len = files(&rig.disk)["checkpoint"].len();
     let seal = |bytes: &mut [u8]| put_checksum(bytes, 8, crc32c::crc32c_append(u32::from(bytes[7]) - 1, &bytes[12..]));
     assert!(count_refused(&rig, "checkpoint", 12..len, seal) > 0);

@@ -4,6 +4,7 @@ mod anywhere;
 mod cases;
 mod forged;
 mod past;
+mod shared;
 
 use std::collections::BTreeMap;
 

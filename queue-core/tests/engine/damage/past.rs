@@ -57,7 +57,16 @@ impl PublishHistory {
         let (queue, group) = (QUEUES[pick(QUEUES.len())], pick(GROUPS.len()));
         let admin = rig.engine.admin().queue(queue);
         match pick(40) {
-            0..16 => {
+            0..5 => {
+                let (queues, body) = (&QUEUES[pick(2)..3 + pick(2)], format!("shared {}", self.published.len()));
+                for &queue in queues {
+                    let offset = rig.next_offset(queue);
+                    self.published.insert((queue.into(), offset), body.clone().into());
+                    self.reached.insert(queue, offset + 1);
+                }
+                rig.fan_out(queues, &Message::new("eu", Content::new(PropertyFormat::Mqtt, b"", body.as_bytes())));
+            }
+            5..16 => {
                 let (offset, body) = (rig.next_offset(queue), format!("message {}", self.published.len()));
                 let options = [("delay", "3s"), ("dedup-id", &*body), ("ordering-key", "k"), ("a", "b"), ("c", "d")];
                 let address = format!("$queue/{queue}/{}", ["eu", "us"][pick(2)]);

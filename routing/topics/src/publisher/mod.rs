@@ -257,7 +257,7 @@ impl TopicPublisher {
             }
             copies += usize::from(has_session_queue);
         }
-        if copies == 0 { Ok(()) } else { queues.claim_copies(copies, message.size()) }
+        if copies == 0 { Ok(()) } else { queues.claim_copies(copies, &message) }
     }
 
     fn fan_out(&mut self, publish: &TopicPublish<'_>, queues: &mut QueuePublisher<()>, now: Time) {
@@ -274,21 +274,24 @@ impl TopicPublisher {
             self.copy_to_session_queues(topic, content, queues);
         }
         if !self.matches.shares.is_empty() {
-            self.offer_to_shares(&Message::new(topic, content), queues, now);
+            self.offer_to_shares(&Message::new(topic, content).into_shared(), queues, now);
         }
     }
 
-    /// Subscribers in a row on the same terms share one copy.
+    /// All copies have one payload, and subscribers in a row on the same terms get the same copy.
     fn copy_to_session_queues(&mut self, topic: &str, content: Content<'_>, queues: &mut QueuePublisher<()>) {
         let PublishMode { qos, retain, .. } = self.mode;
         let mut last: Option<(&DeliveryAttributes, Message)> = None;
         for route in &self.matches.routes {
             let Some(session_queue) = route.session_queue(qos) else { continue };
-            last.take_if(|(attributes, _)| **attributes != route.attributes);
-            let (_, copy) = last.get_or_insert_with(|| {
-                (&route.attributes, route.attributes.narrowed(qos, retain).attach(topic, content))
-            });
+            let attributes = || route.attributes.narrowed(qos, retain);
+            let copy = match last {
+                None => attributes().attach(topic, content),
+                Some((same, copy)) if *same == route.attributes => copy,
+                Some((_, other)) => attributes().attach_to(&other.into_shared(), content.time_to_live),
+            };
             queues.also_store_in(copy.clone(), session_queue);
+            last = Some((&route.attributes, copy));
         }
     }
 

@@ -1,10 +1,13 @@
 //! A message as the core holds it: an envelope around bytes that only the protocols understand.
 
+mod sharing;
+
 use std::iter;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::ids::{DedupId, GroupNumber};
 use crate::notes::{DeadLetterOrigin, MessageMetadata};
@@ -63,17 +66,25 @@ impl<'a> Content<'a> {
     }
 }
 
-/// An immutable message in one shared allocation, laid out as it is stored:
+/// An immutable message, laid out as it is stored:
 ///
 /// ```text
-/// format: u8 | flags: u8 | key length: u16 | notes length: u32 | properties length: u32
-/// key | notes | properties | body
+/// head:    format: u8 | flags: u8 | key length: u16 | notes length: u32 | properties length: u32 | key | notes
+/// payload: properties | body
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+///
+/// The copies of one publish can be [shared](Self::into_shared): each has its own head, and all have one payload.
+#[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Bytes")]
-pub struct Message(Bytes);
+pub struct Message {
+    /// The head. The payload follows it, unless the message is shared and its head differs from the original's.
+    bytes: Bytes,
+    /// The message that has the payload, if this one is shared. It is not shared itself.
+    original: Option<Arc<Message>>,
+}
 
-const HEAD_BYTES: usize = 12;
+/// The fields before the key.
+const FIELD_BYTES: usize = 12;
 const FLAG_PLAIN: u8 = 1;
 const FLAG_KEPT: u8 = 2;
 
@@ -105,65 +116,106 @@ impl Message {
     }
 
     pub fn is_kept(&self) -> bool {
-        self.0[1] & FLAG_KEPT != 0
+        self.bytes[1] & FLAG_KEPT != 0
     }
 
     fn rebuilt<'a>(&self, flags: u8, key: &str, notes: impl Iterator<Item = MessageMetadata<'a>>) -> Self {
         let mut stored = Vec::new();
         notes.for_each(|note| note.put(&mut stored));
-        Self::build(self.0[1] & FLAG_PLAIN | flags, key, &stored, self.content())
+        self.with_head(self.bytes[1] & FLAG_PLAIN | flags, key, &stored)
+    }
+
+    fn with_head(&self, flags: u8, key: &str, notes: &[u8]) -> Self {
+        let content = Content::new(self.format(), self.properties(), self.body());
+        match self.original {
+            Some(_) => self.sharing_under(&Self::encode_head(flags, key, notes, content, 0)),
+            None => Self::build(flags, key, notes, content),
+        }
     }
 
     fn build(flags: u8, key: &str, notes: &[u8], content: Content<'_>) -> Self {
-        let parts = [key.as_bytes(), notes, content.properties, content.body];
-        let mut bytes = Vec::with_capacity(HEAD_BYTES + parts.iter().map(|part| part.len()).sum::<usize>());
+        let mut bytes = Self::encode_head(flags, key, notes, content, content.properties.len() + content.body.len());
+        bytes.extend_from_slice(content.properties);
+        bytes.extend_from_slice(content.body);
+        Self { bytes: bytes.into(), original: None }
+    }
+
+    #[inline]
+    fn encode_head(flags: u8, key: &str, notes: &[u8], content: Content<'_>, spare_bytes: usize) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(FIELD_BYTES + key.len() + notes.len() + spare_bytes);
         bytes.extend([content.format as u8, flags]);
         bytes.put_u16_le(key.len().try_into().expect("a key fits a topic"));
         bytes.put_u32_le(notes.len() as u32);
         bytes.put_u32_le(content.properties.len() as u32);
-        parts.iter().for_each(|part| bytes.extend_from_slice(part));
-        Self(bytes.into())
+        bytes.extend_from_slice(key.as_bytes());
+        bytes.extend_from_slice(notes);
+        bytes
     }
 
     pub fn format(&self) -> PropertyFormat {
-        PropertyFormat::from_repr(self.0[0]).expect("checked when the message was made")
+        PropertyFormat::from_repr(self.bytes[0]).expect("checked when the message was made")
     }
 
     /// What filters match; empty if the message has no key.
     pub fn key(&self) -> &str {
-        str::from_utf8(&self.0[HEAD_BYTES..self.key_end()]).expect("checked when the message was made")
+        str::from_utf8(&self.bytes[FIELD_BYTES..self.key_end()]).expect("checked when the message was made")
     }
 
     /// Whether it was published to a plain queue name, and not to a `$queue/` address.
     pub fn is_plain(&self) -> bool {
-        self.0[1] & FLAG_PLAIN != 0
+        self.bytes[1] & FLAG_PLAIN != 0
     }
 
     pub fn properties(&self) -> &[u8] {
-        &self.0[self.notes_end()..self.properties_end()]
+        let whole = self.with_payload();
+        &whole.bytes[whole.notes_end()..whole.properties_end()]
     }
 
     pub fn body(&self) -> &[u8] {
-        &self.0[self.properties_end()..]
+        let whole = self.with_payload();
+        &whole.bytes[whole.properties_end()..]
     }
 
     /// Shares `part`, which must lie within [`properties`](Self::properties) or [`body`](Self::body).
     pub fn share(&self, part: &[u8]) -> Bytes {
-        self.0.slice_ref(part)
+        self.with_payload().bytes.slice_ref(part)
     }
 
-    /// The stored size in bytes.
+    /// The size in bytes, with the payload whether or not that is shared.
     pub fn size(&self) -> usize {
-        self.0.len()
+        if self.original.is_some() { self.notes_end() + self.payload().len() } else { self.bytes.len() }
     }
 
-    pub fn as_stored(&self) -> &[u8] {
-        &self.0
+    /// The first part of the stored form.
+    pub fn head(&self) -> &[u8] {
+        &self.bytes[..self.notes_end()]
     }
 
-    /// A copy in an allocation of its own.
-    pub fn unshared(&self) -> Self {
-        Self(Bytes::copy_from_slice(&self.0))
+    /// The rest of the stored form.
+    pub fn payload(&self) -> &[u8] {
+        let whole = self.with_payload();
+        &whole.bytes[whole.notes_end()..]
+    }
+
+    /// A copy that keeps no larger buffer in memory, such as a block that it was read from.
+    pub fn detached(&self) -> Self {
+        match self.original {
+            Some(_) => self.clone(),
+            None => Self { bytes: Bytes::copy_from_slice(&self.bytes), original: None },
+        }
+    }
+
+    fn with_payload(&self) -> &Self {
+        self.original.as_deref().unwrap_or(self)
+    }
+
+    /// Whether the head is whole and well formed.
+    fn has_valid_head(&self) -> bool {
+        self.bytes.len() >= FIELD_BYTES
+            && self.notes_end() <= self.bytes.len()
+            && PropertyFormat::from_repr(self.bytes[0]).is_some()
+            && str::from_utf8(&self.bytes[FIELD_BYTES..self.key_end()]).is_ok()
+            && self.decode_notes().all(|note| note.is_ok())
     }
 
     /// The content that the message was made from, without the publisher's options.
@@ -268,7 +320,7 @@ impl Message {
     }
 
     fn decode_notes(&self) -> impl Iterator<Item = postcard::Result<MessageMetadata<'_>>> {
-        let mut rest = if self.has_notes() { &self.0[self.key_end()..self.notes_end()] } else { &[] };
+        let mut rest = if self.has_notes() { &self.bytes[self.key_end()..self.notes_end()] } else { &[] };
         iter::from_fn(move || {
             (!rest.is_empty()).then(|| {
                 let note;
@@ -279,7 +331,7 @@ impl Message {
     }
 
     fn key_end(&self) -> usize {
-        HEAD_BYTES + usize::from(u16::from_le_bytes(self.head_field(2)))
+        FIELD_BYTES + usize::from(u16::from_le_bytes(self.head_field(2)))
     }
 
     fn notes_end(&self) -> usize {
@@ -295,7 +347,7 @@ impl Message {
     }
 
     fn head_field<const N: usize>(&self, at: usize) -> [u8; N] {
-        *self.0[..HEAD_BYTES][at..].first_chunk().expect("a field is within the head")
+        *self.bytes[..FIELD_BYTES][at..].first_chunk().expect("a field is within the head")
     }
 }
 
@@ -304,15 +356,28 @@ impl TryFrom<Bytes> for Message {
     type Error = &'static str;
 
     fn try_from(bytes: Bytes) -> Result<Self, Self::Error> {
-        let message = Self(bytes);
-        let valid = message.size() >= HEAD_BYTES
-            && message.properties_end() <= message.size()
-            && PropertyFormat::from_repr(message.0[0]).is_some()
-            && str::from_utf8(&message.0[HEAD_BYTES..message.key_end()]).is_ok()
-            && message.decode_notes().all(|note| note.is_ok());
+        let message = Self { bytes, original: None };
+        let valid = message.has_valid_head() && message.properties_end() <= message.size();
         if valid { Ok(message) } else { Err("a malformed message") }
     }
 }
+
+impl Serialize for Message {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.own_head() {
+            None => serializer.serialize_bytes(&self.bytes),
+            Some(head) => serializer.serialize_bytes(&[head, self.payload()].concat()),
+        }
+    }
+}
+
+impl PartialEq for Message {
+    fn eq(&self, other: &Self) -> bool {
+        self.head() == other.head() && self.payload() == other.payload()
+    }
+}
+
+impl Eq for Message {}
 
 #[cfg(test)]
 mod tests {
@@ -331,7 +396,7 @@ mod tests {
 
     #[test]
     fn bytes_cut_short_of_the_body_are_no_message() {
-        let Message(whole) = Message::new("eu", CONTENT);
+        let whole = Message::new("eu", CONTENT).bytes;
         for len in 0..=whole.len() {
             assert_eq!(Message::try_from(whole.slice(..len)).is_ok(), len >= whole.len() - CONTENT.body.len());
         }

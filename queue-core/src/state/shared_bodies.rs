@@ -1,0 +1,219 @@
+//! The payloads that are in the segments once, for all the queues that hold them.
+//!
+//! Only checkpoints count the references to a body. Each adds those that it writes, and subtracts those that the
+//! queues have released since the last. So the counts are in no log record, and each replica keeps its own.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use weir_model::{Message, Offset, Time};
+
+use super::{Ledger, QueueCheckpoint};
+use crate::storage::{
+    Block, BlockItem, BodyReference, Disk, Lsn, MessageBytes, MessageEntry, OffsetSet, QueueNumber, REFERENCE_BYTES,
+    ReferenceCounts, StorageError, StorageResult,
+};
+
+/// Changes to the counts are gathered for this many bodies, since many queues tend to release the same ones.
+const MAX_GATHERED_CHANGES: usize = 1 << 16;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct SharedBodies {
+    /// The number for the next body.
+    pub next: Offset,
+    pub blocks: Vec<Block>,
+    pub(super) counts: ReferenceCounts,
+    pub(super) referrers: BTreeMap<QueueNumber, Referrer>,
+    /// The bytes that the bodies take, for each unit of the referrers' weights.
+    #[serde(skip)]
+    bytes_per_weight: f64,
+    /// The bodies of the last checkpoint, by the addresses of their originals. A publish that was still on its way to
+    /// some queues then is not written again for those.
+    #[serde(skip)]
+    latest: Arc<FxHashMap<usize, (Weak<Message>, Offset)>>,
+}
+
+/// A queue's counted references.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Referrer {
+    offsets: OffsetSet,
+    /// The size of those messages.
+    bytes: u64,
+    /// The same, with each message divided by the number of queues that shared it when it was written.
+    weight: u64,
+    /// The blocks that have the references. A deleted queue's are needed once more, to tell which bodies it had.
+    #[serde(skip)]
+    blocks: Vec<Block>,
+}
+
+/// The bodies for the shared messages that are about to be written.
+#[derive(Default)]
+pub(crate) struct NewBodies {
+    /// Each body's number and how many messages have it, by the address of its original.
+    numbers: FxHashMap<usize, (Offset, u64)>,
+    /// Those that are in no segment yet.
+    pub unwritten: Vec<(Offset, MessageEntry)>,
+}
+
+impl NewBodies {
+    /// The form in which a message goes into a block.
+    pub(crate) fn item(&self, offset: Offset, stored: MessageEntry, ledger: &Ledger) -> BlockItem {
+        let Some((body, _)) = self.find(&stored.message) else { return BlockItem::Message(stored) };
+        let (size, deadlines) = (MessageBytes::of(&stored.message), ledger.deadlines_of(offset, &stored));
+        let own_head = stored.message.own_head().cloned();
+        BlockItem::Reference(BodyReference { body, own_head, at: stored.at, size, deadlines })
+    }
+
+    fn find(&self, message: &Message) -> Option<(Offset, u64)> {
+        self.numbers.get(&address(message.original()?)).copied()
+    }
+}
+
+fn address(original: &Arc<Message>) -> usize {
+    Arc::as_ptr(original).addr()
+}
+
+impl SharedBodies {
+    /// Gives a body to each shared message whose copies together exceed `min_bytes`. Smaller ones are copied into each
+    /// queue's block, where they cost about what references would, and are quicker to read.
+    pub(crate) fn assign<'a>(&mut self, entries: impl Iterator<Item = &'a MessageEntry>, min_bytes: u64) -> NewBodies {
+        let mut seen = FxHashMap::<usize, (Time, usize, &Arc<Message>, u64)>::default();
+        for (at, original) in entries.filter_map(|stored| Some((stored.at, stored.message.original()?))) {
+            let position = seen.len();
+            seen.entry(address(original)).or_insert((at, position, original, 0)).3 += 1;
+        }
+        // In the order of arrival, a queue's bodies are near each other.
+        let mut seen = Vec::from_iter(seen.into_values());
+        seen.sort_unstable_by_key(|&(at, position, ..)| (at, position));
+        let (mut new, mut latest) = (NewBodies::default(), FxHashMap::default());
+        for (_, _, original, copies) in seen {
+            let written = self.latest.get(&address(original)).map(|&(_, body)| body);
+            let body = match written.filter(|&body| self.counts.get(body) > 0) {
+                Some(body) => body,
+                None if original.size() as u64 * copies <= min_bytes => continue,
+                None => {
+                    let (message, at, lsn) = (Message::clone(original), Time::default(), Lsn::default());
+                    new.unwritten.push((self.next, MessageEntry { message, at, lsn }));
+                    self.next = self.next.next();
+                    Offset(self.next.0 - 1)
+                }
+            };
+            self.counts.add(body, copies.cast_signed());
+            new.numbers.insert(address(original), (body, copies));
+            latest.insert(address(original), (Arc::downgrade(original), body));
+        }
+        self.latest = latest.into();
+        new
+    }
+
+    /// Notes which of a queue's messages are about to be written as references.
+    pub(crate) fn add_referrer(&mut self, queue: QueueNumber, tail: &[(Offset, MessageEntry)], new: &NewBodies) {
+        for (offset, stored) in tail {
+            if let Some((_, copies)) = new.find(&stored.message) {
+                self.referrers.entry(queue).or_default().add(*offset, stored.message.size() as u64, copies);
+            }
+        }
+    }
+
+    /// Subtracts the references of the messages that are no longer held. A queue without an entry in `held` is gone.
+    ///
+    /// If a block cannot be read, `on_error` decides. Going on leaves its bodies counted until no queue refers to any.
+    pub(crate) fn release(
+        &mut self,
+        held: &FxHashMap<QueueNumber, &OffsetSet>,
+        disk: &dyn Disk,
+        on_error: impl Fn(StorageError) -> StorageResult<()>,
+    ) -> StorageResult<()> {
+        let mut changes = FxHashMap::<Offset, i64>::default();
+        for (queue, referrer) in &mut self.referrers {
+            let mut released = referrer.offsets.clone();
+            held.get(queue).inspect(|held| released.subtract(held));
+            referrer.offsets.subtract(&released);
+            let mut released_bytes = 0;
+            for block in referrer.blocks.iter().filter(|block| released.count_in(block.offsets()) > 0) {
+                let items = block.read(disk).or_else(|error| on_error(error).map(|()| Vec::new()))?;
+                let items = items.iter().filter(|(offset, _)| released.contains(*offset));
+                for reference in items.filter_map(|(_, item)| item.reference()) {
+                    *changes.entry(reference.body).or_default() -= 1;
+                    released_bytes += reference.size.whole;
+                }
+                if changes.len() >= MAX_GATHERED_CHANGES {
+                    apply(&mut changes, &mut self.counts);
+                }
+            }
+            referrer.subtract(released_bytes);
+        }
+        apply(&mut changes, &mut self.counts);
+        self.referrers.retain(|_, referrer| !referrer.offsets.is_empty());
+        if self.referrers.is_empty() {
+            self.counts = ReferenceCounts::default();
+        }
+        Ok(())
+    }
+
+    /// Counts every held reference afresh. This reads all blocks of the `queues`.
+    pub(crate) fn recount<'a>(
+        &mut self,
+        queues: impl Iterator<Item = &'a QueueCheckpoint>,
+        disk: &dyn Disk,
+    ) -> StorageResult<()> {
+        (self.counts, self.referrers) = Default::default();
+        for QueueCheckpoint { key, ledger, blocks, .. } in queues {
+            for block in blocks {
+                for (offset, item) in block.read(disk)? {
+                    if let Some(reference) = item.reference().filter(|_| ledger.held.contains(offset)) {
+                        self.counts.add(reference.body, 1);
+                        self.referrers.entry(*key).or_default().add(offset, reference.size.whole, 1);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The bodies as a queue that holds those with references, for the code that writes and compacts segments.
+    pub(crate) fn ledger(&self) -> Ledger {
+        Ledger { held: self.counts.referenced(), next_offset: self.next, ..Ledger::default() }
+    }
+
+    /// Works out what is not stored. Call it once the `queues` have their blocks.
+    pub(crate) fn link(&mut self, queues: &[QueueCheckpoint]) {
+        for QueueCheckpoint { key, blocks, .. } in queues {
+            if let Some(Referrer { offsets, blocks: own, .. }) = self.referrers.get_mut(key) {
+                *own = blocks.iter().filter(|block| offsets.count_in(block.offsets()) > 0).copied().collect();
+            }
+        }
+        let held = self.counts.referenced();
+        let bytes: f64 = self.blocks.iter().map(|block| block.live_bytes(&held) as f64).sum();
+        self.bytes_per_weight = bytes / self.referrers.values().map(|it| it.weight as f64).sum::<f64>().max(1.0);
+    }
+
+    /// How much less disk space a queue takes than its messages add up to. It is an estimate for each queue, and the
+    /// estimates together account for all bodies.
+    pub(crate) fn saving_of(&self, queue: QueueNumber) -> u64 {
+        self.referrers.get(&queue).map_or(0, |Referrer { offsets, bytes, weight, .. }| {
+            let share = (*weight as f64 * self.bytes_per_weight) as u64;
+            bytes.saturating_sub(share).saturating_sub(offsets.len() * REFERENCE_BYTES)
+        })
+    }
+}
+
+fn apply(changes: &mut FxHashMap<Offset, i64>, counts: &mut ReferenceCounts) {
+    changes.drain().for_each(|(body, change)| counts.add(body, change));
+}
+
+impl Referrer {
+    fn add(&mut self, offset: Offset, bytes: u64, copies: u64) {
+        self.offsets.insert(offset);
+        self.bytes = self.bytes.saturating_add(bytes);
+        self.weight = self.weight.saturating_add(bytes.div_ceil(copies));
+    }
+
+    fn subtract(&mut self, bytes: u64) {
+        let left = self.bytes.saturating_sub(bytes);
+        self.weight = (u128::from(self.weight) * u128::from(left)).div_ceil(self.bytes.max(1).into()) as u64;
+        self.bytes = left;
+    }
+}
