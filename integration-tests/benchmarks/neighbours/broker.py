@@ -46,6 +46,8 @@ class Load:
 class Broker:
     program: Path
     ports: dict[str, int]
+    pid: int
+    data: Path
 
     def start_load(self, protocol: str, options: str) -> Load:
         url = f"{protocol}://{HOST}:{self.ports[protocol]}"
@@ -83,6 +85,7 @@ def running_broker(program: Path) -> Iterator[Broker]:
                 banner = [process.stdout.readline().decode() for _ in LISTENERS]
                 if not all(banner):
                     raise RuntimeError(f"the broker did not start:\n{log.read_text()}")
-                yield Broker(program, {line.split()[0]: int(line.rpartition(":")[2]) for line in banner})
+                ports = {line.split()[0]: int(line.rpartition(":")[2]) for line in banner}
+                yield Broker(program, ports, process.pid, Path(home, "data"))
             finally:
                 process.kill()

@@ -30,22 +30,38 @@ def read(connection: socket.socket, size: int) -> bytes:
     return data
 
 
-def subscribe_to_everything(port: int, client_id: str, *, persistent: bool, qos: int) -> socket.socket:
-    def ask(kind: int, body: bytes, expected: bytes) -> None:
-        connection.sendall(bytes([kind, len(body)]) + body)
-        if (answer := read(connection, len(expected))) != expected:
-            raise ConnectionError(f"the broker answered {client_id} with {answer.hex()}")
+def ask(connection: socket.socket, kind: int, body: bytes, expected: bytes) -> None:
+    """Sends an MQTT packet, and waits for its answer."""
+    header, length = bytearray([kind]), len(body)
+    while length >= 128:
+        header.append(length & 127 | 128)
+        length >>= 7
+    connection.sendall(header + bytes([length]) + body)
+    if (answer := read(connection, len(expected))) != expected:
+        raise ConnectionError(f"the broker answered {answer.hex()} in place of {expected.hex()}")
 
+
+def log_in(port: int, client_id: str, *, persistent: bool) -> socket.socket:
     connection = connect(port)
     flags, keep_alive = 0 if persistent else 2, 0
     header = b"\0\x04MQTT\x04" + struct.pack(">BHH", flags, keep_alive, len(client_id))
-    ask(0x10, header + client_id.encode(), b"\x20\x02\0\0")
-    ask(0x82, b"\0\x01\0\x01#" + bytes([qos]), b"\x90\x03\0\x01" + bytes([qos]))
+    ask(connection, 0x10, header + client_id.encode(), b"\x20\x02\0\0")
     return connection
 
 
-def declare_transient_queue(port: int, queue: str, binding_key: str) -> None:
-    """Declares a queue that is not durable, and binds it to amq.topic."""
+def subscribe_to_everything(port: int, client_id: str, *, persistent: bool, qos: int) -> socket.socket:
+    connection = log_in(port, client_id, persistent=persistent)
+    ask(connection, 0x82, b"\0\x01\0\x01#" + bytes([qos]), b"\x90\x03\0\x01" + bytes([qos]))
+    return connection
+
+
+def publish(connection: socket.socket, topic: str, body: bytes) -> None:
+    """Publishes at QoS 1, and waits for the PUBACK."""
+    ask(connection, 0x32, struct.pack(">H", len(topic)) + topic.encode() + b"\0\x01" + body, b"\x40\x02\0\x01")
+
+
+def declare_queue(port: int, queue: str, binding_key: str, *, durable: bool) -> None:
+    """Declares a queue, and binds it to amq.topic."""
 
     def short(text: str) -> bytes:
         return bytes([len(text)]) + text.encode()
@@ -73,5 +89,5 @@ def declare_transient_queue(port: int, queue: str, binding_key: str) -> None:
         send(0, TUNE_OK, expect(TUNE))
         call(0, OPEN, short("/") + reserved)
         call(1, CHANNEL_OPEN, short(""))
-        call(1, DECLARE, reserved + short(queue) + no_options)
+        call(1, DECLARE, reserved + short(queue) + bytes([2 if durable else 0]) + empty_table)
         call(1, BIND, reserved + short(queue) + short("amq.topic") + short(binding_key) + no_options)

@@ -83,7 +83,7 @@ class AbandonedQueue(Neighbour):
     MESSAGES = MEMORY_BUDGET * 5 // 4 // BODY_BYTES
 
     def set_up(self) -> None:
-        clients.declare_transient_queue(self.broker.ports["amqp"], "abandoned", DEVICE_TOPIC)
+        clients.declare_queue(self.broker.ports["amqp"], "abandoned", DEVICE_TOPIC, durable=False)
         options = f"--to $queue/abandoned --consumers 0 --window 32 --size {self.BODY_BYTES} --messages {self.MESSAGES}"
         self.filling = self.broker.start_load("mqtt", options).result()
 
