@@ -32,8 +32,8 @@ pub use engine::{
 };
 pub use queue::{
     BacklogReport, DeclaredQueue, GroupReport, Holdup, MemberReport, MessageStatus, MessageStatusReport, MessageTotals,
-    OldestMessage, PendingReport, QueueFill, QueueReport, SettingsReport, SilenceSymptom, SilentConsumer,
-    UnattendedBacklog,
+    NEARLY_FULL, NEGLECT_TIME, OldestMessage, PendingReport, QueueFill, QueueReport, SettingsReport, SilenceSymptom,
+    SilentConsumer, UnattendedBacklog, WARNING_FULLNESS, is_large_backlog,
 };
 pub use repair::{DamageReport, DamageScan, DamagedQueueKind, FileDamage, LOST_AND_FOUND, OffsetRanges, QueueDamage};
 pub use settings::{QueueOverrides, QueueSettings, RetryPolicy, Settings, StorageSettings};

@@ -1,5 +1,7 @@
 //! What `weir status`, the API and the metrics say needs attention.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -111,4 +113,54 @@ async fn a_busy_worker_a_burst_and_a_device_that_is_offline_need_no_attention() 
     let page = broker.get("/metrics").1;
     let counts = Vec::from_iter(page.lines().filter(|line| line.starts_with("weir_findings{")));
     assert!(!counts.is_empty() && counts.iter().all(|line| line.ends_with(" 0")), "{page}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_forgotten_session_is_named_before_it_loses_messages_and_after() {
+    let broker = Broker::with_config("mqtt: { session_backlog: { max_messages: 10 } }");
+    let id = "--pattern=* o'clock";
+    for (id, filter) in [(id, "#"), ("thermostat", "once")] {
+        MqttClient::resume(&broker, id).await.subscribe(filter, QoS::AtLeastOnce, &[]).await;
+    }
+    wait_until("both to be offline", || each(&broker.json("session list"), "connected") == json!([false, false]));
+    let mut device = MqttClient::connect(&broker, "device").await;
+    device.publish("once", "").await;
+    for _ in 0..5 {
+        device.publish("readings", "").await;
+    }
+    wait_until("the whole backlog", || findings(&broker, 1)[0]["messages"] == 6);
+    let found = fields(&findings(&broker, 1)[0], "kind severity vhost queue client");
+    assert_eq!(found, json!(["session_behind", "warning", "/", null, id]));
+    for _ in 0..7 {
+        device.publish("readings", "").await;
+    }
+    wait_until("the gap to be shown", || broker.run("status").contains("It has missed 3 messages."));
+    let series =
+        format!(r#"weir_finding_messages{{kind="session_behind",severity="critical",vhost="/",client="{id}"}}"#);
+    assert_eq!(broker.metric(&series), Some(10.0));
+
+    follow_advice(&broker);
+    findings(&broker, 0);
+    assert_eq!(each(&broker.json("session list"), "client_id"), json!(["thermostat"]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_slow_subscriber_is_named_and_the_healthy_one_is_not() {
+    let broker = Broker::with_config("limits: { max_memory: 64MiB }");
+    // An MQTT 3 client that subscribes to # at QoS 0, and reads no message.
+    let mut slow = TcpStream::connect(("127.0.0.1", broker.mqtt_port())).unwrap();
+    slow.write_all(b"\x10\x15\0\x04MQTT\x04\x02\0\0\0\x09dashboard\x82\x06\0\x01\0\x01#\0").unwrap();
+    slow.read_exact(&mut [0; 9]).unwrap();
+    let mut healthy = MqttClient::member(&broker, "healthy", "#", &[]).await;
+    let mut device = MqttClient::connect(&broker, "device").await;
+    for _ in 0..200 {
+        device.publish("readings", vec![0; 256 << 10]).await;
+        healthy.next().await;
+    }
+    wait_until("its losses", || findings(&broker, 1)[0]["severity"] == "critical");
+    assert_eq!(fields(&findings(&broker, 1)[0], "kind vhost client"), json!(["slow_subscriber", "/", "dashboard"]));
+    assert_eq!(broker.metric(r#"weir_findings{kind="slow_subscriber",severity="critical"}"#), Some(1.0));
+    follow_advice(&broker);
+    findings(&broker, 0);
+    assert_eq!(each(&broker.json("connection list"), "client"), json!(["healthy", "device"]));
 }

@@ -25,6 +25,8 @@ pub struct SessionReport {
     /// The messages in its session queue, and their size.
     pub backlog: u64,
     pub backlog_bytes: u64,
+    /// About when the oldest of them that has yet to be sent was stored.
+    pub waiting_since: Option<Time>,
     /// The messages that it has lost to a bound or to a full disk, since it began.
     pub missed: u64,
 }
@@ -61,6 +63,7 @@ impl Server {
                 subscriptions: session.stored_subscriptions().map(|it| it.filter.clone()).collect(),
                 backlog: backlog.messages,
                 backlog_bytes: backlog.bytes,
+                waiting_since: backlog.waiting_since,
                 missed: backlog.missed,
             })
         })

@@ -15,7 +15,7 @@ use crate::state::{GapCounts, QueueChange};
 use crate::storage::OffsetSet;
 
 /// The log warns of a bound once more than this part of it is used.
-pub(crate) const WARNING_FULLNESS: f64 = 0.5;
+pub const WARNING_FULLNESS: f64 = 0.5;
 /// It repeats the warning no more often than this.
 pub(crate) const WARNING_INTERVAL: Duration = Duration::from_mins(10);
 
@@ -38,16 +38,20 @@ pub struct BacklogReport {
     pub disk_bytes: u64,
     /// How many messages the session has missed since it began.
     pub missed: u64,
+    /// About when the oldest message that it has yet to send was stored.
+    pub waiting_since: Option<Time>,
     pub is_connected: bool,
 }
 
 pub(crate) fn backlog_report(groups: &Groups, txn: &mut QueueTxn<'_>) -> BacklogReport {
+    let waiting_since = oldest_time(txn);
     let (ledger, store) = (&txn.contents.ledger, &mut txn.contents.store);
     BacklogReport {
         messages: ledger.held.len(),
         bytes: store.size_of_held(&ledger.held).whole,
         disk_bytes: store.disk_bytes(&ledger.held),
         missed: ledger.gap.missed,
+        waiting_since,
         is_connected: groups.has_members(),
     }
 }

@@ -12,15 +12,18 @@ use super::{Groups, Member, OldestMessage, QueueTxn};
 use crate::storage::OffsetSet;
 
 /// A backlog is reported when it has waited this long without a consumer, if it is large or still growing.
-const NEGLECT_TIME: Duration = Duration::from_secs(10 * 60);
-const LARGE_MESSAGES: u64 = 10_000;
-const LARGE_BYTES: u64 = 64 << 20;
+pub const NEGLECT_TIME: Duration = Duration::from_secs(10 * 60);
 /// A huge backlog is reported sooner, but its consumers get this long to reconnect.
 const RECONNECT_TIME: Duration = Duration::from_secs(60);
 /// The part of a limit from which a backlog is reported at once.
-const NEARLY_FULL: f64 = 0.8;
+pub const NEARLY_FULL: f64 = 0.8;
 /// For a consumer without leases. RabbitMQ closes its channel after this long, so no working program needs more.
 const UNLEASED_TIME: Duration = Duration::from_secs(30 * 60);
+
+/// Whether a backlog that is left alone is worth reporting for its size.
+pub fn is_large_backlog(messages: u64, bytes: u64) -> bool {
+    messages >= 10_000 || bytes >= 64 << 20
+}
 
 /// Who holds a queue up.
 #[derive(Clone, Debug, PartialEq)]
@@ -70,6 +73,8 @@ pub(crate) struct SuspectBacklog {
     pub oldest: OldestMessage,
     /// Its `since` is when its last consumer left.
     backlog: UnattendedBacklog,
+    /// False for a group that nobody named, since a full queue takes from it what the other groups settle.
+    can_fill_queue: bool,
     is_urgent: bool,
 }
 
@@ -118,12 +123,12 @@ pub(crate) fn suspect_backlogs(groups: &Groups, huge_bytes: u64, txn: &mut Queue
     let held_bytes = txn.contents.store.size_of_held(&txn.contents.ledger.held).whole;
     let ledger = &txn.contents.ledger;
     let is_growing = txn.now.since(ledger.newest) < NEGLECT_TIME;
-    suspects.retain_mut(|SuspectBacklog { backlog, is_urgent, .. }| {
+    suspects.retain_mut(|SuspectBacklog { backlog, can_fill_queue, is_urgent, .. }| {
         let (share, unattended) = (backlog.messages as f64 / ledger.held.len() as f64, txn.now.since(backlog.since));
         backlog.bytes = (held_bytes as f64 * share) as u64;
-        backlog.fullness = (fullness >= NEARLY_FULL && share >= 0.5).then_some(fullness);
+        backlog.fullness = (*can_fill_queue && fullness >= NEARLY_FULL && share >= 0.5).then_some(fullness);
         *is_urgent = backlog.fullness.is_some() || (backlog.bytes >= huge_bytes && unattended >= RECONNECT_TIME);
-        let is_large = backlog.messages >= LARGE_MESSAGES || backlog.bytes >= LARGE_BYTES;
+        let is_large = is_large_backlog(backlog.messages, backlog.bytes);
         // An operator pauses a group on purpose, so only harm to others is news.
         *is_urgent || ((is_growing || is_large) && !backlog.paused && unattended >= NEGLECT_TIME)
     });
@@ -141,7 +146,7 @@ fn unattended_backlogs(groups: &Groups, txn: &QueueTxn<'_>) -> Vec<SuspectBacklo
         let oldest = oldest(offsets.first_outside(&ledger.delayed)?, txn);
         let messages = offsets.len() - ledger.delayed.shared_with(offsets).len();
         let backlog = UnattendedBacklog { group, paused, messages, bytes: 0, since, fullness: None };
-        Some(SuspectBacklog { oldest, backlog, is_urgent: false })
+        Some(SuspectBacklog { oldest, backlog, can_fill_queue: true, is_urgent: false })
     };
     let classic = || groups.iter().filter(|group| group.stream.is_none());
     let group_count = classic().count();
@@ -150,12 +155,16 @@ fn unattended_backlogs(groups: &Groups, txn: &QueueTxn<'_>) -> Vec<SuspectBacklo
         let is_for_delays = ledger.has_dead_letter_exchange();
         return Vec::from_iter(due(&ledger.held, None, false, Time::default()).filter(|_| !is_for_delays));
     }
+    let has_consumers = classic().any(|group| !group.members.is_empty());
     let unused = classic().filter(|group| group.members.is_empty()).filter_map(|group| {
         let progress = txn.progress(group.key);
         // Users of plain consumers know the queue, and not the group that those share.
         let is_the_queue = group_count == 1 && !progress.named && !progress.paused && progress.id.is(DEFAULT_GROUP);
         let id = (!is_the_queue).then(|| progress.id.to_string());
-        due(&progress.owed, id, progress.paused, group.last_attended)
+        let suspect = due(&progress.owed, id, progress.paused, group.last_attended)?;
+        let is_unclaimed = ledger.unclaimed.contains(suspect.oldest.offset);
+        let can_fill_queue = progress.named || progress.paused || (is_unclaimed && !has_consumers);
+        Some(SuspectBacklog { can_fill_queue, ..suspect })
     });
     unused.collect()
 }

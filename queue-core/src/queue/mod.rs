@@ -34,17 +34,17 @@ use parking_lot::Mutex;
 use weir_model::{Offset, QueueName, Time};
 
 pub(crate) use self::admission::{admit_messages, backlog_with, check_admission, has_room_for_dead_letter};
-pub use self::backlog::BacklogReport;
-pub(crate) use self::backlog::{
-    WARNING_FULLNESS, WARNING_INTERVAL, acknowledge_missed, backlog_report, cap_backlog, miss_messages,
-};
+pub use self::backlog::{BacklogReport, WARNING_FULLNESS};
+pub(crate) use self::backlog::{WARNING_INTERVAL, acknowledge_missed, backlog_report, cap_backlog, miss_messages};
 pub(crate) use self::command::{check_command, run_commands};
 pub(crate) use self::dead_letter::{DeadLetterMove, ForwardAttempt, ForwardFailure, NewDeadLetter, SUBSCRIBERS};
 pub(crate) use self::group::Group;
 pub(crate) use self::group::member::{Member, MemberNumber, MemberStatus, PollSignal, effective_window};
 pub(crate) use self::group::stream::resolve_start;
 pub(crate) use self::groups::{Groups, MemberHandle};
-pub use self::holdups::{Holdup, SilenceSymptom, SilentConsumer, UnattendedBacklog};
+pub use self::holdups::{
+    Holdup, NEARLY_FULL, NEGLECT_TIME, SilenceSymptom, SilentConsumer, UnattendedBacklog, is_large_backlog,
+};
 pub(crate) use self::holdups::{silent_consumers, suspect_backlogs};
 pub(crate) use self::inspect::{member_reports, message_statuses, pending_reports, queue_report};
 pub(crate) use self::kept::DeadLetterResend;

@@ -4,6 +4,8 @@
 
 mod list;
 mod queues;
+mod sessions;
+mod subscribers;
 mod wording;
 
 use std::sync::Arc;
@@ -43,7 +45,10 @@ fn collect(node: &Node) -> FindingList {
     let mut list = FindingList::default();
     if let Some(serving) = node.serving() {
         let huge_bytes = node.memory_budget.min(node.disk.available_bytes().unwrap_or(u64::MAX)) / 2;
-        queues::offer(&serving.engine, huge_bytes, clock::now(), &mut list);
+        let (backlog_settings, now) = (node.settings.lock().session_queues.clone(), clock::now());
+        queues::offer(&serving.engine, huge_bytes, now, &mut list);
+        sessions::offer(&serving.mqtt_server, &backlog_settings, huge_bytes, now, &mut list);
+        subscribers::offer(&serving.connections, now, &mut list);
     }
     list
 }

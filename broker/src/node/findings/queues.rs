@@ -6,7 +6,7 @@ use weir_core::{Engine, Holdup, SilenceSymptom, SilentConsumer, UnattendedBacklo
 use weir_model::{QuotedText, Time};
 
 use super::FindingList;
-use super::wording::{age, backlog, command, queue_in};
+use super::wording::{age, backlog, command, percent, queue_in};
 
 /// The queue that a finding is about.
 #[derive(Clone, Copy)]
@@ -68,8 +68,7 @@ fn describe_backlog(QueueInHost { host, name }: QueueInHost<'_>, waiting: &Unatt
         finding.command = command(host, "queue delete --if-unused", &[name]);
     }
     if let Some(fullness) = waiting.fullness {
-        let percent = (fullness * 100.0) as u64;
-        finding.summary += &format!(" The queue is {percent}% full, and refuses publishes at its limit.");
+        finding.summary += &format!(" The queue is {} full, and refuses publishes at its limit.", percent(fullness));
     }
 }
 

@@ -16,6 +16,10 @@ pub(super) fn age(finding: &Finding) -> HumanAge {
     HumanAge(finding.age_ms.unwrap_or(0))
 }
 
+pub(super) fn percent(part: f64) -> String {
+    format!("{}%", (part * 100.0) as u64)
+}
+
 /// The queue's name, with its virtual host unless that is the default one.
 pub(super) fn queue_in(host: &str, queue: &str) -> String {
     let queue = QuotedText::from(queue);

@@ -138,6 +138,23 @@ fn a_backlog_that_nearly_fills_a_refusing_queue_is_reported_at_once() {
 }
 
 #[test]
+fn an_unnamed_group_is_not_said_to_fill_a_queue_with_what_others_have_settled() {
+    let mut rig = Rig::with(|settings| settings.defaults.retention.max_messages = Some(10));
+    let (mut worker, look) = (rig.worker(10), rig.join("$queue/q", &[]));
+    rig.leave(look);
+    rig.publish("$queue/q", 9);
+    for offset in rig.offsets(&mut worker) {
+        rig.settle(&mut worker, offset, Outcome::Ack);
+    }
+    assert_eq!(rig.holdups("q"), []);
+    rig.wait(5 * MINUTE);
+    rig.publish("$queue/q", 1);
+    rig.wait(5 * MINUTE);
+    let UnattendedBacklog { group, fullness, .. } = rig.unattended();
+    assert_eq!((group.as_deref(), fullness), (Some("default"), None));
+}
+
+#[test]
 fn messages_that_are_meant_to_wait_are_not_reported() {
     let mut rig = Rig::new();
     rig.declare("stream", &[("x-queue-type", "stream")]).unwrap();
