@@ -114,15 +114,20 @@ impl BufferState {
         self.is_slow() && now >= self.moved_at + STALL_TIMEOUT
     }
 
+    /// Whether publishers that have no other subscriber wait for it, unless it has stalled.
+    fn asks_to_wait(&self) -> bool {
+        self.closed.is_none() && self.paced_bytes >= self.room.behind_bytes()
+    }
+
     fn pacing(&self, now: Time) -> Pacing {
         if self.closed.is_some() || self.has_stalled(now) {
             Pacing::Indifferent
-        } else if !self.is_behind() {
-            Pacing::KeepsUp
-        } else if self.paced_bytes >= self.room.behind_bytes() {
+        } else if self.asks_to_wait() {
             Pacing::WaitUntil(self.moved_at + STALL_TIMEOUT)
-        } else {
+        } else if self.is_behind() {
             Pacing::Indifferent
+        } else {
+            Pacing::KeepsUp
         }
     }
 
@@ -163,7 +168,7 @@ impl SubscriberBuffer {
         let has_stalled = state.has_stalled(now);
         let mut has_worsened = self.trim(&mut state, if has_stalled { room.bytes() } else { room.ceiling_bytes() });
         if let Some(reason) = state.closed {
-            self.unlock(state, has_worsened, now);
+            self.unlock(state, has_worsened);
             return EnqueueResult::Rejected(reason);
         }
         if state.lag.messages == 0 {
@@ -181,7 +186,7 @@ impl SubscriberBuffer {
             (state.lag.slow_since, has_worsened) = (Some(now), true);
         }
         let added = if state.is_behind() { EnqueueResult::Behind } else { EnqueueResult::KeepsUp };
-        self.unlock(state, has_worsened, now);
+        self.unlock(state, has_worsened);
         if !already_woken {
             self.wake();
         }
@@ -207,13 +212,13 @@ impl SubscriberBuffer {
     }
 
     /// A publisher that has just added `bytes` goes on without waiting, so the subscriber has to fit in its room.
-    pub(crate) fn leave_behind(&self, bytes: usize, now: Time) {
+    pub(crate) fn leave_behind(&self, bytes: usize) {
         let mut state = self.state.lock();
         if state.is_behind() {
             state.paced_bytes = state.paced_bytes.saturating_sub(bytes);
             let max_bytes = state.room.bytes() + bytes;
             let has_worsened = self.trim(&mut state, max_bytes);
-            self.unlock(state, has_worsened, now);
+            self.unlock(state, has_worsened);
         }
     }
 
@@ -233,7 +238,7 @@ impl SubscriberBuffer {
         // It gives memory back even if nothing more is published to it.
         if has_more && state.has_stalled(now) {
             let has_worsened = self.trim(&mut state, room().bytes());
-            self.unlock(state, has_worsened, now);
+            self.unlock(state, has_worsened);
         }
         if is_closed { Err(SubscriberOverflow) } else { Ok(has_more) }
     }
@@ -245,7 +250,7 @@ impl SubscriberBuffer {
         state.paced_bytes = state.paced_bytes.saturating_sub(bytes / 2);
         state.remove(messages, bytes);
         state.moved_at = now;
-        self.unlock(state, false, now);
+        self.unlock(state, false);
     }
 
     /// Takes no more messages, and moves all that are left to the end of `collected`. Returns why those are lost.
@@ -254,7 +259,7 @@ impl SubscriberBuffer {
         let reason = *state.closed.get_or_insert(DropReason::Disconnected);
         state.runs.move_into(collected, usize::MAX);
         state.lag = SubscriberLag { missed: state.lag.missed, ..SubscriberLag::default() };
-        self.unlock(state, false, Time::default());
+        self.unlock(state, false);
         reason
     }
 
@@ -279,8 +284,8 @@ impl SubscriberBuffer {
         self.has_worsened.load(Relaxed) && self.has_worsened.swap(false, Relaxed)
     }
 
-    /// Drops the oldest messages at QoS 0 until no more than `max_bytes` are left to collect. If that is not enough, the
-    /// subscriber has overflowed. Says whether it did either.
+    /// Drops the oldest messages at QoS 0 until no more than `max_bytes` are left to collect. If that is not enough,
+    /// the subscriber has overflowed. Says whether it did either.
     fn trim(&self, state: &mut BufferState, max_bytes: usize) -> bool {
         let is_over = |state: &BufferState| state.closed.is_none() && state.runs.bytes() > max_bytes;
         let was_over = is_over(state);
@@ -298,7 +303,7 @@ impl SubscriberBuffer {
     }
 
     /// Ends a change to the state, and tells those whom it concerns.
-    fn unlock(&self, mut state: MutexGuard<'_, BufferState>, has_worsened: bool, now: Time) {
+    fn unlock(&self, mut state: MutexGuard<'_, BufferState>, has_worsened: bool) {
         let is_holder = state.bytes() > MIN_ROOM_BYTES;
         match (mem::replace(&mut state.is_holder, is_holder), is_holder) {
             (false, true) => _ = self.totals.holders.fetch_add(1, Relaxed),
@@ -308,8 +313,7 @@ impl SubscriberBuffer {
         if state.bytes() < state.room.slow_bytes() / 2 {
             state.lag.slow_since = None;
         }
-        let ends_wait = !state.waiting.is_empty() && !matches!(state.pacing(now), Pacing::WaitUntil(_));
-        let waiting = if ends_wait { mem::take(&mut state.waiting) } else { Vec::new() };
+        let waiting = if state.asks_to_wait() { Vec::new() } else { mem::take(&mut state.waiting) };
         drop(state);
         waiting.into_iter().for_each(Waker::wake);
         if has_worsened {

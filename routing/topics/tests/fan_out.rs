@@ -210,6 +210,17 @@ fn a_publisher_is_not_shut_out_by_a_subscriber_that_another_keeps_behind() {
 }
 
 #[test]
+fn publishers_that_leave_at_once_keep_a_subscriber_within_its_room_and_shut_nobody_out() {
+    let topics = open();
+    let slow = subscriber(&topics, "#", AtMostOnce);
+    (0..30).for_each(|_| publish(&mut topics.publisher(Waker::noop().clone()), &["a"], MIB, AtMostOnce, START));
+    assert_eq!((lag(&slow).messages, lag(&slow).missed), (16, 14));
+    let mut device = topics.publisher(Waker::noop().clone());
+    publish(&mut device, &["b"], 1, AtMostOnce, START);
+    assert_eq!(device.blocked_until(START), None);
+}
+
+#[test]
 fn a_stalled_subscriber_is_not_waited_for_until_it_reads_again() {
     let topics = open();
     let (mut slow, mut publisher) = (subscriber(&topics, "#", AtMostOnce), topics.publisher(Waker::noop().clone()));

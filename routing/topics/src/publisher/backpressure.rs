@@ -43,6 +43,17 @@ impl Audience {
             _ => self.behind.push((buffer.clone(), bytes)),
         }
     }
+
+    fn leave_behind(&mut self) {
+        self.behind.drain(..).for_each(|(buffer, bytes)| buffer.leave_behind(bytes));
+    }
+}
+
+/// A publisher that has gone waits for nobody. Wills, dead letters and clients that send one message are like that.
+impl Drop for Audience {
+    fn drop(&mut self) {
+        self.leave_behind();
+    }
 }
 
 impl TopicPublisher {
@@ -56,10 +67,9 @@ impl TopicPublisher {
         }
         match self.pacing(now) {
             Pacing::WaitUntil(until) => return Some(until.min(now + RECHECK_EVERY)),
-            Pacing::KeepsUp => self.audience.behind.iter().for_each(|(buffer, bytes)| buffer.leave_behind(*bytes, now)),
-            Pacing::Indifferent => {}
+            Pacing::KeepsUp => self.audience.leave_behind(),
+            Pacing::Indifferent => self.audience.behind.clear(),
         }
-        self.audience.behind.clear();
         None
     }
 
