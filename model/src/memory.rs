@@ -14,7 +14,7 @@ pub enum MemoryLevel {
     Ample = 0,
     /// Fast publishers are throttled, and clients that hold much memory are disconnected.
     Short = 70,
-    /// Retained messages and the backlogs of transient queues stop growing.
+    /// Retained messages stop growing.
     Scarce = 80,
     /// Nothing that would stay in memory is created, so only passing use can reach the next level.
     Full = 90,

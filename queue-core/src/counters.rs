@@ -19,6 +19,7 @@ pub(crate) struct EngineCounters {
     pub ids_forgotten_early: Counter,
     pub backlog_warnings: Counter,
     pub checkpoints: Counter,
+    pub spilled_bytes: Counter,
     pub blocks_read: Counter,
     pub storage_errors: Counter,
 }
@@ -43,6 +44,7 @@ impl EngineCounters {
             ids_forgotten_early: meter("weir_dedup_ids_evicted_total", "Ids forgotten within their window, for room."),
             backlog_warnings: meter("weir_backlog_warnings_total", "Warnings that MQTT backlogs approach a bound."),
             checkpoints: meter("weir_checkpoints_total", "Checkpoints completed."),
+            spilled_bytes: meter("weir_spilled_bytes_total", "Bytes that transient queues have written to disk."),
             blocks_read: meter("weir_blocks_read_total", "Blocks read back from segments for consumers."),
             storage_errors: storage_errors(),
         }
@@ -51,7 +53,7 @@ impl EngineCounters {
 
 /// A follower has no engine, and counts these errors too.
 pub(crate) fn storage_errors() -> Counter {
-    meter("weir_storage_errors_total", "Failed reads and checkpoints, which are retried.")
+    meter("weir_storage_errors_total", "Failed reads, checkpoints and spills, which are retried.")
 }
 
 pub(crate) struct LogCounters {

@@ -124,8 +124,14 @@ impl Node {
     /// Starts an engine's protocol servers and threads. No client can reach it before [`Self::set_serving`].
     pub(crate) fn start(&self, engine: Engine, workers: Workers) -> Result<EngineTasks> {
         let (serving, sessions) = ServingEngine::open(engine, self)?;
-        let Workers { log, loaders, checkpoints, timers, .. } = workers;
-        let singles = [("log", log), ("checkpoints", checkpoints), ("timers", timers), ("sessions", sessions)];
+        let Workers { log, loaders, checkpoints, spills, timers, .. } = workers;
+        let singles = [
+            ("log", log),
+            ("checkpoints", checkpoints),
+            ("spills", spills),
+            ("timers", timers),
+            ("sessions", sessions),
+        ];
         let loaders = loaders.into_iter().map(|loader| ("loader", loader));
         let threads = self.spawner.start(clock::now, singles.into_iter().chain(loaders))?;
         serving.engine.set_memory_budget(self.memory_budget, memory::used_bytes);

@@ -18,6 +18,7 @@ pub(crate) enum WorkerKind {
     Log,
     Loader,
     Checkpoints,
+    Spills,
     Timers,
     Sessions,
     Recovery,
@@ -45,7 +46,7 @@ impl SimBroker {
         clocks: ClockReadings,
         delays_answers: bool,
     ) -> Result<Self, StorageError> {
-        let (engine, Workers { log, loaders, checkpoints, timers, .. }) = Engine::open(disk, settings, clocks)?;
+        let (engine, Workers { log, loaders, checkpoints, spills, timers, .. }) = Engine::open(disk, settings, clocks)?;
         let now = engine.started_at();
         let readers = ViewReaders::default()
             .with(PropertyFormat::Mqtt, weir_mqtt::read_view)
@@ -57,6 +58,7 @@ impl SimBroker {
         let workers = [
             (WorkerKind::Log, log),
             (WorkerKind::Checkpoints, checkpoints),
+            (WorkerKind::Spills, spills),
             (WorkerKind::Timers, timers),
             (WorkerKind::Sessions, sessions),
         ];

@@ -6,6 +6,7 @@ mod fan_out;
 mod keys;
 mod memory;
 mod raw;
+mod spilling;
 
 use weir_tests::Broker;
 use weir_tests::mqtt::MqttClient;

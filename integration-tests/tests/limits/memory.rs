@@ -52,17 +52,16 @@ fn message_for(queue: &str) -> Arc<[u8]> {
 }
 
 #[tokio::test]
-async fn publishers_that_flood_a_queue_in_memory() {
+async fn publishers_that_flood_a_transient_queue() {
     let (broker, _turn) = capped("").await;
     let mut clients = [(); 8].map(|()| RawAmqpClient::connect(&broker));
     clients[0].declare_transient("hog");
     clients[0].declare_transient("replies");
     let _floods = clients.each_ref().map(|client| Flood::endless(&client.0, &message_for("hog")));
-    assert!(clients[0].expect(BLOCKED).contains("low on memory"));
+    wait_until("the budget to be spilled", || broker.metric("weir_spilled_bytes_total") > Some(f64::from(256 << 20)));
     assert_served(&broker).await;
-    assert!(clients[0].expect((20, 40)).contains("memory is full"));
-    assert_served(&broker).await;
-    amqp091::Client::connect(&broker).await.publish("replies", "small queues still take messages").await;
+    amqp091::Client::connect(&broker).await.publish("replies", "other queues still take messages").await;
+    assert!(!broker.log().contains("memory is running out"));
 }
 
 #[tokio::test]
@@ -148,9 +147,9 @@ async fn frames_that_claim_two_gibibytes_and_tables_nested_deeply() {
     assert_served(&broker).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_blocked_publishers_acks_and_disconnect_are_still_handled() {
-    let (broker, _turn) = capped("").await;
+    let broker = Broker::with_config("limits: { max_memory: 64MiB, handshake_timeout: 1h }");
     let mut operator = amqp091::Client::connect(&broker).await;
     operator.publish("$queue/jobs", "job").await;
     let [mut worker, mut dying] = [(); 2].map(|()| RawAmqpClient::connect(&broker));
@@ -159,20 +158,21 @@ async fn a_blocked_publishers_acks_and_disconnect_are_still_handled() {
 
     // Memory is short before they flood. Otherwise the kernel may buffer more of the flood than the broker has room
     // for.
-    while !broker.log().contains("memory is running out") {
-        operator.publish("hog", vec![0; 1 << 20]).await;
+    let mut subscriber = MqttClient::connect(&broker, "hog").await;
+    for number in (0..).take_while(|_| !broker.log().contains("memory is running out")) {
+        subscriber.subscribe(&format!("{number}/{}", "x".repeat(60_000)), QoS::AtMostOnce, &[]).await;
     }
     let message = message_for("hog");
     let more_than_a_burst = || iter::repeat_n(message.clone(), 100);
     let dying_flood = Flood::new(&dying.0, more_than_a_burst());
-    dying.expect(BLOCKED);
+    assert!(dying.expect(BLOCKED).contains("low on memory"));
     drop((dying_flood, dying));
     let ack = raw::method_frame(1, (60, 80), &[0, 0, 0, 0, 0, 0, 0, 1, 0]).into();
     let _flood = Flood::new(&worker.0, more_than_a_burst().chain([ack]).chain(iter::repeat(message.clone())));
     worker.expect(BLOCKED);
     wait_until("the ack", || broker.metric(r#"weir_queue_messages{vhost="/",queue="jobs"}"#) == Some(0.0));
     wait_until("the close", || broker.metric(r#"weir_connections{protocol="amqp091"}"#) == Some(2.0));
-    operator.delete("hog").await;
+    drop(subscriber);
     worker.expect(UNBLOCKED);
 }
 

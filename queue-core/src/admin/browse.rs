@@ -102,7 +102,7 @@ impl QueueAdmin {
                 .or_else(|NeedsBlockRead(first)| store.stored_block_of(first).map_or(Ok(first), |it| Err((it, time))))
         });
         located.or_else(|(block, time)| {
-            let entries = block.read(&*self.engine.files.disk)?;
+            let entries = block.read(self.engine.files.of(&self.queue).0)?;
             Ok(entries.iter().find(|(_, item)| item.at() >= time).map_or(block.last.next(), |entry| entry.0))
         })
     }
@@ -133,12 +133,12 @@ impl QueueAdmin {
 
     /// Some of the first messages in `range`, or else where they end.
     fn read(&self, range: Range<Offset>, most: usize, now: Time) -> StorageResult<Result<BlockEntries, Offset>> {
-        let files = &self.engine.files;
-        let _segments_stay = files.segment_gate.read();
-        Ok(match self.txn(now, |_, txn| NextMessages::first_of(range, most, &files.bodies, txn)) {
+        let (disk, bodies) = self.engine.files.of(&self.queue);
+        let _segments_stay = self.engine.files.segment_gate.read();
+        Ok(match self.txn(now, |_, txn| NextMessages::first_of(range, most, bodies, txn)) {
             NextMessages::InMemory(entries) => Ok(entries),
             NextMessages::OnDisk(block, wanted, bodies) => {
-                let (disk, wanted) = (&*files.disk, wanted.iter().take(most).collect());
+                let wanted = wanted.iter().take(most).collect();
                 let entries = bodies.read_first(disk, &block.read(disk)?, &wanted, PAGE_BYTES as u64)?.into_iter();
                 // The messages are copied, since a few from each of many blocks would keep all those blocks in memory.
                 Ok(entries.map(|(offset, entry)| (offset, entry.detached())).collect())

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use weir_model::Message;
 
+use crate::queue::Queue;
 use crate::settings::StorageSettings;
 use crate::state::{LogRecord, SegmentPins};
-use crate::storage::{BodyIndex, Disk, DiskSpace, LogFiles, LogSink, Lsn, StorageError, StorageResult};
+use crate::storage::{BodyIndex, Disk, DiskSpace, LogFiles, LogSink, Lsn, SpillDisk, StorageError, StorageResult};
 
 /// What makes the log durable.
 pub(crate) enum LogTarget {
@@ -94,8 +95,18 @@ pub(crate) struct DataFiles {
     pub log_target: LogTarget,
     pub pins: Arc<SegmentPins>,
     pub bodies: BodyIndex,
+    /// The segments of transient queues, and the shared bodies in those.
+    pub spill: SpillDisk,
+    pub spilled_bodies: BodyIndex,
     /// Whoever reads several blocks holds this for reading, so that their segments are not removed meanwhile.
     pub segment_gate: RwLock<()>,
     /// Locked while log files are opened for a backup, or retired.
     pub is_backing_up: Mutex<bool>,
+}
+
+impl DataFiles {
+    /// Where the queue's segments and shared bodies are.
+    pub(crate) fn of(&self, queue: &Queue) -> (&dyn Disk, &BodyIndex) {
+        if queue.durable { (&*self.disk, &self.bodies) } else { (&self.spill, &self.spilled_bodies) }
+    }
 }

@@ -98,6 +98,10 @@ impl Catalog {
         self.entries.read().hosts.values().flat_map(BTreeMap::values).cloned().collect()
     }
 
+    pub(crate) fn transient(&self) -> Vec<Arc<Queue>> {
+        self.entries.read().hosts.values().flat_map(BTreeMap::values).filter(|queue| !queue.durable).cloned().collect()
+    }
+
     /// Finds a queue for a client, or creates it as `template` says.
     pub(crate) fn open(
         &self,

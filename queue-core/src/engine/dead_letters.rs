@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::iter;
 use std::sync::Arc;
 
-use weir_model::{MemoryLevel, Message, MessageMetadata, Time, is_cycle};
+use weir_model::{Message, MessageMetadata, Time, is_cycle};
 
 use super::{DeadLetterFanOut, DeadLetterRoute, EngineState, ForwardLimits, QueueRef};
 use crate::namespace::Namespace;
@@ -123,14 +123,12 @@ impl<'a> TxnRunner<'a> {
                 continue;
             }
             let copy = due.map_or(&prompt, |due| delayed.get_or_insert_with(|| delayed_until(&prompt, due))).clone();
-            // A transient queue keeps its messages in memory, and the durable source's backlog can be of any size.
-            let lacks_memory =
-                source.durable && !target.durable && engine.services.memory.level(now) >= MemoryLevel::Scarce;
+            let lacks_room = target.lack_of_room(&engine.services, engine.services.memory.level(now)).is_some();
             self.transact(&target, |groups, txn| {
                 if txn.contents.ledger.deleted {
                     return;
                 }
-                if lacks_memory || (heeds_limits && !has_room_for_dead_letter(groups, &copy, txn)) {
+                if lacks_room || (heeds_limits && !has_room_for_dead_letter(groups, &copy, txn)) {
                     attempt.obstacle.get_or_insert(ForwardFailure::NoRoomIn(target.key));
                 } else {
                     store_messages(groups, vec![copy], txn);

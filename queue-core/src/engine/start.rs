@@ -20,7 +20,8 @@ use crate::queue::{MemoryBudget, Queue, QueueServices};
 use crate::settings::Settings;
 use crate::state::{RecoveredState, recover};
 use crate::storage::{
-    BodyIndex, CheckpointPressure, Disk, DiskSpace, Log, LogFiles, LogWriter, StorageError, StorageResult,
+    BodyIndex, CheckpointPressure, Disk, DiskSpace, Log, LogFiles, LogWriter, SpillDisk, SpillPressure, StorageError,
+    StorageResult, remove_spilled,
 };
 
 impl Engine {
@@ -32,6 +33,7 @@ impl Engine {
         clocks: impl Into<ClockReadings>,
     ) -> StorageResult<(Self, Workers)> {
         let clocks = clocks.into();
+        remove_spilled(&*disk)?;
         let (recovered, end) = recover(&*disk, Time::from_ms(clocks.system.as_ms()))?;
         let space = DiskSpace::new(disk, &settings.storage);
         let disk = space.disk();
@@ -74,6 +76,7 @@ impl Engine {
         let services = Arc::new(QueueServices {
             log: Log::new(backend.committed).into(),
             pressure,
+            spill: SpillPressure::new(&settings.storage),
             space: backend.space,
             clock,
             memory: MemoryBudget::default(),
@@ -83,6 +86,8 @@ impl Engine {
         });
         let files = DataFiles {
             disk,
+            spill: SpillDisk(services.space.disk_without_ballast()),
+            spilled_bodies: BodyIndex::default(),
             settings: settings.storage.clone(),
             log_target: backend.log_target,
             pins: backend.pins,

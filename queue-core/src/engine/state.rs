@@ -50,14 +50,16 @@ impl EngineState {
     }
 
     pub(super) fn apply_effects(&self, queue: &Arc<Queue>, effects: TxnEffects, now: Time) {
-        let QueueServices { log, pressure, .. } = &*self.services;
+        let QueueServices { log, pressure, spill, .. } = &*self.services;
         if let Some(lsn) = effects.urgent {
             log.flush(lsn);
         } else if effects.logged {
             log.flush_lazily();
         }
-        if effects.made_garbage {
+        if effects.made_garbage && queue.durable {
             pressure.garbage_made();
+        } else if effects.made_garbage {
+            spill.garbage_made();
         }
         if let Some(deadline) = effects.next_tick {
             self.timers.set(queue, deadline);

@@ -244,7 +244,7 @@ impl Groups {
     }
 
     pub(crate) fn has_members(&self) -> bool {
-        self.all.values().any(|group| group.members.active_members() > 0)
+        self.all.values().any(|group| group.members.values().any(Member::is_consuming))
     }
 
     /// The queue as AMQP's `queue.declare-ok` describes it, which is by its `default` group and private cursors.

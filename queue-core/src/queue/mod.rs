@@ -22,6 +22,7 @@ mod operations;
 mod report;
 mod retention;
 mod services;
+mod spill;
 mod txn;
 mod usage;
 
@@ -31,7 +32,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use weir_model::{Offset, QueueName, Time};
+use weir_model::{MemoryLevel, Offset, QueueName, Refusal, Time};
 
 pub(crate) use self::admission::{admit_messages, backlog_with, check_admission, has_room_for_dead_letter};
 pub use self::backlog::{BacklogReport, WARNING_FULLNESS};
@@ -86,9 +87,11 @@ pub(crate) struct Queue {
     pub owner: Option<ExclusiveOwner>,
     /// The times of the oldest messages that the last report had to read, so that the next need not.
     pub oldest_on_disk: Mutex<BTreeMap<Offset, Time>>,
-    /// The memory that the queue's messages took after the last transaction. For a durable queue it leaves out shared
-    /// payloads, which are counted once as they are logged.
+    /// What the queue's messages added to the pressure on checkpoints or spills after the last transaction. It leaves
+    /// out shared payloads, which are counted once for all queues.
     pub tail_bytes: AtomicU64,
+    /// The memory that a transient queue's backlog took then, shared payloads included. It is 0 if the queue keeps up.
+    pub spill_bytes: AtomicU64,
     /// The offset of the next message, as of the last transaction.
     pub next_offset: AtomicU64,
     /// Each publisher's batch for this queue holds a clone until it has been carried out.
@@ -127,6 +130,7 @@ impl Queue {
             owner,
             oldest_on_disk: Mutex::default(),
             tail_bytes: 0.into(),
+            spill_bytes: 0.into(),
             next_offset: contents.ledger.next_offset.0.into(),
             open_batches: Arc::default(),
             deleted: false.into(),
@@ -147,6 +151,16 @@ impl Queue {
     /// A backlog's client id, shortened. The backlog of a session that ended in an earlier run has none.
     pub(crate) fn client_in_log(&self) -> &str {
         self.client_id.get().map_or("", |id| &id[..id.floor_char_boundary(128)])
+    }
+
+    /// Why this queue takes no more messages, if it is transient and has nowhere to keep them.
+    pub(crate) fn lack_of_room(&self, services: &QueueServices, memory: MemoryLevel) -> Option<Refusal> {
+        if self.durable {
+            return None;
+        }
+        let is_full = services.spill.refuses(self.spill_bytes.load(Ordering::Relaxed));
+        let refusal = is_full.then(|| Refusal::QueueFull(self.name.as_str().into()));
+        refusal.or(memory.refuse_from(MemoryLevel::Full).err())
     }
 
     pub(crate) fn is_deleted(&self) -> bool {

@@ -8,7 +8,7 @@ use weir_model::{Limits, MemoryLevel, Refusal, Time};
 use super::MemoryBudget;
 use crate::clock::Clock;
 use crate::counters::EngineCounters;
-use crate::storage::{CheckpointPressure, DiskSpace, Log};
+use crate::storage::{CheckpointPressure, DiskSpace, Log, SpillPressure};
 
 /// This many of anything are allowed even when memory is full, so that ordinary clients are served.
 const FEW: usize = 16;
@@ -16,6 +16,7 @@ const FEW: usize = 16;
 pub(crate) struct QueueServices {
     pub log: Arc<Log>,
     pub pressure: Arc<CheckpointPressure>,
+    pub spill: SpillPressure,
     pub space: Arc<DiskSpace>,
     pub clock: Clock,
     pub memory: MemoryBudget,

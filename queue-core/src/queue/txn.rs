@@ -8,6 +8,7 @@ use weir_model::{DeliveryReceipt, GroupNumber, Message, Offset, Time};
 
 use super::backlog::BacklogRuntime;
 use super::kept::DeadLetterResendSchedule;
+use super::spill::{count_backlog, holds_dead_letters};
 use super::{DeadLetterMove, Groups, MessageTotals, Queue, QueueServices, QueueState};
 use crate::settings::EffectiveSettings;
 use crate::state::{GroupChange, GroupProgress, LogRecord, QueueChange, QueueContents};
@@ -41,6 +42,8 @@ pub(super) struct QueueRuntime {
     /// When a client last declared, consumed or fetched. `x-expires` counts from here.
     pub last_used: Time,
     pub had_consumer: bool,
+    /// The shared payloads of a transient queue's backlog have been counted up to here.
+    pub spill_counted_below: Offset,
     pub backlog: BacklogRuntime,
 }
 
@@ -84,9 +87,9 @@ impl QueueTxn<'_> {
         if queue.durable {
             services.pressure.tail_resized(queue.tail_bytes.swap(store.tail_bytes(), Relaxed), store.tail_bytes());
         } else {
-            queue.tail_bytes.store(store.tail_bytes_with_shared(), Relaxed);
+            count_backlog(groups, &mut txn);
         }
-        (result, TxnEffects { made_garbage: store.take_garbage_flag(), ..txn.effects })
+        (result, TxnEffects { made_garbage: txn.contents.store.take_garbage_flag(), ..txn.effects })
     }
 
     /// Logs a change and applies it at once, so that the next decision sees it. Confirms wait until it commits.
@@ -213,6 +216,7 @@ impl QueueTxn<'_> {
         self.contents.ledger.has_dead_letter_exchange()
             && (pressure.is_blocking()
                 || log.is_backlogged()
+                || holds_dead_letters(self)
                 || (self.queue.durable && !space.allows(SpacePurpose::Move)))
     }
 

@@ -8,7 +8,7 @@ use super::{RaftJournal, ReceivedSnapshot};
 use crate::engine::LogBatch;
 use crate::settings::StorageSettings;
 use crate::state::{Checkpoint, LogRecord, RecoveredState, SegmentPins};
-use crate::storage::{CheckpointPressure, CheckpointSchedule, Disk, DiskSpace, Lsn, StorageResult};
+use crate::storage::{CheckpointPressure, CheckpointSchedule, Disk, DiskSpace, Lsn, StorageResult, remove_spilled};
 
 /// A follower's queues. Its methods may block on the disk. While it lives, no engine may run on the directory.
 pub struct Replica {
@@ -25,6 +25,7 @@ pub struct Replica {
 impl Replica {
     /// Opens the replica at the last checkpoint, and returns that checkpoint's mark.
     pub fn open(journal: &RaftJournal) -> StorageResult<(Self, Vec<u8>)> {
+        remove_spilled(&*journal.disk)?;
         let (recovered, mark) = RecoveredState::read(&*journal.disk, &journal.disk.names()?)?;
         journal.pins.sweep(&*journal.disk, recovered.segments.clone())?;
         let next = recovered.replayed_from;

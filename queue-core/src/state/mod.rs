@@ -22,7 +22,7 @@ mod shared_record;
 pub(crate) use self::checkpoint::{BlocksBySegment, Checkpoint, QueueCheckpoint};
 pub(crate) use self::contents::QueueContents;
 pub(crate) use self::filter_index::FilterIndex;
-pub(crate) use self::flush::{CheckpointInput, body_block_bytes, min_shared_bytes};
+pub(crate) use self::flush::{CheckpointInput, SegmentFlush, body_block_bytes, min_shared_bytes};
 pub(crate) use self::gap::GapCounts;
 pub(crate) use self::history::CatalogHistory;
 pub(crate) use self::ledger::{DeliveryAttempts, GroupProgress, Ledger, PendingDeadLetter};

@@ -28,6 +28,11 @@ impl CompactionBudget {
         Self { claim: space.claim(), purpose: (!pressure.is_failing()).then_some(purpose) }
     }
 
+    /// A budget that never borrows from the reserve.
+    pub(crate) fn outside_reserve(space: &Arc<DiskSpace>) -> Self {
+        Self { claim: space.claim(), purpose: Some(SpacePurpose::Growth) }
+    }
+
     /// Whether a block may be copied only to keep the index small.
     pub(crate) fn allows_merging(&mut self, bytes: u64) -> bool {
         self.purpose.is_some() && self.claim.grow(bytes, SpacePurpose::Growth)

@@ -22,6 +22,8 @@ mod reference_counts;
 mod schedule;
 mod segment;
 mod space;
+mod spill_disk;
+mod spill_pressure;
 mod store;
 mod tail;
 
@@ -56,6 +58,8 @@ pub(crate) use self::segment::{
     SegmentList, SegmentWriter, decode_block, entry_bytes,
 };
 pub(crate) use self::space::{DiskSpace, SpaceClaim, SpacePurpose};
+pub(crate) use self::spill_disk::{SpillDisk, remove_spilled};
+pub(crate) use self::spill_pressure::{SpillPressure, SpillShare};
 pub(crate) use self::store::{MessageEntry, MessageStore, NeedsBlockRead};
 pub(crate) use self::tail::tail_bytes_of;
 

@@ -16,7 +16,7 @@ use crate::settings::StorageSettings;
 /// Publishers wait once the tails or the log are this far beyond what starts a checkpoint.
 const BLOCKING_PERCENT: u64 = 125;
 /// What an original takes besides its bytes, with allocator headers and its entry in [`SharedPayloads`].
-const ORIGINAL_BYTES: u64 = 160;
+pub(super) const ORIGINAL_BYTES: u64 = 160;
 
 #[derive(Default)]
 pub(crate) struct CheckpointPressure {

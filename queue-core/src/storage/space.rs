@@ -103,6 +103,16 @@ impl DiskSpace {
         Arc::new(BallastedDisk(self.ballast.clone()))
     }
 
+    /// The disk, for writes that must fail sooner than take the ballast.
+    pub(crate) fn disk_without_ballast(&self) -> Arc<dyn Disk> {
+        self.ballast.disk.clone()
+    }
+
+    /// What is free beyond the reserve, and not claimed.
+    pub(crate) fn free_bytes(&self) -> u64 {
+        self.headroom().max(0) as u64
+    }
+
     /// What storing a message of this size takes at most.
     pub(crate) fn cost_of(message_bytes: usize) -> u64 {
         2 * message_bytes as u64 + MESSAGE_OVERHEAD_BYTES

@@ -284,6 +284,10 @@ impl MessageStore {
         mem::take(&mut self.has_new_garbage)
     }
 
+    pub(crate) fn has_blocks(&self) -> bool {
+        !self.blocks.is_empty()
+    }
+
     pub(crate) fn block_of(&self, offset: Offset) -> Option<Block> {
         self.blocks.get(self.block_index(offset)).filter(|block| block.first <= offset).copied()
     }

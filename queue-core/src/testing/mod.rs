@@ -26,7 +26,9 @@ impl Workers {
         loop {
             self.records.flush(self.records.appended());
             let mut busy = false;
-            for worker in [&mut self.timers, &mut self.loaders[0], &mut self.log, &mut self.checkpoints] {
+            for worker in
+                [&mut self.timers, &mut self.loaders[0], &mut self.log, &mut self.checkpoints, &mut self.spills]
+            {
                 busy |= worker.step(now, &waker)? == WorkerProgress::Busy;
             }
             if !busy {

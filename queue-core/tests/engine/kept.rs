@@ -177,9 +177,9 @@ fn a_later_declaration_turns_the_strategy_on_and_never_off() {
 }
 
 #[test]
-fn letters_for_a_transient_queue_wait_on_disk_while_memory_is_scarce() {
+fn letters_for_a_transient_queue_wait_on_disk_while_memory_is_full() {
     let mut rig = Rig::new();
-    let used = Arc::new(std::sync::atomic::AtomicU64::new(85));
+    let used = Arc::new(std::sync::atomic::AtomicU64::new(95));
     let meter = used.clone();
     rig.engine.set_memory_budget(100, move || meter.load(SeqCst));
     let transient = QueueArguments { transient: true, ..QueueArguments::default() };

@@ -18,7 +18,7 @@ fn exists(rig: &Rig) -> bool {
 }
 
 #[test]
-fn a_transient_queue_stays_off_the_disk_and_has_no_backlog_while_memory_is_scarce() {
+fn a_transient_queue_stays_out_of_the_log_and_works_while_memory_is_scarce() {
     let mut rig = Rig::new();
     rig.engine.set_memory_budget(100, || 80);
     assert_eq!(rig.engine.memory(rig.now), weir_model::MemoryLevel::Scarce);
@@ -34,7 +34,7 @@ fn a_transient_queue_stays_off_the_disk_and_has_no_backlog_while_memory_is_scarc
     }
     assert_eq!((rig.contents(), rig.engine.appended()), (vec![0], Lsn(0)));
     rig.send("q", &vec![0; 1 << 20], &[]).unwrap();
-    assert_eq!(rig.send("q", b"job", &[]), Err(Refusal::MemoryFull));
+    assert_eq!(rig.send("q", b"job", &[]), Ok(Lsn(0)));
     assert!(matches!(declare_with(&mut rig, |_| {}), Err(Refusal::Conflict(_))));
     rig.crash();
     assert!(!exists(&rig));

@@ -22,6 +22,7 @@ mod power_loss;
 mod retention;
 mod rig;
 mod sharing;
+mod spilling;
 mod stealing;
 mod storage;
 mod streams;

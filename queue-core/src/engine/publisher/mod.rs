@@ -5,6 +5,7 @@ mod places;
 mod room;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::{mem, vec};
 
@@ -19,7 +20,7 @@ use super::{EngineState, QueueRef};
 use crate::namespace::Namespace;
 use crate::queue::{Queue, QueueServices, admit_messages, miss_messages, run_commands, store_messages};
 use crate::storage::{
-    DiskSpace, Lsn, MessageBytes, PublisherAllowance, QueueNumber, SpaceClaim, SpacePurpose, tail_bytes_of,
+    DiskSpace, Lsn, MessageBytes, PublisherAllowance, QueueNumber, SpaceClaim, SpacePurpose, SpillShare, tail_bytes_of,
 };
 
 /// A publisher [pauses](QueuePublisher::must_pause) once its batch has this many copies beyond one for each publish.
@@ -54,6 +55,7 @@ pub struct QueuePublisher<T> {
     /// The memory that the batch adds to the queues, and what earlier ones have added since `is_blocked` was asked.
     added_bytes: u64,
     allowance: PublisherAllowance,
+    spill_share: SpillShare,
     /// The indexes of the results that are [exempt from limits](Self::exempt_from_limits), in order.
     exempt: Vec<usize>,
     /// The disk space for the batch.
@@ -106,6 +108,7 @@ impl<T> QueuePublisher<T> {
             is_paused: false,
             added_bytes: 0,
             allowance: PublisherAllowance::default(),
+            spill_share: SpillShare::default(),
             exempt: Vec::new(),
         }
     }
@@ -204,6 +207,7 @@ impl<T> QueuePublisher<T> {
             mem::take(&mut self.batches)
         {
             let (stores, mut refused) = (!messages.is_empty() || missed > 0, Vec::new());
+            let backlog = queue.spill_bytes.load(Relaxed);
             let applied = self.engine.transact(&queue, now, |groups, txn| {
                 run_commands(groups, commands, txn, |index, refusal| refused.push((index, refusal)));
                 if stores {
@@ -221,6 +225,10 @@ impl<T> QueuePublisher<T> {
                 txn.contents.applied
             });
             drop(open);
+            if stores && !queue.durable {
+                let added = queue.spill_bytes.load(Relaxed).saturating_sub(backlog);
+                self.engine.services.spill.add_to(&mut self.spill_share, added);
+            }
             for (index, refusal) in refused {
                 refusal.report_publish(&self.client);
                 self.results[index].1 = Err(refusal);
@@ -244,6 +252,9 @@ impl<T> QueuePublisher<T> {
     /// Whether storage is behind and this publisher has just added to it. If so, stop reading its input until the waker
     /// is woken.
     pub fn is_blocked(&mut self) -> bool {
+        if self.engine.services.spill.blocks(&self.spill_share, &self.waker) {
+            return true;
+        }
         let Some(lsn) = self.last_stored else { return false };
         let QueueServices { log, pressure, .. } = &*self.engine.services;
         if lsn > log.committed() && (self.is_paused || log.is_backlogged()) {

@@ -1,17 +1,13 @@
 //! Asking for room ahead of the flush, for a publish or a whole batch that must be stored entirely or not at all.
 
 use std::mem;
-use std::sync::atomic::Ordering::Relaxed;
 
-use weir_model::{MemoryLevel, Message, Refusal, Time};
+use weir_model::{Message, Refusal, Time};
 
 use super::{MAX_COPIES, PublishCopies, QueueBatch};
 use crate::engine::{EngineState, ForwardLimits, QueuePublisher, QueueRef};
 use crate::queue::{Queue, QueueFill, QueueServices, backlog_with, check_admission, check_command};
 use crate::storage::{DiskSpace, MessageBytes, SpacePurpose};
-
-/// A transient queue that holds less is keeping up, as a reply queue does, so it is the last to refuse publishes.
-const TRANSIENT_BACKLOG_BYTES: u64 = 1 << 20;
 
 impl<T> QueuePublisher<T> {
     /// Makes this a publisher of a dead letter's copies, which claim disk space as `limits` says.
@@ -160,9 +156,8 @@ impl<T> QueuePublisher<T> {
         if queue.durable {
             return self.can_store().then_some(()).ok_or(Refusal::DiskFull);
         }
-        let has_backlog = queue.tail_bytes.load(Relaxed) >= TRANSIENT_BACKLOG_BYTES;
-        let refused_from = if has_backlog { MemoryLevel::Scarce } else { MemoryLevel::Full };
-        self.engine.services.memory.last_level().refuse_from(refused_from)
+        let services = &self.engine.services;
+        queue.lack_of_room(services, services.memory.last_level()).map_or(Ok(()), Err)
     }
 }
 

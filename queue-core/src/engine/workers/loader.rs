@@ -9,12 +9,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use weir_model::{MemoryLevel, Offset, Time};
 
-use crate::engine::backend::DataFiles;
 use crate::engine::{EngineState, Worker, WorkerProgress};
 use crate::queue::{Queue, QueueServices, resume_queue};
 use crate::state::QueueContents;
 use crate::storage::{
-    Block, BlockEntries, BlockItems, BodyIndex, BodyReader, OffsetSet, QueueNumber, StorageError, StorageResult,
+    Block, BlockEntries, BlockItems, BodyIndex, BodyReader, Disk, OffsetSet, QueueNumber, StorageError, StorageResult,
 };
 
 /// A block that cannot be read is never skipped. Its groups wait, and it is tried again after this long.
@@ -124,24 +123,23 @@ impl BlockLocation {
         Some(Self { block, wanted: contents.ledger.held.within(request..part.last.next()), bodies: bodies.reader() })
     }
 
-    fn read(&self, files: &DataFiles) -> StorageResult<LoadedBlock> {
-        let disk = &*files.disk;
+    fn read(&self, disk: &dyn Disk, max_bytes: u64) -> StorageResult<LoadedBlock> {
         let items = self.block.read(disk)?;
         if items.iter().all(|(_, item)| item.reference().is_none()) {
             return Ok((self.bodies.read_all(disk, items)?, None));
         }
-        Ok((self.bodies.read_first(disk, &items, &self.wanted, files.settings.block_bytes)?, Some(items)))
+        Ok((self.bodies.read_first(disk, &items, &self.wanted, max_bytes)?, Some(items)))
     }
 }
 
 impl BlockLoader {
     fn load(&self, queue: &Arc<Queue>, request: Offset, now: Time) -> StorageResult<()> {
-        let (engine, files) = (&*self.0, &self.0.files);
-        let locate = || engine.transact(queue, now, |_, txn| BlockLocation::of(request, txn.contents, &files.bodies));
+        let (engine, (disk, bodies)) = (&*self.0, self.0.files.of(queue));
+        let locate = || engine.transact(queue, now, |_, txn| BlockLocation::of(request, txn.contents, bodies));
         let mut location = locate();
         let (entries, items) = loop {
             let Some(tried) = &location else { break Default::default() };
-            let error = match tried.read(files) {
+            let error = match tried.read(disk, engine.files.settings.block_bytes) {
                 Ok(loaded) => break loaded,
                 Err(error) => error,
             };
@@ -216,7 +214,8 @@ impl Worker for BlockLoader {
         {
             tracing::error!(queue = ?queue.name, %error, "messages cannot be read, and their consumers wait");
             self.0.services.counters.storage_errors.increment(1);
-            self.0.files.log_target.cluster().inspect(|cluster| cluster.unreadable(&error));
+            // No other node has a transient queue's messages.
+            self.0.files.log_target.cluster().filter(|_| queue.durable).inspect(|cluster| cluster.unreadable(&error));
             jobs.lock().failed.push_back((now + RETRY_AFTER, request));
         }
         self.evict(now);

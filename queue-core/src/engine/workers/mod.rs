@@ -4,6 +4,7 @@ mod backlog_guard;
 mod checkpointer;
 pub(super) mod committer;
 pub(super) mod loader;
+mod spiller;
 pub(super) mod timers;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use weir_model::Time;
 
 use self::checkpointer::Checkpointer;
 use self::loader::BlockLoader;
+use self::spiller::Spiller;
 use self::timers::TimerWorker;
 use super::{EngineState, LogCommitter};
 use crate::queue::QueueServices;
@@ -45,6 +47,8 @@ pub struct Workers {
     pub loaders: Vec<Box<dyn Worker>>,
     /// Moves messages from memory to segments, frees disk space, and keeps the backlogs of sessions within theirs.
     pub checkpoints: Box<dyn Worker>,
+    /// Moves the backlogs of transient queues from memory to disk.
+    pub spills: Box<dyn Worker>,
     /// Expires leases and groups, and lets members steal.
     pub timers: Box<dyn Worker>,
     #[cfg(feature = "testing")]
@@ -64,6 +68,7 @@ impl Workers {
             log: Box::new(LogCommitter::new(log.clone(), sink, space.clone(), Some(pressure.clone()))),
             loaders: (0..LOADERS).map(|_| Box::new(BlockLoader(engine.clone())) as _).collect(),
             checkpoints: Box::new(Checkpointer::new(engine.clone(), salt, segments, bodies)),
+            spills: Box::new(Spiller::new(engine.clone())),
             timers: Box::new(TimerWorker(engine.clone())),
             #[cfg(feature = "testing")]
             records: engine.services.log.clone(),

@@ -13,6 +13,7 @@ use super::in_flight::LostLease;
 use super::members::Members;
 use super::settings::MemberSettings;
 use crate::queue::retention::EXPIRY_GRAIN;
+use crate::queue::spill::holds_dead_letters;
 use crate::queue::{DeadLetterMove, MemberNumber, MessageTotals, NewDeadLetter, QueueTxn};
 use crate::state::{DeliveryAttempts, GroupChange, PendingDeadLetter};
 use crate::storage::SpacePurpose;
@@ -150,7 +151,10 @@ impl DeliverySettler<'_> {
     pub(super) fn send_dead_letters(&mut self, txn: &mut QueueTxn<'_>) {
         while let Some(&offset) = self.unsent_dead.first() {
             // A dead letter takes memory and disk space until a checkpoint, and a whole backlog can be rejected.
-            if txn.services.pressure.is_blocking() || !txn.services.space.allows(SpacePurpose::Move) {
+            if txn.services.pressure.is_blocking()
+                || !txn.services.space.allows(SpacePurpose::Move)
+                || holds_dead_letters(txn)
+            {
                 return txn.tick_by(txn.now + EXPIRY_GRAIN);
             }
             let Some(message) = txn.fetch(offset).map(|stored| stored.message.clone()) else { return };
