@@ -9,7 +9,7 @@ use std::ops::Bound::{Included, Unbounded};
 use weir_model::{GroupNumber, Mode, Offset};
 
 use super::{FilterIndex, GroupChange, GroupProgress, Ledger, QueueChange};
-use crate::storage::OffsetSet;
+use crate::storage::{OffsetSet, ReferenceCounts};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct GroupIndex {
@@ -19,7 +19,7 @@ pub(crate) struct GroupIndex {
     /// The groups that owe any message.
     owing: BTreeSet<GroupNumber>,
     /// How many groups owe each message.
-    owed: OffsetCounts,
+    owed: ReferenceCounts,
     /// The stream groups, by their committed offsets.
     readers: BTreeSet<(Offset, GroupNumber)>,
 }
@@ -122,7 +122,7 @@ impl Ledger {
             Some(_) => only_for.into_iter().for_each(add),
             None => classic.each_match(key, add),
         }
-        owed.start(offset, count);
+        owed.add(offset, count);
     }
 
     /// Takes dropped messages from the groups that owe them.
@@ -141,7 +141,7 @@ impl Ledger {
 
     pub(super) fn is_owed(&self, offset: Offset) -> bool {
         match &self.index {
-            Some(index) => index.owed.is_positive(offset),
+            Some(index) => index.owed.get(offset) > 0,
             None => self.groups.values().any(|progress| progress.owed.contains(offset)),
         }
     }
@@ -189,55 +189,4 @@ impl Ledger {
         let all = self.index.is_none().then(|| self.groups.iter()).into_iter().flatten();
         picked.filter_map(|group| self.groups.get_key_value(group)).chain(all)
     }
-}
-
-/// A count for each offset, as one set for each binary digit, lowest first. The highest is never empty.
-///
-/// So a backlog takes as little memory here as in the groups' own sets.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct OffsetCounts(Vec<OffsetSet>);
-
-impl OffsetCounts {
-    fn is_positive(&self, offset: Offset) -> bool {
-        self.0.iter().any(|digit| digit.contains(offset))
-    }
-
-    /// Sets a count that was 0.
-    fn start(&mut self, offset: Offset, count: usize) {
-        let digits = (usize::BITS - count.leading_zeros()) as usize;
-        self.0.resize_with(self.0.len().max(digits), OffsetSet::default);
-        (0..digits).filter(|digit| count >> digit & 1 == 1).for_each(|digit| self.0[digit].insert(offset));
-    }
-
-    fn increment(&mut self, mut carry: OffsetSet) {
-        for digit in &mut self.0 {
-            carry = flip(digit, carry).0;
-        }
-        self.0.extend((!carry.is_empty()).then_some(carry));
-    }
-
-    fn decrement(&mut self, mut borrow: OffsetSet) {
-        for digit in &mut self.0 {
-            borrow = flip(digit, borrow).1;
-        }
-        self.trim();
-    }
-
-    fn clear(&mut self, offsets: &OffsetSet) {
-        self.0.iter_mut().for_each(|digit| digit.subtract(offsets));
-        self.trim();
-    }
-
-    fn trim(&mut self) {
-        while self.0.pop_if(|digit| digit.is_empty()).is_some() {}
-    }
-}
-
-/// Flips a digit for each of `offsets`. Returns those for which it was set, and those for which it was clear.
-fn flip(digit: &mut OffsetSet, mut offsets: OffsetSet) -> (OffsetSet, OffsetSet) {
-    let were_set = offsets.shared_with(digit);
-    offsets.subtract(&were_set);
-    digit.subtract(&were_set);
-    digit.absorb(offsets.clone());
-    (were_set, offsets)
 }

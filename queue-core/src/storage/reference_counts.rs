@@ -1,13 +1,13 @@
-//! How many references each shared body has.
+//! A count for each offset: how many references a shared body has, or how many groups owe a message.
 
 use serde::{Deserialize, Serialize};
 use weir_model::Offset;
 
 use super::OffsetSet;
 
-/// The set at index `i` has the bodies whose count has bit `i` set. So a count takes a few bits at worst, and a run of
-/// bodies with one count next to nothing.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// The set at index `i` has the offsets whose count has bit `i` set. So a count takes a few bits at worst, and a run of
+/// offsets with one count next to nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ReferenceCounts(Vec<OffsetSet>);
 
 impl ReferenceCounts {
@@ -35,6 +35,40 @@ impl ReferenceCounts {
     pub(crate) fn is_below(&self, next: Offset) -> bool {
         self.0.len() <= u64::BITS as usize && self.0.iter().all(|bit| bit.first_from(next).is_none())
     }
+
+    /// Adds 1 for each offset in `carry`.
+    pub(crate) fn increment(&mut self, mut carry: OffsetSet) {
+        for bit in &mut self.0 {
+            carry = flip(bit, carry).0;
+        }
+        self.0.extend((!carry.is_empty()).then_some(carry));
+    }
+
+    /// Subtracts 1 for each offset in `borrow`. None of their counts may be 0.
+    pub(crate) fn decrement(&mut self, mut borrow: OffsetSet) {
+        for bit in &mut self.0 {
+            borrow = flip(bit, borrow).1;
+        }
+        self.trim();
+    }
+
+    pub(crate) fn clear(&mut self, offsets: &OffsetSet) {
+        self.0.iter_mut().for_each(|bit| bit.subtract(offsets));
+        self.trim();
+    }
+
+    fn trim(&mut self) {
+        while self.0.pop_if(|bit| bit.is_empty()).is_some() {}
+    }
+}
+
+/// Flips a bit for each of `offsets`. Returns those for which it was set, and those for which it was clear.
+fn flip(bit: &mut OffsetSet, mut offsets: OffsetSet) -> (OffsetSet, OffsetSet) {
+    let were_set = offsets.shared_with(bit);
+    offsets.subtract(&were_set);
+    bit.subtract(&were_set);
+    bit.absorb(offsets.clone());
+    (were_set, offsets)
 }
 
 #[cfg(test)]
