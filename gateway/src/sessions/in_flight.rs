@@ -6,9 +6,6 @@ use weir_model::{AckToken, Delivery, Offset, Outcome, Time};
 
 use super::ClientSession;
 
-/// No bound can drop a message in flight, so one session may have only this part of the bound in flight.
-const IN_FLIGHT_DIVISOR: u64 = 16;
-const LEAST_IN_FLIGHT_BYTES: u64 = 64 << 10;
 /// The slots that an idle connection keeps allocated.
 const IDLE_CAPACITY: usize = 32;
 
@@ -50,7 +47,7 @@ impl ClientSession {
 
     /// How many more bytes of its session queue may be in flight. One message may go beyond that.
     pub fn room_in_flight(&self) -> usize {
-        let limit = (self.store.engine().backlog_limit() / IN_FLIGHT_DIVISOR).max(LEAST_IN_FLIGHT_BYTES);
+        let limit = self.store.engine().in_flight_limit();
         let room = self.reader.as_ref().map_or(0, |reader| limit.saturating_sub(reader.in_flight.bytes));
         room.try_into().unwrap_or(usize::MAX)
     }

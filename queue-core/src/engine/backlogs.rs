@@ -10,6 +10,9 @@ use super::{Engine, EngineState, QueueRef};
 use crate::namespace::Namespace;
 use crate::queue::{BacklogReport, Queue, acknowledge_missed, backlog_report};
 
+/// A session can go on reading however little room there is.
+const LEAST_IN_FLIGHT_BYTES: u64 = 64 << 10;
+
 /// All backlogs together.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -38,9 +41,9 @@ impl Engine {
         self.state.transact(&backlog.0, now, |groups, txn| backlog_report(groups, txn))
     }
 
-    /// The disk space that backlogs together may take.
-    pub fn backlog_limit(&self) -> u64 {
-        self.state.backlog_limit.load(Relaxed)
+    /// How many bytes of its backlog one session may have in flight.
+    pub fn in_flight_limit(&self) -> u64 {
+        self.state.in_flight_limit.load(Relaxed).max(LEAST_IN_FLIGHT_BYTES)
     }
 
     /// Whether a session loses its oldest messages at a bound. If not, the operator has chosen to refuse publishes.

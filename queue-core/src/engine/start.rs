@@ -104,6 +104,7 @@ impl Engine {
             loads: LoaderQueue::default(),
             router: OnceLock::new(),
             backlog_limit: AtomicU64::default(),
+            in_flight_limit: AtomicU64::default(),
             next_owner: AtomicU64::default(),
             redriving: Mutex::default(),
         });

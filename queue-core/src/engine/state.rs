@@ -31,6 +31,8 @@ pub(crate) struct EngineState {
     pub next_owner: AtomicU64,
     /// The disk space that the backlogs of sessions may take together, as last measured.
     pub backlog_limit: AtomicU64,
+    /// How many bytes one session may have in flight.
+    pub in_flight_limit: AtomicU64,
     /// Keeps two redrives from sending the same dead letter back.
     pub redriving: Mutex<()>,
 }

@@ -34,7 +34,9 @@ pub struct BacklogReport {
     pub messages: u64,
     /// The size of those messages.
     pub bytes: u64,
-    /// The disk space that they take. A message that several backlogs share counts for a part in each.
+    /// The part of that which has been sent, and which no bound can drop.
+    pub sent_bytes: u64,
+    /// The disk space that the messages take. A message that several backlogs share counts for a part in each.
     pub disk_bytes: u64,
     /// How many messages the session has missed since it began.
     pub missed: u64,
@@ -45,10 +47,12 @@ pub struct BacklogReport {
 
 pub(crate) fn backlog_report(groups: &Groups, txn: &mut QueueTxn<'_>) -> BacklogReport {
     let waiting_since = oldest_time(txn);
+    let sent = sent_messages(txn);
     let (ledger, store) = (&txn.contents.ledger, &mut txn.contents.store);
     BacklogReport {
         messages: ledger.held.len(),
         bytes: store.size_of_held(&ledger.held).whole,
+        sent_bytes: sent.iter().filter_map(|offset| store.size_of_message(offset)).map(|size| size.whole).sum(),
         disk_bytes: store.disk_bytes(&ledger.held),
         missed: ledger.gap.missed,
         waiting_since,

@@ -109,6 +109,23 @@ fn a_client_that_reads_and_never_acknowledges_does_not_fill_the_disk() {
 }
 
 #[test]
+fn each_such_client_leaves_less_for_the_next() {
+    let rig = on_a_small_disk(Overflow::DropOldest);
+    rig.disk.set_capacity(Some(16 * USABLE_BYTES));
+    let mut publisher = rig.client("p");
+    let in_flight = ["a", "b", "c", "d"].map(|id| {
+        let mut hung = rig.lasting(id, id, 1);
+        (0..12).for_each(|_| _ = publisher.ask(&publish(id, 1, 1, &[], &vec![0; 100_000])));
+        rig.pass(Duration::from_secs(5));
+        let count = (0..12).map(|_| hung.read().len()).sum::<usize>();
+        rig.pass(Duration::from_secs(5));
+        rig.catch_up();
+        count
+    });
+    assert!(in_flight[0] < 12 && in_flight[3] < in_flight[0], "{in_flight:?}");
+}
+
+#[test]
 fn backlogs_give_way_to_a_queue_that_needs_the_disk() {
     for queue_is_first in [true, false] {
         let rig = on_a_small_disk(Overflow::DropOldest);

@@ -20,16 +20,33 @@ const EXTRA_CUT_DIVISOR: u64 = 32;
 /// Connected sessions lose nothing while they take less than this part of the bound together. Among many small
 /// backlogs, a burst would otherwise make a healthy subscriber the one that is furthest behind.
 const CONNECTED_DIVISOR: u64 = 4;
+/// Messages in flight cannot be dropped, so they may take half of the bound. One session gets this part of what is left
+/// of that half.
+const IN_FLIGHT_DIVISOR: u64 = 8;
 
 #[derive(Default)]
 pub(super) struct BacklogGuard {
     pub next_check: Time,
     next_warning: Time,
     /// The end of the log at the last survey, and the space that backlogs took then.
-    surveyed: Option<(Lsn, u64)>,
+    surveyed: Option<(Lsn, SpaceInUse)>,
     /// What has been dropped since the last checkpoint, and is still on the disk.
     unreturned_bytes: u64,
     has_capped: bool,
+}
+
+/// The disk space that all backlogs take, and the part of it that is in flight.
+#[derive(Clone, Copy)]
+struct SpaceInUse {
+    used: u64,
+    sent: u64,
+}
+
+impl SpaceInUse {
+    fn of(backlogs: &[(Arc<Queue>, BacklogReport)]) -> Self {
+        let sent = backlogs.iter().map(|(_, report)| disk_bytes_at(report.sent_bytes, report)).sum();
+        Self { used: used_bytes(backlogs), sent }
+    }
 }
 
 impl BacklogGuard {
@@ -42,13 +59,14 @@ impl BacklogGuard {
         let Ok(space) = measured else { return false };
         let (appended, mut backlogs) = (services.log.appended(), None);
         // An idle broker does not look at each session again.
-        let used = match self.surveyed {
-            Some((then, used)) if then == appended => used,
-            _ => used_bytes(backlogs.insert(engine.survey_backlogs(now)).as_slice()),
+        let in_use @ SpaceInUse { used, sent } = match self.surveyed {
+            Some((then, in_use)) if then == appended => in_use,
+            _ => SpaceInUse::of(backlogs.insert(engine.survey_backlogs(now)).as_slice()),
         };
-        self.surveyed = Some((appended, used));
+        self.surveyed = Some((appended, in_use));
         let limit = space.limit(used + self.unreturned_bytes);
         engine.backlog_limit.store(limit, Relaxed);
+        engine.in_flight_limit.store((limit / 2).saturating_sub(sent) / IN_FLIGHT_DIVISOR, Relaxed);
 
         let most = space.at_checkpoint(limit);
         let is_over = used > most && space.is_worth_freeing(used);
@@ -61,7 +79,7 @@ impl BacklogGuard {
         }
         self.has_capped = is_over;
         let backlogs = backlogs.unwrap_or_else(|| engine.survey_backlogs(now));
-        let levels = is_over.then(|| Levels::within(most - limit / EXTRA_CUT_DIVISOR, &backlogs));
+        let levels = is_over.then(|| Levels::within(most - limit / EXTRA_CUT_DIVISOR - sent.min(limit / 2), &backlogs));
         for (queue, report) in &backlogs {
             engine.transact(queue, now, |groups, txn| cap_backlog(groups, levels.map(|it| it.of(report)), txn));
         }

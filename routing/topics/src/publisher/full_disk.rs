@@ -48,7 +48,7 @@ impl TopicPublisher {
         let members: Vec<SubscriberRoute> = members.flatten().map(|member| member.route).collect();
         for route in self.matches.routes.iter().chain(&members) {
             let is_connected = topics.buffers.read().contains_key(&route.to);
-            let keeps_up = |it: &QueueRef| topics.engine.backlog(it, now).bytes <= BACKLOG_BYTES as u64;
+            let mut keeps_up = |it: &QueueRef| backlog(it).bytes <= (BACKLOG_BYTES + message.size()) as u64;
             match route.session_queue(qos) {
                 Some(session_queue) if is_connected && keeps_up(session_queue) => return false,
                 Some(_) => {}
