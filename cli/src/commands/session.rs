@@ -23,7 +23,7 @@ pub enum SessionCommand {
         selection: SessionSelection,
     },
     /// Delete one session or many, with their subscriptions and the messages kept for them
-    #[command(group = ArgGroup::new("which").args(["client_id", "pattern", "absent_for"]).multiple(true).required(true))]
+    #[command(group = ArgGroup::new("who").args(["client_id", "pattern", "absent_for"]).multiple(true).required(true))]
     Delete {
         /// As `weir session list` shows it
         #[arg(conflicts_with_all = ["pattern", "absent_for", "dry_run"])]

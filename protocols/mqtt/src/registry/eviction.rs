@@ -31,7 +31,7 @@ impl ClientRegistry {
             {
                 session.state.end(now);
                 metrics::counter!(EVICTIONS).increment(1);
-                tracing::warn!(client = ?label(&id), "deleted the session that was absent longest, at mqtt.max_sessions");
+                tracing::warn!(client = ?label(&id), "deleted the longest absent session, at mqtt.max_sessions");
             }
         });
     }

@@ -86,13 +86,15 @@ fn the_session_furthest_behind_loses_its_oldest_and_no_publish_is_refused() {
 }
 
 #[test]
-fn equal_sessions_lose_the_same_messages() {
+fn sessions_that_share_their_messages_each_keep_many_and_lose_the_same_ones() {
     let rig = on_a_small_disk(Overflow::DropOldest);
-    let ids = ["a", "b", "c"];
-    drop(ids.map(|id| rig.lasting(id, "#", 1)));
-    assert_eq!(flood(&rig, "a", 0..DISK_FULL), 0);
-    let gap = missed(&rig, "a");
-    assert_eq!((gap > 0, ids.map(|id| missed(&rig, id))), (true, [gap; 3]));
+    let ids = Vec::from_iter((0..20).map(|n| format!("s{n}")));
+    ids.iter().for_each(|id| drop(rig.lasting(id, "#", 1)));
+    assert_eq!(flood(&rig, "a", 0..2 * DISK_FULL), 0);
+    let gap = missed(&rig, "s0");
+    assert!(gap > 0 && 2 * DISK_FULL - gap > DISK_FULL / 4, "{gap}");
+    assert!(ids.iter().all(|id| missed(&rig, id) == gap));
+    assert_eq!(drain_on_return(&rig, "s19"), Vec::from_iter(gap..2 * DISK_FULL));
 }
 
 #[test]
