@@ -1,10 +1,6 @@
 //! How far a subscriber is behind, for operators.
 
-use std::sync::Arc;
-
 use weir_model::Time;
-
-use crate::buffer::SubscriberBuffer;
 
 /// What waits in memory for one connection, and what it has lost for lack of room.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,20 +11,4 @@ pub struct SubscriberLag {
     pub missed: u64,
     /// Since when it has been slow, if it is. A large message makes any subscriber slow for a moment.
     pub slow_since: Option<Time>,
-}
-
-/// Reads one connection's [`SubscriberLag`], from any thread.
-#[derive(Clone)]
-pub struct LagGauge(pub(crate) Arc<SubscriberBuffer>);
-
-impl LagGauge {
-    pub fn read(&self) -> SubscriberLag {
-        self.0.lag()
-    }
-
-    /// Whether the subscriber has become slow or missed a message since the last call. Either wakes it. This takes no
-    /// lock.
-    pub fn has_worsened(&self) -> bool {
-        self.0.has_worsened()
-    }
 }

@@ -1,5 +1,6 @@
 //! One client's subscriptions, and the messages that they bring.
 
+mod gauge;
 mod polling;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
@@ -11,12 +12,13 @@ use std::task::Waker;
 use weir_core::QueueRef;
 use weir_model::{Filter, Refusal, Time};
 
+pub use self::gauge::LagGauge;
 use crate::buffer::SubscriberBuffer;
 use crate::retained::{RetainedCursor, RetainedScan};
 use crate::route::SubscriberRoute;
 use crate::run::{MessageRun, WaitingRun};
 use crate::subscription::{SubscriberId, split_share};
-use crate::{LagGauge, OwnedTopicDelivery, Qos, SubscriptionTerms, TopicDelivery, TopicPublisher, Topics};
+use crate::{OwnedTopicDelivery, Qos, SubscriptionTerms, TopicDelivery, TopicPublisher, Topics};
 
 const MAX_FILTER_LEVELS: usize = 128;
 /// The memory that one subscriber's filters may take, by [`filter_weight`].
