@@ -89,16 +89,16 @@ queue_manager:
   max_delivery_count: 5         # after this many failures, a message moves to <name>.dlq
   auto_commit_interval: "5s"    # how often a stream group's position is committed
   consumer_timeout: "2m"        # a consumer that let a lease expire is disconnected after this much silence
-  steal_enabled: true           # an idle consumer takes prefetched messages from the busiest one in its group
-  steal_interval: "5s"          # how often that happens, and how long a message must have been pending
-  default_prefetch: 100         # the prefetch of an MQTT consumer
+  steal_enabled: true           # slow consumers are sent less, and idle ones take jobs from stalled ones
+  steal_interval: "5s"          # nothing is stolen from a consumer whose jobs take up to this long
+  default_prefetch: 100         # the most that an MQTT consumer holds if it asks for no prefetch
   group_expiry: "7d"            # a group that no consumer named is deleted after this long without members
   auto_create_queues: true      # the first use of a $queue/ address creates the queue
   retention: {}                 # any of max_age, max_bytes and max_messages; no limit by default
   overflow: refuse              # what a full classic queue does: refuse or drop-oldest
   dedup_window: "5m"            # a publish that repeats a dedup-id within this time is not stored
   dedup_max_ids: 250000         # the most dedup-ids that a queue remembers
-  # retry: { initial_backoff: 1s, multiplier: 2, max_backoff: 5m }   # without it, redelivery is immediate
+  # retry: { initial_backoff: 0s, multiplier: 2, max_backoff: 5m }   # retry at once, then after 1s, 2s, 4s
 
 # Queues that Weir creates at startup. An entry may set any queue_manager key except auto_create_queues.
 queues:

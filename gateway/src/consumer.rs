@@ -122,9 +122,15 @@ impl Consumer {
         self.member.messages_ready(now)
     }
 
-    /// Stops deliveries. Those that are out can still be settled; poll until it [is finished](Self::is_finished).
+    /// Stops deliveries, because the client is leaving. Those that are out can still be settled, and do not fail if they
+    /// are not. Poll until it [is finished](Self::is_finished).
     pub fn cancel(&mut self, now: Time) {
         self.member.cancel(now);
+    }
+
+    /// As [`cancel`](Self::cancel), but the client has not said that it is leaving, so its deliveries can still fail.
+    pub fn retire(&mut self, now: Time) {
+        self.member.retire(now);
     }
 
     /// Whether it holds nothing and will get nothing more, since it is cancelled or its queue is deleted.

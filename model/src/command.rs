@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::value::NamedOption;
+use crate::option_names::OptionNames;
 use crate::{CommandVerb, DeliveryReceipt, Offset, Outcome, Refusal, Value, publish_options};
 
 #[derive(Debug)]
@@ -10,6 +10,8 @@ pub struct QueueCommand {
     pub offset: Offset,
     pub group: String,
     pub order: CommandAction,
+    /// Why a `$nack` was sent. A `$reject` has its reason in its outcome.
+    pub reason: Option<String>,
 }
 
 #[derive(Debug)]
@@ -25,15 +27,16 @@ impl QueueCommand {
         queue: &str,
         properties: impl IntoIterator<Item = (&'a str, Value<'a>)>,
     ) -> Result<Self, Refusal> {
-        let position = if verb == CommandVerb::Commit { "offset" } else { "message-id" };
-        let extra = match verb {
-            CommandVerb::Nack => "delay",
-            CommandVerb::Extend => "visibility-timeout",
-            _ => "reason",
+        let known: &[_] = match verb {
+            CommandVerb::Ack => &["message-id", "group-id", "receipt"],
+            CommandVerb::Nack => &["message-id", "group-id", "receipt", "reason", "delay"],
+            CommandVerb::Reject => &["message-id", "group-id", "receipt", "reason"],
+            CommandVerb::Extend => &["message-id", "group-id", "receipt", "visibility-timeout"],
+            CommandVerb::Commit => &["offset", "group-id"],
         };
-        let names = [position, "group-id", "receipt", extra];
+        let (position, mut names) = (known[0], OptionNames::new(known));
         let (mut offset, mut group, mut receipt, mut reason, mut duration) = (None, None, None, None, None);
-        for option in properties.into_iter().filter_map(|property| NamedOption::among(&names, property)) {
+        for option in properties.into_iter().filter_map(|property| names.recognise(property)) {
             let text = || option.text().ok_or_else(|| option.refuse("text"));
             match option.name {
                 "offset" => offset = Some(option.number().map(Offset).ok_or_else(|| option.refuse("a number"))?),
@@ -49,16 +52,17 @@ impl QueueCommand {
                 _ => reason = Some(text()?.to_owned()),
             }
         }
+        names.check_spelling()?;
         let order = match verb {
             CommandVerb::Ack => CommandAction::Settle(Outcome::Ack, receipt),
             CommandVerb::Nack => CommandAction::Settle(duration.map_or(Outcome::Nack, Outcome::Postpone), receipt),
-            CommandVerb::Reject => CommandAction::Settle(Outcome::Reject(reason), receipt),
+            CommandVerb::Reject => CommandAction::Settle(Outcome::Reject(reason.take()), receipt),
             CommandVerb::Commit => CommandAction::Commit,
             CommandVerb::Extend => CommandAction::Extend(duration, receipt),
         };
         let missing = |name| Refusal::BadCommand(format!("the command needs the property {name}"));
         let offset = offset.ok_or_else(|| missing(position))?;
-        Ok(Self { offset, group: group.ok_or_else(|| missing("group-id"))?, order })
+        Ok(Self { offset, group: group.ok_or_else(|| missing("group-id"))?, order, reason })
     }
 }
 

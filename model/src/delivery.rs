@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::notes::DeadLetterReason;
-use crate::value::NamedOption;
+use crate::option_names::OptionNames;
 use crate::{Message, Mode, Offset, QueueName, Refusal, Time, UnixTime, Value, publish_options};
 
 /// What a publisher's property is prefixed with when the broker needs its name.
@@ -43,7 +42,9 @@ pub enum Outcome {
 impl Outcome {
     /// A nack with the `delay` among `properties`, if there is one.
     pub fn postponed<'a>(properties: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Result<Option<Self>, Refusal> {
-        let option = properties.into_iter().find_map(|property| NamedOption::among(&["delay"], property));
+        let mut names = OptionNames::new(&["delay"]);
+        let option = properties.into_iter().find_map(|property| names.recognise(property));
+        names.check_spelling()?;
         option.map(|option| publish_options::delay(option).map(Self::Postpone)).transpose()
     }
 }
@@ -171,7 +172,7 @@ impl Delivery {
         if let Some(letter) = self.message.dead_letter() {
             let [reason, detail, queue, group, offset] = DEAD_LETTER_PROPERTIES;
             add(reason, Value::Text(letter.cause.reason()));
-            if let DeadLetterReason::Rejected(Some(text)) = &letter.cause {
+            if let Some(text) = letter.cause.detail() {
                 add(detail, Value::Text(text));
             }
             add(queue, Value::Text(letter.queue.as_str()));

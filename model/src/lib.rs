@@ -13,6 +13,7 @@ mod limits;
 mod memory;
 mod message;
 mod notes;
+mod option_names;
 mod policy;
 mod protocol;
 mod publish_options;

@@ -151,6 +151,8 @@ pub enum DeadLetterReason {
     /// With the client's reason, if it gave one.
     Rejected(Option<String>),
     MaxDeliveries,
+    /// As `MaxDeliveries`, with the last reason that a nack gave.
+    MaxDeliveriesAfter(String),
 }
 
 impl DeadLetterReason {
@@ -158,7 +160,16 @@ impl DeadLetterReason {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Rejected(_) => "rejected",
-            Self::MaxDeliveries => "max-deliveries",
+            Self::MaxDeliveries | Self::MaxDeliveriesAfter(_) => "max-deliveries",
+        }
+    }
+
+    /// The `dead-letter-detail` property.
+    pub fn detail(&self) -> Option<&str> {
+        match self {
+            Self::Rejected(reason) => reason.as_deref(),
+            Self::MaxDeliveriesAfter(reason) => Some(reason),
+            Self::MaxDeliveries => None,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::address::MAX_NAME_BYTES;
 use crate::ids::DedupId;
 use crate::notes::MessageMetadata;
+use crate::option_names::OptionNames;
 use crate::value::NamedOption;
 use crate::{Refusal, Time, UnixTime, Value};
 
@@ -58,10 +59,8 @@ impl PublishOptions {
             OptionSpelling::Prefixed => name.starts_with("x-") && name != "x-delay",
             OptionSpelling::PrefixedWithDelay => name.starts_with("x-"),
         };
-        let mut options = Self::NONE;
-        for option in
-            headers.into_iter().filter(|(name, _)| counts(name)).filter_map(|it| NamedOption::among(NAMES, it))
-        {
+        let (mut options, mut names) = (Self::NONE, OptionNames::among_headers(NAMES));
+        for option in headers.into_iter().filter(|(name, _)| counts(name)).filter_map(|it| names.recognise(it)) {
             match option.name {
                 "ordering-key" => options.ordering_key = Some(identifier(option)?),
                 "dedup-id" => options.dedup_id = Some(DedupId::of(&identifier(option)?)),
@@ -72,6 +71,10 @@ impl PublishOptions {
                 "delay" => options.delay_ends = options.delay_ends.max(delay_end(delay(option)?, now)),
                 _ => options.deliver_at = options.deliver_at.max(deliver_at(option, now, system)?),
             }
+        }
+        // Elsewhere the publisher may never have heard of these options.
+        if spelling == OptionSpelling::Any {
+            names.check_spelling()?;
         }
         options.arrives_when_due = spelling == OptionSpelling::PrefixedWithDelay && options.not_before().is_some();
         Ok(options)

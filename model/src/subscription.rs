@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::address::{MAX_NAME_BYTES, key_filter};
+use crate::option_names::OptionNames;
 use crate::value::NamedOption;
 use crate::{Delivery, Filter, Mode, Offset, QueueSource, Refusal, UnixTime, Value};
 
@@ -54,6 +55,8 @@ pub struct JoinRequest<'a> {
     pub naming: GroupNaming<'a>,
     /// MQTT 5: the client settles by publishing commands, unless it asks for `ack-mode=auto`.
     pub settles_by_command: bool,
+    /// The client may be a tool that prints messages and never sends a command.
+    pub may_only_read: bool,
     /// The protocol's own limit on unsettled deliveries, such as `basic.qos`. The `prefetch` option overrides it.
     pub prefetch: Option<u16>,
     pub fits: Option<SizeCheck>,
@@ -81,6 +84,7 @@ impl<'a> JoinRequest<'a> {
             client,
             naming,
             settles_by_command: false,
+            may_only_read: false,
             prefetch: None,
             fits: None,
             exclusive: false,
@@ -154,8 +158,10 @@ pub struct DeliveryCredit {
 /// Why a member leaves its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LeaveReason {
-    /// The client left, so the delivery that it was working on counts as failed.
+    /// The client left in good order, so no delivery counts as failed.
     Left,
+    /// The connection broke, or either side ended it for an error. Every delivery counts as failed.
+    Lost,
     /// The broker is stopping, so no delivery counts as failed.
     BrokerStopping,
 }
@@ -225,20 +231,35 @@ impl StartPosition {
 }
 
 impl ConsumerOptions {
-    /// Picks out the options from a client's properties, and passes over the rest.
+    const NAMES: &[&str] = &[
+        "consumer-group",
+        "prefetch",
+        "ack-mode",
+        "visibility-timeout",
+        "mode",
+        "stream-offset",
+        "auto-commit",
+        "priority",
+    ];
+
+    /// Picks out the options from a client's properties, and passes over the rest unless they are misspelt options.
     pub fn parse<'a>(properties: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Result<Self, Refusal> {
-        const NAMES: &[&str] = &[
-            "consumer-group",
-            "prefetch",
-            "ack-mode",
-            "visibility-timeout",
-            "mode",
-            "stream-offset",
-            "auto-commit",
-            "priority",
-        ];
+        let mut names = OptionNames::new(Self::NAMES);
+        let options = Self::read(properties.into_iter().filter_map(|property| names.recognise(property)))?;
+        names.check_spelling().map(|()| options)
+    }
+
+    /// The options for joining again after a reconnect, from the properties that were accepted then. The mode stays, and
+    /// the group continues from its position.
+    pub fn resumed<'a>(properties: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Result<Self, Refusal> {
+        let mut names = OptionNames::new(Self::NAMES);
+        let options = Self::read(properties.into_iter().filter_map(|property| names.recognise(property)))?;
+        Ok(Self { mode: options.mode(), start: None, ..options })
+    }
+
+    fn read<'a>(given: impl Iterator<Item = NamedOption<'a>>) -> Result<Self, Refusal> {
         let mut options = Self::default();
-        for option in properties.into_iter().filter_map(|property| NamedOption::among(NAMES, property)) {
+        for option in given {
             match (option.name, option.text()) {
                 ("consumer-group", _) => options.group = Some(group_name(option)?.to_owned()),
                 ("prefetch", _) => options.prefetch = Some(prefetch(option)?),
@@ -259,11 +280,6 @@ impl ConsumerOptions {
             return Err(NamedOption::from_text("mode", "classic").refuse("stream, as stream-offset is given"));
         }
         Ok(options)
-    }
-
-    /// The options for joining again after a reconnect: the mode stays, and the group continues from its position.
-    pub fn resumed(self) -> Self {
-        Self { mode: self.mode(), start: None, ..self }
     }
 
     /// The mode that the consumer asks for, outright or by giving a `stream-offset`.

@@ -24,11 +24,6 @@ pub(crate) struct NamedOption<'a> {
 }
 
 impl<'a> NamedOption<'a> {
-    /// Recognises one of the `known` options, with or without an `x-` prefix.
-    pub(crate) fn among(known: &[&'static str], (name, value): (&str, Value<'a>)) -> Option<Self> {
-        Self::exactly(known, (name.strip_prefix("x-").unwrap_or(name), value))
-    }
-
     pub(crate) fn from_text(name: &'static str, text: &'a str) -> Self {
         Self { name, value: Value::Text(text) }
     }

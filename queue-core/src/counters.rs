@@ -35,7 +35,7 @@ impl EngineCounters {
             delivered: meter("weir_deliveries_total", "Deliveries from queues, repeats included."),
             acknowledged: meter("weir_acknowledgements_total", "Messages that a group settled as done."),
             failed: meter("weir_delivery_failures_total", "Nacks and lost leases that count towards a limit."),
-            stolen: meter("weir_steals_total", "Deliveries that an idle member took from a busy one."),
+            stolen: meter("weir_steals_total", "Deliveries that an idle member took from a stalled one."),
             dead_lettered: meter("weir_dead_letters_total", "Messages moved to a dead-letter queue."),
             kept: meter("weir_dead_letters_kept_total", "Dead letters that had to wait for a route or for room."),
             redriven: meter("weir_redrives_total", "Dead letters that an operator sent back."),

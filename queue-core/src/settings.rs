@@ -78,7 +78,8 @@ pub(crate) struct EffectiveSettings {
     pub own: QueueOverrides,
 }
 
-/// How long a message waits after each failure.
+/// How long a message waits after each failure. With an `initial_backoff` of zero the first retry is immediate, and the
+/// later ones wait as they would with the default.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RetryPolicy {
     pub initial_backoff: Duration,
@@ -89,9 +90,18 @@ pub struct RetryPolicy {
 impl RetryPolicy {
     pub const IMMEDIATE: Self = Self { initial_backoff: Duration::ZERO, multiplier: 1.0, max_backoff: Duration::ZERO };
 
+    /// What a group does on a queue with no `retry` section.
+    pub const IMMEDIATE_THEN_BACKOFF: Self = Self { initial_backoff: Duration::ZERO, ..Self::BACKOFF };
+    const BACKOFF: Self =
+        Self { initial_backoff: Duration::from_secs(1), multiplier: 2.0, max_backoff: Duration::from_secs(5 * 60) };
+
     /// The wait after failure number `failures`. `seed` adds up to a fifth, so that messages that failed together
     /// do not return together.
     pub(crate) fn backoff(self, failures: u32, seed: u64) -> Duration {
+        if self.initial_backoff.is_zero() {
+            let later = Self { initial_backoff: Self::BACKOFF.initial_backoff, ..self };
+            return if failures > 1 { later.backoff(failures - 1, seed) } else { Duration::ZERO };
+        }
         let jitter = 1.0 + (seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54) as f64 / 1024.0 / 5.0;
         let growth = self.multiplier.powf(failures.saturating_sub(1).into());
         let backoff = Duration::try_from_secs_f64(self.initial_backoff.as_secs_f64() * growth * jitter);
@@ -102,7 +112,7 @@ impl RetryPolicy {
 impl Default for RetryPolicy {
     /// The values for the keys that a `retry` section leaves out.
     fn default() -> Self {
-        Self { initial_backoff: Duration::from_secs(1), multiplier: 2.0, max_backoff: Duration::from_secs(5 * 60) }
+        Self::BACKOFF
     }
 }
 
@@ -172,7 +182,7 @@ queue_settings! {
     group_expiry: Duration = Duration::from_hours(7 * 24),
     retention: Retention = Retention::default(),
     overflow: Overflow = Overflow::Refuse,
-    retry: RetryPolicy = RetryPolicy::IMMEDIATE,
+    retry: RetryPolicy = RetryPolicy::IMMEDIATE_THEN_BACKOFF,
     dedup_window: Duration = Duration::from_secs(5 * 60),
     dedup_max_ids: u32 = 250_000,
 }

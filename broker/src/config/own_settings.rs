@@ -95,11 +95,10 @@ fn retention(limits: weir_model::Retention) -> Value {
 }
 
 fn retry(retry: weir_core::RetryPolicy) -> Value {
-    let retry = Some(retry).filter(|retry| *retry != weir_core::RetryPolicy::IMMEDIATE);
     json!({
-        "initial_backoff": retry.map(|retry| duration(retry.initial_backoff)),
-        "multiplier": retry.map(|retry| retry.multiplier),
-        "max_backoff": retry.map(|retry| duration(retry.max_backoff)),
+        "initial_backoff": duration(retry.initial_backoff),
+        "multiplier": retry.multiplier,
+        "max_backoff": duration(retry.max_backoff),
     })
 }
 
@@ -110,7 +109,7 @@ fn overflow(overflow: Overflow) -> Value {
 /// humantime alone would write 90 days as months, days, hours, minutes and seconds.
 fn duration(duration: Duration) -> Value {
     let whole = in_largest_unit(duration.as_secs(), [(86_400, "d"), (3600, "h"), (60, "m"), (1, "s")]);
-    let exact = whole.filter(|_| duration.subsec_nanos() == 0);
+    let exact = whole.filter(|_| duration.subsec_nanos() == 0 && !duration.is_zero());
     exact.unwrap_or_else(|| humantime::format_duration(duration).to_string().into())
 }
 

@@ -37,11 +37,11 @@ impl RetentionSection {
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "keys with values")]
 pub(super) struct RetrySection {
-    #[serde(deserialize_with = "scalars::duration")]
+    #[serde(deserialize_with = "scalars::backoff")]
     initial_backoff: Option<Duration>,
     #[serde(deserialize_with = "scalars::multiplier")]
     multiplier: Option<f64>,
-    #[serde(deserialize_with = "scalars::duration")]
+    #[serde(deserialize_with = "scalars::backoff")]
     max_backoff: Option<Duration>,
 }
 

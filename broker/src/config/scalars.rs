@@ -58,6 +58,7 @@ scalars! {
     duration -> Duration, "a duration of at least 1ms with its unit, such as 30s, 2m or 7d", |text| {
         humantime::parse_duration(text).ok().filter(|duration| duration.as_millis() > 0)
     };
+    backoff -> Duration, "a duration with its unit, such as 0s, 30s or 2m", |text| humantime::parse_duration(text).ok();
     keep_alive -> u16, "a duration of 1s to 65535s in whole seconds, such as 60s", |text| {
         let duration = humantime::parse_duration(text).ok().filter(|duration| duration.subsec_nanos() == 0)?;
         u16::try_from(duration.as_secs()).ok().filter(|&secs| secs > 0)

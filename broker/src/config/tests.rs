@@ -124,6 +124,8 @@ fn a_retry_section_fills_in_what_it_leaves_out() {
     };
     assert_eq!(retry_of("{}"), Ok((1000, 2.0, 300_000)));
     assert_eq!(retry_of("{ multiplier: 1.5, max_backoff: 200ms }"), Ok((200, 1.5, 200)));
+    assert_eq!(retry_of("{ initial_backoff: 0s }"), Ok((0, 2.0, 300_000)));
+    assert_eq!(retry_of("{ max_backoff: 0s }"), Ok((0, 2.0, 0)));
     assert_eq!(retry_of("{ initial_backoff: 10m }"), Ok((600_000, 2.0, 600_000)));
     assert!(retry_of("{ initial_backoff: 2s, max_backoff: 1s }").unwrap_err().contains("is below"));
     assert!(retry_of("{ multiplier: 0.5 }").unwrap_err().contains("retry.multiplier"));

@@ -13,13 +13,13 @@ use crate::failure::catch_panic;
 use crate::link::Delivery;
 use crate::{Error, Exhausted, Failure};
 
-/// The broker truncates a longer reject reason.
+/// The broker truncates a longer reason.
 const MAX_REASON_BYTES: usize = 256;
 
 enum Settlement {
     Ack,
-    /// Carries the rest of this worker's backoff, if a stop interrupted it.
-    Nack(Option<Duration>),
+    /// Carries the reason, and the rest of this worker's backoff if a stop interrupted it.
+    Nack(String, Option<Duration>),
     Reject(String),
 }
 
@@ -36,7 +36,7 @@ pub(super) async fn work(pool: Arc<WorkerPool>, delivery: Delivery) {
     let handle = async {
         let _slot = delivery.lost.run_until_cancelled(pool.slots.acquire()).await?;
         lease.begin_handling();
-        Some(attempt(&pool, received).await)
+        attempt(&pool, received).await
     };
     let settlement = tokio::select! {
         biased;
@@ -48,33 +48,41 @@ pub(super) async fn work(pool: Arc<WorkerPool>, delivery: Delivery) {
     }
 }
 
-async fn attempt(pool: &WorkerPool, received: &ReceivedPublish) -> Settlement {
+/// None if a stop cancelled the handler. The message then goes back when the worker leaves, which is no failure.
+async fn attempt(pool: &WorkerPool, received: &ReceivedPublish) -> Option<Settlement> {
     let mut message = received.message();
     message.cancellation = pool.scope.cancelled.child_token();
     loop {
-        let Err(failure) = catch_panic((pool.config.handler)(message.clone())).await else { return Settlement::Ack };
+        let Err(failure) = catch_panic((pool.config.handler)(message.clone())).await else {
+            return Some(Settlement::Ack);
+        };
         if pool.scope.cancelled.is_cancelled() {
-            return Settlement::Nack(None);
+            return None;
         }
         failure.report(&message, pool.config.hook.as_ref());
         let Some(backoff) = pool.config.retry.after(message.attempt) else {
-            return give_up(pool, received, &failure).await;
+            return Some(give_up(pool, received, &failure).await);
         };
         let began = Instant::now();
         if pool.scope.stopping.run_until_cancelled(sleep(backoff)).await.is_none() {
-            return Settlement::Nack(Some(backoff.saturating_sub(began.elapsed())));
+            return Some(Settlement::Nack(reason_for(&failure), Some(backoff.saturating_sub(began.elapsed()))));
         }
         message.attempt = message.attempt.saturating_add(1);
     }
 }
 
-async fn give_up(pool: &WorkerPool, received: &ReceivedPublish, failure: &Failure) -> Settlement {
+fn reason_for(failure: &Failure) -> String {
     let mut reason = failure.to_string().replace('\0', " ");
     reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
+    reason
+}
+
+async fn give_up(pool: &WorkerPool, received: &ReceivedPublish, failure: &Failure) -> Settlement {
+    let reason = reason_for(failure);
     tracing::warn!(action = ?pool.config.exhausted, "gave up on the message");
     match (pool.config.exhausted, &pool.config.dead_letter) {
         (Exhausted::Drop, _) => Settlement::Ack,
-        (Exhausted::Requeue, _) => Settlement::Nack(None),
+        (Exhausted::Requeue, _) => Settlement::Nack(reason, None),
         (Exhausted::DeadLetter, None) => Settlement::Reject(reason),
         (Exhausted::DeadLetter, Some(address)) => match copy_to(address, pool, received, &reason).await {
             Ok(()) => Settlement::Ack,
@@ -107,8 +115,8 @@ async fn copy_to(address: &str, pool: &WorkerPool, received: &ReceivedPublish, r
 async fn settle(pool: &WorkerPool, target: DeliveryRef, settlement: Settlement) {
     let (verb, target) = match settlement {
         Settlement::Ack => ("$ack", target),
-        Settlement::Nack(None) => ("$nack", target),
-        Settlement::Nack(Some(delay)) => ("$nack", target.with("delay", millis(delay))),
+        Settlement::Nack(reason, None) => ("$nack", target.with("reason", reason)),
+        Settlement::Nack(reason, Some(delay)) => ("$nack", target.with("reason", reason).with("delay", millis(delay))),
         Settlement::Reject(reason) => ("$reject", target.with("reason", reason)),
     };
     if let Err(error) = pool.link.command(pool.config.topic.command(verb), target.0).await {

@@ -45,7 +45,7 @@ impl WorkerPool {
         let (jobs, mut is_member) = (TaskTracker::new(), true);
         loop {
             tokio::select! {
-                // Deliveries that are already in transit are still handled, since an unsettled one counts as a failure.
+                // Deliveries that are already in transit are still handled, since no other worker can have them yet.
                 () = self.scope.stopping.cancelled(), if is_member => {
                     subscription.unsubscribe();
                     is_member = false;

@@ -56,7 +56,7 @@ impl ClientSession {
                 None => dropped += usize::from(!hand_over(HandoverSource::Memory)),
                 // When the broker stops, the other members are leaving too.
                 Some((ack_token, reader)) => {
-                    if leave_reason == LeaveReason::Left && hand_over(HandoverSource::SessionQueue) {
+                    if leave_reason != LeaveReason::BrokerStopping && hand_over(HandoverSource::SessionQueue) {
                         reader.consumer.settle(ack_token, Outcome::Ack);
                     }
                 }

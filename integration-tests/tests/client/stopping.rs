@@ -48,6 +48,18 @@ async fn at_the_deadline_a_job_is_cancelled_and_goes_back() {
 }
 
 #[tokio::test]
+async fn stops_during_one_long_job_do_not_make_it_a_dead_letter() {
+    let (harness, mut jobs) = (Harness::with_config("queue_manager: { max_delivery_count: 1 }").await, Jobs::new());
+    harness.publish([1]).await;
+    for delivery_count in 1..=5 {
+        let bus = harness.start(jobs.worker()).await;
+        let job = jobs.next().await;
+        assert_eq!(job.delivery_count, delivery_count);
+        assert!(matches!(bus.stop(SHORT_WAIT).await, Err(Error::DeadlinePassed)));
+    }
+}
+
+#[tokio::test]
 async fn a_stop_during_a_backoff_nacks_with_the_remaining_delay() {
     let (harness, mut jobs) = (Harness::new().await, Jobs::new());
     let bus = harness.start(jobs.worker().retry(Retry::fixed(1, VERY_LONG))).await;

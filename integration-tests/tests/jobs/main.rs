@@ -5,7 +5,10 @@
 #[expect(dead_code, reason = "the other suite uses more of them")]
 #[path = "../across/clients/mod.rs"]
 mod clients;
+mod failures;
 mod features;
 mod harness;
 mod modified;
+mod pools;
 mod routed;
+mod spelling;

@@ -91,6 +91,17 @@ fn ack_settles_a_message_with_or_without_a_filter_on_the_group() {
 }
 
 #[test]
+fn a_member_that_never_acks_prints_all_that_is_published() {
+    let broker = Broker::with_config("queue_manager: { visibility_timeout: 200ms, retry: { max_backoff: 10ms } }");
+    let worker = ShellCommand::subscribe(&broker, JOIN_WORKERS);
+    run(&broker, "seq 250 | mosquitto_pub -p 1883 -t '$queue/orders' -q 1 -l");
+    let mut unseen = std::collections::BTreeSet::from_iter((1..=250).map(|number| number.to_string()));
+    while !unseen.is_empty() {
+        unseen.remove(&worker.line());
+    }
+}
+
+#[test]
 fn nack_retries_a_message() {
     let (broker, worker) = workers_holding_order_42(JOIN_WORKERS);
     run(

@@ -168,7 +168,7 @@ impl Connection {
                             ConnectionPhase::Closing { until } => until,
                             _ => self.context.now + CLOSE_TIMEOUT,
                         };
-                        self.end(LeaveReason::Left, out);
+                        self.end(method::leave_reason(frame.payload), out);
                         Reply::Ok.write(id, 0, out);
                         self.phase = ConnectionPhase::Closing { until };
                     }
@@ -250,7 +250,7 @@ impl Connection {
         if !matches!(self.phase, ConnectionPhase::Closing { .. }) {
             self.log_closing(fault);
         }
-        self.send_close(fault, LeaveReason::Left, out);
+        self.send_close(fault, LeaveReason::Lost, out);
     }
 
     fn send_close(&mut self, fault: &Exception, leave_reason: LeaveReason, out: &mut Output) {
@@ -356,6 +356,6 @@ impl ProtocolConnection for Connection {
 
     fn disconnected(&mut self, now: Time) {
         self.context.now = now;
-        self.end(LeaveReason::Left, &mut Output::default());
+        self.end(LeaveReason::Lost, &mut Output::default());
     }
 }

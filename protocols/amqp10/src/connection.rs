@@ -16,7 +16,7 @@ use crate::codec::frame::{self, Frame, FrameLayer};
 use crate::codec::performative::{Begin, Performative};
 use crate::context::ConnectionContext;
 use crate::handshake::{Handshake, IDLE_TIMEOUT, write_close};
-use crate::link::write_confirms;
+use crate::link::{leave_reason, write_confirms};
 use crate::session::Session;
 
 pub(crate) struct Connection {
@@ -139,11 +139,11 @@ impl Connection {
     fn handle(&mut self, channel: u16, performative: &Performative<'_>, out: &mut Output) -> Result<()> {
         match performative {
             Performative::Begin(begin) => self.begin(channel, begin, out),
-            Performative::End if self.ended.remove(&channel) => Ok(()),
-            Performative::End => self.end(channel, None, out),
-            Performative::Close => {
+            Performative::End { .. } if self.ended.remove(&channel) => Ok(()),
+            &Performative::End { has_error } => self.end(channel, None, leave_reason(has_error), out),
+            &Performative::Close { has_error } => {
                 write_close(None, out);
-                self.close(LeaveReason::Left);
+                self.close(leave_reason(has_error));
                 Ok(())
             }
             Performative::Open(_) | Performative::SaslInit { .. } => {
@@ -154,7 +154,7 @@ impl Connection {
                     tracing::warn!(client = ?self.context.gateway.client(), channel, reason = %error, "ending an AMQP 1.0 session");
                     self.flush(out);
                     self.ended.insert(channel);
-                    self.end(channel, Some(&error), out)
+                    self.end(channel, Some(&error), LeaveReason::Lost, out)
                 }
                 Some(result) => result,
                 None if self.ended.contains(&channel) => Ok(()),
@@ -163,9 +163,9 @@ impl Connection {
         }
     }
 
-    fn end(&mut self, channel: u16, error: Option<&Error>, out: &mut Output) -> Result<()> {
+    fn end(&mut self, channel: u16, error: Option<&Error>, leave_reason: LeaveReason, out: &mut Output) -> Result<()> {
         let session = self.sessions.remove(&channel).ok_or_else(|| no_session(channel))?;
-        session.close(&mut self.context, LeaveReason::Left);
+        session.close(&mut self.context, leave_reason);
         frame::write(out, channel, descriptor::END, |fields| _ = error.inspect(|error| error.write(fields)));
         Ok(())
     }
@@ -237,7 +237,7 @@ impl Connection {
             ConnectionPhase::Open => write_close(Some(error), out),
             ConnectionPhase::Closed => {}
         }
-        self.close(LeaveReason::Left);
+        self.close(LeaveReason::Lost);
     }
 
     fn close(&mut self, leave_reason: LeaveReason) {
@@ -337,6 +337,6 @@ impl weir_gateway::ProtocolConnection for Connection {
 
     fn disconnected(&mut self, now: Time) {
         self.context.now = now;
-        self.close(LeaveReason::Left);
+        self.close(LeaveReason::Lost);
     }
 }

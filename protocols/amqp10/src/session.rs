@@ -49,7 +49,9 @@ impl Session {
             Performative::Disposition(disposition) => self.disposition(disposition, cx, out),
             Performative::Flow(flow) => self.flow(flow, out),
             Performative::Attach(attach) => self.attach(attach, cx, out),
-            &Performative::Detach { handle, closed } => self.detach(handle, closed, cx, out),
+            &Performative::Detach { handle, closed, has_error } => {
+                self.detach(handle, closed, link::leave_reason(has_error), cx, out)
+            }
             _ => Ok(()),
         }
     }
@@ -72,14 +74,21 @@ impl Session {
         Ok(())
     }
 
-    fn detach(&mut self, handle: u32, closed: bool, cx: &mut ConnectionContext, out: &mut Output) -> Result<()> {
+    fn detach(
+        &mut self,
+        handle: u32,
+        closed: bool,
+        leave_reason: LeaveReason,
+        cx: &mut ConnectionContext,
+        out: &mut Output,
+    ) -> Result<()> {
         let link = self.links.remove(&handle).ok_or_else(|| unattached(handle))?;
         cx.links -= 1;
         if !matches!(link, Link::Detached) {
             write_detach(self.sender.windows.channel(), handle, closed, None, out);
         }
         self.sender.forget(handle);
-        link.close(cx, LeaveReason::Left);
+        link.close(cx, leave_reason);
         Ok(())
     }
 
@@ -104,7 +113,7 @@ impl Session {
                 && let Err(refusal) = cx.gateway.may_consume(link.consumer.permit())
             {
                 tracing::warn!(client = ?cx.gateway.client(), reason = %refusal, "detaching an AMQP 1.0 link");
-                mem::replace(slot, Link::Detached).close(cx, LeaveReason::Left);
+                mem::replace(slot, Link::Detached).close(cx, LeaveReason::Lost);
                 self.sender.forget(handle);
                 write_detach(self.sender.windows.channel(), handle, true, Some(&refusal.into()), out);
             }

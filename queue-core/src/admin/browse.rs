@@ -3,9 +3,7 @@
 
 use std::ops::Range;
 
-use weir_model::{
-    DeadLetterOrigin, DeadLetterReason, DeathRecord, Message, Offset, QueueName, StartPosition, Time, UnixTime,
-};
+use weir_model::{DeadLetterOrigin, DeathRecord, Message, Offset, QueueName, StartPosition, Time, UnixTime};
 
 use super::QueueAdmin;
 use crate::clock::Clock;
@@ -57,7 +55,7 @@ impl StoredMessage {
     pub fn dead_letter(&self) -> Option<DeadLetterReport> {
         if let Some(DeadLetterOrigin { queue, group, offset, cause, .. }) = self.message.dead_letter() {
             let (reason, group, offset) = (cause.reason(), Some(group), Some(offset));
-            let detail = if let DeadLetterReason::Rejected(detail) = cause { detail } else { None };
+            let detail = cause.detail().map(str::to_owned);
             return Some(DeadLetterReport { reason, detail, queue, group, offset });
         }
         let DeathRecord { reason, queue, .. } = self.message.deaths().into_iter().next()?;

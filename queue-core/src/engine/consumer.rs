@@ -32,7 +32,7 @@ struct BufferedRequests {
 impl QueueConsumer {
     pub(crate) fn new(engine: Arc<EngineState>, queue: Arc<Queue>, handle: MemberHandle, now: Time) -> Self {
         let (buffered, status) = (BufferedRequests::default(), MemberStatus::default());
-        Self { engine, queue, handle, buffered, status, leave_reason: (now, LeaveReason::Left) }
+        Self { engine, queue, handle, buffered, status, leave_reason: (now, LeaveReason::Lost) }
     }
 
     /// The options that the broker decided and a client library cannot work out: the lease in milliseconds, and the
@@ -108,10 +108,20 @@ impl QueueConsumer {
         self.status.exhausted
     }
 
-    /// Stops new deliveries. Those in flight can still be settled, so keep polling until
-    /// [`is_finished`](Self::is_finished).
+    /// Stops new deliveries, because the client is leaving. Those in flight can still be settled, so keep polling until
+    /// [`is_finished`](Self::is_finished). Any that are not settled do not count as failed.
     pub fn cancel(&mut self, now: Time) {
+        self.stop_deliveries(true, now);
+    }
+
+    /// As [`cancel`](Self::cancel), but the client has not said that it is leaving, so its deliveries can still fail.
+    pub fn retire(&mut self, now: Time) {
+        self.stop_deliveries(false, now);
+    }
+
+    fn stop_deliveries(&mut self, is_leaving: bool, now: Time) {
         self.with_group_locked(now, true, |group, member, txn| {
+            group.members[member].is_leaving = is_leaving;
             group.cancel(member);
             group.dispatch(txn);
         });
@@ -138,7 +148,7 @@ impl QueueConsumer {
         self.status.consumer_timeout.map(|consumer_timeout| last_heard + consumer_timeout)
     }
 
-    /// Leaves the group, which takes back what the member holds. Dropping does so too, as of the last poll.
+    /// Leaves the group, which takes back what the member holds. Dropping counts as being lost at the last poll.
     pub fn close(mut self, now: Time, leave_reason: LeaveReason) {
         self.leave_reason = (now, leave_reason);
     }

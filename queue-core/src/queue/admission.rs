@@ -6,6 +6,7 @@ use weir_model::{DedupId, Message, Overflow, Refusal, XDeathReason};
 
 use super::dedup::forget_old_ids;
 use super::limit::{QueueLimit, QueueSize, measure_load};
+use super::unused::{drop_for_unused_groups, has_claimed_messages};
 use super::{Groups, NewDeadLetter, QueueFill, QueueTxn};
 use crate::storage::MessageBytes;
 
@@ -17,8 +18,9 @@ struct PublishAdmission {
 }
 
 impl PublishAdmission {
-    fn begin(groups: &Groups, txn: &mut QueueTxn<'_>) -> Self {
+    fn begin(groups: &mut Groups, messages: &[Message], txn: &mut QueueTxn<'_>) -> Self {
         forget_old_ids(txn);
+        make_room(groups, messages.len() as u64, || messages.iter().map(MessageBytes::of).sum(), txn);
         let loads = QueueLimit::refusing(txn).map(|limit| (limit, measure_load(groups, limit, txn).0)).collect();
         Self { loads, ids: HashSet::new() }
     }
@@ -37,16 +39,30 @@ impl PublishAdmission {
     }
 }
 
+/// If a limit would refuse `messages` more, of the total `size`, unused groups give up what they keep.
+fn make_room(groups: &mut Groups, messages: u64, size: impl Fn() -> MessageBytes, txn: &mut QueueTxn<'_>) {
+    if !has_claimed_messages(txn) {
+        return;
+    }
+    let mut limits = QueueLimit::refusing(txn);
+    let is_over = |limit: QueueLimit| {
+        limit.excess(measure_load(groups, limit, txn).0.plus(messages, limit.bytes(size()))).is_some()
+    };
+    if limits.any(is_over) {
+        drop_for_unused_groups(groups, txn);
+    }
+}
+
 /// Removes duplicates from `messages`, and those that a full queue has no room for unless their index `is_exempt`.
 /// Calls `refuse` with the index of each message that did not fit.
 pub(crate) fn admit_messages(
-    groups: &Groups,
+    groups: &mut Groups,
     messages: &mut Vec<Message>,
     txn: &mut QueueTxn<'_>,
     is_exempt: impl Fn(usize) -> bool,
     mut refuse: impl FnMut(usize, Refusal),
 ) {
-    let (mut admission, mut indexes) = (PublishAdmission::begin(groups, txn), 0..);
+    let (mut admission, mut indexes) = (PublishAdmission::begin(groups, messages, txn), 0..);
     messages.retain(|message| {
         let index = indexes.next().unwrap_or_default();
         if admission.is_repeat(message, txn) {
@@ -70,8 +86,12 @@ pub(crate) fn admit_messages(
 }
 
 /// Whether [`admit_messages`] would refuse none of `messages`.
-pub(crate) fn check_admission(groups: &Groups, messages: &[Message], txn: &mut QueueTxn<'_>) -> Result<(), Refusal> {
-    let mut admission = PublishAdmission::begin(groups, txn);
+pub(crate) fn check_admission(
+    groups: &mut Groups,
+    messages: &[Message],
+    txn: &mut QueueTxn<'_>,
+) -> Result<(), Refusal> {
+    let mut admission = PublishAdmission::begin(groups, messages, txn);
     for message in messages {
         if !admission.is_repeat(message, txn) {
             admission.fits(message).then(|| admission.add(message)).ok_or_else(|| full(txn))?;
@@ -82,13 +102,20 @@ pub(crate) fn check_admission(groups: &Groups, messages: &[Message], txn: &mut Q
 
 /// The dead letters that this queue keeps do not count. Otherwise two queues that dead-letter to each other could
 /// deadlock.
-pub(crate) fn has_room_for_dead_letter(groups: &Groups, letter: &Message, txn: &mut QueueTxn<'_>) -> bool {
+pub(crate) fn has_room_for_dead_letter(groups: &mut Groups, letter: &Message, txn: &mut QueueTxn<'_>) -> bool {
+    make_room(groups, 1, || MessageBytes::of(letter), txn);
     let mut limits = QueueLimit::refusing(txn).map(|limit| QueueLimit { counts_kept: false, ..limit });
     limits.all(|limit| limit.excess(limit.with(letter, measure_load(groups, limit, txn).0)).is_none())
 }
 
 /// How full the queue would be with `messages` more, of the total `size`.
-pub(crate) fn backlog_with(groups: &Groups, messages: u64, size: MessageBytes, txn: &mut QueueTxn<'_>) -> QueueFill {
+pub(crate) fn backlog_with(
+    groups: &mut Groups,
+    messages: u64,
+    size: MessageBytes,
+    txn: &mut QueueTxn<'_>,
+) -> QueueFill {
+    make_room(groups, messages, || size, txn);
     let bytes = (txn.contents.store.size_of_held(&txn.contents.ledger.held) + size).whole;
     let mut backlog = QueueFill { bytes, fullness: 0.0, refusal: None };
     for limit in QueueLimit::all_of(txn) {

@@ -51,6 +51,12 @@ pub(crate) fn run_commands<T>(
     let mut acks = BTreeMap::new();
     for (tag, command) in commands {
         let checked = check_command(&command, &txn.contents.ledger).map_err(|refusal| refuse(tag, refusal));
+        if let (Ok(None), &CommandAction::Settle(_, receipt)) = (&checked, &command.order) {
+            // The sender may be a member that has now got to its copy of a stolen message, and so is making progress.
+            for key in Vec::from_iter(txn.contents.ledger.named(&command.group).map(|(&key, _)| key)) {
+                groups[key].members.note_command(command.offset, receipt, txn);
+            }
+        }
         let Ok(Some(key)) = checked else { continue };
         let (group, offset) = (&mut groups[key], command.offset);
         match command.order {
@@ -58,6 +64,7 @@ pub(crate) fn run_commands<T>(
             CommandAction::Extend(length, receipt) => group.members.extend(offset, receipt, length, txn),
             CommandAction::Settle(outcome, receipt) => {
                 group.members.note_command(offset, receipt, txn);
+                command.reason.into_iter().for_each(|reason| group.settler().explain(offset, receipt, reason, txn));
                 group.settler().settle(offset, receipt, outcome, acks.entry(key).or_default(), txn);
             }
         }

@@ -215,7 +215,7 @@ impl Groups {
         if group.is_private() {
             self.end(handle.group, "group-deleted", txn);
         }
-        if was_consuming && leave_reason == LeaveReason::Left {
+        if was_consuming && leave_reason != LeaveReason::BrokerStopping {
             note_use(self, txn);
         }
     }

@@ -24,6 +24,7 @@ mod retention;
 mod services;
 mod spill;
 mod txn;
+mod unused;
 mod usage;
 
 use std::borrow::Cow;

@@ -9,6 +9,7 @@ use super::delay::{end_due_delays, set_delay_timer};
 use super::expiry::{expire_messages, set_expiry_timer};
 use super::kept::resend_kept;
 use super::retention::{drop_aged, enforce_limits};
+use super::unused::spare_the_disk;
 use super::usage::delete_if_unused;
 use super::{Groups, QueueTxn, is_abandoned};
 use crate::state::QueueChange;
@@ -49,6 +50,7 @@ pub(crate) fn tick_queue(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
         groups.end(key, "group-expired", txn);
     }
     groups.iter_mut().for_each(|group| group.tick(txn));
+    spare_the_disk(groups, txn);
     delete_if_unused(groups, txn);
 }
 

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use weir_model::QueueName;
 
+use super::failure_note::StoredFailureNotes;
 use super::{CatalogHistory, GapCounts, Ledger, SharedBodies};
 use crate::namespace::Namespace;
 use crate::storage::{
@@ -27,7 +28,7 @@ pub(crate) struct Checkpoint {
 
 /// The types of the last fields of [`Checkpoint`], in order, and of what follows it in the file. An earlier version is
 /// read as if it had their defaults.
-type AddedInVersion3 = (SharedBodies, Gaps);
+type AddedInVersion3 = (SharedBodies, Gaps, StoredFailureNotes);
 
 /// The gap of each backlog that has one, by the place of its queue in the checkpoint.
 type Gaps = Vec<(usize, GapCounts)>;
@@ -61,12 +62,13 @@ impl Checkpoint {
         if version < 3 {
             postcard::to_io(&AddedInVersion3::default(), state.to_mut()).expect("it is plain data");
         }
-        let (mut checkpoint, gaps): (Self, Gaps) =
+        let (mut checkpoint, gaps, notes): (Self, Gaps, StoredFailureNotes) =
             postcard::from_bytes(&state).map_err(|error| StorageError::damaged(file, error))?;
         let mut restore = |(at, gap)| checkpoint.queues.get_mut::<usize>(at).map(|it| it.ledger.gap = gap).is_some();
         if !(gaps.into_iter().all(&mut restore) && checkpoint.is_consistent()) {
             return Err(StorageError::damaged(file, "it contradicts itself"));
         }
+        notes.restore(checkpoint.queues.iter_mut().map(|queue| (queue.key, &mut queue.ledger)));
         checkpoint.bodies.link(&checkpoint.queues);
         Ok(checkpoint)
     }
@@ -79,7 +81,8 @@ impl Checkpoint {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let gaps = self.queues.iter().map(|queue| queue.ledger.gap).enumerate();
         let gaps: Gaps = gaps.filter(|(_, gap)| *gap != GapCounts::default()).collect();
-        atomic_file::encode(FileFormat::CHECKPOINT, &(self, gaps))
+        let notes = StoredFailureNotes::of(self.queues.iter().map(|queue| (queue.key, &queue.ledger)));
+        atomic_file::encode(FileFormat::CHECKPOINT, &(self, gaps, notes))
     }
 
     /// Replaces the checkpoint in one step. The files that it names must be fsynced; their names need not be.

@@ -11,7 +11,7 @@ use weir_model::{DeadLetterReason, GroupId, GroupNumber, Message, Mode, Offset, 
 
 use super::group_index::GroupIndex;
 use super::recent_ids::RecentIds;
-use super::{GapCounts, GroupChange, QueueChange};
+use super::{FailureNote, GapCounts, GroupChange, QueueChange};
 use crate::settings::StoredSetting;
 use crate::storage::{BlockItem, BodyReference, Deadlines, MessageEntry, MessageStore, OffsetSet};
 
@@ -68,6 +68,9 @@ pub(crate) struct GroupProgress {
     /// The owed messages that have been delivered. It stays small: retries go out first, and postponements are capped.
     pub pending: FxHashMap<Offset, DeliveryAttempts>,
     pub dead: BTreeMap<Offset, PendingDeadLetter>,
+    /// For those of the `pending` messages that have one. A checkpoint stores these apart from the ledger.
+    #[serde(skip)]
+    pub failure_notes: BTreeMap<Offset, FailureNote>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -240,6 +243,7 @@ impl Ledger {
             delivered_below: Offset(0),
             pending: FxHashMap::default(),
             dead: BTreeMap::new(),
+            failure_notes: BTreeMap::new(),
         }
     }
 
@@ -331,7 +335,7 @@ impl GroupProgress {
                 for &offset in offsets {
                     self.delivered_below = self.delivered_below.max(offset.next());
                     self.owed.remove(offset);
-                    self.pending.remove(&offset);
+                    self.end_attempts(offset);
                     self.dead.remove(&offset);
                 }
             }
@@ -344,18 +348,25 @@ impl GroupProgress {
             GroupChange::Fail(offset) => self.count(*offset, |attempts| &mut attempts.failures),
             GroupChange::Release(offset) => self.count(*offset, |attempts| &mut attempts.releases),
             GroupChange::MarkDead(offset, cause) => {
-                self.pending.remove(offset);
+                self.end_attempts(*offset);
                 self.dead.insert(*offset, cause.clone());
             }
+            GroupChange::NoteFailure(offset, note) => _ = self.failure_notes.insert(*offset, note.clone()),
         }
     }
 
+    fn end_attempts(&mut self, offset: Offset) {
+        self.pending.remove(&offset);
+        self.failure_notes.remove(&offset);
+    }
+
     pub(super) fn forget(&mut self, dropped: &OffsetSet) {
-        for offset in dropped.iter().take_while(|&offset| offset < self.delivered_below) {
+        let delivered_below = self.delivered_below;
+        for offset in dropped.iter().take_while(|&offset| offset < delivered_below) {
             if self.pending.is_empty() && self.dead.is_empty() {
                 break;
             }
-            self.pending.remove(&offset);
+            self.end_attempts(offset);
             self.dead.remove(&offset);
         }
         self.owed.subtract(dropped);

@@ -5,6 +5,7 @@
 mod checkpoint;
 mod consistency;
 mod contents;
+mod failure_note;
 mod filter_index;
 mod flush;
 mod gap;
@@ -21,6 +22,7 @@ mod shared_record;
 
 pub(crate) use self::checkpoint::{BlocksBySegment, Checkpoint, QueueCheckpoint};
 pub(crate) use self::contents::QueueContents;
+pub(crate) use self::failure_note::{FailureKind, FailureNote};
 pub(crate) use self::filter_index::FilterIndex;
 pub(crate) use self::flush::{CheckpointInput, SegmentFlush, body_block_bytes, min_shared_bytes};
 pub(crate) use self::gap::GapCounts;

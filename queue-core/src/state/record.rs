@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use weir_model::{GroupId, GroupNumber, Message, Mode, Offset, QueueArguments, QueueName, Time};
 
-use super::{GapCounts, PendingDeadLetter};
+use super::{FailureNote, GapCounts, PendingDeadLetter};
 use crate::namespace::Namespace;
 use crate::settings::StoredSetting;
 use crate::storage::{OffsetSet, QueueNumber};
@@ -129,4 +129,6 @@ pub(crate) enum GroupChange {
         to: Offset,
         settles: bool,
     },
+    /// Replaces what is known of a pending message's failures.
+    NoteFailure(Offset, FailureNote),
 }

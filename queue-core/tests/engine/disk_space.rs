@@ -44,6 +44,19 @@ fn send_to_each(rig: &Rig, queues: &[QueueRef], bytes: usize) -> Result<(), Refu
     queues.chunks(1).try_for_each(|queue| send_to_all(rig, queue, bytes))
 }
 
+#[test]
+fn a_group_that_nobody_named_and_nobody_uses_does_not_fill_the_disk() {
+    let mut rig = on_a_small_disk();
+    let (mut worker, look) = (rig.worker(9), rig.join("$queue/q", &[]));
+    rig.leave(look);
+    for offset in 0..1500 {
+        rig.send("$queue/q", &[0; 1000], &[]).unwrap();
+        assert_eq!(rig.offsets(&mut worker), [offset]);
+        rig.settle(&mut worker, offset, Outcome::Ack);
+        rig.wait(1);
+    }
+}
+
 /// Another program takes whatever is free.
 fn take_every_byte(rig: &Rig) {
     let name = format!("another program's {}", rig.disk.list().unwrap().len());

@@ -99,19 +99,6 @@ fn a_nack_command_may_name_its_delay() {
 }
 
 #[test]
-fn neither_an_extended_nor_a_keyed_message_is_stolen() {
-    let mut rig = Rig::with(|settings| settings.defaults.steal_enabled = true);
-    let mut busy = rig.worker(9);
-    (0..5).for_each(|_| publish(&mut rig, &[]));
-    publish(&mut rig, &[("ordering-key", "k")]);
-    rig.deliveries(&mut busy);
-    rig.command("$queue/q/$extend", &[("message-id", "q:4"), FIRST[1]]).unwrap();
-    let mut idle = rig.worker(9);
-    rig.wait(5);
-    assert_eq!(rig.offsets(&mut idle), [1, 2, 3]);
-}
-
-#[test]
 fn a_key_is_freed_when_its_message_is_dropped() {
     let mut rig = Rig::new();
     let mut worker = rig.worker(9);

@@ -120,7 +120,7 @@ fn live(disk: &MemoryDisk, settings: &Settings, now: Time, history: &mut History
 fn drain(rig: &mut Rig, suffix: &str, history: &mut History) -> Vec<u64> {
     let mut numbers = Vec::new();
     for queue in QUEUES {
-        let mut member = rig.join(&format!("{queue}{suffix}"), &WORKERS[..1]);
+        let mut member = rig.join(&format!("{queue}{suffix}"), &[WORKERS[0], ("prefetch", "65535")]);
         numbers.extend(rig.deliveries(&mut member).iter().map(|delivery| history.observe(delivery)));
     }
     numbers

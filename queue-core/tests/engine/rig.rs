@@ -41,12 +41,16 @@ impl Rig {
         Self::with(|_| {})
     }
 
-    /// Stealing is off unless `configure` turns it on, so that it does not muddle tests of other things.
+    /// Stealing and backoff are off unless `configure` turns them on, so that they do not muddle tests of other things.
     pub(crate) fn with(configure: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = Settings::default();
-        settings.defaults.steal_enabled = false;
+        (settings.defaults.steal_enabled, settings.defaults.retry) = (false, RetryPolicy::IMMEDIATE);
         configure(&mut settings);
         Self::open(MemoryDisk::default(), settings, Time::from_ms(1_700_000_000_000)).unwrap()
+    }
+
+    pub(crate) fn on_defaults() -> Self {
+        Self::with(|settings| *settings = Settings::default())
     }
 
     /// An engine whose configuration lists the queue `q`.
@@ -172,6 +176,12 @@ impl Rig {
 
     pub(crate) fn leave(&mut self, member: Member) {
         member.consumer.close(self.now, LeaveReason::Left);
+        self.run();
+    }
+
+    /// The member's connection breaks.
+    pub(crate) fn lose(&mut self, member: Member) {
+        member.consumer.close(self.now, LeaveReason::Lost);
         self.run();
     }
 

@@ -1,78 +1,100 @@
-//! Idle members steal deliveries from busy ones.
+//! Idle members steal deliveries from those that have gone silent.
 
 use weir_model::Outcome;
 
-use crate::rig::{Member, NONE, Rig};
+use crate::rig::{Member, NONE, Rig, properties};
 
-fn with_a_busy_member(address: &str, messages: usize) -> (Rig, Member) {
-    let mut rig = Rig::with(|settings| settings.defaults.steal_enabled = true);
+const WORKERS: (&str, &str) = ("consumer-group", "workers");
+
+fn with_a_busy_member(messages: usize) -> (Rig, Member) {
+    let mut rig = Rig::on_defaults();
     rig.publish("$queue/q", messages);
-    let mut busy = rig.join(address, &[]);
+    let mut busy = rig.worker(100);
     assert_eq!(rig.offsets(&mut busy).len(), messages);
     (rig, busy)
 }
 
+/// Acks all that the member is delivered, until nothing more comes.
+fn finish_all(rig: &mut Rig, member: &mut Member) -> Vec<u64> {
+    let mut finished = Vec::new();
+    while let offsets = rig.offsets(member)
+        && !offsets.is_empty()
+    {
+        offsets.iter().for_each(|&offset| rig.settle(member, offset, Outcome::Ack));
+        finished.extend(offsets);
+    }
+    finished
+}
+
 #[test]
-fn an_idle_member_takes_the_newer_half_without_raising_the_count() {
-    let (mut rig, _busy) = with_a_busy_member("$queue/q", 7);
-    let mut idle = rig.join("$queue/q", &[]);
-    rig.wait(4);
-    assert_eq!(rig.offsets(&mut idle), NONE);
+fn each_idle_member_takes_the_newest_job_of_a_silent_one_without_raising_the_count() {
+    let (mut rig, _busy) = with_a_busy_member(7);
+    let mut idle = [rig.worker(9), rig.worker(9)];
+    rig.wait(7);
+    assert_eq!(rig.offsets(&mut idle[0]), NONE);
     rig.wait(1);
-    assert_eq!(rig.counts(&mut idle), [(4, 1), (5, 1), (6, 1)]);
-    assert!(idle.seen[&4].is_redelivery());
+    assert_eq!(idle.each_mut().map(|it| rig.counts(it)), [[(6, 1)], [(5, 1)]]);
+    assert!(idle[0].seen[&6].is_redelivery());
 }
 
 #[test]
-fn the_oldest_is_never_stolen() {
-    let (mut rig, _busy) = with_a_busy_member("$queue/q", 1);
-    let mut idle = rig.join("$queue/q", &[]);
-    rig.wait(5);
+fn the_rest_of_a_hung_members_jobs_move_before_the_timeout() {
+    let (mut rig, _hung) = with_a_busy_member(5);
+    let mut idle = rig.worker(9);
+    let mut after = |seconds| {
+        rig.wait(seconds);
+        finish_all(&mut rig, &mut idle)
+    };
+    assert_eq!([after(8), after(14), after(1), after(6), after(1)], [&[4][..], &[], &[3, 2, 1], &[], &[0]]);
+}
+
+#[test]
+fn nothing_is_taken_from_a_member_that_keeps_settling() {
+    let (mut rig, mut busy) = with_a_busy_member(20);
+    let mut idle = rig.worker(9);
+    for offset in 0..20 {
+        rig.wait(7);
+        assert_eq!(rig.offsets(&mut idle), NONE);
+        rig.settle(&mut busy, offset, Outcome::Ack);
+    }
+}
+
+#[test]
+fn a_member_that_has_come_back_from_a_long_silence_is_given_as_long_again() {
+    let (mut rig, mut busy) = with_a_busy_member(5);
+    rig.wait(25);
+    rig.settle(&mut busy, 0, Outcome::Ack);
+    let mut idle = rig.worker(9);
+    rig.wait(29);
     assert_eq!(rig.offsets(&mut idle), NONE);
 }
 
 #[test]
-fn only_messages_held_for_the_interval_are_stolen() {
-    let (mut rig, mut busy) = with_a_busy_member("$queue/q", 2);
-    rig.wait(3);
-    rig.publish("$queue/q", 4);
-    rig.deliveries(&mut busy);
-    let mut idle = rig.join("$queue/q", &[]);
-    rig.wait(2);
-    assert_eq!(rig.offsets(&mut idle), [1]);
+fn a_member_that_holds_a_job_steals_nothing() {
+    let (mut rig, _busy) = with_a_busy_member(10);
+    let mut thief = rig.worker(9);
+    rig.wait(8);
+    assert_eq!(rig.offsets(&mut thief), [9]);
+    rig.wait(21);
+    assert_eq!(rig.offsets(&mut thief), NONE);
 }
 
 #[test]
 fn a_message_is_stolen_at_most_once() {
-    let (mut rig, mut busy) = with_a_busy_member("$queue/q", 8);
-    let mut thief = rig.join("$queue/q", &[]);
-    rig.wait(5);
-    assert_eq!(rig.offsets(&mut thief), [4, 5, 6, 7]);
-    (0..4).for_each(|offset| rig.settle(&mut busy, offset, Outcome::Ack));
-    let mut second_thief = rig.join("$queue/q", &[]);
-    rig.wait(5);
-    assert_eq!(rig.offsets(&mut second_thief), NONE);
-}
-
-#[test]
-fn a_thief_takes_no_more_than_its_prefetch_and_nothing_while_it_holds_any() {
-    let (mut rig, _busy) = with_a_busy_member("$queue/q", 10);
-    let mut thief = rig.join("$queue/q", &[("prefetch", "2")]);
-    rig.wait(5);
-    assert_eq!(rig.offsets(&mut thief), [8, 9]);
-    rig.settle(&mut thief, 8, Outcome::Ack);
-    rig.wait(5);
-    assert_eq!(rig.offsets(&mut thief), NONE);
-    rig.settle(&mut thief, 9, Outcome::Ack);
-    rig.wait(5);
-    assert_eq!(rig.offsets(&mut thief), [6, 7]);
+    let (mut rig, mut busy) = with_a_busy_member(2);
+    let mut thief = rig.worker(9);
+    rig.wait(8);
+    assert_eq!(rig.offsets(&mut thief), [1]);
+    rig.settle(&mut busy, 0, Outcome::Ack);
+    rig.wait(29);
+    assert_eq!(rig.offsets(&mut busy), NONE);
 }
 
 #[test]
 fn the_first_members_ack_still_counts() {
-    let (mut rig, mut busy) = with_a_busy_member("$queue/q", 2);
-    let mut thief = rig.join("$queue/q", &[]);
-    rig.wait(5);
+    let (mut rig, mut busy) = with_a_busy_member(2);
+    let mut thief = rig.worker(9);
+    rig.wait(8);
     assert_eq!(rig.offsets(&mut thief), [1]);
     (0..2).for_each(|offset| rig.settle(&mut busy, offset, Outcome::Ack));
     rig.leave(thief);
@@ -80,21 +102,89 @@ fn the_first_members_ack_still_counts() {
 }
 
 #[test]
-fn nothing_is_stolen_from_a_plain_consumer() {
-    let (mut rig, _plain) = with_a_busy_member("q", 10);
-    let mut idle = rig.join("$queue/q", &[]);
-    rig.wait(5);
+fn a_command_about_a_stolen_job_renews_the_leases_behind_it() {
+    let mut rig = Rig::on_defaults();
+    let ack = |rig: &mut Rig, member: &Member, offset| {
+        let all = properties(&member.seen[&offset]);
+        rig.command("$queue/q/$ack", &["message-id", "group-id", "receipt"].map(|it| (it, &*all[it]))).unwrap();
+    };
+    let mut busy = rig.commander("$queue/q", &[WORKERS, ("prefetch", "9")]);
+    rig.publish("$queue/q", 2);
+    rig.deliveries(&mut busy);
+    let mut thief = rig.worker(9);
+    rig.wait(8);
+    assert_eq!(finish_all(&mut rig, &mut thief), [1]);
+    rig.leave(thief);
+    rig.publish("$queue/q", 1);
+    assert_eq!(rig.offsets(&mut busy), [2]);
+    for offset in 0..3 {
+        rig.wait(20);
+        assert_eq!(rig.offsets(&mut busy), NONE);
+        ack(&mut rig, &busy, offset);
+    }
+    assert_eq!(rig.held("q"), 0);
+}
+
+#[test]
+fn a_keyed_message_is_not_stolen() {
+    let (mut rig, mut busy) = with_a_busy_member(2);
+    rig.send("$queue/q", b"job", &[("ordering-key", "k")]).unwrap();
+    rig.deliveries(&mut busy);
+    let mut idle = rig.worker(9);
+    rig.wait(29);
+    assert_eq!(finish_all(&mut rig, &mut idle), [1]);
+}
+
+#[test]
+fn nothing_is_stolen_from_a_member_that_has_extended_a_lease() {
+    let (mut rig, _busy) = with_a_busy_member(5);
+    rig.command("$queue/q/$extend", &[("message-id", "q:0"), ("group-id", "workers")]).unwrap();
+    let mut idle = rig.worker(9);
+    rig.wait(29);
     assert_eq!(rig.offsets(&mut idle), NONE);
 }
 
 #[test]
-fn what_is_stolen_never_goes_back_to_the_member_that_has_it() {
-    let mut rig = Rig::with(|settings| settings.defaults.steal_enabled = true);
-    let mut busy = rig.join("$queue/q", &[]);
-    (0..6).for_each(|_| _ = rig.send("$queue/q", &vec![0; 600_000], &[]).unwrap());
-    assert_eq!(rig.offsets(&mut busy).len(), 6);
-    let mut narrow = rig.try_join("$queue/q", &[], |it| it.fits = Some(Box::new(|_| false))).unwrap();
-    let mut thief = rig.join("$queue/q", &[]);
-    rig.wait(5);
-    assert_eq!([&mut busy, &mut narrow, &mut thief].map(|it| rig.offsets(it)), [vec![], vec![], vec![3, 4, 5]]);
+fn a_plain_consumer_is_sent_everything_and_nothing_is_stolen_from_it() {
+    let mut rig = Rig::on_defaults();
+    rig.publish("$queue/q", 10);
+    let mut plain = rig.join("q", &[]);
+    assert_eq!(rig.offsets(&mut plain).len(), 10);
+    let mut idle = rig.join("$queue/q", &[]);
+    rig.wait(60);
+    assert_eq!(rig.offsets(&mut idle), NONE);
+}
+
+#[test]
+fn what_is_stolen_goes_only_to_a_member_that_it_fits() {
+    let (mut rig, mut busy) = with_a_busy_member(6);
+    let mut narrow = rig.try_join("$queue/q", &[WORKERS], |it| it.fits = Some(Box::new(|_| false))).unwrap();
+    let mut thief = rig.worker(9);
+    rig.wait(8);
+    assert_eq!([&mut busy, &mut narrow, &mut thief].map(|it| rig.offsets(it)), [vec![], vec![], vec![5]]);
+}
+
+#[test]
+fn a_fast_members_allowance_doubles_with_each_round_trip() {
+    let mut rig = Rig::on_defaults();
+    rig.publish("$queue/q", 1020);
+    let mut fast = rig.join("$queue/q", &[WORKERS]);
+    for expected in [4, 8, 16, 32, 64, 128, 256, 512] {
+        let round = rig.deliveries(&mut fast);
+        assert_eq!(round.len(), expected);
+        round.iter().for_each(|delivery| fast.consumer.settle(delivery.ack_token(), Outcome::Ack));
+        fast.poll(rig.now);
+    }
+}
+
+#[test]
+fn a_trickle_of_jobs_does_not_raise_the_allowance() {
+    let mut rig = Rig::on_defaults();
+    let mut member = rig.join("$queue/q", &[WORKERS]);
+    for _ in 0..50 {
+        rig.publish("$queue/q", 1);
+        finish_all(&mut rig, &mut member);
+    }
+    rig.publish("$queue/q", 50);
+    assert_eq!(rig.offsets(&mut member).len(), 4);
 }

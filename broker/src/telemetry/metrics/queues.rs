@@ -34,7 +34,7 @@ const OF_GROUPS: [MetricFamily<GroupReport>; 11] = [
     ("weir_group_redeliveries_total", "Deliveries that were not a message's first.", |group| group.totals.redelivered),
     ("weir_group_acknowledgements_total", "Messages settled as done.", |group| group.totals.acknowledged),
     ("weir_group_failures_total", "Nacks and lost leases that count towards a limit.", |group| group.totals.failed),
-    ("weir_group_steals_total", "Deliveries that an idle member took from a busy one.", |group| group.totals.stolen),
+    ("weir_group_steals_total", "Deliveries that an idle member took from a stalled one.", |group| group.totals.stolen),
     ("weir_group_dead_letters_total", "Messages that the group gave up on.", |group| group.totals.dead_lettered),
 ];
 

@@ -40,9 +40,10 @@ enum ConsumerRole {
 }
 
 impl ChannelConsumer {
-    fn cancel(&mut self, now: Time) {
+    /// Returns the consumer, which must be told to stop.
+    fn end(&mut self) -> &mut Consumer {
         self.role = ConsumerRole::Cancelled;
-        self.consumer.cancel(now);
+        &mut self.consumer
     }
 
     fn to_unsettled(&self, delivery: &Delivery) -> Option<UnsettledDelivery> {
@@ -92,7 +93,9 @@ impl ChannelConsumers {
         cx: &mut ConnectionContext,
     ) -> Result<PendingAnswer<ChannelConsumer>> {
         let (tag, acknowledges) = (self.assign_tag(request.consumer_tag)?, !request.no_ack);
-        let (options, prefetch) = (ConsumerOptions::parse(request.arguments.values())?, self.consumer_prefetch);
+        let options = ConsumerOptions::parse(request.arguments.values())?;
+        // A channel's limit is a prefetch that the client asked for. It can change, so the channel applies it itself.
+        let prefetch = self.consumer_prefetch.or(self.channel_prefetch.map(|_| u16::MAX));
         let (queue, declared) = match request.queue {
             reply_to::PSEUDO_QUEUE => self.open_replies(acknowledges, cx)?,
             queue => (queue, PendingAnswer::ready(Ok(()))),
@@ -120,7 +123,7 @@ impl ChannelConsumers {
         let tag = if let ConsumerRole::Consumer { tag } = &member.role { Some(tag.clone()) } else { None };
         if tag.is_none() {
             let fetchers = self.members.values_mut().filter(|it| matches!(it.role, ConsumerRole::Fetcher(_)));
-            fetchers.rev().skip(KEPT_FETCHERS - 1).for_each(|older| older.cancel(now));
+            fetchers.rev().skip(KEPT_FETCHERS - 1).for_each(|older| older.end().retire(now));
             self.fetching = Some(member.id);
         }
         self.members.insert(member.id, member);
@@ -159,7 +162,7 @@ impl ChannelConsumers {
     /// An unknown tag is no error.
     pub(super) fn cancel(&mut self, tag: &str, now: Time) {
         let Some(member) = self.tagged(tag) else { return };
-        member.cancel(now);
+        member.end().cancel(now);
         let id = member.id;
         self.replies.take_if(|(consumer, _)| *consumer == id);
     }

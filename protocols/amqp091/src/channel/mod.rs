@@ -113,7 +113,7 @@ impl Channels {
             (FrameKind::Body, _) => channel.publishing.take_body(frame.payload, cx),
             (_, CHANNEL_OPEN) => Err(ReplyCode::ChannelError.because("second channel.open")),
             (_, CHANNEL_CLOSE) => {
-                self.close(frame.channel, cx.now);
+                self.close(frame.channel, method::leave_reason(frame.payload), cx.now);
                 Reply::Ok.write(id, frame.channel, out);
                 Ok(())
             }
@@ -216,14 +216,14 @@ impl Channels {
     fn fail(&mut self, number: u16, fault: &Exception, cx: &ConnectionContext, out: &mut Output) {
         if self.closing.insert(number) {
             tracing::warn!(client = ?cx.gateway.client(), channel = number, reason = %fault, "closing an AMQP 0.9.1 channel");
-            self.close(number, cx.now);
+            self.close(number, LeaveReason::Lost, cx.now);
             reply::write_close(fault, number, out);
         }
     }
 
-    fn close(&mut self, number: u16, now: Time) {
+    fn close(&mut self, number: u16, leave_reason: LeaveReason, now: Time) {
         if let Some(channel) = self.open.remove(&number) {
-            channel.consumers.close(LeaveReason::Left, now);
+            channel.consumers.close(leave_reason, now);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Methods: their numbers, and the coding of those that come with every message.
 
 use bytes::BufMut;
-use weir_model::Outcome;
+use weir_model::{LeaveReason, Outcome};
 
 use super::frame::{self, FrameKind};
 use super::request::Request;
@@ -68,6 +68,13 @@ pub(crate) enum DeliveryMethod<'a> {
 pub fn id(payload: &[u8]) -> Result<MethodId, Malformed> {
     let mut reader = Reader(payload);
     Ok((reader.u16()?, reader.u16()?))
+}
+
+/// How a client leaves with a `channel.close` or `connection.close`. Reply codes from 300 up report an error.
+pub(crate) fn leave_reason(payload: &[u8]) -> LeaveReason {
+    let mut reader = Reader(payload);
+    let code = reader.u32().and_then(|_id| reader.u16());
+    if code.is_ok_and(|code| code < 300) { LeaveReason::Left } else { LeaveReason::Lost }
 }
 
 /// Whether the method neither has a reply of its own nor can observe the publishes before it.

@@ -15,10 +15,15 @@ pub enum Performative<'a> {
     Flow(Flow),
     Transfer(Transfer<'a>),
     Disposition(Disposition<'a>),
-    Detach { handle: u32, closed: bool },
-    End,
-    Close,
+    Detach { handle: u32, closed: bool, has_error: bool },
+    End { has_error: bool },
+    Close { has_error: bool },
     SaslInit { mechanism: &'a str, response: &'a [u8] },
+}
+
+/// Whether an `end` or a `close` reports an error, which is its only field.
+fn has_error(list: EncodedValue<'_>) -> bool {
+    list.fields().is_ok_and(|[error]| !error.is_null())
 }
 
 impl<'a> Performative<'a> {
@@ -32,11 +37,11 @@ impl<'a> Performative<'a> {
             Some(descriptor::BEGIN) => Self::Begin(Begin::read(list)?),
             Some(descriptor::ATTACH) => Self::Attach(Attach::read(list)?),
             Some(descriptor::DETACH) => {
-                let [handle, closed] = list.fields()?;
-                Self::Detach { handle: required(handle.number())?, closed: closed.flag()? }
+                let [handle, closed, error] = list.fields()?;
+                Self::Detach { handle: required(handle.number())?, closed: closed.flag()?, has_error: !error.is_null() }
             }
-            Some(descriptor::END) => Self::End,
-            Some(descriptor::CLOSE) => Self::Close,
+            Some(descriptor::END) => Self::End { has_error: has_error(list) },
+            Some(descriptor::CLOSE) => Self::Close { has_error: has_error(list) },
             Some(descriptor::SASL_INIT) => {
                 let [mechanism, response] = list.fields()?;
                 let response = if let DecodedValue::Binary(bytes) = response.typed()? { bytes } else { &[] };

@@ -97,5 +97,5 @@ fn an_array_of_four_billion_nulls_converts_in_part() {
 #[test]
 fn a_descriptor_may_be_a_symbol() {
     let close = [b"\x00\xA3\x0Famqp:close:list".as_slice(), &[0x45]].concat();
-    assert!(matches!(Performative::read(&close), Ok(Performative::Close)));
+    assert!(matches!(Performative::read(&close), Ok(Performative::Close { .. })));
 }

@@ -44,6 +44,11 @@ impl Link {
     }
 }
 
+/// How a client leaves with a `detach`, an `end` or a `close`.
+pub(crate) fn leave_reason(has_error: bool) -> LeaveReason {
+    if has_error { LeaveReason::Lost } else { LeaveReason::Left }
+}
+
 pub(crate) fn write_detach(channel: u16, handle: u32, closed: bool, error: Option<&Error>, out: &mut Output) {
     frame::write(out, channel, descriptor::DETACH, |fields| {
         fields.uint(handle).bool(closed);

@@ -43,7 +43,10 @@ pub(crate) const NO_ROOM_FOR_SESSION: ProtocolError =
 /// Why a client's connection ends.
 #[derive(Clone, Copy)]
 pub(crate) enum CloseReason {
+    /// It sent DISCONNECT, and reported no error.
     Left,
+    /// Its socket closed, or its DISCONNECT reported an error.
+    Lost,
     Fault(ProtocolError),
 }
 
@@ -219,7 +222,11 @@ impl ClientHandler {
         let was_accepted = !self.is_connecting();
         // No reply may come before CONNACK.
         let unsent = &mut Output::default();
-        _ = self.resume_all(now, if was_accepted { out } else { unsent });
+        // A DISCONNECT may be among what is parked.
+        let leave_reason = match self.resume_all(now, if was_accepted { out } else { unsent }) {
+            Err(CloseReason::Left) if leave_reason == LeaveReason::Lost => LeaveReason::Left,
+            _ => leave_reason,
+        };
         self.report_traffic();
         let Self { cx, mut session, outbound, mut lag_log, successor, .. } = self;
         successor.into_iter().for_each(|id_request| id_request.waker.wake());
@@ -379,7 +386,7 @@ impl ClientHandler {
             Packet::Auth => return Err(ProtocolError::protocol("AUTH without an authentication method").into()),
             Packet::Disconnect(reason, properties) => {
                 self.take_disconnect(reason, properties)?;
-                return Err(CloseReason::Left);
+                return Err(if reason.is_failure() { CloseReason::Lost } else { CloseReason::Left });
             }
         }
         Ok(())

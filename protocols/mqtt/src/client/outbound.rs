@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use weir_gateway::{ClientSession, DropReason, Output, SubscriberOverflow};
+use weir_gateway::{ClientSession, Consumer, DropReason, Output, SubscriberOverflow};
 use weir_model::{LeaveReason, Outcome, Time};
 
 use super::context::ConnectionContext;
@@ -59,7 +59,7 @@ impl OutboundDeliveries {
 
     /// A subscription replaces the one with the same filter.
     pub(crate) fn add_member(&mut self, cx: &ConnectionContext, mut member: QueueSubscription, now: Time) {
-        member.filter.iter().for_each(|filter| _ = self.cancel_member(cx, filter, now));
+        member.filter.iter().for_each(|filter| _ = self.end_subscription(cx, filter).map(|old| old.retire(now)));
         cx.server.counters.queue_subscriptions.fetch_add(1, Relaxed);
         member.id = self.next_member_id;
         self.next_member_id += 1;
@@ -68,11 +68,14 @@ impl OutboundDeliveries {
 
     /// Says whether there was one with this filter.
     pub(crate) fn cancel_member(&mut self, cx: &ConnectionContext, filter: &str, now: Time) -> bool {
-        let Some(member) = self.subscribed(filter) else { return false };
+        self.end_subscription(cx, filter).map(|consumer| consumer.cancel(now)).is_some()
+    }
+
+    fn end_subscription(&mut self, cx: &ConnectionContext, filter: &str) -> Option<&mut Consumer> {
+        let member = self.subscribed(filter)?;
         member.filter = None;
-        member.consumer.cancel(now);
         cx.server.counters.queue_subscriptions.fetch_sub(1, Relaxed);
-        true
+        Some(&mut member.consumer)
     }
 
     pub(crate) fn subscribed(&mut self, filter: &str) -> Option<&mut QueueSubscription> {

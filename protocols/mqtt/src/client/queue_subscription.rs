@@ -14,6 +14,9 @@ use super::writer::DeliveryWriter;
 use crate::codec::{PacketId, Publish, Qos};
 use crate::content::OutgoingContent;
 
+/// What `mosquitto_sub` sends in CONNECT, which tells it from other clients whatever its client id is.
+const MOSQUITTO_RECEIVE_MAXIMUM: usize = 20;
+
 pub(crate) struct QueueSubscription {
     pub id: u64,
     /// As the client wrote it; none after UNSUBSCRIBE, while deliveries can still be settled.
@@ -43,6 +46,7 @@ pub(crate) fn subscription<'a>(
     let ack_support = if terms.qos == Qos::AtMostOnce { AckSupport::None } else { AckSupport::Arrival };
     let mut subscription = cx.gateway.subscription(pattern, ack_support)?;
     (subscription.options, subscription.settles_by_command) = (options?, cx.encoder.is_v5());
+    subscription.may_only_read = cx.receive_maximum == MOSQUITTO_RECEIVE_MAXIMUM;
     subscription.naming = match share {
         Some(name) => GroupNaming::Share(name),
         None if id_assigned || generated_id::is_generated(&cx.id) => GroupNaming::NoClientId,

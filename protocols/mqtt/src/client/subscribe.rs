@@ -95,7 +95,7 @@ impl SubscribeHandler<'_> {
         self.drop_denied_topics();
         let stored = self.session.stored_subscriptions().filter(|it| is_queue_filter(&it.filter));
         for StoredSubscription { filter, terms, options } in Vec::from_iter(stored.cloned()) {
-            let options = ConsumerOptions::parse(Properties(&options).user()).map(ConsumerOptions::resumed);
+            let options = ConsumerOptions::resumed(Properties(&options).user());
             let step = self.join_queue((&filter, terms), options, None);
             self.add(step)?;
         }

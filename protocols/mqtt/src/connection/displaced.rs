@@ -53,6 +53,6 @@ impl DisplacedClient {
     }
 
     pub(crate) fn close(self, now: Time) {
-        self.client.close(LeaveReason::Left, now, &mut Output::default());
+        self.client.close(LeaveReason::Lost, now, &mut Output::default());
     }
 }

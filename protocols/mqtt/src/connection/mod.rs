@@ -155,7 +155,7 @@ impl Connection {
         match end {
             CloseReason::Fault(fault) if lease.is_accepted => lease.encoder.disconnect(out.buffer(), fault),
             CloseReason::Fault(fault) if fault == NO_ROOM_FOR_SESSION => lease.encoder.refuse(out.buffer(), fault),
-            CloseReason::Fault(_) | CloseReason::Left => {}
+            CloseReason::Fault(_) | CloseReason::Left | CloseReason::Lost => {}
         }
         self.phase = ConnectionPhase::Closed;
         None
@@ -215,13 +215,14 @@ fn whole_packets(input: &[u8]) -> &[u8] {
 fn leave_reason(end: CloseReason) -> LeaveReason {
     match end {
         CloseReason::Fault(ProtocolError { reason: ReasonCode::SHUTTING_DOWN, .. }) => LeaveReason::BrokerStopping,
-        _ => LeaveReason::Left,
+        CloseReason::Left => LeaveReason::Left,
+        CloseReason::Lost | CloseReason::Fault(_) => LeaveReason::Lost,
     }
 }
 
 fn log_end(peer: SocketAddr, client: &str, end: CloseReason) {
     match end {
-        CloseReason::Left => debug!(%peer, ?client, "MQTT client left"),
+        CloseReason::Left | CloseReason::Lost => debug!(%peer, ?client, "MQTT client left"),
         CloseReason::Fault(ProtocolError { reason: ReasonCode::SHUTTING_DOWN, .. }) => {}
         CloseReason::Fault(ProtocolError { reason: ReasonCode::TAKEN_OVER, .. }) => {
             info!(%peer, ?client, "MQTT client id taken over")
@@ -306,6 +307,6 @@ impl ProtocolConnection for Connection {
     }
 
     fn disconnected(&mut self, now: Time) {
-        self.close(CloseReason::Left, now, &mut Output::default());
+        self.close(CloseReason::Lost, now, &mut Output::default());
     }
 }

@@ -107,7 +107,7 @@ impl ClientRegistry {
             }
             ClientIdHolder::Connected(_, client) => {
                 client.cx.gateway.waker().wake_by_ref();
-                client.close(LeaveReason::Left, now, &mut Output::default())
+                client.close(LeaveReason::Lost, now, &mut Output::default())
             }
         }
     }

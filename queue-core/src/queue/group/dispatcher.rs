@@ -14,7 +14,7 @@ use crate::queue::expiry::must_be_finished;
 use crate::queue::retention::{EXPIRY_GRAIN, outlived_max_age};
 use crate::queue::txn::NotLoaded;
 use crate::queue::{MemberNumber, QueueTxn};
-use crate::state::{DeliveryAttempts, GroupChange, Ledger};
+use crate::state::{DeliveryAttempts, FailureKind, GroupChange, Ledger};
 use crate::storage::OffsetSet;
 
 /// Each postponed message takes memory, so a group with this many offers no new messages.
@@ -37,6 +37,10 @@ pub(crate) struct Dispatcher {
     /// How far the system clock had been set forward at the last tick.
     clock_stepped_forward: Duration,
     pub retries: Redeliveries,
+    /// Retries that are due, and wait for [the right member](super::unanswered).
+    pub(super) unanswered: Redeliveries,
+    /// The first of them, kept in memory while it waits. Reading it at each dispatch could evict the next message for ever.
+    pub(super) waiting_offer: Option<UnassignedDelivery>,
     /// Messages that were too large for every member that had room.
     pub oversized: OffsetSet,
     pub paused: bool,
@@ -69,6 +73,9 @@ impl Dispatcher {
         if self.paused {
             return Ok(());
         }
+        if !self.unanswered.is_empty() || self.waiting_offer.is_some() {
+            self.offer_unanswered(members, txn)?;
+        }
         self.offer_oversized(members, txn)?;
         while members.any_has_room()
             && let Some((offset, retry)) = self.next_ready(txn)?
@@ -81,7 +88,10 @@ impl Dispatcher {
                 continue;
             }
             let offer = UnassignedDelivery::new(offset, self.classic_key(), retry.stolen, txn)?;
-            if let Some(key) = members.pick(retry.last_holder, |member| offer.fits(member)) {
+            if offer.failures() > 0 && self.last_failure(offset, txn) != FailureKind::Nacked {
+                self.unanswered.insert(offset, retry);
+                self.offer_unanswered(members, txn)?;
+            } else if let Some(key) = members.pick(retry.last_holder, |member| offer.fits(member)) {
                 offer.assign(&mut members[key], txn);
                 members.enqueue(key);
             } else {
@@ -93,7 +103,7 @@ impl Dispatcher {
     }
 
     /// The message to offer next: of those with the highest priority, retries first.
-    pub(super) fn next_ready(&mut self, txn: &mut QueueTxn<'_>) -> Result<Option<(Offset, Redelivery)>, NotLoaded> {
+    fn next_ready(&mut self, txn: &mut QueueTxn<'_>) -> Result<Option<(Offset, Redelivery)>, NotLoaded> {
         // A stream group does not keep messages alive, so retention may have dropped one that it has yet to offer.
         while let Some((gone, _)) = self.retries.first().filter(|&(it, _)| !txn.contents.ledger.held.contains(it)) {
             self.retries.remove(gone);
@@ -282,6 +292,7 @@ impl Dispatcher {
     pub(crate) fn withdraw(&mut self, offset: Offset, txn: &QueueTxn<'_>) -> bool {
         let due = txn.progress(self.key).attempts(offset).not_before;
         self.retries.remove(offset)
+            || self.unanswered.remove(offset)
             || self.postponed.remove(&(due, offset)).is_some()
             || self.oversized.remove(offset)
             || self.ready.remove(offset)
@@ -298,6 +309,7 @@ impl Dispatcher {
         if !offered.is_empty() {
             self.oversized.subtract(&offered);
             self.retries.retain(|offset| !offered.contains(offset));
+            self.unanswered.retain(|offset| !offered.contains(offset));
             self.postponed.retain(|&(_, offset), _| !offered.contains(offset));
         }
         offered

@@ -9,8 +9,6 @@ use weir_model::{AckToken, DeliveryReceipt, Offset, Time};
 pub(crate) struct InFlight {
     /// Sorted by receipt.
     leases: VecDeque<Lease>,
-    /// When the first lease became the first.
-    first_since: Time,
     /// How many leases have been extended. While none has, the one at the front is always the next to expire.
     extended: usize,
 }
@@ -23,13 +21,17 @@ struct Lease {
     start: Time,
     /// Its own length, once it has been extended.
     extension: Option<Duration>,
+    /// How many the member held when this was sent.
+    ahead: usize,
 }
 
-/// A lease that ended without an ack or a nack.
-pub(crate) struct LostLease {
-    pub ack_token: AckToken,
-    /// Whether the member must have been working on the message. Those that waited behind it have not failed.
-    pub is_failure: bool,
+/// What a delivery that has ended shows about its member's speed.
+pub(crate) struct Turnaround {
+    pub took: Duration,
+    /// How many the member held when it was sent.
+    pub ahead: usize,
+    /// How many earlier deliveries the member still holds.
+    pub overtook: usize,
 }
 
 impl InFlight {
@@ -42,10 +44,7 @@ impl InFlight {
     }
 
     pub(crate) fn push(&mut self, ack_token: AckToken, now: Time) {
-        if self.is_empty() {
-            self.first_since = now;
-        }
-        self.leases.push_back(Lease { ack_token, sent: now, start: now, extension: None });
+        self.leases.push_back(Lease { ack_token, sent: now, start: now, extension: None, ahead: self.len() });
     }
 
     /// The member has settled `receipt`, so the leases that were waiting behind it start again.
@@ -56,16 +55,22 @@ impl InFlight {
         }
     }
 
-    pub(crate) fn remove(&mut self, receipt: DeliveryReceipt, now: Time) {
-        let Ok(index) = self.find(receipt) else { return };
-        let removed = self.leases.remove(index);
-        self.extended -= usize::from(removed.is_some_and(|lease| lease.extension.is_some()));
-        if let Some((removed, next)) = removed.zip(self.leases.get_mut(index)) {
+    pub(crate) fn remove(&mut self, receipt: DeliveryReceipt, now: Time) -> Option<Turnaround> {
+        let index = self.find(receipt).ok()?;
+        let removed = self.leases.remove(index)?;
+        self.extended -= usize::from(removed.extension.is_some());
+        if let Some(next) = self.leases.get_mut(index) {
             next.start = next.start.max(removed.start);
         }
-        if index == 0 {
-            self.first_since = now;
-        }
+        Some(Turnaround { took: now.since(removed.sent), ahead: removed.ahead, overtook: index })
+    }
+
+    pub(super) fn has_extension(&self) -> bool {
+        self.extended > 0
+    }
+
+    pub(super) fn newest(&self) -> Option<DeliveryReceipt> {
+        self.leases.back().map(|lease| lease.ack_token.receipt)
     }
 
     pub(crate) fn offsets(&self) -> impl Iterator<Item = Offset> {
@@ -93,10 +98,10 @@ impl InFlight {
         self.contenders(timeout).map(|(_, _, end)| end).min()
     }
 
-    /// The next lease that has expired. It counts as a failure only if it was first for its whole length.
-    pub(crate) fn expired(&self, timeout: Option<Duration>, now: Time) -> Option<LostLease> {
+    /// The next lease that has expired, and when it started.
+    pub(crate) fn expired(&self, timeout: Option<Duration>, now: Time) -> Option<(AckToken, Time)> {
         let (index, start, _) = self.contenders(timeout).find(|&(_, _, end)| end <= now)?;
-        Some(LostLease { ack_token: self.leases[index].ack_token, is_failure: index == 0 && self.first_since <= start })
+        Some((self.leases[index].ack_token, start))
     }
 
     /// The place, start and end of each lease that could be the next to expire.
@@ -116,16 +121,9 @@ impl InFlight {
         leases.flatten()
     }
 
-    /// Every lease, as lost when the member disconnects. The one at the front is a failure.
-    pub(super) fn abandoned(&self) -> Vec<LostLease> {
-        let leases = self.leases.iter().enumerate();
-        leases.map(|(index, lease)| LostLease { ack_token: lease.ack_token, is_failure: index == 0 }).collect()
-    }
-
-    /// The deliveries after the first that have been held for `at_least` and never extended, newest first.
-    pub(crate) fn waiting(&self, at_least: Duration, now: Time) -> impl Iterator<Item = Offset> {
-        let is_waiting = move |lease: &&Lease| lease.extension.is_none() && lease.sent + at_least <= now;
-        self.leases.iter().skip(1).rev().filter(is_waiting).map(|lease| lease.ack_token.offset)
+    /// The deliveries after the first, newest first.
+    pub(crate) fn waiting(&self) -> impl Iterator<Item = Offset> {
+        self.leases.iter().skip(1).rev().map(|lease| lease.ack_token.offset)
     }
 
     fn find(&self, receipt: DeliveryReceipt) -> Result<usize, usize> {

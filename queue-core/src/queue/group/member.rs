@@ -6,9 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
-use weir_model::{Delivery, DeliveryOrigin, DeliveryReceipt, JoinRequest, Offset, SettleMode, SizeCheck, Time};
+use weir_model::{
+    AckToken, Delivery, DeliveryOrigin, DeliveryReceipt, JoinRequest, Offset, SettleMode, SizeCheck, Time,
+};
 
 use super::in_flight::InFlight;
+use super::pace::Pace;
 use super::settings::MemberSettings;
 use crate::queue::QueueTxn;
 use crate::storage::{Lsn, OffsetSet};
@@ -19,6 +22,8 @@ const OUTBOX_MESSAGES: usize = 512;
 const OUTBOX_BYTES: usize = 512 << 10;
 /// Beyond this many, a member may again be offered the oldest message that it excluded.
 const MAX_EXCLUDED: u64 = 65_536;
+/// A late command is looked up among these under the queue's lock, so they are few.
+const MAX_TAKEN_BACK: usize = 256;
 /// A member that does not collect its outbox in this time has a full socket, and others get the messages.
 const COLLECT_WITHIN: Duration = Duration::from_secs(1);
 
@@ -49,17 +54,28 @@ pub(crate) struct Member {
     pub in_flight: InFlight,
     /// Deliveries that the client has not settled, including those whose leases have ended.
     pub unanswered: usize,
+    pub pace: Pace,
     pub cancelled: bool,
+    /// Its client has said that it is leaving, so what it does not finish has not failed.
+    pub is_leaving: bool,
     /// The member waits for the single active consumer to leave.
     pub standby: bool,
-    /// The last lease that the member let expire, if it has settled nothing since.
-    pub expired_lease: Option<DeliveryReceipt>,
     /// The member has settled something, or the log has already warned that it does not.
     pub knows_how_to_settle: bool,
     /// It has settled or extended a delivery.
     pub has_answered: bool,
     /// When it first let a lease expire, if it has answered nothing since.
     pub overdue_since: Option<Time>,
+    /// Its deliveries up to this one were held together through a silence in which a lease expired.
+    pub suspect_through: DeliveryReceipt,
+    /// Whether the last delivery that it was assigned is a suspect, which it must have alone.
+    pub was_given_a_suspect: bool,
+    /// It is given nothing new, so that it becomes free for a suspect.
+    pub is_draining: bool,
+    /// Its last steal was from a member that may only have been busy.
+    pub has_risked_a_duplicate: bool,
+    /// Its latest deliveries whose leases ended without it. A command about one shows that the member is alive.
+    taken_back: VecDeque<AckToken>,
     /// The group's oversized messages that may fit this member.
     pub untried: OffsetSet,
     pub fits: Option<SizeCheck>,
@@ -83,18 +99,28 @@ pub(crate) fn effective_window(window: usize) -> usize {
 
 impl Member {
     pub(crate) fn new(subscription: JoinRequest<'_>, origin: DeliveryOrigin, settings: MemberSettings) -> Self {
+        let mut pace = Pace::new();
+        if settings.may_only_read {
+            pace.set_allowance(settings.prefetch);
+        }
         Self {
             origin: origin.into(),
             client: subscription.client.into(),
             settings,
             in_flight: InFlight::default(),
             unanswered: 0,
+            pace,
             cancelled: false,
+            is_leaving: false,
             standby: settings.single_active,
-            expired_lease: None,
             knows_how_to_settle: false,
             has_answered: false,
             overdue_since: None,
+            suspect_through: DeliveryReceipt::default(),
+            was_given_a_suspect: false,
+            is_draining: false,
+            has_risked_a_duplicate: false,
+            taken_back: VecDeque::new(),
             untried: OffsetSet::default(),
             fits: subscription.fits,
             excluded: OffsetSet::default(),
@@ -114,11 +140,15 @@ impl Member {
 
     /// How many more deliveries its outbox may be given.
     pub(crate) fn room(&self) -> usize {
-        if self.outbox_bytes >= OUTBOX_BYTES { 0 } else { self.capacity().saturating_sub(self.outbox.len()) }
+        let is_closed = self.outbox_bytes >= OUTBOX_BYTES || self.is_draining || self.holds_a_suspect();
+        if is_closed { 0 } else { self.capacity().saturating_sub(self.outbox.len()) }
     }
 
     fn capacity(&self) -> usize {
-        let free_slots = self.settings.prefetch.saturating_sub(self.slots_used());
+        let mut free_slots = self.settings.prefetch.saturating_sub(self.slots_used());
+        if self.settings.paced {
+            free_slots = free_slots.min(self.pace.allowance().saturating_sub(self.in_flight.len()));
+        }
         if self.cancelled || self.standby { 0 } else { self.window.min(free_slots) }
     }
 
@@ -129,12 +159,55 @@ impl Member {
         self.excluded.insert(offset);
     }
 
+    /// Other members answer over their own connections, which says who they are.
+    pub(super) fn note_taken_back(&mut self, ack_token: AckToken) {
+        if self.settings.settling == SettleMode::ByCommand {
+            if self.taken_back.len() == MAX_TAKEN_BACK {
+                self.taken_back.pop_front();
+            }
+            self.taken_back.push_back(ack_token);
+        }
+    }
+
+    /// The receipt of the delivery that a late command is about, if that was this member's.
+    pub(super) fn claim_late(&mut self, offset: Offset, receipt: Option<DeliveryReceipt>) -> Option<DeliveryReceipt> {
+        let is_meant = |it: &AckToken| it.offset == offset && receipt.is_none_or(|receipt| receipt == it.receipt);
+        Some(self.taken_back.remove(self.taken_back.iter().position(is_meant)?)?.receipt)
+    }
+
     pub(crate) fn is_consuming(&self) -> bool {
         !self.cancelled && self.settings.is_consumer()
     }
 
     pub(super) fn holds_nothing(&self) -> bool {
         self.slots_used() == 0 && !self.has_outbox()
+    }
+
+    /// Whether it has no lease, and none is about to start.
+    pub(super) fn is_idle(&self) -> bool {
+        self.in_flight.is_empty() && !self.has_outbox()
+    }
+
+    pub(super) fn holds_a_suspect(&self) -> bool {
+        self.was_given_a_suspect && !self.is_idle()
+    }
+
+    /// Whether it is being served, and nothing suggests that it is hung.
+    pub(super) fn is_responsive(&self) -> bool {
+        self.is_consuming() && !self.standby && self.overdue_since.is_none()
+    }
+
+    /// Whether it seems to read its messages without ever settling them. Waiting for its answers would stop the group.
+    pub(super) fn only_reads(&self) -> bool {
+        self.overdue_since.is_some() && (self.settings.may_only_read || !self.has_answered)
+    }
+
+    /// Whether it must have to itself a suspect that has failed this often.
+    pub(super) fn isolates(&self, failures: u32) -> bool {
+        let MemberSettings { isolates, fetches, may_only_read, failure_limit, .. } = self.settings;
+        // These clients expect several messages before they settle any, so they wait only when a dead letter is at stake.
+        let is_last_attempt = failure_limit.is_some_and(|limit| failures.saturating_add(1) >= limit);
+        isolates && !self.only_reads() && (is_last_attempt || !(fetches || may_only_read))
     }
 
     pub(super) fn has_outbox(&self) -> bool {
@@ -155,6 +228,7 @@ impl Member {
             txn.tick_by(self.collect_by);
             self.notify_at(visible_at, txn);
         }
+        self.was_given_a_suspect = false;
         self.outbox_bytes += delivery.message.size();
         self.outbox.push_back((delivery, visible_at));
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use weir_model::{AckToken, DeliveryReceipt, Offset, SettleMode, Time};
 
+use super::in_flight::Turnaround;
 use crate::queue::{Member, MemberNumber, QueueTxn};
 
 #[derive(Default)]
@@ -18,6 +19,8 @@ pub(crate) struct Members {
     last_key: MemberNumber,
     /// Whether any member has had a priority. If not, the first with room will do.
     ranked: bool,
+    /// The one member that [is draining](Member::is_draining), if any.
+    draining: Option<MemberNumber>,
     /// The holder of each unsettled delivery. A stream group has no leases.
     pub leases: FxHashMap<Offset, LeaseHolder>,
 }
@@ -38,7 +41,12 @@ impl Members {
 
     pub(crate) fn remove(&mut self, key: MemberNumber) {
         self.all.remove(&key);
+        self.draining.take_if(|draining| *draining == key);
         self.rotation.retain(|&queued| queued != key);
+    }
+
+    pub(super) fn get(&self, key: MemberNumber) -> Option<&Member> {
+        self.all.get(&key)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -80,6 +88,21 @@ impl Members {
             self[key].standby = false;
             self.enqueue(key);
         }
+    }
+
+    pub(super) fn with_room(&self) -> impl Iterator<Item = (MemberNumber, &Member)> {
+        self.rotation.iter().map(|&key| (key, &self[key])).filter(|(_, member)| member.room() > 0)
+    }
+
+    /// Returns the member that was draining until now.
+    pub(super) fn set_draining(&mut self, key: Option<MemberNumber>) -> Option<MemberNumber> {
+        let earlier = std::mem::replace(&mut self.draining, key);
+        if let Some(earlier) = earlier {
+            self[earlier].is_draining = false;
+            self.enqueue(earlier);
+        }
+        key.into_iter().for_each(|key| self[key].is_draining = true);
+        earlier
     }
 
     pub(super) fn any_has_room(&mut self) -> bool {
@@ -133,33 +156,64 @@ impl Members {
         self.leases.get(&offset).filter(|holder| receipt.is_none_or(|receipt| receipt == holder.receipt)).copied()
     }
 
-    /// A command does not name its sender. The lease that it is about does, even if that has just expired.
+    /// A command does not name its sender. The lease that it is about does, even if that has just expired or been stolen.
     pub(crate) fn note_command(&mut self, offset: Offset, receipt: Option<DeliveryReceipt>, txn: &mut QueueTxn<'_>) {
-        let expired = |receipt| {
-            let (member, _) = self.iter().find(|(_, member)| member.expired_lease == Some(receipt))?;
-            Some(LeaseHolder { member, receipt })
-        };
-        if let Some(holder) = self.current(offset, receipt).or_else(|| receipt.and_then(expired)) {
+        if let Some(holder) = self.current(offset, receipt).or_else(|| self.former_holder(offset, receipt)) {
             self.note_activity(holder, txn);
         }
+    }
+
+    fn former_holder(&mut self, offset: Offset, receipt: Option<DeliveryReceipt>) -> Option<LeaseHolder> {
+        let mut all = self.all.iter_mut();
+        all.find_map(|(&key, member)| Some(LeaseHolder { member: key, receipt: member.claim_late(offset, receipt)? }))
     }
 
     /// The member is alive and working through its deliveries, so the leases behind `receipt` restart.
     pub(super) fn note_activity(&mut self, LeaseHolder { member, receipt }: LeaseHolder, txn: &mut QueueTxn<'_>) {
         let member = &mut self[member];
         member.in_flight.restart_behind(receipt, txn.now);
-        if member.expired_lease.take().is_some() {
+        if !member.in_flight.is_empty() {
+            member.pace.note_answer(txn.now);
+        }
+        if member.overdue_since.take().is_some() {
             member.notify(txn);
         }
         member.knows_how_to_settle = true;
-        (member.has_answered, member.overdue_since) = (true, None);
+        member.has_answered = true;
     }
 
     /// Ends the lease on a message, and returns the member that held it.
     pub(super) fn end_lease(&mut self, offset: Offset, txn: &mut QueueTxn<'_>) -> Option<MemberNumber> {
+        self.end_lease_and(offset, txn, |member, receipt, _| member.note_taken_back(AckToken { offset, receipt }))
+    }
+
+    /// Ends a lease that its member has settled in time.
+    pub(super) fn end_settled_lease(&mut self, offset: Offset, txn: &mut QueueTxn<'_>) {
+        self.end_lease_and(offset, txn, |member, _, turnaround| {
+            member.pace.note_settled(turnaround, member.settings.prefetch);
+        });
+    }
+
+    pub(super) fn end_stolen_lease(&mut self, offset: Offset, txn: &mut QueueTxn<'_>) {
+        self.end_lease_and(offset, txn, |member, receipt, _| {
+            member.note_taken_back(AckToken { offset, receipt });
+            if !member.settings.may_only_read && !member.only_reads() {
+                member.pace.set_allowance(1);
+            }
+        });
+    }
+
+    fn end_lease_and(
+        &mut self,
+        offset: Offset,
+        txn: &mut QueueTxn<'_>,
+        note: impl FnOnce(&mut Member, DeliveryReceipt, Turnaround),
+    ) -> Option<MemberNumber> {
         let holder = self.leases.remove(&offset)?;
         let member = &mut self[holder.member];
-        member.in_flight.remove(holder.receipt, txn.now);
+        if let Some(turnaround) = member.in_flight.remove(holder.receipt, txn.now) {
+            note(member, holder.receipt, turnaround);
+        }
         if member.cancelled && member.in_flight.is_empty() {
             member.notify(txn);
         }
@@ -167,10 +221,21 @@ impl Members {
         Some(holder.member)
     }
 
-    pub(super) fn note_expired_lease(&mut self, key: MemberNumber, receipt: DeliveryReceipt, txn: &mut QueueTxn<'_>) {
+    /// A member has been silent for a whole lease. If it is hung, it must not be sent much. If it only reads, and no other
+    /// member wants the messages, it must be sent them although it settles none.
+    pub(super) fn note_silence(&mut self, key: MemberNumber, txn: &QueueTxn<'_>) {
+        let is_reader = self[key].only_reads() && !self.values().any(|it| it.is_responsive() && it.has_answered);
         let member = &mut self[key];
-        member.overdue_since.get_or_insert(txn.now);
-        if member.expired_lease.replace(receipt).is_none() {
+        member.pace.set_allowance(if is_reader { txn.effective.all.default_prefetch.into() } else { 1 });
+        if let Some(newest) = member.in_flight.newest().filter(|_| member.in_flight.len() > 1) {
+            member.suspect_through = newest;
+        }
+    }
+
+    pub(super) fn note_expired_lease(&mut self, key: MemberNumber, txn: &mut QueueTxn<'_>) {
+        let member = &mut self[key];
+        if member.overdue_since.is_none() {
+            member.overdue_since = Some(txn.now);
             member.notify(txn);
         }
         if member.settings.settling == SettleMode::ByCommand && !member.knows_how_to_settle {
@@ -202,7 +267,9 @@ impl Members {
 
     /// Starts the lease of a delivery that the member's connection has collected.
     pub(super) fn start_lease(&mut self, member: MemberNumber, ack_token: AckToken, now: Time) {
-        self[member].in_flight.push(ack_token, now);
+        let holder = &mut self[member];
+        holder.in_flight.push(ack_token, now);
+        holder.pace.note_sent(holder.in_flight.len(), now);
         self.leases.insert(ack_token.offset, LeaseHolder { member, receipt: ack_token.receipt });
     }
 

@@ -1,7 +1,7 @@
 //! A consumer group: its members, and the objects that dispatch, settle and steal its messages.
 //!
 //! Each message that a classic group owes is in exactly one place: delayed, ready, behind its ordering key, postponed,
-//! among the redeliveries, set aside as oversized, in a member's outbox, under a lease, or marked dead.
+//! among the redeliveries or the unanswered, set aside as oversized, in a member's outbox, under a lease, or marked dead.
 
 mod dispatcher;
 mod in_flight;
@@ -9,12 +9,14 @@ mod keys;
 pub(super) mod member;
 mod members;
 mod offer;
+mod pace;
 mod ready;
 mod redeliveries;
 pub(super) mod settings;
 pub(super) mod settler;
 mod stealer;
 pub(super) mod stream;
+mod unanswered;
 
 use std::collections::BTreeSet;
 
@@ -29,6 +31,7 @@ use self::members::{LeaseHolder, Members};
 use self::settler::DeliverySettler;
 use self::stealer::WorkStealer;
 use self::stream::StreamPosition;
+use super::unused::{Attendance, watch_the_disk};
 use super::{Member, MemberNumber, MemberStatus, MessageTotals, QueueTxn};
 use crate::state::{GroupChange, GroupProgress, QueueChange};
 use crate::storage::{Lsn, OffsetSet};
@@ -42,6 +45,7 @@ pub(crate) struct Group {
     /// Set for a stream group, which has no leases, steals nothing and makes no dead letters.
     pub(super) stream: Option<StreamPosition>,
     stealer: WorkStealer,
+    pub(super) attendance: Attendance,
     /// Messages that are marked dead, and whose move to the dead-letter queue has not begun.
     unsent_dead: BTreeSet<Offset>,
     pub(super) totals: MessageTotals,
@@ -89,6 +93,15 @@ impl Group {
             members.values().filter(|member| member.room() > 0).for_each(|member| member.notify(txn));
         }
         dispatcher.loading = loading;
+        let stolen = self.stealer.steal_from_hung(members, dispatcher, txn);
+        self.count_stolen(stolen, txn);
+    }
+
+    fn count_stolen(&mut self, stolen: u64, txn: &QueueTxn<'_>) {
+        if stolen > 0 {
+            self.totals.stolen += stolen;
+            txn.services.counters.stolen.increment(stolen);
+        }
     }
 
     /// Applies the outcomes that came over a member's own connection. A stream has no retries, so there each is an ack.
@@ -102,7 +115,7 @@ impl Group {
         member.unanswered = member.unanswered.saturating_sub(answers.len());
         if self.stream.is_some() {
             self.totals.acknowledged += answers.len() as u64;
-            answers.for_each(|(ack_token, _)| member.in_flight.remove(ack_token.receipt, txn.now));
+            answers.for_each(|(ack_token, _)| _ = member.in_flight.remove(ack_token.receipt, txn.now));
         } else {
             let (mut settler, mut acks) = (self.settler(), Vec::with_capacity(answers.len()));
             for (AckToken { offset, receipt }, outcome) in answers {
@@ -142,6 +155,9 @@ impl Group {
         if !self.is_private() && txn.progress(self.key).idle_since.is_some() {
             txn.change_group(self.key, GroupChange::Idle(None));
         }
+        if self.members.is_empty() {
+            self.attendance.begin(txn.now);
+        }
         member.untried = self.dispatcher.oversized.clone();
         self.dispatcher.has_watcher |= member.settings.watches;
         let key = self.members.add(member);
@@ -156,9 +172,6 @@ impl Group {
             self.dispatcher.fit_outbox(&mut self.members, key);
             self.members[key].notify(txn);
         }
-        let may_steal = self.members.values().any(|member| member.settings.stealing);
-        self.stealer.next_round =
-            Time::sooner(self.stealer.next_round, may_steal.then(|| txn.now + txn.effective.all.steal_interval));
         if let Some(due) = self.stream.as_mut().and_then(|stream| stream.next_commit.as_mut()) {
             *due = (*due).min(txn.now + txn.effective.all.auto_commit_interval);
         }
@@ -175,14 +188,11 @@ impl Group {
         if let Some(stream) = &mut self.stream {
             stream.rewind_for(&mut self.members, &mut self.dispatcher, key, txn);
         } else {
-            for mut lost in self.members[key].in_flight.abandoned() {
-                lost.is_failure &= leave_reason == LeaveReason::Left;
-                self.settler().lose(lost, txn);
-            }
+            self.settler().take_back(key, leave_reason, txn);
         }
         self.members.remove(key);
         // The time for which the broker is down does not count against a group that was in use.
-        if leave_reason == LeaveReason::Left {
+        if leave_reason != LeaveReason::BrokerStopping {
             self.start_idling(txn);
         }
     }
@@ -191,6 +201,8 @@ impl Group {
         let Some(progress) = txn.contents.ledger.groups.get(&self.key) else { return };
         if self.members.is_empty() && !progress.named && progress.idle_since.is_none() {
             txn.change_group(self.key, GroupChange::Idle(Some(txn.now)));
+            self.attendance.end(txn.now);
+            watch_the_disk(txn);
         }
         txn.tick_by(self.expiry(txn));
     }
@@ -216,17 +228,17 @@ impl Group {
         }
         self.dispatcher.retry_postponed(txn);
         self.dispatch(txn);
-        let stolen = self.stealer.steal_if_due(&mut self.members, &mut self.dispatcher, txn);
-        self.totals.stolen += stolen;
-        txn.services.counters.stolen.increment(stolen);
+        let stolen = self.stealer.steal_from_stalled(&mut self.members, &self.dispatcher, txn);
+        self.count_stolen(stolen, txn);
         if let Some(stream) = &mut self.stream {
             stream.commit_if_due(&self.members, &self.dispatcher, txn);
         }
         self.start_idling(txn);
         let next_commit = self.stream.as_ref().and_then(|stream| stream.next_commit);
-        let deadlines = self.members.values().map(Member::deadline);
-        let timers = [self.stealer.next_round, next_commit, self.dispatcher.next_postponed()];
-        deadlines.chain(timers).for_each(|deadline| txn.tick_by(deadline));
+        txn.tick_by(Time::sooner(next_commit, self.dispatcher.next_postponed()));
+        for member in self.members.values() {
+            txn.tick_by(Time::sooner(member.deadline(), stealer::next_check(member, txn)));
+        }
     }
 
     pub(crate) fn mark(&self, offsets: Vec<Offset>, txn: &mut QueueTxn<'_>) {
@@ -284,10 +296,7 @@ impl Group {
         member.unanswered += deliveries.len();
         deliveries.iter().for_each(|delivery| self.members.start_lease(key, delivery.ack_token, txn.now));
         let member = &self.members[key];
-        txn.tick_by(member.deadline());
-        if member.settings.stealing {
-            txn.tick_by(*self.stealer.next_round.get_or_insert(txn.now + txn.effective.all.steal_interval));
-        }
+        txn.tick_by(Time::sooner(member.deadline(), stealer::next_check(member, txn)));
         let counted = deliveries.iter().filter(|delivery| !delivery.stolen).map(Delivery::offset).collect();
         txn.change_group(self.key, GroupChange::Deliver(counted));
     }
@@ -313,7 +322,7 @@ impl Group {
             window: member.window(),
             exhausted: !(member.has_outbox() || awaits_disk),
             finished: member.cancelled && member.holds_nothing(),
-            consumer_timeout: member.expired_lease.and(member.settings.consumer_timeout),
+            consumer_timeout: member.overdue_since.and(member.settings.consumer_timeout),
             lsn: txn.contents.applied,
         }
     }
@@ -339,6 +348,7 @@ impl Group {
         (self.dispatcher, self.stream, self.stealer) = (fresh.dispatcher, fresh.stream, fresh.stealer);
         self.dispatcher.cursor = to;
         self.members.leases.clear();
+        self.members.set_draining(None);
         for member in self.members.iter_mut() {
             (member.in_flight, member.untried) = (InFlight::default(), OffsetSet::default());
             member.notify(txn);

@@ -37,6 +37,20 @@ impl UnassignedDelivery {
         })
     }
 
+    pub(super) fn offset(&self) -> Offset {
+        self.ack_token.offset
+    }
+
+    /// For an offer that has waited. A member's receipts must rise.
+    pub(super) fn with_new_receipt(mut self, txn: &mut QueueTxn<'_>) -> Self {
+        self.ack_token.receipt = txn.next_receipt();
+        self
+    }
+
+    pub(super) fn failures(&self) -> u32 {
+        self.attempts.failures
+    }
+
     pub(crate) fn fits(&self, member: &Member) -> bool {
         !member.excluded.contains(self.ack_token.offset)
             && member.fits.as_ref().is_none_or(|fits| fits(&self.clone().into_delivery(member)))

@@ -37,6 +37,10 @@ impl Redeliveries {
         Some((offset, self.all[&offset]))
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
     pub(super) fn lowest(&self) -> Option<Offset> {
         self.all.keys().next().copied()
     }

@@ -20,6 +20,14 @@ pub(crate) struct MemberSettings {
     pub has_dlq: bool,
     /// Whether the member steals, and is stolen from.
     pub stealing: bool,
+    /// Whether it is sent only as much as its [pace](super::pace) allows.
+    pub paced: bool,
+    /// Whether it is sent a suspect only while it holds nothing else.
+    pub isolates: bool,
+    /// Whether even an orderly leave fails its deliveries, as RabbitMQ counts for `x-delivery-limit`.
+    pub fails_by_leaving: bool,
+    /// Its client is of a kind that prints messages, and never sends a command.
+    pub may_only_read: bool,
     /// How long the member's connection may be silent once it has let a lease expire.
     pub consumer_timeout: Option<Duration>,
     pub retry: RetryPolicy,
@@ -52,12 +60,17 @@ impl MemberSettings {
     pub(crate) fn new(subscription: &JoinRequest<'_>, mode: Mode, txn: &QueueTxn<'_>) -> Self {
         let (options, arguments) = (&subscription.options, txn.contents.ledger.arguments.as_ref());
         let watches = subscription.only_watches(txn.contents.ledger.mode);
+        let settling = subscription.settling(mode);
         let mut settings = Self {
-            settling: subscription.settling(mode),
+            settling,
             lease: None,
             failure_limit: None,
             has_dlq: false,
             stealing: false,
+            paced: false,
+            isolates: false,
+            fails_by_leaving: false,
+            may_only_read: subscription.may_only_read && settling == SettleMode::ByCommand,
             consumer_timeout: None,
             retry: RetryPolicy::IMMEDIATE,
             auto_commit: !options.manual_commit,
@@ -107,6 +120,9 @@ impl MemberSettings {
             declared_limit.map(|again| again.saturating_add(1)).or(failure_limit.filter(|_| self.has_dlq));
         self.lease = asked.lease.or(lease);
         self.stealing = stealing && !self.fetches;
+        self.paced = self.stealing && asked.prefetch.is_none() && self.settling != SettleMode::OnSending;
+        self.fails_by_leaving = asked.plain && declared_limit.is_some();
+        self.isolates = self.has_dlq && !self.fails_by_leaving;
         self.consumer_timeout = (!asked.plain).then_some(all.consumer_timeout);
         self.retry = retry.unwrap_or(RetryPolicy::IMMEDIATE);
     }

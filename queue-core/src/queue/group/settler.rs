@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use weir_model::{
-    DeadLetterOrigin, DeadLetterReason, DeliveryReceipt, GroupNumber, Offset, Outcome, XDeathReason, delay_end,
+    AckToken, DeadLetterOrigin, DeadLetterReason, DeliveryReceipt, GroupNumber, LeaveReason, Offset, Outcome,
+    XDeathReason, delay_end,
 };
 
 use super::dispatcher::Dispatcher;
-use super::in_flight::LostLease;
 use super::members::Members;
 use super::settings::MemberSettings;
 use crate::queue::retention::EXPIRY_GRAIN;
 use crate::queue::spill::holds_dead_letters;
+use crate::queue::unused::watch_the_disk;
 use crate::queue::{DeadLetterMove, MemberNumber, MessageTotals, NewDeadLetter, QueueTxn};
-use crate::state::{DeliveryAttempts, GroupChange, PendingDeadLetter};
+use crate::state::{FailureKind, FailureNote, GroupChange, PendingDeadLetter};
 use crate::storage::SpacePurpose;
 
 /// A client's reason travels in a dead letter's headers, which must stay small.
@@ -47,20 +48,38 @@ impl DeliverySettler<'_> {
         let Some(holder) = self.members.current(offset, receipt) else {
             return self.settle_late(offset, outcome, acks, txn);
         };
-        self.members.end_lease(offset, txn);
+        self.members.end_settled_lease(offset, txn);
         match outcome {
             Outcome::Ack => acks.push(offset),
-            Outcome::Nack => self.fail(offset, holder.member, None, txn),
-            Outcome::Postpone(delay) => self.fail(offset, holder.member, Some(delay), txn),
+            Outcome::Nack => self.fail(offset, holder.member, FailureKind::Nacked, None, txn),
+            Outcome::Postpone(delay) => self.fail(offset, holder.member, FailureKind::Nacked, Some(delay), txn),
             Outcome::Release => {
                 txn.change_group(self.key, GroupChange::Release(offset));
-                self.fail(offset, holder.member, None, txn);
+                self.fail(offset, holder.member, FailureKind::Nacked, None, txn);
             }
-            Outcome::Reject(mut reason) => {
-                reason.iter_mut().for_each(|reason| reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES)));
+            Outcome::Reject(reason) => {
+                let reason = reason.map(shortened).or_else(|| self.note_on(offset, txn).reason);
                 self.give_up(offset, holder.member, DeadLetterReason::Rejected(reason), txn);
             }
         }
+    }
+
+    /// Keeps the reason of a nack for the dead letter that the message may become. Call it before settling.
+    pub(crate) fn explain(
+        &mut self,
+        offset: Offset,
+        receipt: Option<DeliveryReceipt>,
+        reason: String,
+        txn: &mut QueueTxn<'_>,
+    ) {
+        if self.members.current(offset, receipt).is_some() {
+            let note = FailureNote { kind: FailureKind::Nacked, reason: Some(shortened(reason)) };
+            txn.change_group(self.key, GroupChange::NoteFailure(offset, note));
+        }
+    }
+
+    fn note_on(&self, offset: Offset, txn: &QueueTxn<'_>) -> FailureNote {
+        txn.progress(self.key).failure_notes.get(&offset).cloned().unwrap_or_default()
     }
 
     /// A late ack counts, since the work was done. Anything else would disturb the message's new holder.
@@ -87,6 +106,7 @@ impl DeliverySettler<'_> {
         if !offsets.is_empty() {
             offsets.iter().for_each(|&offset| self.release(offset, txn));
             txn.change_group(self.key, GroupChange::Settle(offsets));
+            watch_the_disk(txn);
         }
     }
 
@@ -97,25 +117,51 @@ impl DeliverySettler<'_> {
         self.dispatcher.release_key(offset, is_owed);
     }
 
-    pub(super) fn lose(&mut self, LostLease { ack_token, is_failure }: LostLease, txn: &mut QueueTxn<'_>) {
-        match self.members.end_lease(ack_token.offset, txn) {
-            Some(member) if is_failure => self.fail(ack_token.offset, member, None, txn),
-            Some(member) => self.dispatcher.retry(ack_token.offset, Some(member), txn),
-            None => {}
+    /// Takes back all that a leaving member holds.
+    pub(super) fn take_back(&mut self, key: MemberNumber, leave_reason: LeaveReason, txn: &mut QueueTxn<'_>) {
+        let failure = match leave_reason {
+            LeaveReason::BrokerStopping => None,
+            LeaveReason::Left if !self.members[key].settings.fails_by_leaving => None,
+            LeaveReason::Left | LeaveReason::Lost => Some(FailureKind::Suspect),
+        };
+        for offset in Vec::from_iter(self.members[key].in_flight.offsets()) {
+            self.lose(offset, failure, txn);
+        }
+    }
+
+    /// Ends a lease that got no answer.
+    fn lose(&mut self, offset: Offset, failure: Option<FailureKind>, txn: &mut QueueTxn<'_>) {
+        let Some(key) = self.members.end_lease(offset, txn) else { return };
+        let member = &self.members[key];
+        match failure.filter(|_| !member.is_leaving || member.settings.fails_by_leaving) {
+            Some(kind) => self.fail(offset, key, kind, None, txn),
+            None => self.dispatcher.retry(offset, Some(key), txn),
         }
     }
 
     /// The message goes back after `delay`, or the queue's backoff, unless it has failed too often.
-    fn fail(&mut self, offset: Offset, member: MemberNumber, delay: Option<Duration>, txn: &mut QueueTxn<'_>) {
-        let MemberSettings { failure_limit, retry, .. } = self.members[member].settings;
+    fn fail(
+        &mut self,
+        offset: Offset,
+        member: MemberNumber,
+        kind: FailureKind,
+        delay: Option<Duration>,
+        txn: &mut QueueTxn<'_>,
+    ) {
+        let MemberSettings { failure_limit, retry, isolates, .. } = self.members[member].settings;
         let failures = txn.progress(self.key).attempts(offset).failures.saturating_add(1);
-        if failure_limit.is_some() || !retry.initial_backoff.is_zero() {
+        if failure_limit.is_some() || !retry.max_backoff.is_zero() {
             self.totals.failed += 1;
             txn.services.counters.failed.increment(1);
+            let note = self.note_on(offset, txn);
             if failure_limit.is_some_and(|limit| failures >= limit) {
-                return self.give_up(offset, member, DeadLetterReason::MaxDeliveries, txn);
+                let cause = note.reason.map_or(DeadLetterReason::MaxDeliveries, DeadLetterReason::MaxDeliveriesAfter);
+                return self.give_up(offset, member, cause, txn);
             }
             txn.change_group(self.key, GroupChange::Fail(offset));
+            if isolates && kind != note.kind {
+                txn.change_group(self.key, GroupChange::NoteFailure(offset, FailureNote { kind, ..note }));
+            }
         }
         let delay = delay.unwrap_or_else(|| retry.backoff(failures, offset.0 ^ txn.now.as_ms() << 24));
         let Some(due) = delay_end(delay, txn.now) else { return self.dispatcher.retry(offset, Some(member), txn) };
@@ -135,7 +181,9 @@ impl DeliverySettler<'_> {
         }
         match cause {
             DeadLetterReason::Rejected(_) => txn.services.counters.discarded.increment(1),
-            DeadLetterReason::MaxDeliveries => txn.report_dropped(1, "delivery-limit"),
+            DeadLetterReason::MaxDeliveries | DeadLetterReason::MaxDeliveriesAfter(_) => {
+                txn.report_dropped(1, "delivery-limit")
+            }
         }
         self.finish(vec![offset], txn);
     }
@@ -162,7 +210,9 @@ impl DeliverySettler<'_> {
             let progress = txn.progress(self.key);
             let PendingDeadLetter { cause, has_dlq } = progress.dead[&offset].clone();
             let reason = match cause {
-                DeadLetterReason::MaxDeliveries => XDeathReason::DeliveryLimit,
+                DeadLetterReason::MaxDeliveries | DeadLetterReason::MaxDeliveriesAfter(_) => {
+                    XDeathReason::DeliveryLimit
+                }
                 DeadLetterReason::Rejected(_) => XDeathReason::Rejected,
             };
             let letter = has_dlq.then(|| DeadLetterOrigin {
@@ -179,20 +229,20 @@ impl DeliverySettler<'_> {
 
     pub(super) fn expire_leases(&mut self, key: MemberNumber, txn: &mut QueueTxn<'_>) {
         let timeout = self.members[key].settings.lease;
-        while let Some(mut lost) = self.members[key].in_flight.expired(timeout, txn.now) {
-            lost.is_failure |= self.is_looping(lost.ack_token.offset, key, txn);
-            self.members.note_expired_lease(key, lost.ack_token.receipt, txn);
-            self.lose(lost, txn);
+        while let Some((AckToken { offset, receipt }, start)) = self.members[key].in_flight.expired(timeout, txn.now) {
+            self.members.note_expired_lease(key, txn);
+            if self.members[key].pace.silent_since() <= start {
+                self.members.note_silence(key, txn);
+            }
+            let is_suspect = receipt <= self.members[key].suspect_through;
+            self.lose(offset, Some(if is_suspect { FailureKind::Suspect } else { FailureKind::TimedOut }), txn);
         }
+        // The allowance may have fallen below what the outbox holds.
+        self.dispatcher.fit_outbox(self.members, key);
     }
+}
 
-    /// Stuck messages whose leases are out of step keep being requeued behind one another, so none is first for a whole
-    /// lease and none ever fails. Once the oldest has lost more leases than the failure limit, each loss counts as a
-    /// failure.
-    fn is_looping(&self, offset: Offset, key: MemberNumber, txn: &QueueTxn<'_>) -> bool {
-        let progress = txn.progress(self.key);
-        let DeliveryAttempts { deliveries, failures, .. } = progress.attempts(offset);
-        self.members[key].settings.failure_limit.is_some_and(|limit| deliveries.saturating_sub(failures) > limit)
-            && progress.pending.keys().all(|&other| offset <= other)
-    }
+fn shortened(mut reason: String) -> String {
+    reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
+    reason
 }

@@ -28,6 +28,10 @@ struct OwedMessage {
     deliveries: u32,
     failures: u32,
     not_before: u64,
+    /// Its last failure was not a nack.
+    went_unanswered: bool,
+    /// Its last failure was that its member was lost.
+    is_suspect: bool,
 }
 
 /// A delivery that its member has not settled. `lease` is when its lease started, while it has one.
@@ -36,6 +40,8 @@ struct UnsettledDelivery {
     ack_token: AckToken,
     lease: Option<u64>,
     lease_seconds: u64,
+    went_unanswered: bool,
+    is_suspect: bool,
     receipt: String,
 }
 
@@ -44,18 +50,17 @@ struct Worker {
     group: usize,
     prefetch: usize,
     unanswered: Vec<UnsettledDelivery>,
-    first_since: u64,
+    has_answered: bool,
+    /// It has let a lease expire, and answered nothing since.
+    is_overdue: bool,
 }
 
 impl Worker {
-    fn first_lease(&self) -> Option<usize> {
-        self.unanswered.iter().position(|delivery| delivery.lease.is_some())
+    fn leased(&self) -> impl Iterator<Item = &UnsettledDelivery> {
+        self.unanswered.iter().filter(|delivery| delivery.lease.is_some())
     }
 
-    fn end_lease(&mut self, index: usize, now: u64) -> bool {
-        if self.first_lease() == Some(index) {
-            self.first_since = now;
-        }
+    fn end_lease(&mut self, index: usize) -> bool {
         self.unanswered[index].lease.take().is_some()
     }
 }
@@ -95,7 +100,7 @@ impl Model {
         }
         for worker in self.workers.iter_mut().filter(|worker| worker.group == group) {
             let held = |it: &UnsettledDelivery| it.offset == offset && it.lease.is_some();
-            worker.unanswered.iter().position(held).map(|index| worker.end_lease(index, self.seconds));
+            worker.unanswered.iter().position(held).map(|index| worker.end_lease(index));
         }
     }
 
@@ -107,11 +112,18 @@ impl Model {
     fn fail(&mut self, group: usize, offset: u64, delay: Option<u64>) {
         let (now, jobs) = (self.seconds, self.jobs);
         let debt = self.debts(group).get_mut(&offset).unwrap();
-        debt.failures += 1;
+        (debt.failures, debt.went_unanswered, debt.is_suspect) = (debt.failures + 1, false, false);
         if debt.failures == FAILURE_LIMIT {
             self.dead_letter(group, offset);
         } else if jobs {
             debt.not_before = now + delay.unwrap_or(BACKOFF_SECONDS[debt.failures as usize - 1]);
+        }
+    }
+
+    fn fail_unanswered(&mut self, group: usize, offset: u64, is_suspect: bool) {
+        self.fail(group, offset, None);
+        if let Some(debt) = self.debts(group).get_mut(&offset) {
+            (debt.went_unanswered, debt.is_suspect) = (true, is_suspect);
         }
     }
 
@@ -121,12 +133,13 @@ impl Model {
             Step::Publish { key, count, asked } => (0..count).for_each(|_| self.publish(KEYS[key], asked, rig)),
             Step::Extend { member, delivery } if workers > 0 => self.extend(member % workers, delivery, rig),
             Step::Join { group, prefetch } => self.join(group, prefetch, rig),
-            Step::Leave { member } if workers > 0 => {
+            Step::Leave { member, is_orderly: true } if workers > 0 => {
+                rig.leave(self.workers.remove(member % workers).member)
+            }
+            Step::Leave { member, is_orderly: false } if workers > 0 => {
                 let worker = self.workers.remove(member % workers);
-                if let Some(first) = worker.first_lease() {
-                    self.fail(worker.group, worker.unanswered[first].offset, None);
-                }
-                rig.leave(worker.member);
+                worker.leased().for_each(|lost| self.fail_unanswered(worker.group, lost.offset, true));
+                rig.lose(worker.member);
             }
             Step::Answer { member, delivery, outcome } if workers > 0 => {
                 self.answer(member % workers, delivery, outcome, rig)
@@ -170,13 +183,21 @@ impl Model {
         let (name, filter) = GROUPS[group];
         let options = [("consumer-group", name), ("prefetch", &prefetch.to_string())];
         let member = rig.join(&format!("$queue/q/{}", filter.unwrap_or("#")), &options);
-        self.workers.push(Worker { member, group, prefetch, unanswered: Vec::new(), first_since: 0 });
+        self.workers.push(Worker {
+            member,
+            group,
+            prefetch,
+            unanswered: Vec::new(),
+            has_answered: false,
+            is_overdue: false,
+        });
     }
 
     fn answer(&mut self, worker: usize, index: usize, outcome: Outcome, rig: &mut Rig) {
         let worker = &mut self.workers[worker];
         let Some(index) = index.checked_rem(worker.unanswered.len()) else { return };
-        let (group, on_time) = (worker.group, worker.end_lease(index, self.seconds));
+        let (group, on_time) = (worker.group, worker.end_lease(index));
+        (worker.has_answered, worker.is_overdue) = (true, false);
         let UnsettledDelivery { offset, ack_token, .. } = worker.unanswered.remove(index);
         worker.unanswered[index..]
             .iter_mut()
@@ -202,6 +223,7 @@ impl Model {
             [("message-id", &*id), ("group-id", &group), ("receipt", receipt), ("visibility-timeout", &length)];
         rig.command("$queue/q/$extend", &headers).unwrap();
         if lease.is_some() {
+            (worker.has_answered, worker.is_overdue) = (true, false);
             worker.unanswered[index].lease_seconds = EXTENSION_SECONDS;
             worker.unanswered[index..]
                 .iter_mut()
@@ -216,14 +238,10 @@ impl Model {
         while let worker = &mut self.workers[index]
             && let Some(lost) = worker.unanswered.iter().position(is_over)
         {
-            let (group, UnsettledDelivery { offset, lease, .. }) = (worker.group, &worker.unanswered[lost]);
-            let (offset, was_first_throughout) =
-                (*offset, worker.first_lease() == Some(lost) && Some(worker.first_since) <= *lease);
-            worker.end_lease(lost, now);
-            let (&oldest, debt) = self.debts(group).iter().find(|(_, debt)| debt.deliveries > 0).unwrap();
-            if was_first_throughout || (offset == oldest && debt.deliveries - debt.failures > FAILURE_LIMIT) {
-                self.fail(group, offset, None);
-            }
+            let (group, offset) = (worker.group, worker.unanswered[lost].offset);
+            worker.end_lease(lost);
+            worker.is_overdue = true;
+            self.fail_unanswered(group, offset, false);
         }
     }
 
@@ -262,12 +280,15 @@ impl Model {
         assert_eq!(rig.held("q.dlq"), self.dead_letters.len() as u64);
     }
 
-    /// The free slots must have been filled with ready messages: the lowest, unless some had to wait.
+    /// The free slots must have been filled with ready messages: the lowest, unless some had to wait. While a message
+    /// that went unanswered is about, slots may stay free, but not those of a healthy member that holds nothing.
     fn check_group(&mut self, group: usize) {
         let ready = self.ready(group);
         let mut workers: Vec<_> = self.workers.iter_mut().filter(|worker| worker.group == group).collect();
         let debts = self.debts.get_mut(&group).unwrap();
         let slots = workers.iter().map(|worker| worker.prefetch - worker.unanswered.len()).sum();
+        let is_careful = ready.iter().any(|offset| debts[offset].went_unanswered)
+            || workers.iter().flat_map(|worker| worker.leased()).any(|it| it.went_unanswered);
 
         let mut delivered = Vec::new();
         for worker in &mut workers {
@@ -275,19 +296,30 @@ impl Model {
                 let (offset, debt) = (delivery.offset().0, debts.get_mut(&delivery.offset().0).expect("it is owed"));
                 debt.deliveries += 1;
                 assert_eq!((number_in(&delivery), delivery.count()), (offset, debt.deliveries));
-                if worker.first_lease().is_none() {
-                    worker.first_since = self.seconds;
-                }
+                let shares_with_a_suspect = worker.leased().any(|other| other.is_suspect || debt.is_suspect);
+                assert!(!shares_with_a_suspect || !worker.has_answered, "{offset} is not alone");
+                let (went_unanswered, is_suspect) = (debt.went_unanswered, debt.is_suspect && worker.has_answered);
                 worker.unanswered.push(UnsettledDelivery {
                     offset,
                     ack_token: delivery.ack_token(),
                     lease: Some(self.seconds),
                     lease_seconds: LEASE_SECONDS,
+                    went_unanswered,
+                    is_suspect,
                     receipt: properties(&delivery).remove("receipt").unwrap(),
                 });
                 delivered.push(offset);
             }
             assert!(worker.unanswered.len() <= worker.prefetch);
+        }
+        if is_careful {
+            let is_idle =
+                |it: &&mut Worker| !it.is_overdue && it.leased().count() == 0 && it.unanswered.len() < it.prefetch;
+            assert!(delivered.iter().all(|offset| ready.contains(offset)));
+            return assert!(
+                delivered.len() == ready.len() || !workers.iter().any(is_idle),
+                "{delivered:?} of {ready:?}"
+            );
         }
         delivered.sort_unstable();
         let lowest = &ready[..ready.len().min(slots)];

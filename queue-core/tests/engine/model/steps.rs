@@ -29,7 +29,7 @@ pub(super) enum Step {
     Publish { key: usize, count: usize, asked: RequestedOptions },
     Extend { member: usize, delivery: usize },
     Join { group: usize, prefetch: usize },
-    Leave { member: usize },
+    Leave { member: usize, is_orderly: bool },
     Answer { member: usize, delivery: usize, outcome: Outcome },
     WaitTenSeconds,
     Crash,
@@ -48,7 +48,7 @@ pub(super) fn step(jobs: bool) -> impl Strategy<Value = Step> {
     prop_oneof![
         5 => (0..KEYS.len(), 1..5usize, asked).prop_map(|(key, count, asked)| Step::Publish { key, count, asked }),
         3 => (0..GROUPS.len(), 1..6usize).prop_map(|(group, prefetch)| Step::Join { group, prefetch }),
-        2 => (0..99usize).prop_map(|member| Step::Leave { member }),
+        2 => (0..99usize, any::<bool>()).prop_map(|(member, is_orderly)| Step::Leave { member, is_orderly }),
         20 => (delivery(), outcome).prop_map(|((member, delivery), outcome)| Step::Answer { member, delivery, outcome }),
         2 => delivery().prop_map(move |(member, delivery)| if jobs { Step::Extend { member, delivery } } else { Step::WaitTenSeconds }),
         6 => Just(Step::WaitTenSeconds),

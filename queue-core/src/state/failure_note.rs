@@ -1,0 +1,48 @@
+//! What a group remembers of a pending message's failures, besides their number.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use weir_model::{GroupNumber, Offset};
+
+use super::Ledger;
+use crate::storage::QueueNumber;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FailureNote {
+    /// How the message failed last.
+    pub kind: FailureKind,
+    /// The last reason that a nack gave.
+    pub reason: Option<String>,
+}
+
+/// Stored: add variants only at the end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum FailureKind {
+    #[default]
+    Nacked,
+    /// Its lease expired, and no other message can have caused that.
+    TimedOut,
+    /// Its member died, or went silent with other messages. Any of those it held may have been the cause.
+    Suspect,
+}
+
+/// The notes of all groups, which a checkpoint stores after the ledgers, since a ledger's stored layout is fixed.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct StoredFailureNotes(BTreeMap<(QueueNumber, GroupNumber), BTreeMap<Offset, FailureNote>>);
+
+impl StoredFailureNotes {
+    pub(super) fn of<'a>(ledgers: impl Iterator<Item = (QueueNumber, &'a Ledger)>) -> Self {
+        let groups = ledgers.flat_map(|(queue, ledger)| ledger.groups.iter().map(move |(&key, it)| ((queue, key), it)));
+        let noted = groups.filter(|(_, progress)| !progress.failure_notes.is_empty());
+        Self(noted.map(|(key, progress)| (key, progress.failure_notes.clone())).collect())
+    }
+
+    pub(super) fn restore<'a>(mut self, ledgers: impl Iterator<Item = (QueueNumber, &'a mut Ledger)>) {
+        for (queue, ledger) in ledgers {
+            for (&key, progress) in &mut ledger.groups {
+                progress.failure_notes = self.0.remove(&(queue, key)).unwrap_or_default();
+            }
+        }
+    }
+}
