@@ -26,7 +26,7 @@ fn stored_bytes(broker: &Broker) -> u64 {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_publish_whose_copies_would_pass_the_reserve_is_refused_whole() {
+async fn a_publish_whose_copies_would_pass_the_reserve_is_stored_once() {
     let mut broker = Broker::start();
     let client = Client::connect(&broker).await;
     for number in 0..RECEIVERS {
@@ -38,23 +38,19 @@ async fn a_publish_whose_copies_would_pass_the_reserve_is_refused_whole() {
     restart_near_the_reserve(&mut broker);
 
     let mut publisher = MqttClient::connect(&broker, "publisher").await;
-    let answer = publisher.publish_with("firmware", vec![0; MESSAGE_BYTES], user_properties(&[])).await;
-    assert_eq!(answer.reason, PubAckReason::QuotaExceeded);
+    publisher.publish("firmware", vec![0; MESSAGE_BYTES]).await;
     let mut client = Client::connect(&broker).await;
     let sequence = client.route(("amq.fanout", ""), BasicProperties::default(), vec![0; MESSAGE_BYTES]).await;
-    assert_eq!(client.notice().await, Notice::Nacked(sequence));
-    assert_eq!(client.declare("q0").await.0, 0);
+    client.confirmed(sequence).await;
 
-    // A dead letter cannot be refused, so it waits where it is.
     client.declare_with("work", table(&[("x-dead-letter-exchange", "amq.fanout")])).await;
     client.publish("work", vec![0; MESSAGE_BYTES]).await;
     client.reject(&client.consume("work", &[]).await.next().await).await;
-    broker.wait_for_log("dead letters wait");
-
-    publisher.publish("firmware", "small").await;
-    assert_eq!(MqttClient::resume(&broker, "device-0").await.next().await.payload, "small");
+    let mut last = client.consume(&format!("q{}", RECEIVERS - 1), &[]).await;
+    assert_eq!([last.next().await.body.len(), last.next().await.body.len()], [MESSAGE_BYTES; 2]);
+    assert_eq!(MqttClient::resume(&broker, "device-0").await.next().await.payload.len(), MESSAGE_BYTES);
     assert_served(&broker).await;
-    assert!(stored_bytes(&broker) < 32 * MIB);
+    assert!(stored_bytes(&broker) < 48 * MIB);
     assert!(broker.stop().success());
 }
 

@@ -16,7 +16,8 @@ use crate::storage::OffsetSet;
 
 /// Has an entry for each group in the ledger, and for each private cursor.
 pub(crate) struct Groups {
-    all: BTreeMap<GroupNumber, Group>,
+    /// Boxed, since a node of the tree has room for eleven and most queues have one.
+    all: BTreeMap<GroupNumber, Box<Group>>,
     filters: FilterIndex,
     /// The keys of private cursors count down from the maximum, which the ledger's keys never reach.
     last_private: GroupNumber,
@@ -34,7 +35,8 @@ pub(crate) struct MemberHandle {
 
 impl Groups {
     pub(crate) fn of(ledger: &Ledger, now: Time) -> Self {
-        let mut all = BTreeMap::from_iter(ledger.groups.iter().map(|(&key, progress)| (key, Group::of(key, progress))));
+        let all = ledger.groups.iter().map(|(&key, progress)| (key, Box::new(Group::of(key, progress))));
+        let mut all = BTreeMap::from_iter(all);
         all.values_mut().for_each(|group| group.last_attended = now);
         let mut filters = FilterIndex::default();
         ledger.groups.iter().for_each(|(&key, progress)| filters.insert(&progress.id.filter, key));
@@ -43,11 +45,11 @@ impl Groups {
 
     /// A group that has members is missing only if its queue has been deleted.
     pub(crate) fn get(&mut self, key: GroupNumber) -> Option<&mut Group> {
-        self.all.get_mut(&key)
+        self.all.get_mut(&key).map(Box::as_mut)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Group> {
-        self.all.values()
+        self.all.values().map(Box::as_ref)
     }
 
     pub(crate) fn dispatch(&mut self, txn: &mut QueueTxn<'_>) {
@@ -84,7 +86,7 @@ impl Groups {
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Group> {
-        self.all.values_mut()
+        self.all.values_mut().map(Box::as_mut)
     }
 
     pub(crate) fn join(
@@ -152,7 +154,7 @@ impl Groups {
             Group::of(key, txn.progress(key))
         };
         self.filters.insert(&filter, group.key);
-        Ok(self.all.entry(group.key).or_insert(group))
+        Ok(self.all.entry(group.key).or_insert(group.into()))
     }
 
     pub(crate) fn create(

@@ -107,9 +107,8 @@ impl ReplicaDigest {
         let Ledger { mode, arguments, settings, next_offset, recent_ids, .. } = ledger;
         self.add(&(mode, arguments, settings, next_offset, recent_ids));
         [&ledger.held, &ledger.unclaimed, &ledger.delayed].into_iter().for_each(|set| self.add_offsets(set));
-        for (key, GroupProgress { id, mode, paused, committed, owed, pending, dead, failure_notes, .. }) in
-            &ledger.groups
-        {
+        for (key, progress) in &ledger.groups {
+            let GroupProgress { id, mode, paused, committed, owed, pending, dead, failure_notes, .. } = &**progress;
             let mut pending = Vec::from_iter(pending);
             pending.sort_by_key(|&(offset, _)| offset);
             self.add(&(key, id, mode, paused, committed, pending, dead, failure_notes));

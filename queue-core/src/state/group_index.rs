@@ -25,7 +25,7 @@ pub(crate) struct GroupIndex {
 }
 
 impl GroupIndex {
-    fn of(groups: &BTreeMap<GroupNumber, GroupProgress>) -> Self {
+    fn of(groups: &BTreeMap<GroupNumber, Box<GroupProgress>>) -> Self {
         let mut index = Self::default();
         groups.iter().for_each(|(&group, progress)| index.insert(group, progress));
         index
@@ -177,7 +177,11 @@ impl Ledger {
             });
             candidates.filter(move |(_, progress)| *progress.id.name == *name)
         });
-        exact.and_then(|group| self.groups.get_key_value(&group)).into_iter().chain(filtered.into_iter().flatten())
+        exact
+            .and_then(|group| self.groups.get_key_value(&group))
+            .map(unboxed)
+            .into_iter()
+            .chain(filtered.into_iter().flatten())
     }
 
     /// The groups that `pick` finds in the index, or all if there is none.
@@ -187,6 +191,12 @@ impl Ledger {
     ) -> impl Iterator<Item = (&'a GroupNumber, &'a GroupProgress)> + Clone {
         let picked = self.index.as_deref().map(pick).into_iter().flatten();
         let all = self.index.is_none().then(|| self.groups.iter()).into_iter().flatten();
-        picked.filter_map(|group| self.groups.get_key_value(group)).chain(all)
+        picked.filter_map(|group| self.groups.get_key_value(group)).chain(all).map(unboxed)
     }
+}
+
+fn unboxed<'a, T: AsRef<GroupProgress>>(
+    (group, progress): (&'a GroupNumber, &'a T),
+) -> (&'a GroupNumber, &'a GroupProgress) {
+    (group, progress.as_ref())
 }

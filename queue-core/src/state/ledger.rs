@@ -45,7 +45,8 @@ pub(crate) struct Ledger {
     pub gap: GapCounts,
     pub recent_ids: RecentIds,
     pub next_group: GroupNumber,
-    pub groups: BTreeMap<GroupNumber, GroupProgress>,
+    /// Boxed, since a node of the tree has room for eleven and most queues have one.
+    pub groups: BTreeMap<GroupNumber, Box<GroupProgress>>,
     #[serde(skip)]
     pub index: Option<Box<GroupIndex>>,
 }
@@ -100,7 +101,7 @@ impl Ledger {
             }
             QueueChange::CreateGroup { group, id, named, mode } => {
                 self.next_group = GroupNumber(group.0 + 1);
-                self.groups.insert(*group, self.new_progress(id, *named, *mode));
+                self.groups.insert(*group, self.new_progress(id, *named, *mode).into());
                 self.index_group(*group);
             }
             QueueChange::DeleteGroup { group } => {

@@ -220,11 +220,13 @@ impl MessageStore {
         self.block_sizes.total + self.tail.size()
     }
 
-    /// The disk space that the held messages take, with this queue's share of the bodies that others hold too. A shared
-    /// payload in the tail counts only once a checkpoint has written it.
+    /// The disk space that the held messages take, with this queue's share of the bodies that others hold too.
     pub(crate) fn disk_bytes(&mut self, held: &OffsetSet) -> u64 {
         let in_blocks = (self.size_of_held(held) - self.tail.size()).whole;
-        (in_blocks as f64 * (1.0 - self.shared_saving)) as u64 + self.tail.size().whole.min(self.tail_bytes())
+        let share_of = |(_, stored): (_, &MessageEntry)| {
+            (stored.message.size() / stored.message.original().map_or(1, Arc::strong_count)) as u64
+        };
+        (in_blocks as f64 * (1.0 - self.shared_saving)) as u64 + self.tail.iter().map(share_of).sum::<u64>()
     }
 
     /// Where the held messages from `first` on reach `bytes`. It reads no block, and takes the messages in one to be

@@ -38,6 +38,8 @@ pub(crate) struct Log {
     committed: AtomicU64,
     /// The last record that is to commit as soon as it can.
     wanted: AtomicU64,
+    /// The first record that holds keep from the writer, or 0 if there are no holds.
+    held_from: AtomicU64,
     waiters: Mutex<Vec<(Lsn, Waker)>>,
     /// The writer registers with these before it looks for work, so that work arriving in between still wakes it.
     flushes: AtomicWaker,
@@ -91,6 +93,9 @@ impl Drop for CommitHold {
         let mut open = self.0.open.lock();
         open.holds -= 1;
         let has_held_records = open.holds == 0 && open.bytes.len() > open.before_holds.0;
+        if open.holds == 0 {
+            self.0.held_from.store(0, Ordering::Relaxed);
+        }
         let (last, _originals) = (open.last, (open.holds == 0).then(|| mem::take(&mut open.originals)));
         drop(open);
         if has_held_records {
@@ -123,6 +128,7 @@ impl Log {
         let mut open = self.open.lock();
         if open.holds == 0 {
             open.before_holds = (open.bytes.len(), open.last);
+            self.held_from.store(open.last.next().0, Ordering::Relaxed);
         }
         open.holds += 1;
         CommitHold(self.clone())
@@ -131,7 +137,10 @@ impl Log {
     /// Has the writer commit `lsn` as soon as it can.
     pub(crate) fn flush(&self, lsn: Lsn) {
         self.wanted.fetch_max(lsn.0, Ordering::Relaxed);
-        self.flushes.wake();
+        // The writer could not take a held record, and the last hold flushes it when it ends.
+        if !(1..=lsn.0).contains(&self.held_from.load(Ordering::Relaxed)) {
+            self.flushes.wake();
+        }
     }
 
     /// Tells the writer that there are records, unless it is going to look by itself.
