@@ -20,13 +20,14 @@ pub(super) fn run(api: &ApiClient, out: OutputFormat) -> Result<()> {
     behind.retain(|group| group.lag > 0);
     let failing = dlq::queues_with_dead_letters(api, WORST)?;
     let unread = queues_without_groups(api)?;
+    let is_new = status.queues == 0 && status.findings.is_empty();
     let report = summary(&status, &api.url)
         .remark((!status.disk.accepting).then_some("The disk is full or failing: publishes are refused."));
     let report = with_findings(report, &status)
         .section("Furthest behind (weir group show QUEUE GROUP)", behind.iter().map(group::row))
         .section("Waiting for a first consumer (weir queue browse QUEUE)", unread.iter().map(backlog_row))
         .section("Most dead letters (weir dlq list QUEUE)", failing.iter().map(dlq::queue_row))
-        .remark((status.queues == 0).then_some("There are no queues yet. Try: weir publish orders 'order 1'"));
+        .remark(is_new.then_some("There are no queues yet. Try: weir publish orders 'order 1'"));
     out.show(&status, report)
 }
 

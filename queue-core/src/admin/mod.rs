@@ -8,7 +8,6 @@ mod browse;
 mod dead_letters;
 mod groups;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -141,17 +140,16 @@ impl QueueAdmin {
     pub fn holdups(&self, huge_bytes: u64, now: Time) -> Vec<Holdup> {
         let (mut holdups, suspects) =
             self.txn(now, |groups, txn| (silent_consumers(groups, txn), suspect_backlogs(groups, huge_bytes, txn)));
-        // A report reads the times that are not in memory, and remembers them for the next call.
-        let mut times = BTreeMap::new();
-        if suspects.iter().any(|suspect| suspect.oldest.since.is_none()) {
-            let report = self.report(now);
-            let all_oldest = report.groups.iter().flat_map(|group| group.oldest).chain(report.oldest);
-            times.extend(all_oldest.filter_map(|oldest| Some((oldest.offset, oldest.since?))));
+        let known =
+            |OldestMessage { offset, since }| since.or_else(|| self.queue.oldest_on_disk.lock().get(&offset).copied());
+        if suspects.iter().any(|suspect| known(suspect.oldest).is_none()) {
+            // A report reads the times that are not in memory, and remembers them.
+            self.report(now);
         }
         holdups.extend(suspects.into_iter().filter_map(|suspect| {
-            let OldestMessage { offset, since } = suspect.oldest;
-            let read = || Some(self.stored(offset, now).ok()??.due_since(now));
-            suspect.verdict(since.or(times.get(&offset).copied()).or_else(read).unwrap_or(now), now)
+            let read = || Some(self.stored(suspect.oldest.offset, now).ok()??.due_since(now));
+            let oldest_due = known(suspect.oldest).or_else(read).unwrap_or(now);
+            suspect.verdict(oldest_due, now)
         }));
         holdups
     }
