@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 
-use weir_tests::amqp091::{BasicProperties, Client, Notice, table};
-use weir_tests::mqtt::{MqttClient, PubAckReason, QoS, user_properties};
+use weir_tests::amqp091::{BasicProperties, Client, table};
+use weir_tests::mqtt::{MqttClient, QoS};
 use weir_tests::{Broker, wait_until};
 
 use crate::assert_served;
