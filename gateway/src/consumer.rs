@@ -102,6 +102,11 @@ impl Consumer {
         self.member.exclude(ack_token);
     }
 
+    /// From the next poll on, it is sent all that it has credit for, however slowly it settles.
+    pub fn take_credit_as_prefetch(&mut self) {
+        self.member.take_credit_as_prefetch();
+    }
+
     /// Sends the settlements so far without waiting for the next poll.
     pub fn send_settlements(&mut self, now: Time) {
         self.member.apply_settlements(now);

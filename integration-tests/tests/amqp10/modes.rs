@@ -89,7 +89,7 @@ async fn many_sessions_share_a_connection_to_a_virtual_host() {
     let socket = tokio::net::TcpStream::connect(("127.0.0.1", broker.amqp_port())).await.unwrap();
     let opening = Connection::builder().container_id("test").hostname("vhost:shop").open_with_stream(socket);
     let mut client = Client::over(soon(opening).await.unwrap()).await;
-    let mut receiver = client.receiver("$queue/orders", &[]).await;
+    let mut receiver = client.receiver("$queue/orders", &[("prefetch", "50")]).await;
     let mut links = Vec::new();
     for _ in 0..50 {
         let mut session = soon(Session::begin(&mut client.connection)).await.unwrap();

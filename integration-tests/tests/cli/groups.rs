@@ -31,7 +31,8 @@ async fn the_consumer_of_a_stuck_job_is_found_and_disconnected() {
 async fn only_the_oldest_pending_deliveries_are_listed_at_first() {
     let broker = Broker::start();
     broker.fill("orders", 25);
-    let mut worker = worker(&broker, "w", "workers").await;
+    let options = [("consumer-group", "workers"), ("prefetch", "25")];
+    let mut worker = weir_tests::mqtt::MqttClient::member(&broker, "w", "$queue/orders", &options).await;
     for _ in 0..25 {
         worker.next().await;
     }

@@ -65,7 +65,9 @@ impl AnyClient {
         let client = amqp091::Client::connect(broker).await;
         client.declare(queue).await;
         match protocol {
-            Protocol::Mqtt => Self::Mqtt(MqttClient::member(broker, queue, &format!("$queue/{queue}"), &[]).await),
+            Protocol::Mqtt => {
+                Self::Mqtt(MqttClient::member(broker, queue, &format!("$queue/{queue}"), &[("ack-mode", "auto")]).await)
+            }
             Protocol::Amqp091 => Self::over_amqp091(client, queue).await,
             Protocol::Amqp10 => Self::over_amqp10(broker, queue.into()).await.0,
         }

@@ -5,7 +5,7 @@ use weir_tests::{Broker, soon};
 
 #[tokio::test]
 async fn proton_sends_receives_drains_and_settles_in_every_mode() {
-    let broker = Broker::start();
+    let broker = Broker::with_config("queue_manager: { retry: { max_backoff: 0s } }");
     let mut python = Command::new("/usr/bin/python3");
     python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/proton/modes.py")).kill_on_drop(true);
     let output =

@@ -27,6 +27,7 @@ struct BufferedRequests {
     answers: Vec<(AckToken, Outcome)>,
     marks: Vec<Offset>,
     excluded: Vec<Offset>,
+    credit_is_prefetch: bool,
 }
 
 impl QueueConsumer {
@@ -64,6 +65,11 @@ impl QueueConsumer {
         self.buffered.excluded.push(ack_token.offset);
     }
 
+    /// From the next poll on, the member is sent all that it has credit for, however slowly it settles.
+    pub fn take_credit_as_prefetch(&mut self) {
+        self.buffered.credit_is_prefetch = true;
+    }
+
     /// The record that must commit for the last poll's acks, marks and deliveries to be durable.
     pub fn lsn(&self) -> Lsn {
         self.status.lsn
@@ -83,7 +89,10 @@ impl QueueConsumer {
 
     /// Whether a [`poll`](Self::poll) with this much room would have anything to do.
     pub fn needs_poll(&self, room: DeliveryCredit) -> bool {
-        effective_window(room.messages) != self.status.window || self.has_settlements() || self.handle.notifier.is_set()
+        effective_window(room.messages) != self.status.window
+            || self.has_settlements()
+            || self.buffered.credit_is_prefetch
+            || self.handle.notifier.is_set()
     }
 
     /// Applies the settlements and marks that would otherwise wait for the next poll.
@@ -169,6 +178,9 @@ impl QueueConsumer {
             };
             group.mark(mem::take(&mut self.buffered.marks), txn);
             mem::take(&mut self.buffered.excluded).into_iter().for_each(|offset| group.members[member].exclude(offset));
+            if mem::take(&mut self.buffered.credit_is_prefetch) {
+                group.members[member].settings.take_credit_as_prefetch();
+            }
             group.answer(member, answers, txn);
             act(group, member, txn);
             let status = group.status(member, txn);

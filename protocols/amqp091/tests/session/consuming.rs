@@ -103,7 +103,7 @@ fn multiple_settles_up_to_the_tag_and_zero_settles_all() {
     let broker = Broker::new();
     let mut client = broker.connect();
     client.publish("$queue/q", &["a", "b", "c", "d", "e"]);
-    client.consume("$queue/q", &[]);
+    client.consume("$queue/q", &[("x-prefetch", AMQPValue::LongLongInt(5))]);
     assert_eq!(client.bodies().len(), 5);
     client.ack(2, true);
     client.send(1, method!(Basic, basic::Nack { delivery_tag: 4, multiple: true, requeue: true }));

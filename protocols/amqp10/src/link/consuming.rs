@@ -8,12 +8,16 @@ use crate::codec::performative::{Attach, Flow};
 use crate::context::ConnectionContext;
 use crate::window::{LinkFlow, remaining_credit};
 
+/// A first credit above this is taken for a library's default, and not for a prefetch that the program asked for.
+const LARGEST_CHOSEN_CREDIT: u32 = 100;
+
 pub(crate) struct ConsumingLink {
     handle: u32,
     pub consumer: Consumer,
     presettled: bool,
     delivery_count: u32,
     credit: u32,
+    has_had_credit: bool,
     drain: bool,
     /// The client waits for a flow frame: at once after `echo`, and when the credit is gone after `drain`.
     owes_echo: bool,
@@ -29,6 +33,7 @@ impl ConsumingLink {
             presettled: attach.is_presettled(),
             delivery_count: 0,
             credit: 0,
+            has_had_credit: false,
             drain: false,
             owes_echo: false,
             owes_drained: false,
@@ -39,6 +44,11 @@ impl ConsumingLink {
     pub(crate) fn flow(&mut self, flow: &Flow) {
         if let Some(credit) = flow.link_credit {
             self.credit = remaining_credit(credit, flow.delivery_count.unwrap_or(0), self.delivery_count);
+        }
+        let is_first_credit = self.credit > 0 && !std::mem::replace(&mut self.has_had_credit, true);
+        // A client that drains takes fewer messages than its credit to mean that there are no more.
+        if flow.drain || (is_first_credit && self.credit <= LARGEST_CHOSEN_CREDIT) {
+            self.consumer.take_credit_as_prefetch();
         }
         (self.drain, self.owes_drained) = (flow.drain, flow.drain);
         self.owes_echo |= flow.echo;

@@ -39,6 +39,7 @@ impl Client {
         let now = Time::from_ms(1_000_000);
         settings.limits.message_bytes = LIMIT as u64;
         settings.defaults.consumer_timeout = Duration::from_secs(45);
+        settings.defaults.retry = weir_core::RetryPolicy::IMMEDIATE;
         settings.virtual_hosts.insert("other".into());
         let (engine, workers) = Engine::open(Arc::new(MemoryDisk::default()), settings, now).unwrap();
         let readers = ViewReaders::default()

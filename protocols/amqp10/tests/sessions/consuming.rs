@@ -24,6 +24,34 @@ fn deliveries_never_exceed_credit() {
 }
 
 #[test]
+fn a_small_credit_is_a_prefetch_and_a_large_one_is_filled_as_the_client_keeps_up() {
+    for (granted, delivered) in [(100, 20), (101, 4)] {
+        let mut client = consumer_of(20, |_| {});
+        client.send(credit(0, granted), &[]);
+        assert_eq!(client.frames().len(), delivered);
+    }
+}
+
+#[test]
+fn a_detach_is_a_failure_only_if_it_reports_an_error() {
+    use fe2o3_amqp_types::definitions::{AmqpError, Error};
+    use fe2o3_amqp_types::performatives::Detach;
+
+    for (error, dead_letters) in [(None, None), (Some(Error::new(AmqpError::InternalError, None, None)), Some(1))] {
+        let mut client = consumer_of(1, |_| {});
+        client.send(credit(0, 5), &[]);
+        for id in 0..4 {
+            client.frames();
+            client.dispose(id, id, true, Released {}.into());
+        }
+        assert_eq!(client.frames().len(), 1);
+        client.send(Detach { handle: 1.into(), closed: true, error }, &[]);
+        client.frames();
+        assert_eq!(client.waiting("q.dlq"), dead_letters);
+    }
+}
+
+#[test]
 fn a_settlement_in_mode_second_is_answered_from_the_disk() {
     let mut client = consumer_of(1, |attach| attach.rcv_settle_mode = ReceiverSettleMode::Second);
     client.send(credit(0, 1), &[]);

@@ -184,7 +184,7 @@ fn a_late_ack_counts_though_the_client_has_subscribed_again() {
 
 #[test]
 fn a_job_that_is_never_answered_does_not_pile_up_in_a_session() {
-    let rig = Rig::new();
+    let rig = Rig::with(|settings| settings.defaults.retry = weir_core::RetryPolicy::IMMEDIATE);
     let mut worker = rig.lasting("w", "$queue/q", 1);
     rig.client("p").ask(&publish("$queue/q", 1, 1, &[], b"job"));
     worker.read();

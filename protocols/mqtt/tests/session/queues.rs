@@ -34,6 +34,7 @@ fn a_delivery_matches_its_subscription_and_says_where_it_is_from() {
         assert_eq!((&*delivery.topic, delivery.qos as u8, &delivery.payload[..]), (topic, 1, &b"job"[..]));
         let properties = ["group-id", "queue", "key", "original-queue", "k"].map(|name| property(&delivery, name));
         assert_eq!(properties, [group, "q", "eu/fr", "mine", "v"].map(Some));
+        worker.send(&[0xE0, 0]);
     }
 }
 

@@ -33,8 +33,8 @@ fn jobs_are_limited_by_their_prefetch_and_take_none_of_the_window() {
     let rig = Rig::with_mqtt(|settings| settings.max_inflight = 2);
     let (mut worker, mut publisher) = (rig.connect(connect_v3("worker")), rig.client("p"));
     worker.ask(&[subscribe_v3("$queue/q", 1), subscribe_v3("a", 1)].concat());
-    publisher.ask(&publish("$queue/q", 1, 1, &[], b"job").repeat(5));
-    assert_eq!(worker.read().len(), 5);
+    publisher.ask(&publish("$queue/q", 1, 1, &[], b"job").repeat(4));
+    assert_eq!(worker.read().len(), 4);
     publisher.ask(&publish("a", 1, 1, &[], b"news").repeat(5));
     assert_eq!(worker.read().len(), 2);
 }

@@ -97,6 +97,12 @@ impl MemberSettings {
         !self.fetches && !self.watches
     }
 
+    /// The client's own credit is the prefetch that it asks for.
+    pub(crate) fn take_credit_as_prefetch(&mut self) {
+        self.asked.prefetch.get_or_insert(UNLIMITED_PREFETCH);
+        self.paced = false;
+    }
+
     /// Recomputes what depends on the queue's settings.
     pub(crate) fn follow_settings(&mut self, txn: &QueueTxn<'_>) {
         let (all, own, asked) = (&txn.effective.all, &txn.effective.own, self.asked);
