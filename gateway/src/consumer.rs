@@ -127,8 +127,8 @@ impl Consumer {
         self.member.messages_ready(now)
     }
 
-    /// Stops deliveries, because the client is leaving. Those that are out can still be settled, and do not fail if they
-    /// are not. Poll until it [is finished](Self::is_finished).
+    /// Stops deliveries, because the client is leaving. Those that are out can still be settled, and do not fail if
+    /// they are not. Poll until it [is finished](Self::is_finished).
     pub fn cancel(&mut self, now: Time) {
         self.member.cancel(now);
     }

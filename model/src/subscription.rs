@@ -249,8 +249,8 @@ impl ConsumerOptions {
         names.check_spelling().map(|()| options)
     }
 
-    /// The options for joining again after a reconnect, from the properties that were accepted then. The mode stays, and
-    /// the group continues from its position.
+    /// The options for joining again after a reconnect, from the properties that were accepted then. The mode stays,
+    /// and the group continues from its position.
     pub fn resumed<'a>(properties: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Result<Self, Refusal> {
         let mut names = OptionNames::new(Self::NAMES);
         let options = Self::read(properties.into_iter().filter_map(|property| names.recognise(property)))?;

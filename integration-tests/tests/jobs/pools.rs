@@ -22,7 +22,8 @@ async fn work(mut member: Member, number: usize, job_time: Duration, started: Un
     }
 }
 
-/// Has a second worker join once the first has begun on `jobs`. Returns how many each started, and the number of steals.
+/// Has a second worker join once the first has begun on `jobs`. Returns how many each started, and the number of
+/// steals.
 async fn two_workers(harness: &Harness, prefetch: Option<u64>, jobs: usize, job_time: Duration) -> ([usize; 2], f64) {
     let Harness { broker, protocol } = harness;
     fill(broker, QUEUE, jobs).await;

@@ -1,7 +1,7 @@
 //! Keeps a group that nobody named and nobody uses from filling its queue or the disk.
 //!
-//! One look at a queue leaves such a group behind, and it owes every later message. When room runs out, it gives up those
-//! that the other groups have finished.
+//! One look at a queue leaves such a group behind, and it owes every later message. When room runs out, it gives up
+//! those that the other groups have finished.
 
 use std::time::Duration;
 

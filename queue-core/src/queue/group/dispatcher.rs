@@ -39,7 +39,8 @@ pub(crate) struct Dispatcher {
     pub retries: Redeliveries,
     /// Retries that are due, and wait for [the right member](super::unanswered).
     pub(super) unanswered: Redeliveries,
-    /// The first of them, kept in memory while it waits. Reading it at each dispatch could evict the next message for ever.
+    /// The first of them, kept in memory while it waits. Reading it at each dispatch could evict the next message for
+    /// ever.
     pub(super) waiting_offer: Option<UnassignedDelivery>,
     /// Messages that were too large for every member that had room.
     pub oversized: OffsetSet,

@@ -205,7 +205,8 @@ impl Member {
     /// Whether it must have to itself a suspect that has failed this often.
     pub(super) fn isolates(&self, failures: u32) -> bool {
         let MemberSettings { isolates, fetches, may_only_read, failure_limit, .. } = self.settings;
-        // These clients expect several messages before they settle any, so they wait only when a dead letter is at stake.
+        // These clients expect several messages before they settle any, so they wait only when a dead letter is at
+        // stake.
         let is_last_attempt = failure_limit.is_some_and(|limit| failures.saturating_add(1) >= limit);
         isolates && !self.only_reads() && (is_last_attempt || !(fetches || may_only_read))
     }

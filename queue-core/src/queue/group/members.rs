@@ -156,7 +156,8 @@ impl Members {
         self.leases.get(&offset).filter(|holder| receipt.is_none_or(|receipt| receipt == holder.receipt)).copied()
     }
 
-    /// A command does not name its sender. The lease that it is about does, even if that has just expired or been stolen.
+    /// A command does not name its sender. The lease that it is about does, even if that has just expired or been
+    /// stolen.
     pub(crate) fn note_command(&mut self, offset: Offset, receipt: Option<DeliveryReceipt>, txn: &mut QueueTxn<'_>) {
         if let Some(holder) = self.current(offset, receipt).or_else(|| self.former_holder(offset, receipt)) {
             self.note_activity(holder, txn);
@@ -221,8 +222,8 @@ impl Members {
         Some(holder.member)
     }
 
-    /// A member has been silent for a whole lease. If it is hung, it must not be sent much. If it only reads, and no other
-    /// member wants the messages, it must be sent them although it settles none.
+    /// A member has been silent for a whole lease. If it is hung, it must not be sent much. If it only reads, and no
+    /// other member wants the messages, it must be sent them although it settles none.
     pub(super) fn note_silence(&mut self, key: MemberNumber, txn: &QueueTxn<'_>) {
         let is_reader = self[key].only_reads() && !self.values().any(|it| it.is_responsive() && it.has_answered);
         let member = &mut self[key];

@@ -1,7 +1,8 @@
 //! A consumer group: its members, and the objects that dispatch, settle and steal its messages.
 //!
 //! Each message that a classic group owes is in exactly one place: delayed, ready, behind its ordering key, postponed,
-//! among the redeliveries or the unanswered, set aside as oversized, in a member's outbox, under a lease, or marked dead.
+//! among the redeliveries or the unanswered, set aside as oversized, in a member's outbox, under a lease, or marked
+//! dead.
 
 mod dispatcher;
 mod in_flight;

@@ -66,7 +66,8 @@ impl Pace {
     /// Raises the allowance by one for a delivery that did not wait long, so that it doubles with each round trip, and
     /// lowers it by one for a delivery that did.
     ///
-    /// The wait is measured against the member's own job time, so one that runs many slow jobs at once is not held back.
+    /// The wait is measured against the member's own job time, so one that runs many slow jobs at once is not held
+    /// back.
     pub(super) fn note_settled(&mut self, Turnaround { took, ahead, overtook }: Turnaround, prefetch: usize) {
         let was_alone = ahead == 0;
         let job_time = if was_alone { *self.job_time.insert(took) } else { *self.job_time.get_or_insert(took) };

@@ -75,8 +75,8 @@ impl WorkStealer {
         count + self.steal_from_hung(members, dispatcher, txn)
     }
 
-    /// Lets each idle member take one delivery from a hung member. It follows every dispatch, so that a member takes the
-    /// next as soon as it is idle again.
+    /// Lets each idle member take one delivery from a hung member. It follows every dispatch, so that a member takes
+    /// the next as soon as it is idle again.
     pub(super) fn steal_from_hung(
         &mut self,
         members: &mut Members,
