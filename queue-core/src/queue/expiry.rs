@@ -43,8 +43,15 @@ pub(super) fn expire_messages(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
     set_expiry_timer(txn);
 }
 
+/// The time after which a message must not go out.
+pub(super) fn deliver_by(offset: Offset, stored: &MessageEntry, txn: &QueueTxn<'_>) -> Option<Time> {
+    let ledger = &txn.contents.ledger;
+    let expiry = ledger.expiry_of(stored).filter(|_| !must_be_finished(txn.queue, ledger, offset))?;
+    Some(txn.services.clock.expiry(expiry, &stored.message))
+}
+
 /// A message in a session's backlog does not expire once it has been sent, as its QoS 2 handshake may be under way.
-pub(super) fn must_be_finished(queue: &Queue, ledger: &Ledger, offset: Offset) -> bool {
+fn must_be_finished(queue: &Queue, ledger: &Ledger, offset: Offset) -> bool {
     queue.is_backlog && ledger.groups.values().any(|progress| progress.is_pending(offset))
 }
 

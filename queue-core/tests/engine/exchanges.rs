@@ -69,6 +69,25 @@ fn a_message_that_is_out_expires_only_if_it_comes_back() {
 }
 
 #[test]
+fn a_message_expires_while_it_waits_for_a_slow_connection() {
+    let mut rig = with_dead_letters(false, &[]);
+    let mut slow = rig.join("q", &[]);
+    assert_eq!(rig.offsets(&mut slow), NONE);
+    for seconds in [None, None, None, Some(1), Some(60)] {
+        send_for(&mut rig, seconds);
+    }
+    // It takes one message at a time, and often enough to keep the others.
+    for _ in 0..4 {
+        rig.now = rig.now + Duration::from_millis(900);
+        rig.run();
+        slow.consumer.poll(rig.now, DeliveryCredit { messages: 10, bytes: 1 }, &mut slow.inbox);
+    }
+    assert_eq!(rig.offsets(&mut slow), [0, 1, 2, 4]);
+    rig.wait(1);
+    assert_eq!(deaths(&mut rig), ["q expired 1"]);
+}
+
+#[test]
 fn every_way_of_dying_reaches_the_exchange_from_memory_or_disk() {
     for tiny in [false, true] {
         let mut rig = with_dead_letters(tiny, &[("x-max-length", "20"), ("x-delivery-limit", "1")]);

@@ -10,7 +10,7 @@ use super::members::Members;
 use super::offer::UnassignedDelivery;
 use super::ready::ReadySet;
 use super::redeliveries::{Redeliveries, Redelivery};
-use crate::queue::expiry::must_be_finished;
+use crate::queue::expiry::deliver_by;
 use crate::queue::retention::{EXPIRY_GRAIN, outlived_max_age};
 use crate::queue::txn::NotLoaded;
 use crate::queue::{MemberNumber, QueueTxn};
@@ -123,11 +123,9 @@ impl Dispatcher {
     /// expire.
     fn is_due(&mut self, offset: Offset, retry: Redelivery, txn: &mut QueueTxn<'_>) -> Result<bool, NotLoaded> {
         txn.fetch(offset).ok_or(NotLoaded)?;
-        let (ledger, stored) = (&txn.contents.ledger, txn.contents.store.get(offset).ok_or(NotLoaded)?);
+        let stored = txn.contents.store.get(offset).ok_or(NotLoaded)?;
         // The message has expired, and the timer is about to drop it.
-        if ledger.expiry_of(stored).is_some_and(|expiry| txn.services.clock.expiry(expiry, &stored.message) < txn.now)
-            && !must_be_finished(txn.queue, ledger, offset)
-        {
+        if deliver_by(offset, stored, txn).is_some_and(|expiry| expiry < txn.now) {
             return Ok(false);
         }
         if self.stream_filter.is_some() {

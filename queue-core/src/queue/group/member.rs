@@ -88,6 +88,8 @@ pub(crate) struct Member {
     outbox: VecDeque<(Delivery, Lsn)>,
     outbox_bytes: usize,
     collect_by: Time,
+    /// No delivery in the outbox expires before this.
+    outbox_expiry: Option<Time>,
     /// How many deliveries the connection last said it could take, those in the outbox included.
     window: usize,
 }
@@ -129,6 +131,7 @@ impl Member {
             outbox: VecDeque::new(),
             outbox_bytes: 0,
             collect_by: Time::default(),
+            outbox_expiry: None,
             window: 0,
         }
     }
@@ -223,13 +226,15 @@ impl Member {
         self.window = effective_window(window);
     }
 
-    pub(super) fn assign(&mut self, delivery: Delivery, visible_at: Lsn, txn: &mut QueueTxn<'_>) {
+    pub(super) fn assign(&mut self, delivery: Delivery, visible_at: Lsn, expiry: Option<Time>, txn: &mut QueueTxn<'_>) {
         if !self.has_outbox() {
             self.collect_by = txn.now + COLLECT_WITHIN;
             txn.tick_by(self.collect_by);
             self.notify_at(visible_at, txn);
+            self.outbox_expiry = None;
         }
         self.was_given_a_suspect = false;
+        self.outbox_expiry = Time::sooner(self.outbox_expiry, expiry);
         self.outbox_bytes += delivery.message.size();
         self.outbox.push_back((delivery, visible_at));
     }
@@ -258,6 +263,12 @@ impl Member {
     pub(super) fn unassign(&mut self, is_unwanted: impl Fn(Offset) -> bool) {
         self.outbox.retain(|(delivery, _)| !is_unwanted(delivery.offset()));
         self.outbox_bytes = self.outbox.iter().map(|(delivery, _)| delivery.message.size()).sum();
+    }
+
+    /// Whether a delivery may have expired in the outbox. One that has found its member in time can still wait for its
+    /// fsync, or a time to live of 0 would let nothing through.
+    pub(super) fn may_have_expired_delivery(&self, now: Time) -> bool {
+        self.has_outbox() && self.outbox_expiry.is_some_and(|expiry| expiry + COLLECT_WITHIN < now)
     }
 
     pub(super) fn is_stalled(&self, now: Time) -> bool {

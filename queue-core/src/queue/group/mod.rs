@@ -262,6 +262,11 @@ impl Group {
         }
         self.dispatcher.fit_outbox(&mut self.members, key);
         self.dispatch(txn);
+        // What is taken back is checked again, and an expired message is then left for the timer to drop.
+        while self.members[key].may_have_expired_delivery(txn.now) {
+            self.dispatcher.empty_outbox(&mut self.members, key);
+            self.dispatch(txn);
+        }
 
         let (member, mut bytes) = (&mut self.members[key], 0);
         while bytes < room.bytes

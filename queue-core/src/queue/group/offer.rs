@@ -2,6 +2,7 @@
 
 use weir_model::{AckToken, Delivery, GroupNumber, Offset, UnixTime};
 
+use crate::queue::expiry::deliver_by;
 use crate::queue::txn::NotLoaded;
 use crate::queue::{Member, QueueTxn};
 use crate::state::DeliveryAttempts;
@@ -57,8 +58,8 @@ impl UnassignedDelivery {
     }
 
     pub(super) fn assign(self, member: &mut Member, txn: &mut QueueTxn<'_>) {
-        let visible_at = self.stored.lsn;
-        member.assign(self.into_delivery(member), visible_at, txn);
+        let (visible_at, expiry) = (self.stored.lsn, deliver_by(self.ack_token.offset, &self.stored, txn));
+        member.assign(self.into_delivery(member), visible_at, expiry, txn);
     }
 
     fn into_delivery(self, member: &Member) -> Delivery {
