@@ -18,7 +18,7 @@ pub(super) fn expire_messages(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
     if txn.contents.store.next(DeadlineKind::Expiry).is_some_and(|next| next <= txn.now)
         && !txn.must_hold_dead_letters()
     {
-        let (now, queue, ledger, in_flight) = (txn.now, txn.queue, &txn.contents.ledger, groups.in_flight(txn));
+        let (now, queue, ledger, spared) = (txn.now, txn.queue, &txn.contents.ledger, groups.in_flight_or_dead(txn));
         let (clock, mut expired) = (&txn.services.clock, OffsetSet::default());
         let visit = |offset: Offset, stored: &MessageEntry| -> Option<Time> {
             let expiry = ledger.expiry_of(stored).filter(|_| ledger.held.contains(offset))?;
@@ -27,7 +27,7 @@ pub(super) fn expire_messages(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
                 return None;
             }
             // A message in flight may still be acked. It expires if it comes back.
-            if expiry > now || in_flight.contains(offset) {
+            if expiry > now || spared.contains(offset) {
                 return Some(expiry);
             }
             expired.insert(offset);

@@ -240,6 +240,18 @@ impl Groups {
         members.flat_map(Member::outstanding).collect()
     }
 
+    /// The same, and those that a group has given up on and that have yet to move. The queue must not make a second
+    /// dead letter of these, or drop the first.
+    pub(super) fn in_flight_or_dead(&self, txn: &QueueTxn<'_>) -> OffsetSet {
+        let mut all = self.in_flight(txn);
+        txn.contents
+            .ledger
+            .owing()
+            .flat_map(|(_, progress)| progress.dead.keys())
+            .for_each(|&offset| all.insert(offset));
+        all
+    }
+
     /// How many messages are held and not in flight.
     pub(crate) fn waiting(&self, txn: &QueueTxn<'_>) -> u64 {
         txn.contents.ledger.held.len() - self.in_flight(txn).len()

@@ -103,7 +103,7 @@ pub(super) fn measure_load(groups: &Groups, limit: QueueLimit, txn: &mut QueueTx
         Overflow::Refuse => limit.by_waiting_bodies,
         _ => spares_in_flight && limit.excess(all).is_some(),
     };
-    let mut spared = if matters { groups.in_flight(txn) } else { OffsetSet::default() };
+    let mut spared = if matters { groups.in_flight_or_dead(txn) } else { OffsetSet::default() };
     if matters {
         spared.absorb(sent_messages(txn));
     }

@@ -54,8 +54,11 @@ pub(super) fn drop_aged(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
         && !txn.must_hold_dead_letters()
         && let Ok(below) = txn.first_at(txn.now.before(max_age) + Duration::from_millis(1))
     {
-        let spared =
-            if txn.contents.ledger.has_dead_letter_exchange() { groups.in_flight(txn) } else { OffsetSet::default() };
+        let spared = if txn.contents.ledger.has_dead_letter_exchange() {
+            groups.in_flight_or_dead(txn)
+        } else {
+            OffsetSet::default()
+        };
         drop_messages(groups, held_below(below, spared, txn), DropReason::Age, txn);
     }
 }

@@ -278,6 +278,47 @@ fn a_backlog_that_fills_the_disk_can_be_dead_lettered_within_half_of_the_reserve
 }
 
 #[test]
+fn a_rejected_message_does_not_expire_while_its_dead_letter_waits_for_room() {
+    let mut rig = on_a_small_disk();
+    rig.declare("$queue/q", &[("x-message-ttl", "5000")]).unwrap();
+    rig.publish("$queue/q", 1);
+    let mut worker = rig.worker(1);
+    assert_eq!(rig.offsets(&mut worker), [0]);
+    take_every_byte(&rig);
+    rig.wait(1);
+    rig.settle(&mut worker, 0, Outcome::Reject(None));
+    rig.wait(10);
+    assert_eq!(rig.held("q"), 1);
+    rig.disk.set_capacity(None);
+    (0..2).for_each(|_| rig.wait(1));
+    assert_eq!((rig.held("q"), rig.held("q.dlq")), (0, 1));
+}
+
+#[test]
+fn a_limit_spares_a_rejected_message_whose_dead_letter_waits_for_room() {
+    let mut rig = on_a_small_disk();
+    rig.declare("dead", &[]).unwrap();
+    let arguments = [("x-dead-letter-exchange", ""), ("x-dead-letter-routing-key", "dead"), ("x-max-length", "1")];
+    rig.declare("$queue/q", &arguments).unwrap();
+    let mut worker = rig.worker(1);
+    rig.publish("$queue/q", 1);
+    assert_eq!(rig.offsets(&mut worker), [0]);
+    rig.publish("$queue/q", 1);
+    take_every_byte(&rig);
+    rig.wait(1);
+    worker.consumer.cancel(rig.now);
+    rig.settle(&mut worker, 0, Outcome::Reject(None));
+    rig.wait(1);
+    assert_eq!(rig.held("dead"), 0);
+    rig.disk.set_capacity(None);
+    rig.engine.admin().queue("q").unwrap().set_settings(&QueueOverrides::default(), rig.now);
+    (0..2).for_each(|_| rig.wait(1));
+    let mut reader = rig.join("dead", &[]);
+    let reasons = Vec::from_iter(rig.deliveries(&mut reader).iter().map(|it| it.message().deaths()[0].reason));
+    assert_eq!((reasons, rig.held("q")), (vec![XDeathReason::Rejected], 1));
+}
+
+#[test]
 fn a_start_that_can_write_nothing_fails_and_says_why() {
     let mut rig = on_a_small_disk();
     fill(&mut rig);
