@@ -54,6 +54,19 @@ fn what_a_leaving_member_has_not_acknowledged_goes_to_the_others() {
 }
 
 #[test]
+fn what_has_expired_in_flight_goes_to_no_other_member() {
+    let rig = Rig::new();
+    let mut leaver = rig.lasting("leaver", SHARE, 1);
+    let lasting = |secs, payload| publish_as(0x32, "a", 1, &[2, 0, 0, 0, secs], payload);
+    rig.client("p").ask(&[lasting(2, b"1"), lasting(10, b"2")].concat());
+    assert_eq!(digits(&mut leaver), "12");
+    let mut stayer = rig.lasting("stayer", SHARE, 1);
+    rig.pass(Duration::from_secs(3));
+    drop(leaver);
+    assert_eq!(digits(&mut stayer), "2");
+}
+
+#[test]
 fn a_persistent_member_gets_messages_while_away_only_if_nobody_else_can() {
     let rig = Rig::new();
     let mut leaver = rig.lasting("leaver", SHARE, 1);

@@ -14,7 +14,8 @@ use crate::{DropReason, SubscriptionTerms, TopicDelivery};
 
 impl TopicPublisher {
     /// Gives what came through a shared subscription to another member, as part of the last publish in `queues`, and
-    /// says whether there was one. Only members that are connected and have room count, unless it `may_wait`.
+    /// says whether there was one. Only members that are connected and have room count, unless it `may_wait`. Nobody
+    /// takes a message that has expired.
     pub fn hand_over(
         &mut self,
         offer: TopicDelivery<'_>,
@@ -23,7 +24,8 @@ impl TopicPublisher {
         now: Time,
     ) -> bool {
         let share = offer.attributes.share.as_ref().and_then(|name| self.topics.0.tree.read().share(name));
-        share.is_some_and(|share| self.offer_to(&share, offer, may_wait, queues, now).is_ok())
+        let has_expired = offer.time_left(now).is_some_and(|left| left.is_zero());
+        share.is_some_and(|share| !has_expired && self.offer_to(&share, offer, may_wait, queues, now).is_ok())
     }
 
     pub(super) fn offer_to_shares(&mut self, message: &Message, queues: &mut QueuePublisher<()>, now: Time) {
