@@ -62,6 +62,9 @@ impl<'a> TxnRunner<'a> {
         let stuck = match attempt {
             Some((_, ForwardAttempt { obstacle: None, .. })) => None,
             Some(attempt) if dead.at_least_once || dead.letter.is_none() => Some(attempt),
+            Some(attempt) if dead.may_wait && attempt.1.obstacle.is_some_and(ForwardFailure::is_temporary) => {
+                Some(attempt)
+            }
             _ => {
                 let dlq = engine.catalog.ensure(&source.host, &source.name.dead_letter_queue(), now);
                 self.transact(&dlq, |groups, txn| store_messages(groups, vec![dead.for_dlq()], txn));

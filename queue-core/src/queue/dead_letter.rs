@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use weir_model::{
-    DeadLetterOrigin, DeathDetail, DeathRecord, ExchangeRoute, GroupNumber, Message, MessageMetadata, Offset,
+    DeadLetterOrigin, DeathDetail, DeathRecord, ExchangeRoute, GroupNumber, Message, MessageMetadata, Mode, Offset,
     QUEUE_PREFIX, QueueArguments, QueueName, UnixTime, XDeathReason, record_death,
 };
 
@@ -47,7 +47,7 @@ impl NewDeadLetter {
             message,
             reason,
             exchange: route.map(|(exchange, key)| (exchange.to_owned(), key.map(str::to_owned))),
-            may_wait: true,
+            may_wait: txn.contents.ledger.mode == Mode::Classic,
             at_least_once: txn.contents.ledger.dead_letters_at_least_once(),
             letter: None,
             source: None,
@@ -143,6 +143,11 @@ pub(crate) enum ForwardFailure {
 }
 
 impl ForwardFailure {
+    /// Whether the letter has somewhere to go, and only cannot go there now.
+    pub(crate) fn is_temporary(self) -> bool {
+        matches!(self, Self::NoRouter | Self::NoRoomIn(_))
+    }
+
     /// The metric label for a letter that is dropped because of this.
     pub(super) fn label(self) -> &'static str {
         match self {

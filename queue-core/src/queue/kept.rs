@@ -109,8 +109,7 @@ impl DeadLetterResendSchedule {
 /// Whether a dead letter waits here until `obstacle` has gone. Only the lack of a route is ever a reason to drop one.
 pub(super) fn may_keep(txn: &QueueTxn<'_>, obstacle: ForwardFailure) -> bool {
     let ledger = &txn.contents.ledger;
-    let is_temporary = matches!(obstacle, ForwardFailure::NoRouter | ForwardFailure::NoRoomIn(_));
-    ledger.mode == Mode::Classic && !ledger.deleted && (is_temporary || ledger.dead_letters_at_least_once())
+    ledger.mode == Mode::Classic && !ledger.deleted && (obstacle.is_temporary() || ledger.dead_letters_at_least_once())
 }
 
 pub(super) fn keep_letter(txn: &mut QueueTxn<'_>, letter: &Message, attempt: &ForwardAttempt) {

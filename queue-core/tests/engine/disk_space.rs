@@ -367,6 +367,26 @@ fn kept_letters_that_fill_the_disk_go_on_to_one_queue_or_to_several() {
 }
 
 #[test]
+fn a_groups_dead_letter_for_several_queues_waits_for_room_and_stays_out_of_the_dlq() {
+    let (mut rig, bindings) = (on_a_small_disk(), Arc::new(Bindings::default()));
+    rig.engine.set_router(Arc::downgrade(&bindings) as _);
+    rig.declare("q", &[("x-dead-letter-exchange", "dlx"), ("x-dead-letter-routing-key", "q")]).unwrap();
+    for target in ["a", "b"] {
+        rig.declare(target, &[]).unwrap();
+        bindings.0.lock().unwrap().push(rig.engine.queue(&QueueSource::parse(target).unwrap()).unwrap());
+    }
+    fill(&mut rig);
+    let mut worker = rig.worker(1);
+    assert_eq!(rig.offsets(&mut worker), [0]);
+    rig.settle(&mut worker, 0, Outcome::Reject(None));
+    let queue = rig.engine.admin().queue("q").unwrap();
+    assert_eq!(queue.kept_count(rig.now), 1);
+    rig.disk.set_capacity(None);
+    (0..2).for_each(|_| rig.wait(1));
+    assert_eq!((rig.held("a"), rig.held("b"), queue.dead_letter_queue().is_some()), (1, 1, false));
+}
+
+#[test]
 fn kept_letters_that_all_have_room_at_once_move_within_half_of_the_reserve() {
     let (mut rig, bindings) = (on_a_small_disk(), Arc::new(Bindings::default()));
     rig.engine.set_router(Arc::downgrade(&bindings) as _);
