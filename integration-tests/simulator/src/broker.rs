@@ -22,12 +22,14 @@ pub(crate) enum WorkerKind {
     Timers,
     Sessions,
     Recovery,
+    /// A request to the HTTP API.
+    Operator,
 }
 
 pub(crate) struct SimBroker {
     pub engine: Engine,
     pub threads: Vec<SimThread>,
-    mqtt: weir_mqtt::Server,
+    pub mqtt: weir_mqtt::Server,
     pub backend: BrokerServices,
     pub gateway_link: DelayingLink,
 }

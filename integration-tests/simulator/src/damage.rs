@@ -47,7 +47,8 @@ impl BitFlipInjector {
     /// Returns whether it found a bit to flip.
     pub(crate) fn flip_bit(&mut self, disk: &MemoryDisk, rng: &mut Rng) -> bool {
         let mut names = disk.list().unwrap();
-        names.retain(|name| name != "ballast");
+        // No start reads these.
+        names.retain(|name| name != "ballast" && !name.starts_with("spill"));
         if names.is_empty() || self.flip.is_some() {
             return false;
         }
@@ -106,9 +107,19 @@ impl BitFlipInjector {
         }
     }
 
-    pub(crate) fn read(&mut self, file: &str, bytes: Range<u64>) {
+    /// A request has failed for damage in `file`, which counts as a report.
+    pub(crate) fn told_operator(&mut self, file: &str) {
+        let is_flipped = self.flip.as_ref().is_some_and(|flip| flip.file == file);
+        check!(NothingLost, is_flipped, "no bit was flipped in {file}, but the operator is told of damage");
+        self.was_read = false;
+    }
+
+    /// Returns whether the bytes include a flipped bit of a segment.
+    pub(crate) fn read(&mut self, file: &str, bytes: Range<u64>) -> bool {
         let is_hit = |flip: &BitFlip| flip.is_in_segment() && flip.file == file && bytes.contains(&flip.byte);
-        self.was_read |= self.flip.as_ref().is_some_and(is_hit);
+        let is_damaged = self.flip.as_ref().is_some_and(is_hit);
+        self.was_read |= is_damaged;
+        is_damaged
     }
 
     pub(crate) fn replaced(&mut self, file: &str) {

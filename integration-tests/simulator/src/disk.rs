@@ -81,6 +81,7 @@ impl SimState {
             WorkerKind::Recovery => (faults.crash_in_recovery, Counter::CrashInRecovery),
             WorkerKind::Checkpoints if step.is_compacting => (faults.crash_in_checkpoint, Counter::CrashInCompaction),
             WorkerKind::Checkpoints => (faults.crash_in_checkpoint, Counter::CrashInCheckpoint),
+            WorkerKind::Spills => (faults.crash_in_spill, Counter::CrashInSpill),
             WorkerKind::Log => (faults.crash_in_log, Counter::CrashInLog),
             _ => return,
         };
@@ -104,6 +105,8 @@ impl SimState {
             note!("{operation:?} of {name} fails for {:?}", step.kind);
             step.may_fail = true;
             step.must_fail |= count == Counter::FailedSync;
+            let is_read = matches!(operation, DiskOperation::Open | DiskOperation::Read);
+            self.has_checkpoint_misread |= is_read && step.kind == WorkerKind::Checkpoints;
         }
         fails
     }
@@ -124,6 +127,8 @@ impl Disk for FaultyDisk {
         self.scheduler.state().damage.replaced(name);
         if name.starts_with("log") {
             run_record::count(Counter::Rotation);
+        } else if name.starts_with("spill") {
+            run_record::count(Counter::Spill);
         }
         Ok(self.file(name, file))
     }
@@ -181,7 +186,10 @@ impl DiskFile for FaultyFile {
 
     fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
         self.disk.operate(DiskOperation::Read, &self.name, || self.file.read_exact_at(buffer, position))?;
-        self.disk.scheduler.state().damage.read(&self.name, position..position + buffer.len() as u64);
+        let mut state = self.disk.scheduler.state();
+        let is_damaged = state.damage.read(&self.name, position..position + buffer.len() as u64);
+        let is_checkpoint = state.worker_steps.last().is_some_and(|step| step.kind == WorkerKind::Checkpoints);
+        state.has_checkpoint_misread |= is_damaged && is_checkpoint;
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 //!
 //! A seed determines a `scenario`. Its `client`s speak the real protocols (`wire`) over `socket`s to the `broker`. The
 //! `scheduler` picks who acts next, and faults are injected between steps (`state`) and in the `disk`. The `oracle`
-//! checks what the clients see, and `run` leads from the first start to the last check.
+//! checks what the clients and the `operator` see, and `run` leads from the first start to the last check.
 
 #[macro_use]
 mod run_record;
@@ -15,6 +15,7 @@ mod counters;
 mod damage;
 mod disk;
 mod gateway_link;
+mod operator;
 mod oracle;
 mod protocol;
 mod rng;

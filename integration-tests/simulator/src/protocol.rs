@@ -10,6 +10,7 @@ pub(crate) enum Protocol {
 
 impl Protocol {
     pub(crate) const ALL: [Self; 5] = [Self::Mqtt3, Self::Mqtt5, Self::Mqtt5, Self::Amqp091, Self::Amqp10];
+    pub(crate) const MQTT: [Self; 3] = [Self::Mqtt3, Self::Mqtt5, Self::Mqtt5];
 
     pub(crate) fn is_mqtt(self) -> bool {
         matches!(self, Self::Mqtt3 | Self::Mqtt5)

@@ -1,16 +1,18 @@
-//! The phases of a run: faults, draining, a last restart, and draining again.
+//! The phases of a run: faults, draining, a last restart, draining again, and a last purge.
 
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
-use weir_core::StorageError;
+use weir_core::{Disk, MemoryDisk, StorageError};
 
 use crate::broker::{SimBroker, WorkerKind};
 use crate::disk::FaultyDisk;
-use crate::scenario::Scenario;
+use crate::rng::Odds;
+use crate::scenario::{Features, MAX_WILL_DELAY, Scenario};
 use crate::scheduler::{Scheduler, fail};
 use crate::state::WorkerStep;
-use crate::{Counter, run_record};
+use crate::{Counter, operator, run_record};
 
 /// How often the clock may advance, each time further, before everything must have drained.
 const DRAIN_ROUNDS: u32 = 200;
@@ -18,6 +20,10 @@ const SHORT_ROUND_MS: u64 = 20;
 const MAX_ROUND_MS: u64 = 3_600_000;
 /// Far more than any run needs while its clock stands still.
 const MAX_BUSY_STEPS: usize = 200_000;
+/// How long a takeover can take, and how often the broker tries again what has waited for the disk.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// A checkpoint frees space five seconds after a removal.
+const RECLAIM_MS: u64 = 5100;
 
 pub(crate) fn run(seed: u64) {
     let scheduler = Scheduler::new(seed);
@@ -27,13 +33,30 @@ pub(crate) fn run(seed: u64) {
         start(&scheduler);
     }
     drain(&scheduler);
+    // No report shows the wills and retained messages that are still to be sent.
+    let Features { wills, retained, .. } = scheduler.state().scenario.features;
+    if wills || retained {
+        for wait in [MAX_WILL_DELAY + RETRY_DELAY, RETRY_DELAY, RETRY_DELAY] {
+            scheduler.state().advance_clock(wait.as_millis() as u64);
+            run_until_idle(&scheduler);
+        }
+        drain(&scheduler);
+    }
+    operator::read_archives(&scheduler.0);
     scheduler.state().oracle.drained();
+    // A restart could hide space that the running broker never gives back, and a purge could hide a settled message.
+    if scheduler.state().rng.chance(Odds(3)) {
+        check_space_returns(&scheduler);
+    }
 
     // Anything that is delivered after one more restart is a settled message that has come back.
     stop(&scheduler);
     scheduler.state().lose_power();
     start(&scheduler);
     drain(&scheduler);
+    scheduler.state().check_gaps_told();
+    scheduler.state().oracle.check_retained_arrived();
+    check_space_returns(&scheduler);
     scheduler.state().end_incarnation(false);
 }
 
@@ -112,6 +135,7 @@ fn start(scheduler: &Scheduler) {
 fn stop(scheduler: &Scheduler) {
     note!("the broker is told to stop");
     let mut state = scheduler.state();
+    state.oracle.stopping();
     state.shut_down_sessions();
     let (engine, _) = state.engine();
     let last = engine.appended();
@@ -133,13 +157,10 @@ fn stop(scheduler: &Scheduler) {
 fn drain(scheduler: &Scheduler) {
     let mut unfinished = None;
     for round in 0..DRAIN_ROUNDS {
-        let is_busy = || {
-            let has_acted = scheduler.state().run_connection();
-            let has_acted = has_acted | scheduler.state().run_client();
-            let has_acted = has_acted | scheduler.state().deliver_answer();
-            has_acted | scheduler.run_worker()
-        };
-        check!(Drains, (0..MAX_BUSY_STEPS).any(|_| !is_busy()), "the broker is busy for ever");
+        if scheduler.state().scenario.features.redrives {
+            operator::redrive_all(&scheduler.0);
+        }
+        run_until_idle(scheduler);
         let (engine, now) = scheduler.state().engine();
         let [queues, session_queues] = [engine.admin(), engine.session_queues().admin()]
             .map(|admin| Vec::from_iter(admin.queues().iter().map(|queue| queue.report(now))));
@@ -147,10 +168,49 @@ fn drain(scheduler: &Scheduler) {
         state.damage.check_reported();
         unfinished = state.unfinished(&queues, &session_queues);
         if unfinished.is_none() {
-            return;
+            return state.list_gaps();
         }
         // A long round makes connections time out, so a short one follows, in which their clients reconnect.
         state.advance_clock(if round % 2 == 0 { SHORT_ROUND_MS } else { MAX_ROUND_MS.min(250 << round.min(20)) });
     }
     check!(Drains, unfinished.is_none(), "{}", unfinished.unwrap_or_default());
+}
+
+fn run_until_idle(scheduler: &Scheduler) {
+    let is_busy = || {
+        let has_acted = scheduler.state().run_connection();
+        let has_acted = has_acted | scheduler.state().run_client();
+        let has_acted = has_acted | scheduler.state().deliver_answer();
+        has_acted | scheduler.run_worker()
+    };
+    check!(Drains, (0..MAX_BUSY_STEPS).any(|_| !is_busy()), "the broker is busy for ever");
+}
+
+/// Purges what is left, and checks that the segments give its space back. The archives keep their messages, unless a
+/// checkpoint could not read which bodies a queue had released: those stay until no queue shares any.
+fn check_space_returns(scheduler: &Scheduler) {
+    let keeps_archives = !scheduler.state().has_checkpoint_misread;
+    let before = segments(&scheduler.state().memory_disk);
+    operator::purge_all(&scheduler.0, keeps_archives);
+    run_until_idle(scheduler);
+    scheduler.state().advance_clock(RECLAIM_MS);
+    run_until_idle(scheduler);
+    if keeps_archives {
+        operator::read_archives(&scheduler.0);
+    }
+
+    let state = scheduler.state();
+    let after = segments(&state.memory_disk);
+    before.iter().filter(|segment| !after.contains(segment)).for_each(|_| run_record::count(Counter::SpaceReturned));
+    state.oracle.check_segments(&after, keeps_archives);
+}
+
+fn segments(disk: &MemoryDisk) -> Vec<(String, Vec<u8>)> {
+    let read = |name: String| {
+        let file = disk.open(&name).unwrap();
+        let mut bytes = vec![0; file.size().unwrap() as usize];
+        file.read_exact_at(&mut bytes, 0).unwrap();
+        (name, bytes)
+    };
+    disk.list().unwrap().into_iter().filter(|name| name.contains("segment")).map(read).collect()
 }

@@ -43,6 +43,20 @@ pub enum Check {
     OffsetsUnique,
     ExactlyOnce,
     NeverEarly,
+    /// Nothing is delivered after its time to live, or dropped before.
+    ExpiresOnTime,
+    RetainedIsLatest,
+    /// A will is published after its delay if its connection is lost, and never after a DISCONNECT.
+    Wills,
+    /// A transaction takes effect entirely or not at all.
+    AllOrNothing,
+    RedrivesOnce,
+    DeliveryLimit,
+    /// Every message that a session loses at a bound is counted, and an MQTT 5 client is told.
+    GapsAreTold,
+    /// The segments have one copy of a large body, however many queues hold it.
+    StoredOnce,
+    SpaceReturns,
     /// No step of the system clock moves the broker's time. That holds across a restart too, if the broker can detect
     /// the step.
     TimeRunsEvenly,

@@ -1,27 +1,26 @@
-//! Picks who acts in each step of a run: a worker, a connection, a client, the clock or the gateways' link.
+//! Picks who acts in each step of a run: a worker, a connection, a client, the clock, the gateways' link or the
+//! operator.
 
 use std::io::ErrorKind;
-use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::MutexGuard;
 use weir_core::StorageError;
 
 use crate::broker::WorkerKind;
+use crate::operator;
 use crate::scenario::Actor;
-use crate::state::{SimState, WorkerStep};
+use crate::state::{SharedState, SimState, WorkerStep};
 
-/// A shared handle on the simulation's state. It is unlocked while the broker may use the disk, since the disk locks it
-/// too.
 #[derive(Clone)]
-pub(crate) struct Scheduler(Arc<Mutex<SimState>>);
+pub(crate) struct Scheduler(pub SharedState);
 
 impl Scheduler {
     pub(crate) fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(SimState::new(seed))))
+        Self(SharedState::new(seed))
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, SimState> {
-        self.0.try_lock().expect("no connection touches the disk")
+        self.0.lock()
     }
 
     pub(crate) fn step(&self) {
@@ -39,6 +38,10 @@ impl Scheduler {
                 drop(guard);
                 self.run_worker();
             }
+            Actor::Operator => {
+                drop(guard);
+                operator::act(&self.0);
+            }
         }
     }
 
@@ -46,9 +49,13 @@ impl Scheduler {
     pub(crate) fn overlap(&self) {
         let goes_on = || {
             let state = &mut *self.state();
-            state.faults.is_some() && state.broker.is_some() && state.rng.chance(state.scenario.overlap)
+            // The operator's reads hold a lock that a checkpoint would wait for.
+            let is_exclusive = state.worker_steps.last().is_some_and(|step| step.kind == WorkerKind::Operator);
+            let is_possible = state.faults.is_some() && state.broker.is_some() && state.overlaps_left > 0;
+            is_possible && !is_exclusive && state.rng.chance(state.scenario.overlap)
         };
         while goes_on() {
+            self.state().overlaps_left -= 1;
             self.step();
         }
     }

@@ -12,7 +12,7 @@ use crate::oracle::{Oracle, OutputStamp};
 use crate::protocol::Protocol;
 use crate::rng::Rng;
 use crate::run_record;
-use crate::scenario::ClientBehavior;
+use crate::scenario::{ClientBehavior, Features};
 use crate::workload::MessageCopy;
 
 /// The parts of the simulation that a socket or a client uses during one step.
@@ -21,6 +21,7 @@ pub(crate) struct StepContext<'a> {
     pub rng: &'a mut Rng,
     pub oracle: &'a mut Oracle,
     pub behavior: &'a ClientBehavior,
+    pub features: Features,
     pub now: Time,
 }
 
@@ -51,6 +52,8 @@ pub(crate) struct SimSocket {
     watched: Lsn,
     /// Acks that the session has yet to handle, each with the position where it ends in the client's byte stream.
     acks: VecDeque<(usize, MessageCopy)>,
+    /// The will that the last bytes from the client withdraw.
+    withdrawn_will: Option<usize>,
     /// When the session wrote its output: for each turn, the position where its bytes end and its timestamp.
     stamps: VecDeque<(usize, OutputStamp)>,
 }
@@ -72,6 +75,7 @@ impl SimSocket {
             sent_bytes: 0,
             watched: Lsn::default(),
             acks: VecDeque::new(),
+            withdrawn_will: None,
             stamps: VecDeque::new(),
         }
     }
@@ -79,6 +83,11 @@ impl SimSocket {
     /// Records that the bytes just sent ack `copy`. Such an ack gets no reply.
     pub(crate) fn note_ack(&mut self, copy: MessageCopy) {
         self.acks.push_back((self.handled_bytes + self.input.len() + self.upstream.len(), copy));
+    }
+
+    /// Records that the bytes just sent are a DISCONNECT, which withdraws this will. It gets no reply either.
+    pub(crate) fn note_disconnect(&mut self, will: usize) {
+        self.withdrawn_will = Some(will);
     }
 
     /// Returns when the session wrote the byte before `position`. Positions must not decrease between calls.
@@ -125,7 +134,12 @@ impl SimSocket {
                     self.report_acks(engine, context.oracle);
                 }
             }
-            _ => self.disconnect(context.now),
+            _ => {
+                self.disconnect(context.now);
+                if let Some(will) = self.withdrawn_will.take() {
+                    context.oracle.disconnect_handled(will, engine.appended());
+                }
+            }
         }
         self.stamp(context);
         self.send(engine, context);
@@ -140,6 +154,7 @@ impl SimSocket {
         let Some(session) = &mut self.session else { return };
         let was_open = session.identity().is_some();
         session.shut_down(context.now, &mut self.out);
+        self.withdrawn_will = None;
         self.disconnect(context.now);
         if was_open {
             self.report_acks(engine, context.oracle);
@@ -150,6 +165,7 @@ impl SimSocket {
     /// Ends the connection after the broker has died. Some of what it had sent may still arrive.
     pub(crate) fn abort(&mut self, engine: &Engine, context: &mut StepContext<'_>) {
         self.send(engine, context);
+        self.withdrawn_will = None;
         // The session releases its shared state. None of those changes reach the disk any more.
         self.disconnect(context.now);
         self.out = Output::default();

@@ -1,7 +1,9 @@
 //! All the state of a run, and the faults that come between steps.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use weir_core::{CLOCK_TOLERANCE, Engine, MemoryDisk, QueueReport};
 use weir_model::Time;
 
@@ -10,6 +12,7 @@ use crate::client::SimClient;
 use crate::clock::MachineClocks;
 use crate::damage::BitFlipInjector;
 use crate::oracle::Oracle;
+use crate::protocol::Protocol;
 use crate::rng::{Odds, Rng};
 use crate::scenario::{ClientSpec, FaultRates, Scenario};
 use crate::socket::{SimSocket, StepContext};
@@ -17,9 +20,24 @@ use crate::workload::Subscription;
 use crate::{Counter, run_record};
 
 const EPOCH_MS: u64 = 1_800_000_000_000;
+const OVERLAPS_PER_STEP: u64 = 2;
 const MAX_PAUSE_MS: u64 = 3_600_000;
 /// The odds at each step that a full disk gets space back, and that the broker notices a vanished client.
 const RECOVERY_ODDS: Odds = Odds(120);
+
+/// A shared handle on the state. It is unlocked while the broker may use the disk, since the disk locks it too.
+#[derive(Clone)]
+pub(crate) struct SharedState(Arc<Mutex<SimState>>);
+
+impl SharedState {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(SimState::new(seed))))
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, SimState> {
+        self.0.try_lock().expect("no connection touches the disk")
+    }
+}
 
 pub(crate) struct SimState {
     pub scenario: Scenario,
@@ -32,11 +50,15 @@ pub(crate) struct SimState {
     pub memory_disk: MemoryDisk,
     pub capacity: Option<u64>,
     pub damage: BitFlipInjector,
+    /// Whether a checkpoint has met a failed read or a flipped bit.
+    pub has_checkpoint_misread: bool,
     pub broker: Option<SimBroker>,
     /// How many incarnations of the broker have ended, including those that never finished recovery.
     pub incarnation: u64,
     /// The worker steps in progress. All but the last are waiting for the disk.
     pub worker_steps: Vec<WorkerStep>,
+    /// How many more steps may overlap disk operations. Each can cause more of them, so a run needs a limit.
+    pub overlaps_left: u64,
     pub oracle: Oracle,
     clients: Vec<SimClient>,
     /// Sockets that their clients have abandoned.
@@ -58,11 +80,12 @@ impl WorkerStep {
 }
 
 impl SimState {
-    pub(crate) fn new(seed: u64) -> Self {
+    fn new(seed: u64) -> Self {
         let mut rng = Rng::new(seed);
         let scenario = Scenario::new(&mut rng);
         note!(
-            "{:?}\n{:?}\n{:?}\n{:?}",
+            "{:?}\n{:?}\n{:?}\n{:?}\n{:?}",
+            scenario.features,
             scenario.settings.storage,
             scenario.settings.defaults,
             scenario.faults,
@@ -76,10 +99,12 @@ impl SimState {
             memory_disk: MemoryDisk::default(),
             capacity: None,
             damage: BitFlipInjector::default(),
+            has_checkpoint_misread: false,
             broker: None,
             incarnation: 0,
             worker_steps: Vec::new(),
-            oracle: Oracle::new(scenario.limits_deliveries()),
+            overlaps_left: OVERLAPS_PER_STEP * scenario.steps,
+            oracle: Oracle::new(&scenario),
             clients: scenario
                 .client_specs
                 .iter()
@@ -107,11 +132,8 @@ impl SimState {
 
     fn split(&mut self) -> (StepContext<'_>, &mut Vec<SimClient>, &mut Vec<SimSocket>) {
         let Self { scenario, rng, now, broker, oracle, clients, abandoned, .. } = self;
-        (
-            StepContext { broker: broker.as_ref(), rng, oracle, behavior: &scenario.behavior, now: *now },
-            clients,
-            abandoned,
-        )
+        let (behavior, features) = (&scenario.behavior, scenario.features);
+        (StepContext { broker: broker.as_ref(), rng, oracle, behavior, features, now: *now }, clients, abandoned)
     }
 
     /// Lets some client act. Returns whether one had anything to do.
@@ -172,6 +194,7 @@ impl SimState {
         if self.capacity.is_none() && self.rng.chance(faults.full_disk) {
             let slack = self.rng.in_range(0..=2 * self.scenario.settings.storage.reserve_bytes);
             run_record::count(Counter::FullDisk);
+            self.oracle.disk_filled();
             self.set_capacity(Some(self.memory_disk.used_bytes() + slack));
         } else if self.capacity.is_some() && self.rng.chance(RECOVERY_ODDS) {
             self.set_capacity(None);
@@ -252,15 +275,34 @@ impl SimState {
         self.damage.restore(&self.memory_disk);
         self.abandoned.iter_mut().for_each(|socket| socket.is_hung_up = true);
         self.clients.iter_mut().for_each(SimClient::end_faults);
-        let late_reader = ClientSpec { prefetch: 100, ..ClientSpec::consumer(Subscription::LateReader, &mut self.rng) };
-        self.clients.push(SimClient::new(self.clients.len(), late_reader));
+        let late_reader = ClientSpec::consumer(Subscription::LateReader, self.scenario.features, &mut self.rng);
+        self.clients.push(SimClient::new(self.clients.len(), ClientSpec { prefetch: 100, ..late_reader }));
+    }
+
+    /// Lets the oracle see what the list of sessions says of their gaps.
+    pub(crate) fn list_gaps(&mut self) {
+        let mqtt = &self.broker.as_ref().expect("the broker is running").mqtt;
+        for (client, _, subscription) in self.clients.iter().filter_map(SimClient::lasting_session) {
+            let missed = mqtt.session(client, self.now).expect("its client is connected").missed;
+            self.oracle.gap_shown(client, subscription, missed);
+        }
+    }
+
+    /// Checks that each MQTT 5 client has heard of its gaps. Call it once all have connected again.
+    pub(crate) fn check_gaps_told(&self) {
+        let sessions = self.clients.iter().filter_map(SimClient::lasting_session);
+        let with_properties = sessions.filter(|&(_, protocol, _)| protocol == Protocol::Mqtt5);
+        with_properties.for_each(|(client, ..)| self.oracle.check_gap_told(client));
     }
 
     /// Describes something that should have drained by now and has not.
     pub(crate) fn unfinished(&self, queues: &[QueueReport], session_queues: &[QueueReport]) -> Option<String> {
         let subscriptions = || self.scenario.client_specs.iter().flat_map(|spec| &spec.subscriptions);
-        let is_consumed =
-            |name| subscriptions().any(|subscription| !subscription.is_stream() && subscription.queue() == Some(name));
+        // If no client reads the dead letters, the operator redrives them.
+        let is_consumed = |name| {
+            let mut classic = subscriptions().chain([&Subscription::DeadLetters]).filter(|it| it.is_classic());
+            classic.any(|subscription| subscription.queue() == Some(name))
+        };
         let is_behind = |queue: &QueueReport| queue.groups.iter().any(|it| it.lag + it.pending + it.delayed > 0);
         let queue = queues.iter().find(|it| is_behind(it) || (it.messages > 0 && is_consumed(it.name.as_str())));
         let backlog = queue.or(session_queues.iter().find(|session_queue| session_queue.messages > 0));

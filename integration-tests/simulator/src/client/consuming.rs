@@ -1,18 +1,18 @@
 //! A client's subscriptions, and how it settles deliveries: in any order, late, or twice.
 
 use super::SimClient;
-use crate::oracle::OutputStamp;
+use crate::oracle::{OutputStamp, Receiver};
 use crate::protocol::Protocol;
 use crate::socket::StepContext;
 use crate::wire::{Delivery, Properties, Publish, Request, Settlement};
-use crate::workload::{MessageCopy, Subscription};
+use crate::workload::{MessageCopy, Subscription, topology};
 use crate::{Counter, run_record};
 
 /// A delivery that the client has yet to settle.
 #[derive(Clone)]
 pub(super) struct UnsettledDelivery {
-    copy: MessageCopy,
-    stamp: OutputStamp,
+    pub copy: MessageCopy,
+    pub stamp: OutputStamp,
     handle: SettleBy,
 }
 
@@ -44,7 +44,13 @@ impl CommitProgress {
 }
 
 impl SimClient {
-    pub(super) fn subscribe(&mut self, subscription: Subscription) {
+    pub(super) fn subscribe(&mut self, subscription: Subscription, context: &mut StepContext<'_>) {
+        match subscription {
+            Subscription::TransientWorkers => self.declare(Request::Hint, topology::transient_queue()),
+            Subscription::RetainedReader(_) => context.oracle.reader_subscribes(subscription, self.spec.is_persistent),
+            _ => {}
+        }
+        self.connection().subscribing += 1;
         let mut options = Vec::new();
         if subscription.queue().is_some() {
             options.extend([("consumer-group", subscription.group()), ("prefetch", self.spec.prefetch.to_string())]);
@@ -58,11 +64,16 @@ impl SimClient {
     }
 
     fn settles_by_command(&self, subscription: Subscription) -> bool {
-        self.spec.settles_by_command && subscription.queue().is_some() && !subscription.is_stream()
+        self.spec.settles_by_command && subscription.is_classic()
     }
 
     pub(super) fn take_delivery(&mut self, delivery: Delivery, stamp: OutputStamp, context: &mut StepContext<'_>) {
-        let copy = context.oracle.delivered(&self.name, &delivery, stamp);
+        let receiver = Receiver { name: &self.name, gets_properties: self.spec.protocol != Protocol::Mqtt3 };
+        if let (Subscription::RetainedReader(_), Some(tag)) = (delivery.subscription, delivery.tag) {
+            context.oracle.reader_got(receiver, &delivery, stamp);
+            return self.send(|codec, out| codec.settle(tag, Settlement::Ack, out));
+        }
+        let copy = context.oracle.delivered(receiver, &delivery, stamp);
         if copy.subscription == Subscription::ManualCommit {
             self.progress.next += u64::from(delivery.offset() == Some(self.progress.next));
             self.progress.forget_commit();
@@ -105,14 +116,11 @@ impl SimClient {
         true
     }
 
-    fn send_settlement(
-        &mut self,
-        UnsettledDelivery { copy, stamp, handle }: UnsettledDelivery,
-        context: &mut StepContext<'_>,
-    ) {
-        let is_job = copy.subscription.queue().is_some() && !copy.subscription.is_stream();
-        let can_nack = is_job && (self.spec.settles_by_command || !self.spec.protocol.is_mqtt());
-        let can_reject = Subscription::ON_JOBS.contains(&copy.subscription) && self.spec.protocol != Protocol::Mqtt3;
+    fn send_settlement(&mut self, unsettled: UnsettledDelivery, context: &mut StepContext<'_>) {
+        let UnsettledDelivery { copy, stamp, .. } = unsettled;
+        let can_nack =
+            copy.subscription.is_classic() && (self.spec.settles_by_command || !self.spec.protocol.is_mqtt());
+        let can_reject = copy.subscription.may_reject() && self.spec.protocol != Protocol::Mqtt3;
         let settlement = match (context.rng.chance(context.behavior.nack), context.rng.chance(context.behavior.reject))
         {
             (true, _) if can_nack => Settlement::Nack,
@@ -120,8 +128,12 @@ impl SimClient {
             _ => Settlement::Ack,
         };
         note!("{} settles {copy} with {settlement:?}", self.name);
+        if let (true, SettleBy::Tag(tag)) = (self.spec.is_transactional, &unsettled.handle) {
+            self.send(|codec, out| codec.settle(*tag, settlement, out));
+            return self.connection().transaction.settlements.push((unsettled, settlement));
+        }
         context.oracle.client_settled(copy, settlement, stamp);
-        match handle {
+        match unsettled.handle {
             SettleBy::Tag(tag) => {
                 let mut will_be_handled = true;
                 self.send(|codec, out| {
@@ -158,7 +170,16 @@ impl SimClient {
 
     fn command(&mut self, request: Request, subscription: Subscription, verb: &str, properties: Properties) {
         let address = format!("$queue/{}/{verb}", subscription.queue().unwrap());
-        let publish = Publish { request, exchange: None, address, properties, body: Vec::new(), at_qos2: false };
+        let publish = Publish {
+            request,
+            exchange: None,
+            address,
+            properties,
+            body: Vec::new(),
+            time_to_live: None,
+            at_qos2: false,
+            is_retained: false,
+        };
         self.send(|codec, out| codec.publish(publish, out));
     }
 }

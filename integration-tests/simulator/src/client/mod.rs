@@ -2,16 +2,21 @@
 
 mod consuming;
 mod publishing;
+mod transactions;
+mod wills;
 
 use std::time::Duration;
 
 use weir_model::Time;
 
 use self::consuming::{CommitProgress, UnsettledDelivery};
+use self::transactions::OpenTransaction;
 use crate::oracle::OutputStamp;
+use crate::protocol::Protocol;
+use crate::rng::Odds;
 use crate::scenario::ClientSpec;
 use crate::socket::{SimSocket, StepContext};
-use crate::wire::{self, ClientCodec, Event, Request};
+use crate::wire::{self, ClientCodec, ConnectOptions, Event, Request};
 use crate::workload::{Message, Resend, Subscription};
 use crate::{Counter, run_record};
 
@@ -32,6 +37,12 @@ pub(crate) struct SimClient {
     unconfirmed: Vec<Message>,
     /// The client must get one more publish confirmed, to show that the broker accepts publishes after the faults.
     needs_final_publish: bool,
+    /// The odds of connecting again, at each opportunity.
+    returns: Odds,
+    /// A client with a will leaves once the faults are over, and stays away.
+    leaves_for_good: bool,
+    /// The incarnation of the broker that may yet read a CONNECT from a connection that the client has given up.
+    stray_connect: Option<usize>,
     idle_until: Time,
 }
 
@@ -42,6 +53,13 @@ struct ConnectionState {
     input: Vec<u8>,
     read_bytes: usize,
     is_ready: bool,
+    /// How many of its requests to subscribe are unanswered.
+    subscribing: usize,
+    transaction: OpenTransaction,
+    /// The number of its will.
+    will: Option<usize>,
+    /// The client has sent DISCONNECT, and waits for the broker to close.
+    is_disconnecting: bool,
     /// Whether the client awaits the confirm of its final publish.
     awaits_final_confirm: bool,
     /// The client has broken the protocol, so the broker may ignore whatever it sends from here on.
@@ -53,7 +71,7 @@ impl SimClient {
         let name = format!("{:?}_{index}", spec.protocol).to_lowercase();
         note!("{name} is {spec:?}");
         Self {
-            codec: wire::new(&name, &spec),
+            codec: wire::new(index, &name, &spec),
             name,
             spec,
             has_session: false,
@@ -63,6 +81,9 @@ impl SimClient {
             progress: CommitProgress::default(),
             unconfirmed: Vec::new(),
             needs_final_publish: false,
+            returns: Odds(1),
+            leaves_for_good: false,
+            stray_connect: None,
             idle_until: Time::default(),
         }
     }
@@ -72,7 +93,9 @@ impl SimClient {
     }
 
     pub(crate) fn end_faults(&mut self) {
-        (self.needs_final_publish, self.idle_until) = (!self.spec.routes.is_empty(), Time::default());
+        self.leaves_for_good = self.spec.will_delay.is_some();
+        self.needs_final_publish = !self.spec.routes.is_empty() && !self.leaves_for_good;
+        (self.returns, self.idle_until) = (if self.leaves_for_good { Odds::NEVER } else { Odds(1) }, Time::default());
     }
 
     /// Ends any idle period, since the clock may have been set back.
@@ -81,10 +104,21 @@ impl SimClient {
     }
 
     pub(crate) fn unfinished(&self) -> Option<String> {
+        if self.leaves_for_good {
+            return self.connection.is_some().then(|| format!("{} cannot disconnect", self.name));
+        }
         let is_ready = self.connection.as_ref().is_some_and(|connection| connection.is_ready);
+        let is_subscribing = self.connection.as_ref().is_some_and(|connection| connection.subscribing > 0);
         let is_waiting = self.needs_final_publish || !self.unconfirmed.is_empty();
-        let problems = [(!is_ready, "cannot connect"), (is_waiting, "cannot publish")];
+        let problems =
+            [(!is_ready, "cannot connect"), (is_subscribing, "cannot subscribe"), (is_waiting, "cannot publish")];
         problems.into_iter().find(|(holds, _)| *holds).map(|(_, problem)| format!("{} {problem}", self.name))
+    }
+
+    /// The client id and the protocol of a session that lasts for the whole run, and its subscription to topics.
+    pub(crate) fn lasting_session(&self) -> Option<(&str, Protocol, Subscription)> {
+        let subscription = self.spec.subscriptions.iter().find(|subscription| subscription.queue().is_none())?;
+        self.has_session.then_some((&self.name, self.spec.protocol, *subscription))
     }
 
     /// Returns whether the client did anything. A connection that it gives up is added to `abandoned`.
@@ -93,7 +127,10 @@ impl SimClient {
             return false;
         }
         if self.connection.is_none() {
-            return self.connect(context);
+            return context.rng.chance(self.returns) && self.connect(context);
+        }
+        if self.connection().is_disconnecting {
+            return self.await_close(context, abandoned);
         }
         if context.rng.chance(context.behavior.stall) {
             self.idle_until = context.now + Duration::from_millis(context.rng.in_range(100..=15_000));
@@ -106,18 +143,35 @@ impl SimClient {
             run_record::count(if vanishes { Counter::Vanished } else { Counter::Cut });
             note!("{} {}", self.name, if vanishes { "vanishes" } else { "is cut off" });
             self.connection().socket.drop_some_input(context.rng);
-            abandoned.push(self.leave(!vanishes));
+            abandoned.push(self.leave(!vanishes, context));
+            return true;
+        }
+        if self.wants_to_leave(context) {
+            if !self.disconnect(context) {
+                note!("{} closes its connection", self.name);
+                abandoned.push(self.leave(true, context));
+            }
             return true;
         }
         let Some(has_read) = self.read(context) else {
             note!("{} is disconnected", self.name);
-            abandoned.push(self.leave(true));
+            abandoned.push(self.leave(true, context));
             self.idle_until = context.now + RETRY_AFTER;
             return true;
         };
-        let has_sent =
-            self.connection().is_ready && (self.settle(context) | self.commit(context) | self.publish(context));
+        let has_sent = self.connection().is_ready
+            && (self.settle(context) | self.commit(context) | self.publish(context) | self.end_transaction(context));
         has_read || has_sent
+    }
+
+    fn wants_to_leave(&mut self, context: &mut StepContext<'_>) -> bool {
+        let is_set_up = self.connection().is_ready && self.connection().subscribing == 0;
+        let Some(returns) = self.spec.returns.filter(|_| is_set_up && context.rng.chance(context.behavior.leave))
+        else {
+            return self.leaves_for_good;
+        };
+        self.returns = returns;
+        true
     }
 
     fn connection(&mut self) -> &mut ConnectionState {
@@ -131,24 +185,37 @@ impl SimClient {
     fn connect(&mut self, context: &mut StepContext<'_>) -> bool {
         let Some(broker) = context.broker else { return false };
         note!("{} connects", self.name);
+        self.returns = Odds(1);
         self.connection = Some(ConnectionState {
             socket: SimSocket::open(broker, self.spec.protocol, context.now),
             opened: context.oracle.tick(),
             input: Vec::new(),
             read_bytes: 0,
             is_ready: false,
+            subscribing: 0,
+            transaction: OpenTransaction::default(),
+            will: None,
+            is_disconnecting: false,
             awaits_final_confirm: false,
             has_broken_protocol: false,
         });
-        self.send(|codec, out| codec.handshake(out));
+        let discards_session = self.spec.has_scratch_session() && context.rng.chance(context.behavior.discard_session);
+        if discards_session {
+            run_record::count(Counter::DiscardedSession);
+        }
+        let options = ConnectOptions { discards_session, will: self.new_will(context) };
+        self.send(|codec, out| codec.handshake(options, out));
         true
     }
 
-    fn leave(&mut self, hangs_up: bool) -> SimSocket {
+    fn leave(&mut self, hangs_up: bool, context: &StepContext<'_>) -> SimSocket {
         self.unsettled.retain(UnsettledDelivery::outlives_connection);
         self.unconfirmed.retain(|message| message.resend != Resend::Never);
         self.progress.forget_commit();
-        let mut socket = self.connection.take().expect("the client is connected").socket;
+        let ConnectionState { mut socket, is_ready, .. } = self.connection.take().expect("the client is connected");
+        if !is_ready && !socket.is_closed() {
+            self.stray_connect = Some(context.oracle.incarnation());
+        }
         socket.is_hung_up = hangs_up;
         socket
     }
@@ -172,6 +239,7 @@ impl SimClient {
                     Event::Ready { has_session } => self.begin(has_session, context),
                     Event::Replied { request, is_success } => self.take_reply(request, is_success, stamp, context)?,
                     Event::Delivered(delivery) => self.take_delivery(delivery, stamp, context),
+                    Event::Gap(missed) => context.oracle.gap_told(&self.name, missed),
                     Event::Closed => return None,
                 }
             }
@@ -180,11 +248,14 @@ impl SimClient {
 
     fn begin(&mut self, has_session: bool, context: &mut StepContext<'_>) {
         check!(NothingLost, has_session || !self.has_session, "the session of {} is gone", self.name);
-        self.has_session = self.spec.is_persistent;
+        self.has_session = self.spec.is_persistent && !self.spec.has_scratch_session();
         self.connection().is_ready = true;
+        if let Some(will) = self.connection().will {
+            context.oracle.will_accepted(will, self.spec.is_persistent);
+        }
         for subscription in self.spec.subscriptions.clone() {
             if !self.subscribed.contains(&subscription) {
-                self.subscribe(subscription);
+                self.subscribe(subscription, context);
             }
         }
         self.resume_publishing(context);
@@ -208,7 +279,15 @@ impl SimClient {
         match request {
             Request::Publish(number) => self.published(number, is_success, context),
             Request::Subscribe(_) if !is_success => return None,
-            Request::Subscribe(subscription) if self.spec.is_persistent => self.subscribed.push(subscription),
+            Request::Subscribe(subscription) => {
+                self.connection().subscribing -= 1;
+                self.subscribed.extend((self.spec.is_persistent && !self.spec.resubscribes()).then_some(subscription));
+            }
+            Request::Transaction(number) => {
+                for number in context.oracle.published_in(number) {
+                    self.published(number, is_success, context);
+                }
+            }
             _ => {}
         }
         Some(())

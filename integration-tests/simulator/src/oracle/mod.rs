@@ -1,18 +1,31 @@
 //! Checks what clients receive against what they have sent and what the broker has confirmed.
 //!
-//! The oracle uses one fact from inside the broker. An ack has no reply, so it counts as durable once the log has
-//! committed everything that had been appended when the session handled the ack.
+//! The oracle uses one fact from inside the broker. An ack or a DISCONNECT has no reply, so it counts as durable once
+//! the log has committed everything that had been appended when the session handled it.
 
 mod deliveries;
+mod drops;
 mod final_checks;
+mod gaps;
+mod redrives;
+mod retained;
+mod shared_bodies;
+mod transactions;
+mod wills;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use weir_core::Lsn;
 use weir_model::Time;
 
+use self::gaps::Gap;
+use self::redrives::Redrive;
+use self::retained::RetainedReader;
+use self::transactions::Transaction;
+use self::wills::WillHistory;
+use crate::scenario::{Features, Scenario};
 use crate::wire::{Request, Settlement};
-use crate::workload::{Message, MessageCopy, Resend, Route, Subscription};
+use crate::workload::{Message, MessageCopy, Resend, Subscription};
 use crate::{Counter, run_record};
 
 /// When the broker wrote something, which may be long before a client reads it.
@@ -24,11 +37,29 @@ pub(crate) struct OutputStamp {
     tick: u64,
     /// The latest that the clock had ever shown.
     clock: Time,
+    /// What it showed then. A start that cannot tell the time may set it back.
+    now: Time,
+    /// Whether the broker had been told to stop.
+    is_stopping: bool,
+}
+
+/// The client that has got a delivery.
+#[derive(Clone, Copy)]
+pub(crate) struct Receiver<'a> {
+    pub name: &'a str,
+    /// False for MQTT 3.
+    pub gets_properties: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Oracle {
-    limits_deliveries: bool,
+    features: Features,
+    block_bytes: usize,
+    /// None if a job can fail without end.
+    max_delivery_count: Option<u32>,
+    steals: bool,
+    has_disk_filled: bool,
+    is_stopping: bool,
     tick: u64,
     clock: Time,
     /// Whether each incarnation of the broker ended with all its changes committed.
@@ -45,6 +76,13 @@ pub(crate) struct Oracle {
     commits: Vec<(u64, usize)>,
     /// Confirmed deletes of the scratch queue: the ticks at which each was sent and done.
     deletes: Vec<(u64, u64)>,
+    /// By client.
+    gaps: BTreeMap<String, Gap>,
+    readers: BTreeMap<Subscription, RetainedReader>,
+    /// By the number of the will's message.
+    wills: BTreeMap<usize, WillHistory>,
+    transactions: Vec<Transaction>,
+    redrives: Vec<Redrive>,
     /// The tick from which nothing is left to deliver.
     drained: Option<u64>,
 }
@@ -52,13 +90,24 @@ pub(crate) struct Oracle {
 struct PublishedMessage {
     message: Message,
     connection: u64,
+    sent: OutputStamp,
     due: Time,
+    /// The clock when the broker first showed that it had the message.
+    stored_by: Option<Time>,
+    /// When the operator first missed it in a queue, or in the backlogs of all sessions.
+    gone_by: BTreeMap<Option<&'static str>, Time>,
     /// The tick at which its publisher heard that it was confirmed.
     confirmed: Option<u64>,
     is_refused: bool,
-    /// The subscriptions that must get it, of those that were known to exist when it was sent.
-    owed: Vec<Subscription>,
-    offsets: Vec<((&'static str, Option<Subscription>), u64)>,
+    /// The subscriptions that were known to exist when it was sent.
+    subscribed: Vec<Subscription>,
+    offsets: Vec<(MessageCopy, u64)>,
+}
+
+impl PublishedMessage {
+    fn is_confirmed_before(&self, tick: u64) -> bool {
+        self.confirmed.is_some_and(|confirmed| confirmed < tick)
+    }
 }
 
 #[derive(Default)]
@@ -76,8 +125,19 @@ struct DeliveryHistory {
 }
 
 impl Oracle {
-    pub(crate) fn new(limits_deliveries: bool) -> Self {
-        Self { limits_deliveries, ..Self::default() }
+    pub(crate) fn new(scenario: &Scenario) -> Self {
+        Self {
+            features: scenario.features,
+            block_bytes: scenario.behavior.block_bytes,
+            max_delivery_count: Some(scenario.settings.defaults.max_delivery_count).filter(|&most| most < u32::MAX),
+            steals: scenario.settings.defaults.steal_enabled,
+            ..Self::default()
+        }
+    }
+
+    /// How many incarnations of the broker have ended.
+    pub(crate) fn incarnation(&self) -> usize {
+        self.clean_endings.len()
     }
 
     pub(crate) fn tick(&mut self) -> u64 {
@@ -87,7 +147,12 @@ impl Oracle {
 
     pub(crate) fn stamp(&mut self, now: Time) -> OutputStamp {
         self.see_clock(now);
-        OutputStamp { incarnation: self.clean_endings.len(), tick: self.tick(), clock: self.clock }
+        let (incarnation, is_stopping) = (self.incarnation(), self.is_stopping);
+        OutputStamp { incarnation, tick: self.tick(), clock: self.clock, now, is_stopping }
+    }
+
+    pub(crate) fn stopping(&mut self) {
+        self.is_stopping = true;
     }
 
     pub(crate) fn see_clock(&mut self, now: Time) {
@@ -103,19 +168,17 @@ impl Oracle {
     }
 
     pub(crate) fn published(&mut self, message: Message, connection: u64, now: Time) {
-        let owed = self
-            .subscribed
-            .iter()
-            .copied()
-            .filter(|subscription| subscription.wants(&message) && *subscription != Subscription::ScratchWorkers);
-        let (owed, due) = (owed.collect(), now + message.delay());
+        let sent = self.stamp(now);
         self.messages.push(PublishedMessage {
             message,
             connection,
-            due,
+            sent,
+            due: now + message.delay(),
+            stored_by: None,
+            gone_by: BTreeMap::new(),
             confirmed: None,
             is_refused: false,
-            owed,
+            subscribed: self.subscribed.iter().copied().collect(),
             offsets: Vec::new(),
         });
     }
@@ -129,18 +192,17 @@ impl Oracle {
 
     pub(crate) fn replied(&mut self, request: Request, is_success: bool, stamp: OutputStamp) {
         match request {
-            Request::Publish(number) if is_success => {
-                run_record::count(Counter::Confirmed);
-                self.messages[number].confirmed = Some(self.tick());
-            }
+            Request::Publish(number) if is_success => self.confirm(number, stamp),
             Request::Publish(number) => {
                 run_record::count(Counter::Refused);
                 // An earlier attempt may have been stored, and one of several queues may have had room.
                 let PublishedMessage { message, is_refused, .. } = &mut self.messages[number];
-                *is_refused =
-                    message.resend == Resend::Never && !matches!(message.route, Route::Topic | Route::Exchange);
+                *is_refused = message.resend == Resend::Never && !message.route.has_several_receivers();
             }
+            Request::Transaction(number) => self.commit_answered(number, is_success, stamp),
             _ if !is_success => {}
+            // The queue has gone with the incarnation that answered.
+            Request::Subscribe(Subscription::TransientWorkers) if stamp.incarnation < self.incarnation() => {}
             Request::Subscribe(subscription) => _ = self.subscribed.insert(subscription),
             Request::Ack(copy) => self.settle_durably(copy, stamp.tick),
             Request::Commit(offset) => self.commits.push((offset, stamp.incarnation)),
@@ -154,13 +216,24 @@ impl Oracle {
         }
     }
 
+    fn confirm(&mut self, number: usize, stamp: OutputStamp) {
+        run_record::count(Counter::Confirmed);
+        self.messages[number].confirmed = Some(self.tick());
+        self.messages[number].note_stored(stamp);
+    }
+
     /// Records that a client has settled the delivery with this timestamp.
     pub(crate) fn client_settled(&mut self, copy: MessageCopy, settlement: Settlement, stamp: OutputStamp) {
+        self.may_have_settled(copy, settlement, stamp);
+        self.histories.entry(copy).or_default().is_acked |= settlement == Settlement::Ack;
+    }
+
+    /// Records a settlement that explains a dead letter or the next delivery of a key, but not yet a missing message.
+    fn may_have_settled(&mut self, copy: MessageCopy, settlement: Settlement, stamp: OutputStamp) {
         let (tick, history) = (self.tick(), self.histories.entry(copy).or_default());
         if history.deliveries.iter().any(|later| later.tick > stamp.tick) {
             run_record::count(Counter::SettledLate);
         }
-        history.is_acked |= settlement == Settlement::Ack;
         history.is_rejected |= settlement == Settlement::Reject;
         history.settled_by_client = history.settled_by_client.or((settlement != Settlement::Nack).then_some(tick));
     }
@@ -173,11 +246,29 @@ impl Oracle {
 
     /// Records the end of an incarnation. Acks that were not committed are undone.
     pub(crate) fn ended(&mut self, committed: Lsn, is_clean: bool) {
+        self.undo_withdrawals(committed);
+        self.commit_redrives(committed);
+        self.subscribed.remove(&Subscription::TransientWorkers);
         self.clean_endings.push(is_clean);
+        self.is_stopping = false;
         for (copy, lsn) in self.handled.drain(..) {
             let settled = &mut self.histories.entry(copy).or_default().settled;
             *settled = settled.filter(|&(_, is_durable)| is_durable || lsn <= committed).map(|(tick, _)| (tick, true));
         }
+    }
+
+    fn copies_of(&self, number: usize) -> impl Iterator<Item = (&MessageCopy, &DeliveryHistory)> {
+        let first = |number| MessageCopy::new(number, Subscription::Workers);
+        self.histories.range(first(number)..first(number + 1))
+    }
+
+    /// The tick at which anyone first saw that the message was on disk.
+    fn first_seen(&self, number: usize) -> Option<u64> {
+        let durable = self.copies_of(number).filter(|(copy, _)| copy.subscription != Subscription::TransientWorkers);
+        let ticks = durable.flat_map(|(_, history)| {
+            history.deliveries.iter().map(|it| it.tick).chain(history.settled.map(|(tick, _)| tick))
+        });
+        ticks.min()
     }
 
     fn settle_durably(&mut self, copy: MessageCopy, tick: u64) {

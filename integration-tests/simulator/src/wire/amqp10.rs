@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::amqp10_types::{AmqpValue, FALSE, NULL, TRUE, binary, composite, described, map, string, symbol, uint};
-use super::{ClientCodec, Delivery, Event, FieldReader, Properties, Publish, Request, Settlement};
+use super::{ClientCodec, ConnectOptions, Delivery, Event, FieldReader, Properties, Publish, Request, Settlement};
 use crate::workload::Subscription;
 
 const OPEN: u8 = 0x10;
@@ -19,6 +19,7 @@ const REJECTED: u8 = 0x25;
 const RELEASED: u8 = 0x26;
 const SOURCE: u8 = 0x28;
 const TARGET: u8 = 0x29;
+const MESSAGE_HEADER: u8 = 0x70;
 const PROPERTIES: u8 = 0x73;
 const APPLICATION_PROPERTIES: u8 = 0x74;
 const DATA: u8 = 0x75;
@@ -89,11 +90,11 @@ fn delivery(subscription: Subscription, tag: Option<u64>, mut sections: FieldRea
             _ => {}
         }
     }
-    Delivery { subscription, tag, is_resent: false, properties, body }
+    Delivery { properties, body, ..Delivery::new(subscription, tag) }
 }
 
 impl ClientCodec for Amqp10 {
-    fn handshake(&mut self, out: &mut Vec<u8>) {
+    fn handshake(&mut self, _: ConnectOptions, out: &mut Vec<u8>) {
         *self = Self::default();
         out.extend(HEADER);
         frame(OPEN, &[&string("simulator"), NULL, &uint(FRAME_BYTES)], &[], out);
@@ -114,9 +115,11 @@ impl ClientCodec for Amqp10 {
     }
 
     fn publish(&mut self, publish: Publish, out: &mut Vec<u8>) {
-        let Publish { request, exchange, address, properties, body, .. } = publish;
+        let Publish { request, exchange, address, properties, body, time_to_live, .. } = publish;
         let to = exchange.map(|exchange| format!("/exchanges/{exchange}/")).unwrap_or_default() + &address;
+        let header = time_to_live.map(|ttl| composite(MESSAGE_HEADER, &[NULL, NULL, &uint(ttl.as_millis() as u64)]));
         let sections = [
+            header.unwrap_or_default(),
             composite(PROPERTIES, &[NULL, NULL, &string(&to)]),
             described(APPLICATION_PROPERTIES, &map(&properties, string)),
             described(DATA, &binary(&body)),

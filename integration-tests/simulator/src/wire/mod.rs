@@ -5,8 +5,11 @@ mod amqp10;
 mod amqp10_types;
 mod mqtt;
 
+use std::time::Duration;
+
 use crate::protocol::Protocol;
 use crate::scenario::ClientSpec;
+use crate::workload::topology::Declaration;
 use crate::workload::{MessageCopy, Subscription};
 
 /// What a reply is about.
@@ -15,10 +18,12 @@ pub(crate) enum Request {
     Publish(usize),
     Subscribe(Subscription),
     Ack(MessageCopy),
-    /// A command that is allowed to have no effect, such as `$nack`.
+    /// A request that is allowed to have no effect, such as `$nack`.
     Hint,
     Commit(u64),
-    /// Declares the exchange and binds its queues.
+    /// Commits the transaction with this number.
+    Transaction(usize),
+    /// Declares the exchanges and binds their queues.
     Bind,
     Purge,
     /// Deletes the scratch queue. It was sent at this tick.
@@ -41,13 +46,35 @@ pub(crate) struct Publish {
     pub address: String,
     pub properties: Properties,
     pub body: Vec<u8>,
+    pub time_to_live: Option<Duration>,
     pub at_qos2: bool,
+    pub is_retained: bool,
+}
+
+/// What an MQTT client says in CONNECT, besides what it always says.
+#[derive(Default)]
+pub(crate) struct ConnectOptions {
+    pub discards_session: bool,
+    pub will: Option<Will>,
+}
+
+pub(crate) struct Will {
+    pub topic: String,
+    pub body: Vec<u8>,
+    pub delay: Duration,
 }
 
 pub(crate) enum Event {
-    Ready { has_session: bool },
-    Replied { request: Request, is_success: bool },
+    Ready {
+        has_session: bool,
+    },
+    Replied {
+        request: Request,
+        is_success: bool,
+    },
     Delivered(Delivery),
+    /// An MQTT 5 session has missed this many messages.
+    Gap(u64),
     Closed,
 }
 
@@ -57,11 +84,20 @@ pub(crate) struct Delivery {
     pub tag: Option<u64>,
     /// MQTT's DUP.
     pub is_resent: bool,
+    /// These three are known only over MQTT.
+    pub topic: Option<String>,
+    pub is_retained: bool,
+    pub time_left: Option<Duration>,
     pub properties: Vec<(String, String)>,
     pub body: Vec<u8>,
 }
 
 impl Delivery {
+    fn new(subscription: Subscription, tag: Option<u64>) -> Self {
+        let (properties, body) = (Vec::new(), Vec::new());
+        Self { subscription, tag, is_resent: false, topic: None, is_retained: false, time_left: None, properties, body }
+    }
+
     pub(crate) fn property(&self, name: &str) -> Option<&str> {
         self.properties.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
     }
@@ -74,7 +110,10 @@ impl Delivery {
 /// One client's codec and protocol state. It outlives connections, and writes the client's bytes to `out`.
 pub(crate) trait ClientCodec: Send {
     /// Begins a connection.
-    fn handshake(&mut self, out: &mut Vec<u8>);
+    fn handshake(&mut self, options: ConnectOptions, out: &mut Vec<u8>);
+
+    /// Ends an MQTT connection in good order.
+    fn disconnect(&mut self, _out: &mut Vec<u8>) {}
 
     fn subscribe(&mut self, subscription: Subscription, options: Properties, out: &mut Vec<u8>);
 
@@ -87,17 +126,20 @@ pub(crate) trait ClientCodec: Send {
         false
     }
 
-    /// Sends a request about queues or exchanges, if the protocol has any.
-    fn manage(&mut self, _request: Request, _out: &mut Vec<u8>) {}
+    /// Sends declarations, if the protocol has any. The answer to the last is the reply to `request`.
+    fn declare(&mut self, _request: Request, _declarations: Vec<Declaration>, _out: &mut Vec<u8>) {}
+
+    /// Commits an AMQP 0.9.1 transaction under this number, or rolls it back if there is none.
+    fn end_transaction(&mut self, _number: Option<usize>, _out: &mut Vec<u8>) {}
 
     /// Takes the first frame of `input` if it is whole, and returns its length.
     fn read(&mut self, input: &[u8], events: &mut Vec<Event>, out: &mut Vec<u8>) -> Option<usize>;
 }
 
-pub(crate) fn new(name: &str, spec: &ClientSpec) -> Box<dyn ClientCodec> {
+pub(crate) fn new(index: usize, name: &str, spec: &ClientSpec) -> Box<dyn ClientCodec> {
     match spec.protocol {
-        Protocol::Mqtt3 | Protocol::Mqtt5 => Box::new(mqtt::Mqtt::new(name, spec)),
-        Protocol::Amqp091 => Box::<amqp091::Amqp091>::default(),
+        Protocol::Mqtt3 | Protocol::Mqtt5 => Box::new(mqtt::Mqtt::new(index, name, spec)),
+        Protocol::Amqp091 => Box::new(amqp091::Amqp091::new(spec.is_transactional)),
         Protocol::Amqp10 => Box::<amqp10::Amqp10>::default(),
     }
 }

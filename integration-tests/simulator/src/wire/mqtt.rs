@@ -1,8 +1,11 @@
 //! An MQTT 3.1.1 or 5 client, with the client's half of a persistent session's state.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use super::{ClientCodec, Delivery, Event, FieldReader, Properties, Publish, Request, Settlement, sized};
+use super::{
+    ClientCodec, ConnectOptions, Delivery, Event, FieldReader, Properties, Publish, Request, Settlement, sized,
+};
 use crate::protocol::Protocol;
 use crate::scenario::ClientSpec;
 use crate::workload::Subscription;
@@ -19,17 +22,33 @@ const SUBSCRIBE: u8 = 0x82;
 const SUBACK: u8 = 0x90;
 const DISCONNECT: u8 = 0xE0;
 const DUP: u8 = 0x08;
+const RETAIN: u8 = 0x01;
+const CLEAN_START: u8 = 0x02;
+const WILL_AT_QOS_1: u8 = 0x0C;
 const FIRST_FAILURE: u8 = 0x80;
 
+const MESSAGE_EXPIRY: u8 = 0x02;
 const SUBSCRIPTION_ID: u8 = 0x0B;
+const SESSION_EXPIRY: u8 = 0x11;
+const WILL_DELAY: u8 = 0x18;
+const RECEIVE_MAXIMUM: u8 = 0x21;
+const TOPIC_ALIAS_MAXIMUM: u8 = 0x22;
 const USER_PROPERTY: u8 = 0x26;
+const MAXIMUM_PACKET_SIZE: u8 = 0x27;
+
+const NEVER_EXPIRES: Duration = Duration::from_secs(u32::MAX as u64);
+const SCRATCH_SESSION_EXPIRY: Duration = Duration::from_secs(5);
+/// The subscription identifiers of two clients are this far apart.
+const IDS_PER_CLIENT: usize = 20;
 
 pub(super) struct Mqtt {
     id: String,
     is_v5: bool,
-    is_persistent: bool,
-    /// A subscription's identifier is its index here, counted from 1.
+    /// None for a clean session.
+    session_expiry: Option<Duration>,
+    /// A subscription's identifier is its index here, counted from `first_subscription_id`.
     subscriptions: Vec<Subscription>,
+    first_subscription_id: usize,
     /// Oldest first.
     in_flight: Vec<InFlightRequest>,
     /// The ids of deliveries at QoS 2 that await PUBREL.
@@ -43,13 +62,40 @@ struct InFlightRequest {
     again: Option<Vec<u8>>,
 }
 
+#[derive(Default)]
+struct ReceivedProperties {
+    subscription_id: Option<usize>,
+    time_left: Option<Duration>,
+    user: Vec<(String, String)>,
+}
+
+impl ReceivedProperties {
+    fn read(fields: &mut FieldReader<'_>, is_v5: bool) -> Self {
+        let len = if is_v5 { length(&mut fields.0).unwrap() } else { 0 };
+        let (mut rest, mut properties) = (FieldReader(fields.take(len)), Self::default());
+        while !rest.0.is_empty() {
+            match rest.take(1)[0] {
+                MESSAGE_EXPIRY => properties.time_left = Some(Duration::from_secs(rest.number(4))),
+                SUBSCRIPTION_ID => properties.subscription_id = length(&mut rest.0),
+                USER_PROPERTY => properties.user.push((rest.text(2), rest.text(2))),
+                RECEIVE_MAXIMUM | TOPIC_ALIAS_MAXIMUM => _ = rest.take(2),
+                MAXIMUM_PACKET_SIZE => _ = rest.take(4),
+                other => panic!("nothing called for the property {other}"),
+            }
+        }
+        properties
+    }
+}
+
 impl Mqtt {
-    pub(super) fn new(id: &str, spec: &ClientSpec) -> Self {
+    pub(super) fn new(index: usize, id: &str, spec: &ClientSpec) -> Self {
+        let session_expiry = if spec.has_scratch_session() { SCRATCH_SESSION_EXPIRY } else { NEVER_EXPIRES };
         Self {
             id: id.into(),
             is_v5: spec.protocol == Protocol::Mqtt5,
-            is_persistent: spec.is_persistent,
+            session_expiry: spec.is_persistent.then_some(session_expiry),
             subscriptions: spec.subscriptions.clone(),
+            first_subscription_id: 1 + index * IDS_PER_CLIENT,
             in_flight: Vec::new(),
             received: BTreeSet::new(),
         }
@@ -67,23 +113,24 @@ impl Mqtt {
     }
 
     fn take_delivery(&mut self, flags: u8, mut fields: FieldReader<'_>, out: &mut Vec<u8>) -> Option<Delivery> {
-        let (_topic, id) = (fields.sized(2), fields.number(2));
-        let (mut subscription, mut properties) = (self.subscriptions[0], Vec::new());
-        let len = if self.is_v5 { length(&mut fields.0).unwrap() } else { 0 };
-        let mut rest = FieldReader(fields.take(len));
-        while !rest.0.is_empty() {
-            match rest.take(1)[0] {
-                SUBSCRIPTION_ID => subscription = self.subscriptions[length(&mut rest.0).unwrap() - 1],
-                USER_PROPERTY => properties.push((rest.text(2), rest.text(2))),
-                other => panic!("no publisher set the property {other}"),
-            }
-        }
-        let at_qos2 = flags & 0x04 != 0;
+        let (topic, id, at_qos2) = (fields.text(2), fields.number(2), flags & 0x04 != 0);
+        let ReceivedProperties { subscription_id, time_left, user } = ReceivedProperties::read(&mut fields, self.is_v5);
+        let place = subscription_id.and_then(|id| id.checked_sub(self.first_subscription_id));
+        let subscription = if self.is_v5 { place } else { Some(0) }.and_then(|place| self.subscriptions.get(place));
+        check!(NothingInvented, subscription.is_some(), "{} got the subscription id {subscription_id:?}", self.id);
         if at_qos2 {
             out.extend(ack(PUBREC, id));
         }
-        let (tag, is_resent, body) = ((!at_qos2).then_some(id), flags & DUP != 0, fields.0.to_vec());
-        (!at_qos2 || self.received.insert(id)).then_some(Delivery { subscription, tag, is_resent, properties, body })
+        (!at_qos2 || self.received.insert(id)).then(|| Delivery {
+            subscription: *subscription.unwrap(),
+            tag: (!at_qos2).then_some(id),
+            is_resent: flags & DUP != 0,
+            topic: Some(topic),
+            is_retained: flags & RETAIN != 0,
+            time_left,
+            properties: user,
+            body: fields.0.to_vec(),
+        })
     }
 
     fn take_reply(&mut self, kind: u8, mut fields: FieldReader<'_>, out: &mut Vec<u8>) -> Option<Event> {
@@ -101,30 +148,39 @@ impl Mqtt {
 }
 
 impl ClientCodec for Mqtt {
-    fn handshake(&mut self, out: &mut Vec<u8>) {
+    fn handshake(&mut self, ConnectOptions { discards_session, will }: ConnectOptions, out: &mut Vec<u8>) {
         self.in_flight.retain(|pending| pending.again.is_some());
-        let (version, flags) = (if self.is_v5 { 5 } else { 4 }, if self.is_persistent { 0 } else { 2 });
-        let never_expires: &[u8] = if self.is_persistent { b"\x11\xFF\xFF\xFF\xFF" } else { b"" };
-        let properties = self.properties(never_expires, &Vec::new());
-        out.extend(packet(CONNECT, &[b"\0\x04MQTT", &[version, flags, 0, 0], &properties, &sized(2, &self.id)]));
+        let version = if self.is_v5 { 5 } else { 4 };
+        let mut flags = if self.session_expiry.is_none() || discards_session { CLEAN_START } else { 0 };
+        let properties = self.properties(&seconds(SESSION_EXPIRY, self.session_expiry), &Vec::new());
+        let mut payload = sized(2, &self.id);
+        if let Some(will) = will {
+            flags |= WILL_AT_QOS_1;
+            payload.extend(self.properties(&seconds(WILL_DELAY, Some(will.delay)), &Vec::new()));
+            payload.extend([sized(2, will.topic), sized(2, will.body)].concat());
+        }
+        out.extend(packet(CONNECT, &[b"\0\x04MQTT", &[version, flags, 0, 0], &properties, &payload]));
+    }
+
+    fn disconnect(&mut self, out: &mut Vec<u8>) {
+        out.extend(packet(DISCONNECT, &[]));
     }
 
     fn subscribe(&mut self, subscription: Subscription, options: Properties, out: &mut Vec<u8>) {
         let (id, place) = (self.free_id(), self.subscriptions.iter().position(|&it| it == subscription).unwrap());
         let share = subscription.queue().filter(|_| !self.is_v5).map(|_| format!("$share/{}/", subscription.group()));
-        let (filter, qos) = (
-            share.unwrap_or_default() + &subscription.address(),
-            if subscription == Subscription::SessionQos2 { 2 } else { 1 },
-        );
-        let properties = self.properties(&[SUBSCRIPTION_ID, place as u8 + 1], &options);
-        out.extend(packet(SUBSCRIBE, &[&id.to_be_bytes(), &properties, &sized(2, filter), &[qos]]));
+        let filter = share.unwrap_or_default() + &subscription.address();
+        let subscription_id = [vec![SUBSCRIPTION_ID], variable_integer(self.first_subscription_id + place)].concat();
+        let properties = self.properties(&subscription_id, &options);
+        out.extend(packet(SUBSCRIBE, &[&id.to_be_bytes(), &properties, &sized(2, filter), &[subscription.qos()]]));
         self.in_flight.push(InFlightRequest { id, request: Request::Subscribe(subscription), again: None });
     }
 
     fn publish(&mut self, publish: Publish, out: &mut Vec<u8>) {
         let (id, qos) = (self.free_id(), if publish.at_qos2 { 2 } else { 1 });
-        let (topic, properties) = (sized(2, &publish.address), self.properties(&[], &publish.properties));
-        let mut bytes = packet(PUBLISH | qos << 1, &[&topic, &id.to_be_bytes(), &properties, &publish.body]);
+        let properties = self.properties(&seconds(MESSAGE_EXPIRY, publish.time_to_live), &publish.properties);
+        let first = PUBLISH | qos << 1 | if publish.is_retained { RETAIN } else { 0 };
+        let mut bytes = packet(first, &[&sized(2, &publish.address), &id.to_be_bytes(), &properties, &publish.body]);
         out.extend(&bytes);
         bytes[0] |= DUP;
         self.in_flight.push(InFlightRequest { id, request: publish.request, again: publish.at_qos2.then_some(bytes) });
@@ -145,7 +201,8 @@ impl ClientCodec for Mqtt {
                     run_record::count(Counter::Resent);
                     out.extend(packet);
                 }
-                events.push(Event::Ready { has_session: fields.0[0] == 1 });
+                events.push(Event::Ready { has_session: fields.take(2)[0] == 1 });
+                events.extend(gap(&ReceivedProperties::read(&mut fields, self.is_v5).user));
             }
             CONNACK | DISCONNECT => events.push(Event::Closed),
             PUBACK | PUBREC | PUBCOMP | SUBACK => events.extend(self.take_reply(first, fields, out)),
@@ -154,11 +211,20 @@ impl ClientCodec for Mqtt {
                 self.received.remove(&id);
                 out.extend(ack(PUBCOMP, id));
             }
-            _ if first & 0xF0 == PUBLISH => events.extend(self.take_delivery(first, fields, out).map(Event::Delivered)),
+            _ if first & 0xF0 == PUBLISH => {
+                let delivery = self.take_delivery(first, fields, out);
+                events.extend(delivery.iter().flat_map(|delivery| gap(&delivery.properties)));
+                events.extend(delivery.map(Event::Delivered));
+            }
             _ => panic!("the packet {first:#x} was not called for"),
         }
         Some(input.len() - rest.len())
     }
+}
+
+fn gap(user_properties: &[(String, String)]) -> Option<Event> {
+    let (_, missed) = user_properties.iter().find(|(name, _)| name == "missed-messages")?;
+    Some(Event::Gap(missed.parse().unwrap()))
 }
 
 fn packet(first: u8, parts: &[&[u8]]) -> Vec<u8> {
@@ -169,15 +235,23 @@ fn ack(kind: u8, id: u64) -> Vec<u8> {
     packet(kind, &[&(id as u16).to_be_bytes()])
 }
 
+/// A property that gives a number of seconds, or nothing.
+fn seconds(property: u8, duration: Option<Duration>) -> Vec<u8> {
+    duration.map_or(Vec::new(), |it| [&[property], &(it.as_secs() as u32).to_be_bytes()[..]].concat())
+}
+
 fn with_length(bytes: &[u8]) -> Vec<u8> {
-    let (mut all, mut len) = (Vec::with_capacity(bytes.len() + 4), bytes.len());
-    while len >= 0x80 {
-        all.push(len as u8 | 0x80);
-        len >>= 7;
+    [&variable_integer(bytes.len()), bytes].concat()
+}
+
+fn variable_integer(mut number: usize) -> Vec<u8> {
+    let mut digits = Vec::new();
+    while number >= 0x80 {
+        digits.push(number as u8 | 0x80);
+        number >>= 7;
     }
-    all.push(len as u8);
-    all.extend(bytes);
-    all
+    digits.push(number as u8);
+    digits
 }
 
 fn length(bytes: &mut &[u8]) -> Option<usize> {
