@@ -35,7 +35,7 @@ pub use filter::Filter;
 pub use ids::{DedupId, GroupNumber, Offset};
 pub use limits::Limits;
 pub use memory::{MemoryLevel, MemoryUse};
-pub use message::{Content, Message, PropertyFormat};
+pub use message::{Content, Message, MessageBuffer, PropertyFormat};
 pub use notes::{DeadLetterOrigin, DeadLetterReason, ExchangeRoute, MessageMetadata, TOPIC_EXCHANGE};
 pub use policy::{Mode, Overflow, Retention};
 pub use protocol::Protocol;

@@ -1,5 +1,6 @@
 //! A message as the core holds it: an envelope around bytes that only the protocols understand.
 
+mod buffer;
 mod sharing;
 
 use std::iter;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use serde::{Deserialize, Serialize, Serializer};
 
+pub use self::buffer::MessageBuffer;
 use crate::ids::{DedupId, GroupNumber};
 use crate::notes::{DeadLetterOrigin, MessageMetadata};
 use crate::{DeathRecord, ExchangeRoute, PublishOptions, Time};
@@ -127,29 +129,39 @@ impl Message {
 
     fn with_head(&self, flags: u8, key: &str, notes: &[u8]) -> Self {
         let content = Content::new(self.format(), self.properties(), self.body());
-        match self.original {
-            Some(_) => self.sharing_under(&Self::encode_head(flags, key, notes, content, 0)),
-            None => Self::build(flags, key, notes, content),
+        if self.original.is_none() {
+            return Self::build(flags, key, notes, content);
         }
+        let mut head = Vec::new();
+        Self::put_head(flags, key, notes, content, &mut head);
+        self.sharing_under(&head)
     }
 
     fn build(flags: u8, key: &str, notes: &[u8], content: Content<'_>) -> Self {
-        let mut bytes = Self::encode_head(flags, key, notes, content, content.properties.len() + content.body.len());
-        bytes.extend_from_slice(content.properties);
-        bytes.extend_from_slice(content.body);
+        let mut bytes = Vec::with_capacity(Self::size_of(key, notes, content));
+        Self::put(flags, key, notes, content, &mut bytes);
         Self { bytes: bytes.into(), original: None }
     }
 
+    fn size_of(key: &str, notes: &[u8], content: Content<'_>) -> usize {
+        FIELD_BYTES + key.len() + notes.len() + content.properties.len() + content.body.len()
+    }
+
     #[inline]
-    fn encode_head(flags: u8, key: &str, notes: &[u8], content: Content<'_>, spare_bytes: usize) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(FIELD_BYTES + key.len() + notes.len() + spare_bytes);
+    fn put(flags: u8, key: &str, notes: &[u8], content: Content<'_>, bytes: &mut Vec<u8>) {
+        Self::put_head(flags, key, notes, content, bytes);
+        bytes.extend_from_slice(content.properties);
+        bytes.extend_from_slice(content.body);
+    }
+
+    #[inline]
+    fn put_head(flags: u8, key: &str, notes: &[u8], content: Content<'_>, bytes: &mut Vec<u8>) {
         bytes.extend([content.format as u8, flags]);
         bytes.put_u16_le(key.len().try_into().expect("a key fits a topic"));
         bytes.put_u32_le(notes.len() as u32);
         bytes.put_u32_le(content.properties.len() as u32);
         bytes.extend_from_slice(key.as_bytes());
         bytes.extend_from_slice(notes);
-        bytes
     }
 
     pub fn format(&self) -> PropertyFormat {

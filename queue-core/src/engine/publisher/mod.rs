@@ -14,13 +14,13 @@ use weir_model::{
     Content, Message, OptionSpelling, PublishAction, PublishOptions, PublishTarget, QueueCommand, Refusal, Time, Value,
 };
 
-use self::copies::PublishCopies;
+use self::copies::FanOut;
 use self::places::OffsetRequests;
 use super::{EngineState, QueueRef};
 use crate::namespace::Namespace;
 use crate::queue::{Queue, QueueServices, admit_messages, miss_messages, run_commands, store_messages};
 use crate::storage::{
-    DiskSpace, Lsn, MessageBytes, PublisherAllowance, QueueNumber, SpaceClaim, SpacePurpose, SpillShare, tail_bytes_of,
+    Lsn, MessageBytes, PublisherAllowance, QueueNumber, SpaceClaim, SpacePurpose, SpillShare, tail_bytes_of,
 };
 
 /// A publisher [pauses](QueuePublisher::must_pause) once its batch has this many copies beyond one for each publish.
@@ -47,9 +47,7 @@ pub struct QueuePublisher<T> {
     last_is_stored: bool,
     /// Whether sessions [miss](Self::skip_backlogs) the last publish.
     last_skips_backlogs: bool,
-    copies: PublishCopies,
-    /// How many messages in the batch are not the first copy of their publish.
-    further_copies: usize,
+    fan_out: FanOut,
     /// The last batch had so many that it must commit before the publisher goes on.
     is_paused: bool,
     /// The memory that the batch adds to the queues, and what earlier ones have added since `is_blocked` was asked.
@@ -63,7 +61,6 @@ pub struct QueuePublisher<T> {
     purpose: SpacePurpose,
     /// The disk space that the last publish needs and has not claimed. `credit` is space that was claimed ahead.
     last_cost: u64,
-    last_has_payload: bool,
     credit: u64,
 }
 
@@ -90,7 +87,6 @@ impl<T> QueuePublisher<T> {
             claim: engine.services.space.claim(),
             purpose: SpacePurpose::Growth,
             last_cost: 0,
-            last_has_payload: false,
             credit: 0,
             engine,
             host,
@@ -103,8 +99,7 @@ impl<T> QueuePublisher<T> {
             last_stored: None,
             last_is_stored: false,
             last_skips_backlogs: false,
-            copies: PublishCopies::None,
-            further_copies: 0,
+            fan_out: FanOut::default(),
             is_paused: false,
             added_bytes: 0,
             allowance: PublisherAllowance::default(),
@@ -165,7 +160,8 @@ impl<T> QueuePublisher<T> {
         self.claim_for_last();
         self.results.push((token, result));
         self.last_skips_backlogs = false;
-        (self.last_is_stored, self.last_has_payload, self.copies) = (false, false, PublishCopies::None);
+        self.last_is_stored = false;
+        self.fan_out.start_publish();
     }
 
     /// Makes `refusal` the result of the last publish, and reports it.
@@ -187,65 +183,70 @@ impl<T> QueuePublisher<T> {
     #[inline]
     pub fn must_pause(&mut self) -> bool {
         self.is_paused = self.is_paused && self.is_blocked();
-        self.is_paused || self.further_copies >= PAUSE_AT_COPIES
+        self.is_paused || self.fan_out.further_copies >= PAUSE_AT_COPIES
     }
 
     /// Carries out the batch. Returns each result in order, and what must commit before the client hears them.
     pub fn flush(&mut self, now: Time) -> (Lsn, PublishResults<T>) {
         self.claim_for_last();
-        let mut last = Lsn::default();
         self.batch_of = FxHashMap::default();
-        let exempt = mem::take(&mut self.exempt);
-        if self.further_copies >= PAUSE_AT_COPIES {
+        let (exempt, fan_out) = (mem::take(&mut self.exempt), mem::take(&mut self.fan_out));
+        if fan_out.further_copies >= PAUSE_AT_COPIES {
             self.is_paused = true;
             self.waker.wake_by_ref();
         }
-        // A shared payload is written once in each batch of the log that has it.
-        let _one_batch = (mem::take(&mut self.further_copies) > 0).then(|| self.engine.services.log.hold());
-        self.copies = PublishCopies::None;
-        for QueueBatch { queue, open, mut messages, results, commands, missed, mut offset_requests, .. } in
-            mem::take(&mut self.batches)
-        {
-            let (stores, mut refused) = (!messages.is_empty() || missed > 0, Vec::new());
-            let backlog = queue.spill_bytes.load(Relaxed);
-            let applied = self.engine.transact(&queue, now, |groups, txn| {
-                run_commands(groups, commands, txn, |index, refusal| refused.push((index, refusal)));
-                if stores {
-                    miss_messages(missed, txn);
-                    let is_exempt = |index: usize| exempt.binary_search(&results[index]).is_ok();
-                    admit_messages(groups, &mut messages, txn, is_exempt, |index, refusal| {
-                        offset_requests.note_refused(index);
-                        refused.push((results[index], refusal))
-                    });
-                }
-                offset_requests.answer(txn.contents.ledger.next_offset);
-                if stores {
-                    store_messages(groups, messages, txn);
-                }
-                txn.contents.applied
-            });
-            drop(open);
-            if stores && !queue.durable {
-                let added = queue.spill_bytes.load(Relaxed).saturating_sub(backlog);
-                self.engine.services.spill.add_to(&mut self.spill_share, added);
+        let (mut last, mut batches) = (Lsn::default(), mem::take(&mut self.batches).into_iter());
+        while batches.len() > 0 {
+            // A shared payload is written once in each batch of the log that has it.
+            let _one_batch = (fan_out.further_copies > 0).then(|| self.engine.services.log.hold());
+            for batch in batches.by_ref().take(fan_out.queues_per_hold()) {
+                last = last.max(self.carry_out(batch, &exempt, now));
             }
-            for (index, refusal) in refused {
-                refusal.report_publish(&self.client);
-                self.results[index].1 = Err(refusal);
-            }
-            last = last.max(applied);
-            self.last_stored = self.last_stored.max((stores && queue.durable).then_some(applied));
         }
         self.claim.release();
         self.credit = 0;
         (last, mem::take(&mut self.results).into_iter())
     }
 
+    /// Returns the last record that the queue reflects.
+    fn carry_out(&mut self, batch: QueueBatch, exempt: &[usize], now: Time) -> Lsn {
+        let QueueBatch { queue, open, mut messages, results, commands, missed, mut offset_requests, .. } = batch;
+        let (stores, mut refused) = (!messages.is_empty() || missed > 0, Vec::new());
+        let backlog = queue.spill_bytes.load(Relaxed);
+        let applied = self.engine.transact(&queue, now, |groups, txn| {
+            run_commands(groups, commands, txn, |index, refusal| refused.push((index, refusal)));
+            if stores {
+                miss_messages(missed, txn);
+                let is_exempt = |index: usize| exempt.binary_search(&results[index]).is_ok();
+                admit_messages(groups, &mut messages, txn, is_exempt, |index, refusal| {
+                    offset_requests.note_refused(index);
+                    refused.push((results[index], refusal))
+                });
+            }
+            offset_requests.answer(txn.contents.ledger.next_offset);
+            if stores {
+                store_messages(groups, messages, txn);
+            }
+            txn.contents.applied
+        });
+        drop(open);
+        if stores && !queue.durable {
+            let added = queue.spill_bytes.load(Relaxed).saturating_sub(backlog);
+            self.engine.services.spill.add_to(&mut self.spill_share, added);
+        }
+        for (index, refusal) in refused {
+            refusal.report_publish(&self.client);
+            self.results[index].1 = Err(refusal);
+        }
+        self.last_stored = self.last_stored.max((stores && queue.durable).then_some(applied));
+        applied
+    }
+
     /// Forgets the batch. Nothing of it is stored, and it has no results.
     pub fn abandon(&mut self) {
         (self.results, self.batches, self.exempt) = (Vec::new(), Vec::new(), Vec::new());
         self.batch_of = FxHashMap::default();
-        (self.last_cost, self.credit, self.further_copies, self.copies) = (0, 0, 0, PublishCopies::None);
+        (self.last_cost, self.credit, self.fan_out) = (0, 0, FanOut::default());
         self.claim.release();
     }
 
@@ -284,9 +285,9 @@ impl<T> QueuePublisher<T> {
         if self.batches[batch].queue.name.holds_dead_letters() {
             (content.time_to_live, content.options) = (None, &PublishOptions::NONE);
         }
-        let message = match (target.action, &self.copies) {
+        let message = match (target.action, self.fan_out.shared()) {
             // All copies of a publish have the same content.
-            (PublishAction::Store(key), PublishCopies::Several { shared, .. }) => shared.with_envelope(key, content),
+            (PublishAction::Store(key), Some(shared)) => shared.with_envelope(key, content),
             (PublishAction::Store(key), _) => Message::new(key, content),
             _ => Message::plain(content),
         };
@@ -303,28 +304,17 @@ impl<T> QueuePublisher<T> {
         if !self.is_last_exempt() {
             self.check_space(&self.batches[batch].queue)?;
         }
-        if matches!(self.copies, PublishCopies::None) {
+        if self.fan_out.is_first_copy() {
             self.check_copies()?;
-            self.copies = PublishCopies::One(batch);
+            self.fan_out.add_first(batch);
             self.added_bytes += message.size() as u64;
         } else {
-            let first = if let PublishCopies::One(first) = self.copies {
-                self.batches[first].messages.last_mut()
-            } else {
-                None
-            };
-            message = self.copies.share(message, first);
-            self.further_copies += 1;
+            message = self.fan_out.add_further(message, |first| self.batches[first].messages.last_mut());
             self.added_bytes += tail_bytes_of(&message);
         }
         let batch = &mut self.batches[batch];
         if batch.queue.durable {
-            // The first durable copy pays for the payload.
-            self.last_cost += if mem::replace(&mut self.last_has_payload, true) {
-                DiskSpace::cost_of_copy(&message)
-            } else {
-                DiskSpace::cost_of(message.size())
-            };
+            self.last_cost += self.fan_out.disk_cost_of(&message);
         }
         batch.results.push(self.results.len() - 1);
         batch.messages.push(message);

@@ -4,7 +4,7 @@ use std::mem;
 
 use weir_model::{Message, Refusal, Time};
 
-use super::{MAX_COPIES, PublishCopies, QueueBatch};
+use super::{MAX_COPIES, QueueBatch};
 use crate::engine::{EngineState, ForwardLimits, QueuePublisher, QueueRef};
 use crate::queue::{Queue, QueueFill, QueueServices, backlog_with, check_admission, check_command};
 use crate::storage::{DiskSpace, MessageBytes, SpacePurpose};
@@ -92,7 +92,7 @@ impl<T> QueuePublisher<T> {
     pub fn claim_copies(&mut self, copies: usize, message: &Message) -> Result<(), Refusal> {
         self.check_copies()?;
         let further_copies = copies.saturating_sub(1);
-        self.further_copies += further_copies;
+        self.fan_out.further_copies += further_copies;
         let further_cost = DiskSpace::cost_of_copy(message).saturating_mul(further_copies as u64);
         let cost = DiskSpace::cost_of(message.size()) + further_cost;
         self.claim_bytes(cost).map(|()| self.credit += cost)
@@ -128,7 +128,7 @@ impl<T> QueuePublisher<T> {
 
     /// Whether the batch has room for the copies of another publish.
     pub(super) fn check_copies(&self) -> Result<(), Refusal> {
-        let fits = self.further_copies < MAX_COPIES || self.is_last_exempt();
+        let fits = self.fan_out.further_copies < MAX_COPIES || self.is_last_exempt();
         fits.then_some(()).ok_or(Refusal::TooMany { what: "copies in one transaction", limit: MAX_COPIES })
     }
 
@@ -138,7 +138,8 @@ impl<T> QueuePublisher<T> {
 
     fn withdraw_from(&mut self, is_affected: impl Fn(&Queue) -> bool, refusal: Refusal) {
         let last = self.results.len() - 1;
-        (self.last_cost, self.last_has_payload, self.copies) = (0, false, PublishCopies::None);
+        self.last_cost = 0;
+        self.fan_out.start_publish();
         for batch in self.batches.iter_mut().filter(|batch| is_affected(&batch.queue)) {
             while batch.results.pop_if(|index| *index == last).is_some()
                 && let Some(message) = batch.messages.pop()

@@ -41,6 +41,10 @@ impl Members {
 
     pub(crate) fn remove(&mut self, key: MemberNumber) {
         self.all.remove(&key);
+        // An emptied tree keeps its last node, which would be a third of an absent session's memory.
+        if self.all.is_empty() {
+            self.all.clear();
+        }
         self.draining.take_if(|draining| *draining == key);
         self.rotation.retain(|&queued| queued != key);
     }

@@ -47,9 +47,8 @@ impl TopicPublisher {
         if self.messages.is_empty() {
             return;
         }
-        let bytes = self.messages.iter().map(weight).sum();
-        let messages: Arc<[Message]> = self.messages.drain(..).collect();
-        self.messages.shrink_to(64);
+        let messages: Arc<[Message]> = self.messages.take();
+        let bytes = messages.iter().map(weight).sum();
         let (PublishMode { qos, retain, .. }, routes) = (self.mode, mem::take(&mut self.matches.routes));
         for route in routes.iter().filter(|route| route.session_queue(qos).is_none()) {
             let attributes = route.attributes.narrowed(qos, retain);

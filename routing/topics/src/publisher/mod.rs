@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering;
 use std::task::Waker;
 
 use weir_core::{Lsn, QueuePublisher, QueueRef};
-use weir_model::{Content, Message, PropertyFormat, PublishOptions, Refusal, Time};
+use weir_model::{Content, Message, MessageBuffer, PropertyFormat, PublishOptions, Refusal, Time};
 
 use self::backpressure::Audience;
 use self::batch::RunBatch;
@@ -45,7 +45,7 @@ pub struct TopicPublisher {
     matches: TopicMatches,
     spare_matches: TopicMatches,
     /// The open run, which goes to those in `matches` who get it from memory.
-    messages: Vec<Message>,
+    messages: MessageBuffer,
     mode: PublishMode,
     /// How many routes take a message in this `mode` through a session queue.
     queued_copies: usize,
@@ -130,7 +130,7 @@ impl TopicPublisher {
             matched: (String::new(), 0),
             matches: TopicMatches::default(),
             spare_matches: TopicMatches::default(),
-            messages: Vec::new(),
+            messages: MessageBuffer::default(),
             mode: Qos::AtMostOnce.into(),
             queued_copies: 0,
             batch: RunBatch::default(),
@@ -268,7 +268,10 @@ impl TopicPublisher {
             self.fill_buffers(now);
         }
         if self.matches.routes.len() > self.queued_copies && mode.fan_out != FanOutPolicy::OnlyStored {
-            self.messages.push(Message::new(topic, content));
+            if !self.messages.has_room_for(topic, content) {
+                self.end_run(queues, now);
+            }
+            self.messages.push(topic, content);
         }
         if self.queued_copies > 0 {
             self.copy_to_session_queues(topic, content, queues);
