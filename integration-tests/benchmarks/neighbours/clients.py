@@ -49,9 +49,10 @@ def log_in(port: int, client_id: str, *, persistent: bool) -> socket.socket:
     return connection
 
 
-def subscribe_to_everything(port: int, client_id: str, *, persistent: bool, qos: int) -> socket.socket:
+def subscribe(port: int, client_id: str, topic_filter: str, *, persistent: bool, qos: int) -> socket.socket:
     connection = log_in(port, client_id, persistent=persistent)
-    ask(connection, 0x82, b"\0\x01\0\x01#" + bytes([qos]), b"\x90\x03\0\x01" + bytes([qos]))
+    body = struct.pack(">HH", 1, len(topic_filter)) + topic_filter.encode() + bytes([qos])
+    ask(connection, 0x82, body, b"\x90\x03\0\x01" + bytes([qos]))
     return connection
 
 

@@ -80,7 +80,7 @@ def measure(program: Path, case: Case) -> Cost:
         for number in range(case.queues):
             clients.declare_queue(broker.ports["amqp"], f"q{number}", TOPIC, durable=True)
         names = [f"device{number}" for number in range(case.sessions)]
-        list(pool.map(lambda name: clients.subscribe_to_everything(port, name, persistent=True, qos=1).close(), names))
+        list(pool.map(lambda name: clients.subscribe(port, name, TOPIC, persistent=True, qos=1).close(), names))
         publisher, start_ns = clients.log_in(port, "publisher", persistent=False), time.time_ns()
         clients.publish(publisher, "$queue/filler", bytes(FILLER_BYTES))
         wait_for_checkpoint(broker, start_ns)

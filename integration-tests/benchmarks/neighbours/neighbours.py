@@ -18,14 +18,15 @@ class Traffic:
     """How many messages the broker has confirmed."""
 
     from_devices: int = 0
-    # On all ordinary topics, so those from the devices too.
-    at_qos_1: int = 0
+    # Those that the forgotten session subscribes to, so those from the devices too.
+    for_session: int = 0
     jobs: int = 0
 
 
 class Neighbour(ABC):
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Broker, session_filter: str) -> None:
         self.broker = broker
+        self.session_filter = session_filter
 
     @abstractmethod
     def set_up(self) -> None: ...
@@ -35,15 +36,15 @@ class Neighbour(ABC):
 
 
 class ForgottenSession(Neighbour):
-    """An offline persistent session, subscribed to # at QoS 1."""
+    """An offline persistent session, subscribed at QoS 1."""
 
     def set_up(self) -> None:
-        clients.subscribe_to_everything(self.broker.ports["mqtt"], "laptop", persistent=True, qos=1).close()
+        clients.subscribe(self.broker.ports["mqtt"], "laptop", self.session_filter, persistent=True, qos=1).close()
 
     def faults(self, traffic: Traffic) -> Iterator[str]:
         (session,) = self.broker.api("sessions?search=laptop")["items"]
-        if session["connected"] or session["backlog"] != traffic.at_qos_1:
-            yield f"the forgotten session should be offline with {traffic.at_qos_1} messages: {session}"
+        if session["connected"] or session["backlog"] != traffic.for_session:
+            yield f"the forgotten session should be offline with {traffic.for_session} messages: {session}"
 
 
 class SlowSubscriber(Neighbour):
@@ -53,7 +54,7 @@ class SlowSubscriber(Neighbour):
     READS_PER_SECOND = 20
 
     def set_up(self) -> None:
-        self.connection = clients.subscribe_to_everything(self.broker.ports["mqtt"], "wall", persistent=False, qos=0)
+        self.connection = clients.subscribe(self.broker.ports["mqtt"], "wall", "#", persistent=False, qos=0)
         self.bytes_read = 0
         self.has_ended = threading.Event()
         threading.Thread(target=self.read_slowly, daemon=True).start()

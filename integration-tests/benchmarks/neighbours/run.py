@@ -11,11 +11,25 @@ from broker import Load, LoadResult, running_broker
 from neighbours import DEVICE_TOPIC, NEIGHBOURS, WORK_QUEUE, Traffic
 
 LEAST_RATIO = 0.8
-# The protocol and the options of `weir bench`.
+
+
+@dataclass
+class Workload:
+    # The protocol and the options of `weir bench`.
+    protocol: str
+    options: str
+    # What the forgotten session subscribes to.
+    session_filter: str = "#"
+    # Whether that session asks for the good client's own messages, which must then be on disk before their PUBACKs.
+    is_stored: bool = False
+
+
+TOPIC_LOAD = "--to readings --consumers 1 --size 64"
 WORKLOADS = {
-    "qos0": ("mqtt", "--to readings --consumers 1 --size 64 --qos 0"),
-    "qos1": ("mqtt", "--to readings --consumers 1 --size 64 --qos 1"),
-    "work": ("amqp", f"--to $queue/{WORK_QUEUE}"),
+    "qos0": Workload("mqtt", f"{TOPIC_LOAD} --qos 0"),
+    "qos1": Workload("mqtt", f"{TOPIC_LOAD} --qos 1", session_filter=DEVICE_TOPIC),
+    "stored": Workload("mqtt", f"{TOPIC_LOAD} --qos 1", is_stored=True),
+    "work": Workload("amqp", f"--to $queue/{WORK_QUEUE}"),
 }
 DEVICES = f"--to {DEVICE_TOPIC} --publishers 1 --consumers 1 --size 1000"
 DEVICE_RATE = 1000
@@ -30,7 +44,7 @@ class Measurement:
     faults: list[str]
 
 
-def measure(program: Path, workload: str, names: list[str], seconds: int) -> Measurement:
+def measure(program: Path, workload: Workload, names: list[str], seconds: int) -> Measurement:
     """Runs one workload on a new broker, with the neighbours that have these names."""
     faults = []
 
@@ -42,22 +56,22 @@ def measure(program: Path, workload: str, names: list[str], seconds: int) -> Mea
 
     with running_broker(program) as broker:
         broker.api("queues", {"name": WORK_QUEUE})
-        neighbours = [NEIGHBOURS[name](broker) for name in names]
+        neighbours = [NEIGHBOURS[name](broker, workload.session_filter) for name in names]
         for neighbour in neighbours:
             neighbour.set_up()
-        protocol, options = WORKLOADS["work"]
-        jobs = finish("the earlier jobs", broker.start_load(protocol, f"{options} --messages {EARLIER_JOBS}"))
+        work = WORKLOADS["work"]
+        jobs = finish("the earlier jobs", broker.start_load(work.protocol, f"{work.options} --messages {EARLIER_JOBS}"))
         earlier = finish("the devices", broker.start_load("mqtt", f"{DEVICES} --messages {EARLIER_DEVICE_MESSAGES}"))
 
-        protocol, options = WORKLOADS[workload]
         devices = broker.start_load("mqtt", f"{DEVICES} --rate {DEVICE_RATE} --duration {seconds}s")
-        good = finish("the good client", broker.start_load(protocol, f"{options} --duration {seconds}s"))
+        options = f"{workload.options} --duration {seconds}s"
+        good = finish("the good client", broker.start_load(workload.protocol, options))
         from_devices = earlier.confirmed + finish("the devices", devices).confirmed
 
         traffic = Traffic(
             from_devices=from_devices,
-            at_qos_1=from_devices + (good.confirmed if workload == "qos1" else 0),
-            jobs=jobs.confirmed + (good.confirmed if workload == "work" else 0),
+            for_session=from_devices + (good.confirmed if workload.is_stored else 0),
+            jobs=jobs.confirmed + (good.confirmed if workload is work else 0),
         )
         faults += [fault for neighbour in neighbours for fault in neighbour.faults(traffic)]
     return Measurement(good.per_second, faults)
@@ -88,7 +102,7 @@ def main() -> int:
             sides = [("alone", []), ("with neighbours", arguments.neighbours)][:: 1 if number % 2 else -1]
             rate = {}
             for side, names in sides:
-                measurement = measure(arguments.weir.resolve(), workload, names, arguments.seconds)
+                measurement = measure(arguments.weir.resolve(), WORKLOADS[workload], names, arguments.seconds)
                 rate[side] = measurement.rate
                 print(f"round {number}, {workload} {side}: {measurement.rate:,} a second", flush=True)
                 for fault in measurement.faults:
@@ -101,8 +115,9 @@ def main() -> int:
         ratios = [crowded / alone if alone else 0 for alone, crowded in rates]
         alone, crowded = (median(side) for side in zip(*rates))
         kept = median(ratios)
-        verdict = "" if kept >= LEAST_RATIO else f"  FAULT: under {LEAST_RATIO:.0%}"
-        has_failed |= kept < LEAST_RATIO
+        is_harmed = kept < LEAST_RATIO and not WORKLOADS[workload].is_stored
+        verdict = f"  FAULT: under {LEAST_RATIO:.0%}" if is_harmed else ""
+        has_failed |= is_harmed
         spread = f"{min(ratios):.0%} to {max(ratios):.0%}"
         print(f"{workload:8}  {alone:10,.0f}  {crowded:15,.0f}  {kept:5.0%}  {spread}{verdict}")
     print("\nFailed." if has_failed else "\nPassed.")
