@@ -11,6 +11,7 @@ use bytes::{BufMut, Bytes};
 use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::buffer::MessageBuffer;
+use self::sharing::OriginalBytes;
 use crate::ids::{DedupId, GroupNumber};
 use crate::notes::{DeadLetterOrigin, MessageMetadata};
 use crate::{DeathRecord, ExchangeRoute, PublishOptions, Time};
@@ -190,7 +191,10 @@ impl Message {
 
     /// Shares `part`, which must lie within [`properties`](Self::properties) or [`body`](Self::body).
     pub fn share(&self, part: &[u8]) -> Bytes {
-        self.with_payload().bytes.slice_ref(part)
+        match &self.original {
+            None => self.bytes.slice_ref(part),
+            Some(original) => Bytes::from_owner(OriginalBytes(original.clone())).slice_ref(part),
+        }
     }
 
     /// The size in bytes, with the payload whether or not that is shared.

@@ -7,6 +7,15 @@ use bytes::Bytes;
 
 use super::{Content, Message};
 
+/// Keeps an original alive for as long as its bytes are in use, since storage finds a payload in memory through it.
+pub(super) struct OriginalBytes(pub Arc<Message>);
+
+impl AsRef<[u8]> for OriginalBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.bytes
+    }
+}
+
 impl Message {
     /// Makes the message shared. Its clones, and the messages that are derived from it, then have one
     /// [original](Self::original), which is stored once for all of them.

@@ -58,6 +58,19 @@ fn the_log_the_segments_and_memory_each_have_one_copy() {
 }
 
 #[test]
+fn a_body_that_is_only_still_on_its_way_to_a_socket_is_not_read_again() {
+    let (mut rig, queues) = (Rig::with(|it| (it.storage.tail_bytes, it.storage.cache_bytes) = (1000, 1000)), names(2));
+    rig.fan_out(&queues, &Message::new("", content(&vec![7; MIB])));
+    rig.run();
+    let sending = Vec::from_iter(queues.iter().map(|queue| {
+        let mut member = rig.join(queue, &[]);
+        let message = rig.deliveries(&mut member)[0].message().clone();
+        message.share(message.body())
+    }));
+    assert!(ptr::eq(&*sending[0], &*sending[1]));
+}
+
+#[test]
 fn space_comes_back_when_the_last_queue_lets_go_however_it_does() {
     let (mut rig, queues) = (eager(), names(4));
     rig.declare("q3", &[("x-message-ttl", "1000000")]).unwrap();
