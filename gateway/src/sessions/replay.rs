@@ -70,7 +70,8 @@ impl SessionQueueReader {
 
     /// Adds a retained message to the batch, or returns false if it has to wait for a wake or `retry_at`.
     fn enqueue(&mut self, engine: &Engine, queue: &QueueRef, retained: TopicDelivery<'_>, now: Time) -> bool {
-        if self.batch_bytes >= BATCH_BYTES || self.publisher.is_blocked() {
+        // Thousands of sessions may subscribe at once, so even the first message waits.
+        if self.batch_bytes >= BATCH_BYTES || self.publisher.is_blocked() || engine.admin().is_behind(&self.waker) {
             return false;
         }
         let message = retained.to_queued_message(now);

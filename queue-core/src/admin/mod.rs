@@ -102,7 +102,12 @@ impl Admin {
     /// Whether storage is so far behind that publishers wait, as a long redrive must too. If so, `waker` is woken
     /// later.
     pub fn is_behind(&self, waker: &Waker) -> bool {
-        self.engine.services.can_store() && self.engine.services.pressure.blocks(waker)
+        let services = &*self.engine.services;
+        if services.log.is_backlogged() {
+            services.log.wake_at(services.log.appended(), waker);
+            return true;
+        }
+        services.can_store() && services.pressure.blocks(waker)
     }
 
     fn handle(&self, queue: Arc<Queue>) -> QueueAdmin {

@@ -135,12 +135,9 @@ impl<'a> SegmentFlush<'a> {
         Ok((queues, has_left_out && freed > 0))
     }
 
-    /// Adds the references that the tails bring, and subtracts those that have been released.
+    /// Subtracts the references that have been released, and adds those that the tails bring.
     fn count_references(&self, snapshots: &[CheckpointInput], bodies: &mut SharedBodies) -> StorageResult<NewBodies> {
         let sharing = || snapshots.iter().filter(|it| it.saved.may_share());
-        let entries = sharing().flat_map(|it| &it.tail).map(|(_, stored)| stored);
-        let new_bodies = bodies.assign(entries, min_shared_bytes(self.settings));
-        sharing().for_each(|it| bodies.add_referrer(it.saved.key, &it.tail, &new_bodies));
         let held = snapshots.iter().map(|it| (it.saved.key, &it.saved.ledger.held)).collect();
         // A read may fail only once, but one that always fails must not stop all checkpoints.
         let on_error = |error: StorageError| {
@@ -150,7 +147,11 @@ impl<'a> SegmentFlush<'a> {
             tracing::error!(%error, "some shared bodies cannot be freed");
             Ok(())
         };
-        bodies.release(&held, self.disk, on_error).map(|()| new_bodies)
+        bodies.release(&held, self.disk, on_error)?;
+        let entries = sharing().flat_map(|it| &it.tail).map(|(_, stored)| stored);
+        let new_bodies = bodies.assign(entries, min_shared_bytes(self.settings));
+        sharing().for_each(|it| bodies.add_referrer(it.saved.key, &it.tail, &new_bodies));
+        Ok(new_bodies)
     }
 
     fn write_index(&mut self, mut index: IndexWriter<'_>, tail: BlockEntries, bodies: &NewBodies) -> StorageResult<()> {

@@ -2,6 +2,7 @@
 //!
 //! One `apply` serves live work, recovery and a cluster's followers, so all three reach the same state.
 
+mod body_share;
 mod checkpoint;
 mod consistency;
 mod contents;

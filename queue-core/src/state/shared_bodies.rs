@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use weir_model::{Message, Offset, Time};
 
+use super::body_share::BodyShare;
 use super::{Ledger, QueueCheckpoint};
 use crate::storage::{
     Block, BlockItem, BodyReference, Disk, Lsn, MessageBytes, MessageEntry, OffsetSet, QueueNumber, REFERENCE_BYTES,
@@ -29,20 +30,17 @@ pub(crate) struct SharedBodies {
     /// The bytes that the bodies take, for each unit of the referrers' weights.
     #[serde(skip)]
     bytes_per_weight: f64,
-    /// The bodies of the last checkpoint, by the addresses of their originals. A publish that was still on its way to
-    /// some queues then is not written again for those.
+    /// The written bodies that are still in memory, by the addresses of their originals. One that reaches further queues
+    /// after a checkpoint, as a retained message does, is not written again.
     #[serde(skip)]
-    latest: Arc<FxHashMap<usize, (Weak<Message>, Offset)>>,
+    written: Arc<FxHashMap<usize, (Weak<Message>, Offset)>>,
 }
 
 /// A queue's counted references.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Referrer {
     offsets: OffsetSet,
-    /// The size of those messages.
-    bytes: u64,
-    /// The same, with each message divided by the number of queues that shared it when it was written.
-    weight: u64,
+    share: BodyShare,
     /// The blocks that have the references. A deleted queue's are needed once more, to tell which bodies it had.
     #[serde(skip)]
     blocks: Vec<Block>,
@@ -51,7 +49,7 @@ pub(super) struct Referrer {
 /// The bodies for the shared messages that are about to be written.
 #[derive(Default)]
 pub(crate) struct NewBodies {
-    /// Each body's number and how many messages have it, by the address of its original.
+    /// Each body's number and count, by the address of its original.
     numbers: FxHashMap<usize, (Offset, u64)>,
     /// Those that are in no segment yet.
     pub unwritten: Vec<(Offset, MessageEntry)>,
@@ -87,9 +85,11 @@ impl SharedBodies {
         // In the order of arrival, a queue's bodies are near each other.
         let mut seen = Vec::from_iter(seen.into_values());
         seen.sort_unstable_by_key(|&(at, position, ..)| (at, position));
-        let (mut new, mut latest) = (NewBodies::default(), FxHashMap::default());
+        let in_memory = self.written.iter().filter(|(_, (original, _))| original.strong_count() > 0);
+        let mut still_written = FxHashMap::from_iter(in_memory.map(|(&address, written)| (address, written.clone())));
+        let mut new = NewBodies::default();
         for (_, _, original, copies) in seen {
-            let written = self.latest.get(&address(original)).map(|&(_, body)| body);
+            let written = self.written.get(&address(original)).map(|&(_, body)| body);
             let body = match written.filter(|&body| self.counts.get(body) > 0) {
                 Some(body) => body,
                 None if original.size() as u64 * copies <= min_bytes => continue,
@@ -101,18 +101,18 @@ impl SharedBodies {
                 }
             };
             self.counts.add(body, copies.cast_signed());
-            new.numbers.insert(address(original), (body, copies));
-            latest.insert(address(original), (Arc::downgrade(original), body));
+            new.numbers.insert(address(original), (body, self.counts.get(body)));
+            still_written.insert(address(original), (Arc::downgrade(original), body));
         }
-        self.latest = latest.into();
+        self.written = still_written.into();
         new
     }
 
     /// Notes which of a queue's messages are about to be written as references.
     pub(crate) fn add_referrer(&mut self, queue: QueueNumber, tail: &[(Offset, MessageEntry)], new: &NewBodies) {
         for (offset, stored) in tail {
-            if let Some((_, copies)) = new.find(&stored.message) {
-                self.referrers.entry(queue).or_default().add(*offset, stored.message.size() as u64, copies);
+            if let Some(sample) = new.find(&stored.message) {
+                self.referrers.entry(queue).or_default().add(*offset, stored.message.size() as u64, sample);
             }
         }
     }
@@ -143,13 +143,15 @@ impl SharedBodies {
                     apply(&mut changes, &mut self.counts);
                 }
             }
-            referrer.subtract(released_bytes);
+            referrer.share.subtract(released_bytes);
         }
         apply(&mut changes, &mut self.counts);
         self.referrers.retain(|_, referrer| !referrer.offsets.is_empty());
         if self.referrers.is_empty() {
             self.counts = ReferenceCounts::default();
         }
+        // This comes before new messages join the spans, and replace their samples.
+        self.referrers.values_mut().for_each(|referrer| _ = referrer.share.reweigh(&self.counts));
         Ok(())
     }
 
@@ -165,7 +167,7 @@ impl SharedBodies {
                 for (offset, item) in block.read(disk)? {
                     if let Some(reference) = item.reference().filter(|_| ledger.held.contains(offset)) {
                         self.counts.add(reference.body, 1);
-                        self.referrers.entry(*key).or_default().add(offset, reference.size.whole, 1);
+                        self.referrers.entry(*key).or_default().add(offset, reference.size.whole, (reference.body, 1));
                     }
                 }
             }
@@ -187,16 +189,15 @@ impl SharedBodies {
         }
         let held = self.counts.referenced();
         let bytes: f64 = self.blocks.iter().map(|block| block.live_bytes(&held) as f64).sum();
-        self.bytes_per_weight = bytes / self.referrers.values().map(|it| it.weight as f64).sum::<f64>().max(1.0);
+        let weight: f64 = self.referrers.values_mut().map(|referrer| referrer.share.reweigh(&self.counts)).sum();
+        self.bytes_per_weight = bytes / weight.max(1.0);
     }
 
     /// How much less disk space a queue takes than its messages add up to. It is an estimate for each queue, and the
     /// estimates together account for all bodies.
     pub(crate) fn saving_of(&self, queue: QueueNumber) -> u64 {
-        self.referrers.get(&queue).map_or(0, |Referrer { offsets, bytes, weight, .. }| {
-            let share = (*weight as f64 * self.bytes_per_weight) as u64;
-            bytes.saturating_sub(share).saturating_sub(offsets.len() * REFERENCE_BYTES)
-        })
+        let Some(Referrer { offsets, share, .. }) = self.referrers.get(&queue) else { return 0 };
+        share.saving(self.bytes_per_weight).saturating_sub(offsets.len() * REFERENCE_BYTES)
     }
 }
 
@@ -205,15 +206,8 @@ fn apply(changes: &mut FxHashMap<Offset, i64>, counts: &mut ReferenceCounts) {
 }
 
 impl Referrer {
-    fn add(&mut self, offset: Offset, bytes: u64, copies: u64) {
+    fn add(&mut self, offset: Offset, bytes: u64, sample: (Offset, u64)) {
         self.offsets.insert(offset);
-        self.bytes = self.bytes.saturating_add(bytes);
-        self.weight = self.weight.saturating_add(bytes.div_ceil(copies));
-    }
-
-    fn subtract(&mut self, bytes: u64) {
-        let left = self.bytes.saturating_sub(bytes);
-        self.weight = (u128::from(self.weight) * u128::from(left)).div_ceil(self.bytes.max(1).into()) as u64;
-        self.bytes = left;
+        self.share.add(bytes, sample);
     }
 }

@@ -18,6 +18,8 @@ use crate::subscription::{Qos, SYSTEM_PREFIX, SubscriptionTerms};
 pub const DEFAULT_RETAINED_BYTES: usize = 512 << 20;
 /// About what the maps take for one message.
 const ENTRY_BYTES: usize = 256;
+/// From this size on, the sessions that are given a message share it. A smaller one is not worth the bookkeeping.
+const MIN_SHARED_BYTES: usize = 1 << 10;
 /// Stands for `/` in a sort key. It comes before any character of a topic, and [`PAST_BRANCH`] right after it.
 const SEPARATOR: &str = "\0";
 const PAST_BRANCH: &str = "\x01";
@@ -212,6 +214,7 @@ impl RetainedIndex {
     fn insert(&mut self, key: Arc<str>, qos: Qos, message: Message, since: Time) {
         self.remove(&key);
         self.version += 1;
+        let message = if message.size() >= MIN_SHARED_BYTES { message.into_shared() } else { message };
         self.bytes += weight(&message);
         self.expiries.extend(message.time_to_live().map(|ttl| (since + ttl, key.clone())));
         self.entries.insert(key, RetainedMessage { message, qos, since, version: self.version });

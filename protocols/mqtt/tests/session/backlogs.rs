@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
+use weir_core::Disk;
 use weir_model::Overflow;
 
 use crate::rig::*;
@@ -95,6 +96,34 @@ fn sessions_that_share_their_messages_each_keep_many_and_lose_the_same_ones() {
     assert!(gap > 0 && 2 * DISK_FULL - gap > DISK_FULL / 4, "{gap}");
     assert!(ids.iter().all(|id| missed(&rig, id) == gap));
     assert_eq!(drain_on_return(&rig, "s19"), Vec::from_iter(gap..2 * DISK_FULL));
+}
+
+#[test]
+fn what_a_forgotten_session_is_the_last_to_hold_does_not_count_against_the_others() {
+    let rig = on_a_small_disk(Overflow::DropOldest);
+    let fleet = Vec::from_iter((0..20).map(|n| format!("device{n}")));
+    fleet.iter().map(String::as_str).chain(["forgotten"]).for_each(|id| drop(rig.lasting(id, "#", 1)));
+    let (first, end) = (DISK_FULL * 35 / 100, DISK_FULL * 55 / 100);
+    assert_eq!(flood(&rig, "a", 0..first), 0);
+    fleet.iter().for_each(|id| assert_eq!(drain_on_return(&rig, id).len(), first as usize));
+    assert_eq!(flood(&rig, "a", first..end), 0);
+    assert!(fleet.iter().all(|id| missed(&rig, id) == 0));
+    let gap = missed(&rig, "forgotten");
+    assert!(gap > 0 && end - gap > DISK_FULL / 3, "{gap}");
+}
+
+#[test]
+fn a_retained_message_that_many_sessions_ask_for_is_in_the_segments_once() {
+    let rig = Rig::with(|settings| settings.storage.tail_bytes = 200_000);
+    let body = format!("{:60000}", 7);
+    rig.client("p").ask(&publish_as(0x33, "firmware", 1, b"", body.as_bytes()));
+    for n in 0..30 {
+        rig.connect(resume(&format!("s{n}"), b"")).ask(&subscribe("firmware", 1, &[]));
+    }
+    let segments = rig.disk.list().unwrap().into_iter().filter(|name| name.starts_with("segment"));
+    let bytes: u64 = segments.map(|name| rig.disk.open(&name).unwrap().size().unwrap()).sum();
+    assert!((60_000..200_000).contains(&bytes), "{bytes}");
+    assert_eq!(drain_on_return(&rig.after_power_loss(), "s3"), [7]);
 }
 
 #[test]
