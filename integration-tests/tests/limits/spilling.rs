@@ -4,6 +4,7 @@ use std::fs;
 
 use amqprs::channel::QueueDeclareArguments;
 use weir_tests::amqp091::Client;
+use weir_tests::mqtt::{MqttClient, PubAckReason};
 use weir_tests::{Broker, soon, wait_until, weir};
 
 use crate::assert_served;
@@ -67,4 +68,20 @@ async fn spilled_messages_can_be_browsed_are_in_no_backup_and_go_at_the_next_sta
     assert!(spilled_files(&broker) > 0);
     broker.restart();
     assert_eq!(spilled_files(&broker), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backlog_with_no_room_to_spill_keeps_no_message_from_subscribers_and_is_named() {
+    let broker = Broker::with_config("limits: { disk_reserve: 1000PiB }");
+    let client = Client::connect(&broker).await;
+    declare(&client, "abandoned", false).await;
+    client.bind("abandoned", "amq.topic", "#").await;
+    let mut publisher = MqttClient::connect(&broker, "publisher").await;
+    let mut publish = async |topic, bytes| publisher.publish_with(topic, vec![0; bytes], <_>::default()).await.reason;
+    while publish("filling", BODY_BYTES).await == PubAckReason::Success {}
+
+    let mut subscriber = MqttClient::member(&broker, "panel", "news", &[]).await;
+    assert_eq!(publish("news", 3).await, PubAckReason::QuotaExceeded);
+    assert_eq!(subscriber.next().await.payload.len(), 3);
+    wait_until("a finding", || broker.get("/api/v1/status").1.contains("abandoned_queue"));
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use weir_model::{DEFAULT_GROUP, Mode, SettleMode, Time};
+use weir_model::{DEFAULT_GROUP, MemoryLevel, Mode, SettleMode, Time};
 
 use super::inspect::oldest;
 use super::limit::{QueueLimit, measure_load};
@@ -118,8 +118,9 @@ pub(crate) fn suspect_backlogs(groups: &Groups, huge_bytes: u64, txn: &mut Queue
     if suspects.is_empty() {
         return suspects;
     }
+    let cannot_spill = txn.queue.lack_of_room(txn.services, MemoryLevel::Ample).is_some();
     let fullness = QueueLimit::refusing(txn).map(|limit| limit.fullness(measure_load(groups, limit, txn).0));
-    let fullness = fullness.fold(0.0, f64::max);
+    let fullness = fullness.fold(if cannot_spill { 1.0 } else { 0.0 }, f64::max);
     let held_bytes = txn.contents.store.size_of_held(&txn.contents.ledger.held).whole;
     let ledger = &txn.contents.ledger;
     let is_growing = txn.now.since(ledger.newest) < NEGLECT_TIME;

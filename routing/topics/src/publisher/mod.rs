@@ -186,7 +186,7 @@ impl TopicPublisher {
         engine.limits().check_topic(topic)?;
         check_topic(topic)?;
         match queues.refusal() {
-            None | Some(Refusal::DiskFull | Refusal::MemoryFull) => {}
+            None | Some(Refusal::DiskFull | Refusal::MemoryFull | Refusal::QueueFull(_)) => {}
             Some(refusal) => return Err(refusal.clone()),
         }
         if mode.fan_out == FanOutPolicy::AllOrNone {
