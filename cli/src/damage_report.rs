@@ -21,6 +21,15 @@ pub struct CheckOutput {
     pub kept: Vec<String>,
 }
 
+/// What a data directory holds, in words.
+pub fn describe_contents(queues: u64, messages: u64, backlog_messages: u64) -> String {
+    let (queues, messages) = (counted(queues, "queue"), counted(messages, "message"));
+    match backlog_messages {
+        0 => format!("{queues} and {messages}"),
+        count => format!("{queues}, {messages} in them, and {} for MQTT sessions", counted(count, "message")),
+    }
+}
+
 impl CheckOutput {
     pub fn of(directory: &Path, findings: &DamageReport) -> Self {
         let (data_dir, is_sound) = (directory.display().to_string(), findings.faults.is_empty());
@@ -32,8 +41,8 @@ impl CheckOutput {
     }
 
     pub fn report(&self) -> TextReport {
-        let DamageReport { faults, queue_damage, is_exact, queues, messages, .. } = &self.findings;
-        let contents = format!("{} and {}", counted(*queues, "queue"), counted(*messages, "message"));
+        let DamageReport { faults, queue_damage, is_exact, queues, messages, backlog_messages, .. } = &self.findings;
+        let contents = describe_contents(*queues, *messages, *backlog_messages);
         if self.is_sound {
             return TextReport::new().line(format!("{} is sound, and holds {contents}.", self.data_dir));
         }
@@ -107,6 +116,7 @@ impl Serialize for CheckOutput {
         json.serialize_entry("lacks_checkpoint", &self.findings.lacks_checkpoint)?;
         json.serialize_entry("queues", &self.findings.queues)?;
         json.serialize_entry("messages", &self.findings.messages)?;
+        json.serialize_entry("backlog_messages", &self.findings.backlog_messages)?;
         json.serialize_entry("faults", &self.findings.faults)?;
         json.serialize_entry("affected", &Vec::from_iter(self.findings.queue_damage.iter().map(QueueDamageJson)))?;
         json.serialize_entry("kept", &self.kept)?;

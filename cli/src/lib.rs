@@ -17,7 +17,7 @@ pub mod terminal;
 pub use self::client::ApiClient;
 use self::client::ApiPath;
 pub use self::commands::RemoteCommand;
-pub use self::damage_report::CheckOutput;
+pub use self::damage_report::{CheckOutput, describe_contents};
 pub use self::exit::ExitStatus;
 pub use self::login::LoginOptions;
 pub use self::output::OutputFormat;

@@ -11,9 +11,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use weir_api::archive::unpack;
-use weir_cli::output::counted;
 use weir_cli::terminal::{become_spinner, byte_bar};
-use weir_cli::{ExitStatus, OutputFormat};
+use weir_cli::{ExitStatus, OutputFormat, describe_contents};
 use weir_core::{FileDisk, VerifySummary, verify};
 
 use crate::clock;
@@ -38,8 +37,8 @@ impl RestoreArgs {
         let bar = byte_bar("Unpacking", size);
         let found = restore(bar.wrap_read(archive), &directory, || become_spinner(&bar, "Verifying"))?;
         drop(bar);
-        let (queues, messages) = (counted(found.queues, "queue"), counted(found.messages, "message"));
-        OutputFormat::Text.done(format!("Restored and verified {queues} and {messages} in {}.", directory.display()))
+        let contents = describe_contents(found.queues, found.messages, found.backlog_messages);
+        OutputFormat::Text.done(format!("Restored and verified {contents} in {}.", directory.display()))
     }
 
     /// The archive, and its size if that is known.

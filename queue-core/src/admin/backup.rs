@@ -10,6 +10,7 @@ use weir_model::{Refusal, Time};
 
 use super::AdminResult;
 use crate::engine::{EngineState, LogBatch, LogTarget, ReplicatedLog};
+use crate::namespace::Namespace;
 use crate::state::{BlocksBySegment, Checkpoint, recover};
 use crate::storage::{
     CHECKPOINT_FILE, COPY_FILE, CommitWatermark, Disk, IoContext, LOG_FILES, Lsn, OpenLogFile, SEGMENT_FILES, Salt,
@@ -98,6 +99,8 @@ impl Drop for Backup {
 pub struct VerifySummary {
     pub queues: u64,
     pub messages: u64,
+    /// The messages in the backlogs of MQTT sessions, which `messages` leaves out.
+    pub backlog_messages: u64,
 }
 
 /// Recovers a data directory that no broker has open, and reads every message in it.
@@ -112,6 +115,8 @@ pub fn verify(disk: &dyn Disk, now: Time) -> StorageResult<VerifySummary> {
         if !contents.host.is_internal() {
             verified.queues += 1;
             verified.messages += contents.ledger.held.len();
+        } else if contents.host.as_str() == Namespace::SESSION_QUEUES {
+            verified.backlog_messages += contents.ledger.held.len();
         }
     }
     Ok(verified)

@@ -25,6 +25,8 @@ pub struct DamageReport {
     /// What clients have once the rest is salvaged.
     pub queues: u64,
     pub messages: u64,
+    /// The messages in the backlogs of MQTT sessions, which `messages` leaves out.
+    pub backlog_messages: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]

@@ -210,6 +210,10 @@ impl QueueRepair {
             // Otherwise a publisher that resends the lost messages would have them skipped as duplicates.
             self.checkpoint.ledger.recent_ids = Default::default();
             self.apply(&QueueChange::Drop(lost.clone()));
+            if self.checkpoint.host.as_str() == Namespace::SESSION_QUEUES {
+                let gap = &mut self.checkpoint.ledger.gap;
+                gap.missed = gap.missed.saturating_add(lost.len());
+            }
             self.lost.absorb(lost);
         }
     }

@@ -180,7 +180,9 @@ impl RepairState {
             || self.queues.values().map(|it| &it.checkpoint).filter(|checkpoint| !checkpoint.host.is_internal());
         let (queues, messages) =
             (visible().count() as u64, visible().map(|checkpoint| checkpoint.ledger.held.len()).sum());
+        let backlogs = self.queues.values().filter(|it| it.checkpoint.host.as_str() == Namespace::SESSION_QUEUES);
+        let backlog_messages = backlogs.map(|it| it.checkpoint.ledger.held.len()).sum();
         let (faults, lacks_checkpoint) = (mem::take(&mut self.faults), !self.has_checkpoint);
-        DamageReport { faults, queue_damage, is_exact, lacks_checkpoint, queues, messages }
+        DamageReport { faults, queue_damage, is_exact, lacks_checkpoint, queues, messages, backlog_messages }
     }
 }
