@@ -96,6 +96,11 @@ impl SimSocket {
         self.stamps[0].1
     }
 
+    /// Whether the broker still reads from it.
+    pub(crate) fn is_served(&self) -> bool {
+        self.session.is_some()
+    }
+
     /// Whether the broker has closed its end.
     pub(crate) fn is_closed(&self) -> bool {
         self.session.is_none() && self.out.is_empty()

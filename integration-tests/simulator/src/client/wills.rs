@@ -34,7 +34,7 @@ impl SimClient {
 
     /// May send DISCONNECT, and returns whether it did. It does so only if the broker will not close first.
     pub(super) fn disconnect(&mut self, context: &mut StepContext<'_>) -> bool {
-        let is_open = self.connection().is_ready && !self.connection().socket.is_closed();
+        let is_open = self.connection().is_ready && self.connection().socket.is_served();
         let is_quiet = is_open && self.unconfirmed.is_empty() && !self.may_be_taken_over(context);
         let Some(will) = self.connection().will.filter(|_| is_quiet && !context.rng.chance(Odds(3))) else {
             return false;
