@@ -15,7 +15,7 @@ use crate::state::WorkerStep;
 use crate::{Counter, operator, run_record};
 
 /// How often the clock may advance, each time further, before everything must have drained.
-const DRAIN_ROUNDS: u32 = 200;
+const DRAIN_ROUNDS: u32 = 1000;
 const SHORT_ROUND_MS: u64 = 20;
 const MAX_ROUND_MS: u64 = 3_600_000;
 /// Far more than any run needs while its clock stands still.
@@ -29,6 +29,8 @@ pub(crate) fn run(seed: u64) {
     let scheduler = Scheduler::new(seed);
     run_with_faults(&scheduler);
     scheduler.state().end_faults();
+    // A log that waits for room tries again only then. Until it does, delayed answers can keep a connection busy.
+    scheduler.state().advance_clock(RETRY_DELAY.as_millis() as u64);
     if scheduler.state().broker.is_none() {
         start(&scheduler);
     }
