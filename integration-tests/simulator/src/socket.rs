@@ -134,8 +134,7 @@ impl SimSocket {
         match self.session.as_mut().filter(|_| !is_last).map(|session| session.poll(context.now, &mut self.out)) {
             Some(ConnectionStatus::Open { deadline, wants_input }) => {
                 (self.schedule.deadline, self.wants_input) = (deadline, wants_input);
-                // Input may be deferred for as long as an answer is on its way.
-                if !context.broker.is_some_and(|broker| broker.gateway_link.has_answers_for(&self.schedule.waker())) {
+                if !self.may_defer_input(context) {
                     self.report_acks(engine, context.oracle);
                 }
             }
@@ -156,12 +155,13 @@ impl SimSocket {
             context.broker.is_some_and(|it| iter::from_fn(|| it.gateway_link.deliver_one().then_some(())).count() > 0)
         };
         while self.finish_input(context.now) && deliver_answers() {}
+        let may_have_deferred = self.may_defer_input(context);
         let Some(session) = &mut self.session else { return };
         let was_open = session.identity().is_some();
         session.shut_down(context.now, &mut self.out);
         self.withdrawn_will = None;
         self.disconnect(context.now);
-        if was_open {
+        if was_open && !may_have_deferred {
             self.report_acks(engine, context.oracle);
         }
         self.stamp(context);
@@ -191,6 +191,11 @@ impl SimSocket {
     fn finish_input(&mut self, now: Time) -> bool {
         self.schedule.deadline = self.session.as_mut().and_then(|session| session.finish_input(now, &mut self.out));
         self.schedule.deadline.is_some()
+    }
+
+    /// Input may be deferred for as long as an answer is on its way. A session that has waited too long discards it.
+    fn may_defer_input(&self, context: &StepContext<'_>) -> bool {
+        context.broker.is_some_and(|broker| broker.gateway_link.has_answers_for(&self.schedule.waker()))
     }
 
     fn report_acks(&mut self, engine: &Engine, oracle: &mut Oracle) {
