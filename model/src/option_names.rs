@@ -6,6 +6,9 @@ use crate::{Refusal, Value};
 /// Shorter names are one letter away from too many other words.
 const MIN_LETTERS_FOR_TYPO: usize = 8;
 const SEPARATORS: [u8; 4] = *b"-_. ";
+/// What other systems call an option, and its name here.
+const SYNONYMS: [(&str, &str); 3] =
+    [("group", "consumer-group"), ("group-id", "consumer-group"), ("prefetch-count", "prefetch")];
 
 /// Whether a property's name is an attempt at an option's name, which is the second argument.
 type Resemblance = fn(&str, &str) -> bool;
@@ -76,7 +79,8 @@ fn is_variant_or_typo(name: &str, option: &str) -> bool {
         let [name, option] = [name, option].map(|it| Vec::from_iter(letters(it)));
         strsim::generic_damerau_levenshtein(&name, &option) == 1
     };
-    letters(name).eq(letters(option)) || (may_be_typo() && is_typo())
+    let is_synonym = || SYNONYMS.iter().any(|&(other, right)| right == option && letters(name).eq(letters(other)));
+    letters(name).eq(letters(option)) || is_synonym() || (may_be_typo() && is_typo())
 }
 
 #[cfg(test)]

@@ -356,6 +356,15 @@ mod tests {
     }
 
     #[test]
+    fn another_systems_name_for_an_option_is_refused_with_the_right_one() {
+        let groups = ["group", "group-id", "groupId", "x-group"].map(|name| (name, "consumer-group"));
+        for (name, right) in groups.into_iter().chain([("prefetch-count", "prefetch")]) {
+            let refusal = ConsumerOptions::parse([(name, Value::Text("1"))]).unwrap_err();
+            assert_eq!(refusal.to_string(), format!("bad option name {name:?}: expected {right}"));
+        }
+    }
+
+    #[test]
     fn a_bad_value_is_refused_by_name() {
         for (name, value) in [
             ("consumer-group", Value::Text("a@b")),

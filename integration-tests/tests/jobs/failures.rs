@@ -36,16 +36,20 @@ async fn a_consumer_that_never_settles_gets_each_job_no_more_often_than_the_limi
 async fn only_the_job_that_kills_a_concurrent_worker_becomes_a_dead_letter() {
     let harness = Harness::with_config(Protocol::Mqtt, "queue_manager: { retry: { max_backoff: 0s } }");
     fill(&harness.broker, QUEUE, 4).await;
-    let mut first = harness.worker(4).await;
-    while first.next().await.offset() != 3 {}
-    drop(first);
+    for _ in 1..=2 {
+        let mut worker = harness.worker(4).await;
+        while worker.next().await.offset() != 3 {}
+        drop(worker);
+        let members = r#"weir_group_members{vhost="/",queue="jobs",group="workers"}"#;
+        wait_until("the worker to be lost", || harness.broker.metric(members) == Some(0.0));
+    }
 
     // Had the healthy jobs been sent with the poison again, they would die with it, since it is the last to be settled.
-    for attempt in 2..=5 {
+    for attempt in 3..=5 {
         let mut worker = harness.worker(4).await;
-        for healthy in (0..3).filter(|_| attempt == 2) {
+        for healthy in (0..3).filter(|_| attempt == 3) {
             assert_eq!(worker.next().await.offset(), healthy);
-            assert_eq!(harness.broker.metric("weir_deliveries_total"), Some(5.0 + healthy as f64));
+            assert_eq!(harness.broker.metric("weir_deliveries_total"), Some(9.0 + healthy as f64));
             worker.try_settle(Settlement::Ack).await;
         }
         assert_eq!(worker.next().await.offset(), 3);

@@ -108,4 +108,5 @@ async fn one_look_at_a_queue_gets_no_publisher_refused() {
         assert_eq!(worker.handle(Settlement::Ack).await.offset(), offset);
     }
     assert!(harness.broker.metric(r#"weir_messages_dropped_total{reason="group-unused"}"#) >= Some(25.0));
+    harness.broker.wait_for_log(r#"group="default" reason="group-unused""#);
 }

@@ -130,7 +130,9 @@ impl QueueConsumer {
 
     fn stop_deliveries(&mut self, is_leaving: bool, now: Time) {
         self.with_group_locked(now, true, |group, member, txn| {
-            group.members[member].is_leaving = is_leaving;
+            if is_leaving {
+                group.settler().begin_leaving(member, txn);
+            }
             group.cancel(member);
             group.dispatch(txn);
         });

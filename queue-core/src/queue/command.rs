@@ -61,7 +61,11 @@ pub(crate) fn run_commands<T>(
         let (group, offset) = (&mut groups[key], command.offset);
         match command.order {
             CommandAction::Commit => txn.change_group(key, GroupChange::Commit(offset.next())),
-            CommandAction::Extend(length, receipt) => group.members.extend(offset, receipt, length, txn),
+            CommandAction::Extend(length, receipt) => {
+                group.members.extend(offset, receipt, length, txn);
+                // The member may have been draining, which it now must not.
+                group.dispatch(txn);
+            }
             CommandAction::Settle(outcome, receipt) => {
                 group.members.note_command(offset, receipt, txn);
                 command.reason.into_iter().for_each(|reason| group.settler().explain(offset, receipt, reason, txn));
@@ -70,7 +74,7 @@ pub(crate) fn run_commands<T>(
         }
     }
     for (key, acks) in acks {
-        groups[key].settler().record_acks(acks, txn);
+        groups[key].settler().record_workers_acks(acks, txn);
         groups[key].dispatch(txn);
     }
 }

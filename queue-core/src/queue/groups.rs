@@ -151,6 +151,9 @@ impl Groups {
         } else {
             let key = ledger.next_group;
             txn.change(QueueChange::CreateGroup { group: key, id, named, mode });
+            if !named && mode == Mode::Classic && !txn.queue.is_backlog {
+                txn.change_group(key, GroupChange::LacksWorkers(true));
+            }
             Group::of(key, txn.progress(key))
         };
         self.filters.insert(&filter, group.key);

@@ -73,7 +73,7 @@ pub(crate) struct SuspectBacklog {
     pub oldest: OldestMessage,
     /// Its `since` is when its last consumer left.
     backlog: UnattendedBacklog,
-    /// False for a group that nobody named, since a full queue takes from it what the other groups settle.
+    /// False for an unused group, since a full queue takes from it what the other groups settle.
     can_fill_queue: bool,
     is_urgent: bool,
 }
@@ -164,7 +164,7 @@ fn unattended_backlogs(groups: &Groups, txn: &QueueTxn<'_>) -> Vec<SuspectBacklo
         let id = (!is_the_queue).then(|| progress.id.to_string());
         let suspect = due(&progress.owed, id, progress.paused, group.last_attended)?;
         let is_unclaimed = ledger.unclaimed.contains(suspect.oldest.offset);
-        let can_fill_queue = progress.named || progress.paused || (is_unclaimed && !has_consumers);
+        let can_fill_queue = !progress.may_be_forgotten() || (is_unclaimed && !has_consumers);
         Some(SuspectBacklog { can_fill_queue, ..suspect })
     });
     unused.collect()

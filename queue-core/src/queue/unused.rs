@@ -1,4 +1,4 @@
-//! Keeps a group that nobody named and nobody uses from filling its queue or the disk.
+//! Keeps a group that nobody named and no worker has used from filling its queue or the disk.
 //!
 //! One look at a queue leaves such a group behind, and it owes every later message. When room runs out, it gives up
 //! those that the other groups have finished.
@@ -42,8 +42,7 @@ impl Attendance {
 /// From when the group counts as unused, if no member joins.
 fn unused_from(group: &Group, txn: &QueueTxn<'_>) -> Option<Time> {
     let progress = txn.contents.ledger.groups.get(&group.key)?;
-    let is_forgotten = !progress.named && !progress.paused && progress.mode == Mode::Classic;
-    progress.idle_since.filter(|_| is_forgotten).map(|_| group.attendance.awaited_until)
+    progress.idle_since.filter(|_| progress.may_be_forgotten()).map(|_| group.attendance.awaited_until)
 }
 
 /// Makes room if the disk is nearly full. Call it at each tick.
@@ -89,6 +88,18 @@ pub(super) fn drop_for_unused_groups(groups: &mut Groups, txn: &mut QueueTxn<'_>
             dropped.subtract(&progress.owed);
         }
     }
+    for (_, progress) in ledger.groups.iter().filter(|(key, _)| is_unused(**key)) {
+        let count = dropped.shared_with(&progress.owed).len();
+        if count > 0 {
+            tracing::warn!(
+                queue = ?txn.queue.name.as_str(),
+                group = ?progress.id.to_string(),
+                reason = "group-unused",
+                count,
+                "dropped messages to make room, since only a group that nobody named or uses still needed them",
+            );
+        }
+    }
     let count = groups.remove(dropped, txn);
-    txn.report_dropped(count, "group-unused");
+    txn.count_dropped(count, "group-unused");
 }

@@ -267,10 +267,20 @@ fn offsets_in(change: &GroupChange) -> &[Offset] {
     use GroupChange::*;
     match change {
         Deliver(offsets) | Settle(offsets) | Mark(offsets) => offsets,
-        Fail(offset) | Release(offset) | MarkDead(offset, _) | Postpone(offset, _) | NoteFailure(offset, _) => {
-            slice::from_ref(offset)
-        }
-        Name | Idle(_) | FilterBacklog { .. } | AdvanceCursor(_) | Commit(_) | Pause(_) | Seek { .. } => &[],
+        Fail(offset)
+        | Pardon(offset)
+        | Release(offset)
+        | MarkDead(offset, _)
+        | Postpone(offset, _)
+        | NoteFailure(offset, _) => slice::from_ref(offset),
+        Name
+        | LacksWorkers(_)
+        | Idle(_)
+        | FilterBacklog { .. }
+        | AdvanceCursor(_)
+        | Commit(_)
+        | Pause(_)
+        | Seek { .. } => &[],
     }
 }
 

@@ -111,7 +111,7 @@ impl ReplicaDigest {
             let GroupProgress { id, mode, paused, committed, owed, pending, dead, failure_notes, .. } = &**progress;
             let mut pending = Vec::from_iter(pending);
             pending.sort_by_key(|&(offset, _)| offset);
-            self.add(&(key, id, mode, paused, committed, pending, dead, failure_notes));
+            self.add(&(key, id, mode, paused, committed, pending, dead, failure_notes, progress.lacks_workers));
             self.add_offsets(owed);
         }
     }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use weir_model::QueueName;
 
-use super::failure_note::StoredFailureNotes;
+use super::failure_note::StoredGroupNotes;
 use super::{CatalogHistory, GapCounts, Ledger, SharedBodies};
 use crate::namespace::Namespace;
 use crate::storage::{
@@ -28,7 +28,7 @@ pub(crate) struct Checkpoint {
 
 /// The types of the last fields of [`Checkpoint`], in order, and of what follows it in the file. An earlier version is
 /// read as if it had their defaults.
-type AddedInVersion3 = (SharedBodies, Gaps, StoredFailureNotes);
+type AddedInVersion3 = (SharedBodies, Gaps, StoredGroupNotes);
 
 /// The gap of each backlog that has one, by the place of its queue in the checkpoint.
 type Gaps = Vec<(usize, GapCounts)>;
@@ -62,7 +62,7 @@ impl Checkpoint {
         if version < 3 {
             postcard::to_io(&AddedInVersion3::default(), state.to_mut()).expect("it is plain data");
         }
-        let (mut checkpoint, gaps, notes): (Self, Gaps, StoredFailureNotes) =
+        let (mut checkpoint, gaps, notes): (Self, Gaps, StoredGroupNotes) =
             postcard::from_bytes(&state).map_err(|error| StorageError::damaged(file, error))?;
         let mut restore = |(at, gap)| checkpoint.queues.get_mut::<usize>(at).map(|it| it.ledger.gap = gap).is_some();
         if !(gaps.into_iter().all(&mut restore) && checkpoint.is_consistent()) {
@@ -81,7 +81,7 @@ impl Checkpoint {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let gaps = self.queues.iter().map(|queue| queue.ledger.gap).enumerate();
         let gaps: Gaps = gaps.filter(|(_, gap)| *gap != GapCounts::default()).collect();
-        let notes = StoredFailureNotes::of(self.queues.iter().map(|queue| (queue.key, &queue.ledger)));
+        let notes = StoredGroupNotes::of(self.queues.iter().map(|queue| (queue.key, &queue.ledger)));
         atomic_file::encode(FileFormat::CHECKPOINT, &(self, gaps, notes))
     }
 

@@ -1,6 +1,6 @@
 //! What a group remembers of a pending message's failures, besides their number.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use weir_model::{GroupNumber, Offset};
@@ -27,21 +27,32 @@ pub(crate) enum FailureKind {
     Suspect,
 }
 
-/// The notes of all groups, which a checkpoint stores after the ledgers, since a ledger's stored layout is fixed.
+/// What a checkpoint stores about groups after the ledgers, since a ledger's stored layout is fixed.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct StoredFailureNotes(BTreeMap<(QueueNumber, GroupNumber), BTreeMap<Offset, FailureNote>>);
+pub(super) struct StoredGroupNotes {
+    failures: BTreeMap<(QueueNumber, GroupNumber), BTreeMap<Offset, FailureNote>>,
+    lacking_workers: BTreeSet<(QueueNumber, GroupNumber)>,
+}
 
-impl StoredFailureNotes {
+impl StoredGroupNotes {
     pub(super) fn of<'a>(ledgers: impl Iterator<Item = (QueueNumber, &'a Ledger)>) -> Self {
-        let groups = ledgers.flat_map(|(queue, ledger)| ledger.groups.iter().map(move |(&key, it)| ((queue, key), it)));
-        let noted = groups.filter(|(_, progress)| !progress.failure_notes.is_empty());
-        Self(noted.map(|(key, progress)| (key, progress.failure_notes.clone())).collect())
+        let mut notes = Self::default();
+        for (queue, ledger) in ledgers {
+            for (&key, progress) in &ledger.groups {
+                if !progress.failure_notes.is_empty() {
+                    notes.failures.insert((queue, key), progress.failure_notes.clone());
+                }
+                notes.lacking_workers.extend(progress.lacks_workers.then_some((queue, key)));
+            }
+        }
+        notes
     }
 
     pub(super) fn restore<'a>(mut self, ledgers: impl Iterator<Item = (QueueNumber, &'a mut Ledger)>) {
         for (queue, ledger) in ledgers {
             for (&key, progress) in &mut ledger.groups {
-                progress.failure_notes = self.0.remove(&(queue, key)).unwrap_or_default();
+                progress.failure_notes = self.failures.remove(&(queue, key)).unwrap_or_default();
+                progress.lacks_workers = self.lacking_workers.contains(&(queue, key));
             }
         }
     }

@@ -72,6 +72,10 @@ pub(crate) struct GroupProgress {
     /// For those of the `pending` messages that have one. A checkpoint stores these apart from the ledger.
     #[serde(skip)]
     pub failure_notes: BTreeMap<Offset, FailureNote>,
+    /// No member has acked by a command or an AMQP settlement, so all may have been only looking. A checkpoint stores
+    /// this with the notes, and it is false for a group from a release that did not record it.
+    #[serde(skip)]
+    pub lacks_workers: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -245,6 +249,7 @@ impl Ledger {
             pending: FxHashMap::default(),
             dead: BTreeMap::new(),
             failure_notes: BTreeMap::new(),
+            lacks_workers: false,
         }
     }
 
@@ -305,6 +310,11 @@ fn backlog_to_filter(id: &GroupId, owed: &OffsetSet, end: Offset) -> Range<Offse
 }
 
 impl GroupProgress {
+    /// Whether nothing shows that anyone means to come back for the group's messages.
+    pub(crate) fn may_be_forgotten(&self) -> bool {
+        self.lacks_workers && !self.named && !self.paused
+    }
+
     /// Whether the message has been delivered and can still be settled.
     pub(crate) fn is_pending(&self, offset: Offset) -> bool {
         self.pending.contains_key(&offset)
@@ -353,6 +363,10 @@ impl GroupProgress {
                 self.dead.insert(*offset, cause.clone());
             }
             GroupChange::NoteFailure(offset, note) => _ = self.failure_notes.insert(*offset, note.clone()),
+            GroupChange::Pardon(offset) => {
+                self.pending.entry(*offset).and_modify(|it| it.failures = it.failures.saturating_sub(1));
+            }
+            GroupChange::LacksWorkers(lacks) => self.lacks_workers = *lacks,
         }
     }
 

@@ -131,4 +131,8 @@ pub(crate) enum GroupChange {
     },
     /// Replaces what is known of a pending message's failures.
     NoteFailure(Offset, FailureNote),
+    /// One of a pending message's failures no longer counts.
+    Pardon(Offset),
+    /// Set for a new group that nobody named, and cleared by the first ack from a worker.
+    LacksWorkers(bool),
 }

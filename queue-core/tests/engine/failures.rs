@@ -97,22 +97,135 @@ fn only_the_job_that_kills_its_worker_becomes_a_dead_letter() {
 }
 
 #[test]
-fn what_a_silent_member_held_is_retried_one_at_a_time_by_another() {
+fn what_a_silent_member_held_is_retried_together_by_another() {
     let mut rig = Rig::new();
     let mut hung = rig.commander("$queue/q", &[WORKERS]);
     rig.publish("$queue/q", 3);
     rig.deliveries(&mut hung);
     let mut other = rig.worker(9);
     rig.wait(30);
-    for offset in 0..3 {
-        assert_eq!((rig.counts(&mut other), rig.counts(&mut hung)), (vec![(offset, 2)], vec![]));
-        rig.settle(&mut other, offset, Outcome::Ack);
+    assert_eq!((rig.counts(&mut other), rig.counts(&mut hung)), (vec![(0, 2), (1, 2), (2, 2)], vec![]));
+}
+
+#[test]
+fn a_member_holds_one_suspect_at_a_time_and_other_jobs_beside_it() {
+    let mut rig = Rig::new();
+    let first = holding(&mut rig, 3);
+    rig.lose(first);
+    rig.publish("$queue/q", 3);
+    let mut second = rig.worker(5);
+    assert_eq!(rig.offsets(&mut second), [0, 1, 2, 3, 4]);
+    rig.lose(second);
+    let mut third = rig.worker(9);
+    assert_eq!(rig.counts(&mut third), [(0, 3), (3, 2), (4, 2), (5, 1)]);
+    rig.settle(&mut third, 3, Outcome::Ack);
+    assert_eq!(rig.offsets(&mut third), NONE);
+    rig.settle(&mut third, 0, Outcome::Ack);
+    assert_eq!(rig.offsets(&mut third), [1]);
+}
+
+#[test]
+fn a_member_with_an_extended_lease_is_not_drained() {
+    for extends_first in [true, false] {
+        let mut rig = Rig::with(|settings| settings.defaults.max_delivery_count = 2);
+        let (dying, mut busy) = (holding(&mut rig, 1), holding(&mut rig, 2));
+        let extend = |rig: &mut Rig| rig.command("$queue/q/$extend", &[("message-id", "q:1"), ("group-id", "workers")]);
+        extends_first.then(|| extend(&mut rig).unwrap());
+        rig.lose(dying);
+        rig.publish("$queue/q", 1);
+        rig.settle(&mut busy, 2, Outcome::Ack);
+        (!extends_first).then(|| extend(&mut rig).unwrap());
+        assert_eq!(rig.offsets(&mut busy), [3]);
     }
 }
 
 #[test]
-fn one_busy_member_is_drained_for_a_suspect_while_the_others_go_on() {
-    let mut rig = Rig::new();
+fn hung_jobs_in_the_only_worker_do_not_hold_up_healthy_ones() {
+    let mut rig = Rig::on_defaults();
+    let mut worker = rig.commander("$queue/q", &[WORKERS]);
+    let work = |rig: &mut Rig, worker: &mut Member| {
+        let mut done = 0;
+        while let healthy = Vec::from_iter(rig.offsets(worker).into_iter().filter(|&offset| offset >= 3))
+            && !healthy.is_empty()
+        {
+            done += healthy.len();
+            for id in healthy.iter().map(|offset| format!("q:{offset}")) {
+                rig.command("$queue/q/$ack", &[("message-id", &id), ("group-id", "workers")]).unwrap();
+            }
+        }
+        done
+    };
+    rig.publish("$queue/q", 4);
+    assert_eq!(work(&mut rig, &mut worker), 1);
+    for _ in 0..3 {
+        rig.wait(35);
+        work(&mut rig, &mut worker);
+        rig.publish("$queue/q", 100);
+        assert_eq!(work(&mut rig, &mut worker), 100);
+    }
+}
+
+#[test]
+fn a_job_that_workers_keep_leaving_on_lets_the_others_pass_and_is_no_dead_letter() {
+    for prefetch in [1, 9] {
+        let mut rig = Rig::on_defaults();
+        rig.publish("$queue/q", 3);
+        for _ in 0..5 {
+            let mut crashing = rig.worker(prefetch);
+            assert_eq!(rig.offsets(&mut crashing)[0], 0);
+            rig.leave(crashing);
+        }
+        let mut worker = rig.worker(9);
+        assert_eq!(rig.offsets(&mut worker), [1, 2]);
+        (1..3).for_each(|offset| rig.settle(&mut worker, offset, Outcome::Ack));
+        for backoff in [1, 2, 4] {
+            rig.wait(backoff);
+            assert_eq!(rig.offsets(&mut worker), NONE);
+            rig.wait(1);
+            assert_eq!(rig.offsets(&mut worker), [0]);
+            rig.leave(worker);
+            worker = rig.worker(9);
+        }
+    }
+}
+
+#[test]
+fn a_buffer_that_is_nacked_around_a_cancel_has_not_failed() {
+    let mut rig = Rig::with(|settings| settings.defaults.max_delivery_count = 3);
+    rig.publish("$queue/q", 3);
+    for restart in 0..8 {
+        let mut worker = rig.worker(9);
+        assert_eq!(rig.offsets(&mut worker), [0, 1, 2]);
+        [1, 2, 1].into_iter().for_each(|offset| rig.settle(&mut worker, offset, Outcome::Nack));
+        if restart % 2 == 0 {
+            worker.consumer.cancel(rig.now);
+            rig.settle(&mut worker, 0, Outcome::Release);
+        }
+        rig.leave(worker);
+        rig.crash();
+    }
+    assert_eq!(rig.held("q.dlq"), 0);
+}
+
+#[test]
+fn a_nack_of_the_oldest_job_or_well_before_leaving_stays_a_failure() {
+    for (nacked, seconds) in [(0, 0), (1, 2)] {
+        let mut rig = Rig::with(|settings| settings.defaults.max_delivery_count = 2);
+        rig.publish("$queue/q", 2);
+        for _ in 0..2 {
+            let mut worker = rig.worker(9);
+            rig.deliveries(&mut worker);
+            rig.settle(&mut worker, nacked, Outcome::Nack);
+            rig.wait(seconds);
+            rig.leave(worker);
+        }
+        assert_eq!(dead_letters(&mut rig, "dead-letter-offset"), [Some(nacked.to_string())]);
+    }
+}
+
+#[test]
+fn one_busy_member_is_drained_for_a_last_attempt_while_the_others_go_on() {
+    let mut rig = Rig::with(|settings| settings.defaults.max_delivery_count = 2);
     let (dying, mut light, mut heavy) = (holding(&mut rig, 1), holding(&mut rig, 2), holding(&mut rig, 4));
     rig.publish("$queue/q", 10);
     rig.lose(dying);

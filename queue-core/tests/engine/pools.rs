@@ -155,3 +155,13 @@ fn a_worker_that_runs_many_slow_jobs_at_once_is_kept_busy() {
         assert!(first < 18 * mean && all - first < 6 * mean, "{lengths_ms:?}: {first:?}, {all:?}");
     }
 }
+
+#[test]
+fn a_concurrent_worker_is_kept_busy_when_its_jobs_get_longer() {
+    let worker = WorkerPlan { concurrency: 100, by_command: true, ..SEQUENTIAL };
+    // The lengths vary, so that the worker is never left without a job.
+    let lengths_ms = Vec::from_iter((0..1600).map(|job| if job < 1000 { 100 } else { 2900 } + job % 5 * 50));
+    let [quick, all] = [1000, 1600].map(|jobs| run(&[worker], &[(0, jobs)], &lengths_ms).took);
+    // At full speed, the long jobs take 18 seconds.
+    assert!(all - quick < Duration::from_secs(30), "{quick:?}, {all:?}");
+}

@@ -60,13 +60,48 @@ fn nothing_is_taken_from_a_member_that_keeps_settling() {
 }
 
 #[test]
-fn a_member_that_has_come_back_from_a_long_silence_is_given_as_long_again() {
-    let (mut rig, mut busy) = with_a_busy_member(5);
-    rig.wait(25);
-    rig.settle(&mut busy, 0, Outcome::Ack);
-    let mut idle = rig.worker(9);
-    rig.wait(29);
-    assert_eq!(rig.offsets(&mut idle), NONE);
+fn a_member_may_be_silent_for_over_twice_as_long_as_before_but_not_until_the_timeout() {
+    for (silence, tolerated) in [(6, 13), (25, 22)] {
+        let (mut rig, mut busy) = with_a_busy_member(5);
+        rig.wait(silence);
+        rig.settle(&mut busy, 0, Outcome::Ack);
+        let mut idle = rig.worker(9);
+        rig.wait(tolerated);
+        assert_eq!(rig.offsets(&mut idle), NONE);
+        rig.wait(1);
+        assert_eq!(rig.offsets(&mut idle), [4]);
+    }
+}
+
+#[test]
+fn a_member_that_settles_only_after_its_whole_buffer_keeps_within_its_lease() {
+    // The first four jobs of 8 seconds are too many, which the broker can learn only by sending them.
+    for (seconds, most_repeats) in [(1, 0), (2, 0), (4, 0), (7, 0), (8, 4)] {
+        let mut rig = Rig::on_defaults();
+        rig.publish("$queue/q", 100);
+        let (mut worker, mut runs) = (rig.join("$queue/q", &[WORKERS]), 0);
+        while let buffer = rig.deliveries(&mut worker)
+            && !buffer.is_empty()
+        {
+            runs += buffer.len();
+            rig.wait(seconds * buffer.len() as u64);
+            buffer.iter().for_each(|delivery| worker.consumer.settle(delivery.ack_token(), Outcome::Ack));
+            worker.poll(rig.now);
+            assert!(runs == 4 || seconds * (buffer.len() as u64) < 30, "{} jobs of {seconds} s", buffer.len());
+        }
+        assert!((100..=100 + most_repeats).contains(&runs), "{runs} runs of {seconds} s");
+    }
+}
+
+#[test]
+fn an_allowance_that_instant_jobs_won_does_not_survive_idleness() {
+    let mut rig = Rig::on_defaults();
+    rig.publish("$queue/q", 200);
+    let mut member = rig.join("$queue/q", &[WORKERS]);
+    finish_all(&mut rig, &mut member);
+    rig.wait(2);
+    rig.publish("$queue/q", 40);
+    assert_eq!(rig.offsets(&mut member).len(), 4);
 }
 
 #[test]

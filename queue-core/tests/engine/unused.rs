@@ -1,8 +1,8 @@
 //! A group that nobody named and nobody uses.
 
-use weir_model::{Outcome, Refusal, Retention};
+use weir_model::{AckSupport, Outcome, Refusal, Retention};
 
-use crate::rig::{Member, Rig};
+use crate::rig::{Member, Rig, tiny_storage};
 
 fn limited_to_ten() -> Rig {
     Rig::with_queue(false, |own| own.retention = Some(Retention { max_messages: Some(10), ..Retention::default() }))
@@ -71,5 +71,31 @@ fn workers_without_a_group_name_have_a_minute_to_come_back() {
         assert_eq!(keep_up(&mut rig, &mut worker, 20, b"job"), 10);
         rig.wait(1);
         assert_eq!(keep_up(&mut rig, &mut worker, 20, b"job"), 20);
+    }
+}
+
+#[test]
+fn a_group_that_a_worker_has_acked_in_keeps_its_messages_even_after_a_restart() {
+    for (acks_by, accepted) in [("protocol", 10), ("command", 10), ("puback", 20)] {
+        for checkpoints in [false, true] {
+            let mut rig = limited_to_ten();
+            checkpoints.then(|| tiny_storage(&mut rig.settings));
+            rig.crash();
+            rig.publish("$queue/q", 1);
+            let support = if acks_by == "protocol" { AckSupport::Settlement } else { AckSupport::Arrival };
+            let mut member = rig.try_join("$queue/q", &[], |it| it.ack_support = support).unwrap();
+            rig.deliveries(&mut member);
+            if acks_by == "command" {
+                rig.command("$queue/q/$ack", &[("message-id", "q:0"), ("group-id", "default")]).unwrap();
+            } else {
+                rig.settle(&mut member, 0, Outcome::Ack);
+            }
+            rig.leave(member);
+            rig.publish("$queue/other", 60);
+            rig.crash();
+            rig.wait(61);
+            let mut audit = rig.worker(9);
+            assert_eq!(keep_up(&mut rig, &mut audit, 20, b"job"), accepted, "{acks_by}");
+        }
     }
 }

@@ -10,6 +10,8 @@ use crate::window::{LinkFlow, remaining_credit};
 
 /// A first credit above this is taken for a library's default, and not for a prefetch that the program asked for.
 const LARGEST_CHOSEN_CREDIT: u32 = 100;
+/// Qpid Proton's default. Its handlers settle only after their whole buffer, so ten slow jobs would outlast a lease.
+const PROTON_CREDIT: u32 = 10;
 
 pub(crate) struct ConsumingLink {
     handle: u32,
@@ -47,7 +49,7 @@ impl ConsumingLink {
         }
         let is_first_credit = self.credit > 0 && !std::mem::replace(&mut self.has_had_credit, true);
         // A client that drains takes fewer messages than its credit to mean that there are no more.
-        if flow.drain || (is_first_credit && self.credit <= LARGEST_CHOSEN_CREDIT) {
+        if flow.drain || (is_first_credit && self.credit <= LARGEST_CHOSEN_CREDIT && self.credit != PROTON_CREDIT) {
             self.consumer.take_credit_as_prefetch();
         }
         (self.drain, self.owes_drained) = (flow.drain, flow.drain);

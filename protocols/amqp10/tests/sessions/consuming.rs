@@ -115,6 +115,15 @@ fn only_a_failed_delivery_raises_the_headers_count() {
 }
 
 #[test]
+fn a_credit_that_looks_like_a_librarys_default_is_no_prefetch() {
+    for (first_credit, sent) in [(9, 9), (10, 4), (100, 12), (101, 4)] {
+        let mut client = consumer_of(12, |_| {});
+        client.send(credit(0, first_credit), &[]);
+        assert_eq!(client.frames().len(), sent, "{first_credit}");
+    }
+}
+
+#[test]
 fn a_range_of_any_width_settles_what_lies_in_it() {
     for (first, last, left) in [(1, 2, 2), (1, u32::MAX, 1), (u32::MAX - 5, 0, 3), (2, 1, 4), (9, 1 << 30, 4)] {
         let mut client = consumer_of(4, |_| {});

@@ -10,6 +10,7 @@ use super::members::Members;
 use super::offer::UnassignedDelivery;
 use super::ready::ReadySet;
 use super::redeliveries::{Redeliveries, Redelivery};
+use super::unanswered::Unanswered;
 use crate::queue::expiry::deliver_by;
 use crate::queue::retention::{EXPIRY_GRAIN, outlived_max_age};
 use crate::queue::txn::NotLoaded;
@@ -37,11 +38,7 @@ pub(crate) struct Dispatcher {
     /// How far the system clock had been set forward at the last tick.
     clock_stepped_forward: Duration,
     pub retries: Redeliveries,
-    /// Retries that are due, and wait for [the right member](super::unanswered).
-    pub(super) unanswered: Redeliveries,
-    /// The first of them, kept in memory while it waits. Reading it at each dispatch could evict the next message for
-    /// ever.
-    pub(super) waiting_offer: Option<UnassignedDelivery>,
+    pub(super) unanswered: Unanswered,
     /// Messages that were too large for every member that had room.
     pub oversized: OffsetSet,
     pub paused: bool,
@@ -74,7 +71,7 @@ impl Dispatcher {
         if self.paused {
             return Ok(());
         }
-        if !self.unanswered.is_empty() || self.waiting_offer.is_some() {
+        if !self.unanswered.is_empty() {
             self.offer_unanswered(members, txn)?;
         }
         self.offer_oversized(members, txn)?;
@@ -90,7 +87,7 @@ impl Dispatcher {
             }
             let offer = UnassignedDelivery::new(offset, self.classic_key(), retry.stolen, txn)?;
             if offer.failures() > 0 && self.last_failure(offset, txn) != FailureKind::Nacked {
-                self.unanswered.insert(offset, retry);
+                self.add_unanswered(&offer, retry, members, txn);
                 self.offer_unanswered(members, txn)?;
             } else if let Some(key) = members.pick(retry.last_holder, |member| offer.fits(member)) {
                 offer.assign(&mut members[key], txn);

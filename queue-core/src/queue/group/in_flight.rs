@@ -26,6 +26,7 @@ struct Lease {
 }
 
 /// What a delivery that has ended shows about its member's speed.
+#[derive(Clone, Copy)]
 pub(crate) struct Turnaround {
     pub took: Duration,
     /// How many the member held when it was sent.
@@ -63,6 +64,14 @@ impl InFlight {
             next.start = next.start.max(removed.start);
         }
         Some(Turnaround { took: now.since(removed.sent), ahead: removed.ahead, overtook: index })
+    }
+
+    pub(super) fn contains(&self, receipt: DeliveryReceipt) -> bool {
+        self.find(receipt).is_ok()
+    }
+
+    pub(super) fn is_oldest(&self, receipt: DeliveryReceipt) -> bool {
+        self.find(receipt) == Ok(0)
     }
 
     pub(super) fn has_extension(&self) -> bool {

@@ -11,9 +11,11 @@ use weir_model::{
 };
 
 use super::in_flight::InFlight;
+use super::leaving::Departure;
 use super::pace::Pace;
 use super::settings::MemberSettings;
 use crate::queue::QueueTxn;
+use crate::state::FailureKind;
 use crate::storage::{Lsn, OffsetSet};
 
 /// An outbox holds a connection's next write. It is kept small, since its messages take memory and no other member can
@@ -29,6 +31,14 @@ const COLLECT_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct MemberNumber(pub(crate) u64);
+
+/// What a retry is kept apart from, in case it is what brings its members down.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Isolation {
+    None,
+    FromSuspects,
+    Alone,
+}
 
 /// Tells a [`QueueConsumer`](crate::QueueConsumer), without the queue's lock, that it has a reason to poll.
 pub(crate) struct PollSignal {
@@ -56,8 +66,7 @@ pub(crate) struct Member {
     pub unanswered: usize,
     pub pace: Pace,
     pub cancelled: bool,
-    /// Its client has said that it is leaving, so what it does not finish has not failed.
-    pub is_leaving: bool,
+    pub(super) departure: Departure,
     /// The member waits for the single active consumer to leave.
     pub standby: bool,
     /// The member has settled something, or the log has already warned that it does not.
@@ -68,9 +77,11 @@ pub(crate) struct Member {
     pub overdue_since: Option<Time>,
     /// Its deliveries up to this one were held together through a silence in which a lease expired.
     pub suspect_through: DeliveryReceipt,
-    /// Whether the last delivery that it was assigned is a suspect, which it must have alone.
-    pub was_given_a_suspect: bool,
-    /// It is given nothing new, so that it becomes free for a suspect.
+    /// The last suspect that it was assigned, and may still hold.
+    pub suspect: Option<AckToken>,
+    /// Whether the last delivery that it was assigned must run alone.
+    is_reserved: bool,
+    /// It is given nothing new, so that it becomes free for a suspect's last attempt.
     pub is_draining: bool,
     /// Its last steal was from a member that may only have been busy.
     pub has_risked_a_duplicate: bool,
@@ -113,13 +124,14 @@ impl Member {
             unanswered: 0,
             pace,
             cancelled: false,
-            is_leaving: false,
+            departure: Departure::default(),
             standby: settings.single_active,
             knows_how_to_settle: false,
             has_answered: false,
             overdue_since: None,
             suspect_through: DeliveryReceipt::default(),
-            was_given_a_suspect: false,
+            suspect: None,
+            is_reserved: false,
             is_draining: false,
             has_risked_a_duplicate: false,
             taken_back: VecDeque::new(),
@@ -143,7 +155,7 @@ impl Member {
 
     /// How many more deliveries its outbox may be given.
     pub(crate) fn room(&self) -> usize {
-        let is_closed = self.outbox_bytes >= OUTBOX_BYTES || self.is_draining || self.holds_a_suspect();
+        let is_closed = self.outbox_bytes >= OUTBOX_BYTES || self.is_draining || self.runs_one_alone();
         if is_closed { 0 } else { self.capacity().saturating_sub(self.outbox.len()) }
     }
 
@@ -191,8 +203,15 @@ impl Member {
         self.in_flight.is_empty() && !self.has_outbox()
     }
 
-    pub(super) fn holds_a_suspect(&self) -> bool {
-        self.was_given_a_suspect && !self.is_idle()
+    pub(super) fn runs_one_alone(&self) -> bool {
+        self.is_reserved && !self.is_idle()
+    }
+
+    fn holds_a_suspect(&self) -> bool {
+        self.suspect.is_some_and(|AckToken { receipt, .. }| {
+            self.in_flight.contains(receipt)
+                || self.outbox.binary_search_by_key(&receipt, |(delivery, _)| delivery.ack_token.receipt).is_ok()
+        })
     }
 
     /// Whether it is being served, and nothing suggests that it is hung.
@@ -205,13 +224,42 @@ impl Member {
         self.overdue_since.is_some() && (self.settings.may_only_read || !self.has_answered)
     }
 
-    /// Whether it must have to itself a suspect that has failed this often.
-    pub(super) fn isolates(&self, failures: u32) -> bool {
-        let MemberSettings { isolates, fetches, may_only_read, failure_limit, .. } = self.settings;
-        // These clients expect several messages before they settle any, so they wait only when a dead letter is at
-        // stake.
-        let is_last_attempt = failure_limit.is_some_and(|limit| failures.saturating_add(1) >= limit);
-        isolates && !self.only_reads() && (is_last_attempt || !(fetches || may_only_read))
+    /// What it must keep a message apart from, given how that failed last and how often it has.
+    ///
+    /// One lost worker fails all that it held, and isolating those would slow the whole pool. So a message is isolated
+    /// only when that happens to it again, or a dead letter is at stake.
+    pub(super) fn isolation(&self, kind: FailureKind, failures: u32) -> Isolation {
+        if kind != FailureKind::Suspect || !self.settings.isolates || self.only_reads() {
+            Isolation::None
+        } else if self.settings.failure_limit.is_some_and(|limit| failures.saturating_add(1) >= limit) {
+            Isolation::Alone
+        } else if failures > 1 {
+            Isolation::FromSuspects
+        } else {
+            Isolation::None
+        }
+    }
+
+    pub(super) fn can_give(&self, isolation: Isolation) -> bool {
+        match isolation {
+            Isolation::None => true,
+            Isolation::FromSuspects => !self.holds_a_suspect(),
+            Isolation::Alone => self.is_idle(),
+        }
+    }
+
+    /// Call it for the delivery that has just been assigned.
+    pub(super) fn isolate(&mut self, ack_token: AckToken, isolation: Isolation) {
+        if isolation != Isolation::None {
+            (self.suspect, self.is_reserved) = (Some(ack_token), isolation == Isolation::Alone);
+        }
+    }
+
+    /// Call it before the member is given anything, so that its pace takes account of a time without work.
+    pub(super) fn note_idleness(&mut self, now: Time) {
+        if self.in_flight.is_empty() && self.overdue_since.is_none() && !self.settings.may_only_read {
+            self.pace.note_idle(now);
+        }
     }
 
     pub(super) fn has_outbox(&self) -> bool {
@@ -228,12 +276,13 @@ impl Member {
 
     pub(super) fn assign(&mut self, delivery: Delivery, visible_at: Lsn, expiry: Option<Time>, txn: &mut QueueTxn<'_>) {
         if !self.has_outbox() {
+            self.note_idleness(txn.now);
             self.collect_by = txn.now + COLLECT_WITHIN;
             txn.tick_by(self.collect_by);
             self.notify_at(visible_at, txn);
             self.outbox_expiry = None;
         }
-        self.was_given_a_suspect = false;
+        self.is_reserved = false;
         self.outbox_expiry = Time::sooner(self.outbox_expiry, expiry);
         self.outbox_bytes += delivery.message.size();
         self.outbox.push_back((delivery, visible_at));

@@ -181,6 +181,9 @@ impl Members {
             member.pace.note_answer(txn.now);
         }
         if member.overdue_since.take().is_some() {
+            if !member.in_flight.contains(receipt) && !member.settings.may_only_read {
+                member.pace.note_late_answer();
+            }
             member.notify(txn);
         }
         member.knows_how_to_settle = true;
@@ -195,7 +198,7 @@ impl Members {
     /// Ends a lease that its member has settled in time.
     pub(super) fn end_settled_lease(&mut self, offset: Offset, txn: &mut QueueTxn<'_>) {
         self.end_lease_and(offset, txn, |member, _, turnaround| {
-            member.pace.note_settled(turnaround, member.settings.prefetch);
+            member.pace.note_settled(turnaround, member.settings.prefetch, member.settings.lease);
         });
     }
 
@@ -226,12 +229,17 @@ impl Members {
         Some(holder.member)
     }
 
-    /// A member has been silent for a whole lease. If it is hung, it must not be sent much. If it only reads, and no
-    /// other member wants the messages, it must be sent them although it settles none.
+    /// A member has been silent for a whole lease. If it is hung, it must not be sent much that others could do. If it
+    /// only reads, and no other member wants the messages, it must be sent them although it settles none.
     pub(super) fn note_silence(&mut self, key: MemberNumber, txn: &QueueTxn<'_>) {
         let is_reader = self[key].only_reads() && !self.values().any(|it| it.is_responsive() && it.has_answered);
+        let has_stand_in = self.values().any(Member::is_responsive);
         let member = &mut self[key];
-        member.pace.set_allowance(if is_reader { txn.effective.all.default_prefetch.into() } else { 1 });
+        if is_reader {
+            member.pace.set_allowance(txn.effective.all.default_prefetch.into());
+        } else if has_stand_in {
+            member.pace.set_allowance(1);
+        }
         if let Some(newest) = member.in_flight.newest().filter(|_| member.in_flight.len() > 1) {
             member.suspect_through = newest;
         }

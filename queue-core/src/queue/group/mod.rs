@@ -7,6 +7,7 @@
 mod dispatcher;
 mod in_flight;
 mod keys;
+mod leaving;
 pub(super) mod member;
 mod members;
 mod offer;
@@ -123,7 +124,11 @@ impl Group {
                 settler.members.note_activity(LeaseHolder { member: key, receipt }, txn);
                 settler.settle(offset, Some(receipt), outcome, &mut acks, txn);
             }
-            settler.record_acks(acks, txn);
+            if settler.members[key].settings.settling == SettleMode::ByProtocol {
+                settler.record_workers_acks(acks, txn);
+            } else {
+                settler.record_acks(acks, txn);
+            }
         }
         self.members.enqueue(key);
     }
@@ -260,6 +265,7 @@ impl Group {
         if room.bytes > 0 || room.messages == 0 {
             self.members[key].set_window(room.messages);
         }
+        self.members[key].note_idleness(txn.now);
         self.dispatcher.fit_outbox(&mut self.members, key);
         self.dispatch(txn);
         // What is taken back is checked again, and an expired message is then left for the timer to drop.

@@ -42,6 +42,10 @@ impl UnassignedDelivery {
         self.ack_token.offset
     }
 
+    pub(super) fn ack_token(&self) -> AckToken {
+        self.ack_token
+    }
+
     /// For an offer that has waited. A member's receipts must rise.
     pub(super) fn with_new_receipt(mut self, txn: &mut QueueTxn<'_>) -> Self {
         self.ack_token.receipt = txn.next_receipt();

@@ -22,7 +22,7 @@ pub(crate) struct MemberSettings {
     pub stealing: bool,
     /// Whether it is sent only as much as its [pace](super::pace) allows.
     pub paced: bool,
-    /// Whether it is sent a suspect only while it holds nothing else.
+    /// Whether it keeps suspects apart from other messages.
     pub isolates: bool,
     /// Whether even an orderly leave fails its deliveries, as RabbitMQ counts for `x-delivery-limit`.
     pub fails_by_leaving: bool,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use weir_model::{
-    AckToken, DeadLetterOrigin, DeadLetterReason, DeliveryReceipt, GroupNumber, LeaveReason, Offset, Outcome,
-    XDeathReason, delay_end,
+    AckToken, DeadLetterOrigin, DeadLetterReason, DeliveryReceipt, GroupNumber, Offset, Outcome, XDeathReason,
+    delay_end,
 };
 
 use super::dispatcher::Dispatcher;
@@ -48,19 +48,28 @@ impl DeliverySettler<'_> {
         let Some(holder) = self.members.current(offset, receipt) else {
             return self.settle_late(offset, outcome, acks, txn);
         };
+        let was_oldest = self.members[holder.member].in_flight.is_oldest(holder.receipt);
         self.members.end_settled_lease(offset, txn);
         match outcome {
             Outcome::Ack => acks.push(offset),
-            Outcome::Nack => self.fail(offset, holder.member, FailureKind::Nacked, None, txn),
+            Outcome::Nack => self.nack(offset, holder.member, was_oldest, txn),
             Outcome::Postpone(delay) => self.fail(offset, holder.member, FailureKind::Nacked, Some(delay), txn),
             Outcome::Release => {
                 txn.change_group(self.key, GroupChange::Release(offset));
-                self.fail(offset, holder.member, FailureKind::Nacked, None, txn);
+                self.nack(offset, holder.member, was_oldest, txn);
             }
             Outcome::Reject(reason) => {
                 let reason = reason.map(shortened).or_else(|| self.note_on(offset, txn).reason);
                 self.give_up(offset, holder.member, DeadLetterReason::Rejected(reason), txn);
             }
+        }
+    }
+
+    fn nack(&mut self, offset: Offset, key: MemberNumber, was_oldest: bool, txn: &mut QueueTxn<'_>) {
+        let failures = txn.progress(self.key).attempts(offset).failures;
+        self.fail_unless_leaving(offset, key, FailureKind::Nacked, was_oldest, txn);
+        if !was_oldest && txn.progress(self.key).attempts(offset).failures > failures {
+            self.members[key].departure.note_overtaking_nack(offset, txn.now);
         }
     }
 
@@ -92,6 +101,14 @@ impl DeliverySettler<'_> {
         }
     }
 
+    /// Records acks that a program chose to send, as opposed to a PUBACK or a delivery that needs no ack.
+    pub(crate) fn record_workers_acks(&mut self, acks: Acks, txn: &mut QueueTxn<'_>) {
+        if !acks.is_empty() && txn.progress(self.key).lacks_workers {
+            txn.change_group(self.key, GroupChange::LacksWorkers(false));
+        }
+        self.record_acks(acks, txn);
+    }
+
     pub(crate) fn record_acks(&mut self, acks: Acks, txn: &mut QueueTxn<'_>) {
         let owed = txn.progress(self.key).owed.len();
         self.finish(acks, txn);
@@ -117,30 +134,8 @@ impl DeliverySettler<'_> {
         self.dispatcher.release_key(offset, is_owed);
     }
 
-    /// Takes back all that a leaving member holds.
-    pub(super) fn take_back(&mut self, key: MemberNumber, leave_reason: LeaveReason, txn: &mut QueueTxn<'_>) {
-        let failure = match leave_reason {
-            LeaveReason::BrokerStopping => None,
-            LeaveReason::Left if !self.members[key].settings.fails_by_leaving => None,
-            LeaveReason::Left | LeaveReason::Lost => Some(FailureKind::Suspect),
-        };
-        for offset in Vec::from_iter(self.members[key].in_flight.offsets()) {
-            self.lose(offset, failure, txn);
-        }
-    }
-
-    /// Ends a lease that got no answer.
-    fn lose(&mut self, offset: Offset, failure: Option<FailureKind>, txn: &mut QueueTxn<'_>) {
-        let Some(key) = self.members.end_lease(offset, txn) else { return };
-        let member = &self.members[key];
-        match failure.filter(|_| !member.is_leaving || member.settings.fails_by_leaving) {
-            Some(kind) => self.fail(offset, key, kind, None, txn),
-            None => self.dispatcher.retry(offset, Some(key), txn),
-        }
-    }
-
     /// The message goes back after `delay`, or the queue's backoff, unless it has failed too often.
-    fn fail(
+    pub(super) fn fail(
         &mut self,
         offset: Offset,
         member: MemberNumber,
@@ -164,6 +159,16 @@ impl DeliverySettler<'_> {
             }
         }
         let delay = delay.unwrap_or_else(|| retry.backoff(failures, offset.0 ^ txn.now.as_ms() << 24));
+        self.retry_after(delay, offset, member, txn);
+    }
+
+    pub(super) fn retry_after(
+        &mut self,
+        delay: Duration,
+        offset: Offset,
+        member: MemberNumber,
+        txn: &mut QueueTxn<'_>,
+    ) {
         let Some(due) = delay_end(delay, txn.now) else { return self.dispatcher.retry(offset, Some(member), txn) };
         txn.change_group(self.key, GroupChange::Postpone(offset, due));
         self.dispatcher.postpone(offset, due, Some(member), txn);
@@ -234,8 +239,11 @@ impl DeliverySettler<'_> {
             if self.members[key].pace.silent_since() <= start {
                 self.members.note_silence(key, txn);
             }
-            let is_suspect = receipt <= self.members[key].suspect_through;
-            self.lose(offset, Some(if is_suspect { FailureKind::Suspect } else { FailureKind::TimedOut }), txn);
+            let member = &self.members[key];
+            let kind = if receipt <= member.suspect_through { FailureKind::Suspect } else { FailureKind::TimedOut };
+            let was_oldest = member.in_flight.is_oldest(receipt);
+            self.members.end_lease(offset, txn);
+            self.fail_unless_leaving(offset, key, kind, was_oldest, txn);
         }
         // The allowance may have fallen below what the outbox holds.
         self.dispatcher.fit_outbox(self.members, key);

@@ -38,9 +38,9 @@ impl Silence {
         if !member.settings.stealing || member.in_flight.len() < 2 || member.in_flight.has_extension() {
             return None;
         }
-        let stalled_at = member.pace.stalls_at(txn.effective.all.steal_interval);
-        let lease = member.settings.lease.unwrap_or(txn.effective.all.visibility_timeout);
-        Some(Self { stalled_at, hung_at: stalled_at.max(member.pace.silent_since() + lease / 4 * 3) })
+        let longest = member.settings.lease.unwrap_or(txn.effective.all.visibility_timeout) / 4 * 3;
+        let stalled_at = member.pace.stalls_at(txn.effective.all.steal_interval, longest);
+        Some(Self { stalled_at, hung_at: stalled_at.max(member.pace.silent_since() + longest) })
     }
 }
 
@@ -124,6 +124,9 @@ impl WorkStealer {
         members.end_stolen_lease(offset, txn);
         self.stolen.insert(offset);
         members[thief].has_risked_a_duplicate = !is_hung;
+        if members[victim].suspect.is_some_and(|suspect| suspect.offset == offset) {
+            members[thief].suspect = Some(offer.ack_token());
+        }
         offer.assign(&mut members[thief], txn);
         members.enqueue(thief);
         true

@@ -53,6 +53,8 @@ struct Worker {
     has_answered: bool,
     /// It has let a lease expire, and answered nothing since.
     is_overdue: bool,
+    /// When it nacked which message while it held an older one.
+    overtaking_nacks: Vec<(u64, u64)>,
 }
 
 impl Worker {
@@ -133,9 +135,7 @@ impl Model {
             Step::Publish { key, count, asked } => (0..count).for_each(|_| self.publish(KEYS[key], asked, rig)),
             Step::Extend { member, delivery } if workers > 0 => self.extend(member % workers, delivery, rig),
             Step::Join { group, prefetch } => self.join(group, prefetch, rig),
-            Step::Leave { member, is_orderly: true } if workers > 0 => {
-                rig.leave(self.workers.remove(member % workers).member)
-            }
+            Step::Leave { member, is_orderly: true } if workers > 0 => self.leave(member % workers, rig),
             Step::Leave { member, is_orderly: false } if workers > 0 => {
                 let worker = self.workers.remove(member % workers);
                 worker.leased().for_each(|lost| self.fail_unanswered(worker.group, lost.offset, true));
@@ -190,7 +190,23 @@ impl Model {
             unanswered: Vec::new(),
             has_answered: false,
             is_overdue: false,
+            overtaking_nacks: Vec::new(),
         });
+    }
+
+    fn leave(&mut self, worker: usize, rig: &mut Rig) {
+        let (worker, now, jobs) = (self.workers.remove(worker), self.seconds, self.jobs);
+        let debts = self.debts(worker.group);
+        for &(_, offset) in worker.overtaking_nacks.iter().filter(|&&(at, _)| at == now) {
+            debts.entry(offset).and_modify(|debt| debt.failures -= 1);
+        }
+        if let Some(debt) = worker.leased().next().and_then(|oldest| debts.get_mut(&oldest.offset))
+            && jobs
+            && debt.deliveries - debt.failures >= FAILURE_LIMIT
+        {
+            debt.not_before = now + BACKOFF_SECONDS[1];
+        }
+        rig.leave(worker.member);
     }
 
     fn answer(&mut self, worker: usize, index: usize, outcome: Outcome, rig: &mut Rig) {
@@ -199,6 +215,9 @@ impl Model {
         let (group, on_time) = (worker.group, worker.end_lease(index));
         (worker.has_answered, worker.is_overdue) = (true, false);
         let UnsettledDelivery { offset, ack_token, .. } = worker.unanswered.remove(index);
+        if on_time && outcome == Outcome::Nack && worker.unanswered[..index].iter().any(|it| it.lease.is_some()) {
+            worker.overtaking_nacks.push((self.seconds, offset));
+        }
         worker.unanswered[index..]
             .iter_mut()
             .filter_map(|later| later.lease.as_mut())
@@ -296,9 +315,10 @@ impl Model {
                 let (offset, debt) = (delivery.offset().0, debts.get_mut(&delivery.offset().0).expect("it is owed"));
                 debt.deliveries += 1;
                 assert_eq!((number_in(&delivery), delivery.count()), (offset, debt.deliveries));
-                let shares_with_a_suspect = worker.leased().any(|other| other.is_suspect || debt.is_suspect);
+                let runs_alone = debt.is_suspect && debt.failures + 1 == FAILURE_LIMIT;
+                let shares_with_a_suspect = worker.leased().any(|other| other.is_suspect || runs_alone);
                 assert!(!shares_with_a_suspect || !worker.has_answered, "{offset} is not alone");
-                let (went_unanswered, is_suspect) = (debt.went_unanswered, debt.is_suspect && worker.has_answered);
+                let (went_unanswered, is_suspect) = (debt.went_unanswered, runs_alone && worker.has_answered);
                 worker.unanswered.push(UnsettledDelivery {
                     offset,
                     ack_token: delivery.ack_token(),
@@ -346,6 +366,7 @@ proptest! {
             if jobs {
                 settings.defaults.retry = RetryPolicy::default();
                 settings.defaults.retry.initial_backoff = Duration::from_secs(BACKOFF_SECONDS[0]);
+                settings.defaults.retry.max_backoff = Duration::from_secs(MAX_BACKOFF_SECONDS);
             }
             tiny.then(|| tiny_storage(settings));
         });

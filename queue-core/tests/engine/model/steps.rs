@@ -13,6 +13,8 @@ pub(super) const FAILURE_LIMIT: u32 = 3;
 /// Time moves in steps of ten seconds. These fall between steps, so that jitter makes no difference.
 pub(super) const DELAY_SECONDS: u64 = 15;
 pub(super) const BACKOFF_SECONDS: [u64; 2] = [11, 22];
+/// Every longer backoff ends within the same step as the second.
+pub(super) const MAX_BACKOFF_SECONDS: u64 = 27;
 pub(super) const DEDUP_WINDOW_SECONDS: u64 = 45;
 pub(super) const EXTENSION_SECONDS: u64 = 50;
 
