@@ -1,7 +1,7 @@
 //! Every virtual host's exchanges, and the requests that change them.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
@@ -38,6 +38,8 @@ pub(crate) struct VirtualHostExchanges {
     pub topology: RwLock<Topology>,
     /// Whether `amq.topic` has bindings. Every MQTT publish asks.
     pub topics_are_bound: AtomicBool,
+    /// Counts changes to the topology, so that a publisher can reuse its last match without the lock.
+    pub generation: AtomicU64,
 }
 
 impl Exchanges {
@@ -140,6 +142,7 @@ impl ExchangesState {
         let mut topology = host.topology.write();
         let result = change(&mut topology, &mut changes);
         host.topics_are_bound.store(topology.is_in_use(TOPIC_EXCHANGE), Ordering::Release);
+        host.generation.fetch_add(1, Ordering::Release);
         // Still under the lock, so that the log has changes in the order in which they were made.
         (result, changes.write(now))
     }

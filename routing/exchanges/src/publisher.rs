@@ -43,6 +43,8 @@ pub struct ExchangePublisher {
     pub topics: TopicPublisher,
     /// Empty between publishes, and kept for its capacity.
     reached: RoutingResult,
+    /// The last topic that led to no queue whatever its headers, with how it was matched and in which generation.
+    unbound: (String, Option<(DotMatching, u64)>),
     /// In a transaction, what subscribers get at the commit. Each message's key is its topic.
     staged: Option<Vec<Message>>,
 }
@@ -51,7 +53,15 @@ impl ExchangePublisher {
     pub fn new(exchanges: &Exchanges, engine: &Engine, topics: TopicPublisher) -> Self {
         let (shared, engine) = (exchanges.0.clone(), engine.clone());
         let host = shared.host(engine.virtual_host());
-        Self { shared, engine, host, topics, reached: RoutingResult::default(), staged: None }
+        Self {
+            shared,
+            engine,
+            host,
+            topics,
+            reached: RoutingResult::default(),
+            unbound: Default::default(),
+            staged: None,
+        }
     }
 
     /// The options among `headers`, for the content of a [`publish`](Self::publish) along `route`.
@@ -84,6 +94,10 @@ impl ExchangePublisher {
         now: Time,
     ) -> Result<PublishOptions, Refusal> {
         if !self.engine.stores_topics() && !self.topics_are_bound() {
+            return Ok(PublishOptions::NONE);
+        }
+        let mut headers = headers.into_iter().peekable();
+        if headers.peek().is_none() {
             return Ok(PublishOptions::NONE);
         }
         PublishOptions::parse(headers, OptionSpelling::Prefixed, now, self.engine.system_time(now)).or_else(|refusal| {
@@ -159,16 +173,25 @@ impl ExchangePublisher {
         content: Content<'_>,
         queues: &mut QueuePublisher<()>,
     ) -> bool {
-        if !self.is_bridged(topic) {
+        let matching = Some((dots, self.host.generation.load(Ordering::Acquire)));
+        if (self.unbound.1 == matching && self.unbound.0 == topic) || !self.is_bridged(topic) {
             return false;
         }
         let key = ExchangeRoute::routing_key_of(topic);
         let route =
             ExchangeRoute { exchange: TOPIC_EXCHANGE, routing_key: &key[..key.floor_char_boundary(MAX_NAME_BYTES)] };
         let message = LazyCell::new(|| Message::routed(route, content));
-        let headers = || self.shared.readers.view(&message).headers;
+        let mut depends_on_headers = false;
+        let headers = || {
+            depends_on_headers = true;
+            self.shared.readers.view(&message).headers
+        };
         self.reached.queues.clear();
         self.reached.follow_topic(&self.host.topology.read(), &key, dots, headers);
+        if self.reached.queues.is_empty() && !depends_on_headers {
+            topic.clone_into(&mut self.unbound.0);
+            self.unbound.1 = matching;
+        }
         self.store(&message, Some(topic), queues)
     }
 

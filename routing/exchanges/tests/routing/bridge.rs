@@ -41,6 +41,21 @@ fn publish_topic_as(rig: &mut Rig, topic: &str, dots: DotMatching) -> Vec<String
 }
 
 #[test]
+fn a_topic_that_led_nowhere_follows_a_new_binding_at_once() {
+    let rig = Rig::new();
+    let (mut publisher, mut queues) = (rig.publisher(), rig.engine.publisher(Waker::noop().clone(), "test"));
+    let mut is_bound = |topic, dots| {
+        queues.push_result(Ok(()), ());
+        publisher.also_from_topic(topic, dots, Content::new(PropertyFormat::Mqtt, &[], b"body"), &mut queues)
+    };
+    rig.bind("amq.topic", Queue("a"), "us");
+    assert!(!is_bound("eu", DotMatching::StayInWords) && is_bound("us", DotMatching::StayInWords));
+    rig.bind("amq.topic", Queue("a"), "eu.#");
+    assert!(is_bound("eu", DotMatching::StayInWords));
+    assert!(!is_bound("eu.fr", DotMatching::StayInWords) && is_bound("eu.fr", DotMatching::AlsoSeparateWords));
+}
+
+#[test]
 fn every_receiver_gets_one_copy_whichever_side_publishes() {
     let (mut settings, mut stored) = (Settings::default(), QueueOverrides::default());
     stored.topics = vec![Filter::parse("eu/#").unwrap()];
