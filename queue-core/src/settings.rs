@@ -195,7 +195,7 @@ pub struct StorageSettings {
     pub log_file_bytes: u64,
     /// This much log since the last checkpoint starts the next, and so bounds recovery.
     pub checkpoint_log_bytes: u64,
-    /// This much memory in recent messages starts a checkpoint. Publishers wait at a quarter more.
+    /// This much memory in recent messages starts a checkpoint. Publishers wait at twice as much.
     pub tail_bytes: u64,
     /// The unit in which segments are indexed and read.
     pub block_bytes: u64,

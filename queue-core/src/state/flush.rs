@@ -156,8 +156,7 @@ impl<'a> SegmentFlush<'a> {
 
     fn write_index(&mut self, mut index: IndexWriter<'_>, tail: BlockEntries, bodies: &NewBodies) -> StorageResult<()> {
         let (ledger, held) = (index.ledger, &index.ledger.held);
-        let tail = Vec::from_iter(tail.into_iter().map(|(offset, it)| (offset, bodies.item(offset, it, ledger))));
-        let tail_bytes = tail.iter().map(|(_, item)| item.stored_bytes()).sum();
+        let tail_bytes = tail.iter().map(|(_, stored)| bodies.stored_bytes(&stored.message)).sum();
         let merge_from = self.first_to_merge(&index, tail_bytes);
         let is_rewritten = |(at, block): (usize, &Block)| at >= merge_from || self.sparse.contains(&block.segment);
         let old = Vec::from_iter(index.blocks.iter().enumerate().map(|it| (*it.1, is_rewritten(it))));
@@ -174,13 +173,14 @@ impl<'a> SegmentFlush<'a> {
             let report = |error: &_| tracing::error!(queue = ?index.name, %error, "a block stays where it is");
             if is_rewritten && let Ok(mut items) = block.read(self.disk).inspect_err(report) {
                 items.retain(|(offset, _)| held.contains(*offset));
-                self.write(&mut writer, &mut index, &items)?;
+                self.write(&mut writer, &mut index, items)?;
             } else {
                 self.end_block(&mut writer, index.blocks)?;
                 index.blocks.push(block);
             }
         }
-        self.write(&mut writer, &mut index, &tail)?;
+        let tail = tail.into_iter().map(|(offset, stored)| (offset, bodies.item(offset, stored, ledger)));
+        self.write(&mut writer, &mut index, tail)?;
         self.end_block(&mut writer, index.blocks)?;
         index.blocks.shrink_to_fit();
         if shares {
@@ -210,17 +210,17 @@ impl<'a> SegmentFlush<'a> {
         &mut self,
         writer: &mut SegmentWriter,
         index: &mut IndexWriter<'_>,
-        items: &[(Offset, BlockItem)],
+        items: impl IntoIterator<Item = (Offset, BlockItem)>,
     ) -> StorageResult<()> {
         for (offset, item) in items {
-            if !writer.has_room_for(item, index.block_bytes) {
+            if !writer.has_room_for(&item, index.block_bytes) {
                 self.end_block(writer, index.blocks)?;
             }
             if !writer.has_open_block() && writer.written_bytes() >= segment_bytes(self.settings) {
                 let full = mem::replace(writer, self.create()?);
                 self.finish(full)?;
             }
-            writer.add(index.key, *offset, item, index.ledger.deadlines_of_item(*offset, item));
+            writer.add(index.key, offset, &item, index.ledger.deadlines_of_item(offset, &item));
         }
         Ok(())
     }

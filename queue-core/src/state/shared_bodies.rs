@@ -13,8 +13,8 @@ use weir_model::{Message, Offset, Time};
 use super::body_share::BodyShare;
 use super::{Ledger, QueueCheckpoint};
 use crate::storage::{
-    Block, BlockItem, BodyReference, Disk, Lsn, MessageBytes, MessageEntry, OffsetSet, QueueNumber, REFERENCE_BYTES,
-    ReferenceCounts, StorageError, StorageResult,
+    Block, BlockItem, BodyReference, Disk, Lsn, MessageBytes, MessageEntry, OffsetSet, QueueNumber, ReferenceCounts,
+    StorageError, StorageResult, entry_bytes, reference_bytes,
 };
 
 /// Changes to the counts are gathered for this many bodies, since many queues tend to release the same ones.
@@ -62,6 +62,11 @@ impl NewBodies {
         let (size, deadlines) = (MessageBytes::of(&stored.message), ledger.deadlines_of(offset, &stored));
         let own_head = stored.message.own_head().cloned();
         BlockItem::Reference(BodyReference { body, own_head, at: stored.at, size, deadlines })
+    }
+
+    /// About what that takes in the block.
+    pub(crate) fn stored_bytes(&self, message: &Message) -> u64 {
+        self.find(message).map_or_else(|| entry_bytes(message), |_| reference_bytes(message.own_head()))
     }
 
     fn find(&self, message: &Message) -> Option<(Offset, u64)> {
@@ -197,7 +202,7 @@ impl SharedBodies {
     /// estimates together account for all bodies.
     pub(crate) fn saving_of(&self, queue: QueueNumber) -> u64 {
         let Some(Referrer { offsets, share, .. }) = self.referrers.get(&queue) else { return 0 };
-        share.saving(self.bytes_per_weight).saturating_sub(offsets.len() * REFERENCE_BYTES)
+        share.saving(self.bytes_per_weight).saturating_sub(offsets.len() * reference_bytes(None))
     }
 }
 

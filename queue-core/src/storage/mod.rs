@@ -50,7 +50,7 @@ pub(crate) use self::log::writer::LogWriter;
 pub(crate) use self::log::{CommitHold, Log, LogSink};
 pub(crate) use self::offset_set::OffsetSet;
 pub(crate) use self::pressure::{CheckpointPressure, PublisherAllowance};
-pub(crate) use self::reference::{BlockItem, BodyReference, MAX_MESSAGE_BYTES, REFERENCE_BYTES};
+pub(crate) use self::reference::{BlockItem, BodyReference, MAX_MESSAGE_BYTES, reference_bytes};
 pub(crate) use self::reference_counts::ReferenceCounts;
 pub(crate) use self::schedule::CheckpointSchedule;
 pub(crate) use self::segment::{

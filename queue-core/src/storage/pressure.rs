@@ -13,8 +13,10 @@ use weir_model::Message;
 use super::space::HasUnwrittenBytes;
 use crate::settings::StorageSettings;
 
-/// Publishers wait once the tails or the log are this far beyond what starts a checkpoint.
-const BLOCKING_PERCENT: u64 = 125;
+/// Publishers wait once the tails or the log have this much of what starts a checkpoint. The tails need more slack, as
+/// a fast publisher adds nearly as much again while a checkpoint writes them.
+const BLOCKING_TAIL_PERCENT: u64 = 200;
+const BLOCKING_LOG_PERCENT: u64 = 125;
 /// What an original takes besides its bytes, with allocator headers and its entry in [`SharedPayloads`].
 pub(super) const ORIGINAL_BYTES: u64 = 160;
 
@@ -115,7 +117,7 @@ impl CheckpointPressure {
     }
 
     pub(crate) fn is_due(&self) -> bool {
-        self.exceeds(100)
+        self.exceeds(100, 100)
     }
 
     /// Returns the log bytes that the checkpoint will cover, for [`checkpoint_done`](Self::checkpoint_done).
@@ -202,12 +204,12 @@ impl CheckpointPressure {
     }
 
     pub(crate) fn is_blocking(&self) -> bool {
-        self.exceeds(BLOCKING_PERCENT)
+        self.exceeds(BLOCKING_TAIL_PERCENT, BLOCKING_LOG_PERCENT)
     }
 
-    fn exceeds(&self, percent: u64) -> bool {
-        self.tail_bytes.load(Relaxed) >= self.tail_limit * percent / 100
-            || self.log_bytes.load(Relaxed) >= self.log_limit * percent / 100
+    fn exceeds(&self, tail_percent: u64, log_percent: u64) -> bool {
+        self.tail_bytes.load(Relaxed) >= self.tail_limit * tail_percent / 100
+            || self.log_bytes.load(Relaxed) >= self.log_limit * log_percent / 100
     }
 }
 

@@ -8,8 +8,11 @@ use super::{COUNT_LIMIT, Deadlines, MessageBytes, MessageEntry, entry_bytes};
 
 /// No message is this large, with all its notes.
 pub(crate) const MAX_MESSAGE_BYTES: u64 = 1 << 30;
-/// About what a reference takes in a block, without a head of its own.
-pub(crate) const REFERENCE_BYTES: u64 = 8;
+
+/// About what a reference takes in a block.
+pub(crate) fn reference_bytes(own_head: Option<&Bytes>) -> u64 {
+    8 + own_head.map_or(0, |head| head.len() as u64)
+}
 
 /// One of a block's messages, before any shared body is read.
 #[derive(Clone, Debug)]
@@ -49,7 +52,7 @@ impl BlockItem {
     pub(crate) fn stored_bytes(&self) -> u64 {
         match self {
             Self::Message(stored) => entry_bytes(&stored.message),
-            Self::Reference(it) => REFERENCE_BYTES + it.own_head.as_ref().map_or(0, |head| head.len() as u64),
+            Self::Reference(it) => reference_bytes(it.own_head.as_ref()),
         }
     }
 

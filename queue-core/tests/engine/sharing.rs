@@ -203,7 +203,7 @@ fn a_large_publish_holds_up_its_own_publisher_and_not_a_light_one() {
         assert_eq!(publisher.flush(rig.now).1.count(), 1);
         publisher
     };
-    let mut heavy = publish(&rig, 15 * MIB);
+    let mut heavy = publish(&rig, 16 * MIB);
     rig.workers.log.step(rig.now, Waker::noop()).unwrap();
     assert!(heavy.is_blocked() && heavy.is_blocked());
     let blocked = Vec::from_iter((0..10).map(|_| {
