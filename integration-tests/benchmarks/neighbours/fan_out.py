@@ -74,7 +74,7 @@ def longest_wait_ms(broker: Broker, has_ended: threading.Event) -> float:
     return 1000 * longest
 
 
-def measure(program: Path, case: Case) -> Cost:
+def measure(program: Path, case: Case, *, is_alone: bool) -> Cost:
     with running_broker(program) as broker, ThreadPoolExecutor(8) as pool:
         port = broker.ports["mqtt"]
         for number in range(case.queues):
@@ -87,6 +87,8 @@ def measure(program: Path, case: Case) -> Cost:
         time.sleep(0.5)
 
         has_ended, body = threading.Event(), bytes(case.body_bytes)
+        if is_alone:
+            has_ended.set()
         other = pool.submit(longest_wait_ms, broker, has_ended)
         try:
             written, start = process_figure(broker, "io", "wchar"), time.perf_counter()
@@ -111,8 +113,11 @@ def main() -> int:
     arguments = parser.parse_args()
     has_failed = False
     for case in CASES:
-        rounds = [vars(measure(arguments.weir.resolve(), case)).values() for _ in range(max(arguments.rounds, 1))]
+        program = arguments.weir.resolve()
+        rounds = [vars(measure(program, case, is_alone=False)).values() for _ in range(max(arguments.rounds, 1))]
         cost = Cost(*(median(figures) for figures in zip(*rounds)))
+        # What the other publisher makes the broker write is not the fan-out's.
+        cost.written_bytes = measure(program, case, is_alone=True).written_bytes
         allowed = 3 * case.body_bytes + 200 * (case.queues + case.sessions)
         print(
             f"{case}:\n  each wrote {cost.written_bytes:,.0f} bytes of {allowed:,} allowed,"
