@@ -28,7 +28,7 @@ pub(crate) use self::findings::FindingList;
 use self::findings::FindingsCache;
 pub(crate) use self::protocol_servers::ServingEngine;
 pub(crate) use self::workers::WorkerSpawner;
-use self::workers::{PASSWORDS, WorkerThreads};
+use self::workers::{CHECKPOINTS, PASSWORDS, WorkerThreads};
 use crate::clock;
 use crate::config::Config;
 use crate::net::{Listener, OriginGuard};
@@ -125,13 +125,8 @@ impl Node {
     pub(crate) fn start(&self, engine: Engine, workers: Workers) -> Result<EngineTasks> {
         let (serving, sessions) = ServingEngine::open(engine, self)?;
         let Workers { log, loaders, checkpoints, spills, timers, .. } = workers;
-        let singles = [
-            ("log", log),
-            ("checkpoints", checkpoints),
-            ("spills", spills),
-            ("timers", timers),
-            ("sessions", sessions),
-        ];
+        let singles =
+            [("log", log), (CHECKPOINTS, checkpoints), ("spills", spills), ("timers", timers), ("sessions", sessions)];
         let loaders = loaders.into_iter().map(|loader| ("loader", loader));
         let threads = self.spawner.start(clock::now, singles.into_iter().chain(loaders))?;
         serving.engine.set_memory_budget(self.memory_budget, memory::used_bytes);

@@ -12,8 +12,18 @@ use weir_core::{StorageError, Worker, WorkerProgress};
 use weir_model::Time;
 
 pub(super) const PASSWORDS: &str = "passwords";
-/// On a busy core, hashing then gets about a tenth of the time.
-const PASSWORDS_NICENESS: i32 = 10;
+pub(super) const CHECKPOINTS: &str = "checkpoints";
+
+/// Threads that work in long stretches yield to those that clients wait for.
+fn niceness(worker: &str) -> i32 {
+    match worker {
+        // On a busy core, hashing then gets about a tenth of the time.
+        PASSWORDS => 10,
+        // About a quarter of the time. Publishers wait if that is not enough, and so leave it the core.
+        CHECKPOINTS => 5,
+        _ => 0,
+    }
+}
 
 /// Starts worker threads. A worker that fails reports on the channel that [`WorkerSpawner::new`] returns.
 #[derive(Clone)]
@@ -41,10 +51,8 @@ impl WorkerSpawner {
         let threads = workers.into_iter().map(|(name, mut worker)| {
             let (report, is_stopping) = (self.0.clone(), is_stopping.clone());
             let body = move || {
-                if name == PASSWORDS {
-                    // On Linux this affects only the calling thread. Lowering a priority cannot fail.
-                    let _ = rustix::process::nice(PASSWORDS_NICENESS);
-                }
+                // On Linux this affects only the calling thread. Lowering a priority cannot fail.
+                let _ = rustix::process::nice(niceness(name));
                 if let Err(error) = run(&mut *worker, clock, &is_stopping) {
                     let _ = report.send(Error::from(error).context(format!("the {name} worker failed")));
                 }
