@@ -111,7 +111,7 @@ pub fn verify(disk: &dyn Disk, now: Time) -> StorageResult<VerifySummary> {
     let (recovered, _) = recover(disk, now)?;
     recovered.bodies.blocks.iter().try_for_each(|block| block.read(disk).map(drop))?;
     for contents in recovered.queues.into_values() {
-        contents.store.snapshot().0.iter().try_for_each(|block| block.read(disk).map(drop))?;
+        contents.store.stored_blocks().iter().try_for_each(|block| block.read(disk).map(drop))?;
         if !contents.host.is_internal() {
             verified.queues += 1;
             verified.messages += contents.ledger.held.len();

@@ -7,7 +7,7 @@ use weir_model::Time;
 use super::{RaftJournal, ReceivedSnapshot};
 use crate::engine::LogBatch;
 use crate::settings::StorageSettings;
-use crate::state::{Checkpoint, LogRecord, RecoveredState, SegmentPins};
+use crate::state::{Checkpoint, LogRecord, QueueContents, RecoveredState, SegmentPins};
 use crate::storage::{CheckpointPressure, CheckpointSchedule, Disk, DiskSpace, Lsn, StorageResult, remove_spilled};
 
 /// A follower's queues. Its methods may block on the disk. While it lives, no engine may run on the directory.
@@ -92,7 +92,10 @@ impl Replica {
         let RecoveredState { queues, history, segments: current, bodies: current_bodies, salt, .. } =
             &mut self.recovered;
         let log_bytes = self.pressure.checkpoint_begun();
-        let snapshots = queues.iter().map(|(&key, contents)| contents.snapshot(key)).collect();
+        let mut snapshots = Vec::with_capacity(queues.len());
+        for (&key, contents) in queues.iter_mut() {
+            snapshots.push(counting_tail(contents, &self.pressure, |contents| contents.snapshot(key)));
+        }
         let (salt, history, segments, mark) = (*salt, history.clone(), current.clone(), Some(mark));
         let (replay_from, bodies) = (self.next, current_bodies.clone());
         let mut checkpoint = Checkpoint { salt, replay_from, history, segments, queues: Vec::new(), mark, bodies };
@@ -100,9 +103,7 @@ impl Replica {
 
         (*current, *current_bodies) = (checkpoint.segments, checkpoint.bodies);
         for (contents, saved) in queues.values_mut().zip(checkpoint.queues) {
-            let before = contents.store.tail_bytes();
-            contents.install(saved, current_bodies);
-            self.pressure.tail_resized(before, contents.store.tail_bytes());
+            counting_tail(contents, &self.pressure, |contents| contents.install(saved, current_bodies));
         }
         self.pressure.checkpoint_done(log_bytes);
         self.schedule.done(unfinished, self.pins.sweep(&*self.disk, current.clone()))
@@ -115,4 +116,16 @@ impl Replica {
         (*self, mark) = Self::open(journal)?;
         Ok(mark)
     }
+}
+
+/// Runs `act`, and tells `pressure` how that has changed the memory of the queue's tail.
+fn counting_tail<T>(
+    contents: &mut QueueContents,
+    pressure: &CheckpointPressure,
+    act: impl FnOnce(&mut QueueContents) -> T,
+) -> T {
+    let before = contents.store.tail_bytes();
+    let result = act(contents);
+    pressure.tail_resized(before, contents.store.tail_bytes());
+    result
 }

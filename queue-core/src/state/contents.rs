@@ -35,11 +35,16 @@ impl QueueContents {
         Self { host, name, durable: true, store, ledger, applied, unrepeated_spec: None }
     }
 
-    pub(crate) fn snapshot(&self, key: QueueNumber) -> CheckpointInput {
+    /// What a checkpoint writes. It [seals](MessageStore::seal_tail) the tail.
+    pub(crate) fn snapshot(&mut self, key: QueueNumber) -> CheckpointInput {
+        CheckpointInput { saved: self.saved(key), tail: self.store.seal_tail() }
+    }
+
+    /// The queue without the messages that are in no block yet.
+    pub(crate) fn saved(&self, key: QueueNumber) -> QueueCheckpoint {
         debug_assert!(self.ledger.is_index_current());
-        let (blocks, tail) = self.store.snapshot();
         let (host, name, ledger) = (self.host.clone(), self.name.clone(), self.ledger.clone());
-        CheckpointInput { saved: QueueCheckpoint { key, host, name, applied: self.applied, ledger, blocks }, tail }
+        QueueCheckpoint { key, host, name, applied: self.applied, ledger, blocks: self.store.stored_blocks() }
     }
 
     /// Adopts the block index that a checkpoint built from an earlier snapshot of this queue.
@@ -47,7 +52,7 @@ impl QueueContents {
         let below = saved.ledger.next_offset;
         let stored_since = self.ledger.held.count_in(below..=self.ledger.next_offset);
         let released_since = self.ledger.held.len() - stored_since < saved.ledger.held.len();
-        self.store.install(saved.blocks, below, released_since);
+        self.store.install(saved.blocks, true, released_since);
         self.store.note_shared_saving(bodies.saving_of(saved.key), &saved.ledger.held);
     }
 

@@ -1,8 +1,10 @@
 //! The part of a checkpoint that writes segments: it moves the messages in memory to disk, and what is still held
 //! out of segments that are mostly garbage.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::sync::Arc;
 
 use weir_model::Offset;
 
@@ -10,7 +12,8 @@ use super::{Checkpoint, Ledger, NewBodies, QueueCheckpoint, SegmentPins, SharedB
 use crate::settings::StorageSettings;
 use crate::storage::{
     Block, BlockEntries, BlockItem, CheckpointPressure, CheckpointSchedule, CompactionBudget, Disk,
-    MAX_MESSAGES_WITH_REFERENCES, QueueNumber, SegmentList, SegmentWriter, StorageError, StorageResult, segment_bytes,
+    MAX_MESSAGES_WITH_REFERENCES, MessageEntry, QueueNumber, SegmentList, SegmentWriter, StorageError, StorageResult,
+    segment_bytes,
 };
 
 /// A queue with this many blocks to write gets a segment to itself. The rest share one, because an fsync per queue
@@ -31,7 +34,14 @@ pub(crate) fn min_shared_bytes(settings: &StorageSettings) -> u64 {
 pub(crate) struct CheckpointInput {
     pub saved: QueueCheckpoint,
     /// The held messages that are in no block yet.
-    pub tail: BlockEntries,
+    pub tail: Arc<BlockEntries>,
+}
+
+impl CheckpointInput {
+    /// The sealed tails. Whoever keeps them until the queues have their new blocks frees the messages, under no lock.
+    pub(crate) fn tails(snapshots: &[Self]) -> Vec<Arc<BlockEntries>> {
+        snapshots.iter().map(|snapshot| snapshot.tail.clone()).collect()
+    }
 }
 
 impl Checkpoint {
@@ -110,7 +120,7 @@ impl<'a> SegmentFlush<'a> {
         let (key, block_bytes) = (QueueNumber::SHARED_BODIES, body_block_bytes(self.settings));
         let index =
             IndexWriter { key, name: "shared bodies", ledger: &body_ledger, blocks: &mut bodies.blocks, block_bytes };
-        self.write_index(index, mem::take(&mut new_bodies.unwritten), &NewBodies::default())?;
+        self.write_index(index, &mem::take(&mut new_bodies.unwritten), &NewBodies::default())?;
         let (mut queues, no_bodies) = (Vec::with_capacity(snapshots.len()), NewBodies::default());
         for CheckpointInput { mut saved, tail } in snapshots {
             let new_bodies = if saved.may_share() { &new_bodies } else { &no_bodies };
@@ -118,7 +128,7 @@ impl<'a> SegmentFlush<'a> {
                 (&mut saved, self.settings.block_bytes);
             self.write_index(
                 IndexWriter { key: *key, name: name.as_str(), ledger, blocks, block_bytes },
-                tail,
+                &tail,
                 new_bodies,
             )?;
             queues.push(saved);
@@ -148,13 +158,18 @@ impl<'a> SegmentFlush<'a> {
             Ok(())
         };
         bodies.release(&held, self.disk, on_error)?;
-        let entries = sharing().flat_map(|it| &it.tail).map(|(_, stored)| stored);
+        let entries = sharing().flat_map(|it| it.tail.iter()).map(|(_, stored)| stored);
         let new_bodies = bodies.assign(entries, min_shared_bytes(self.settings));
         sharing().for_each(|it| bodies.add_referrer(it.saved.key, &it.tail, &new_bodies));
         Ok(new_bodies)
     }
 
-    fn write_index(&mut self, mut index: IndexWriter<'_>, tail: BlockEntries, bodies: &NewBodies) -> StorageResult<()> {
+    fn write_index(
+        &mut self,
+        mut index: IndexWriter<'_>,
+        tail: &[(Offset, MessageEntry)],
+        bodies: &NewBodies,
+    ) -> StorageResult<()> {
         let (ledger, held) = (index.ledger, &index.ledger.held);
         let tail_bytes = tail.iter().map(|(_, stored)| bodies.stored_bytes(&stored.message)).sum();
         let merge_from = self.first_to_merge(&index, tail_bytes);
@@ -179,7 +194,7 @@ impl<'a> SegmentFlush<'a> {
                 index.blocks.push(block);
             }
         }
-        let tail = tail.into_iter().map(|(offset, stored)| (offset, bodies.item(offset, stored, ledger)));
+        let tail = tail.iter().map(|(offset, stored)| (*offset, bodies.item(*offset, stored, ledger)));
         self.write(&mut writer, &mut index, tail)?;
         self.end_block(&mut writer, index.blocks)?;
         index.blocks.shrink_to_fit();
@@ -210,7 +225,7 @@ impl<'a> SegmentFlush<'a> {
         &mut self,
         writer: &mut SegmentWriter,
         index: &mut IndexWriter<'_>,
-        items: impl IntoIterator<Item = (Offset, BlockItem)>,
+        items: impl IntoIterator<Item = (Offset, BlockItem<impl Borrow<MessageEntry>>)>,
     ) -> StorageResult<()> {
         for (offset, item) in items {
             if !writer.has_room_for(&item, index.block_bytes) {

@@ -2,6 +2,7 @@
 //!
 //! Only [`Ledger::apply`] changes it, and checkpoints store it as it is.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -177,9 +178,9 @@ impl Ledger {
     }
 
     /// As [`deadlines_of`](Self::deadlines_of), for a message whose body may not have been read.
-    pub(crate) fn deadlines_of_item(&self, offset: Offset, item: &BlockItem) -> Deadlines {
+    pub(crate) fn deadlines_of_item(&self, offset: Offset, item: &BlockItem<impl Borrow<MessageEntry>>) -> Deadlines {
         match *item {
-            BlockItem::Message(ref stored) => self.deadlines_of(offset, stored),
+            BlockItem::Message(ref stored) => self.deadlines_of(offset, stored.borrow()),
             BlockItem::Reference(BodyReference { deadlines: Deadlines([expiry, delay_end]), .. }) => {
                 Deadlines([expiry, delay_end.filter(|_| self.delayed.contains(offset))])
             }

@@ -3,6 +3,7 @@
 //! Only checkpoints count the references to a body. Each adds those that it writes, and subtracts those that the
 //! queues have released since the last. So the counts are in no log record, and each replica keeps its own.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
@@ -57,9 +58,10 @@ pub(crate) struct NewBodies {
 
 impl NewBodies {
     /// The form in which a message goes into a block.
-    pub(crate) fn item(&self, offset: Offset, stored: MessageEntry, ledger: &Ledger) -> BlockItem {
-        let Some((body, _)) = self.find(&stored.message) else { return BlockItem::Message(stored) };
-        let (size, deadlines) = (MessageBytes::of(&stored.message), ledger.deadlines_of(offset, &stored));
+    pub(crate) fn item<M: Borrow<MessageEntry>>(&self, offset: Offset, entry: M, ledger: &Ledger) -> BlockItem<M> {
+        let stored = entry.borrow();
+        let Some((body, _)) = self.find(&stored.message) else { return BlockItem::Message(entry) };
+        let (size, deadlines) = (MessageBytes::of(&stored.message), ledger.deadlines_of(offset, stored));
         let own_head = stored.message.own_head().cloned();
         BlockItem::Reference(BodyReference { body, own_head, at: stored.at, size, deadlines })
     }

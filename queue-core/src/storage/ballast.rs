@@ -5,6 +5,7 @@
 //! file first.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -203,6 +204,10 @@ impl DiskFile for BallastedFile {
 
     fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
         self.file.read_exact_at(buffer, position)
+    }
+
+    fn start_writeback(&self, range: Range<u64>) {
+        self.file.start_writeback(range);
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
+use std::ops::Range;
 
 use weir_model::Time;
 
@@ -34,6 +35,8 @@ pub trait DiskFile: Send {
     fn size(&self) -> io::Result<u64>;
     fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()>;
     fn write_all_at(&self, bytes: &[u8], position: u64) -> io::Result<()>;
+    /// A hint that these bytes will be synced, and so may start for the disk now. It does not wait for them.
+    fn start_writeback(&self, _range: Range<u64>) {}
     fn sync(&self) -> io::Result<()>;
 }
 

@@ -2,8 +2,12 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
+use std::num::NonZeroU64;
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
+
+use rustix::fs::Advice;
 
 use super::{Disk, DiskFile, IoContext, StorageError, StorageResult};
 
@@ -135,6 +139,11 @@ impl DiskFile for File {
 
     fn write_all_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
         FileExt::write_all_at(self, bytes, position)
+    }
+
+    fn start_writeback(&self, range: Range<u64>) {
+        // Linux starts to write the dirty pages in the range, and drops only those that are clean already.
+        _ = rustix::fs::fadvise(self, range.start, NonZeroU64::new(range.end - range.start), Advice::DontNeed);
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -20,6 +20,7 @@ mod pressure;
 mod reference;
 mod reference_counts;
 mod schedule;
+mod sealed;
 mod segment;
 mod space;
 mod spill_disk;

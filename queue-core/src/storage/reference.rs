@@ -1,5 +1,7 @@
 //! What a block has in place of a message whose payload is stored once, as a *shared body*.
 
+use std::borrow::Borrow;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use weir_model::{Offset, Time};
@@ -14,10 +16,10 @@ pub(crate) fn reference_bytes(own_head: Option<&Bytes>) -> u64 {
     8 + own_head.map_or(0, |head| head.len() as u64)
 }
 
-/// One of a block's messages, before any shared body is read.
+/// One of a block's messages, before any shared body is read. A checkpoint only borrows those that it writes.
 #[derive(Clone, Debug)]
-pub(crate) enum BlockItem {
-    Message(MessageEntry),
+pub(crate) enum BlockItem<M = MessageEntry> {
+    Message(M),
     Reference(BodyReference),
 }
 
@@ -32,10 +34,10 @@ pub(crate) struct BodyReference {
     pub deadlines: Deadlines,
 }
 
-impl BlockItem {
+impl<M: Borrow<MessageEntry>> BlockItem<M> {
     pub(crate) fn at(&self) -> Time {
         match self {
-            Self::Message(stored) => stored.at,
+            Self::Message(stored) => stored.borrow().at,
             Self::Reference(reference) => reference.at,
         }
     }
@@ -43,7 +45,7 @@ impl BlockItem {
     /// The message's size, with its payload.
     pub(crate) fn size(&self) -> MessageBytes {
         match self {
-            Self::Message(stored) => MessageBytes::of(&stored.message),
+            Self::Message(stored) => MessageBytes::of(&stored.borrow().message),
             Self::Reference(reference) => reference.size,
         }
     }
@@ -51,7 +53,7 @@ impl BlockItem {
     /// About what it takes in its block.
     pub(crate) fn stored_bytes(&self) -> u64 {
         match self {
-            Self::Message(stored) => entry_bytes(&stored.message),
+            Self::Message(stored) => entry_bytes(&stored.borrow().message),
             Self::Reference(it) => reference_bytes(it.own_head.as_ref()),
         }
     }
@@ -60,7 +62,7 @@ impl BlockItem {
         if let Self::Reference(reference) = self { Some(reference) } else { None }
     }
 
-    pub(crate) fn into_message(self) -> Option<MessageEntry> {
+    pub(crate) fn into_message(self) -> Option<M> {
         if let Self::Message(stored) = self { Some(stored) } else { None }
     }
 }

@@ -9,6 +9,7 @@
 //! If the top bit of the queue is set, the entries are followed by [references](super::BodyReference) to shared bodies, and
 //! then by the length of those as a u32. Both count towards the length of the entries.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::mem;
 use std::ops::RangeInclusive;
@@ -29,6 +30,8 @@ pub(crate) const SEGMENT_MAGIC: [u8; 8] = FileFormat::SEGMENT.magic();
 pub(crate) const BLOCK_HEADER_BYTES: usize = 16;
 const ENTRY_HEADER_BYTES: usize = 20;
 const HAS_REFERENCES: u64 = 1 << 63;
+/// A segment goes to the disk in steps of this size. Left to its fsync, all of it would be ahead of the log's next write.
+const WRITEBACK_BYTES: u64 = 128 << 10;
 /// A block with references is decoded again for each part of it that is loaded, so it is kept this short.
 pub(crate) const MAX_MESSAGES_WITH_REFERENCES: u32 = 4096;
 
@@ -60,13 +63,18 @@ impl Block {
     }
 
     /// A block that is to begin with `item`, which it does not [count](Self::count) yet.
-    pub(crate) fn starting(first: Offset, item: &BlockItem, segment: u64, position: u64) -> Self {
+    pub(crate) fn starting(
+        first: Offset,
+        item: &BlockItem<impl Borrow<MessageEntry>>,
+        segment: u64,
+        position: u64,
+    ) -> Self {
         let (last, oldest, newest) = (first, item.at(), item.at());
         let (size, deadlines) = (MessageBytes::default(), Deadlines::default());
         Self { first, last, messages: 0, size, oldest, newest, deadlines, segment, position, len: 0 }
     }
 
-    pub(crate) fn count(&mut self, offset: Offset, item: &BlockItem, deadlines: Deadlines) {
+    pub(crate) fn count(&mut self, offset: Offset, item: &BlockItem<impl Borrow<MessageEntry>>, deadlines: Deadlines) {
         self.last = offset;
         self.messages += 1;
         self.size = self.size + item.size();
@@ -153,6 +161,8 @@ pub(crate) struct SegmentWriter {
     name: String,
     number: u64,
     position: u64,
+    /// How much has been sent to the disk.
+    written_back: u64,
     /// The block being filled, and its bytes so far.
     open: Option<(QueueNumber, Block)>,
     buffer: Vec<u8>,
@@ -165,7 +175,7 @@ impl SegmentWriter {
         let file = disk.create(&name).while_doing("create", &name)?;
         file.write_all_at(&SEGMENT_MAGIC, 0).while_doing("write", &name)?;
         let (position, references) = (SEGMENT_MAGIC.len() as u64, ReferenceWriter::default());
-        Ok(Self { file, name, number, position, open: None, buffer: Vec::new(), references })
+        Ok(Self { file, name, number, position, written_back: 0, open: None, buffer: Vec::new(), references })
     }
 
     /// The bytes written so far, without the block being filled.
@@ -179,14 +189,20 @@ impl SegmentWriter {
 
     /// Whether `item` keeps the block being filled within `block_bytes`. A large message therefore gets a block to
     /// itself, so that a small one that is stuck cannot pin it.
-    pub(crate) fn has_room_for(&self, item: &BlockItem, block_bytes: u64) -> bool {
+    pub(crate) fn has_room_for(&self, item: &BlockItem<impl Borrow<MessageEntry>>, block_bytes: u64) -> bool {
         let has_references = item.reference().is_some() || !self.references.bytes.is_empty();
         (self.buffer.len() + self.references.bytes.len()) as u64 + item.stored_bytes() <= block_bytes
             && !(has_references && self.open.is_some_and(|(_, block)| block.messages >= MAX_MESSAGES_WITH_REFERENCES))
     }
 
     /// Adds a message to the block being filled. A block takes one queue's messages, in order.
-    pub(crate) fn add(&mut self, queue: QueueNumber, offset: Offset, item: &BlockItem, deadlines: Deadlines) {
+    pub(crate) fn add(
+        &mut self,
+        queue: QueueNumber,
+        offset: Offset,
+        item: &BlockItem<impl Borrow<MessageEntry>>,
+        deadlines: Deadlines,
+    ) {
         let (_, block) = self.open.get_or_insert_with(|| {
             self.buffer.resize(BLOCK_HEADER_BYTES, 0);
             (queue, Block::starting(offset, item, self.number, self.position))
@@ -194,7 +210,8 @@ impl SegmentWriter {
         block.count(offset, item, deadlines);
         match item {
             BlockItem::Reference(reference) => self.references.add(offset, reference),
-            BlockItem::Message(MessageEntry { message, at, .. }) => {
+            BlockItem::Message(stored) => {
+                let MessageEntry { message, at, .. } = stored.borrow();
                 self.buffer.put_u64_le(offset.0);
                 self.buffer.put_u64_le(at.as_ms());
                 self.buffer.put_u32_le(message.size() as u32);
@@ -221,6 +238,9 @@ impl SegmentWriter {
         checksum.put_u32_le(crc32c::crc32c(rest));
         self.file.write_all_at(&self.buffer, self.position).while_doing("write", &self.name)?;
         self.position += u64::from(len);
+        if self.position - self.written_back >= WRITEBACK_BYTES {
+            self.file.start_writeback(mem::replace(&mut self.written_back, self.position)..self.position);
+        }
         self.buffer.clear();
         Ok(Some(Block { len, ..block }))
     }

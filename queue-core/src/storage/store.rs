@@ -8,6 +8,7 @@ use std::sync::Arc;
 use weir_model::{Message, Offset, Time};
 
 use super::deadlines::ImminentDelays;
+use super::sealed::index_of;
 use super::tail::MemoryTail;
 use super::{Block, BlockEntries, DeadlineKind, Deadlines, Lsn, MessageBytes, OffsetSet};
 
@@ -168,10 +169,7 @@ impl MessageStore {
             return self.tail.get(offset);
         }
         let (_, entries) = self.cached.range(..=offset).next_back()?;
-        // A block seldom has gaps, and then the offset gives the index.
-        let guess = entries.get((offset.0 - entries[0].0.0) as usize).filter(|entry| entry.0 == offset);
-        let search = || entries.binary_search_by_key(&offset, |entry| entry.0).ok().map(|index| &entries[index]);
-        guess.or_else(search).map(|(_, stored)| stored)
+        index_of(entries, offset).map(|index| &entries[index].1)
     }
 
     /// The first offset from which every message was stored at `time` or later. It takes at most one block to tell.
@@ -345,8 +343,19 @@ impl MessageStore {
         self.cached.remove(&first);
     }
 
-    /// For a checkpoint: the index, and the messages that are in no block yet.
-    pub(crate) fn snapshot(&self) -> (Vec<Block>, Vec<(Offset, MessageEntry)>) {
+    /// The index, and copies of the messages that are in no block yet.
+    pub(crate) fn snapshot(&self) -> (Vec<Block>, BlockEntries) {
+        (self.stored_blocks(), self.tail.iter().map(|(offset, stored)| (offset, stored.clone())).collect())
+    }
+
+    /// Shares the messages that are in no block yet with a checkpoint, which must keep the list until it has
+    /// [installed](Self::install) its blocks or has failed.
+    pub(crate) fn seal_tail(&mut self) -> Arc<BlockEntries> {
+        self.tail.seal()
+    }
+
+    /// The index as a checkpoint stores it.
+    pub(crate) fn stored_blocks(&self) -> Vec<Block> {
         let mut blocks = self.blocks.clone();
         // A restart forgets which messages were imminent, so their blocks must remember.
         for (due, offset) in self.imminent.iter() {
@@ -366,15 +375,17 @@ impl MessageStore {
                 .get(&part.place())
                 .inspect(|&&whole| *part = Block { deadlines: part.deadlines, ..whole });
         }
-        (blocks, self.tail.snapshot())
+        blocks
     }
 
-    /// Adopts a checkpoint's `blocks`, which have every held message below `below`.
-    pub(crate) fn install(&mut self, blocks: Vec<Block>, below: Offset, has_garbage: bool) {
+    /// Adopts a checkpoint's `blocks`, which have the messages of the old ones, and perhaps those that were sealed.
+    pub(crate) fn install(&mut self, blocks: Vec<Block>, has_tail: bool, has_garbage: bool) {
         (self.blocks, self.whole_blocks) = (blocks, BTreeMap::new());
         self.gather_deadlines();
         self.block_sizes = BlockSizes::default();
         self.has_new_garbage |= has_garbage;
-        self.tail.flushed(below);
+        if has_tail {
+            self.tail.flushed();
+        }
     }
 }

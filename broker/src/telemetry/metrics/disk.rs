@@ -1,5 +1,6 @@
 //! The duration of each fsync, and the disk space in use.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -65,6 +66,10 @@ impl DiskFile for Timed<Box<dyn DiskFile>> {
 
     fn write_all_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
         self.0.write_all_at(bytes, position)
+    }
+
+    fn start_writeback(&self, range: Range<u64>) {
+        self.0.start_writeback(range);
     }
 
     fn sync(&self) -> io::Result<()> {

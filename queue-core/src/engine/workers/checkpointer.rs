@@ -53,6 +53,7 @@ impl Checkpointer {
         let engine = &*self.engine;
         let (QueueServices { pressure, counters, .. }, files) = (&*engine.services, &engine.files);
         let PendingCheckpoint { catalog, snapshots, log_bytes, .. } = begun;
+        let tails = CheckpointInput::tails(&snapshots);
         let (replay_from, history, segments) = (catalog.replay_from, catalog.history, self.segments.clone());
         let mark = files.log_target.cluster().map(|cluster| cluster.mark(replay_from));
         let (salt, bodies) = (self.salt, self.bodies.clone());
@@ -66,6 +67,7 @@ impl Checkpointer {
         for (queue, saved) in catalog.queues.iter().zip(checkpoint.queues) {
             engine.transact(queue, now, |_, txn| txn.contents.install(saved, &self.bodies));
         }
+        drop(tails);
         self.backlogs.checkpoint_done();
         pressure.checkpoint_done(log_bytes);
         pressure.unblock(false);

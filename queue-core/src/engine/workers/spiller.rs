@@ -58,6 +58,7 @@ impl Spiller {
                 snapshots.push(snapshot);
             }
         }
+        let _until_installed = CheckpointInput::tails(&snapshots);
         let (mut segments, mut bodies) = (self.segments.clone(), self.bodies.clone());
         let budget = CompactionBudget::outside_reserve(space);
         let flush = SegmentFlush::new(&files.spill, &files.settings, &mut segments, &self.flushes, budget);
@@ -70,7 +71,7 @@ impl Spiller {
         for ((queue, has_tail), saved) in queues.into_iter().zip(saved) {
             engine.transact(&queue, now, |_, txn| match has_tail {
                 true => txn.contents.install(saved, &self.bodies),
-                false => txn.contents.store.install(saved.blocks, Default::default(), false),
+                false => txn.contents.store.install(saved.blocks, false, false),
             });
         }
         room.inspect(|_| spill.shared_spilled());
@@ -83,9 +84,8 @@ impl Spiller {
         self.engine.transact(queue, now, |_, txn| {
             let has_tail = has_room && queue.spill_bytes.load(Relaxed) > 0;
             (has_tail || txn.contents.store.has_blocks()).then(|| {
-                let mut snapshot = txn.contents.snapshot(queue.key);
-                snapshot.tail.retain(|_| has_tail);
-                (snapshot, has_tail)
+                let tail = if has_tail { txn.contents.store.seal_tail() } else { Arc::default() };
+                (CheckpointInput { saved: txn.contents.saved(queue.key), tail }, has_tail)
             })
         })
     }
