@@ -1,4 +1,4 @@
-//! A user's account, which all the user's connections share so that a reload reaches each of them.
+//! A user's account, which all the user's connections share so that a change reaches each of them.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -8,9 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use subtle::ConstantTimeEq;
-use weir_model::{Filter, QueueName};
+use weir_model::{Placeholders, matches_any};
 
-use crate::pattern::{Placeholders, matches_any};
 use crate::{AdminLevel, PasswordHash, UserPermissions};
 
 const MAX_CACHED_SOURCES: usize = 100_000;
@@ -18,61 +17,92 @@ const MAX_CACHED_SOURCES: usize = 100_000;
 /// A hash of a name and a password, keyed with a secret that lasts as long as the process.
 pub(crate) type CredentialDigest = [u8; 32];
 
-/// Each queue that stores ordinary topics, once for each of its filters.
-pub(crate) type StoredTopics = Arc<[(QueueName, Filter)]>;
-
 /// The default has no profile, and so allows nothing.
 #[derive(Default)]
 pub(crate) struct Account {
     /// None for anonymous clients.
     pub name: Option<Box<str>>,
-    pub password: Option<PasswordHash>,
     /// True for the one account of a broker without users, whose rights are never checked.
     pub is_unrestricted: bool,
-    pub stored_topics: StoredTopics,
-    /// None once the user has been removed or given another password.
-    pub profile: RwLock<Option<UserPermissions>>,
-    /// Counts changes to the profile.
+    /// None once the user has been removed or disabled. A user who returns gets a new account.
+    pub profile: RwLock<Option<Arc<UserPermissions>>>,
+    /// Rises whenever the rights may have changed.
     version: AtomicU64,
-    verified: Mutex<Option<(CredentialDigest, HashSet<IpAddr>)>>,
+    password: Mutex<AccountPassword>,
+}
+
+#[derive(Default)]
+struct AccountPassword {
+    hash: Option<PasswordHash>,
+    verified: Option<(CredentialDigest, HashSet<IpAddr>)>,
 }
 
 impl Account {
     /// The account allows nothing until it is given a profile.
-    pub(crate) fn new(name: Option<&str>, password: Option<PasswordHash>, stored_topics: &StoredTopics) -> Self {
-        Self { name: name.map(Box::from), password, stored_topics: stored_topics.clone(), ..Self::default() }
+    pub(crate) fn new(name: Option<&str>, is_unrestricted: bool) -> Self {
+        Self { name: name.map(Box::from), is_unrestricted, ..Self::default() }
     }
 
     pub(crate) fn version(&self) -> u64 {
         self.version.load(Ordering::Acquire)
     }
 
-    pub(crate) fn set_profile(&self, profile: Option<UserPermissions>) {
+    /// Makes its connections check their rights again.
+    pub(crate) fn request_review(&self) {
+        self.version.fetch_add(1, Ordering::Release);
+    }
+
+    /// Returns whether it has changed.
+    pub(crate) fn set_profile(&self, profile: Option<Arc<UserPermissions>>) -> bool {
         let mut current = self.profile.write();
-        if *current != profile {
-            *current = profile;
-            self.version.fetch_add(1, Ordering::Release);
+        let has_changed = *current != profile;
+        *current = profile;
+        if has_changed {
+            self.request_review();
+        }
+        has_changed
+    }
+
+    pub(crate) fn password(&self) -> Option<PasswordHash> {
+        self.password.lock().hash.clone()
+    }
+
+    /// Only later logins are affected.
+    pub(crate) fn set_password(&self, hash: Option<PasswordHash>) {
+        let mut password = self.password.lock();
+        if password.hash != hash {
+            *password = AccountPassword { hash, verified: None };
         }
     }
 
     /// Whether this password has been verified for this source address. If the cache applied to every address, an
     /// attacker could recognise a right guess by its quick answer, and guess as fast as it can connect.
     pub(crate) fn is_cached(&self, digest: &CredentialDigest, source: IpAddr) -> bool {
-        let verified = self.verified.lock();
+        let verified = &self.password.lock().verified;
         verified.as_ref().is_some_and(|(known, sources)| sources.contains(&source) && known.ct_eq(digest).into())
     }
 
-    pub(crate) fn cache(&self, digest: CredentialDigest, source: IpAddr) {
-        let mut verified = self.verified.lock();
-        let (_, sources) = verified.get_or_insert_with(|| (digest, HashSet::new()));
+    /// Notes that a password fits `hash`. Returns false if that is no longer the account's.
+    pub(crate) fn accept(
+        &self,
+        hash: &PasswordHash,
+        digest: CredentialDigest,
+        from: impl Iterator<Item = IpAddr>,
+    ) -> bool {
+        let mut password = self.password.lock();
+        if password.hash.as_ref() != Some(hash) {
+            return false;
+        }
+        let (_, sources) = password.verified.get_or_insert_with(|| (digest, HashSet::new()));
         if sources.len() >= MAX_CACHED_SOURCES {
             sources.clear();
         }
-        sources.insert(source);
+        sources.extend(from);
+        true
     }
 }
 
-/// A logged-in user or anonymous client. Its checks always follow the current configuration.
+/// A logged-in user or anonymous client. Its checks always follow the current permissions.
 #[derive(Clone)]
 pub struct Principal(pub(crate) Arc<Account>);
 
@@ -87,13 +117,18 @@ impl Principal {
         self.0.is_unrestricted
     }
 
-    /// False once the user has been removed or given another password. Every check then fails.
+    /// False once the user has been removed or disabled. Every check then fails.
     pub fn is_valid(&self) -> bool {
         self.0.profile.read().is_some()
     }
 
     pub fn admin(&self) -> AdminLevel {
         self.0.profile.read().as_ref().map_or(AdminLevel::None, |profile| profile.admin)
+    }
+
+    /// Whether the user may administer every virtual host, and so users too.
+    pub fn administers_everything(&self) -> bool {
+        self.0.profile.read().as_ref().is_some_and(|profile| profile.administers_everything())
     }
 
     pub fn may_use_virtual_host(&self, virtual_host: &str) -> bool {

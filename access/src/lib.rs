@@ -6,7 +6,6 @@
 mod account;
 mod authenticator;
 mod password;
-mod pattern;
 mod policy;
 mod rights;
 mod rule;
@@ -14,7 +13,6 @@ mod rule;
 pub use account::Principal;
 pub use authenticator::{Authenticator, Credentials, LoginCheck, LoginError, RemoteClient};
 pub use password::{MAX_PASSWORD_BYTES, PasswordHash, hash_password};
-pub use pattern::{NamePattern, TopicPattern};
-pub use policy::{AccessPolicy, AdminLevel, User, UserPermissions};
+pub use policy::{AccessPolicy, AdminLevel, AnonymousAccess, User, UserPermissions};
 pub use rights::{ConsumePermit, REVOKED, Rights, RightsChange};
 pub use rule::{Right, Rule, RuleEffect};

@@ -38,6 +38,11 @@ impl PasswordHash {
         Ok(Self(hash.into()))
     }
 
+    /// The text that [`parse`](Self::parse) reads.
+    pub fn reveal(&self) -> String {
+        self.0.to_string()
+    }
+
     /// Verifies a password. This blocks while it computes the hash.
     pub(crate) fn verify(&self, password: &[u8]) -> bool {
         Argon2::default().verify_password(password, &*self.0).is_ok()

@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use weir_model::QuotedText;
-
-use crate::pattern::{NamePattern, Placeholders, TopicPattern, matches_any};
+use weir_model::{NamePattern, Placeholders, QuotedText, TopicPattern, matches_any};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {

@@ -4,17 +4,17 @@ use std::task::Waker;
 
 use argon2::{Argon2, Params, PasswordHasher};
 use weir_access::{
-    AccessPolicy, AdminLevel, Authenticator, Credentials, LoginCheck, LoginError, PasswordHash, RemoteClient, User,
-    UserPermissions,
+    AccessPolicy, AdminLevel, AnonymousAccess, Authenticator, Credentials, LoginCheck, LoginError, PasswordHash,
+    RemoteClient, User, UserPermissions,
 };
-use weir_core::{Settings, WorkerProgress};
+use weir_core::WorkerProgress;
 use weir_model::Time;
 
 fn user(name: &str, password: &str) -> User {
     let cheap = Argon2::from(Params::new(8, 1, 1, None).unwrap());
     let hash = cheap.hash_password_with_salt(password.as_bytes(), b"saltsalt").unwrap().to_string();
     let password = PasswordHash::parse(&hash).ok().filter(|_| !password.is_empty());
-    User { name: name.into(), password, profile: UserPermissions::default() }
+    User { name: name.into(), password, profile: Some(UserPermissions::default().into()) }
 }
 
 fn policy(users: impl IntoIterator<Item = User>) -> AccessPolicy {
@@ -24,7 +24,7 @@ fn policy(users: impl IntoIterator<Item = User>) -> AccessPolicy {
 }
 
 fn authenticator() -> Authenticator {
-    Authenticator::new(policy([user("ann", "sesame"), user("bob", "hunter"), user("device", "")]), &Settings::default())
+    Authenticator::new(policy([user("ann", "sesame"), user("bob", "hunter"), user("device", "")]))
 }
 
 fn log_in(authenticator: &Authenticator, host: u8, name: &str, password: &str) -> LoginCheck {
@@ -136,7 +136,33 @@ fn a_new_password_ends_the_old_one_even_for_a_login_under_way() {
     authenticator.reload(policy([user("ann", "new"), user("bob", "hunter")]));
     let later = [log_in(&authenticator, 1, "ann", "sesame"), log_in(&authenticator, 2, "ann", "new")];
     hash(&authenticator, 9);
-    assert_eq!(earlier.map(|login| login.check(Waker::noop()).unwrap().unwrap().is_valid()), [false, true]);
+    assert_eq!(earlier.map(|login| login.check(Waker::noop()).unwrap().unwrap().is_valid()), [true, true]);
     assert_eq!([&under_way, &too_early, &later[0]].map(outcome), [WRONG; 3]);
     assert_eq!(outcome(&later[1]), Some(Ok("ann".into())));
+}
+
+#[test]
+fn a_broker_whose_users_are_all_disabled_lets_nobody_in() {
+    let authenticator = Authenticator::new(policy([user("ann", "sesame")]));
+    let earlier = log_in(&authenticator, 1, "ann", "sesame");
+    hash(&authenticator, 1);
+    assert!(authenticator.update(vec![User { profile: None, ..user("ann", "sesame") }], &[]));
+    let logins = [log_in(&authenticator, 1, "ann", "sesame"), log_in(&authenticator, 1, "", "")];
+    hash(&authenticator, 1);
+    assert_eq!(logins.each_ref().map(outcome), [WRONG, Some(Err(LoginError::Anonymous))]);
+
+    // A connection that has not yet noticed the disabling must not be saved by enabling the user again.
+    authenticator.update(vec![user("ann", "sesame")], &[]);
+    assert!(!earlier.check(Waker::noop()).unwrap().unwrap().is_valid());
+}
+
+#[test]
+fn without_users_or_allow_anonymous_only_loopback_is_let_in() {
+    let mut closed = AccessPolicy::default();
+    closed.anonymous = AnonymousAccess::Refused;
+    let authenticator = Authenticator::new(closed);
+    let is_let_in = |address: [u8; 4]| {
+        authenticator.log_in(&(address, 1).into(), Credentials::default()).check(Waker::noop()).unwrap().is_ok()
+    };
+    assert_eq!([[127, 0, 0, 1], [10, 0, 0, 1]].map(is_let_in), [true, false]);
 }

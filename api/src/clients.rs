@@ -32,6 +32,8 @@ pub struct Connection {
     pub protocol: Protocol,
     /// The name under which it is a member of groups. Empty until its handshake is done.
     pub client: String,
+    /// Null for an anonymous client, and until its handshake is done.
+    pub user: Option<String>,
     pub peer: String,
     /// Empty until its handshake is done.
     pub vhost: String,
@@ -80,9 +82,37 @@ pub struct Exchange {
     pub durable: bool,
     pub auto_delete: bool,
     pub internal: bool,
+    /// Its own alternate exchange, or else that of a policy.
     pub alternate: Option<String>,
     /// How many bindings it is the source of.
     pub bindings: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewExchange {
+    #[schema(example = "events")]
+    pub name: String,
+    /// `direct`, `fanout`, `topic` or `headers`. Direct if left out.
+    pub r#type: Option<String>,
+    pub auto_delete: Option<bool>,
+    pub internal: Option<bool>,
+    /// Whether a publish to it may have an `x-delay`.
+    pub delayed: Option<bool>,
+    /// The exchange that takes what no binding matches.
+    pub alternate: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewBinding {
+    pub source: String,
+    pub destination: String,
+    /// A queue if left out.
+    pub destination_type: Option<DestinationType>,
+    pub routing_key: Option<String>,
+    /// What a headers exchange matches.
+    pub arguments: Option<BTreeMap<String, Value>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

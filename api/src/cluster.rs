@@ -39,6 +39,8 @@ pub struct ClusterMember {
     pub replica: Option<ReplicaState>,
     /// How far its system clock is ahead of the leader's.
     pub clock_offset_ms: Option<i64>,
+    /// Whether the shared sections of its configuration file differ from the cluster's. Null until it has offered them.
+    pub file_differs: Option<bool>,
 }
 
 /// A replica is the `same` if it holds what most of the others do.

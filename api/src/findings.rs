@@ -43,11 +43,19 @@ pub enum FindingKind {
     UnusedGroup,
     /// A consumer that takes messages and settles none.
     ConsumerNotSettling,
+    /// A node whose configuration file differs from the cluster's, or an object of the file that was changed since.
+    FileDiffers,
 }
 
 impl FindingKind {
-    pub const ALL: [Self; 5] =
-        [Self::SessionBehind, Self::SlowSubscriber, Self::AbandonedQueue, Self::UnusedGroup, Self::ConsumerNotSettling];
+    pub const ALL: [Self; 6] = [
+        Self::SessionBehind,
+        Self::SlowSubscriber,
+        Self::AbandonedQueue,
+        Self::UnusedGroup,
+        Self::ConsumerNotSettling,
+        Self::FileDiffers,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -56,6 +64,7 @@ impl FindingKind {
             Self::AbandonedQueue => "abandoned_queue",
             Self::UnusedGroup => "unused_group",
             Self::ConsumerNotSettling => "consumer_not_settling",
+            Self::FileDiffers => "file_differs",
         }
     }
 }

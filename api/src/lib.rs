@@ -8,6 +8,7 @@ pub mod escape;
 mod findings;
 mod groups;
 mod messages;
+mod metadata;
 mod queues;
 pub mod transport;
 
@@ -24,10 +25,15 @@ pub use self::cluster::*;
 pub use self::findings::*;
 pub use self::groups::*;
 pub use self::messages::*;
+pub use self::metadata::*;
 pub use self::queues::*;
 
 /// Every route is under this path.
 pub const PREFIX: &str = "/api/v1";
+/// The code of a refusal that `confirm=true` overrides.
+pub const WOULD_DROP: &str = "would-drop-messages";
+/// The code of a refusal that `force=true` overrides.
+pub const LAST_ADMINISTRATOR: &str = "last-administrator";
 /// The most items in one page.
 pub const MAX_LIMIT: usize = 1000;
 
@@ -63,6 +69,9 @@ pub struct ErrorDetail {
     pub code: String,
     /// For people.
     pub message: String,
+    /// With the code `would-drop-messages`, how many.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub messages: Option<u64>,
 }
 
 /// The broker, and the sums over one virtual host's queues.

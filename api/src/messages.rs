@@ -97,6 +97,8 @@ pub struct Publish {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Selection {
+    /// The queue that holds them, if that is not the `.dlq`: one that the dead-letter exchange leads to.
+    pub r#in: Option<String>,
     /// Offsets in the dead-letter queue.
     pub offsets: Option<Vec<u64>>,
     pub all: Option<bool>,

@@ -46,6 +46,9 @@ pub struct Queue {
     pub dead_letters: u64,
     /// Those of its own `messages` that are dead letters, and wait for a route or for room.
     pub kept_dead_letters: u64,
+    /// The one in effect, whoever set it.
+    pub dead_letter_exchange: Option<String>,
+    pub dead_letter_routing_key: Option<String>,
     pub totals: QueueTotals,
 }
 
@@ -69,9 +72,47 @@ pub struct QueueDetail {
     pub own_settings: Settings,
     /// The keys that the queue's entry in the configuration file sets. The API cannot change them.
     pub configured: Vec<String>,
+    /// Each setting that has a value, with where that comes from.
+    pub sources: Vec<SettingInEffect>,
+    /// What a client has declared it with. Null if none has.
+    pub arguments: Option<Settings>,
+    pub auto_delete: bool,
+    /// The policies that match it, the highest priority first.
+    pub policies: Vec<String>,
 }
 
-/// The keys and values of a `queues` entry in the configuration file, but for `name`, `type` and `topics`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SettingInEffect {
+    #[schema(example = "retention.max_age")]
+    pub key: String,
+    /// Null if its source has lifted it.
+    pub value: Value,
+    pub source: SettingSource,
+    /// The name of the policy, if that is the source.
+    pub policy: Option<String>,
+    /// Whether it applies to plain consumers too.
+    pub plain_consumers: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SettingSource {
+    Default,
+    Policy,
+    Argument,
+    Api,
+    File,
+}
+
+/// A queue in which another's dead letters can end up.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DeadLetterQueue {
+    pub name: String,
+    /// All that it holds, which may include the dead letters of other queues.
+    pub messages: u64,
+}
+
+/// The keys and values of a `queues` entry in the configuration file, but for those that say which queue it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(value_type = Object)]
 pub struct Settings(pub Map<String, Value>);

@@ -1,15 +1,22 @@
 //! Applies a changed configuration while the broker runs.
 
+use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use metrics::{Gauge, describe_gauge, gauge};
 use tokio::signal::unix::Signal;
+use tokio::task::block_in_place;
+use tokio::time::timeout;
 
 use crate::config::{Config, ConfigSource};
 use crate::net::ServerTls;
-use crate::node::Node;
+use crate::node::{ClusterNode, Node, NodeFile};
 use crate::telemetry::{MetricsExporter, logging, systemd};
+
+/// How long a reload waits for the leader. This is enough for an election.
+const LEADER_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) struct Reloader {
     pub source: ConfigSource,
@@ -52,21 +59,30 @@ impl Reloader {
 
     /// Returns the changed keys that need a restart. After an error nothing has changed.
     async fn reload(&self) -> Result<Vec<&'static str>> {
-        let config = self.source.load()?;
-        ensure!(
-            config.may_listen_beyond_loopback() || !self.started.may_listen_beyond_loopback(),
-            "with neither users nor allow_anonymous anybody would be let in, so this change needs a restart"
-        );
+        let mut config = block_in_place(|| self.source.load())?;
         let tls = config.tls.as_ref().map(ServerTls::load).transpose()?;
-        self.node.reconfigure(&config.settings)?;
+        let document = mem::take(&mut config.shared);
+        self.apply_shared(NodeFile { document, first_administrator: None, is_reload: true }.into()).await?;
         if let (Some(current), Some(new)) = (&self.tls, &tls) {
             current.replace_with(new);
         }
-        self.node.authenticator.reload(config.access.clone());
-        self.node.serving().inspect(|serving| serving.connections.wake_all());
         self.telemetry.limit_series(config.metrics).await;
         self.log_level.reload(config.log.level.clone()).expect("the log lasts as long as the process");
         Ok(self.started.needs_restart_for(&config))
+    }
+
+    async fn apply_shared(&self, file: Arc<NodeFile>) -> Result<()> {
+        let applied = match ClusterNode::of(&self.node) {
+            None => self.node.next_serving().await.apply_file(file.clone(), self.node.file_origin(0)).await,
+            // A node must be able to renew its certificate while there is no leader.
+            Some(_) if self.node.last_file().document.objects().eq(file.document.objects()) => return Ok(()),
+            Some(member) => {
+                let no_leader = "no leader has answered, so the shared sections may not be applied; reload again";
+                ensure!(self.node.file_to_offer().is_none(), no_leader);
+                timeout(LEADER_TIME, Box::pin(member.offer_file(&file))).await.ok().context(no_leader)?
+            }
+        };
+        applied.map(|()| self.node.note_offered(file)).map_err(Error::msg)
     }
 }
 

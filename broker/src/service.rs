@@ -24,7 +24,7 @@ use crate::telemetry::{self, MetricsExporter, logging, readiness, systemd};
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Serves until a signal asks for a stop, or a worker fails.
-pub(crate) async fn run(config: Config, source: ConfigSource, log_level: logging::LogLevelHandle) -> Result<()> {
+pub(crate) async fn run(mut config: Config, source: ConfigSource, log_level: logging::LogLevelHandle) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangups = signal(SignalKind::hangup())?;
     let (recorded, disk) = telemetry::start_recording(FileDisk::open(&config.data_dir)?)?;
@@ -35,9 +35,10 @@ pub(crate) async fn run(config: Config, source: ConfigSource, log_level: logging
     let (client_limiter, http_limiter) = net::limiters(&config);
 
     let (spawner, mut failures) = WorkerSpawner::new();
-    let node = Arc::new(Node::new(&config, &listeners, disk, spawner)?);
+    let node = Arc::new(Node::new(&mut config, &listeners, disk, spawner)?);
     let (member, max_memory, max_connections) = (ClusterNode::of(&node), node.memory_budget, client_limiter.capacity);
     let telemetry = MetricsExporter::new(recorded, node.clone(), &config);
+    tokio::spawn(node.clone().review_connections());
     readiness::serve_socket(node.clone(), &config.data_dir);
 
     // HTTP opens before recovery, so that probes are answered. It never stops, and nor does the peer listener.
@@ -58,9 +59,14 @@ pub(crate) async fn run(config: Config, source: ConfigSource, log_level: logging
     let own_clients = Acceptor { shutdown: ShutdownSignal::of(&stopping), ..clients.clone() };
     if let Some(member) = member.clone() {
         PeerServer { member: member.clone(), clients, operators, api }.open(for_peers);
+        let offering = member.clone();
+        tokio::spawn(async move { offering.offer_first_file().await });
         own_clients.open(listeners, |stream, accepted| member.serve(stream, accepted));
     } else {
         let serving = recover(&node)?;
+        if !node.metadata.current().says_who_may_connect() {
+            net::require_loopback(&config)?;
+        }
         own_clients.open(listeners, |stream, accepted| serving.serve(stream, accepted));
     }
     tokio::spawn(clock::watch_for_steps());
@@ -90,9 +96,10 @@ pub(crate) async fn run(config: Config, source: ConfigSource, log_level: logging
 /// Opens the engine of a single node from its disk, and starts to serve it.
 fn recover(node: &Node) -> Result<Arc<ServingEngine>> {
     let (clocks, read_at) = (clock::read(), Instant::now());
-    let (engine, workers) = Engine::open(node.disk.clone(), node.settings(), clocks)?;
+    let (engine, workers) = Engine::open(node.disk.clone(), node.local_settings.clone(), clocks)?;
     clock::attach(&engine, engine.started_at() + read_at.elapsed());
     let serving = node.start(engine, workers)?.serving;
+    node.note_offered(node.last_file());
     node.set_serving(Some(serving.clone()));
     Ok(serving)
 }

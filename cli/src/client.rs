@@ -11,8 +11,9 @@ use serde::de::DeserializeOwned;
 use ureq::http::{Method, Request, Response, StatusCode, Uri, header};
 use ureq::{Agent, Body};
 use weir_api::escape::shell_word;
-use weir_api::{ErrorResponse, MAX_LIMIT, PREFIX, Page};
+use weir_api::{ErrorResponse, LAST_ADMINISTRATOR, MAX_LIMIT, PREFIX, Page, WOULD_DROP};
 
+use crate::terminal::WouldDrop;
 use crate::{ExitStatus, LoginOptions};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -111,6 +112,10 @@ impl ApiClient {
         self.parse(self.send(Method::POST, route, None)?)
     }
 
+    pub fn put<T: DeserializeOwned>(&self, route: ApiPath, body: &impl Serialize) -> Result<T> {
+        self.parse(self.send(Method::PUT, route, Some(serde_json::to_vec(body)?))?)
+    }
+
     pub fn patch<T: DeserializeOwned>(&self, route: ApiPath, body: &impl Serialize) -> Result<T> {
         self.parse(self.send(Method::PATCH, route, Some(serde_json::to_vec(body)?))?)
     }
@@ -179,6 +184,9 @@ impl ApiClient {
             return self.unreachable(format!("the answer is not Weir's: {status}"));
         };
         match status {
+            _ if error.code == WOULD_DROP => WouldDrop(error.message).into(),
+            _ if error.code == LAST_ADMINISTRATOR => ExitStatus::Refused
+                .because(format!("{}; first add one with --admin full, or pass --force", error.message)),
             StatusCode::NOT_FOUND => ExitStatus::NotFound.because(error.message),
             StatusCode::UNAUTHORIZED if self.authorization.is_none() => {
                 ExitStatus::Refused.because(format!("{}; log in with --user", error.message))

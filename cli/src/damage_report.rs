@@ -55,7 +55,7 @@ impl CheckOutput {
         let maybe_repeated = self.rows(|it| offset_cells(&it.maybe_repeated, SHOWN_RANGES));
         let lost_groups = self.rows(|it| (it.lost_groups > 0).then(|| row!["Groups" => it.lost_groups]));
         let found = self.rows(|it| (it.found > 0).then(|| row!["Messages" => it.found]));
-        let how_to_reach = format!("To reach these, add {LOST_AND_FOUND} to virtual_hosts:");
+        let how_to_reach = format!("To reach these, run `weir vhost add {LOST_AND_FOUND}`:");
         let is_harmless = *is_exact && queue_damage.iter().all(|it| it.lost.is_empty() && it.found == 0);
         TextReport::list(faults, |fault| row!["File" => fault.file, "Fault" => fault.what], "")
             .section("Lost:", lost)

@@ -9,6 +9,11 @@ use weir_access::{MAX_PASSWORD_BYTES, hash_password};
 use crate::{ExitStatus, output};
 
 pub fn run() -> Result<()> {
+    output::write(format!("{}\n", new_hash()?).as_bytes())
+}
+
+/// Hashes a new password, which is asked for twice on a terminal, and is otherwise the first line of stdin.
+pub(crate) fn new_hash() -> Result<String> {
     let password = if io::stdin().is_terminal() {
         let password = ask("Password")?;
         ExitStatus::Usage.fail_if(ask("Again")? != password, "the two passwords differ")?;
@@ -16,8 +21,7 @@ pub fn run() -> Result<()> {
     } else {
         io::stdin().lock().take(2 * MAX_PASSWORD_BYTES as u64).lines().next().transpose()?.unwrap_or_default()
     };
-    let hash = hash_password(password.as_bytes()).map_err(|fault| ExitStatus::Usage.because(fault))?;
-    output::write(format!("{hash}\n").as_bytes())
+    hash_password(password.as_bytes()).map_err(|fault| ExitStatus::Usage.because(fault))
 }
 
 /// Asks for a password on the terminal, without echo.

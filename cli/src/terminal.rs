@@ -9,7 +9,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use weir_api::escape::escaped;
 
-use crate::ExitStatus;
+use crate::{ExitStatus, output};
 
 const SPINNER: &str = "{spinner} {prefix} {elapsed}";
 
@@ -20,7 +20,28 @@ pub struct Confirmation {
     yes: bool,
 }
 
+/// The broker has refused a change because it would drop messages. The text says how many.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct WouldDrop(pub String);
+
 impl Confirmation {
+    /// Sends a request without `confirm`. If the broker says that it would drop messages, asks, and sends it with.
+    pub fn if_it_drops<T>(&self, send: impl Fn(bool) -> Result<T>) -> Result<T> {
+        match send(false).map_err(anyhow::Error::downcast) {
+            Err(Ok(WouldDrop(warning))) => {
+                let action = warning.trim_start_matches("this would ");
+                self.ask(action)?;
+                if self.yes {
+                    output::note(format_args!("This will {action}."));
+                }
+                send(true)
+            }
+            Err(Err(error)) => Err(error),
+            Ok(reply) => Ok(reply),
+        }
+    }
+
     /// Asks whether to do `action`, which starts with a verb: "delete the queue".
     pub fn ask(&self, action: impl Display) -> Result<()> {
         if self.yes {

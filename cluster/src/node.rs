@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use weir_core::{Disk, Engine, Worker, Workers};
+use weir_core::{DefinitionObserver, Disk, Engine, Worker, Workers};
 
 use crate::protocol::{MembershipRequest, PeerRequest};
 use crate::shard::{
@@ -27,15 +27,16 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Finds out whose data is on the disk. Blocks.
+    /// Finds out whose data is on the disk. Blocks. `observer` is told the definitions while this node follows.
     pub fn new(
         settings: ClusterSettings,
         disk: Arc<dyn Disk>,
         dialer: Box<dyn PeerDialer>,
         clocks: ClockSource,
+        observer: Arc<dyn DefinitionObserver>,
     ) -> Result<Self, Error> {
         let transport = Arc::new(Transport::new(settings, raft::identify(&disk)?, dialer));
-        Ok(Self { shard: Shard::new(disk, transport, clocks).into(), running: Arc::default() })
+        Ok(Self { shard: Shard::new(disk, transport, clocks, observer).into(), running: Arc::default() })
     }
 
     /// Founds or joins the cluster, and runs a replica until something fails that no other node can repair.

@@ -66,7 +66,7 @@ impl Gateway {
     }
 
     pub fn identity(&self) -> ClientIdentity<'_> {
-        ClientIdentity { client: &self.client, virtual_host: self.engine.virtual_host() }
+        ClientIdentity { client: &self.client, virtual_host: self.engine.virtual_host(), user: self.principal().user() }
     }
 
     pub fn client(&self) -> &str {

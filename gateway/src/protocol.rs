@@ -61,6 +61,8 @@ pub struct ClientIdentity<'a> {
     /// The name under which it joins groups.
     pub client: &'a str,
     pub virtual_host: &'a str,
+    /// None for an anonymous client.
+    pub user: Option<&'a str>,
 }
 
 /// What a connection needs from its driver next.

@@ -152,12 +152,29 @@ impl QueueArguments {
         Self { transient: false, exclusive: false, auto_delete: false, ..self.clone() }
     }
 
-    /// The message's priority in a queue with these arguments.
-    pub fn priority_of(&self, message: &Message) -> u8 {
-        match self.max_priority {
+    /// The message's priority in a queue whose `max_priority` is that, whoever set it.
+    pub fn priority_of(message: &Message, max_priority: Option<u8>, is_quorum: bool) -> u8 {
+        match max_priority {
             Some(max) => message.priority().min(max),
-            None => (self.quorum && message.priority() > QUORUM_NORMAL_PRIORITY).into(),
+            None => (is_quorum && message.priority() > QUORUM_NORMAL_PRIORITY).into(),
         }
+    }
+
+    /// Whether [`parse`](Self::parse) gives an argument of this name an effect.
+    pub fn knows(name: &str) -> bool {
+        NAMES.contains(&name)
+    }
+
+    /// The arguments that [`parse`](Self::parse) would read as these. Numbers and flags are text too.
+    pub fn to_table(&self) -> Vec<(&'static str, String)> {
+        let is_given = |name: &str| match name {
+            "x-queue-type" => self.mode.is_some(),
+            "x-single-active-consumer" => self.single_active_consumer,
+            _ => Self::knows(name),
+        };
+        let given = self.spelled_out().into_iter().filter_map(|(name, value)| Some((name, value?)));
+        let strategy = self.dead_letters_at_least_once().then(|| (STRATEGY, "at-least-once".to_owned()));
+        given.filter(|(name, _)| is_given(name)).chain(strategy).collect()
     }
 
     pub fn check(&self) -> Result<(), Refusal> {

@@ -22,8 +22,8 @@ mod storage;
 mod testing;
 
 pub use admin::{
-    Admin, AdminError, Backup, DeadLetterBatchResult, DeadLetterReport, DeadLetterSelection, MessagePage, NewGroup,
-    QueueAdmin, StoredMessage, VerifySummary, verify,
+    Admin, AdminError, Backup, DeadLetterBatchResult, DeadLetterReport, DeadLetterSelection, ExpectedDrop, MessagePage,
+    NewGroup, QueueAdmin, StoredMessage, VerifySummary, verify,
 };
 pub use clock::{CLOCK_TOLERANCE, ClockReadings, Uptime};
 pub use engine::{
@@ -36,7 +36,11 @@ pub use queue::{
     SilentConsumer, UnattendedBacklog, WARNING_FULLNESS, is_large_backlog,
 };
 pub use repair::{DamageReport, DamageScan, DamagedQueueKind, FileDamage, LOST_AND_FOUND, OffsetRanges, QueueDamage};
-pub use settings::{QueueOverrides, QueueSettings, RetryPolicy, Settings, StorageSettings};
-pub use storage::{Disk, DiskFile, FileDisk, Lsn, StorageError};
+pub use settings::{
+    DeadLetterStrategy, PlainConsumerSettings, Policy, QueueOverrides, QueueSettings, RetryPolicy, SettingSource,
+    Settings, StorageSettings, VirtualHostSettings,
+};
+pub use state::{DefinitionChange, DefinitionObserver, EDITED_ROW, METADATA_TABLE, QueueDefinition};
+pub use storage::{CHECKPOINT_FILE, Disk, DiskFile, FileDisk, Lsn, StorageError};
 #[cfg(feature = "testing")]
 pub use testing::MemoryDisk;

@@ -1,6 +1,6 @@
 //! Consuming: from queues, and from ordinary topics.
 
-use weir_model::{JoinRequest, QueueName, QuotedText, Refusal};
+use weir_model::{Filter, JoinRequest, QueueName, QuotedText, Refusal};
 
 use super::Rights;
 use crate::rule::{GroupScope, Resource};
@@ -41,9 +41,11 @@ impl Rights {
             self.engine.virtual_host() == "/"
                 && queue.strip_prefix(name.as_str()).is_some_and(|rest| rest.trim_end_matches(".dlq").is_empty())
         };
-        let is_denied = |filter| self.effect(Right::Consume, Resource::Bridged(filter)) == Some(RuleEffect::Deny);
-        let mut stored = self.principal.0.stored_topics.iter().filter(|(name, _)| is_origin(name));
-        if !self.principal.is_unrestricted() && stored.any(|(_, filter)| is_denied(filter.pattern().unwrap_or("#"))) {
+        let is_denied = |filter: &str| self.effect(Right::Consume, Resource::Bridged(filter)) == Some(RuleEffect::Deny);
+        let stores_denied = |(name, filters): &(QueueName, Vec<Filter>)| {
+            is_origin(name) && filters.iter().any(|filter| is_denied(filter.pattern().unwrap_or("#")))
+        };
+        if !self.principal.is_unrestricted() && self.engine.stored_topics().iter().any(stores_denied) {
             let queue = QuotedText::from(queue);
             return Err(self.denied(format_args!("consume from a topic that the queue {queue} stores")));
         }

@@ -8,16 +8,15 @@ use std::fmt;
 use std::sync::Arc;
 
 use weir_core::{Engine, QueueRef};
-use weir_model::{QueueSource, QuotedText, Refusal, TOPIC_EXCHANGE};
+use weir_model::{Placeholders, QueueSource, QuotedText, Refusal, TOPIC_EXCHANGE};
 
 pub use self::consuming::ConsumePermit;
 use self::publishing::CachedPublishCheck;
-use crate::pattern::Placeholders;
 use crate::rule::{GroupScope, Resource};
 use crate::{AdminLevel, Principal, Right, RuleEffect};
 
 /// What a client is told when its rights are [revoked](RightsChange::Revoked).
-pub const REVOKED: &str = "the user was removed, has a new password, or may no longer connect";
+pub const REVOKED: &str = "the user was removed or disabled, or may no longer connect here";
 
 /// A principal's rights in one virtual host. A check that fails returns [`Refusal::Denied`].
 #[derive(Clone)]
@@ -31,7 +30,7 @@ pub struct Rights {
     last_received: Option<Box<consuming::CachedReceiveCheck>>,
 }
 
-/// How reloads have changed a connection's rights.
+/// How changes to the users have affected a connection's rights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RightsChange {
     Unchanged,
@@ -79,7 +78,7 @@ impl Rights {
 
     fn check_entry(&self) -> Result<(), Refusal> {
         let host = self.engine.virtual_host();
-        if !self.principal.may_use_virtual_host(host) {
+        if !(self.principal.may_use_virtual_host(host) && self.engine.is_listed()) {
             return Err(self.denied(format_args!("use the virtual host {}", QuotedText::from(host))));
         }
         let profile = self.principal.0.profile.read();

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_yaml::{Mapping, Value};
 
-use super::{ConfigFile, without_position};
+use super::{ConfigFile, first_administrator, without_position};
 
 const PREFIX: &str = "WEIR_";
 const SEPARATOR: &str = "__";
@@ -40,11 +40,17 @@ impl EnvOverrides {
 
     /// `file`, which was read from `text`, with the overrides in it.
     pub(super) fn apply(&self, mut file: ConfigFile, text: &str) -> Result<ConfigFile> {
-        let mut tree = verbatim(text)?;
+        if self.overrides.is_empty() {
+            return Ok(file);
+        }
+        // The tree is read again for each variable. So it leaves out the users, of whom there may be very many.
+        let keeps_users = !self.overrides.iter().any(|(name, _)| name.eq_ignore_ascii_case("WEIR_USERS"));
+        let (mut tree, users) = (verbatim(text)?, file.users.take().filter(|_| keeps_users));
+        tree.as_mapping_mut().into_iter().for_each(|sections| _ = sections.remove("users"));
         for (name, value) in &self.overrides {
             file = set(&mut tree, &name[PREFIX.len()..], value).with_context(|| name.clone())?;
         }
-        Ok(file)
+        Ok(ConfigFile { users: users.or(file.users), ..file })
     }
 }
 
@@ -53,10 +59,11 @@ fn is_top_level_key(key: &str) -> bool {
     !ConfigFile::parse(&alone).is_err_and(|error| error.to_string().starts_with("unknown field"))
 }
 
-/// Whether the variable is for the command line, or is one that Kubernetes sets for a service called `weir` or
+/// Whether the variable is for the command line or the first administrator, or is one that Kubernetes sets for a service called `weir` or
 /// `weir-something`.
 fn has_another_reader(name: &str) -> bool {
     matches!(name, "WEIR_URL" | "WEIR_USER" | "WEIR_PASSWORD" | "WEIR_CA_FILE" | "WEIR_CERT_FILE")
+        || matches!(name, first_administrator::NAME | first_administrator::PASSWORD)
         || name.contains("_PORT")
         || name.ends_with("_SERVICE_HOST")
 }
@@ -179,7 +186,7 @@ mod tests {
             ("WEIR_LISTENER__MQTT", "a:1", "unknown field `listener`"),
             ("WEIR_DATA_DIR__X", "a", "data_dir: invalid type: map"),
             ("WEIR_VIRTUAL_HOSTS", "a,b", "virtual_hosts: invalid type: string \"a,b\", expected a sequence"),
-            ("WEIR_QUEUES", "[{ name: a }, { name: a }]", "queues[1].name: \"a\" is given twice"),
+            ("WEIR_QUEUES", "[{ name: a }, { name: a }]", "queues[1]: the queue \"a\" is given twice"),
             ("WEIR_QUEUES", "[{ name: a ]", "did not find expected"),
             ("WEIR_LOG__LEVEL", "verbose", "log.level: expected error, warn, info, debug or trace"),
         ];

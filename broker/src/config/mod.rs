@@ -2,25 +2,28 @@
 
 mod cluster;
 mod environment;
+mod first_administrator;
 mod limits;
 mod listeners;
 mod monitoring;
 mod mqtt;
-pub(crate) mod own_settings;
-mod queues;
 mod repeats;
 mod restart;
 mod scalars;
+mod shared;
 mod source;
 #[cfg(test)]
 mod tests;
-mod users;
 
 use std::path::PathBuf;
+use std::{panic, thread};
 
 use serde::Deserialize;
 use weir_core::Settings;
-use weir_model::QuotedText;
+use weir_metadata::objects::{
+    Anonymous, Binding, Exchange, Policy, Queue, QueueManagerSection, Role, User, Valid, VirtualHost, without_secrets,
+};
+use weir_metadata::{Document, Kind, List};
 
 pub(crate) use self::cluster::ClusterConfig;
 use self::cluster::ClusterSection;
@@ -28,12 +31,11 @@ use self::limits::LimitsSection;
 pub(crate) use self::listeners::{ListenerKind, ListenerProtocol, Listeners, TlsFiles};
 pub(crate) use self::monitoring::{LogFormat, LogSection, SeriesLimits};
 use self::mqtt::MqttSection;
-use self::queues::{QueueManagerSection, QueueSection};
 use self::restart::restart_section;
 pub(crate) use self::scalars::is_peer_address;
-use self::scalars::{HostName, Origin, VirtualHost};
+use self::scalars::{HostName, Origin};
+pub(crate) use self::shared::read_document;
 pub(crate) use self::source::{ConfigSource, unknown_variables};
-use self::users::{AnonymousSection, UserSection, ValidSection};
 
 #[derive(Debug)]
 pub(crate) struct Config {
@@ -43,21 +45,32 @@ pub(crate) struct Config {
     pub max_connections: usize,
     /// If unset, it follows from the machine.
     pub max_memory: Option<u64>,
-    pub allow_anonymous: bool,
-    pub access: weir_access::AccessPolicy,
+    /// The sections that all nodes of a cluster share, which are commands for the metadata.
+    pub shared: Document,
+    /// The user of `WEIR_ADMIN_USER`, for a broker that has no administrator.
+    pub first_administrator: Option<User>,
     pub allowed_hosts: Vec<HostName>,
     pub allowed_origins: Vec<Origin>,
     pub log: LogSection,
     pub metrics: SeriesLimits,
+    /// Only `limits` and `storage` are set, since the rest comes from the metadata.
     pub settings: Settings,
     pub mqtt: weir_mqtt::Settings,
     pub cluster: Option<ClusterConfig>,
 }
 
 impl Config {
-    /// Whether the operator has decided who may connect, by adding users or allowing anonymous clients.
+    /// Whether the operator may have decided who can connect, by adding users or allowing anonymous clients. Stored
+    /// metadata is known only after recovery, which checks again.
     pub(crate) fn may_listen_beyond_loopback(&self) -> bool {
-        self.allow_anonymous || !self.access.users.is_empty()
+        self.shared.has(Kind::User)
+            || self.shared.has(Kind::AllowAnonymous)
+            || self.first_administrator.is_some()
+            || self.has_data()
+    }
+
+    pub(crate) fn has_data(&self) -> bool {
+        self.data_dir.join(weir_core::CHECKPOINT_FILE).exists()
     }
 }
 
@@ -70,7 +83,7 @@ fn line_first(error: &serde_yaml::Error, text: &str) -> String {
 }
 
 fn without_position(error: &serde_yaml::Error) -> String {
-    let fault = users::without_secrets(error.to_string());
+    let fault = without_secrets(&error.to_string());
     let Some(at) = error.location() else { return fault };
     fault.replace(&format!(" at line {} column {}", at.line(), at.column()), "")
 }
@@ -84,9 +97,10 @@ struct ConfigFile {
     listeners: Option<Listeners>,
     tls: Option<TlsFiles>,
     #[serde(deserialize_with = "scalars::flag")]
-    allow_anonymous: bool,
-    users: Option<Vec<ValidSection<UserSection>>>,
-    anonymous: Option<ValidSection<AnonymousSection>>,
+    allow_anonymous: Option<bool>,
+    users: Option<List<User>>,
+    roles: Option<List<Role>>,
+    anonymous: Option<Valid<Anonymous>>,
     log: Option<LogSection>,
     metrics: Option<SeriesLimits>,
     limits: Option<LimitsSection>,
@@ -94,14 +108,22 @@ struct ConfigFile {
     mqtt: Option<MqttSection>,
     virtual_hosts: Option<Vec<VirtualHost>>,
     queue_manager: Option<QueueManagerSection>,
-    queues: Option<Vec<QueueSection>>,
+    policies: Option<List<Policy>>,
+    queues: Option<List<Queue>>,
+    exchanges: Option<List<Exchange>>,
+    bindings: Option<List<Binding>>,
     cluster: Option<ClusterSection>,
 }
 
 impl ConfigFile {
     fn parse(text: &str) -> serde_yaml::Result<Self> {
-        repeats::refuse(text)?;
-        Ok(serde_yaml::from_str::<Option<Self>>(text)?.unwrap_or_default())
+        // A file with very many users takes a second to read, so the two passes run side by side.
+        thread::scope(|scope| {
+            let repeats = scope.spawn(|| repeats::refuse(text));
+            let file = serde_yaml::from_str::<Option<Self>>(text);
+            repeats.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?;
+            Ok(file?.unwrap_or_default())
+        })
     }
 }
 
@@ -109,44 +131,31 @@ impl TryFrom<ConfigFile> for Config {
     /// Keys that contradict each other.
     type Error = String;
 
-    fn try_from(file: ConfigFile) -> Result<Self, String> {
-        let mut settings = Settings::default();
+    fn try_from(mut file: ConfigFile) -> Result<Self, String> {
+        let shared = file.take_shared()?;
         let listeners = file.listeners.unwrap_or_default();
         let cluster = file.cluster.map(|cluster| cluster.into_config(file.tls.is_some())).transpose()?;
         listeners.check(file.tls.as_ref(), cluster.as_ref().is_some_and(|it| it.tls_ca.is_some()))?;
-        settings.virtual_hosts = file.virtual_hosts.into_iter().flatten().map(|VirtualHost(name)| name).collect();
-        if let Some(manager) = file.queue_manager {
-            let overrides = manager.overrides().map_err(|fault| format!("queue_manager: {fault}"))?;
-            settings.defaults = overrides.applied_to(&settings.defaults);
-            settings.auto_create_queues = manager.auto_create_queues.unwrap_or(settings.auto_create_queues);
-        }
-        for queue in file.queues.unwrap_or_default() {
-            let own = queue.own_overrides();
-            let own = own.map_err(|fault| format!("queue {}: {fault}", QuotedText::from(queue.name.as_str())))?;
-            settings.queues.insert(queue.name, own);
-        }
-        let mqtt = file.mqtt.unwrap_or_default();
-        mqtt.apply_backlog(&mut settings.session_queues);
         let mut config = Self {
             data_dir: file.data_dir.unwrap_or_else(|| "./data".into()),
             listeners,
             tls: file.tls,
             max_connections: 250_000,
             max_memory: None,
-            allow_anonymous: file.allow_anonymous,
-            access: users::policy(file.users.unwrap_or_default(), file.anonymous, file.allow_anonymous)?,
+            shared,
+            first_administrator: None,
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
             log: file.log.unwrap_or_default(),
             metrics: file.metrics.unwrap_or_default(),
             mqtt: weir_mqtt::Settings::default(),
-            settings,
+            settings: Settings::default(),
             cluster,
         };
         file.limits.unwrap_or_default().apply(&mut config);
         file.http.unwrap_or_default().apply(&mut config);
-        mqtt.apply(&mut config);
-        Ok(config)
+        file.mqtt.unwrap_or_default().apply(&mut config);
+        config.complete_shared()
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use weir_core::QueueSettings;
+use weir_metadata::objects::settings::RetentionSection;
 
 use super::Config;
-use super::queues::RetentionSection;
 use super::restart::restart_section;
 use super::scalars::{self, Origin};
 
@@ -21,10 +20,11 @@ restart_section!("mqtt": MqttSection {
 });
 
 impl MqttSection {
-    /// A session's backlog is a queue, so its bounds go to the core's settings, where a reload can change them.
-    pub(super) fn apply_backlog(&self, session_queues: &mut QueueSettings) {
-        let backlog = self.session_backlog.unwrap_or_default();
-        session_queues.retention = backlog.limits();
-        session_queues.overflow = backlog.overflow.unwrap_or(session_queues.overflow);
+    pub(super) fn session_backlog(&self) -> Option<RetentionSection> {
+        self.session_backlog
+    }
+
+    pub(super) fn has_other_keys(&self) -> bool {
+        *self != Self { session_backlog: self.session_backlog, ..Self::default() }
     }
 }

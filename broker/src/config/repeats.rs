@@ -1,4 +1,4 @@
-//! Finds a key given twice in one section, or a `name` given twice in one list, at the line that repeats it.
+//! Finds a key given twice in one section, at the line that repeats it.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -10,18 +10,16 @@ use super::scalars::ScalarParser;
 
 pub(super) fn refuse(text: &str) -> serde_yaml::Result<()> {
     let document = serde_yaml::Deserializer::from_str(text).next();
-    document.map_or(Ok(()), |document| DuplicateFinder { sibling_names: &mut HashSet::new() }.deserialize(document))
+    document.map_or(Ok(()), |document| DuplicateFinder.deserialize(document))
 }
 
 fn first_use(seen: &mut HashSet<String>, text: &str) -> Result<(), String> {
     if seen.insert(text.to_owned()) { Ok(()) } else { Err(format!("{} is given twice", QuotedText::from(text))) }
 }
 
-struct DuplicateFinder<'a> {
-    sibling_names: &'a mut HashSet<String>,
-}
+struct DuplicateFinder;
 
-impl<'de> DeserializeSeed<'de> for DuplicateFinder<'_> {
+impl<'de> DeserializeSeed<'de> for DuplicateFinder {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<(), D::Error> {
@@ -35,7 +33,7 @@ macro_rules! pass_over {
     };
 }
 
-impl<'de> Visitor<'de> for DuplicateFinder<'_> {
+impl<'de> Visitor<'de> for DuplicateFinder {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -44,21 +42,14 @@ impl<'de> Visitor<'de> for DuplicateFinder<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let mut keys = HashSet::new();
-        while let Some(is_name) =
-            map.next_key_seed(ScalarParser(|key: &str| first_use(&mut keys, key).map(|()| key == "name")))?
-        {
-            if is_name {
-                map.next_value_seed(ScalarParser(|name: &str| first_use(self.sibling_names, name)))?;
-            } else {
-                map.next_value_seed(DuplicateFinder { sibling_names: &mut HashSet::new() })?;
-            }
+        while map.next_key_seed(ScalarParser(|key: &str| first_use(&mut keys, key)))?.is_some() {
+            map.next_value_seed(Self)?;
         }
         Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        let mut names = HashSet::new();
-        while list.next_element_seed(DuplicateFinder { sibling_names: &mut names })?.is_some() {}
+        while list.next_element_seed(Self)?.is_some() {}
         Ok(())
     }
 

@@ -1,14 +1,12 @@
 //! The keys that a reload cannot apply.
 
-use weir_model::{Filter, QueueName};
-
 use super::{Config, HttpSection, LimitsSection, MqttSection};
 
 /// Declares a section whose keys only a start reads. Each row has a key, its type, its reader if the type has none of
 /// its own, and the field of [`Config`] that it sets. A key without a field is neither applied nor compared.
 macro_rules! restart_section {
     ($name:literal: $section:ident { $($key:ident: $type:ty $(= $reader:literal)? $(=> $($field:ident).+)?,)* }) => {
-        #[derive(Default, serde::Deserialize)]
+        #[derive(Default, PartialEq, serde::Deserialize)]
         #[serde(default, deny_unknown_fields, expecting = "keys with values")]
         pub(super) struct $section {
             $($(#[serde(deserialize_with = $reader)])? $key: Option<$type>,)*
@@ -37,14 +35,8 @@ impl Config {
         keys.push(("log.format", self.log.format != new.log.format));
         keys.extend(LimitsSection::compare(self, new));
         keys.extend(MqttSection::compare(self, new));
-        keys.push(("virtual_hosts", self.settings.virtual_hosts != new.settings.virtual_hosts));
         keys.push(("cluster", self.cluster != new.cluster));
-        keys.push(("queues[].topics", !self.stored_topics().eq(new.stored_topics())));
         keys.into_iter().filter_map(|(key, has_changed)| has_changed.then_some(key)).collect()
-    }
-
-    fn stored_topics(&self) -> impl Iterator<Item = (&QueueName, &Filter)> {
-        self.settings.queues.iter().flat_map(|(name, own)| own.topics.iter().map(move |filter| (name, filter)))
     }
 }
 
@@ -89,7 +81,6 @@ mod tests {
             ("mqtt.receive_maximum", "1"),
             ("mqtt.max_inflight", "1"),
             ("mqtt.allowed_origins", "['http://[::1]', 'http://a:1', 'file://', '*']"),
-            ("virtual_hosts", "[a]"),
             ("cluster", "{ node_id: 1, secret: 0123456789abcdef0123456789abcdef, peers: { 1: a:1 } }"),
         ];
         for (key, value) in changes {
@@ -99,12 +90,12 @@ mod tests {
             let text = format!("{{ listeners: {{ {key}: a:1 }}, tls: {{ certificate: a, key: b }} }}");
             assert_eq!(keys_named(&text), [format!("listeners.{key}")]);
         }
-        assert_eq!(keys_named("queues: [{ name: a, topics: [b] }]"), ["queues[].topics"]);
     }
 
     #[test]
     fn no_other_key_is() {
-        let reloadable = "{ log: { level: warn }, metrics: { max_queues: 1 }, queues: [{ name: a, type: stream }],
+        let reloadable = "{ log: { level: warn }, metrics: { max_queues: 1 }, virtual_hosts: [a],
+            queues: [{ name: a, type: stream, topics: [b] }],
             mqtt: { session_backlog: { max_age: 1s } }, queue_manager: { auto_create_queues: false },
             allow_anonymous: true, users: [{ name: a }] }";
         assert_eq!(keys_named(reloadable), [""; 0]);

@@ -1,83 +1,31 @@
-//! Single values. Each is read from its text, so quotes around it make no difference.
+//! The single values that only a node's own sections have, beside those that the metadata has too.
 
-use std::fmt;
 use std::net::SocketAddr;
-use std::ops::RangeBounds;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
-use bytesize::ByteSize;
-use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, Visitor};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
-use weir_model::{Filter, Mode, Overflow, QueueName, QuotedText, is_queue_address};
+pub(super) use weir_metadata::scalars::{ScalarParser, count, duration, flag, large_count, prefetch};
+use weir_metadata::scalars::{bytes_in, number_in, one_of, text_if};
+use weir_metadata::{scalars, values};
 
 use super::LogFormat;
 
-/// Validates a value while the YAML reader is still on it, so that an error names its key and line.
-pub(super) struct ScalarParser<F>(pub F);
-
-impl<'de, T, F: FnOnce(&str) -> Result<T, String>> DeserializeSeed<'de> for ScalarParser<F> {
-    type Value = T;
-
-    fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<T, D::Error> {
-        yaml.deserialize_str(self)
-    }
-}
-
-impl<T, F: FnOnce(&str) -> Result<T, String>> Visitor<'_> for ScalarParser<F> {
-    type Value = T;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a single value")
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
-        self.0(text).map_err(E::custom)
-    }
-}
-
-/// Declares functions for `deserialize_with`, each of which fills a field of its type, or an `Option` of it.
-macro_rules! scalars {
-    ($($name:ident -> $type:ty, $expected:literal, $parse:expr;)*) => {$(
-        pub(super) fn $name<'de, D: Deserializer<'de>, T: From<$type>>(yaml: D) -> Result<T, D::Error> {
-            let parse: fn(&str) -> Option<$type> = $parse;
-            let read = |text: &str| parse(text).map(T::from).ok_or_else(|| refusal(text, $expected));
-            ScalarParser(read).deserialize(yaml)
-        }
-    )*};
-}
-
 scalars! {
-    flag -> bool, "true or false", |text| text.to_ascii_lowercase().parse().ok();
-    count -> u32, "a number from 1 to 4294967295", |text| number_in(text, 1..);
-    large_count -> u64, "a number from 1 up", |text| number_in(text, 1..);
+    pub(super),
     limit -> usize, "a number from 0 up", |text| number_in(text, 0..);
-    prefetch -> u16, "a number from 1 to 65535", |text| number_in(text, 1..);
-    duration -> Duration, "a duration of at least 1ms with its unit, such as 30s, 2m or 7d", |text| {
-        humantime::parse_duration(text).ok().filter(|duration| duration.as_millis() > 0)
-    };
-    backoff -> Duration, "a duration with its unit, such as 0s, 30s or 2m", |text| humantime::parse_duration(text).ok();
     keep_alive -> u16, "a duration of 1s to 65535s in whole seconds, such as 60s", |text| {
         let duration = humantime::parse_duration(text).ok().filter(|duration| duration.subsec_nanos() == 0)?;
         u16::try_from(duration.as_secs()).ok().filter(|&secs| secs > 0)
     };
     size -> u64, "a size such as 128MiB, or 0", |text| bytes_in(text, 0..);
-    positive_size -> u64, "a size of at least 1B, such as 10GiB", |text| bytes_in(text, 1..);
     message_size -> u64, "a size from 1B to 256MiB, such as 16MiB", |text| bytes_in(text, 1..=256 << 20);
     header_size -> u64, "a size from 1KiB to 1MiB", |text| bytes_in(text, 1 << 10..=1 << 20);
     topic_size -> u64, "a size from 1B to 65535B", |text| bytes_in(text, 1..=65_535);
     memory_size -> u64, "a size of at least 64MiB", |text| bytes_in(text, 64 << 20..);
     nesting -> usize, "a number from 1 to 128", |text| number_in(text, 1..=128);
     positive_limit -> usize, "a number from 1 up", |text| number_in(text, 1..);
-    multiplier -> f64, "a number from 1 to 1000", |text| number_in(text, 1.0..=1000.0);
-    queue_type -> Mode, "classic or stream", |text| {
-        one_of(text, [("classic", Mode::Classic), ("stream", Mode::Stream)])
-    };
-    overflow -> Overflow, "refuse or drop-oldest", |text| {
-        one_of(text, [("refuse", Overflow::Refuse), ("drop-oldest", Overflow::DropOldest)])
-    };
     log_format -> LogFormat, "text or json", |text| {
         one_of(text, [("text", LogFormat::Text), ("json", LogFormat::Json)])
     };
@@ -95,26 +43,7 @@ scalars! {
     election_timeout -> Duration, "a duration from 200ms to 1m", |text| {
         humantime::parse_duration(text).ok().filter(|duration| (200..=60_000).contains(&duration.as_millis()))
     };
-    queue_name -> QueueName, "a name of 1 to 255 bytes, without $queue/", |text| {
-        QueueName::new(text).ok().filter(|_| !is_queue_address(text))
-    };
 }
-
-/// Declares a type for each kind of list entry, which `deserialize_with` cannot reach.
-macro_rules! values {
-    ($($name:ident($type:ty), $parse:expr;)*) => {$(
-        #[derive(Debug, PartialEq)]
-        pub(crate) struct $name(pub $type);
-
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: Deserializer<'de>>(yaml: D) -> Result<Self, D::Error> {
-                let parse: fn(&str) -> Result<$type, String> = $parse;
-                $crate::config::scalars::ScalarParser(parse).deserialize(yaml).map(Self)
-            }
-        }
-    )*};
-}
-pub(super) use values;
 
 values! {
     HostName(String), |text| {
@@ -124,38 +53,10 @@ values! {
         let expected = "an origin without a path, such as https://app.example.com, or \"*\"";
         text_if(text == "*" || is_origin(text), text, expected)
     };
-    VirtualHost(String), |text| {
-        text_if((1..=255).contains(&text.len()) && !text.contains('\0'), text, "a name of 1 to 255 bytes")
-    };
-    TopicFilter(Filter), |text| {
-        let is_special = is_queue_address(text) || text.starts_with("$share/");
-        let filter = if is_special { Err("it matches no ordinary topic") } else { Filter::parse(text) };
-        filter.map_err(|reason| format!("bad filter {}: {reason}", QuotedText::from(text)))
-    };
-}
-
-fn text_if(is_valid: bool, text: &str, expected: &str) -> Result<String, String> {
-    is_valid.then(|| text.to_owned()).ok_or_else(|| refusal(text, expected))
-}
-
-fn refusal(text: &str, expected: &str) -> String {
-    format!("expected {expected}, found {}", QuotedText::from(text))
 }
 
 fn path(text: &str) -> Option<PathBuf> {
     (!matches!(text, "" | "~" | "null")).then(|| text.into())
-}
-
-fn number_in<T: FromStr + PartialOrd>(text: &str, range: impl RangeBounds<T>) -> Option<T> {
-    text.parse().ok().filter(|number| range.contains(number))
-}
-
-fn bytes_in(text: &str, range: impl RangeBounds<u64>) -> Option<u64> {
-    text.parse().ok().map(|ByteSize(bytes)| bytes).filter(|bytes| range.contains(bytes))
-}
-
-pub(super) fn one_of<T, const N: usize>(text: &str, choices: [(&str, T); N]) -> Option<T> {
-    choices.into_iter().find_map(|(word, value)| (word == text).then_some(value))
 }
 
 /// The port, if `text` is a valid `host:port`.

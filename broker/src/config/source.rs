@@ -8,7 +8,8 @@ use clap::Args;
 use tracing::level_filters::LevelFilter;
 
 use super::environment::EnvOverrides;
-use super::{Config, ConfigFile, line_first};
+use super::shared::without_bom;
+use super::{Config, ConfigFile, first_administrator};
 
 /// The options of each command that needs a broker's configuration or its data directory.
 #[derive(Args, Default)]
@@ -28,6 +29,7 @@ impl ConfigSource {
         let text = self.file.as_ref().map(fs::read_to_string).transpose();
         let text = text.with_context(|| format!("cannot read {name}"))?.unwrap_or_default();
         let mut config = Config::read(&name, &text, &EnvOverrides::new(env::vars_os()))?;
+        config.first_administrator = first_administrator::from_environment()?;
         config.data_dir = self.data_dir.clone().unwrap_or(config.data_dir);
         if let Some(level) = env::var("RUST_LOG").ok().filter(|level| !level.is_empty()) {
             config.log.level = level.parse().map_err(|error| anyhow!("RUST_LOG: {error}"))?;
@@ -49,10 +51,8 @@ impl ConfigSource {
 
 impl Config {
     pub(super) fn read(file_name: &str, text: &str, environment: &EnvOverrides) -> Result<Self> {
-        // serde_yaml counts a byte-order mark as indentation.
-        let text = text.trim_start_matches('\u{feff}');
-        let file = ConfigFile::parse(text).map_err(|error| anyhow!("{file_name}: {}", line_first(&error, text)))?;
-        environment.apply(file, text)?.try_into().map_err(|contradiction| {
+        let file = ConfigFile::read(text).map_err(|fault| anyhow!("{file_name}: {fault}"))?;
+        environment.apply(file, without_bom(text))?.try_into().map_err(|contradiction| {
             let variables = environment.overrides.iter().map(|(name, _)| name.as_str());
             let sources = iter::once(file_name).filter(|name| !name.is_empty()).chain(variables);
             anyhow!("{}: {contradiction}", Vec::from_iter(sources).join(", "))

@@ -4,7 +4,6 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Query};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -37,8 +36,7 @@ impl FromRequestParts<Arc<Node>> for ApiRequest {
     type Rejection = ApiError;
 
     async fn from_request_parts(request: &mut Parts, node: &Arc<Node>) -> Result<Self> {
-        let recovering = || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "recovering", "the broker is recovering");
-        let serving = node.serving().ok_or_else(recovering)?;
+        let serving = node.serving().ok_or_else(ApiError::recovering)?;
         let principal = request.extensions.get::<Principal>().expect("every route is behind a login").clone();
         let Query(VirtualHostQuery { vhost }) = Query::try_from_uri(&request.uri).map_err(ApiError::bad_request)?;
         let name = vhost.as_deref().unwrap_or("/");

@@ -16,6 +16,7 @@ use super::error::Result;
 
 pub(super) fn queue(queue: &QueueAdmin, virtual_host: &str, now: Time) -> Queue {
     let report = queue.report(now);
+    let (dead_letter_exchange, routing_key) = queue.dead_letter_route(now).unzip();
     let MessageTotals { stored, dropped, delivered, acknowledged, dead_lettered, .. } = report.totals;
     Queue {
         name: report.name.as_str().to_owned(),
@@ -35,6 +36,8 @@ pub(super) fn queue(queue: &QueueAdmin, virtual_host: &str, now: Time) -> Queue 
         pending: report.groups.iter().map(|group| group.pending).sum(),
         dead_letters: dead_letter_count(queue, now),
         kept_dead_letters: report.kept_dead_letters,
+        dead_letter_exchange,
+        dead_letter_routing_key: routing_key.flatten(),
         totals: QueueTotals { stored, dropped, delivered, acknowledged, dead_lettered },
     }
 }

@@ -7,10 +7,14 @@ use axum::body::{Body, to_bytes};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use weir_access::Principal;
-use weir_api::{ErrorDetail, ErrorResponse};
+use weir_api::{ErrorDetail, ErrorResponse, LAST_ADMINISTRATOR, WOULD_DROP};
+use weir_cli::output::counted;
 use weir_cluster::ClusterChangeError;
-use weir_core::{AdminError, StorageError};
-use weir_model::Refusal;
+use weir_core::{AdminError, ExpectedDrop, StorageError};
+use weir_metadata::PlanError;
+use weir_model::{QuotedText, Refusal};
+
+use crate::node::ChangeError;
 
 /// A rejection may quote the request, which may be large.
 const MAX_REJECTION_BYTES: usize = 2048;
@@ -22,11 +26,12 @@ pub(crate) struct ApiError {
     status: StatusCode,
     code: &'static str,
     message: String,
+    messages: Option<u64>,
 }
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
-        Self { status, code, message: message.to_string() }
+        Self { status, code, message: message.to_string(), messages: None }
     }
 
     pub(super) fn bad_request(message: impl Display) -> Self {
@@ -50,6 +55,21 @@ impl ApiError {
         let Some(user) = principal.user() else { return Self::unauthorized(message) };
         tracing::warn!(user, reason = %message, "HTTP request refused");
         Self::new(StatusCode::FORBIDDEN, "denied", message)
+    }
+
+    pub(super) fn recovering() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "recovering", "the broker is recovering")
+    }
+
+    pub(super) fn would_drop(drops: &[ExpectedDrop]) -> Self {
+        let messages = drops.iter().map(|drop| drop.messages).sum();
+        let from = match drops {
+            [ExpectedDrop { queue: Some((_, name)), .. }] => format!("the queue {}", QuotedText::from(name.as_str())),
+            [_] => "the backlogs of MQTT sessions".to_owned(),
+            _ => counted(drops.len() as u64, "queue"),
+        };
+        let message = format!("this would drop {} from {from}", counted(messages, "message"));
+        Self { messages: Some(messages), ..Self::new(StatusCode::CONFLICT, WOULD_DROP, message) }
     }
 
     pub(super) fn leader_lost() -> Self {
@@ -109,6 +129,25 @@ impl From<ClusterChangeError> for ApiError {
     }
 }
 
+impl From<PlanError> for ApiError {
+    fn from(error: PlanError) -> Self {
+        Self::bad_request(error)
+    }
+}
+
+impl From<ChangeError> for ApiError {
+    fn from(error: ChangeError) -> Self {
+        match error {
+            ChangeError::Invalid(error) => error.into(),
+            ChangeError::WouldDrop(drops) => Self::would_drop(&drops),
+            ChangeError::LastAdministrator => Self::new(StatusCode::CONFLICT, LAST_ADMINISTRATOR, error),
+            ChangeError::Refused(refusal) => refusal.into(),
+            ChangeError::Storage(error) => error.into(),
+            ChangeError::WouldOpen | ChangeError::Interrupted(_) => Self::conflict(error),
+        }
+    }
+}
+
 impl From<AdminError> for ApiError {
     fn from(error: AdminError) -> Self {
         match error {
@@ -128,7 +167,7 @@ impl From<StorageError> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let error = ErrorDetail { code: self.code.to_owned(), message: self.message };
+        let error = ErrorDetail { code: self.code.to_owned(), message: self.message, messages: self.messages };
         let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="Weir", charset="UTF-8""#)];
         let challenge = (self.status == StatusCode::UNAUTHORIZED).then_some(challenge);
         (self.status, challenge, Json(ErrorResponse { error })).into_response()

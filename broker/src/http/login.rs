@@ -1,16 +1,25 @@
 //! Authenticates HTTP requests, and checks the user's admin level.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::{Extension, Router};
 use data_encoding::BASE64;
+use tokio::time::timeout_at;
 use weir_access::{AdminLevel, Authenticator, Credentials, LoginError, Principal, RemoteClient};
 use weir_api::PREFIX;
+use weir_metadata::objects::admin_word;
 use weir_model::QuotedText;
 
 use super::error::{ApiError, Result};
+use crate::node::{AUDIT, Node};
+
+/// How long after its start a cluster's node waits for its replica to be read.
+const READING_TIME: Duration = Duration::from_secs(5);
 
 /// The minimum admin level for a request, so that a new route cannot be left open. A route that needs more checks that
 /// itself, because several spellings of a path may reach it.
@@ -20,23 +29,76 @@ fn least_level(method: &Method, path: &str) -> AdminLevel {
         // The route checks the right to publish instead.
         Some(["", "queues", _, "messages"]) if method == Method::POST => AdminLevel::None,
         Some(_) if !method.is_safe() => AdminLevel::Full,
-        // Nothing outside the API changes anything.
-        _ => AdminLevel::ReadOnly,
+        Some(route) if !has_only_counts(route) => AdminLevel::ReadOnly,
+        // Nothing outside the API changes anything, or shows a message.
+        _ => AdminLevel::Monitor,
     }
 }
 
-/// Lets a request through with its [`Principal`] as an extension. The user must be able to enter all `virtual_hosts`.
-pub(super) fn protect(routes: Router, authenticator: &Authenticator, virtual_hosts: Vec<String>) -> Router {
-    let check =
-        async |state: State<(Authenticator, Vec<String>)>, Extension(peer), mut request: Request, next: Next| {
-            let State((authenticator, virtual_hosts)) = state;
-            let principal = log_in(&authenticator, &peer, request.headers()).await?;
-            check_level(&principal, least_level(request.method(), request.uri().path()))?;
-            virtual_hosts.iter().try_for_each(|host| check_host(&principal, host))?;
-            request.extensions_mut().insert(principal);
-            Ok::<Response, ApiError>(next.run(request).await)
-        };
-    routes.layer(from_fn_with_state((authenticator.clone(), virtual_hosts), check))
+/// The routes that show no message and no user's permissions.
+fn has_only_counts(route: &[&str]) -> bool {
+    matches!(
+        route,
+        [
+            "",
+            "status"
+                | "groups"
+                | "connections"
+                | "sessions"
+                | "exchanges"
+                | "bindings"
+                | "cluster"
+                | "vhosts"
+                | "openapi.json"
+        ] | ["", "queues" | "policies"]
+            | ["", "queues" | "policies", _]
+            | ["", "queues", _, "groups" | "dead-letter-queues", ..]
+    )
+}
+
+/// Whether a user must be able to enter every virtual host.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum HostAccess {
+    Any,
+    Every,
+}
+
+/// Lets a request through with its [`Principal`] as an extension, and logs who has changed something.
+pub(super) fn protect(routes: Router, node: &Arc<Node>, hosts: HostAccess) -> Router {
+    let check = async |state: State<(Arc<Node>, HostAccess)>, Extension(peer), mut request: Request, next: Next| {
+        let State((node, hosts)) = state;
+        users_known(&node).await?;
+        let principal = log_in(&node.authenticator, &peer, request.headers()).await?;
+        let (method, uri) = (request.method().clone(), request.uri().clone());
+        let level = least_level(&method, uri.path());
+        check_level(&principal, level)?;
+        if hosts == HostAccess::Every {
+            check_every_host(&principal, &node)?;
+        }
+        request.extensions_mut().insert(principal.clone());
+        let response = next.run(request).await;
+        if level == AdminLevel::Full && response.status().is_success() {
+            let (by, request) = (actor(&principal), format!("{method} {uri}"));
+            tracing::info!(target: AUDIT, by, peer = %peer.address, request, "carried out a request");
+        }
+        Ok::<Response, ApiError>(response)
+    };
+    routes.layer(from_fn_with_state((node.clone(), hosts), check))
+}
+
+/// Who makes a change, for the log.
+pub(super) fn actor(principal: &Principal) -> String {
+    principal.user().map_or_else(|| "an anonymous client".to_owned(), |name| format!("user {name}"))
+}
+
+/// The file may have a user who has been removed since, so a node that has data reads that first. A cluster's node
+/// whose data is damaged has only its file.
+async fn users_known(node: &Node) -> Result<()> {
+    if node.cluster.is_some() {
+        _ = timeout_at(node.started + READING_TIME, node.metadata.known()).await;
+        return Ok(());
+    }
+    node.serving().map(drop).ok_or_else(ApiError::recovering)
 }
 
 async fn log_in(authenticator: &Authenticator, peer: &RemoteClient, headers: &HeaderMap) -> Result<Principal> {
@@ -59,8 +121,20 @@ pub(super) fn check_level(principal: &Principal, needed: AdminLevel) -> Result<(
     if principal.admin() >= needed {
         return Ok(());
     }
-    let level = if needed == AdminLevel::Full { "full" } else { "read-only or full" };
+    let levels = [AdminLevel::Monitor, AdminLevel::ReadOnly, AdminLevel::Full].into_iter().filter(|&it| it >= needed);
+    let level = Vec::from_iter(levels.map(admin_word)).join(" or ");
     Err(ApiError::denied(principal, format_args!("this needs a user with admin: {level}")))
+}
+
+pub(super) fn check_every_host(principal: &Principal, node: &Node) -> Result<()> {
+    node.metadata.current().virtual_hosts().try_for_each(|host| check_host(principal, host))
+}
+
+/// Whoever can change users or read their hashes can become any of them, so that needs all rights.
+pub(super) fn check_administers_everything(principal: &Principal) -> Result<()> {
+    check_level(principal, AdminLevel::Full)?;
+    let reason = "this needs an administrator who is not confined to some virtual hosts";
+    if principal.administers_everything() { Ok(()) } else { Err(ApiError::denied(principal, reason)) }
 }
 
 pub(super) fn check_host(principal: &Principal, virtual_host: &str) -> Result<()> {

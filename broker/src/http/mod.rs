@@ -1,6 +1,7 @@
 //! What the HTTP listeners serve: the API for operators, the dashboard, metrics and health checks.
 
 mod backup;
+mod changes;
 mod context;
 mod convert;
 mod dashboard;
@@ -24,6 +25,7 @@ use weir_api::PREFIX;
 
 use self::error::{ApiError, Result};
 use self::extract::MAX_REQUEST_BYTES;
+use self::login::HostAccess;
 use crate::net::OriginGuard;
 use crate::node::{ClusterNode, Node};
 use crate::telemetry::{MetricsExporter, readiness};
@@ -38,7 +40,7 @@ pub(crate) fn api(node: &Arc<Node>) -> Router {
         .layer(from_fn(refuse_forms))
         .layer(map_response(error::reshape))
         .with_state(node.clone());
-    let api = login::protect(Router::new().nest_service(PREFIX, api), &node.authenticator, Vec::new());
+    let api = login::protect(Router::new().nest_service(PREFIX, api), node, HostAccess::Any);
     ClusterNode::of(node).into_iter().fold(api, |api, member| api.layer(from_fn_with_state(member, forward::to_leader)))
 }
 
@@ -46,9 +48,8 @@ pub(crate) fn api(node: &Arc<Node>) -> Router {
 pub(crate) fn all_routes(api: Router, node: Arc<Node>, metrics: MetricsExporter) -> Router {
     let scrape = async move || ([(header::CONTENT_TYPE, PROMETHEUS_TEXT)], metrics.scrape().await);
     // The metrics show something of every virtual host.
-    let every_host = node.settings().host_names().map(String::from).collect();
-    let metrics = login::protect(Router::new().route("/metrics", get(scrape)), &node.authenticator, every_host);
-    let for_browsers = api.merge(login::protect(dashboard::routes(), &node.authenticator, Vec::new()));
+    let metrics = login::protect(Router::new().route("/metrics", get(scrape)), &node, HostAccess::Every);
+    let for_browsers = api.merge(login::protect(dashboard::routes(), &node, HostAccess::Any));
     let guarded = for_browsers.layer(from_fn_with_state(node.guard.clone(), refuse_foreign_pages));
     let ready = async move || readiness::check(&node).await.map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason));
     Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).merge(metrics).merge(guarded)

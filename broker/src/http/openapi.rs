@@ -16,7 +16,10 @@ use crate::node::Node;
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "Weir", description = "Queues, consumer groups, dead letters and clients of a Weir broker."),
+    info(
+        title = "Weir",
+        description = "Queues, consumer groups, dead letters, clients and metadata of a Weir broker."
+    ),
     components(schemas(ErrorResponse))
 )]
 struct OpenApiBase;
@@ -33,7 +36,8 @@ pub(super) fn described(routes: OpenApiRouter<Arc<Node>>) -> Router<Arc<Node>> {
     let content = Content::new(Some(Ref::from_schema_name("Failure")));
     let failure = ResponseBuilder::new().description("It was not done.").content("application/json", content).build();
     let paths = document.paths.paths.values_mut();
-    let operations = paths.flat_map(|path| [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete]);
+    let operations =
+        paths.flat_map(|path| [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete]);
     for operation in operations.flatten() {
         operation.responses.responses.extend(["4XX", "5XX"].map(|statuses| (statuses.into(), failure.clone().into())));
     }

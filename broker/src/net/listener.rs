@@ -45,11 +45,20 @@ impl Listener {
 
 /// Finds what would keep the listeners from starting, short of a port that is taken.
 pub(crate) fn check_listeners(config: &Config) -> Result<()> {
-    for (kind, endpoint) in config.listeners.that_are_on() {
-        resolve(endpoint, config.may_listen_beyond_loopback()).with_context(|| cannot_listen(kind, endpoint))?;
-    }
+    resolve_all(config, config.may_listen_beyond_loopback())?;
     config.cluster.as_ref().and_then(|it| it.tls_ca.as_deref()).map(peer_connector).transpose()?;
     config.tls.as_ref().map(ServerTls::load).transpose().map(drop)
+}
+
+/// Fails if a listener is beyond loopback.
+pub(crate) fn require_loopback(config: &Config) -> Result<()> {
+    resolve_all(config, false)
+}
+
+fn resolve_all(config: &Config, beyond_loopback: bool) -> Result<()> {
+    let resolves =
+        |(kind, endpoint)| resolve(endpoint, beyond_loopback).map(drop).with_context(|| cannot_listen(kind, endpoint));
+    config.listeners.that_are_on().try_for_each(resolves)
 }
 
 fn cannot_listen(kind: ListenerKind, endpoint: &str) -> String {

@@ -16,7 +16,7 @@ pub(crate) use self::acceptor::{AcceptedConnection, Acceptor, tune};
 pub(crate) use self::connection::{ConnectionDriver, ConnectionInfo, ConnectionRegistry, LargeMessagePermits, gauge};
 pub(crate) use self::http::serve_http;
 pub(crate) use self::limiter::{ConnectionLimiter, limiters};
-pub(crate) use self::listener::{Listener, check_listeners};
+pub(crate) use self::listener::{Listener, check_listeners, require_loopback};
 pub(crate) use self::origin::OriginGuard;
 pub(crate) use self::relay::relay;
 pub(crate) use self::shutdown::ShutdownSignal;

@@ -5,27 +5,33 @@
 mod cluster;
 mod findings;
 pub(crate) mod memory;
+mod metadata;
 mod protocol_servers;
 mod sys_topics;
 mod workers;
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
+use std::mem;
 use std::sync::Arc;
 use std::task::Poll;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
+use tokio::time::Instant;
 use weir_access::Authenticator;
 use weir_cluster::Cluster;
-use weir_core::{Disk, Engine, Lsn, Settings, StorageError, Workers};
+use weir_core::{Disk, Engine, Lsn, Settings, Worker, Workers};
+use weir_metadata::objects::Object;
 use weir_model::{MemoryLevel, UnixTime};
 
 pub(crate) use self::cluster::{ClusterNode, LeaderRoute, PeerServer};
 pub(crate) use self::findings::FindingList;
 use self::findings::FindingsCache;
+pub(crate) use self::metadata::{AUDIT, ChangeError, ChangeRequest, NodeFile, action_of};
+use self::metadata::{FileOrigin, MetadataStore};
 pub(crate) use self::protocol_servers::ServingEngine;
 pub(crate) use self::workers::WorkerSpawner;
 use self::workers::{CHECKPOINTS, PASSWORDS, WorkerThreads};
@@ -37,17 +43,21 @@ use crate::net::{Listener, OriginGuard};
 pub(crate) struct Node {
     pub phase: Mutex<ServicePhase>,
     pub started_at: UnixTime,
+    pub started: Instant,
     /// The addresses of each listener.
     pub listeners: BTreeMap<String, Vec<String>>,
     pub disk: Arc<dyn Disk>,
     pub cluster: Option<Cluster>,
     pub authenticator: Authenticator,
+    pub metadata: MetadataStore,
     pub guard: OriginGuard,
     pub memory_budget: u64,
     findings: FindingsCache,
     spawner: WorkerSpawner,
-    /// The settings for the next engine.
-    settings: Mutex<Settings>,
+    /// The `limits` and `storage` of every engine. Its other settings come from the metadata.
+    pub local_settings: Settings,
+    /// The last file that was read, and whether it has been offered.
+    file: Mutex<(Arc<NodeFile>, bool)>,
     mqtt: weir_mqtt::Settings,
     serving: watch::Sender<Option<Arc<ServingEngine>>>,
 }
@@ -67,27 +77,41 @@ pub(crate) struct EngineTasks {
 }
 
 impl Node {
-    /// Also starts the thread that checks passwords, which outlives every engine.
+    /// Takes the shared sections out of `config`. Also starts the threads that check passwords and follow the metadata,
+    /// which outlive every engine.
     pub(crate) fn new(
-        config: &Config,
+        config: &mut Config,
         bound: &[Listener],
         disk: Arc<dyn Disk>,
         spawner: WorkerSpawner,
     ) -> Result<Self> {
-        let authenticator = Authenticator::new(config.access.clone(), &config.settings);
-        spawner.start(clock::steady, [(PASSWORDS, authenticator.hasher())])?;
+        let mut authenticator = Authenticator::default();
+        if config.cluster.is_some() {
+            // A node answers for its status before it has joined, and until then knows only the users of its file.
+            let alone = config.shared_alone().map_err(Error::msg)?;
+            authenticator = Authenticator::new(
+                alone.plan(config.first_administrator.iter().map(Object::put))?.next.access_policy(),
+            );
+        }
+        let metadata = MetadataStore::new(authenticator.clone(), config.has_data());
+        let file = NodeFile::at_start(mem::take(&mut config.shared), config.first_administrator.as_ref());
+        let follower: Box<dyn Worker> = Box::new(metadata.clone());
+        spawner.start(clock::steady, [(PASSWORDS, authenticator.hasher()), ("metadata", follower)])?;
         Ok(Self {
             phase: Mutex::new(ServicePhase::Recovering),
             started_at: clock::system(),
+            started: Instant::now(),
             listeners: bound.iter().map(|it| (it.kind.name.to_owned(), it.addresses.clone())).collect(),
             memory_budget: memory::budget(config.max_memory)?,
-            cluster: config.cluster.as_ref().map(|it| cluster::open(it, disk.clone())).transpose()?,
+            cluster: config.cluster.as_ref().map(|it| cluster::open(it, disk.clone(), &metadata)).transpose()?,
             disk,
             authenticator,
+            metadata,
             guard: OriginGuard::new(config),
             findings: FindingsCache::default(),
             spawner,
-            settings: Mutex::new(config.settings.clone()),
+            local_settings: config.settings.clone(),
+            file: Mutex::new((file.into(), false)),
             mqtt: config.mqtt.clone(),
             serving: watch::Sender::new(None),
         })
@@ -109,16 +133,31 @@ impl Node {
         serving.expect("this holds the sender")
     }
 
-    pub(crate) fn settings(&self) -> Settings {
-        self.settings.lock().clone()
+    /// The file that the node has started with, until that has been offered to a leader.
+    pub(crate) fn file_to_offer(&self) -> Option<Arc<NodeFile>> {
+        let (file, is_offered) = &*self.file.lock();
+        (!is_offered).then(|| file.clone())
     }
 
-    /// After an error nothing has changed.
-    pub(crate) fn reconfigure(&self, new: &Settings) -> Result<(), StorageError> {
-        let mut settings = self.settings.lock();
-        self.serving().map_or(Ok(()), |serving| serving.engine.reconfigure(new, clock::now()))?;
-        *settings = settings.reloaded(new);
-        Ok(())
+    pub(crate) fn last_file(&self) -> Arc<NodeFile> {
+        self.file.lock().0.clone()
+    }
+
+    pub(crate) fn note_offered(&self, file: Arc<NodeFile>) {
+        *self.file.lock() = (file, true);
+    }
+
+    pub(crate) fn file_origin(&self, node: u64) -> FileOrigin {
+        let members = self.cluster.iter().flat_map(|cluster| cluster.local_status().members);
+        FileOrigin { node, members: members.map(|member| member.id).collect() }
+    }
+
+    /// Wakes the connections whenever their rights may have changed.
+    pub(crate) async fn review_connections(self: Arc<Self>) {
+        loop {
+            self.metadata.rights_changed().await;
+            self.serving().inspect(|serving| serving.connections.wake_all());
+        }
     }
 
     /// Starts an engine's protocol servers and threads. No client can reach it before [`Self::set_serving`].

@@ -4,16 +4,21 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
+use anyhow::{Context, Result};
 use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 use weir_access::Credentials;
 use weir_api::Protocol;
 use weir_api::transport::ByteStream;
-use weir_core::{Engine, StorageError, Worker};
+use weir_cluster::Cluster;
+use weir_core::{Engine, Worker};
 use weir_gateway::{BrokerServices, LocalLink};
+use weir_metadata::{Key, Kind};
 use weir_model::{PropertyFormat, ViewReaders};
 
-use super::Node;
+use super::metadata::{FileOrigin, MetadataEditor, NodeFile};
+use super::{Node, committed};
 use crate::clock;
 use crate::config::ListenerProtocol;
 use crate::net::{
@@ -27,6 +32,7 @@ pub(crate) struct ServingEngine {
     pub connections: Arc<ConnectionRegistry>,
     large_permits: LargeMessagePermits,
     pub backend: BrokerServices,
+    pub editor: MetadataEditor,
     pub mqtt_server: weir_mqtt::Server,
     /// Tells the connections to close at the end of a leader's term.
     pub(super) stopping: watch::Sender<bool>,
@@ -34,14 +40,32 @@ pub(crate) struct ServingEngine {
 }
 
 impl ServingEngine {
-    /// Loads the protocols' stored state. Also returns the worker for MQTT's sessions.
-    pub(super) fn open(engine: Engine, node: &Node) -> Result<(Self, Box<dyn Worker>), StorageError> {
+    /// Loads the metadata and the protocols' stored state, and applies this node's file if that is still to be done. No
+    /// queue acts on its settings before that. Also returns the worker for MQTT's sessions.
+    pub(super) fn open(engine: Engine, node: &Node) -> Result<(Self, Box<dyn Worker>)> {
+        engine.observe(node.metadata.observer(), clock::now())?;
+        let stored = node.metadata.latest();
+        engine.replace_settings(&stored.engine_settings());
+        let file = node.file_to_offer().or_else(|| (!stored.is_initialised()).then(|| node.last_file()));
+        let origin = node.file_origin(node.cluster.as_ref().map_or(0, Cluster::id));
         let readers = ViewReaders::default()
             .with(PropertyFormat::Mqtt, weir_mqtt::read_view)
             .with(PropertyFormat::Amqp091, weir_amqp091::read_view)
             .with(PropertyFormat::Amqp10, weir_amqp10::read_view);
         let backend = BrokerServices::open(&engine, readers, node.authenticator.clone(), LocalLink, clock::now())?;
-        let (mqtt_server, sessions) = weir_mqtt::Server::open(&backend, node.mqtt.clone(), clock::now())?;
+        let stored_limits = || stored.get(&Key::only(Kind::SessionLimits)).unwrap_or_default();
+        let limits = file.as_ref().map_or_else(stored_limits, |file| file.session_limits(&origin, &stored));
+        let mut mqtt = node.mqtt.clone();
+        mqtt.max_sessions = limits.max_sessions.unwrap_or(weir_mqtt::Settings::default().max_sessions);
+        mqtt.max_session_expiry = limits.max_session_expiry;
+        let (mqtt_server, sessions) = weir_mqtt::Server::open(&backend, mqtt, clock::now())?;
+        let editor = MetadataEditor::open(&engine, backend.exchanges(), &node.metadata)?;
+        let applied = file.map_or(Ok(()), |file| editor.apply_file(&file, &origin).map(drop));
+        // A cluster that has metadata goes on without this node's file, and the node reports that when it offers it.
+        if node.cluster.is_none() || !stored.is_initialised() {
+            applied.context("cannot apply the configuration file")?;
+        }
+        engine.follow_settings(clock::now());
         metrics::describe_gauge!("weir_connections", "Open client connections.");
         [Protocol::Mqtt, Protocol::Amqp091, Protocol::Amqp10].into_iter().for_each(|protocol| gauge(protocol).set(0));
         let serving = Self {
@@ -51,10 +75,19 @@ impl ServingEngine {
             large_permits: LargeMessagePermits::default(),
             mqtt_server,
             backend,
+            editor,
             stopping: watch::Sender::new(false),
             has_ended: watch::Sender::new(false),
         };
         Ok((serving, sessions))
+    }
+
+    /// Applies a node's file, and waits until that has committed.
+    pub(crate) async fn apply_file(self: Arc<Self>, file: Arc<NodeFile>, origin: FileOrigin) -> Result<(), String> {
+        let engine = self.engine.clone();
+        let applied = spawn_blocking(move || self.editor.apply_file(&file, &origin)).await;
+        committed(&engine, applied.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?).await;
+        Ok(())
     }
 
     /// Waits until nothing more will commit.

@@ -12,7 +12,7 @@ pub enum ConnectionCommand {
     /// List connections
     #[command(visible_alias = "ls")]
     List {
-        /// Only those with this in their client's name or address
+        /// Only those with this in their client's name, user or address
         #[arg(long, value_name = "TEXT")]
         search: Option<String>,
     },
@@ -51,6 +51,7 @@ fn connection_row(connection: &Connection) -> TableRow {
         "Id" => connection.id,
         "Protocol" => connection.protocol,
         "Client" => connection.client,
+        "User" => connection.user,
         "Peer" => connection.peer,
         "Vhost" => connection.vhost,
         "Lag" => connection.lag_messages,

@@ -124,5 +124,6 @@ fn member_row(member: &ClusterMember) -> TableRow {
         "Lag" => member.lag,
         "Replica" => member.replica,
         "Clock" => clock,
+        "File" => member.file_differs.map(|differs| if differs { "differs" } else { "same" }),
     ]
 }

@@ -9,6 +9,7 @@ use clap::{ArgGroup, Args, Subcommand};
 use serde::Serialize;
 use weir_api::{DeadLetterProgress, MAX_LIMIT, Message, Queue, Selection};
 
+use super::dlq_holders::{behind_exchanges, holders, is_own_dlq, letters_in, one_holder};
 use super::message::{self, MessageViewArgs, body_text, preview};
 use super::{POSITION, QueueArg};
 use crate::output::{HumanAge, TableRow, TextReport, counted, none, row};
@@ -16,6 +17,7 @@ use crate::terminal::count_bar;
 use crate::{ApiClient, ApiPath, Confirmation, ExitStatus, OutputFormat};
 
 pub(super) const SUFFIX: &str = ".dlq";
+const HOLDER: &str = "The queue that holds them, if the dead-letter exchange leads to several";
 
 #[derive(Subcommand)]
 pub enum DlqCommand {
@@ -30,6 +32,8 @@ pub enum DlqCommand {
         group: Option<String>,
         #[arg(long, value_name = "POSITION", requires = "queue", help = POSITION)]
         from: Option<String>,
+        #[arg(long = "in", value_name = "QUEUE", requires = "queue", help = HOLDER)]
+        holder: Option<QueueArg>,
         /// List at most this many
         #[arg(short = 'n', long, value_name = "N", default_value = "100")]
         limit: NonZeroUsize,
@@ -41,6 +45,8 @@ pub enum DlqCommand {
         queue: QueueArg,
         /// Its offset, as `weir dlq list` shows it
         offset: u64,
+        #[arg(long = "in", value_name = "QUEUE", help = HOLDER)]
+        holder: Option<QueueArg>,
         #[command(flatten)]
         view: MessageViewArgs,
     },
@@ -69,24 +75,36 @@ impl DlqCommand {
     pub(super) fn run(self, api: &ApiClient, out: OutputFormat) -> Result<()> {
         match self {
             Self::List { queue: None, limit, .. } => {
-                out.list(&queues_with_dead_letters(api, limit.get())?, queue_row, "No dead letters.")
+                let (queues, routed) = (queues_with_dead_letters(api, limit.get())?, behind_exchanges(api)?);
+                let if_empty = if routed.is_empty() { "No dead letters." } else { "No dead letters in .dlq queues." };
+                out.show(
+                    &queues,
+                    TextReport::list(&queues, queue_row, if_empty).section("Behind dead-letter exchanges", routed),
+                )
             }
-            Self::List { queue: Some(queue), group, from, limit } => {
+            Self::List { queue: Some(queue), group, from, holder, limit } => {
                 let kept = about_kept(&api.get(queue.route())?);
                 let what = if kept.is_some() { "dead letters in its .dlq queue" } else { "dead letters" };
                 let if_empty = none(what, group.is_some() || from.is_some());
-                let route = queue.route().join("dead-letters").with_some("group", group).with_some("from", from);
+                let all = Vec::from_iter(holders(api, &queue)?.into_iter().map(|it| it.name));
+                let holder = holder.map(|it| it.0).or(all.first().cloned()).unwrap_or(format!("{}{SUFFIX}", queue.0));
+                let route = letters_in(&queue, &holder).with_some("group", group).with_some("from", from);
                 let (letters, more) = message::page(api, limit, route)?;
+                let others = Vec::from_iter(all.iter().filter(|&name| *name != holder));
                 let report = TextReport::list(&letters, letter_row, if_empty)
+                    .remark((!is_own_dlq(&queue, &holder)).then(|| format!("These are in the queue {holder:?}.")))
+                    .remark((!others.is_empty()).then(|| format!("There are more in {others:?}; choose with --in.")))
                     .remark((!letters.is_empty()).then_some("Next: weir dlq show|redrive|discard QUEUE OFFSET"))
                     .remark(kept)
                     .remark(more);
                 out.show(&letters, report)
             }
-            Self::Show { queue, offset, view } => view.show(api, out, &QueueArg(queue.0 + SUFFIX), offset),
-            Self::Redrive(chosen) => chosen.apply(&REDRIVE, api, out),
+            Self::Show { queue, offset, holder, view } => {
+                view.show(api, out, &QueueArg(one_holder(api, &queue, holder)?), offset)
+            }
+            Self::Redrive(chosen) => chosen.located(api)?.apply(&REDRIVE, api, out),
             Self::Discard { chosen, kept, confirmation } => {
-                let chosen = DeadLetterArgs { kept, ..chosen };
+                let chosen = DeadLetterArgs { kept, ..chosen }.located(api)?;
                 confirmation.ask(format!("discard {}", chosen.describe(api)?))?;
                 chosen.apply(&DISCARD, api, out)
             }
@@ -152,6 +170,8 @@ pub struct DeadLetterArgs {
     /// Only those that this group failed
     #[arg(long)]
     group: Option<String>,
+    #[arg(long = "in", value_name = "QUEUE", help = HOLDER)]
+    holder: Option<QueueArg>,
     #[arg(skip)]
     kept: bool,
 }
@@ -164,6 +184,15 @@ struct DeadLetterTotals {
 }
 
 impl DeadLetterArgs {
+    /// Fixes the queue that holds them, unless that is the `.dlq` or the queue itself.
+    fn located(self, api: &ApiClient) -> Result<Self> {
+        if self.kept {
+            return Ok(self);
+        }
+        let holder = one_holder(api, &self.queue, self.holder)?;
+        Ok(Self { holder: (!is_own_dlq(&self.queue, &holder)).then_some(QueueArg(holder)), ..self })
+    }
+
     /// An offset that is given twice counts once.
     fn offsets(&self) -> BTreeSet<u64> {
         self.offsets.iter().copied().collect()
@@ -171,12 +200,21 @@ impl DeadLetterArgs {
 
     fn count(&self, api: &ApiClient) -> Result<u64> {
         let queue: Queue = api.get(self.queue.route())?;
-        let held = if self.kept { queue.kept_dead_letters } else { queue.dead_letters };
+        let held = match &self.holder {
+            Some(holder) => api.get::<Queue>(holder.route())?.messages,
+            None if self.kept => queue.kept_dead_letters,
+            None => queue.dead_letters,
+        };
         Ok(if self.all { held } else { self.offsets().len() as u64 })
     }
 
     fn describe(&self, api: &ApiClient) -> Result<String> {
-        let letters = format!("{} of {}", counted(self.count(api)?, "dead letter"), self.queue);
+        let letters = match (&self.holder, self.count(api)?) {
+            (Some(holder), count) if self.all => {
+                format!("the dead letters of {} among the {count} in {holder}", self.queue)
+            }
+            (_, count) => format!("{} of {}", counted(count, "dead letter"), self.queue),
+        };
         Ok(match &self.group {
             Some(group) => format!("those that {group:?} failed among {letters}"),
             None => letters,
@@ -198,12 +236,13 @@ impl DeadLetterArgs {
     /// The first batch fixes the end offset, so a message that is dead-lettered again meanwhile is not taken twice.
     fn in_batches(&self, action: &ActionWords, api: &ApiClient) -> Result<DeadLetterTotals> {
         let total = self.count(api)?;
-        let bar = count_bar(action.doing, self.group.is_none().then_some(total));
+        let bar = count_bar(action.doing, (self.group.is_none() && self.holder.is_none()).then_some(total));
         let mut selection = Selection {
             offsets: (!self.all).then(|| self.offsets.clone()),
             all: self.all.then_some(true),
             kept: self.kept.then_some(true),
             group: self.group.clone(),
+            r#in: self.holder.clone().map(|holder| holder.0),
             limit: Some(MAX_LIMIT as u64),
             ..Selection::default()
         };

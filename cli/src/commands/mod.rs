@@ -4,15 +4,22 @@ mod backup;
 mod clients;
 mod cluster;
 mod dlq;
+mod dlq_holders;
+mod document;
 mod group;
 mod message;
+mod permissions;
+mod policy;
 mod publish;
 mod queue;
+mod role;
 mod routing;
 mod session;
 mod settings;
 mod status;
 mod tail;
+mod user;
+mod vhost;
 
 use std::fmt;
 
@@ -49,12 +56,28 @@ pub enum RemoteCommand {
     /// List and delete persistent MQTT sessions
     #[command(subcommand)]
     Session(session::SessionCommand),
-    /// List and delete AMQP exchanges
+    /// List, create and delete AMQP exchanges
     #[command(subcommand)]
     Exchange(routing::ExchangeCommand),
-    /// List and delete AMQP bindings
+    /// List, create and delete AMQP bindings
     #[command(subcommand)]
     Binding(routing::BindingCommand),
+    /// List, add, change and remove users
+    #[command(subcommand)]
+    User(user::UserCommand),
+    /// List and change the roles that users share
+    #[command(subcommand)]
+    Role(role::RoleCommand),
+    /// List, add and delete virtual hosts
+    #[command(subcommand)]
+    Vhost(vhost::VirtualHostCommand),
+    /// Give settings to all queues and exchanges whose names match
+    #[command(subcommand)]
+    Policy(policy::PolicyCommand),
+    /// Print the users, virtual hosts, policies and topology as one document
+    Export,
+    /// Make the broker match such a document
+    Apply(document::ApplyArgs),
     /// Show and change the members of a cluster
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
@@ -76,6 +99,12 @@ impl RemoteCommand {
             Self::Session(command) => command.run(api, out),
             Self::Exchange(command) => command.run(api, out),
             Self::Binding(command) => command.run(api, out),
+            Self::User(command) => command.run(api, out),
+            Self::Role(command) => command.run(api, out),
+            Self::Vhost(command) => command.run(api, out),
+            Self::Policy(command) => command.run(api, out),
+            Self::Export => document::export(api, out),
+            Self::Apply(command) => command.run(api, out),
             Self::Cluster(command) => command.run(api, out),
             Self::Backup(command) => command.run(api, out),
         }

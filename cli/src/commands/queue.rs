@@ -8,7 +8,7 @@ use clap::Subcommand;
 use weir_api::{Group, Mode, NewQueue, Queue, QueueDetail, RemovedCount};
 
 use super::{POSITION, QUEUE, QueueArg, assignment, dlq, group, message, mode_parser, settings};
-use crate::output::{HumanAge, TableRow, TextReport, counted, none, row};
+use crate::output::{HumanAge, TableCell, TableRow, TextReport, counted, none, row};
 use crate::terminal::spinner;
 use crate::{ApiClient, ApiPath, Confirmation, OutputFormat};
 
@@ -101,11 +101,9 @@ impl QueueCommand {
             }
             Self::Set { queue, settings, unset, confirmation } => {
                 let patch = settings::patch(settings, unset)?;
-                if settings::can_drop_messages(&patch) {
-                    let held = held(api, &queue)?;
-                    confirmation.ask(format!("drop whatever is over the new limits of {queue}, which holds {held}"))?;
-                }
-                let changed: QueueDetail = api.patch(queue.route().join("settings"), &patch)?;
+                let route = queue.route().join("settings");
+                let changed: QueueDetail =
+                    confirmation.if_it_drops(|confirm| api.patch(route.clone().with("confirm", confirm), &patch))?;
                 let report = TextReport::new().line(format!("Changed the settings of {queue}."));
                 out.show(&changed, report.section("Now in effect", settings::rows(&changed)))
             }
@@ -154,11 +152,16 @@ fn show(api: &ApiClient, out: OutputFormat, name: &QueueArg) -> Result<()> {
     let detail: QueueDetail = api.get(name.route())?;
     let groups: Vec<Group> = api.all(name.route().join("groups"))?;
     let (queue, totals) = (&detail.queue, detail.queue.totals);
+    let arguments = detail.arguments.clone().unwrap_or_default().0;
+    let declared_type = arguments.get("x-queue-type");
     let fields = row![
         "Queue" => queue.name,
-        "Type" => queue.r#type,
+        "Type" => declared_type.cloned().unwrap_or_else(|| serde_json::json!(queue.r#type)),
         "Durable" => queue.durable,
         "Exclusive" => queue.exclusive.then_some(true),
+        "Auto-delete" => detail.auto_delete.then_some(true),
+        "Arguments" => Vec::from_iter(arguments.iter().map(|(name, value)| format!("{name}={}", value.text()))),
+        "Policies" => detail.policies,
         "Messages" => format!("{} ({})", queue.messages, ByteSize(queue.bytes)),
         "Delayed" => queue.delayed,
         "Oldest" => queue.oldest_age_ms.map(HumanAge),

@@ -2,14 +2,20 @@
 
 use anyhow::Result;
 use serde_json::{Map, Value};
-use weir_api::{QueueDetail, Settings};
+use weir_api::{QueueDetail, SettingInEffect, SettingSource, Settings};
 
 use crate::ExitStatus;
 use crate::output::{TableRow, row};
 
 /// Builds a JSON merge patch. The broker validates its keys and values.
 pub(super) fn patch(set: Vec<(String, String)>, unset: Vec<String>) -> Result<Settings> {
-    let set = set.into_iter().map(|(key, text)| (key, serde_json::from_str(&text).unwrap_or(Value::String(text))));
+    let typed = |key: &str, text: String| match key {
+        "topics" if !text.starts_with('[') => text.split(',').collect(),
+        // A name such as `1.10` must stay as it was typed.
+        _ if key.ends_with("_exchange") || key.ends_with("_routing_key") => text.into(),
+        _ => serde_json::from_str(&text).unwrap_or(Value::String(text)),
+    };
+    let set = set.into_iter().map(|(key, text)| (key.clone(), typed(&key, text)));
     let mut patch = Map::new();
     for (key, value) in set.chain(unset.into_iter().map(|key| (key, Value::Null))) {
         let (object, name) = match key.split_once('.') {
@@ -22,25 +28,25 @@ pub(super) fn patch(set: Vec<(String, String)>, unset: Vec<String>) -> Result<Se
     Ok(Settings(patch))
 }
 
-pub(super) fn can_drop_messages(patch: &Settings) -> bool {
-    ["retention", "overflow"].into_iter().any(|key| patch.0.contains_key(key))
-}
-
 /// The settings in effect.
 pub(super) fn rows(queue: &QueueDetail) -> Vec<TableRow> {
-    let own = dotted(&queue.own_settings);
-    let setting = |(key, value): (String, Value)| {
-        let section = key.split('.').next();
-        let is_configured = queue.configured.iter().any(|it| *it == key || Some(it.as_str()) == section);
-        let set_by = if is_configured { Some("config file") } else { own.contains_key(&key).then_some("operator") };
-        row!["Key" => key, "Value" => value, "Set by" => set_by]
+    let setting_row = |setting: &SettingInEffect| {
+        let source = match setting.source {
+            SettingSource::Default => "default".to_owned(),
+            SettingSource::Policy => format!("policy {}", setting.policy.as_deref().unwrap_or_default()),
+            SettingSource::Argument => "client argument".to_owned(),
+            SettingSource::Api => "operator".to_owned(),
+            SettingSource::File => "config file".to_owned(),
+        };
+        let value = if setting.value.is_null() { "none".into() } else { setting.value.clone() };
+        row!["Key" => setting.key, "Value" => value, "Set by" => source, "Plain consumers" => setting.plain_consumers]
     };
-    dotted(&queue.settings).into_iter().filter(|(_, value)| !value.is_null()).map(setting).collect()
+    queue.sources.iter().map(setting_row).collect()
 }
 
-fn dotted(settings: &Settings) -> Map<String, Value> {
+pub(super) fn dotted(settings: &Map<String, Value>) -> Map<String, Value> {
     let mut flat = Map::new();
-    for (key, value) in settings.0.clone() {
+    for (key, value) in settings.clone() {
         match value {
             Value::Object(section) => flat.extend(section.into_iter().map(|(name, it)| (format!("{key}.{name}"), it))),
             scalar => flat.extend([(key, scalar)]),

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use bytesize::ByteSize;
 use serde::Serialize;
 use serde_json::Value;
-use weir_api::{ClusterRole, DestinationType, MessageState, Mode, Protocol, ReplicaState, Timestamp};
+use weir_api::{ClusterRole, DestinationType, MessageState, Mode, Owner, Protocol, ReplicaState, Timestamp};
 use weir_model::UnixTime;
 
 pub trait TableCell {
@@ -49,9 +49,9 @@ macro_rules! cells {
     };
 }
 
-cells!(u32, u64, HumanAge, ByteSize => ToString::to_string, is_quantity: true);
+cells!(i32, u32, u64, HumanAge, ByteSize => ToString::to_string, is_quantity: true);
 cells!(str, String, Timestamp => ToString::to_string, is_quantity: false);
-cells!(ClusterRole, DestinationType, Mode, Protocol, ReplicaState, MessageState => json_text, is_quantity: false);
+cells!(ClusterRole, DestinationType, Mode, Protocol, ReplicaState, MessageState, Owner => json_text, is_quantity: false);
 cells!(Value => json_text, is_quantity: false);
 
 /// A string has no quotes, and null is no value.
@@ -66,6 +66,12 @@ fn json_text(value: &impl Serialize) -> String {
 impl TableCell for bool {
     fn text(&self) -> String {
         if *self { "yes" } else { "no" }.into()
+    }
+}
+
+impl TableCell for Vec<String> {
+    fn text(&self) -> String {
+        self.join(", ")
     }
 }
 

@@ -8,6 +8,7 @@ use weir_model::Time;
 
 use super::applied::cluster_in_checkpoint;
 use super::log::HardState;
+use super::state_machine::Observer;
 use super::{AppliedState, ClusterId, NodeIdentity, RaftLog, StateMachine, StoredMembership, Vote, upgrade};
 use crate::{Error, NodeId};
 
@@ -51,6 +52,7 @@ pub(crate) struct DataDir {
     pub disk: Arc<dyn Disk>,
     pub settings: StorageSettings,
     pub clock: fn() -> Time,
+    pub observer: Observer,
 }
 
 impl DataDir {
@@ -81,6 +83,6 @@ impl DataDir {
     /// Returns the state machine with its log, and the journal's worker. Nothing is written until that runs.
     pub(super) fn open(self) -> Result<(StateMachine, Box<dyn Worker>), StorageError> {
         let (log, worker) = RaftLog::open(self.disk, &self.settings)?;
-        Ok((StateMachine::open(log, self.clock)?, worker))
+        Ok((StateMachine::open(log, self.clock, self.observer)?, worker))
     }
 }

@@ -31,7 +31,7 @@ pub async fn refound<E: From<Error>>(
         return Err(Error::NoMembersData.into());
     }
     let (machine, worker) =
-        DataDir { disk, settings: StorageSettings::default(), clock }.open().map_err(Error::from)?;
+        DataDir { disk, settings: StorageSettings::default(), clock, observer: None }.open().map_err(Error::from)?;
     let mut log = machine.log.clone();
     // A damaged founder could not copy its data to a second node, and so would never serve.
     ReplicaVerifier::of(&log.journal).and_then(|verifier| verifier.digest(|| true)).map_err(Error::from)?;

@@ -14,7 +14,7 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::SnapshotMetaOf;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, watch};
 use weir_core::replication::{CommitNotifier, LogBatch, Replica};
-use weir_core::{ClockReadings, Engine, StorageError, Workers};
+use weir_core::{ClockReadings, DefinitionObserver, Engine, StorageError, Workers};
 use weir_model::Time;
 
 use super::applied::{AppliedState, BatchAssembler};
@@ -26,6 +26,9 @@ use crate::blocking;
 /// How long a follower waits before it retries a checkpoint that is overdue.
 const OVERDUE_PAUSE: Duration = Duration::from_millis(250);
 
+/// Whoever is told of the definitions in a follower's replica.
+pub(crate) type Observer = Option<Arc<dyn DefinitionObserver>>;
+
 /// Clones refer to the same state machine.
 #[derive(Clone)]
 pub(crate) struct StateMachine {
@@ -35,12 +38,15 @@ pub(crate) struct StateMachine {
     is_following: watch::Sender<bool>,
     is_closed: Arc<AtomicBool>,
     clock: fn() -> Time,
+    observer: Observer,
 }
 
 /// The part of the state machine that applying an entry changes.
 struct Applier {
     assembler: BatchAssembler,
     mode: ApplyMode,
+    /// The observer of definitions has been told the log as far as this entry, and hears nothing until that is applied.
+    observed_ahead: Option<LogId>,
 }
 
 /// What is done with a committed entry. `Deposed` skips it, and [`StateMachine::follow`] reads it again later.
@@ -52,20 +58,48 @@ enum ApplyMode {
 
 impl Applier {
     /// Restores the last checkpoint.
-    fn open(log: &RaftLog) -> Result<Self, StorageError> {
-        let (replica, applied) = Replica::open(&log.journal)?;
-        let assembler = BatchAssembler::at(AppliedState::decode(&applied)?);
-        Ok(Self { assembler, mode: ApplyMode::Following(replica.into()) })
+    ///
+    /// The observer is told what the whole log says, though no leader has yet confirmed that all of it has committed.
+    /// The checkpoint alone could bring back a user who was removed long ago.
+    fn open(log: &RaftLog, observer: &Observer) -> Result<Self, StorageError> {
+        let (mut replica, applied) = Replica::open(&log.journal)?;
+        let (applied, end) = (AppliedState::decode(&applied)?, log.end());
+        let observed_ahead = log.last().filter(|_| applied.end() < end);
+        match observer.clone() {
+            Some(observer) if observed_ahead.is_some() => {
+                replica.look_ahead(observer, |visit| log.for_each_batch(applied.clone(), end, visit))?;
+            }
+            Some(observer) => replica.observe(observer)?,
+            None => {}
+        }
+        Ok(Self { assembler: BatchAssembler::at(applied), mode: ApplyMode::Following(replica.into()), observed_ahead })
+    }
+
+    /// Has the observer follow the replica from here on.
+    fn observe(&mut self, observer: &Observer) -> Result<(), StorageError> {
+        self.observed_ahead = None;
+        match (&mut self.mode, observer.clone()) {
+            (ApplyMode::Following(replica), Some(observer)) => replica.observe(observer),
+            _ => Ok(()),
+        }
     }
 }
 
 impl StateMachine {
-    pub(super) fn open(log: Arc<RaftLog>, clock: fn() -> Time) -> Result<Self, StorageError> {
-        let applier = Applier::open(&log)?;
+    pub(super) fn open(log: Arc<RaftLog>, clock: fn() -> Time, observer: Observer) -> Result<Self, StorageError> {
+        let applier = Applier::open(&log, &observer)?;
         let at_start = || watch::Sender::new(applier.assembler.current.clone());
         let progress = ApplyProgress { applied: at_start(), checkpointed: at_start(), is_stuck: false.into() }.into();
         let applier = Arc::new(Mutex::new(applier));
-        Ok(Self { applier, progress, is_following: watch::Sender::new(true), is_closed: Arc::default(), log, clock })
+        Ok(Self {
+            applier,
+            progress,
+            is_following: watch::Sender::new(true),
+            is_closed: Arc::default(),
+            log,
+            clock,
+            observer,
+        })
     }
 
     pub(crate) fn applied(&self) -> watch::Receiver<AppliedState> {
@@ -104,7 +138,7 @@ impl StateMachine {
     pub(crate) async fn follow(&self) -> Result<(), StorageError> {
         self.run_blocking(self.lock().await, |machine, applier| {
             let end = applier.assembler.current.end();
-            *applier = Applier::open(&machine.log)?;
+            *applier = Applier::open(&machine.log, &machine.observer)?;
             machine.progress.checkpointed.send_replace(applier.assembler.current.clone());
             let start = applier.assembler.current.end();
             machine.log.for_each_entry(start..end, |entry| machine.apply_one(applier, entry))?;
@@ -153,20 +187,21 @@ impl StateMachine {
         if matches!(&applier.mode, ApplyMode::Leading { leader, .. } if *leader != entry.log_id.leader_id) {
             applier.mode = ApplyMode::Deposed;
         }
+        let has_caught_up = applier.observed_ahead.is_some_and(|ahead| entry.log_id >= ahead);
         match (applier.assembler.push(entry), &mut applier.mode) {
             (Some(batch), ApplyMode::Following(replica)) => {
-                return replica.apply(&batch).and_then(|()| self.wait_for_checkpoint(applier));
+                replica.apply(&batch).and_then(|()| self.wait_for_checkpoint(applier))?;
             }
             (Some(batch), ApplyMode::Leading { commits, replicator, .. }) => {
                 replicator.commit(&applier.assembler, || commits.commit(batch.last));
             }
             _ => {}
         }
-        Ok(())
+        if has_caught_up { applier.observe(&self.observer) } else { Ok(()) }
     }
 
     /// Takes a checkpoint if one is due, and returns whether more may be applied.
-    fn checkpoint_if_due(&self, Applier { assembler, mode }: &mut Applier) -> Result<bool, StorageError> {
+    fn checkpoint_if_due(&self, Applier { assembler, mode, .. }: &mut Applier) -> Result<bool, StorageError> {
         let ApplyMode::Following(replica) = mode else { return Ok(true) };
         if replica.checkpoint_if_due(|| assembler.boundary.encode(), (self.clock)())? {
             self.progress.checkpointed.send_replace(assembler.boundary.clone());
@@ -194,7 +229,7 @@ impl StateMachine {
 
     /// Takes a checkpoint of all that has been applied, unless the node leads and its engine takes them.
     async fn checkpoint(&self) -> Result<(), StorageError> {
-        self.run_blocking(self.lock().await, |machine, Applier { assembler, mode }| {
+        self.run_blocking(self.lock().await, |machine, Applier { assembler, mode, .. }| {
             let ApplyMode::Following(replica) = mode else { return Ok(()) };
             replica.checkpoint(assembler.boundary.encode())?;
             machine.progress.checkpointed.send_replace(assembler.boundary.clone());
@@ -245,14 +280,15 @@ impl RaftStateMachine<RaftTypes> for StateMachine {
                 _ => {}
             }
         };
-        let install = |machine: &Self, Applier { assembler, mode }: &mut Applier| {
-            let ApplyMode::Following(replica) = mode else { return Ok(()) };
+        let install = |machine: &Self, applier: &mut Applier| {
+            let ApplyMode::Following(replica) = &mut applier.mode else { return Ok(()) };
             let journal = &machine.log.journal;
             let applied = AppliedState::decode(&match contents {
                 SnapshotContents::Own(reader) => replica.replace(journal.receive(reader)?, journal)?,
                 SnapshotContents::Received(incoming, _guard) => replica.replace(*incoming, journal)?,
             })?;
-            *assembler = BatchAssembler::at(applied.clone());
+            applier.assembler = BatchAssembler::at(applied.clone());
+            applier.observe(&machine.observer)?;
             machine.progress.checkpointed.send_replace(applied.clone());
             machine.progress.applied.send_replace(applied);
             Ok::<_, StorageError>(())

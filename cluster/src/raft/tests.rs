@@ -32,7 +32,7 @@ impl Wake for ThreadWaker {
 fn data_dir(disk: &MemoryDisk) -> DataDir {
     let mut settings = StorageSettings::default();
     (settings.log_file_bytes, settings.reserve_bytes) = (1 << 20, 0);
-    DataDir { disk: Arc::new(disk.clone()), settings, clock: Time::default }
+    DataDir { disk: Arc::new(disk.clone()), settings, clock: Time::default, observer: None }
 }
 
 fn new_disk() -> MemoryDisk {

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use tokio::sync::watch;
-use weir_core::{Disk, StorageSettings, Worker};
+use weir_core::{DefinitionObserver, Disk, StorageSettings, Worker};
 
 pub(crate) use self::leader_term::lead_whenever_elected;
 pub use self::leader_term::{LeaderTerm, TermEnd};
@@ -38,13 +38,19 @@ pub(crate) struct Shard {
     pub is_retiring: AtomicBool,
     verifications: Verifications,
     disk: Arc<dyn Disk>,
+    observer: Arc<dyn DefinitionObserver>,
 }
 
 impl Shard {
-    pub(crate) fn new(disk: Arc<dyn Disk>, transport: Arc<Transport>, clocks: ClockSource) -> Self {
+    pub(crate) fn new(
+        disk: Arc<dyn Disk>,
+        transport: Arc<Transport>,
+        clocks: ClockSource,
+        observer: Arc<dyn DefinitionObserver>,
+    ) -> Self {
         let view = watch::Sender::default();
         let health = HealthPoller::new(transport.clone(), clocks, view.subscribe());
-        Self { transport, health, view, is_retiring: false.into(), verifications: Verifications::new(), disk }
+        Self { transport, health, view, is_retiring: false.into(), verifications: Verifications::new(), disk, observer }
     }
 
     /// Opens the replica's files. If there are none that can be used, it first founds or joins a cluster.
@@ -55,7 +61,12 @@ impl Shard {
     ) -> Result<(StateMachine, Box<dyn Worker>), Error> {
         let (id, clock) = (self.transport.settings.id, self.health.clocks.steady);
         loop {
-            let dir = DataDir { disk: self.disk.clone(), settings: storage.clone(), clock };
+            let dir = DataDir {
+                disk: self.disk.clone(),
+                settings: storage.clone(),
+                clock,
+                observer: Some(self.observer.clone()),
+            };
             let kind = *self.transport.data_dir.lock();
             mode = match mode {
                 StartMode::Open if matches!(kind, DataDirKind::Replica(_)) => {

@@ -18,8 +18,8 @@ use crate::raft::ClusterId;
 use crate::{ClusterSecret, NodeId};
 
 const MAGIC: &[u8] = b"WEIRPEER";
-const NEWEST_VERSION: u16 = 3;
-const OLDEST_VERSION: u16 = 3;
+const NEWEST_VERSION: u16 = 4;
+const OLDEST_VERSION: u16 = 4;
 const HELLO_BYTES: usize = 60;
 const PROOF_BYTES: usize = 32;
 const CALLER: &[u8] = b"caller";
@@ -174,7 +174,7 @@ mod tests {
             let refusal = node("a", 2, 0).answer(&mut ours).await.unwrap_err().to_string();
             assert_eq!(
                 refusal,
-                format!("it speaks peer protocol {oldest} to {newest}, and this release speaks 3 to 3")
+                format!("it speaks peer protocol {oldest} to {newest}, and this release speaks 4 to 4")
             );
         }
     }

@@ -28,7 +28,7 @@ pub(crate) struct FuzzBroker {
 impl FuzzBroker {
     pub(crate) fn open(disk: MemoryDisk, now: Time) -> Result<Self, StorageError> {
         let (engine, workers) = Engine::open(Arc::new(disk.clone()), settings(), now)?;
-        let gate = Authenticator::new(AccessPolicy::default(), &settings());
+        let gate = Authenticator::new(AccessPolicy::default());
         let backend = BrokerServices::open(&engine, readers(), gate.clone(), LocalLink, now)?;
         let (mqtt, sessions) = weir_mqtt::Server::open(&backend, Default::default(), now)?;
         let other_workers = [sessions, gate.hasher()];
@@ -70,14 +70,14 @@ pub(crate) fn readers() -> ViewReaders {
 fn settings() -> Settings {
     let mut settings = Settings::default();
     settings.limits.message_bytes = MAX_MESSAGE_BYTES as u64;
-    settings.virtual_hosts.insert("v".to_owned());
+    settings.virtual_host("v");
     settings.defaults.max_delivery_count = 2;
     settings.session_queues.retention.max_messages = Some(20);
 
-    let stream = settings.queues.entry(QueueName::new("s").unwrap()).or_default();
-    (stream.mode, stream.topics) = (Some(Mode::Stream), vec![Filter::parse("a/b").unwrap()]);
-    let retry = RetryPolicy { max_backoff: Duration::from_secs(1), ..RetryPolicy::default() };
-    settings.queues.entry(QueueName::new("new").unwrap()).or_default().retry = Some(retry);
+    let stream = settings.virtual_host("/").queues.entry(QueueName::new("s").unwrap()).or_default();
+    (stream.mode, stream.topics) = (Some(Mode::Stream), Some(vec![Filter::parse("a/b").unwrap()]));
+    let retry = RetryPolicy { max_backoff: Duration::from_secs(1), ..RetryPolicy::BACKOFF };
+    settings.virtual_host("/").queues.entry(QueueName::new("new").unwrap()).or_default().set_retry(retry);
 
     let storage = &mut settings.storage;
     (storage.log_file_bytes, storage.checkpoint_log_bytes, storage.tail_bytes) = (2000, 5000, 3000);

@@ -3,9 +3,8 @@
 use std::sync::LazyLock;
 
 use argon2::{Argon2, Params, PasswordHasher};
-use weir_access::{
-    AccessPolicy, NamePattern, PasswordHash, Right, Rule, RuleEffect, TopicPattern, User, UserPermissions,
-};
+use weir_access::{AccessPolicy, AnonymousAccess, PasswordHash, Right, Rule, RuleEffect, User, UserPermissions};
+use weir_model::{NamePattern, TopicPattern};
 
 use crate::choices::ChoiceReader;
 
@@ -18,8 +17,14 @@ static GUEST_HASH: LazyLock<PasswordHash> = LazyLock::new(|| {
 pub(crate) fn policy(choices: &mut ChoiceReader<'_>) -> AccessPolicy {
     let mut policy = AccessPolicy::default();
     if !choices.one_in(4) {
-        policy.users.push(User { name: "guest".into(), password: Some(GUEST_HASH.clone()), profile: profile(choices) });
-        policy.anonymous = (!choices.one_in(8)).then(|| profile(choices));
+        policy.users.push(User {
+            name: "guest".into(),
+            password: Some(GUEST_HASH.clone()),
+            profile: Some(profile(choices).into()),
+        });
+        if !choices.one_in(8) {
+            policy.anonymous = AnonymousAccess::Limited(profile(choices).into());
+        }
     }
     policy
 }

@@ -35,7 +35,9 @@ fn every_setting_is_shown_as_it_can_be_written() {
         "consumer_timeout": "3m", "steal_enabled": false, "steal_interval": "2h", "default_prefetch": 9,
         "group_expiry": "400d", "retention": { "max_age": "61s", "max_bytes": 1000, "max_messages": u64::MAX },
         "overflow": "drop-oldest", "retry": { "initial_backoff": "2s", "multiplier": 1.5, "max_backoff": "1h" },
-        "dedup_window": "1d", "dedup_max_ids": 11,
+        "dedup_window": "1d", "dedup_max_ids": 11, "message_ttl": "0s", "expires": "9h", "dead_letter_exchange": "1.10",
+        "dead_letter_routing_key": "", "dead_letter_strategy": "at-least-once", "dead_letter_refused": true,
+        "delivery_limit": 0, "max_priority": 255, "single_active_consumer": true, "topics": ["#", "a/+"],
     });
     api.post("/queues", json!({ "name": "orders", "settings": settings })).ok();
     assert_has(&api.patch(PATH, json!({})).ok(), json!({ "settings": settings, "own_settings": settings }));

@@ -46,7 +46,7 @@ fn settings_are_set_and_unset_by_their_dotted_keys() {
     assert!(broker.fails(REFUSED, "publish orders third").contains("full"));
 
     let changed = broker.run("queue set orders --unset max_delivery_count --unset retention.max_messages --yes");
-    assert_row(&changed, &["max_delivery_count", "5", "-"]);
+    assert_row(&changed, &["max_delivery_count", "5", "default"]);
     broker.run("publish orders third");
 
     assert_row(&broker.run("queue show reports"), &["visibility_timeout", "10m", "config file"]);

@@ -149,12 +149,15 @@ fn a_grown_cluster_confirms_nothing_on_one_disk() {
 fn nodes_that_have_run_alone_and_stored_nothing_form_a_cluster() {
     let mut cluster = Cluster::planned(3, "").with_default_timeout();
     for id in 1..=3 {
-        let mut node = Broker::start();
+        let mut node = Broker::with_config(&format!("virtual_hosts: [only-on-{id}]"));
         assert!(node.stop().success());
         node.restart_with(&cluster.config(id));
         cluster.adopt(id, node);
     }
     cluster.bench(cluster.settle(), "--consumers 0 --messages 10");
+    wait_until("their own metadata to go", || {
+        (1..=3).all(|id| !cluster[id].get("/api/v1/cluster/metadata").1.contains("only-on"))
+    });
     assert_all_hold(&cluster, 10);
 }
 

@@ -30,6 +30,7 @@ fn json(broker: &Broker, who: &str, request: &str) -> Value {
 fn broker() -> Broker {
     let users = [
         user("viewer", "admin: read-only"),
+        user("watcher", "roles: [monitor]"),
         user("tenant", "admin: full, virtual_hosts: [shop]"),
         user("worker", &may(&["allow: all, queues: [mine]"])),
         user("barred", &format!("admin: full, {}", may(&["deny: publish, queues: [mine]"]))),
@@ -51,8 +52,12 @@ fn every_route_requires_its_admin_level() {
     for request in &requests {
         let status = |who| ask(&broker, who, request).0;
         assert_eq!((status(""), status("worker")), (401, 403), "{request}");
-        let only_reads = request.starts_with("GET") && !request.ends_with("backup");
+        let only_reads =
+            request.starts_with("GET") && !["backup", "export", "metadata"].iter().any(|it| request.ends_with(it));
         assert_eq!(status("viewer") == 403, !only_reads, "{request}");
+        let shows_more_than_counts =
+            ["/messages", "/dead-letters", "/users", "/roles"].iter().any(|it| request.contains(it));
+        assert_eq!(status("watcher") == 403, !only_reads || shows_more_than_counts, "{request}");
         assert_eq!(status("tenant") == 403, request.contains("/api/") || request.ends_with("metrics"), "{request}");
         assert!(![401, 403].contains(&status("root")), "{request}");
     }

@@ -40,12 +40,13 @@ async fn a_lost_right_stops_consumers_and_publishers_and_a_new_one_starts_them()
 }
 
 #[tokio::test]
-async fn a_user_who_is_removed_has_a_new_password_or_loses_the_host_is_disconnected_on_every_protocol() {
+async fn a_user_who_is_removed_or_disabled_or_loses_the_host_is_disconnected_on_every_protocol() {
     let before = config([user("ann", "admin: full")]);
     let mut broker = Broker::with_config(&before);
     let mut root = mqtt5::connect(&broker, "root", "root").await;
-    let new_password = format!("- {{ name: ann, admin: full, password_hash: '{}' }}\n", hash("new"));
-    for after in [String::new(), new_password, user("ann", "admin: full, virtual_hosts: [other]")] {
+    for after in
+        [String::new(), user("ann", "admin: full, disabled: true"), user("ann", "admin: full, virtual_hosts: [other]")]
+    {
         broker.reload_with(&before);
         let mut mqtt = mqtt5::connect(&broker, "ann", "ann").await;
         let (classic, mut modern) = (amqp091::connect(&broker, "ann").await, amqp10::connect(&broker, "ann").await);
@@ -55,6 +56,16 @@ async fn a_user_who_is_removed_has_a_new_password_or_loses_the_host_is_disconnec
         amqp091::closed(&classic).await;
         root.publish("still/here", "x").await;
     }
+}
+
+#[tokio::test]
+async fn a_new_password_leaves_connections_alone_and_ends_the_old_one() {
+    let mut broker = Broker::with_config(&config([user("ann", "admin: full")]));
+    let (mut mqtt, mut classic) = (mqtt5::connect(&broker, "ann", "ann").await, amqp091::connect(&broker, "ann").await);
+    broker.reload_with(&config([format!("- {{ name: ann, admin: full, password_hash: '{}' }}\n", hash("new"))]));
+    assert!(MqttClient::try_connect_with(mqtt5::options(&broker, "ann", "again")).await.is_err());
+    mqtt.publish("still/here", "x").await;
+    classic.publish("$queue/jobs", "x").await;
 }
 
 #[tokio::test]

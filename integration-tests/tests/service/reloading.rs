@@ -46,7 +46,7 @@ async fn keys_that_need_a_restart_are_named_for_as_long_as_they_differ() {
     let changed = "limits: { max_message_size: 1 }\nvirtual_hosts: [staging]\nqueues: [{ name: added }]";
     for _ in 0..2 {
         let outcome = broker.reload_with(changed);
-        assert!(outcome.ends_with("need a restart keys=\"limits.max_message_size, virtual_hosts\"\n"), "{outcome}");
+        assert!(outcome.ends_with("need a restart keys=\"limits.max_message_size\"\n"), "{outcome}");
     }
     assert!(has_queue(&broker, "added"));
     assert_eq!(flags(&broker), [0.0, 1.0]);

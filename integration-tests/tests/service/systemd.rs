@@ -23,7 +23,7 @@ fn systemd_is_notified_of_the_start_each_reload_and_the_stop() {
 
     let reloads = [
         ("", "serving\n"),
-        ("virtual_hosts: [shop]", "serving; a restart is needed for virtual_hosts\n"),
+        ("limits: { max_links: 1 }", "serving; a restart is needed for limits.max_links\n"),
         (r#""two\nlines": 1"#, "serving; the reload failed: weir.yaml: line 1: unknown field `two lines`"),
     ];
     for (change, status) in reloads {

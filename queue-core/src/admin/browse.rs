@@ -88,18 +88,18 @@ impl NextMessages {
 impl QueueAdmin {
     /// The offset that a position stands for now. This blocks if it is a time.
     pub fn locate(&self, position: StartPosition, now: Time) -> StorageResult<Offset> {
+        let resolved = self.txn(now, |_, txn| resolve_start(position, &txn.contents.ledger, &txn.services.clock, now));
+        resolved.or_else(|time| self.first_stored_at(time, now))
+    }
+
+    /// The first offset from which every message was stored at `time` or later. This blocks.
+    pub(super) fn first_stored_at(&self, time: Time, now: Time) -> StorageResult<Offset> {
         let _segments_stay = self.engine.files.segment_gate.read();
         let located = self.txn(now, |_, txn| {
             let store = &txn.contents.store;
-            let time = match resolve_start(position, &txn.contents.ledger, &txn.services.clock, now) {
-                Ok(offset) => return Ok(offset),
-                Err(time) => time,
-            };
-            store
-                .first_at(time)
-                .or_else(|NeedsBlockRead(first)| store.stored_block_of(first).map_or(Ok(first), |it| Err((it, time))))
+            store.first_at(time).or_else(|NeedsBlockRead(first)| store.stored_block_of(first).map_or(Ok(first), Err))
         });
-        located.or_else(|(block, time)| {
+        located.or_else(|block| {
             let entries = block.read(self.engine.files.of(&self.queue).0)?;
             Ok(entries.iter().find(|(_, item)| item.at() >= time).map_or(block.last.next(), |entry| entry.0))
         })

@@ -21,17 +21,21 @@ pub struct DeadLetterSelection<'a> {
     pub offsets: Range<Offset>,
     /// Selects only the dead letters of this group.
     pub group: Option<&'a str>,
+    /// Selects only the dead letters that last died in this queue.
+    pub origin: Option<&'a QueueName>,
     /// Look at no more than this many.
     pub limit: usize,
 }
 
 impl DeadLetterSelection<'_> {
     pub fn new(offsets: Range<Offset>) -> Self {
-        Self { offsets, group: None, limit: usize::MAX }
+        Self { offsets, group: None, origin: None, limit: usize::MAX }
     }
 
-    fn includes(&self, letter: &StoredMessage) -> bool {
+    /// Whether its group and origin select `letter`.
+    pub fn includes(&self, letter: &StoredMessage) -> bool {
         self.group.is_none_or(|group| letter.message.dead_letter().is_some_and(|it| it.group == group))
+            && self.origin.is_none_or(|origin| letter.dead_letter().is_some_and(|it| it.queue == *origin))
     }
 }
 

@@ -7,6 +7,7 @@ mod backup;
 mod browse;
 mod dead_letters;
 mod groups;
+mod settings;
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -17,14 +18,13 @@ pub use self::backup::{Backup, VerifySummary, verify};
 pub use self::browse::{DeadLetterReport, MessagePage, StoredMessage};
 pub use self::dead_letters::{DeadLetterBatchResult, DeadLetterSelection};
 pub use self::groups::NewGroup;
+pub use self::settings::ExpectedDrop;
 use crate::engine::{Engine, EngineState, QueueTemplate, RemovedMessages};
 use crate::namespace::Namespace;
 use crate::queue::{
-    Groups, Holdup, OldestMessage, Queue, QueueReport, QueueTxn, SettingsReport, queue_report, silent_consumers,
-    suspect_backlogs,
+    Groups, Holdup, OldestMessage, Queue, QueueReport, QueueTxn, queue_report, silent_consumers, suspect_backlogs,
 };
 use crate::settings::QueueOverrides;
-use crate::state::QueueChange;
 use crate::storage::{Lsn, StorageError};
 
 #[derive(Debug, thiserror::Error)]
@@ -60,6 +60,11 @@ impl Engine {
     /// An operator's view of this virtual host.
     pub fn admin(&self) -> Admin {
         Admin { engine: self.state.clone(), host: self.host.clone() }
+    }
+
+    /// How many more queues all virtual hosts together may have.
+    pub fn room_for_queues(&self) -> usize {
+        self.limits().queues.saturating_sub(self.state.catalog.count())
     }
 
     /// Starts a copy of everything that is committed, in every virtual host. This blocks. Only one can run at a time.
@@ -120,6 +125,11 @@ impl QueueAdmin {
         &self.queue.name
     }
 
+    /// Whether it survives a restart.
+    pub fn is_durable(&self) -> bool {
+        self.queue.durable
+    }
+
     /// `<name>.dlq`, if it exists.
     pub fn dead_letter_queue(&self) -> Option<Self> {
         self.sibling(&self.name().dead_letter_queue()).ok()
@@ -167,22 +177,6 @@ impl QueueAdmin {
     /// How many of those are dead letters that wait for a route or for room.
     pub fn kept_count(&self, now: Time) -> u64 {
         self.txn(now, |_, txn| txn.contents.ledger.kept.len())
-    }
-
-    pub fn settings(&self, now: Time) -> SettingsReport {
-        let configured = self.engine.catalog.settings().entry(&self.queue.host, self.name().as_str()).cloned();
-        self.txn(now, |_, txn| SettingsReport {
-            in_effect: txn.effective.all.clone(),
-            own: QueueOverrides::from_list(&txn.contents.ledger.settings),
-            configured: configured.unwrap_or_default(),
-        })
-    }
-
-    /// Replaces the queue's own settings, for its present members too. Where the configuration's entry for the queue
-    /// sets the same, that wins. `mode` and `topics` are not looked at.
-    pub fn set_settings(&self, settings: &QueueOverrides, now: Time) -> Lsn {
-        self.txn(now, |_, txn| txn.change(QueueChange::Configure(settings.to_list())));
-        self.engine.apply_settings(&self.queue, now)
     }
 
     /// As [`Engine::purge`](crate::Engine::purge).

@@ -16,8 +16,6 @@ use crate::storage::Lsn;
 /// Finds queues by namespace and name, and creates and deletes them.
 pub(crate) struct Catalog {
     entries: RwLock<CatalogEntries>,
-    /// Replaced on a reload.
-    settings: RwLock<Arc<Settings>>,
     services: Arc<QueueServices>,
 }
 
@@ -40,18 +38,13 @@ pub(crate) struct CatalogSnapshot {
 }
 
 impl Catalog {
-    pub(crate) fn new(
-        queues: &[Arc<Queue>],
-        history: CatalogHistory,
-        settings: Settings,
-        services: Arc<QueueServices>,
-    ) -> Self {
+    pub(crate) fn new(queues: &[Arc<Queue>], history: CatalogHistory, services: Arc<QueueServices>) -> Self {
         let mut hosts = BTreeMap::<_, BTreeMap<_, _>>::new();
         for queue in queues {
             hosts.entry(queue.host.clone()).or_default().insert(queue.name.clone(), queue.clone());
         }
         let entries = RwLock::new(CatalogEntries { hosts, history });
-        Self { entries, settings: RwLock::new(settings.into()), services }
+        Self { entries, services }
     }
 
     pub(crate) fn find(&self, host: &Namespace, name: &str) -> Result<Arc<Queue>, Refusal> {
@@ -81,12 +74,7 @@ impl Catalog {
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {
-        self.settings.read().clone()
-    }
-
-    pub(crate) fn reload_settings(&self, new: &Settings) {
-        let settings = self.settings().reloaded(new);
-        *self.settings.write() = settings.into();
+        self.services.settings()
     }
 
     pub(crate) fn list(&self, host: &Namespace) -> Vec<Arc<Queue>> {
@@ -96,6 +84,10 @@ impl Catalog {
     /// The queues of every namespace.
     pub(crate) fn all(&self) -> Vec<Arc<Queue>> {
         self.entries.read().hosts.values().flat_map(BTreeMap::values).cloned().collect()
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.entries.read().count_in_virtual_hosts()
     }
 
     pub(crate) fn transient(&self) -> Vec<Arc<Queue>> {
@@ -111,6 +103,9 @@ impl Catalog {
         now: Time,
     ) -> Result<Arc<Queue>, Refusal> {
         self.find(host, name).or_else(|_| {
+            if !host.is_internal() && self.settings().host(host).is_none() {
+                return Err(Refusal::Conflict("the virtual host has been deleted".into()));
+            }
             let entries = self.entries.read();
             // Sessions have a limit of their own, so that forgotten ones cannot use up the queues.
             let (count, limit) = match host.is_internal() {
@@ -140,8 +135,9 @@ impl Catalog {
             let mut created = Lsn::default();
             if spec.is_durable() {
                 history.created(key, &spec);
-                created =
-                    self.services.log.append::<LogRecord>(&LogRecord::CreateQueue { queue: key, spec: spec.clone() });
+                let record = LogRecord::CreateQueue { queue: key, spec: spec.clone() };
+                created = self.services.log.append(&record);
+                self.services.feed_definitions(|feed| feed.take(created, &record));
                 self.services.log.flush(created);
             } else {
                 history.next_key.0 += 1;
@@ -178,6 +174,8 @@ impl Catalog {
             drop(entries);
             Ok((checked, txn.contents.applied))
         })?;
+        let listed = self.settings().entry(&queue.host, queue.name.as_str()).and_then(|entry| entry.topics.clone());
+        engine.topic_queues.set(queue, &listed.unwrap_or_default());
         if let Some(router) = engine.router().filter(|_| !queue.host.is_internal()) {
             router.queue_deleted(&QueueRef(queue.clone()));
             self.services.routes_changed();

@@ -175,7 +175,7 @@ fn route(letter: &Message, host: &Namespace, engine: &EngineState, now: Time) ->
         let addresses = iter::once(route.routing_key).chain(letter.more_keys());
         (DeadLetterRoute::default(), addresses.filter_map(|it| engine.catalog.queue_storing(host, it, now)).collect())
     } else {
-        let is_listed = engine.catalog.settings().host_names().any(|name| name == host.as_str());
+        let is_listed = engine.catalog.settings().host(host).is_some();
         let routed = engine.router().filter(|_| is_listed)?.route(host.as_str(), route, letter, now);
         let storing = routed.topic.iter().flat_map(|topic| engine.topic_queues.storing(topic));
         let storing = storing.flat_map(|name| engine.catalog.find_or_auto_create(host, name.as_str(), now)).collect();

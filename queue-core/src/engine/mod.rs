@@ -6,6 +6,7 @@ mod catalog;
 mod consumer;
 mod dead_letters;
 mod publisher;
+mod reconfigure;
 mod routing;
 mod start;
 mod state;
@@ -18,8 +19,8 @@ use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use weir_model::{
-    DeleteConditions, JoinRequest, Limits, MemoryLevel, MemoryUse, Message, Mode, Offset, Protocol, PublishTarget,
-    QueueArguments, QueueName, QueueSource, Refusal, Time, UnixTime,
+    DeleteConditions, Filter, JoinRequest, Limits, MemoryLevel, MemoryUse, Message, Mode, Offset, Protocol,
+    PublishTarget, QueueArguments, QueueName, QueueSource, Refusal, Time, UnixTime,
 };
 
 pub(crate) use self::backend::{LogBackend, LogTarget};
@@ -34,9 +35,8 @@ pub use self::table::Table;
 pub(crate) use self::workers::committer::LogCommitter;
 pub use self::workers::{Worker, WorkerProgress, Workers};
 use crate::namespace::Namespace;
-use crate::queue::{DeclaredQueue, ExclusiveOwner, Queue, declare_queue, note_use};
-use crate::settings::Settings;
-use crate::storage::{Lsn, SpacePurpose, StorageError, StorageResult};
+use crate::queue::{DeclaredQueue, ExclusiveOwner, Queue, declare_queue, note_use, set_unused_timer};
+use crate::storage::{Lsn, SpacePurpose, StorageResult};
 
 /// A broker's queues, as seen from one virtual host and perhaps by one client. Clones are handles to the same engine.
 ///
@@ -79,30 +79,22 @@ impl Engine {
 
     /// The same engine in another virtual host, if the settings list it.
     pub fn in_virtual_host(&self, name: &str) -> Option<Self> {
-        let host = Namespace::new(name);
-        let listed = name == Namespace::DEFAULT || self.state.catalog.settings().virtual_hosts.contains(name);
-        (listed && !host.is_internal()).then(|| Self { host, ..self.clone() })
+        self.in_stored_virtual_host(name).filter(Self::is_listed)
+    }
+
+    /// The same, listed or not. A host that is no longer listed keeps its queues and bindings, out of clients' reach.
+    pub fn in_stored_virtual_host(&self, name: &str) -> Option<Self> {
+        Some(Self { host: Namespace::new(name), ..self.clone() }).filter(|engine| !engine.host.is_internal())
+    }
+
+    /// Whether the settings list this virtual host.
+    pub fn is_listed(&self) -> bool {
+        self.settings().host(&self.host).is_some()
     }
 
     /// Every virtual host, `/` first.
     pub fn virtual_hosts(&self) -> Vec<Self> {
-        self.state.catalog.settings().host_names().filter_map(|name| self.in_virtual_host(name)).collect()
-    }
-
-    /// Applies the `defaults`, `queues` (except their `topics`), `session_queues` and `auto_create_queues` of
-    /// `settings`, to existing queues and members too. After an error nothing has changed.
-    pub fn reconfigure(&self, settings: &Settings, now: Time) -> StorageResult<()> {
-        let (engine, host) = (&self.state, Namespace::new(Namespace::DEFAULT));
-        for (name, _) in settings.queues.iter().filter(|(_, own)| own.mode == Some(Mode::Classic)) {
-            let Ok(queue) = engine.catalog.find(&host, name.as_str()) else { continue };
-            if engine.transact(&queue, now, |_, txn| txn.contents.ledger.mode) == Mode::Stream {
-                return Err(StorageError::IsStream(name.clone()));
-            }
-        }
-        engine.catalog.reload_settings(settings);
-        engine.create_listed_queues(now)?;
-        engine.catalog.all().iter().for_each(|queue| _ = engine.apply_settings(queue, now));
-        Ok(())
+        self.settings().host_names().filter_map(|name| self.in_virtual_host(name)).collect()
     }
 
     pub fn virtual_host(&self) -> &str {
@@ -187,13 +179,17 @@ impl Engine {
 
     /// Whether any queue stores an ordinary publish on `topic` because of its `topics`.
     pub fn stores_topic(&self, topic: &str) -> bool {
-        self.state.topic_queues.storing(topic).next().is_some()
+        !self.state.topic_queues.storing(topic).is_empty()
     }
 
     /// Whether `queue` stores an ordinary publish on `topic` because of its `topics`.
     pub fn stores_topic_in(&self, queue: &QueueRef, topic: &str) -> bool {
-        queue.virtual_host() == Namespace::DEFAULT
-            && self.state.topic_queues.storing(topic).any(|name| name == queue.name())
+        queue.virtual_host() == Namespace::DEFAULT && self.state.topic_queues.storing(topic).contains(queue.name())
+    }
+
+    /// The queues of the virtual host `/` that have `topics`, with those.
+    pub fn stored_topics(&self) -> Vec<(QueueName, Vec<Filter>)> {
+        self.state.topic_queues.all()
     }
 
     /// How far the log is durable.
@@ -278,7 +274,10 @@ impl Engine {
     pub fn open_target(&self, address: &str, now: Time) -> Result<Lsn, Refusal> {
         let target = PublishTarget::parse(address)?;
         let queue = self.state.catalog.target(&self.host, target, now)?;
-        Ok(self.state.transact(&queue, now, |_, txn| txn.contents.applied))
+        Ok(self.state.transact(&queue, now, |groups, txn| {
+            set_unused_timer(groups, txn);
+            txn.contents.applied
+        }))
     }
 
     /// The queue that a message published to `address` would be stored in, created as that publish would create it.

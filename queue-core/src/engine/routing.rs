@@ -1,13 +1,16 @@
 //! How exchanges, which live outside the core, reach queues, and how dead letters reach exchanges.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use parking_lot::RwLock;
+use smallvec::SmallVec;
 use weir_model::{ExchangeRoute, Filter, Message, Offset, QueueName, Refusal, Time};
 
+use crate::namespace::Namespace;
 use crate::queue::Queue;
-use crate::settings::Settings;
 use crate::storage::SpacePurpose;
 
 /// A handle on one queue, for routing to it without looking its name up. It does not follow the name to a new queue
@@ -118,20 +121,46 @@ pub trait DeadLetterRouter: Send + Sync {
     fn queue_deleted(&self, queue: &QueueRef);
 }
 
-/// The queues that store ordinary publishes, each with the filters of its `topics` setting.
-pub(crate) struct TopicQueues(Vec<(QueueName, Vec<Filter>)>);
+/// The queues that store ordinary publishes, each with the filters of its `topics` setting. A listed queue stays here
+/// when it is deleted, since the next such publish creates it again.
+#[derive(Default)]
+pub(crate) struct TopicQueues {
+    filters: RwLock<BTreeMap<QueueName, Vec<Filter>>>,
+    /// Every ordinary publish asks.
+    has_any: AtomicBool,
+}
 
 impl TopicQueues {
-    pub(crate) fn of(settings: &Settings) -> Self {
-        let queues = settings.queues.iter().filter(|(_, own)| !own.topics.is_empty());
-        Self(queues.map(|(name, own)| (name.clone(), own.topics.clone())).collect())
+    pub(crate) fn set(&self, queue: &Queue, topics: &[Filter]) {
+        let is_same = || self.filters.read().get(&queue.name).map_or(&[][..], Vec::as_slice) == topics;
+        if queue.host.as_str() == Namespace::DEFAULT && !is_same() {
+            self.change(|all| _ = all.insert(queue.name.clone(), topics.to_vec()));
+        }
+    }
+
+    pub(crate) fn retain(&self, keep: impl Fn(&QueueName) -> bool) {
+        let gone = Vec::from_iter(self.all().into_iter().map(|(name, _)| name).filter(|name| !keep(name)));
+        self.change(|all| all.retain(|name, _| !gone.contains(name)));
+    }
+
+    fn change(&self, change: impl FnOnce(&mut BTreeMap<QueueName, Vec<Filter>>)) {
+        let mut all = self.filters.write();
+        change(&mut all);
+        all.retain(|_, filters| !filters.is_empty());
+        self.has_any.store(!all.is_empty(), Ordering::Release);
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        !self.has_any.load(Ordering::Acquire)
     }
 
-    pub(crate) fn storing(&self, topic: &str) -> impl Iterator<Item = &QueueName> {
-        self.0.iter().filter(|(_, filters)| filters.iter().any(|it| it.matches_topic(topic))).map(|(name, _)| name)
+    pub(crate) fn all(&self) -> Vec<(QueueName, Vec<Filter>)> {
+        self.filters.read().iter().map(|(name, filters)| (name.clone(), filters.clone())).collect()
+    }
+
+    pub(crate) fn storing(&self, topic: &str) -> SmallVec<[QueueName; 2]> {
+        let all = self.filters.read();
+        let storing = all.iter().filter(|(_, filters)| filters.iter().any(|it| it.matches_topic(topic)));
+        storing.map(|(name, _)| name.clone()).collect()
     }
 }

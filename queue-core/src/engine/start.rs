@@ -81,6 +81,8 @@ impl Engine {
             clock,
             memory: MemoryBudget::default(),
             limits: settings.limits.clone(),
+            settings: RwLock::new(settings.clone().into()),
+            definitions: OnceLock::new(),
             counters: EngineCounters::register(),
             route_revision: AtomicU64::new(1),
         });
@@ -96,8 +98,8 @@ impl Engine {
             is_backing_up: Mutex::default(),
         };
         let engine = Arc::new(EngineState {
-            topic_queues: TopicQueues::of(&settings),
-            catalog: Catalog::new(&queues, recovered.history, settings, services.clone()),
+            topic_queues: TopicQueues::default(),
+            catalog: Catalog::new(&queues, recovered.history, services.clone()),
             services,
             files,
             timers: QueueTimers::default(),
@@ -112,7 +114,10 @@ impl Engine {
         engine.services.pressure.log_grew(backend.bytes_since_checkpoint);
         engine.begin_clock(clocks);
         // A tick picks up whatever the last run left half done, and sets the timers again.
-        queues.iter().for_each(|queue| engine.timers.set(queue, now));
+        for queue in &queues {
+            engine.timers.set(queue, now);
+            engine.transact(queue, now, |_, txn| engine.topic_queues.set(queue, &txn.effective.all.topics));
+        }
         engine.create_listed_queues(now)?;
         let workers = Workers::new(&engine, backend.sink, recovered.salt, recovered.segments, recovered.bodies);
         Ok((Self { state: engine, host: Namespace::new(Namespace::DEFAULT), client: None }, workers))

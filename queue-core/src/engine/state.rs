@@ -15,7 +15,9 @@ use super::workers::timers::QueueTimers;
 use super::{DeadLetterRouter, RemovedMessages};
 use crate::clock::ClockReadings;
 use crate::namespace::Namespace;
-use crate::queue::{Groups, Queue, QueueServices, QueueTxn, TxnEffects, follow_settings, is_abandoned, purge_queue};
+use crate::queue::{
+    Groups, Queue, QueueServices, QueueTxn, TxnEffects, become_stream, follow_settings, is_abandoned, purge_queue,
+};
 use crate::state::QueueChange;
 use crate::storage::{Lsn, StorageError, StorageResult};
 
@@ -78,8 +80,13 @@ impl EngineState {
 
     /// Call it when the broker's settings or the queue's own have changed.
     pub(crate) fn apply_settings(&self, queue: &Arc<Queue>, now: Time) -> Lsn {
-        queue.reload_settings(|| self.catalog.settings());
-        self.transact(queue, now, follow_settings)
+        self.transact(queue, now, |groups, txn| {
+            let lsn = follow_settings(groups, txn);
+            if !txn.contents.ledger.deleted {
+                self.topic_queues.set(queue, &txn.effective.all.topics);
+            }
+            lsn
+        })
     }
 
     pub(crate) fn purge(&self, queue: &Arc<Queue>, now: Time) -> RemovedMessages {
@@ -134,19 +141,22 @@ impl EngineState {
         });
     }
 
-    /// Creates the queues that the configuration lists. A classic one may become a stream, as that loses nothing.
+    /// Creates the queues that the configuration lists. A classic one may become a stream, but not the reverse.
     pub(super) fn create_listed_queues(&self, now: Time) -> StorageResult<()> {
-        for (name, own) in &self.catalog.settings().queues {
-            let queue = self.catalog.ensure(&Namespace::new(Namespace::DEFAULT), name, now);
-            self.transact(&queue, now, |_, txn| match (txn.contents.ledger.mode, own.mode) {
-                (Mode::Stream, Some(Mode::Classic)) => Err(StorageError::IsStream(name.clone())),
-                (Mode::Classic, Some(Mode::Stream)) => {
-                    tracing::info!(queue = ?name, "a classic queue is now a stream, as configured");
-                    txn.change(QueueChange::BecomeStream);
+        let settings = self.catalog.settings();
+        for host in settings.host_names().map(Namespace::new) {
+            for (name, entry) in settings.host(&host).into_iter().flat_map(|it| &it.queues) {
+                let queue = self.catalog.ensure(&host, name, now);
+                self.transact(&queue, now, |groups, txn| {
+                    match (txn.contents.ledger.mode, entry.mode) {
+                        (Mode::Stream, Some(Mode::Classic)) => return Err(StorageError::IsStream(name.clone())),
+                        (_, Some(Mode::Stream)) => become_stream(groups, txn),
+                        _ => {}
+                    }
+                    self.topic_queues.set(&queue, &txn.effective.all.topics);
                     Ok(())
-                }
-                _ => Ok(()),
-            })?;
+                })?;
+            }
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use weir_model::{Message, Offset, QueueName, Time};
 use super::EngineState;
 use crate::namespace::Namespace;
 use crate::queue::Queue;
-use crate::state::QueueChange;
+use crate::state::{QueueChange, TableContents};
 use crate::storage::{Lsn, OffsetSet, StorageResult};
 
 /// Maps a message's [key](Message::key) to the message. It cannot be read while it is open: its owner keeps what
@@ -32,15 +32,10 @@ impl Table {
     pub(super) fn open(engine: &Arc<EngineState>, name: &QueueName, now: Time) -> StorageResult<(Self, Entries)> {
         let queue = engine.catalog.ensure(&Namespace::new(Namespace::TABLES), name, now);
         let _segments_stay = engine.files.segment_gate.read();
-        let (held, (blocks, tail)) =
-            engine.transact(&queue, now, |_, txn| (txn.contents.ledger.held.clone(), txn.contents.store.snapshot()));
-        let (mut entries, mut offsets) = (Vec::new(), HashMap::new());
-        for part in blocks.iter().map(|block| block.read_messages(&*engine.files.disk)).chain([Ok(tail)]) {
-            for (offset, stored) in part?.into_iter().filter(|(offset, _)| held.contains(*offset)) {
-                offsets.insert(stored.message.key().into(), offset);
-                entries.push((stored.message.detached(), stored.at));
-            }
-        }
+        let stored =
+            engine.transact(&queue, now, |_, txn| TableContents::of(txn.contents)).read(&*engine.files.disk)?;
+        let offsets = HashMap::from_iter(stored.iter().map(|(offset, stored)| (stored.message.key().into(), *offset)));
+        let entries = stored.into_iter().map(|(_, stored)| (stored.message.detached(), stored.at)).collect();
         Ok((Self { engine: engine.clone(), queue, offsets: offsets.into() }, entries))
     }
 
@@ -53,7 +48,8 @@ impl Table {
         self.write(Vec::new(), keys, now)
     }
 
-    fn write<'a>(&self, entries: Vec<Message>, removed: impl IntoIterator<Item = &'a str>, now: Time) -> Lsn {
+    /// Removes some entries and sets others, in one commit.
+    pub fn write<'a>(&self, entries: Vec<Message>, removed: impl IntoIterator<Item = &'a str>, now: Time) -> Lsn {
         let mut offsets = self.offsets.lock();
         let mut obsolete: OffsetSet = removed.into_iter().filter_map(|key| offsets.remove(key)).collect();
         let _together = self.engine.services.log.hold();

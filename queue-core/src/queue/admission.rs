@@ -73,7 +73,7 @@ pub(crate) fn admit_messages(
         if fits {
             admission.add(message);
         } else {
-            if txn.contents.ledger.arguments.as_ref().is_some_and(|it| it.dead_letters_refused) {
+            if txn.effective.all.dead_letter_refused && txn.effective.has_dead_letter_exchange() {
                 let mut dead = NewDeadLetter::new(message.clone(), XDeathReason::MaxLength, txn);
                 // The queue has no room to keep the letter either.
                 dead.may_wait = false;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use weir_model::{
     DeadLetterOrigin, DeathDetail, DeathRecord, ExchangeRoute, GroupNumber, Message, MessageMetadata, Mode, Offset,
-    QUEUE_PREFIX, QueueArguments, QueueName, UnixTime, XDeathReason, record_death,
+    QUEUE_PREFIX, QueueName, UnixTime, XDeathReason, record_death,
 };
 
 use super::kept::{keep_letter, may_keep};
@@ -39,16 +39,17 @@ pub(crate) struct NewDeadLetter {
 
 impl NewDeadLetter {
     pub(crate) fn new(message: Message, reason: XDeathReason, txn: &QueueTxn<'_>) -> Self {
-        let route = txn.contents.ledger.arguments.as_ref().and_then(QueueArguments::dead_letter_route);
+        let settings = &txn.effective.all;
+        let exchange = settings.dead_letter_exchange.clone().map(|it| (it, settings.dead_letter_routing_key.clone()));
         let mut room = txn.services.space.claim();
         room.grow_anyway(if txn.queue.durable { DiskSpace::cost_of(message.size()) } else { 0 });
         Self {
             _room: room,
             message,
             reason,
-            exchange: route.map(|(exchange, key)| (exchange.to_owned(), key.map(str::to_owned))),
+            exchange,
             may_wait: txn.contents.ledger.mode == Mode::Classic,
-            at_least_once: txn.contents.ledger.dead_letters_at_least_once(),
+            at_least_once: txn.dead_letters_at_least_once(),
             letter: None,
             source: None,
         }

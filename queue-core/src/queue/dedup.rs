@@ -20,5 +20,7 @@ pub(super) fn forget_old_ids(txn: &mut QueueTxn<'_>) {
     if aged + early > 0 {
         txn.change(QueueChange::ForgetIds(aged + early));
     }
-    txn.tick_by(txn.contents.ledger.recent_ids.oldest().map(|oldest| oldest + settings.dedup_window + FORGET_GRAIN));
+    txn.tick_by(
+        txn.contents.ledger.recent_ids.oldest().map(|oldest| oldest + txn.effective.all.dedup_window + FORGET_GRAIN),
+    );
 }

@@ -153,7 +153,7 @@ fn unattended_backlogs(groups: &Groups, txn: &QueueTxn<'_>) -> Vec<SuspectBacklo
     let group_count = classic().count();
     if group_count == 0 {
         // A queue that nobody consumes and that has a dead-letter exchange is how AMQP programs delay messages.
-        let is_for_delays = ledger.has_dead_letter_exchange();
+        let is_for_delays = txn.effective.has_dead_letter_exchange();
         return Vec::from_iter(due(&ledger.held, None, false, Time::default()).filter(|_| !is_for_delays));
     }
     let has_consumers = classic().any(|group| !group.members.is_empty());

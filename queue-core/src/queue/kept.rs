@@ -86,7 +86,7 @@ impl DeadLetterResendSchedule {
     }
 
     fn send_batch(&mut self, txn: &mut QueueTxn<'_>) {
-        let (heeds_limits, mut bytes) = (txn.contents.ledger.dead_letters_at_least_once(), 0);
+        let (heeds_limits, mut bytes) = (txn.dead_letters_at_least_once(), 0);
         while self.under_way < BATCH_LETTERS
             && bytes < BATCH_BYTES
             && let Some(offset) = self.untried.first()
@@ -109,7 +109,7 @@ impl DeadLetterResendSchedule {
 /// Whether a dead letter waits here until `obstacle` has gone. Only the lack of a route is ever a reason to drop one.
 pub(super) fn may_keep(txn: &QueueTxn<'_>, obstacle: ForwardFailure) -> bool {
     let ledger = &txn.contents.ledger;
-    ledger.mode == Mode::Classic && !ledger.deleted && (obstacle.is_temporary() || ledger.dead_letters_at_least_once())
+    ledger.mode == Mode::Classic && !ledger.deleted && (obstacle.is_temporary() || txn.dead_letters_at_least_once())
 }
 
 pub(super) fn keep_letter(txn: &mut QueueTxn<'_>, letter: &Message, attempt: &ForwardAttempt) {

@@ -4,11 +4,12 @@ use weir_model::{Message, Mode, Overflow, Retention};
 
 use super::backlog::sent_messages;
 use super::{Groups, QueueTxn};
+use crate::settings::EffectiveSettings;
 use crate::state::Ledger;
 use crate::storage::{MessageBytes, OffsetSet};
 
 /// One set of limits. A queue can have two: its `retention` setting, and its declared arguments.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct QueueLimit {
     pub limits: Retention,
     pub overflow: Overflow,
@@ -27,19 +28,21 @@ pub(super) struct QueueSize {
 
 impl QueueLimit {
     pub(super) fn all_of(txn: &QueueTxn<'_>) -> impl Iterator<Item = Self> + use<> {
-        let (ledger, settings) = (&txn.contents.ledger, &txn.effective.all);
-        let is_classic = ledger.mode == Mode::Classic;
+        Self::all_under(txn.effective, txn)
+    }
+
+    pub(super) fn all_under(effective: &EffectiveSettings, txn: &QueueTxn<'_>) -> impl Iterator<Item = Self> + use<> {
+        let (settings, is_classic) = (&effective.all, txn.contents.ledger.mode == Mode::Classic);
         let limit = |limits, overflow, by_waiting_bodies| Self {
             limits,
             overflow: if is_classic { overflow } else { Overflow::DropOldest },
             by_waiting_bodies,
             counts_kept: overflow == Overflow::Refuse,
         };
-        let arguments = ledger.arguments.as_ref();
-        let declared = arguments.map(|it| limit(it.limits, it.overflow.unwrap_or(Overflow::DropOldest), is_classic));
+        let declared = limit(effective.declared_limits.0, effective.declared_limits.1, is_classic);
         let max_bytes = settings.retention.max_bytes.into_iter().chain(txn.runtime.backlog.max_bytes).min();
         let configured = limit(Retention { max_bytes, ..settings.retention }, settings.overflow, false);
-        declared.into_iter().chain([configured]).filter(|limit| limit.limits != Retention::default())
+        [declared, configured].into_iter().filter(|limit| limit.limits != Retention::default())
     }
 
     pub(super) fn refusing(txn: &QueueTxn<'_>) -> impl Iterator<Item = Self> + use<> {
@@ -85,8 +88,7 @@ impl QueueSize {
 
 /// The size that counts against a limit, and the messages that are left out of it.
 pub(super) fn measure_load(groups: &Groups, limit: QueueLimit, txn: &mut QueueTxn<'_>) -> (QueueSize, OffsetSet) {
-    let spares_in_flight =
-        limit.by_waiting_bodies || txn.queue.is_backlog || txn.contents.ledger.has_dead_letter_exchange();
+    let spares_in_flight = limit.by_waiting_bodies || txn.queue.is_backlog || txn.effective.has_dead_letter_exchange();
     let (Ledger { held, kept, .. }, store) = (&txn.contents.ledger, &mut txn.contents.store);
     let uncounted = if limit.counts_kept { 0 } else { kept.len() };
     let bytes = limit.limits.max_bytes.map_or(0, |_| {

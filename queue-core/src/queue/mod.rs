@@ -10,6 +10,7 @@ mod command;
 mod dead_letter;
 mod dedup;
 mod delay;
+mod expected_drops;
 mod expiry;
 mod group;
 mod groups;
@@ -40,6 +41,7 @@ pub use self::backlog::{BacklogReport, WARNING_FULLNESS};
 pub(crate) use self::backlog::{WARNING_INTERVAL, acknowledge_missed, backlog_report, cap_backlog, miss_messages};
 pub(crate) use self::command::{check_command, run_commands};
 pub(crate) use self::dead_letter::{DeadLetterMove, ForwardAttempt, ForwardFailure, NewDeadLetter, SUBSCRIBERS};
+pub(crate) use self::expected_drops::DropEstimate;
 pub(crate) use self::group::Group;
 pub(crate) use self::group::member::{Member, MemberNumber, MemberStatus, PollSignal, effective_window};
 pub(crate) use self::group::stream::resolve_start;
@@ -52,7 +54,7 @@ pub(crate) use self::inspect::{member_reports, message_statuses, pending_reports
 pub(crate) use self::kept::DeadLetterResend;
 pub(crate) use self::memory::MemoryBudget;
 pub(crate) use self::operations::{
-    declare_queue, delete_queue, follow_settings, resume_queue, store_messages, tick_queue,
+    become_stream, declare_queue, delete_queue, follow_settings, resume_queue, store_messages, tick_queue,
 };
 pub use self::report::{
     DeclaredQueue, GroupReport, MemberReport, MessageStatus, MessageStatusReport, MessageTotals, OldestMessage,
@@ -62,7 +64,7 @@ pub(crate) use self::retention::purge_queue;
 pub(crate) use self::services::QueueServices;
 use self::txn::QueueRuntime;
 pub(crate) use self::txn::{QueueTxn, TxnEffects};
-pub(crate) use self::usage::{is_abandoned, note_use};
+pub(crate) use self::usage::{is_abandoned, note_use, set_unused_timer};
 use crate::namespace::Namespace;
 use crate::settings::{EffectiveSettings, Settings};
 use crate::state::QueueContents;
@@ -118,7 +120,7 @@ impl Queue {
         settings: &Settings,
         now: Time,
     ) -> Arc<Self> {
-        let effective = settings.effective(&contents.host, &contents.name, &contents.ledger.settings);
+        let effective = contents.settings_under(settings);
         let (groups, runtime) = (Groups::of(&contents.ledger, now), QueueRuntime::new(now));
         Arc::new(Self {
             key,
@@ -137,12 +139,6 @@ impl Queue {
             deleted: false.into(),
             state: QueueState { contents, groups, effective, totals: MessageTotals::default(), runtime }.into(),
         })
-    }
-
-    /// Reads `settings` under the lock, so that of two concurrent reloads the later one wins.
-    pub(crate) fn reload_settings(&self, settings: impl FnOnce() -> Arc<Settings>) {
-        let mut state = self.state.lock();
-        state.effective = settings().effective(&self.host, &self.name, &state.contents.ledger.settings);
     }
 
     pub(crate) fn name_in_log(&self) -> Cow<'_, str> {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use weir_model::{Message, QueueArguments, Refusal};
+use weir_model::{Message, Mode, QueueArguments, Refusal};
 
 use super::dedup::forget_old_ids;
 use super::delay::{end_due_delays, set_delay_timer};
@@ -10,7 +10,7 @@ use super::expiry::{expire_messages, set_expiry_timer};
 use super::kept::resend_kept;
 use super::retention::{drop_aged, enforce_limits};
 use super::unused::spare_the_disk;
-use super::usage::delete_if_unused;
+use super::usage::{delete_if_unused, set_unused_timer};
 use super::{Groups, QueueTxn, is_abandoned};
 use crate::state::QueueChange;
 use crate::storage::Lsn;
@@ -22,6 +22,7 @@ pub(crate) fn store_messages(groups: &mut Groups, messages: Vec<Message>, txn: &
     } else if !messages.is_empty() {
         txn.services.counters.stored.increment(messages.len() as u64);
         txn.totals.stored += messages.len() as u64;
+        txn.follow_message_rules();
         let first = txn.contents.ledger.next_offset;
         txn.store(messages);
         // Members with room get the messages before a limit can take them.
@@ -29,6 +30,7 @@ pub(crate) fn store_messages(groups: &mut Groups, messages: Vec<Message>, txn: &
         enforce_limits(groups, txn);
         set_expiry_timer(txn);
         set_delay_timer(txn);
+        set_unused_timer(groups, txn);
         forget_old_ids(txn);
     }
 }
@@ -41,6 +43,7 @@ pub(crate) fn resume_queue(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
 
 pub(crate) fn tick_queue(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
     txn.begin_tick();
+    txn.follow_message_rules();
     forget_old_ids(txn);
     apply_deadlines(groups, txn);
     let expired = groups.iter().filter(|group| group.expiry(txn).is_some_and(|expiry| expiry <= txn.now));
@@ -85,6 +88,7 @@ pub(crate) fn declare_queue(
         if arguments.dead_letters_at_least_once() && !earlier.dead_letters_at_least_once() {
             let dead_letter_exchange = arguments.dead_letter_exchange.clone();
             txn.change(QueueChange::Declare(QueueArguments { dead_letter_exchange, ..earlier.clone() }));
+            merge_settings(groups, txn);
         }
         return Ok(());
     }
@@ -98,8 +102,29 @@ pub(crate) fn declare_queue(
     }
     arguments.check_same_as(&possible, &txn.queue.name)?;
     txn.change(QueueChange::Declare(arguments.clone()));
+    merge_settings(groups, txn);
     resume_queue(groups, txn);
     Ok(())
+}
+
+/// A classic queue can become a stream, as that loses nothing.
+pub(crate) fn become_stream(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
+    if txn.contents.ledger.mode == Mode::Classic && !txn.contents.ledger.deleted {
+        tracing::info!(queue = ?txn.queue.name, "a classic queue is now a stream, as configured");
+        txn.change(QueueChange::BecomeStream);
+        merge_settings(groups, txn);
+    }
+}
+
+/// The broker's settings are read under the queue's lock, so that of two changes the later one wins.
+fn merge_settings(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
+    let merged = txn.contents.settings_under(&txn.services.settings());
+    if merged != *txn.effective {
+        *txn.effective = merged;
+        groups.iter_mut().for_each(|group| group.follow_settings(txn));
+        txn.tick_by(txn.now);
+    }
+    txn.follow_message_rules();
 }
 
 fn apply_deadlines(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
@@ -119,7 +144,7 @@ fn count_deleted(count: u64, reason: &'static str, txn: &mut QueueTxn<'_>) {
 
 /// Applies changed settings to the present members and messages.
 pub(crate) fn follow_settings(groups: &mut Groups, txn: &mut QueueTxn<'_>) -> Lsn {
-    groups.iter_mut().for_each(|group| group.follow_settings(txn));
+    merge_settings(groups, txn);
     tick_queue(groups, txn);
     txn.contents.applied
 }

@@ -2,9 +2,9 @@
 
 use std::ops::AddAssign;
 
-use weir_model::{Mode, Offset, QueueName, Refusal, Time};
+use weir_model::{Mode, Offset, QueueArguments, QueueName, Refusal, Time};
 
-use crate::settings::{QueueOverrides, QueueSettings};
+use crate::settings::{PlainConsumerSettings, QueueOverrides, QueueSettings, SettingSource};
 use crate::storage::Lsn;
 
 #[derive(Clone, Debug)]
@@ -80,10 +80,16 @@ totals!(stored dropped delivered redelivered acknowledged failed stolen dead_let
 #[non_exhaustive]
 pub struct SettingsReport {
     pub in_effect: QueueSettings,
-    /// What [`QueueAdmin::set_settings`] last set.
-    pub own: QueueOverrides,
-    /// The configuration's entry for the queue.
-    pub configured: QueueOverrides,
+    pub for_plain_consumers: PlainConsumerSettings,
+    /// What each source sets, in rising order of precedence.
+    pub sources: Vec<(SettingSource, QueueOverrides)>,
+    pub arguments: Option<QueueArguments>,
+}
+
+impl SettingsReport {
+    pub fn set_by(&self, source: &SettingSource) -> QueueOverrides {
+        self.sources.iter().find(|(it, _)| it == source).map(|(_, overrides)| overrides.clone()).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug)]

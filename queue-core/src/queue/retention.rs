@@ -54,11 +54,8 @@ pub(super) fn drop_aged(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
         && !txn.must_hold_dead_letters()
         && let Ok(below) = txn.first_at(txn.now.before(max_age) + Duration::from_millis(1))
     {
-        let spared = if txn.contents.ledger.has_dead_letter_exchange() {
-            groups.in_flight_or_dead(txn)
-        } else {
-            OffsetSet::default()
-        };
+        let spared =
+            if txn.effective.has_dead_letter_exchange() { groups.in_flight_or_dead(txn) } else { OffsetSet::default() };
         drop_messages(groups, held_below(below, spared, txn), DropReason::Age, txn);
     }
 }
@@ -95,7 +92,7 @@ pub(super) fn drop_messages(
         DropReason::Age => ("age", Some(XDeathReason::Expired)),
         DropReason::Purge => ("purge", None),
     };
-    if let Some(death) = death.filter(|_| txn.contents.ledger.has_dead_letter_exchange()) {
+    if let Some(death) = death.filter(|_| txn.effective.has_dead_letter_exchange()) {
         let on_disk = dropped.iter().find(|&offset| {
             let message = txn.fetch(offset).map(|stored| stored.message.clone());
             message.map(|message| NewDeadLetter::new(message, death, txn).send(txn)).is_none()
@@ -116,7 +113,7 @@ pub(super) fn drop_messages(
 /// With a dead-letter exchange, retention spares what is in flight: it may still be acked, and must not be a dead
 /// letter as well.
 pub(super) fn outlived_max_age(stored: Time, txn: &QueueTxn<'_>) -> bool {
-    txn.contents.ledger.has_dead_letter_exchange() && max_age(txn).is_some_and(|max_age| stored + max_age <= txn.now)
+    txn.effective.has_dead_letter_exchange() && max_age(txn).is_some_and(|max_age| stored + max_age <= txn.now)
 }
 
 pub(super) fn max_age(txn: &QueueTxn<'_>) -> Option<Duration> {

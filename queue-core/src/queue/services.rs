@@ -1,13 +1,16 @@
 //! All that the logic of a queue may use outside the queue.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::{Mutex, RwLock};
 use weir_model::{Limits, MemoryLevel, Refusal, Time};
 
 use super::MemoryBudget;
 use crate::clock::Clock;
 use crate::counters::EngineCounters;
+use crate::settings::Settings;
+use crate::state::DefinitionFeed;
 use crate::storage::{CheckpointPressure, DiskSpace, Log, SpillPressure};
 
 /// This many of anything are allowed even when memory is full, so that ordinary clients are served.
@@ -21,12 +24,27 @@ pub(crate) struct QueueServices {
     pub clock: Clock,
     pub memory: MemoryBudget,
     pub limits: Limits,
+    pub settings: RwLock<Arc<Settings>>,
+    /// No other lock is taken under this one.
+    pub definitions: OnceLock<Mutex<DefinitionFeed>>,
     pub counters: EngineCounters,
     /// Rises whenever a queue, an exchange or a binding is created or deleted.
     pub route_revision: AtomicU64,
 }
 
 impl QueueServices {
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        self.settings.read().clone()
+    }
+
+    /// Passes a record that has just been logged to the observer of definitions, if there is one.
+    pub(crate) fn feed_definitions(&self, take: impl FnOnce(&mut DefinitionFeed)) {
+        if let Some(mut feed) = self.definitions.get().map(Mutex::lock) {
+            take(&mut feed);
+            feed.send();
+        }
+    }
+
     pub(crate) fn check_room(&self, what: &'static str, count: usize, limit: usize, now: Time) -> Result<(), Refusal> {
         match count {
             _ if count >= limit => Err(Refusal::TooMany { what, limit }),

@@ -4,14 +4,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Duration;
 
-use weir_model::{DeliveryReceipt, GroupNumber, Message, Offset, Time};
+use weir_model::{DeliveryReceipt, GroupNumber, Message, Mode, Offset, Time};
 
 use super::backlog::BacklogRuntime;
 use super::kept::DeadLetterResendSchedule;
 use super::spill::{count_backlog, holds_dead_letters};
 use super::{DeadLetterMove, Groups, MessageTotals, Queue, QueueServices, QueueState};
-use crate::settings::EffectiveSettings;
-use crate::state::{GroupChange, GroupProgress, LogRecord, QueueChange, QueueContents};
+use crate::settings::{DeadLetterStrategy, EffectiveSettings};
+use crate::state::{DefinitionFeed, GroupChange, GroupProgress, LogRecord, QueueChange, QueueContents};
 use crate::storage::{CommitHold, Lsn, MessageEntry, NeedsBlockRead, SpacePurpose};
 
 /// A queue that keeps dropping messages logs a warning this often.
@@ -22,7 +22,7 @@ pub(crate) struct QueueTxn<'a> {
     pub queue: &'a Queue,
     pub services: &'a QueueServices,
     pub contents: &'a mut QueueContents,
-    pub effective: &'a EffectiveSettings,
+    pub effective: &'a mut EffectiveSettings,
     /// The queue's own counts, and those of groups that have gone.
     pub totals: &'a mut MessageTotals,
     pub now: Time,
@@ -101,7 +101,18 @@ impl QueueTxn<'_> {
         if self.queue.durable && !change.is_routine() {
             self.effects.urgent = Some(lsn);
         }
+        if self.queue.durable && DefinitionFeed::may_want(&self.queue.host, &change) {
+            self.services.feed_definitions(|feed| feed.take_change(lsn, self.queue.key, &change));
+        }
         self.contents.apply(change, lsn);
+    }
+
+    /// Logs the rules for messages, if the settings have changed them.
+    pub(super) fn follow_message_rules(&mut self) {
+        let rules = self.effective.message_rules();
+        if rules != self.contents.ledger.message_rules() && !self.contents.ledger.deleted {
+            self.change(QueueChange::Rules(rules));
+        }
     }
 
     /// Logs the queue's spec a second time once the first record has committed, so that the two are in different
@@ -213,11 +224,17 @@ impl QueueTxn<'_> {
     /// no dead letters for limits or expiry.
     pub(super) fn must_hold_dead_letters(&self) -> bool {
         let QueueServices { pressure, log, space, .. } = self.services;
-        self.contents.ledger.has_dead_letter_exchange()
+        self.effective.has_dead_letter_exchange()
             && (pressure.is_blocking()
                 || log.is_backlogged()
                 || holds_dead_letters(self)
                 || (self.queue.durable && !space.allows(SpacePurpose::Move)))
+    }
+
+    pub(super) fn dead_letters_at_least_once(&self) -> bool {
+        self.effective.all.dead_letter_strategy == DeadLetterStrategy::AtLeastOnce
+            && self.effective.has_dead_letter_exchange()
+            && self.contents.ledger.mode == Mode::Classic
     }
 
     pub(super) fn send_dead_letter(&mut self, letter_move: DeadLetterMove) {

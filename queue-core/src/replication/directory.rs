@@ -6,7 +6,7 @@ use weir_model::{QueueName, Time};
 
 use crate::clock::is_clock_table;
 use crate::namespace::Namespace;
-use crate::state::{Checkpoint, Ledger, has_data, recover};
+use crate::state::{Checkpoint, EDITED_ROW, Ledger, METADATA_TABLE, TableContents, has_data, recover};
 use crate::storage::{
     CHECKPOINT_FILE, COPY_FILE, Disk, FileFormat, IoContext, LOG_FILES, Lsn, MEMBER_FILE, SEGMENT_FILES, StorageResult,
     WATERMARK_FILE, atomic_file,
@@ -73,16 +73,23 @@ impl DirectoryUse {
     }
 }
 
-/// Whether no client has left anything. Every start makes the tables, and records the clock.
+/// Whether no client or operator has left anything. Every start makes the tables, records the clock, and stores what the
+/// configuration file says.
 fn is_unused(checkpoint: &Checkpoint, disk: &dyn Disk) -> StorageResult<bool> {
     let is_bare = |host: &Namespace, name: &QueueName, ledger: &Ledger| {
-        is_clock_table(host, name) || (host.as_str() == Namespace::TABLES && ledger.held.is_empty())
+        is_clock_table(host, name)
+            || (host.as_str() == Namespace::TABLES && (ledger.held.is_empty() || name.as_str() == METADATA_TABLE))
     };
     if !checkpoint.queues.iter().all(|queue| is_bare(&queue.host, &queue.name, &queue.ledger)) {
         return Ok(false);
     }
     let (recovered, _) = recover(disk, Time::default())?;
-    Ok(recovered.queues.values().all(|queue| is_bare(&queue.host, &queue.name, &queue.ledger)))
+    if !recovered.queues.values().all(|queue| is_bare(&queue.host, &queue.name, &queue.ledger)) {
+        return Ok(false);
+    }
+    let metadata = recovered.queues.values().find(|table| table.name.as_str() == METADATA_TABLE);
+    let rows = metadata.map(|table| TableContents::of(table).read(disk)).transpose()?;
+    Ok(rows.into_iter().flatten().all(|(_, row)| row.message.key() != EDITED_ROW))
 }
 
 /// The mark of the last checkpoint.

@@ -7,7 +7,9 @@ use weir_model::Time;
 use super::{RaftJournal, ReceivedSnapshot};
 use crate::engine::LogBatch;
 use crate::settings::StorageSettings;
-use crate::state::{Checkpoint, LogRecord, QueueContents, RecoveredState, SegmentPins};
+use crate::state::{
+    Checkpoint, DefinitionFeed, DefinitionObserver, LogRecord, QueueContents, RecoveredState, SegmentPins,
+};
 use crate::storage::{CheckpointPressure, CheckpointSchedule, Disk, DiskSpace, Lsn, StorageResult, remove_spilled};
 
 /// A follower's queues. Its methods may block on the disk. While it lives, no engine may run on the directory.
@@ -20,6 +22,7 @@ pub struct Replica {
     pub(super) next: Lsn,
     pub(super) pressure: Arc<CheckpointPressure>,
     schedule: CheckpointSchedule,
+    definitions: Option<DefinitionFeed>,
 }
 
 impl Replica {
@@ -45,7 +48,45 @@ impl Replica {
         pressure.tail_resized(0, recovered.queues.values().map(|contents| contents.store.tail_bytes()).sum());
         recovered.count_shared_in(&pressure);
         let schedule = CheckpointSchedule::new(pressure.clone(), space.clone(), &recovered.segments);
-        Self { disk: space.disk(), settings: settings.clone(), pins, recovered, next, pressure, schedule }
+        Self {
+            disk: space.disk(),
+            settings: settings.clone(),
+            pins,
+            recovered,
+            next,
+            pressure,
+            schedule,
+            definitions: None,
+        }
+    }
+
+    /// Tells `observer` the definitions that the replica holds, and from now on how each batch changes them.
+    pub fn observe(&mut self, observer: Arc<dyn DefinitionObserver>) -> StorageResult<()> {
+        let feed = self.feed(observer)?;
+        self.definitions.insert(feed).send();
+        Ok(())
+    }
+
+    /// Tells `observer` the definitions as they will be after the batches that `read` visits, and applies none.
+    pub fn look_ahead(
+        &self,
+        observer: Arc<dyn DefinitionObserver>,
+        read: impl FnOnce(&mut dyn FnMut(LogBatch) -> StorageResult<()>) -> StorageResult<()>,
+    ) -> StorageResult<()> {
+        let (mut feed, mut next) = (self.feed(observer)?, self.next);
+        let mut take = |lsn, record| {
+            feed.take(lsn, &record);
+            true
+        };
+        read(&mut |batch| batch.apply_from(&mut next, &mut take).map(drop))?;
+        feed.send();
+        Ok(())
+    }
+
+    fn feed(&self, observer: Arc<dyn DefinitionObserver>) -> StorageResult<DefinitionFeed> {
+        let mut feed = DefinitionFeed::new(observer);
+        self.recovered.queues.iter().try_for_each(|(&key, contents)| feed.add(key, contents, &*self.disk))?;
+        Ok(feed)
     }
 
     /// Applies the next batch.
@@ -53,12 +94,14 @@ impl Replica {
         let mut next = self.next;
         let originals = batch.apply_from(&mut next, |lsn, record| self.take(lsn, record))?;
         self.next = next;
+        self.definitions.iter_mut().for_each(DefinitionFeed::send);
         originals.iter().for_each(|original| self.pressure.count_shared(original));
         self.pressure.log_grew(batch.records.len() as u64 + super::lead::BATCH_OVERHEAD_BYTES);
         Ok(())
     }
 
     fn take(&mut self, lsn: Lsn, record: LogRecord) -> bool {
+        self.definitions.iter_mut().for_each(|feed| feed.take(lsn, &record));
         let key = record.queue();
         let before = self.recovered.queues.get(&key).map_or(0, |contents| contents.store.tail_bytes());
         let fits = self.recovered.apply(lsn, record);

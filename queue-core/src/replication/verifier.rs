@@ -104,8 +104,8 @@ impl MessageChecksums {
 
 impl ReplicaDigest {
     fn add_ledger(&mut self, ledger: &Ledger) {
-        let Ledger { mode, arguments, settings, next_offset, recent_ids, .. } = ledger;
-        self.add(&(mode, arguments, settings, next_offset, recent_ids));
+        let Ledger { mode, arguments, settings, rules, next_offset, recent_ids, .. } = ledger;
+        self.add(&(mode, arguments, settings, rules, next_offset, recent_ids));
         [&ledger.held, &ledger.unclaimed, &ledger.delayed].into_iter().for_each(|set| self.add_offsets(set));
         for (key, progress) in &ledger.groups {
             let GroupProgress { id, mode, paused, committed, owed, pending, dead, failure_notes, .. } = &**progress;

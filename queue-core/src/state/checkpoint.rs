@@ -8,6 +8,7 @@ use weir_model::QueueName;
 use super::failure_note::StoredGroupNotes;
 use super::{CatalogHistory, GapCounts, Ledger, SharedBodies};
 use crate::namespace::Namespace;
+use crate::settings::MessageRules;
 use crate::storage::{
     Block, CHECKPOINT_FILE, COPY_FILE, CommitWatermark, Disk, DiskFile, FileFormat, IoContext, Lsn, QueueNumber,
     SEGMENT_FILES, Salt, SegmentList, StorageError, StorageResult, atomic_file, ignore_disk_full,
@@ -29,6 +30,11 @@ pub(crate) struct Checkpoint {
 /// The types of the last fields of [`Checkpoint`], in order, and of what follows it in the file. An earlier version is
 /// read as if it had their defaults.
 type AddedInVersion3 = (SharedBodies, Gaps, StoredGroupNotes);
+
+type AddedInVersion4 = StoredRules;
+
+/// The rules of each queue that has any, by its place in the checkpoint.
+type StoredRules = Vec<(usize, MessageRules)>;
 
 /// The gap of each backlog that has one, by the place of its queue in the checkpoint.
 type Gaps = Vec<(usize, GapCounts)>;
@@ -62,10 +68,17 @@ impl Checkpoint {
         if version < 3 {
             postcard::to_io(&AddedInVersion3::default(), state.to_mut()).expect("it is plain data");
         }
-        let (mut checkpoint, gaps, notes): (Self, Gaps, StoredGroupNotes) =
+        if version < 4 {
+            postcard::to_io(&AddedInVersion4::default(), state.to_mut()).expect("it is plain data");
+        }
+        let (mut checkpoint, gaps, notes, rules): (Self, Gaps, StoredGroupNotes, StoredRules) =
             postcard::from_bytes(&state).map_err(|error| StorageError::damaged(file, error))?;
-        let mut restore = |(at, gap)| checkpoint.queues.get_mut::<usize>(at).map(|it| it.ledger.gap = gap).is_some();
-        if !(gaps.into_iter().all(&mut restore) && checkpoint.is_consistent()) {
+        let queues = &mut checkpoint.queues;
+        let fits = gaps.into_iter().all(|(at, gap)| queues.get_mut(at).map(|it| it.ledger.gap = gap).is_some())
+            && rules
+                .into_iter()
+                .all(|(at, rules)| queues.get_mut(at).map(|it| it.ledger.rules = Some(rules)).is_some());
+        if !(fits && checkpoint.is_consistent()) {
             return Err(StorageError::damaged(file, "it contradicts itself"));
         }
         notes.restore(checkpoint.queues.iter_mut().map(|queue| (queue.key, &mut queue.ledger)));
@@ -82,7 +95,8 @@ impl Checkpoint {
         let gaps = self.queues.iter().map(|queue| queue.ledger.gap).enumerate();
         let gaps: Gaps = gaps.filter(|(_, gap)| *gap != GapCounts::default()).collect();
         let notes = StoredGroupNotes::of(self.queues.iter().map(|queue| (queue.key, &queue.ledger)));
-        atomic_file::encode(FileFormat::CHECKPOINT, &(self, gaps, notes))
+        let rules = self.queues.iter().enumerate().filter_map(|(at, queue)| Some((at, queue.ledger.rules?)));
+        atomic_file::encode(FileFormat::CHECKPOINT, &(self, gaps, notes, StoredRules::from_iter(rules)))
     }
 
     /// Replaces the checkpoint in one step. The files that it names must be fsynced; their names need not be.

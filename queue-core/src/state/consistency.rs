@@ -78,6 +78,7 @@ impl Ledger {
             QueueChange::Store { first, .. } => *first == self.next_offset,
             QueueChange::CreateGroup { group, mode, .. } => *group >= self.next_group && suits(host, *mode, None),
             QueueChange::Declare(arguments) => suits(host, self.mode, Some(arguments)),
+            QueueChange::Rules(_) => !host.is_internal(),
             QueueChange::BecomeStream => suits(host, Mode::Stream, None),
             QueueChange::Drop(offsets) => self.has_used(offsets),
             QueueChange::ForgetIds(count) => *count <= self.recent_ids.len(),

@@ -4,6 +4,7 @@ use weir_model::{Offset, QueueName};
 
 use super::{CheckpointInput, Ledger, QueueChange, QueueCheckpoint, QueueSpec, SharedBodies};
 use crate::namespace::Namespace;
+use crate::settings::{EffectiveSettings, QueueOverrides, Settings};
 use crate::storage::{Block, BlockItem, Lsn, MessageEntry, MessageStore, QueueNumber};
 
 pub(crate) struct QueueContents {
@@ -35,6 +36,11 @@ impl QueueContents {
         Self { host, name, durable: true, store, ledger, applied, unrepeated_spec: None }
     }
 
+    pub(crate) fn settings_under(&self, settings: &Settings) -> EffectiveSettings {
+        let own = QueueOverrides::from_list(&self.ledger.settings);
+        settings.effective((&self.host, &self.name), self.ledger.arguments.as_ref(), own)
+    }
+
     /// What a checkpoint writes. It [seals](MessageStore::seal_tail) the tail.
     pub(crate) fn snapshot(&mut self, key: QueueNumber) -> CheckpointInput {
         CheckpointInput { saved: self.saved(key), tail: self.store.seal_tail() }
@@ -52,8 +58,16 @@ impl QueueContents {
         let below = saved.ledger.next_offset;
         let stored_since = self.ledger.held.count_in(below..=self.ledger.next_offset);
         let released_since = self.ledger.held.len() - stored_since < saved.ledger.held.len();
-        self.store.install(saved.blocks, true, released_since);
+        self.install_blocks(saved.blocks, &saved.ledger, true, released_since);
         self.store.note_shared_saving(bodies.saving_of(saved.key), &saved.ledger.held);
+    }
+
+    /// As [`MessageStore::install`], for blocks whose deadlines were worked out under the ledger `earlier`.
+    pub(crate) fn install_blocks(&mut self, blocks: Vec<Block>, earlier: &Ledger, has_tail: bool, has_garbage: bool) {
+        self.store.install(blocks, has_tail, has_garbage);
+        if earlier.rules != self.ledger.rules {
+            self.ledger.recheck_expiry(&mut self.store);
+        }
     }
 
     /// A loader was asked for `request`, and has read only `loaded` of the `items` in the block at `place`. This makes

@@ -5,6 +5,7 @@
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use weir_model::{DeadLetterReason, GroupId, GroupNumber, Message, Mode, Offset, 
 use super::group_index::GroupIndex;
 use super::recent_ids::RecentIds;
 use super::{FailureNote, GapCounts, GroupChange, QueueChange};
-use crate::settings::StoredSetting;
+use crate::settings::{MessageRules, StoredSetting};
 use crate::storage::{BlockItem, BodyReference, Deadlines, MessageEntry, MessageStore, OffsetSet};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -23,6 +24,9 @@ pub(crate) struct Ledger {
     pub arguments: Option<QueueArguments>,
     /// What an operator has set for it.
     pub settings: Vec<StoredSetting>,
+    /// Set once they differ from what the arguments say. A checkpoint stores these after the queues.
+    #[serde(skip)]
+    pub rules: Option<MessageRules>,
     pub deleted: bool,
     pub next_offset: Offset,
     /// When the last message was stored.
@@ -116,6 +120,10 @@ impl Ledger {
             }
             QueueChange::Declare(arguments) => self.arguments = Some(arguments.clone()),
             QueueChange::Configure(settings) => self.settings.clone_from(settings),
+            QueueChange::Rules(rules) => {
+                self.rules = Some(*rules);
+                self.recheck_expiry(store);
+            }
             QueueChange::Gap(counts) => self.gap = *counts,
             QueueChange::DelayElapsed(offsets) => self.delayed.subtract(offsets),
             QueueChange::ForgetIds(count) => self.recent_ids.forget_oldest(*count),
@@ -154,18 +162,24 @@ impl Ledger {
 
     /// When a message's time to live, or the queue's, runs out. A stream goes by its retention alone.
     pub(crate) fn expiry_of(&self, stored: &MessageEntry) -> Option<Time> {
-        let ttls =
-            stored.message.time_to_live().into_iter().chain(self.arguments.as_ref().and_then(|it| it.message_ttl));
+        let ttls = stored.message.time_to_live().into_iter().chain(self.message_rules().ttl);
         let ttl = ttls.min().filter(|_| self.mode == Mode::Classic && !stored.message.is_kept())?;
         Some(stored.message.arrival(stored.at) + ttl)
     }
 
-    pub(crate) fn has_dead_letter_exchange(&self) -> bool {
-        self.arguments.as_ref().is_some_and(|it| it.dead_letter_route().is_some())
+    pub(crate) fn message_rules(&self) -> MessageRules {
+        let declared = |it: &QueueArguments| MessageRules { ttl: it.message_ttl, max_priority: it.max_priority };
+        self.rules.or_else(|| self.arguments.as_ref().map(declared)).unwrap_or_default()
     }
 
-    pub(crate) fn dead_letters_at_least_once(&self) -> bool {
-        self.mode == Mode::Classic && self.arguments.as_ref().is_some_and(|it| it.dead_letters_at_least_once())
+    /// Makes the deadlines in `store` allow for a TTL that is newer than its messages.
+    pub(crate) fn recheck_expiry(&self, store: &mut MessageStore) {
+        self.later_ttl().into_iter().for_each(|ttl| store.expire_within(ttl));
+    }
+
+    /// The queue's TTL, if messages may have been stored under another.
+    fn later_ttl(&self) -> Option<Duration> {
+        self.rules?.ttl.filter(|_| self.mode == Mode::Classic)
     }
 
     pub(crate) fn priority_of(&self, offset: Offset) -> u8 {
@@ -181,7 +195,8 @@ impl Ledger {
     pub(crate) fn deadlines_of_item(&self, offset: Offset, item: &BlockItem<impl Borrow<MessageEntry>>) -> Deadlines {
         match *item {
             BlockItem::Message(ref stored) => self.deadlines_of(offset, stored.borrow()),
-            BlockItem::Reference(BodyReference { deadlines: Deadlines([expiry, delay_end]), .. }) => {
+            BlockItem::Reference(BodyReference { deadlines: Deadlines([expiry, delay_end]), at, .. }) => {
+                let expiry = Time::sooner(expiry, self.later_ttl().map(|ttl| at + ttl));
                 Deadlines([expiry, delay_end.filter(|_| self.delayed.contains(offset))])
             }
         }
@@ -214,7 +229,8 @@ impl Ledger {
     fn store(&mut self, message: &Message) {
         let (offset, key) = (self.next_offset, message.key());
         if message.has_notes() {
-            let priority = self.arguments.as_ref().map_or(0, |it| it.priority_of(message));
+            let is_quorum = self.arguments.as_ref().is_some_and(|it| it.quorum);
+            let priority = QueueArguments::priority_of(message, self.message_rules().max_priority, is_quorum);
             // A priority must not let a message overtake another of its key.
             if priority > 0 && message.ordering_key().is_none() {
                 self.by_priority.entry(priority).or_default().insert(offset);

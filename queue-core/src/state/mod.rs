@@ -6,6 +6,7 @@ mod body_share;
 mod checkpoint;
 mod consistency;
 mod contents;
+mod definitions;
 mod failure_note;
 mod filter_index;
 mod flush;
@@ -23,6 +24,8 @@ mod shared_record;
 
 pub(crate) use self::checkpoint::{BlocksBySegment, Checkpoint, QueueCheckpoint};
 pub(crate) use self::contents::QueueContents;
+pub use self::definitions::{DefinitionChange, DefinitionObserver, EDITED_ROW, METADATA_TABLE, QueueDefinition};
+pub(crate) use self::definitions::{DefinitionFeed, TableContents};
 pub(crate) use self::failure_note::{FailureKind, FailureNote};
 pub(crate) use self::filter_index::FilterIndex;
 pub(crate) use self::flush::{CheckpointInput, SegmentFlush, body_block_bytes, min_shared_bytes};

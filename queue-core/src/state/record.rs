@@ -8,7 +8,7 @@ use weir_model::{GroupId, GroupNumber, Message, Mode, Offset, QueueArguments, Qu
 
 use super::{FailureNote, GapCounts, PendingDeadLetter};
 use crate::namespace::Namespace;
-use crate::settings::StoredSetting;
+use crate::settings::{MessageRules, StoredSetting};
 use crate::storage::{OffsetSet, QueueNumber};
 
 /// Generic so that a change is written by reference, and read as a value.
@@ -86,6 +86,8 @@ pub(crate) enum QueueChange {
     Configure(Vec<StoredSetting>),
     /// What the session whose backlog this is has missed so far.
     Gap(GapCounts),
+    /// The TTL from now on, for held messages too, and the highest priority of those to come.
+    Rules(MessageRules),
 }
 
 impl QueueChange {

@@ -15,7 +15,7 @@ pub(crate) struct FileFormat {
 impl FileFormat {
     /// A start reads the checkpoint first. So its version also stands for the records and messages that the log and the
     /// segments may hold, and rises when those gain a variant.
-    pub(crate) const CHECKPOINT: Self = Self { kind: *b"CKP", version: 3 };
+    pub(crate) const CHECKPOINT: Self = Self { kind: *b"CKP", version: 4 };
     pub(crate) const LOG: Self = Self { kind: *b"LOG", version: 1 };
     pub(crate) const WATERMARK: Self = Self { kind: *b"END", version: 1 };
     pub(crate) const SEGMENT: Self = Self { kind: *b"SEG", version: 1 };
@@ -39,7 +39,7 @@ impl FileFormat {
     }
 }
 
-pub(crate) const CHECKPOINT_FILE: &str = "checkpoint";
+pub const CHECKPOINT_FILE: &str = "checkpoint";
 
 /// A second copy of the checkpoint, for a repair. No other file has the names of queues or the progress of groups.
 pub(crate) const COPY_FILE: &str = "checkpoint-copy";

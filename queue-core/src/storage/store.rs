@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use weir_model::{Message, Offset, Time};
 
@@ -129,6 +130,16 @@ impl MessageStore {
         }
         self.gather_deadlines();
         result
+    }
+
+    /// Brings the deadlines forward, so that every message is looked at no later than `ttl` after it was stored.
+    pub(crate) fn expire_within(&mut self, ttl: Duration) {
+        let by = |stored: Time| Deadlines([Some(stored + ttl), None]);
+        self.blocks.iter_mut().for_each(|block| block.deadlines = block.deadlines.merged(by(block.oldest)));
+        if let Some((_, oldest)) = self.tail.iter().next() {
+            self.tail_deadlines = self.tail_deadlines.merged(by(oldest.at));
+        }
+        self.gather_deadlines();
     }
 
     fn gather_deadlines(&mut self) {

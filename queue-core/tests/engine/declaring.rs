@@ -54,13 +54,13 @@ fn the_configuration_can_make_a_queue_a_stream_but_not_the_reverse() {
     let mut rig = Rig::new();
     rig.publish("$queue/q", 1);
     let name = QueueName::new("q").unwrap();
-    rig.settings.queues.entry(name.clone()).or_default().mode = Some(Mode::Stream);
+    rig.settings.virtual_host("/").queues.entry(name.clone()).or_default().mode = Some(Mode::Stream);
     rig.crash();
     let mut worker = rig.join("$queue/q", &[("consumer-group", "workers"), ("mode", "classic")]);
     rig.deliveries(&mut worker);
     rig.settle(&mut worker, 0, Outcome::Ack);
     assert_eq!(rig.contents(), [0]);
-    rig.settings.queues.entry(name).or_default().mode = Some(Mode::Classic);
+    rig.settings.virtual_host("/").queues.entry(name).or_default().mode = Some(Mode::Classic);
     assert!(matches!(Rig::open(rig.disk, rig.settings, rig.now), Err(StorageError::IsStream(_))));
 }
 

@@ -323,7 +323,7 @@ fn a_start_that_can_write_nothing_fails_and_says_why() {
     let mut rig = on_a_small_disk();
     fill(&mut rig);
     // A listed queue gives the start something to log.
-    rig.settings.queues.insert(QueueName::new("listed").unwrap(), QueueOverrides::default());
+    rig.settings.virtual_host("/").queues.insert(QueueName::new("listed").unwrap(), QueueOverrides::default());
     rig.disk.remove("ballast").unwrap();
     rig.disk.set_capacity(Some(0));
     let error = Rig::open(rig.disk.clone(), rig.settings.clone(), rig.now).err().unwrap().to_string();

@@ -74,7 +74,7 @@ fn waiting_messages_are_not_read_and_hold_up_neither_ready_ones_nor_a_stream_gro
 #[test]
 fn backoff_grows_to_its_maximum_with_a_little_jitter() {
     let mut rig = Rig::with(|settings| {
-        settings.defaults.retry = RetryPolicy::default();
+        settings.defaults.retry = RetryPolicy::BACKOFF;
         settings.defaults.retry.max_backoff = Duration::from_secs(3);
     });
     let mut worker = rig.worker(1);

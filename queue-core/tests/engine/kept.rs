@@ -151,7 +151,7 @@ fn a_power_loss_at_any_step_leaves_each_letter_in_one_place() {
 fn a_full_queue_that_takes_its_own_rejects_back_gets_them() {
     let (mut rig, bindings) = keeping(false, &[]);
     let mut limits = QueueOverrides::default();
-    limits.retention.get_or_insert_default().max_messages = Some(1);
+    limits.max_messages = Some(Some(1));
     rig.engine.admin().queue("q").unwrap().set_settings(&limits, rig.now);
     bind(&mut rig, &bindings, "q", &AT_LEAST_ONCE);
     let mut worker = rig.worker(1);
@@ -226,7 +226,7 @@ fn a_job_that_is_out_with_a_member_is_not_dead_lettered_for_a_limit() {
     let (mut rig, bindings) = keeping(false, &[]);
     bind(&mut rig, &bindings, "dead", &[]);
     let mut limits = QueueOverrides::default();
-    limits.retention.get_or_insert_default().max_messages = Some(2);
+    limits.max_messages = Some(Some(2));
     limits.overflow = Some(Overflow::DropOldest);
     rig.engine.admin().queue("q").unwrap().set_settings(&limits, rig.now);
     let mut worker = rig.worker(1);

@@ -164,7 +164,7 @@ fn an_exclusive_consumer_is_alone() {
 
 #[test]
 fn virtual_hosts_and_session_queues_are_separate_name_spaces() {
-    let mut rig = Rig::with(|settings| _ = settings.virtual_hosts.insert("other".into()));
+    let mut rig = Rig::with(|settings| _ = settings.virtual_host("other"));
     assert!(rig.engine.in_virtual_host("unlisted").is_none());
     let spaces: [fn(&Engine) -> Engine; 3] =
         [|it| it.in_virtual_host("/").unwrap(), |it| it.in_virtual_host("other").unwrap(), Engine::session_queues];

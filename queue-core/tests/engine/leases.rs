@@ -190,7 +190,7 @@ fn a_plain_consumer_has_no_timeout_limit_or_dead_letters() {
 #[test]
 fn a_queues_own_settings_reach_its_plain_consumers() {
     let mut rig = Rig::with(|settings| {
-        let own = settings.queues.entry(QueueName::new("q").unwrap()).or_default();
+        let own = settings.virtual_host("/").queues.entry(QueueName::new("q").unwrap()).or_default();
         (own.visibility_timeout, own.max_delivery_count) = (Some(Duration::from_secs(3)), Some(1));
     });
     let mut plain = rig.join("q", &[]);

@@ -15,7 +15,9 @@ const ENVELOPE_BYTES: u64 = 12;
 fn limited(tiny: bool, mode: Mode, overflow: Option<Overflow>, limit: impl FnOnce(&mut Retention)) -> Rig {
     Rig::with_queue(tiny, |own| {
         (own.mode, own.overflow) = (Some(mode), overflow);
-        limit(own.retention.get_or_insert_default());
+        let mut retention = Retention::default();
+        limit(&mut retention);
+        own.set_retention(retention);
     })
 }
 
@@ -183,8 +185,9 @@ fn an_argument_can_ask_for_refusal() {
 
 #[test]
 fn stored_topics_become_keys() {
-    let mut rig =
-        Rig::with_queue(false, |own| own.topics = ["sensors/#", "+/alarm"].map(|it| Filter::parse(it).unwrap()).into());
+    let mut rig = Rig::with_queue(false, |own| {
+        own.topics = Some(["sensors/#", "+/alarm"].map(|it| Filter::parse(it).unwrap()).into())
+    });
     let mut publisher = rig.engine.publisher(Waker::noop().clone(), "test");
     for topic in ["sensors/alarm", "other", "$SYS/alarm", "hall/alarm"] {
         publisher.push_topic(topic, Content::new(PropertyFormat::Mqtt, b"", b""), (), rig.now);

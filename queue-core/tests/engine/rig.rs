@@ -57,7 +57,7 @@ impl Rig {
     pub(crate) fn with_queue(tiny: bool, configure: impl FnOnce(&mut QueueOverrides)) -> Self {
         Self::with(|settings| {
             tiny.then(|| tiny_storage(settings));
-            configure(settings.queues.entry(QueueName::new("q").unwrap()).or_default());
+            configure(settings.virtual_host("/").queues.entry(QueueName::new("q").unwrap()).or_default());
         })
     }
 

@@ -133,7 +133,7 @@ fn a_few_stuck_messages_do_not_pin_the_bodies_around_them() {
 /// One block of each queue refers to a hundred bodies that take a block each.
 fn with_long_blocks(mut message: impl FnMut(&Rig, u64) -> Message) -> Rig {
     let mut rig = Rig::with(|settings| (settings.storage.tail_bytes, settings.storage.block_bytes) = (400_000, 4000));
-    rig.settings.queues.entry(QueueName::new("q0").unwrap()).or_default().mode = Some(Mode::Stream);
+    rig.settings.virtual_host("/").queues.entry(QueueName::new("q0").unwrap()).or_default().mode = Some(Mode::Stream);
     rig.crash();
     for index in 0..100 {
         let message = message(&rig, index);

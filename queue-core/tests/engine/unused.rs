@@ -1,11 +1,11 @@
 //! A group that nobody named and nobody uses.
 
-use weir_model::{AckSupport, Outcome, Refusal, Retention};
+use weir_model::{AckSupport, Outcome, Refusal};
 
 use crate::rig::{Member, Rig, tiny_storage};
 
 fn limited_to_ten() -> Rig {
-    Rig::with_queue(false, |own| own.retention = Some(Retention { max_messages: Some(10), ..Retention::default() }))
+    Rig::with_queue(false, |own| own.max_messages = Some(Some(10)))
 }
 
 /// Publishes jobs that the worker finishes at once, and returns how many of `count` were accepted.

@@ -33,7 +33,6 @@ pub(crate) struct ExchangesState {
 }
 
 /// One virtual host's exchanges.
-#[derive(Default)]
 pub(crate) struct VirtualHostExchanges {
     pub topology: RwLock<Topology>,
     /// Whether `amq.topic` has bindings. Every MQTT publish asks.
@@ -49,13 +48,22 @@ impl Exchanges {
         let shared =
             Arc::new(ExchangesState { hosts: RwLock::default(), engine: engine.clone(), table, topics, readers });
         for (row, virtual_host, entry) in entries {
-            // A host that the configuration no longer lists keeps its rows, as it keeps its queues.
-            if let Some(engine) = engine.in_virtual_host(&virtual_host) {
+            // A host that is no longer listed may be again, without a restart.
+            if let Some(engine) = engine.in_stored_virtual_host(&virtual_host) {
                 shared.restore(&engine, row, entry, now);
             }
         }
         engine.set_router(Arc::downgrade(&shared) as Weak<ExchangesState>);
         Ok(Self(shared))
+    }
+
+    /// Call it when the engine's policies have changed.
+    pub fn follow_policies(&self) {
+        for host in Vec::from_iter(self.0.hosts.read().values().cloned()) {
+            host.topology.write().follow_policies(self.0.engine.settings());
+            host.generation.fetch_add(1, Ordering::Release);
+        }
+        self.0.engine.routes_changed();
     }
 
     /// Creates an exchange, or checks that the one with this name is the same.
@@ -106,7 +114,7 @@ impl Exchanges {
     }
 }
 
-fn target_of(engine: &Engine, destination: BindingDestination<'_>) -> Result<BindingTarget, Refusal> {
+pub(crate) fn target_of(engine: &Engine, destination: BindingDestination<'_>) -> Result<BindingTarget, Refusal> {
     Ok(match destination {
         BindingDestination::Queue(address) => BindingTarget::Queue(engine.queue(&QueueSource::parse(address)?)?),
         BindingDestination::Exchange(name) => BindingTarget::Exchange(name.into()),
@@ -117,7 +125,11 @@ impl ExchangesState {
     /// Only an engine supplies the name, so there are no more hosts than queues have.
     pub(crate) fn host(&self, name: &str) -> Arc<VirtualHostExchanges> {
         let known = self.hosts.read().get(name).cloned();
-        known.unwrap_or_else(|| self.hosts.write().entry(name.into()).or_default().clone())
+        let new = || {
+            let topology = Topology::new(name, self.engine.settings()).into();
+            Arc::new(VirtualHostExchanges { topology, topics_are_bound: false.into(), generation: 0.into() })
+        };
+        known.unwrap_or_else(|| self.hosts.write().entry(name.into()).or_insert_with(new).clone())
     }
 
     pub(crate) fn change(

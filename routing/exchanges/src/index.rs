@@ -31,6 +31,14 @@ pub(crate) enum BindingTarget {
     Exchange(Box<str>),
 }
 
+impl Binding<'_> {
+    /// Whether an exchange of this kind would take it, if both its ends exist.
+    pub fn check(&self, kind: ExchangeKind) -> Result<(), Refusal> {
+        let resolved = ResolvedBinding::new(BindingTarget::Exchange("".into()), self.clone())?;
+        BindingIndex::new(kind).insert(&Arc::new(resolved))
+    }
+}
+
 impl ResolvedBinding {
     pub(crate) fn new(to: BindingTarget, mut binding: Binding<'_>) -> Result<Self, Refusal> {
         check_length("routing key", binding.routing_key)?;

@@ -19,3 +19,5 @@ pub use exchanges::Exchanges;
 pub use listing::{BindingRef, ExchangeReport};
 pub use publisher::{DotMatching, ExchangePublisher};
 pub use spec::{Binding, BindingDestination, ExchangeKind, ExchangeSpec};
+pub use table::{StoredBinding, TOPOLOGY_TABLE, TopologyEntry};
+pub use topology::{built_in_exchange, check_new_exchange};

@@ -1,19 +1,24 @@
 //! What an operator sees of the topology.
 
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use weir_core::{Engine, Lsn};
+use weir_core::{Engine, Lsn, QueueRef};
 use weir_model::{HeaderValue, Refusal, Time};
 
+use crate::exchanges::target_of;
 use crate::index::{BindingTarget, ResolvedBinding};
-use crate::{BindingDestination, ExchangeSpec, Exchanges};
+use crate::{Binding, BindingDestination, ExchangeKind, ExchangeSpec, Exchanges};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ExchangeReport {
     pub name: String,
     pub spec: ExchangeSpec,
+    /// Its own alternate exchange, or else that of a policy.
+    pub alternate: Option<String>,
     /// How many bindings it is the source of.
     pub bindings: usize,
 }
@@ -30,6 +35,7 @@ impl Exchanges {
         let reports = topology.iter().map(|(name, exchange)| ExchangeReport {
             name: name.to_owned(),
             spec: exchange.spec.clone(),
+            alternate: exchange.alternate.clone(),
             bindings: exchange.bindings().len(),
         });
         reports.collect()
@@ -39,6 +45,43 @@ impl Exchanges {
     pub fn bindings(&self, engine: &Engine) -> Vec<BindingRef> {
         let host = self.0.host(engine.virtual_host());
         host.topology.read().iter().flat_map(|(_, exchange)| exchange.bindings()).cloned().map(BindingRef).collect()
+    }
+
+    /// The queues that a message sent to `exchange` can reach, by name. Without a `routing_key`, any key is possible.
+    pub fn reachable_queues(&self, engine: &Engine, exchange: &str, routing_key: Option<&str>) -> Vec<QueueRef> {
+        let host = self.0.host(engine.virtual_host());
+        let topology = host.topology.read();
+        let (mut seen, mut ahead, mut queues) = (BTreeSet::new(), vec![exchange], BTreeMap::new());
+        while let Some(name) = ahead.pop() {
+            let Some(exchange) = topology.get(name).filter(|_| seen.insert(name)) else { continue };
+            let key = routing_key.filter(|_| exchange.spec.kind != ExchangeKind::Headers);
+            let mut targets = Vec::new();
+            match key {
+                Some(key) => exchange.index.each_match(&[key], &LazyCell::new(Vec::new), |it| targets.push(&it.to)),
+                None => targets.extend(exchange.bindings().map(|binding| &binding.to)),
+            }
+            ahead.extend(exchange.alternate.as_deref().filter(|_| key.is_none() || targets.is_empty()));
+            for target in targets {
+                match target {
+                    BindingTarget::Queue(queue) => _ = queues.insert(queue.name(), queue.clone()),
+                    BindingTarget::Exchange(name) => ahead.push(name),
+                }
+            }
+        }
+        queues.into_values().collect()
+    }
+
+    /// Deletes every exchange and binding of the engine's virtual host.
+    pub fn clear(&self, engine: &Engine, now: Time) {
+        self.bindings(engine).iter().for_each(|binding| _ = self.remove(engine, binding, now));
+        // The built-in ones refuse.
+        self.list(engine).iter().for_each(|exchange| _ = self.delete(engine, &exchange.name, false, now));
+    }
+
+    /// As [`bind`](Self::bind), and also returns the binding.
+    pub fn add(&self, engine: &Engine, binding: Binding<'_>, now: Time) -> Result<(BindingRef, Lsn), Refusal> {
+        let resolved = ResolvedBinding::new(target_of(engine, binding.to)?, binding.clone())?;
+        Ok((BindingRef(resolved.into()), self.bind(engine, binding, now)?))
     }
 
     /// As [`unbind`](Self::unbind), even if the queue is some client's exclusive one.

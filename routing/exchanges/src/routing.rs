@@ -50,7 +50,7 @@ impl RoutingResult {
             self.topics |= name == TOPIC_EXCHANGE;
             let skips_wildcards = self.needs_literal_start && name == TOPIC_EXCHANGE;
             let mut go_on_to = |name| ahead.extend((name != first && seen.insert(name)).then_some(name));
-            let mut alternate = exchange.spec.alternate.as_deref();
+            let mut alternate = exchange.alternate.as_deref();
             exchange.index.each_match(keys, &headers, |binding| {
                 if skips_wildcards && binding.routing_key.starts_with(['#', '*']) {
                     return;

@@ -44,7 +44,7 @@ impl ExchangeSpec {
         if self.delayed { Self::DELAYED_TYPE } else { self.kind.into() }
     }
 
-    pub(crate) fn check_same_as(&self, current: &Self, name: &str) -> Result<(), Refusal> {
+    pub fn check_same_as(&self, current: &Self, name: &str) -> Result<(), Refusal> {
         let alternate =
             |spec: &Self| spec.alternate.as_deref().map_or("none".into(), |it| QuotedText::from(it).to_string());
         let differ = |argument, received: &dyn ToString, current: &dyn ToString| {

@@ -11,7 +11,7 @@ use crate::headers::Headers;
 use crate::index::{BindingTarget, ResolvedBinding};
 use crate::{Binding, BindingDestination, ExchangeSpec};
 
-const TABLE: &str = "exchanges";
+pub const TOPOLOGY_TABLE: &str = "exchanges";
 
 /// An entry's key. Rows are numbered as they are written, so an exchange comes before its bindings.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -19,13 +19,20 @@ pub(crate) struct TopologyRowId(u64);
 
 /// A disk format: add variants only at the end.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum TopologyEntry {
+pub enum TopologyEntry {
     Exchange { name: String, spec: ExchangeSpec },
     Binding(StoredBinding),
 }
 
+impl TopologyEntry {
+    /// Reads a row of the table, and returns its virtual host too.
+    pub fn read(row: &Message) -> Option<(String, Self)> {
+        postcard::from_bytes::<TopologyRow>(row.body()).ok().map(|(_, virtual_host, entry)| (virtual_host, entry))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
-pub(crate) struct StoredBinding {
+pub struct StoredBinding {
     from: String,
     to: String,
     to_queue: bool,
@@ -43,7 +50,7 @@ impl StoredBinding {
         Self { from, to: to.to_owned(), to_queue, routing_key, arguments: binding.arguments() }
     }
 
-    pub(crate) fn binding(&self) -> Binding<'_> {
+    pub fn binding(&self) -> Binding<'_> {
         let to =
             if self.to_queue { BindingDestination::Queue(&self.to) } else { BindingDestination::Exchange(&self.to) };
         Binding { exchange: &self.from, to, routing_key: &self.routing_key, arguments: self.arguments.clone() }
@@ -62,10 +69,10 @@ pub(crate) struct TopologyTable {
 
 impl TopologyTable {
     pub(crate) fn open(engine: &Engine, now: Time) -> Result<(Self, Vec<TopologyRow>), StorageError> {
-        let (table, messages) = engine.open_table(&QueueName::new(TABLE).expect("a valid name"), now)?;
+        let (table, messages) = engine.open_table(&QueueName::new(TOPOLOGY_TABLE).expect("a valid name"), now)?;
         let read = |(message, _): &(Message, Time)| {
             postcard::from_bytes(message.body()).map_err(|cause| StorageError::Damaged {
-                file: format!("the table of {TABLE}"),
+                file: format!("the table of {TOPOLOGY_TABLE}"),
                 what: cause.to_string(),
             })
         };

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use weir_core::QueueRef;
+use weir_core::{QueueRef, Settings};
 use weir_model::{QuotedText, Refusal, TOPIC_EXCHANGE};
 
+use crate::exchanges::TOPIC_HOST;
 use crate::index::{BindingIndex, BindingTarget, ResolvedBinding};
 use crate::spec::check_length;
 use crate::table::{StoredBinding, TopologyChanges, TopologyEntry, TopologyRowId};
@@ -25,10 +26,15 @@ pub(crate) struct Topology {
     /// The bindings that lead to each queue or exchange, and so go with it.
     inbound: BTreeMap<BindingTarget, BTreeSet<Arc<ResolvedBinding>>>,
     bindings: usize,
+    virtual_host: Box<str>,
+    /// For their policies.
+    settings: Arc<Settings>,
 }
 
 pub(crate) struct Exchange {
     pub spec: ExchangeSpec,
+    /// Its own alternate exchange, or else that of a policy.
+    pub alternate: Option<String>,
     pub index: BindingIndex,
     row: Option<TopologyRowId>,
     outbound: BTreeMap<Arc<ResolvedBinding>, Option<TopologyRowId>>,
@@ -40,17 +46,23 @@ impl Exchange {
     }
 }
 
-impl Default for Topology {
-    fn default() -> Self {
-        let mut topology = Self { exchanges: HashMap::new(), inbound: BTreeMap::new(), bindings: 0 };
-        for (name, kind) in BUILT_IN {
-            topology.add_exchange(name, ExchangeSpec { kind, durable: true, ..ExchangeSpec::default() }, None);
+impl Topology {
+    pub(crate) fn new(virtual_host: &str, settings: Arc<Settings>) -> Self {
+        let (exchanges, inbound, virtual_host) = (HashMap::new(), BTreeMap::new(), virtual_host.into());
+        let mut topology = Self { exchanges, inbound, bindings: 0, virtual_host, settings };
+        for (name, _) in BUILT_IN {
+            topology.add_exchange(name, built_in_exchange(name).expect("it is listed"), None);
         }
         topology
     }
-}
 
-impl Topology {
+    pub(crate) fn follow_policies(&mut self, settings: Arc<Settings>) {
+        self.settings = settings;
+        for (name, exchange) in &mut self.exchanges {
+            exchange.alternate = alternate_of(name, &exchange.spec, &self.virtual_host, &self.settings);
+        }
+    }
+
     pub(crate) fn get(&self, name: &str) -> Option<&Exchange> {
         self.exchanges.get(name)
     }
@@ -85,8 +97,7 @@ impl Topology {
         if let Some(exchange) = self.get(name) {
             return spec.check_same_as(&exchange.spec, name);
         }
-        refuse_reserved(name)?;
-        spec.alternate.as_deref().into_iter().chain([name]).try_for_each(|name| check_length("exchange name", name))?;
+        check_new_exchange(name, &spec)?;
         changes.check_room("exchanges", self.exchanges.len(), |limits| limits.exchanges, spec.durable)?;
         let row =
             spec.durable.then(|| changes.add(TopologyEntry::Exchange { name: name.to_owned(), spec: spec.clone() }));
@@ -95,7 +106,9 @@ impl Topology {
     }
 
     pub(crate) fn add_exchange(&mut self, name: &str, spec: ExchangeSpec, row: Option<TopologyRowId>) {
-        let exchange = Exchange { index: BindingIndex::new(spec.kind), spec, row, outbound: BTreeMap::new() };
+        let alternate = alternate_of(name, &spec, &self.virtual_host, &self.settings);
+        let exchange =
+            Exchange { index: BindingIndex::new(spec.kind), alternate, spec, row, outbound: BTreeMap::new() };
         self.exchanges.insert(name.into(), exchange);
     }
 
@@ -212,6 +225,24 @@ impl Topology {
     fn bindings_to(&self, end: &BindingTarget) -> impl Iterator<Item = Arc<ResolvedBinding>> {
         self.inbound.get(end).into_iter().flatten().cloned()
     }
+}
+
+/// No policy applies where `amq.topic` stands for the ordinary topics, since their subscribers are not bindings.
+fn alternate_of(name: &str, spec: &ExchangeSpec, virtual_host: &str, settings: &Settings) -> Option<String> {
+    let is_topics = (name, virtual_host) == (TOPIC_EXCHANGE, TOPIC_HOST);
+    let by_policy = || settings.alternate_exchange(virtual_host, name).filter(|_| !is_topics).map(str::to_owned);
+    spec.alternate.clone().or_else(by_policy)
+}
+
+/// The exchange of this name that every virtual host has, if there is one.
+pub fn built_in_exchange(name: &str) -> Option<ExchangeSpec> {
+    let (_, kind) = BUILT_IN.into_iter().find(|(built_in, _)| *built_in == name)?;
+    Some(ExchangeSpec { kind, durable: true, ..ExchangeSpec::default() })
+}
+
+pub fn check_new_exchange(name: &str, spec: &ExchangeSpec) -> Result<(), Refusal> {
+    refuse_reserved(name)?;
+    spec.alternate.as_deref().into_iter().chain([name]).try_for_each(|name| check_length("exchange name", name))
 }
 
 pub(crate) fn default_exchange_refusal() -> Refusal {

@@ -8,7 +8,7 @@ use weir_api::archive::SIZE_HEADER;
 
 use super::{ApiRequest, Result};
 use crate::http::backup;
-use crate::http::login::{check_host, check_level};
+use crate::http::login::{check_every_host, check_level};
 
 /// Take a backup, for `weir restore`.
 ///
@@ -19,7 +19,7 @@ use crate::http::login::{check_host, check_level};
         headers(("weir-approximate-size" = u64, description = "About how many bytes it has.")))))]
 pub(super) async fn back_up(api: ApiRequest) -> Result<impl IntoResponse> {
     check_level(&api.principal, AdminLevel::Full)?;
-    api.engine.virtual_hosts().iter().try_for_each(|it| check_host(&api.principal, it.virtual_host()))?;
+    check_every_host(&api.principal, &api.node)?;
     let (size, backup) = api.blocking(|api| api.engine.back_up().map(|it| (it.approximate_bytes(), it))).await?;
     let headers = [
         (header::CONTENT_TYPE, "application/x-tar"),

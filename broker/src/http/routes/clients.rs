@@ -10,14 +10,17 @@ use crate::net::ConnectionInfo;
 
 /// List the connections, oldest first.
 ///
-/// `search` looks at `client` and `peer`.
+/// `search` looks at `client`, `user` and `peer`.
 #[utoipa::path(get, path = "/connections", tag = "clients", params(SearchQuery, PageQuery),
     responses((status = OK, description = "A page of connections.", body = Page<Connection>)))]
 pub(super) async fn list_connections(api: ApiRequest, search: SearchQuery, paging: PageQuery) -> PageReply<Connection> {
     api.blocking(move |api| {
         let (mut entries, matches) = (api.serving.connections.entries(), search.matcher());
         entries.retain(|entry| is_visible(api, entry));
-        entries.retain(|entry| matches(entry.identity().client) || matches(&entry.peer.to_string()));
+        entries.retain(|entry| {
+            let identity = entry.identity();
+            matches(identity.client) || identity.user.is_some_and(&matches) || matches(&entry.peer.to_string())
+        });
         Ok(Json(paging.page(entries, |entry| (entry.id, "", ""))?.filter_map(|entry| Some(connection(api, &entry)))))
     })
     .await
@@ -35,6 +38,7 @@ fn connection(api: &ApiRequest, entry: &ConnectionInfo) -> Connection {
         id: entry.id,
         protocol: entry.protocol,
         client: entry.identity().client.to_owned(),
+        user: entry.identity().user.map(str::to_owned),
         peer: entry.peer.to_string(),
         vhost: entry.identity().virtual_host.to_owned(),
         connected_at: Timestamp(api.engine.system_time(entry.connected_at)),

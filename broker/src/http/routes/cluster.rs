@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::{FromRequestParts, Path};
+use axum::extract::{FromRequestParts, Path, State};
 use axum::http::request::Parts;
 use axum::response::NoContent;
+use axum::{Extension, Json};
+use tokio::task::spawn_blocking;
 use weir_access::Principal;
-use weir_api::{Cluster, ClusterMember, ClusterRole, NewLeader, NewMember, ReplicaState};
+use weir_api::{Cluster, ClusterMember, ClusterRole, Definition, NewLeader, NewMember, ReplicaState};
 use weir_cluster::{AdminCommand, RaftRole, ReplicaStatus, VerificationResult};
+use weir_metadata::Snapshot;
 
 use super::{ApiError, Result};
 use crate::config::is_peer_address;
-use crate::http::login::check_host;
+use crate::http::login::{check_administers_everything, check_every_host};
 use crate::node::Node;
 
 /// The cluster, for a user who may enter every virtual host, since the cluster holds them all.
@@ -23,7 +25,7 @@ impl FromRequestParts<Arc<Node>> for ClusterAccess {
 
     async fn from_request_parts(request: &mut Parts, node: &Arc<Node>) -> Result<Self> {
         let principal = request.extensions.get::<Principal>().expect("every route is behind a login");
-        node.settings().host_names().try_for_each(|host| check_host(principal, host))?;
+        check_every_host(principal, node)?;
         let single = || ApiError::not_found("no-cluster", "this broker is a single node: it has no `cluster` section");
         node.cluster.clone().map(Self).ok_or_else(single)
     }
@@ -32,9 +34,12 @@ impl FromRequestParts<Arc<Node>> for ClusterAccess {
 /// Show the cluster.
 #[utoipa::path(get, path = "/cluster", tag = "cluster",
     responses((status = OK, description = "Its members.", body = Cluster)))]
-pub(super) async fn show_cluster(ClusterAccess(cluster): ClusterAccess) -> Json<Cluster> {
-    let report = cluster.status().await;
-    let members = report.members.into_iter().map(member).collect();
+pub(super) async fn show_cluster(
+    ClusterAccess(cluster): ClusterAccess,
+    State(node): State<Arc<Node>>,
+) -> Json<Cluster> {
+    let (report, metadata) = (cluster.status().await, node.metadata.current());
+    let members = report.members.into_iter().map(|it| member(it, &metadata)).collect();
     Json(Cluster {
         node_id: cluster.id(),
         leader: report.leader,
@@ -48,7 +53,22 @@ pub(super) async fn show_cluster(ClusterAccess(cluster): ClusterAccess) -> Json<
     })
 }
 
-fn member(member: ReplicaStatus) -> ClusterMember {
+/// Export this node's own snapshot of the metadata.
+///
+/// It is what `/export` gives, as far as this node has applied the log. It needs no leader.
+#[utoipa::path(get, path = "/cluster/metadata", tag = "cluster",
+    responses((status = OK, description = "The document.", body = Definition)))]
+pub(super) async fn show_metadata(
+    Extension(principal): Extension<Principal>,
+    State(node): State<Arc<Node>>,
+    cluster: Result<ClusterAccess>,
+) -> Result<Json<Definition>> {
+    check_administers_everything(&principal).and(cluster)?;
+    let document = spawn_blocking(move || node.metadata.latest().export()).await.map_err(ApiError::internal)?;
+    Ok(Json(Definition(document)))
+}
+
+fn member(member: ReplicaStatus, metadata: &Snapshot) -> ClusterMember {
     let role = match member.role {
         RaftRole::Leader => ClusterRole::Leader,
         RaftRole::Follower => ClusterRole::Follower,
@@ -62,7 +82,17 @@ fn member(member: ReplicaStatus) -> ClusterMember {
     });
     let clock_offset_ms = member.clock_offset.map(|seconds| (seconds * 1000.0) as i64);
     let ReplicaStatus { id, address, lag, .. } = member;
-    ClusterMember { id, address, role, lag, silence_ms, answering, replica, clock_offset_ms }
+    ClusterMember {
+        id,
+        address,
+        role,
+        lag,
+        silence_ms,
+        answering,
+        replica,
+        clock_offset_ms,
+        file_differs: metadata.file_differs_on(id),
+    }
 }
 
 /// Add a member.

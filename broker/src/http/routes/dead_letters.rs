@@ -1,4 +1,4 @@
-//! Redriving and discarding dead letters.
+//! Finding, redriving and discarding dead letters.
 
 use std::collections::BTreeSet;
 use std::future::poll_fn;
@@ -6,14 +6,62 @@ use std::ops::Range;
 use std::task::Poll;
 
 use axum::Json;
-use weir_api::{DeadLetterProgress, Selection};
+use weir_api::{DeadLetterProgress, DeadLetterQueue, Page, Selection};
 use weir_core::{AdminError, DeadLetterBatchResult, DeadLetterSelection, Lsn, QueueAdmin};
-use weir_model::{Offset, Time};
+use weir_model::{Offset, PublishTarget, QueueName, Time};
 
-use super::{ApiError, ApiRequest, QueuePath, Reply, Result, VirtualHostQuery};
+use super::{ApiError, ApiRequest, PageQuery, PageReply, QueuePath, Reply, Result, VirtualHostQuery};
 use crate::clock;
 
 type DeadLetterAction = fn(&QueueAdmin, &DeadLetterSelection<'_>, Time) -> Result<DeadLetterBatchResult, AdminError>;
+
+/// List the queues in which a queue's dead letters can end up.
+///
+/// These are its `.dlq` if that exists, and then those that its dead-letter exchange leads to.
+#[utoipa::path(get, path = "/queues/{queue}/dead-letter-queues", tag = "dead letters",
+    params(QueuePath, VirtualHostQuery, PageQuery),
+    responses((status = OK, description = "A page of queues.", body = Page<DeadLetterQueue>)))]
+pub(super) async fn list_holders(api: ApiRequest, path: QueuePath, paging: PageQuery) -> PageReply<DeadLetterQueue> {
+    api.blocking(move |api| {
+        let (queue, now) = (path.find(api)?, clock::now());
+        let (dlq, exchanges) = (queue.name().dead_letter_queue(), api.serving.backend.exchanges());
+        let mut names = BTreeSet::from([dlq.clone()]);
+        match queue.dead_letter_route(now) {
+            Some((exchange, key)) if exchange.is_empty() => {
+                names.extend(key.and_then(|key| QueueName::new(PublishTarget::parse(&key).ok()?.queue).ok()));
+            }
+            Some((exchange, key)) => {
+                names.extend(
+                    exchanges
+                        .reachable_queues(&api.engine, &exchange, key.as_deref())
+                        .iter()
+                        .map(|it| it.name().clone()),
+                );
+            }
+            None => {}
+        }
+        let admin = api.engine.admin();
+        let holders =
+            names.iter().filter(|name| *name != queue.name()).filter_map(|name| admin.queue(name.as_str()).ok());
+        let page = paging.page(holders.collect(), |it| ((*it.name() != dlq).into(), it.name().as_str(), ""))?;
+        Ok(Json(page.filter_map(|it| {
+            Some(DeadLetterQueue { name: it.name().as_str().to_owned(), messages: it.message_count(now) })
+        })))
+    })
+    .await
+}
+
+/// The queue that holds dead letters of `queue`, and the origin that tells those from any others there.
+pub(super) fn holder_of(
+    api: &ApiRequest,
+    queue: &QueueAdmin,
+    named: Option<&str>,
+) -> Result<Option<(QueueAdmin, Option<QueueName>)>> {
+    match named.filter(|&name| name != queue.name().dead_letter_queue().as_str()) {
+        Some(name) => Ok(Some((api.engine.admin().queue(name)?, Some(queue.name().clone())))),
+        None => Ok(queue.dead_letter_queue().map(|dlq| (dlq, None))),
+    }
+}
 
 /// Send dead letters back, each to the group that failed it.
 #[utoipa::path(post, path = "/queues/{queue}/dead-letters/redrive", tag = "dead letters",
@@ -49,8 +97,12 @@ async fn apply(
         return Err(ApiError::bad_request("limit must be at least 1"));
     }
     let queue = path.find(api)?;
-    let found = if selection.kept == Some(true) { Some(queue.clone()) } else { queue.dead_letter_queue() };
-    let Some(holder) = found else { return Ok(DeadLetterProgress::default()) };
+    let found = match (selection.kept, selection.r#in.as_deref()) {
+        (Some(true), Some(_)) => return Err(ApiError::bad_request("kept dead letters are in the queue itself")),
+        (Some(true), None) => Some((queue.clone(), None)),
+        (_, named) => holder_of(api, &queue, named)?,
+    };
+    let Some((holder, origin)) = found else { return Ok(DeadLetterProgress::default()) };
     let measured = holder.clone();
     let end = api.blocking(move |_| measured.report(clock::now()).next_offset.0).await;
     // A dead letter can be counted before it is committed, but not read.
@@ -61,10 +113,14 @@ async fn apply(
     let mut ranges = ranges(selection, until);
     let (mut left, mut lsn) = (selection.limit.map_or(usize::MAX, |limit| limit as usize), Lsn::default());
     while let Some(range) = ranges.pop_if(|_| left > 0) {
-        let (holder, group) = (holder.clone(), selection.group.clone());
+        let (holder, group, origin) = (holder.clone(), selection.group.clone(), origin.clone());
         let offsets = Offset(range.start)..Offset(range.end);
         let batch = api.blocking(move |_| {
-            action(&holder, &DeadLetterSelection { offsets, group: group.as_deref(), limit: left }, clock::now())
+            action(
+                &holder,
+                &DeadLetterSelection { offsets, group: group.as_deref(), origin: origin.as_ref(), limit: left },
+                clock::now(),
+            )
         });
         let handled = batch.await?;
         (left, lsn) = (left - handled.looked_at, lsn.max(handled.lsn));

@@ -2,16 +2,22 @@
 
 use axum::Json;
 use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::StatusCode;
 use axum::response::NoContent;
 use serde::Deserialize;
+use serde_json::json;
 use utoipa::IntoParams;
-use weir_api::{Binding, DestinationType, Exchange, Page};
+use weir_api::{Binding, DestinationType, Exchange, NewBinding, NewExchange, Page};
 use weir_exchanges::{BindingDestination, BindingRef, ExchangeReport};
-use weir_model::QuotedText;
+use weir_metadata::objects::{self, Object};
+use weir_model::{QuotedText, Refusal};
 
-use super::{ApiError, ApiRequest, PageQuery, PageReply, PathName, Result, SearchQuery, VirtualHostQuery};
+use super::{ApiError, ApiRequest, Created, PageQuery, PageReply, PathName, Result, SearchQuery, VirtualHostQuery};
 use crate::clock;
+use crate::http::changes::checked;
 use crate::http::convert;
+use crate::http::login::actor;
+use crate::node::AUDIT;
 
 /// List the exchanges, by name.
 #[utoipa::path(get, path = "/exchanges", tag = "exchanges", params(VirtualHostQuery, SearchQuery, PageQuery),
@@ -25,16 +31,34 @@ pub(super) async fn list_exchanges(api: ApiRequest, search: SearchQuery, paging:
     .await
 }
 
-fn exchange(ExchangeReport { name, spec, bindings, .. }: ExchangeReport) -> Exchange {
+fn exchange(ExchangeReport { name, spec, alternate, bindings, .. }: ExchangeReport) -> Exchange {
     Exchange {
         name,
         r#type: spec.type_name().to_owned(),
         durable: spec.durable,
         auto_delete: spec.auto_delete,
         internal: spec.internal,
-        alternate: spec.alternate,
+        alternate,
         bindings: bindings as u64,
     }
+}
+
+/// Create a durable exchange.
+#[utoipa::path(post, path = "/exchanges", tag = "exchanges", params(VirtualHostQuery), request_body = NewExchange,
+    responses((status = CREATED, description = "It is on disk.", body = Exchange)))]
+pub(super) async fn create_exchange(api: ApiRequest, Json(new): Json<NewExchange>) -> Created<Exchange> {
+    let objects::Exchange { name, spec, .. } = checked(json!(new))?;
+    let created = api.change(move |api| {
+        let exchanges = api.serving.backend.exchanges();
+        if exchanges.check(&api.engine, &name).is_ok() {
+            return Err(ApiError::conflict(format_args!("the exchange {} exists", QuotedText::from(name.as_str()))));
+        }
+        let lsn = exchanges.declare(&api.engine, &name, spec, clock::now())?;
+        tracing::info!(target: AUDIT, by = actor(&api.principal), exchange = name, "created an exchange");
+        let report = exchanges.list(&api.engine).into_iter().find(|report| report.name == name);
+        Ok((exchange(report.ok_or_else(|| Refusal::NoSuchExchange(name.as_str().into()))?), lsn))
+    });
+    Ok((StatusCode::CREATED, Json(created.await?)))
 }
 
 /// Delete an exchange, and the bindings from and to it.
@@ -91,6 +115,21 @@ fn binding(binding: &BindingRef) -> Binding {
         routing_key: binding.routing_key().to_owned(),
         arguments: binding.arguments().into_iter().map(|(name, value)| (name, convert::field(&value))).collect(),
     }
+}
+
+/// Create a binding.
+///
+/// It is durable if both its ends are. One that exists already is no error.
+#[utoipa::path(post, path = "/bindings", tag = "exchanges", params(VirtualHostQuery), request_body = NewBinding,
+    responses((status = CREATED, description = "It routes.", body = Binding)))]
+pub(super) async fn create_binding(api: ApiRequest, Json(new): Json<NewBinding>) -> Created<Binding> {
+    let wanted: objects::Binding = checked(json!(new))?;
+    let created = api.change(move |api| {
+        let (bound, lsn) = api.serving.backend.exchanges().add(&api.engine, wanted.request(), clock::now())?;
+        tracing::info!(target: AUDIT, by = actor(&api.principal), objects = wanted.key().to_string(), "created a binding");
+        Ok((binding(&bound), lsn))
+    });
+    Ok((StatusCode::CREATED, Json(created.await?)))
 }
 
 /// Delete a binding.

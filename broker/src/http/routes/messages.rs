@@ -5,9 +5,10 @@ use axum::extract::{FromRequestParts, Path, Query};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use weir_api::{MAX_LIMIT, Message, MessageDetail, MessagePage};
-use weir_core::{QueueAdmin, StoredMessage};
-use weir_model::{Offset, StartPosition};
+use weir_core::{DeadLetterSelection, QueueAdmin, StoredMessage};
+use weir_model::{Offset, QueueName, StartPosition};
 
+use super::dead_letters::holder_of;
 use super::{ApiRequest, PageQuery, QueuePath, Reply, Result, VirtualHostQuery};
 use crate::clock;
 use crate::http::convert;
@@ -52,7 +53,7 @@ pub(super) struct BrowseQuery {
     params(QueuePath, VirtualHostQuery, PositionQuery, BodyQuery, PageQuery),
     responses((status = OK, description = "A page of messages.", body = MessagePage)))]
 pub(super) async fn list_messages(api: ApiRequest, path: QueuePath, query: BrowseQuery) -> Reply<MessagePage> {
-    api.blocking(move |api| browse(api, || path.find(api).map(Some), &query, None)).await
+    api.blocking(move |api| browse(api, || path.find(api).map(|queue| Some((queue, None))), &query, None)).await
 }
 
 #[derive(Deserialize, FromRequestParts, IntoParams)]
@@ -61,40 +62,47 @@ pub(super) async fn list_messages(api: ApiRequest, path: QueuePath, query: Brows
 pub(super) struct FailedByQuery {
     /// Only those that the group with this id failed.
     group: Option<String>,
+    /// The queue that holds them, if that is not the `.dlq`: one that the dead-letter exchange leads to.
+    #[serde(rename = "in")]
+    #[param(rename = "in")]
+    holder: Option<String>,
 }
 
-/// List a queue's dead letters, by their offset in its `.dlq` queue.
+/// List a queue's dead letters, by their offset in the queue that holds them.
 ///
-/// `total` counts those of every group.
+/// `total` counts all that this holds.
 #[utoipa::path(get, path = "/queues/{queue}/dead-letters", tag = "dead letters",
     params(QueuePath, VirtualHostQuery, FailedByQuery, PositionQuery, BodyQuery, PageQuery),
     responses((status = OK, description = "A page of dead letters.", body = MessagePage)))]
 pub(super) async fn list_dead_letters(
     api: ApiRequest,
     path: QueuePath,
-    FailedByQuery { group }: FailedByQuery,
+    FailedByQuery { group, holder }: FailedByQuery,
     query: BrowseQuery,
 ) -> Reply<MessagePage> {
-    api.blocking(move |api| browse(api, || Ok(path.find(api)?.dead_letter_queue()), &query, group)).await
+    api.blocking(move |api| browse(api, || holder_of(api, &path.find(api)?, holder.as_deref()), &query, group)).await
 }
 
 /// The page is empty if there is no queue to browse.
 fn browse(
     api: &ApiRequest,
-    find_queue: impl FnOnce() -> Result<Option<QueueAdmin>>,
+    find_queue: impl FnOnce() -> Result<Option<(QueueAdmin, Option<QueueName>)>>,
     query: &BrowseQuery,
     failed_by: Option<String>,
 ) -> Reply<MessagePage> {
     let from = query.position.from.as_deref().map(StartPosition::parse).transpose()?;
     let from = query.paging.offset()?.map(StartPosition::Offset).or(from).unwrap_or(StartPosition::First);
     let limit = query.paging.limit()?;
-    let Some(queue) = find_queue()? else { return Ok(Json(MessagePage::default())) };
+    let Some((queue, origin)) = find_queue()? else { return Ok(Json(MessagePage::default())) };
     let now = clock::now();
-    let looked_at = if failed_by.is_some() { MAX_LIMIT } else { limit };
+    let looked_at = if failed_by.is_some() || origin.is_some() { MAX_LIMIT } else { limit };
     let page = queue.browse(queue.locate(from, now)?..Offset(u64::MAX), looked_at, now)?;
-    let is_wanted =
-        |it: &&StoredMessage| failed_by.is_none() || it.dead_letter().is_some_and(|it| it.group == failed_by);
-    let mut wanted = page.messages.iter().filter(is_wanted);
+    let selection = DeadLetterSelection {
+        group: failed_by.as_deref(),
+        origin: origin.as_ref(),
+        ..DeadLetterSelection::new(Offset(0)..page.next)
+    };
+    let mut wanted = page.messages.iter().filter(|stored| selection.includes(stored));
     let items = wanted.by_ref().take(limit).map(|stored| query.bodies.show(api, &queue, stored)).collect();
     let next = wanted.next().map(|stored| stored.offset).or((!page.is_last).then_some(page.next));
     let report = queue.report(now);

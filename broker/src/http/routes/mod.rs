@@ -4,14 +4,20 @@ mod backup;
 mod clients;
 mod cluster;
 mod dead_letters;
+mod documents;
 mod exchanges;
 mod group_control;
 mod groups;
 mod messages;
+mod policies;
 mod publish;
+mod queue_settings;
 mod queues;
+mod roles;
 mod sessions;
 mod status;
+mod users;
+mod virtual_hosts;
 
 use std::sync::Arc;
 
@@ -36,7 +42,7 @@ pub(super) fn all() -> OpenApiRouter<Arc<Node>> {
         .routes(routes!(status::show_status))
         .routes(routes!(queues::list_queues, queues::create_queue))
         .routes(routes!(queues::show_queue, queues::delete_queue))
-        .routes(routes!(queues::change_settings))
+        .routes(routes!(queue_settings::change_settings))
         .routes(routes!(queues::purge_queue))
         .routes(routes!(messages::list_messages, publish::publish))
         .routes(routes!(messages::show_message))
@@ -49,18 +55,30 @@ pub(super) fn all() -> OpenApiRouter<Arc<Node>> {
         .routes(routes!(group_control::resume_group))
         .routes(routes!(group_control::seek_group))
         .routes(routes!(messages::list_dead_letters))
+        .routes(routes!(dead_letters::list_holders))
         .routes(routes!(dead_letters::redrive))
         .routes(routes!(dead_letters::discard))
         .routes(routes!(clients::list_connections))
         .routes(routes!(clients::close_connection))
         .routes(routes!(sessions::list_sessions, sessions::delete_sessions))
         .routes(routes!(sessions::delete_session))
-        .routes(routes!(exchanges::list_exchanges))
+        .routes(routes!(exchanges::list_exchanges, exchanges::create_exchange))
         .routes(routes!(exchanges::delete_exchange))
-        .routes(routes!(exchanges::list_bindings))
+        .routes(routes!(exchanges::list_bindings, exchanges::create_binding))
         .routes(routes!(exchanges::delete_binding))
+        .routes(routes!(users::list_users, users::create_user))
+        .routes(routes!(users::show_user, users::change_user, users::delete_user))
+        .routes(routes!(roles::list_roles))
+        .routes(routes!(roles::show_role, roles::set_role, roles::delete_role))
+        .routes(routes!(virtual_hosts::list_virtual_hosts, virtual_hosts::create_virtual_host))
+        .routes(routes!(virtual_hosts::delete_virtual_host))
+        .routes(routes!(policies::list_policies))
+        .routes(routes!(policies::show_policy, policies::set_policy, policies::delete_policy))
+        .routes(routes!(documents::export))
+        .routes(routes!(documents::apply))
         .routes(routes!(backup::back_up))
         .routes(routes!(cluster::show_cluster))
+        .routes(routes!(cluster::show_metadata))
         .routes(routes!(cluster::add_member))
         .routes(routes!(cluster::remove_member))
         .routes(routes!(cluster::transfer_leader))

@@ -1,24 +1,21 @@
-//! Queues and their settings.
+//! Queues.
 
 use axum::Json;
 use axum::extract::{FromRequestParts, Query};
 use axum::http::StatusCode;
-use parking_lot::Mutex;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
-use weir_api::{Mode, NewQueue, Page, Queue, QueueDetail, RemovedCount, Settings};
+use weir_api::{NewQueue, Page, Queue, QueueDetail, RemovedCount};
 use weir_core::{QueueAdmin, QueueOverrides};
-use weir_model::{DeleteConditions, Overflow};
+use weir_metadata::objects::settings;
+use weir_model::DeleteConditions;
 
+use super::queue_settings::detail;
 use super::{ApiError, ApiRequest, Created, PageQuery, PageReply, QueuePath, Reply, SearchQuery, VirtualHostQuery};
 use crate::clock;
-use crate::config::own_settings;
 use crate::http::convert;
 use crate::http::extract::queue_name;
 use crate::http::paging::largest_first;
-
-/// Held from reading a queue's settings to writing them, so that two changes at once both count.
-static CONFIGURING: Mutex<()> = Mutex::new(());
 
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -70,10 +67,10 @@ pub(super) async fn list_queues(
 pub(super) async fn create_queue(api: ApiRequest, Json(new): Json<NewQueue>) -> Created<QueueDetail> {
     let created = api.change(move |api| {
         let (name, mode) = (queue_name(&new.name)?, new.r#type.map(Into::into).unwrap_or_default());
-        let settings = own_settings::patched(&QueueOverrides::default(), &new.settings.unwrap_or_default().0, mode)
-            .map_err(ApiError::bad_request)?;
-        let _one_at_a_time = CONFIGURING.lock();
-        let (queue, lsn) = api.engine.admin().create_queue(name.as_str(), mode, &settings, clock::now())?;
+        let (patch, host) = (new.settings.unwrap_or_default().0, api.engine.virtual_host());
+        let own = settings::patched(&QueueOverrides::default(), &patch, mode, host).map_err(ApiError::bad_request)?;
+        let create = |_: &_| api.engine.admin().create_queue(name.as_str(), mode, &own, clock::now());
+        let (queue, lsn) = api.serving.editor.exclusively(create)?;
         tracing::info!(queue = ?name, "created a queue");
         Ok((detail(api, &queue), lsn))
     });
@@ -85,47 +82,6 @@ pub(super) async fn create_queue(api: ApiRequest, Json(new): Json<NewQueue>) -> 
     responses((status = OK, description = "The queue.", body = QueueDetail)))]
 pub(super) async fn show_queue(api: ApiRequest, path: QueuePath) -> Reply<QueueDetail> {
     api.blocking(move |api| Ok(Json(detail(api, &path.find(api)?)))).await
-}
-
-fn detail(api: &ApiRequest, queue: &QueueAdmin) -> QueueDetail {
-    let mut settings = queue.settings(clock::now());
-    let queue = convert::queue(queue, api.engine.virtual_host(), clock::now());
-    // A stream drops its oldest, whatever it inherits.
-    if queue.r#type == Mode::Stream {
-        settings.in_effect.overflow = Overflow::DropOldest;
-    }
-    QueueDetail {
-        queue,
-        settings: Settings(own_settings::all_of(&settings.in_effect)),
-        own_settings: Settings(own_settings::set_in(&settings.own)),
-        configured: own_settings::set_in(&settings.configured).into_iter().map(|(key, _)| key).collect(),
-    }
-}
-
-/// Change a queue's own settings.
-///
-/// The body is a JSON merge patch, so null removes a key. A key that the configuration file sets for the queue is
-/// refused.
-#[utoipa::path(patch, path = "/queues/{queue}/settings", tag = "queues", params(QueuePath, VirtualHostQuery),
-    request_body = Settings, responses((status = OK, description = "They are in effect.", body = QueueDetail)))]
-pub(super) async fn change_settings(
-    api: ApiRequest,
-    path: QueuePath,
-    Json(Settings(patch)): Json<Settings>,
-) -> Reply<QueueDetail> {
-    let changed = api.change(move |api| {
-        let _one_at_a_time = CONFIGURING.lock();
-        let (queue, now) = (path.find(api)?, clock::now());
-        let before = queue.settings(now);
-        if let Some(key) = own_settings::set_in(&before.configured).keys().find(|key| patch.contains_key(*key)) {
-            return Err(ApiError::conflict(format_args!("the configuration file sets {key} for this queue")));
-        }
-        let own = own_settings::patched(&before.own, &patch, queue.report(now).mode).map_err(ApiError::bad_request)?;
-        let lsn = queue.set_settings(&own, now);
-        tracing::info!(queue = ?queue.name(), keys = ?Vec::from_iter(patch.keys()), "changed a queue's settings");
-        Ok((detail(api, &queue), lsn))
-    });
-    changed.await.map(Json)
 }
 
 /// Drop a queue's messages, except those that are out with a member and the dead letters that it keeps.

@@ -6,8 +6,8 @@ use axum::http::Uri;
 use axum::response::NoContent;
 use serde::Deserialize;
 use utoipa::IntoParams;
-use weir_access::NamePattern;
 use weir_api::{DeletedSessions, Page, Session, Timestamp};
+use weir_model::NamePattern;
 use weir_model::{QuotedText, Time};
 use weir_mqtt::SessionReport;
 

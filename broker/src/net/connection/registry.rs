@@ -29,11 +29,16 @@ pub(crate) struct ConnectionInfo {
     pub protocol: Protocol,
     pub peer: SocketAddr,
     pub connected_at: Time,
-    /// The client and its virtual host.
-    identity: OnceLock<(Box<str>, Box<str>)>,
+    identity: OnceLock<KnownClient>,
     lag_gauge: OnceLock<LagGauge>,
     is_closed_by_operator: AtomicBool,
     waker: Waker,
+}
+
+struct KnownClient {
+    client: Box<str>,
+    virtual_host: Box<str>,
+    user: Option<Box<str>>,
 }
 
 /// A connection's handle to its own entry.
@@ -119,8 +124,12 @@ impl ConnectionRegistry {
 impl ConnectionInfo {
     /// Empty until the handshake is done.
     pub(crate) fn identity(&self) -> ClientIdentity<'_> {
-        let (client, virtual_host) = self.identity.get().map_or(("", ""), |(client, host)| (client, host));
-        ClientIdentity { client, virtual_host }
+        match self.identity.get() {
+            Some(KnownClient { client, virtual_host, user }) => {
+                ClientIdentity { client, virtual_host, user: user.as_deref() }
+            }
+            None => ClientIdentity { client: "", virtual_host: "", user: None },
+        }
     }
 
     /// How far it is behind on ordinary topics, which only an MQTT client can be.
@@ -147,9 +156,13 @@ impl Registration {
     /// Notes who the client is, the first time that its protocol knows.
     pub(super) fn identify(&self, protocol: &dyn ProtocolConnection) {
         if self.entry.identity.get().is_none()
-            && let Some(ClientIdentity { client, virtual_host }) = protocol.identity()
+            && let Some(ClientIdentity { client, virtual_host, user }) = protocol.identity()
         {
-            self.entry.identity.get_or_init(|| (client.into(), virtual_host.into()));
+            self.entry.identity.get_or_init(|| KnownClient {
+                client: client.into(),
+                virtual_host: virtual_host.into(),
+                user: user.map(Box::from),
+            });
             protocol.lag_gauge().into_iter().for_each(|gauge| _ = self.entry.lag_gauge.set(gauge));
             self.permit.mark_established();
         }

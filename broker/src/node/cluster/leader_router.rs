@@ -46,6 +46,10 @@ impl ClusterNode {
     pub(crate) async fn find_route(&self, protocol: ListenerProtocol, peer: &RemoteClient) -> LeaderRoute {
         let service = TUNNEL_PROTOCOLS.iter().position(|&it| it == protocol).expect("peers are not passed on") as u8;
         let client = TunneledClient { service, address: peer.address, certified_name: peer.certified_name.clone() };
+        self.route_to_leader(client).await
+    }
+
+    pub(super) async fn route_to_leader(&self, client: TunneledClient) -> LeaderRoute {
         let remote = async {
             let mut views = self.cluster.views();
             loop {

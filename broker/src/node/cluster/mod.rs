@@ -1,6 +1,7 @@
 //! A node of a cluster: it runs an engine while it leads, and otherwise passes its clients on to the leader.
 
 mod dial;
+mod file_offer;
 mod leader_router;
 mod peer_server;
 
@@ -17,7 +18,7 @@ use weir_core::{Disk, Engine, StorageError, Workers};
 use self::dial::Dialer;
 pub(crate) use self::leader_router::LeaderRoute;
 pub(crate) use self::peer_server::PeerServer;
-use super::{Node, ServingEngine, WorkerThreads, committed};
+use super::{MetadataStore, Node, ServingEngine, WorkerThreads, committed};
 use crate::clock;
 use crate::config::ClusterConfig;
 use crate::net::{ShutdownSignal, peer_connector};
@@ -32,10 +33,10 @@ pub(crate) struct ClusterNode {
     node: Arc<Node>,
 }
 
-pub(super) fn open(config: &ClusterConfig, disk: Arc<dyn Disk>) -> Result<Cluster> {
+pub(super) fn open(config: &ClusterConfig, disk: Arc<dyn Disk>, metadata: &MetadataStore) -> Result<Cluster> {
     let dialer = Dialer(config.tls_ca.as_deref().map(peer_connector).transpose()?);
     let clocks = ClockSource { steady: clock::steady, system: clock::read };
-    Ok(Cluster::new(config.settings.clone(), disk, Box::new(dialer), clocks)?)
+    Ok(Cluster::new(config.settings.clone(), disk, Box::new(dialer), clocks, metadata.observer())?)
 }
 
 impl ClusterNode {
@@ -48,9 +49,20 @@ impl ClusterNode {
         let start = |journal| self.node.spawner.start(clock::steady, [("journal", journal)]);
         let serve = async |engine, workers, term: &LeaderTerm<'_>| self.lead(engine, workers, term, stopping).await;
         // The cluster's futures are boxed, since they nest too deeply for the compiler's default recursion limit.
-        let running = Box::pin(self.cluster.run(start, WorkerThreads::stop, || self.node.settings(), serve));
+        let running =
+            Box::pin(self.cluster.run(start, WorkerThreads::stop, || self.node.local_settings.clone(), serve));
         let Err(failure) = running.await;
         failure
+    }
+
+    /// Offers the file that this node has started with. If that is refused the node serves all the same, since the
+    /// cluster has its metadata.
+    pub(crate) async fn offer_first_file(&self) {
+        let Some(file) = self.node.file_to_offer() else { return };
+        if let Err(error) = Box::pin(self.offer_file(&file)).await {
+            tracing::error!(%error, "cannot apply the configuration file to the cluster");
+        }
+        self.node.note_offered(file);
     }
 
     pub(crate) async fn retire(&self) {
@@ -67,6 +79,7 @@ impl ClusterNode {
             ReplicaStanding { is_voter: false, .. } => Some("not a voter\n"),
             ReplicaStanding { awaits_copy: true, .. } => Some("waiting for a second node to have the data\n"),
             view if view.leader == Some(self.cluster.id()) && self.node.serving().is_none() => Some("taking over\n"),
+            _ if self.node.file_to_offer().is_some() => Some("offering the configuration file\n"),
             _ => None,
         }
     }

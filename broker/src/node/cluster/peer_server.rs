@@ -8,6 +8,7 @@ use weir_access::RemoteClient;
 use weir_cluster::{TunnelRequest, is_mismatch};
 
 use super::ClusterNode;
+use super::file_offer::FILE_SERVICE;
 use super::leader_router::{TUNNEL_PROTOCOLS, serve_locally};
 use crate::config::ListenerProtocol;
 use crate::net::{Acceptor, ConnectionLimiter, Listener, serve_http};
@@ -48,6 +49,9 @@ impl PeerServer {
             self.member.node.next_serving().await
         };
         let serving = timeout(TAKEOVER_TIME, is_ready).await.ok()?;
+        if request.client.service == FILE_SERVICE {
+            return Box::pin(self.member.serve_file_offer(request, serving)).await;
+        }
         let protocol = *TUNNEL_PROTOCOLS.get(usize::from(request.client.service))?;
         let acceptor = if protocol == ListenerProtocol::Http { &self.operators } else { &self.clients };
         let peer =

@@ -2,6 +2,7 @@
 //!
 //! To add a kind, give it a variant of `FindingKind`, and offer its findings to the list in [`collect`].
 
+mod files;
 mod list;
 mod queues;
 mod sessions;
@@ -45,10 +46,11 @@ fn collect(node: &Node) -> FindingList {
     let mut list = FindingList::default();
     if let Some(serving) = node.serving() {
         let huge_bytes = node.memory_budget.min(node.disk.available_bytes().unwrap_or(u64::MAX)) / 2;
-        let (backlog_settings, now) = (node.settings.lock().session_queues.clone(), clock::now());
+        let (backlog_settings, now) = (serving.engine.settings().session_queues.clone(), clock::now());
         queues::offer(&serving.engine, huge_bytes, now, &mut list);
         sessions::offer(&serving.mqtt_server, &backlog_settings, huge_bytes, now, &mut list);
         subscribers::offer(&serving.connections, now, &mut list);
+        files::offer(&node.metadata.latest(), &node.file_origin(0).members, &mut list);
     }
     list
 }

@@ -12,6 +12,8 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
 
+use crate::node::AUDIT;
+
 const LINES: u64 = 100;
 const PERIOD: Duration = Duration::from_secs(10);
 
@@ -40,9 +42,10 @@ impl LogRateLimiter {
 }
 
 impl<S: Subscriber> Layer<S> for LogRateLimiter {
-    /// Lines at `debug` and `trace` are not limited, since whoever turns them on wants them all.
+    /// Lines at `debug` and `trace` are not limited, since whoever turns them on wants them all. Nor is the
+    /// record of changes, which only administrators can cause.
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
-        if *event.metadata().level() > Level::INFO {
+        if *event.metadata().level() > Level::INFO || event.metadata().target() == AUDIT {
             return true;
         }
         let mut counts = self.0.lock();

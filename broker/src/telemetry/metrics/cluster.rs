@@ -1,10 +1,11 @@
 //! The series of a cluster node. They show its own view, so that a scrape waits for no other node.
 
 use weir_cluster::{Cluster, RaftRole, VerificationResult};
+use weir_metadata::Snapshot;
 
 use super::exposition::{MetricsPage, labels};
 
-pub(super) fn render(cluster: &Cluster, page: &mut MetricsPage) {
+pub(super) fn render(cluster: &Cluster, metadata: &Snapshot, page: &mut MetricsPage) {
     let report = cluster.local_status();
     let own = report.members.iter().find(|member| member.id == cluster.id()).map(|member| member.role);
     let roles = [("leader", RaftRole::Leader), ("follower", RaftRole::Follower), ("learner", RaftRole::Learner)]
@@ -28,6 +29,9 @@ pub(super) fn render(cluster: &Cluster, page: &mut MetricsPage) {
     let differs = |finding| u8::from(finding == VerificationResult::Differs);
     let findings = members.iter().filter_map(|(node, member)| Some((node, differs(member.verification?))));
     page.family("weir_cluster_replica_differs", "1 if a member's replica differed at the last comparison.", findings);
+    let files =
+        members.iter().filter_map(|(node, member)| Some((node, u8::from(metadata.file_differs_on(member.id)?))));
+    page.family("weir_cluster_file_differs", "1 if a member's configuration file differs from the cluster's.", files);
     let offsets = members.iter().filter_map(|(node, member)| Some((node, member.clock_offset?)));
     page.family("weir_cluster_clock_offset_seconds", "How far a member's clock is ahead of this node's.", offsets);
 }

@@ -73,7 +73,7 @@ impl MetricsExporter {
 
 impl MetricSources {
     fn render(&self) -> String {
-        let Node { disk, cluster, .. } = &*self.node;
+        let Node { disk, cluster, metadata, .. } = &*self.node;
         let mut page = MetricsPage(self.recorded.render());
         let version = exposition::labels(&[("version", env!("CARGO_PKG_VERSION"))]);
         page.family("weir_build_info", "Always 1.", [(version, 1)]);
@@ -81,7 +81,7 @@ impl MetricSources {
         page.single("weir_memory_used_bytes", "The heap, which the budget is for.", Some(memory::used_bytes()));
         page.single("weir_disk_used_bytes", "The size of the data directory.", disk::used_bytes(&self.data_dir));
         page.single("weir_disk_available_bytes", "Free space on its file system.", disk.available_bytes().ok());
-        cluster.iter().for_each(|it| cluster::render(it, &mut page));
+        cluster.iter().for_each(|it| cluster::render(it, &metadata.current(), &mut page));
         findings::render(&self.node.findings(), &mut page);
         if let Some(serving) = self.node.serving() {
             let is_full = Some(u64::from(!serving.engine.has_disk_space()));

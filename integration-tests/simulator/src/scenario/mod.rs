@@ -218,21 +218,22 @@ fn settings(features: Features, rng: &mut Rng) -> Settings {
     queues.dedup_window = Duration::from_hours(100_000);
     queues.steal_enabled = rng.coin_flip();
     queues.max_delivery_count = rng.pick(&[1, 3, u32::MAX, u32::MAX]);
-    queues.retry = rng.pick(&[RetryPolicy::IMMEDIATE, RetryPolicy::default()]);
+    queues.retry = rng.pick(&[RetryPolicy::IMMEDIATE, RetryPolicy::BACKOFF]);
 
     settings.session_queues.retention.max_messages = features.backlog_messages;
     settings.session_queues.overflow = overflow(features.backlogs_refuse);
 
-    let events = settings.queues.entry(QueueName::new("events").unwrap()).or_default();
-    (events.mode, events.topics) = (Some(Mode::Stream), vec![Filter::parse(TOPICS).unwrap()]);
+    let events = settings.virtual_host("/").queues.entry(QueueName::new("events").unwrap()).or_default();
+    (events.mode, events.topics) = (Some(Mode::Stream), Some(vec![Filter::parse(TOPICS).unwrap()]));
     if let Some(fan_out) = features.fan_out {
-        let capped = settings.queues.entry(QueueName::new("capped").unwrap()).or_default();
-        capped.topics = vec![Filter::parse(TOPICS).unwrap()];
-        capped.retention = Some(Retention { max_messages: Some(fan_out.capped_messages), ..Retention::default() });
+        let capped = settings.virtual_host("/").queues.entry(QueueName::new("capped").unwrap()).or_default();
+        capped.topics = Some(vec![Filter::parse(TOPICS).unwrap()]);
+        capped.set_retention(Retention { max_messages: Some(fan_out.capped_messages), ..Retention::default() });
         capped.overflow = Some(overflow(fan_out.capped_refuses));
         // Nobody reads the dead letters of these queues.
         for name in LETTER_QUEUES.into_iter().chain(["capped"]) {
-            settings.queues.entry(QueueName::new(name).unwrap()).or_default().max_delivery_count = Some(u32::MAX);
+            settings.virtual_host("/").queues.entry(QueueName::new(name).unwrap()).or_default().max_delivery_count =
+                Some(u32::MAX);
         }
     }
     settings

@@ -213,7 +213,7 @@ fn flow_on_and_a_new_secret_are_answered() {
 #[test]
 fn virtual_hosts_share_no_queue_or_exchange() {
     let mut settings = Settings::default();
-    settings.virtual_hosts.insert("staging".into());
+    settings.virtual_host("staging");
     let broker = Broker::with(settings, ViewReaders::default());
     let (mut live, mut staging) = (broker.connect(), broker.connect_to("staging", 131_072, 0));
     for client in [&mut live, &mut staging] {

@@ -40,7 +40,7 @@ impl Client {
         settings.limits.message_bytes = LIMIT as u64;
         settings.defaults.consumer_timeout = Duration::from_secs(45);
         settings.defaults.retry = weir_core::RetryPolicy::IMMEDIATE;
-        settings.virtual_hosts.insert("other".into());
+        settings.virtual_host("other");
         let (engine, workers) = Engine::open(Arc::new(MemoryDisk::default()), settings, now).unwrap();
         let readers = ViewReaders::default()
             .with(PropertyFormat::Mqtt, reader)

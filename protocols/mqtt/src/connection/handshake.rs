@@ -29,6 +29,7 @@ pub(crate) struct ClientIdLease {
     /// Whether it has been sent CONNACK.
     pub is_accepted: bool,
     pub lag_gauge: Option<LagGauge>,
+    pub user: Option<Box<str>>,
 }
 
 /// A CONNECT on its way to its client id.
@@ -137,11 +138,18 @@ impl Handshake {
             let (earlier, jobs) = registry.take_session(holder, now).map(|it| (it.state, it.unacked_jobs)).unzip();
             let (mut state, session_present) = server.sessions.connect(&cx.gateway, record, earlier, resumes, now);
             tell_gap_in_connack(&mut state, encoder, &mut properties);
-            let lag_gauge = state.lag_gauge();
+            let (lag_gauge, user) = (state.lag_gauge(), cx.gateway.principal().user().map(Box::from));
             let session = MqttSession { state, unacked_jobs: jobs.filter(|_| resumes).unwrap_or_default() };
             let client = ClientHandler::new(cx, session, Some(PendingConnack { session_present, properties }), now);
             *holder = ClientIdHolder::Connected(serial, client.into());
-            Ok(Admission::Granted(ClientIdLease { slot: slot.clone(), serial, encoder, is_accepted: false, lag_gauge }))
+            Ok(Admission::Granted(ClientIdLease {
+                slot: slot.clone(),
+                serial,
+                encoder,
+                is_accepted: false,
+                lag_gauge,
+                user,
+            }))
         })
     }
 

@@ -298,7 +298,7 @@ impl ProtocolConnection for Connection {
 
     fn identity(&self) -> Option<ClientIdentity<'_>> {
         let ConnectionPhase::Open(lease) = &self.phase else { return None };
-        Some(ClientIdentity { client: label(&lease.slot.id), virtual_host: "/" })
+        Some(ClientIdentity { client: label(&lease.slot.id), virtual_host: "/", user: lease.user.as_deref() })
     }
 
     fn lag_gauge(&self) -> Option<LagGauge> {

@@ -200,7 +200,7 @@ fn a_resumed_stream_reader_does_not_seek_again() {
     let rig = Rig::with(|settings| {
         let mut own = weir_core::QueueOverrides::default();
         own.mode = Some(weir_model::Mode::Stream);
-        settings.queues.insert(weir_model::QueueName::new("log").unwrap(), own);
+        settings.virtual_host("/").queues.insert(weir_model::QueueName::new("log").unwrap(), own);
     });
     let mut reader = rig.resume("reader").0;
     reader.subscribe("$queue/log", 0, &[("stream-offset", "first")]);

@@ -166,8 +166,10 @@ fn consumer_timeout_ends_a_silent_member_that_let_a_lease_expire() {
 #[test]
 fn only_an_ordinary_publish_that_is_stored_waits_for_the_disk() {
     let mut own = weir_core::QueueOverrides::default();
-    own.topics.push(weir_model::Filter::parse("stored/#").unwrap());
-    let rig = Rig::with(|settings| _ = settings.queues.insert(weir_model::QueueName::new("q").unwrap(), own));
+    own.topics.get_or_insert_default().push(weir_model::Filter::parse("stored/#").unwrap());
+    let rig = Rig::with(|settings| {
+        _ = settings.virtual_host("/").queues.insert(weir_model::QueueName::new("q").unwrap(), own)
+    });
     let mut client = rig.client("p");
     client.send(&publish("other", 1, 1, &[], b""));
     assert_eq!(client.ready(), ack(0x40, 1));

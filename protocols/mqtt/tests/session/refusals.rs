@@ -13,9 +13,9 @@ fn cramped() -> Rc<Rig> {
         settings.session_queues.retention.max_messages = Some(1);
         settings.session_queues.overflow = Overflow::Refuse;
         let mut own = QueueOverrides::default();
-        own.topics = vec![Filter::parse("stored/#").unwrap()];
-        own.retention = Some(settings.session_queues.retention);
-        settings.queues.insert(QueueName::new("one").unwrap(), own);
+        own.topics = Some(vec![Filter::parse("stored/#").unwrap()]);
+        own.set_retention(settings.session_queues.retention);
+        settings.virtual_host("/").queues.insert(QueueName::new("one").unwrap(), own);
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::task::Waker;
 
-use weir_access::{AccessPolicy, AdminLevel, PasswordHash, User, UserPermissions, hash_password};
+use weir_access::{AccessPolicy, AdminLevel, AnonymousAccess, PasswordHash, User, UserPermissions, hash_password};
 use weir_gateway::ConnectionStatus;
 
 use crate::rig::*;
@@ -117,8 +117,8 @@ fn connections_that_wait_for_one_login_publish_in_the_order_in_which_they_came()
     let (rig, mut policy, mut profile) = (Rig::new(), AccessPolicy::default(), UserPermissions::default());
     profile.admin = AdminLevel::Full;
     let hash = PasswordHash::parse(&hash_password(b"secret").unwrap()).ok();
-    policy.users.push(User { name: "device".into(), password: hash, profile: profile.clone() });
-    policy.anonymous = Some(profile);
+    policy.users.push(User { name: "device".into(), password: hash, profile: Some(profile.clone().into()) });
+    policy.anonymous = AnonymousAccess::Limited(profile.into());
     rig.gate.reload(policy);
     let mut watcher = rig.client("watcher");
     watcher.subscribe("a", 0, &[]);

@@ -149,9 +149,9 @@ impl<T> QueuePublisher<T> {
 
     /// Makes the last publish store an ordinary one in each queue whose `topics` match it as well.
     pub fn also_store_by_topic(&mut self, topic: &str, content: Content<'_>, now: Time) {
-        let engine = self.engine.clone();
-        let mut queues = engine.topic_queues.storing(topic);
-        let result = queues.try_for_each(|queue| self.add_message(PublishTarget::topic(queue, topic)?, content, now));
+        let queues = self.engine.topic_queues.storing(topic);
+        let result =
+            queues.iter().try_for_each(|queue| self.add_message(PublishTarget::topic(queue, topic)?, content, now));
         self.refuse_last_on_error(result);
     }
 

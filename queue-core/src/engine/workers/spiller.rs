@@ -71,7 +71,7 @@ impl Spiller {
         for ((queue, has_tail), saved) in queues.into_iter().zip(saved) {
             engine.transact(&queue, now, |_, txn| match has_tail {
                 true => txn.contents.install(saved, &self.bodies),
-                false => txn.contents.store.install(saved.blocks, false, false),
+                false => txn.contents.install_blocks(saved.blocks, &saved.ledger, false, false),
             });
         }
         room.inspect(|_| spill.shared_spilled());

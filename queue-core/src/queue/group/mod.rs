@@ -174,7 +174,13 @@ impl Group {
     /// The queue's settings have changed. A tick must follow.
     pub(crate) fn follow_settings(&mut self, txn: &mut QueueTxn<'_>) {
         for key in self.members.keys() {
-            self.members[key].settings.follow_settings(txn);
+            let member = &mut self.members[key];
+            let was_single_active = member.settings.single_active;
+            member.settings.follow_settings(txn);
+            member.standby = member.settings.single_active && (member.standby || !was_single_active);
+        }
+        self.members.activate_one();
+        for key in self.members.keys() {
             self.dispatcher.fit_outbox(&mut self.members, key);
             self.members[key].notify(txn);
         }

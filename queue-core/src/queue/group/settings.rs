@@ -58,7 +58,7 @@ struct RequestedSettings {
 
 impl MemberSettings {
     pub(crate) fn new(subscription: &JoinRequest<'_>, mode: Mode, txn: &QueueTxn<'_>) -> Self {
-        let (options, arguments) = (&subscription.options, txn.contents.ledger.arguments.as_ref());
+        let options = &subscription.options;
         let watches = subscription.only_watches(txn.contents.ledger.mode);
         let settling = subscription.settling(mode);
         let mut settings = Self {
@@ -78,7 +78,7 @@ impl MemberSettings {
             exclusive: subscription.exclusive,
             fetches: subscription.fetches,
             watches,
-            single_active: !subscription.fetches && !watches && arguments.is_some_and(|it| it.single_active_consumer),
+            single_active: false,
             prefetch: usize::MAX,
             asked: RequestedSettings {
                 mode,
@@ -105,7 +105,8 @@ impl MemberSettings {
 
     /// Recomputes what depends on the queue's settings.
     pub(crate) fn follow_settings(&mut self, txn: &QueueTxn<'_>) {
-        let (all, own, asked) = (&txn.effective.all, &txn.effective.own, self.asked);
+        let (all, plain, asked) = (&txn.effective.all, txn.effective.plain, self.asked);
+        self.single_active = all.single_active_consumer && self.is_consumer();
         if self.settling != SettleMode::OnSending {
             let usual =
                 if asked.ack_support == AckSupport::Settlement { UNLIMITED_PREFETCH } else { all.default_prefetch };
@@ -115,19 +116,17 @@ impl MemberSettings {
             return;
         }
         let (lease, failure_limit, stealing, retry) = if asked.plain {
-            // A plain consumer expects RabbitMQ, so it gets only what was set for this queue, and none of the defaults.
-            (own.visibility_timeout, own.max_delivery_count, own.steal_enabled == Some(true), own.retry)
+            (plain.visibility_timeout, plain.max_delivery_count, plain.steal_enabled == Some(true), plain.retry)
         } else {
             (Some(all.visibility_timeout), Some(all.max_delivery_count), all.steal_enabled, Some(all.retry))
         };
-        let declared_limit = txn.contents.ledger.arguments.as_ref().and_then(|it| it.delivery_limit);
         self.has_dlq = failure_limit.is_some() && !txn.queue.name.holds_dead_letters();
         self.failure_limit =
-            declared_limit.map(|again| again.saturating_add(1)).or(failure_limit.filter(|_| self.has_dlq));
+            all.delivery_limit.map(|again| again.saturating_add(1)).or(failure_limit.filter(|_| self.has_dlq));
         self.lease = asked.lease.or(lease);
         self.stealing = stealing && !self.fetches;
         self.paced = self.stealing && asked.prefetch.is_none() && self.settling != SettleMode::OnSending;
-        self.fails_by_leaving = asked.plain && declared_limit.is_some();
+        self.fails_by_leaving = asked.plain && all.delivery_limit.is_some();
         self.isolates = self.has_dlq && !self.fails_by_leaving;
         self.consumer_timeout = (!asked.plain).then_some(all.consumer_timeout);
         self.retry = retry.unwrap_or(RetryPolicy::IMMEDIATE);

@@ -176,7 +176,7 @@ impl DeliverySettler<'_> {
 
     fn give_up(&mut self, offset: Offset, member: MemberNumber, cause: DeadLetterReason, txn: &mut QueueTxn<'_>) {
         let member = &self.members[member];
-        if member.settings.has_dlq || txn.contents.ledger.has_dead_letter_exchange() {
+        if member.settings.has_dlq || txn.effective.has_dead_letter_exchange() {
             return self.mark_dead(offset, PendingDeadLetter { cause, has_dlq: member.settings.has_dlq }, txn);
         }
         // A plain consumer's reject normally discards, so only the loss of a dead letter is worth a warning.

@@ -3,6 +3,7 @@
 mod backup;
 mod groups;
 mod holdups;
+mod policies;
 mod redrive;
 mod reports;
 mod settings;
@@ -20,6 +21,14 @@ fn both_rigs() -> [Rig; 2] {
 }
 
 impl Rig {
+    /// Gives the running engine the rig's settings.
+    fn follow_settings(&mut self) {
+        self.engine.replace_settings(&self.settings);
+        self.engine.create_listed_queues(self.now).unwrap();
+        self.engine.follow_settings(self.now);
+        self.run();
+    }
+
     fn admin(&self, queue: &str) -> QueueAdmin {
         self.engine.admin().queue(queue).unwrap()
     }

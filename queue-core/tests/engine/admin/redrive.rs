@@ -69,7 +69,7 @@ fn a_redriven_job_is_the_last_of_its_key_and_neither_delayed_nor_a_repeat() {
 
 #[test]
 fn what_cannot_go_back_stays_and_says_why() {
-    let mut rig = Rig::with_queue(false, |own| own.retention.get_or_insert_default().max_messages = Some(1));
+    let mut rig = Rig::with_queue(false, |own| own.max_messages = Some(Some(1)));
     let (mut kept, mut gone) = (rig.worker(1), rig.join("$queue/q", &[("consumer-group", "gone")]));
     for _ in 0..2 {
         rig.publish("q", 1);

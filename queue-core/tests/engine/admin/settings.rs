@@ -3,9 +3,9 @@ use std::time::Duration;
 use weir_core::*;
 use weir_model::*;
 
-use crate::rig::{NONE, Rig};
+use crate::rig::Rig;
 
-fn overrides(set: impl FnOnce(&mut QueueOverrides)) -> QueueOverrides {
+pub(super) fn overrides(set: impl FnOnce(&mut QueueOverrides)) -> QueueOverrides {
     let mut overrides = QueueOverrides::default();
     set(&mut overrides);
     overrides
@@ -19,7 +19,7 @@ fn new_settings_reach_present_members_and_messages_and_survive_a_restart() {
     assert_eq!(rig.offsets(&mut worker), [0]);
     let own = overrides(|own| {
         (own.visibility_timeout, own.max_delivery_count) = (Some(Duration::from_secs(2)), Some(1));
-        own.retention.get_or_insert_default().max_age = Some(Duration::from_secs(10));
+        own.max_age = Some(Some(Duration::from_secs(10)));
     });
     rig.admin("q").set_settings(&own, rig.now);
     rig.wait(2);
@@ -27,7 +27,7 @@ fn new_settings_reach_present_members_and_messages_and_survive_a_restart() {
     rig.wait(8);
     assert_eq!(rig.held("q"), 0);
     rig.crash();
-    assert_eq!(rig.admin("q").settings(rig.now).own, own);
+    assert_eq!(rig.admin("q").settings(rig.now).set_by(&SettingSource::Api), own);
 }
 
 #[test]
@@ -40,29 +40,24 @@ fn the_configurations_entry_goes_over_a_queues_own_settings_and_those_over_the_d
         (settings.max_delivery_count, settings.default_prefetch, settings.dedup_max_ids)
     };
     assert_eq!(in_effect(&rig), (7, 3, 250_000));
-    rig.settings.queues.clear();
+    rig.settings.virtual_host("/").queues.clear();
     (rig.settings.defaults.default_prefetch, rig.settings.defaults.dedup_max_ids) = (9, 9);
-    rig.engine.reconfigure(&rig.settings, rig.now).unwrap();
+    rig.follow_settings();
     assert_eq!(in_effect(&rig), (2, 3, 9));
 }
 
 #[test]
-fn a_reload_changes_prefetch_and_makes_listed_queues_or_else_changes_nothing() {
+fn new_settings_change_prefetch_and_make_listed_queues() {
     let mut rig = Rig::with(|settings| settings.defaults.default_prefetch = 1);
     rig.publish("$queue/q", 5);
     let mut member = rig.commander("$queue/q", &[]);
     assert_eq!(rig.offsets(&mut member), [0]);
-    let (log, mut settings) = (QueueName::new("log").unwrap(), rig.settings.clone());
-    (settings.defaults.default_prefetch, settings.auto_create_queues) = (3, false);
-    settings.queues.insert(log.clone(), overrides(|own| own.mode = Some(Mode::Stream)));
-    rig.engine.reconfigure(&settings, rig.now).unwrap();
+    (rig.settings.defaults.default_prefetch, rig.settings.auto_create_queues) = (3, false);
+    let log = overrides(|own| own.mode = Some(Mode::Stream));
+    rig.settings.virtual_host("/").queues.insert(QueueName::new("log").unwrap(), log);
+    rig.follow_settings();
     assert_eq!((rig.offsets(&mut member), rig.admin("log").report(rig.now).mode), (vec![1, 2], Mode::Stream));
     assert!(matches!(rig.send("$queue/new", b"", &[]), Err(Refusal::NoSuchQueue(_))));
-
-    settings.defaults.default_prefetch = 5;
-    settings.queues.insert(log, overrides(|own| own.mode = Some(Mode::Classic)));
-    assert!(matches!(rig.engine.reconfigure(&settings, rig.now), Err(StorageError::IsStream(_))));
-    assert_eq!(rig.offsets(&mut member), NONE);
 }
 
 #[test]
@@ -74,5 +69,8 @@ fn a_queue_is_created_once_with_its_settings() {
     assert!(create("q").is_err() && create("$queue/r").is_err() && create("").is_err());
     rig.run();
     rig.crash();
-    assert_eq!((rig.admin("q").report(rig.now).mode, rig.admin("q").settings(rig.now).own), (Mode::Stream, own));
+    assert_eq!(
+        (rig.admin("q").report(rig.now).mode, rig.admin("q").settings(rig.now).set_by(&SettingSource::Api)),
+        (Mode::Stream, own)
+    );
 }

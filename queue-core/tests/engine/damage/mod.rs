@@ -56,8 +56,8 @@ impl Rig {
     /// The same broker on another disk, with lost and found in reach, and no queue but those on the disk.
     fn on(&self, disk: &MemoryDisk) -> Result<Self, StorageError> {
         let mut settings = self.settings.clone();
-        settings.queues.clear();
-        settings.virtual_hosts.insert(LOST_AND_FOUND.into());
+        settings.virtual_host("/").queues.clear();
+        settings.virtual_host(LOST_AND_FOUND);
         let mut rig = Self::open(copy(disk), settings, self.now)?;
         rig.run();
         Ok(rig)

@@ -41,7 +41,8 @@ impl PublishHistory {
             let scale = [1, 3, 10, 100][rng.next_u32() as usize % 4];
             storage.log_file_bytes = 1000;
             (storage.checkpoint_log_bytes, storage.tail_bytes) = (1500 * scale, 600 * scale);
-            settings.queues.entry(QueueName::new("stream").unwrap()).or_default().mode = Some(Mode::Stream);
+            settings.virtual_host("/").queues.entry(QueueName::new("stream").unwrap()).or_default().mode =
+                Some(Mode::Stream);
         });
         let table = open_table(&rig).0;
         let mut past = Self { rig, table, published: <_>::default(), reached: <_>::default(), members: <_>::default() };

@@ -364,7 +364,7 @@ proptest! {
             settings.defaults.max_delivery_count = FAILURE_LIMIT;
             settings.defaults.dedup_window = Duration::from_secs(DEDUP_WINDOW_SECONDS);
             if jobs {
-                settings.defaults.retry = RetryPolicy::default();
+                settings.defaults.retry = RetryPolicy::BACKOFF;
                 settings.defaults.retry.initial_backoff = Duration::from_secs(BACKOFF_SECONDS[0]);
                 settings.defaults.retry.max_backoff = Duration::from_secs(MAX_BACKOFF_SECONDS);
             }

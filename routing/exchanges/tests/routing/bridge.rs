@@ -58,8 +58,8 @@ fn a_topic_that_led_nowhere_follows_a_new_binding_at_once() {
 #[test]
 fn every_receiver_gets_one_copy_whichever_side_publishes() {
     let (mut settings, mut stored) = (Settings::default(), QueueOverrides::default());
-    stored.topics = vec![Filter::parse("eu/#").unwrap()];
-    settings.queues.insert(QueueName::new("stored").unwrap(), stored);
+    stored.topics = Some(vec![Filter::parse("eu/#").unwrap()]);
+    settings.virtual_host("/").queues.insert(QueueName::new("stored").unwrap(), stored);
     let mut rig = Rig::with(settings);
     let (mut all, publisher) = (subscriber(&rig, &["#"]), rig.publisher());
     assert!(!publisher.topics_are_bound());

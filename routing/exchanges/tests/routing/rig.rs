@@ -58,7 +58,7 @@ impl Rig {
     }
 
     pub(crate) fn with(mut settings: Settings) -> Self {
-        settings.virtual_hosts.insert("other".into());
+        settings.virtual_host("other");
         let rig = Self::open(Arc::default(), settings);
         ["a", "b", "c"].into_iter().for_each(|name| rig.queue(name, QueueArguments::default()));
         rig

@@ -4,15 +4,16 @@
 //! never act as a wildcard.
 
 use std::borrow::Cow;
+use std::fmt;
 
-use weir_model::{Filter, is_queue_address};
+use crate::{Filter, is_queue_address};
 
 /// The first level of the broker's own topics. A rule has to name it, since no wildcard matches it.
 const SYSTEM_LEVEL: &str = "$SYS";
 
 /// The values of `{user}` and `{client}`. A pattern that needs a missing value matches nothing.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Placeholders<'a> {
+pub struct Placeholders<'a> {
     pub user: Option<&'a str>,
     pub client: Option<&'a str>,
 }
@@ -54,6 +55,16 @@ impl Template {
             [only] => value(only).map(Cow::Borrowed),
             pieces => pieces.iter().map(value).collect::<Option<String>>().map(Cow::Owned),
         }
+    }
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|part| match part {
+            TemplatePart::Text(text) => f.write_str(text),
+            TemplatePart::User => f.write_str("{user}"),
+            TemplatePart::Client => f.write_str("{client}"),
+        })
     }
 }
 
@@ -101,12 +112,19 @@ impl NamePattern {
         matches() == Some(true)
     }
 
-    pub(crate) fn matches_everything(&self) -> bool {
+    pub fn matches_everything(&self) -> bool {
         !self.rest.is_empty() && self.rest.iter().chain([&self.start]).all(|part| part.0.is_empty())
     }
 }
 
-pub(crate) fn matches_any(patterns: &[NamePattern], name: &str, values: Placeholders<'_>) -> bool {
+impl fmt::Display for NamePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.start.fmt(f)?;
+        self.rest.iter().try_for_each(|part| write!(f, "*{part}"))
+    }
+}
+
+pub fn matches_any(patterns: &[NamePattern], name: &str, values: Placeholders<'_>) -> bool {
     patterns.iter().any(|pattern| pattern.matches(name, values))
 }
 
@@ -119,6 +137,17 @@ enum TopicLevel {
     Literal(Template),
     SingleWildcard,
     MultiWildcard,
+}
+
+impl fmt::Display for TopicPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let level = |level: &TopicLevel| match level {
+            TopicLevel::Literal(template) => template.to_string(),
+            TopicLevel::SingleWildcard => "+".to_owned(),
+            TopicLevel::MultiWildcard => "#".to_owned(),
+        };
+        f.write_str(&Vec::from_iter(self.0.iter().map(level)).join("/"))
+    }
 }
 
 impl TopicPattern {
@@ -138,7 +167,7 @@ impl TopicPattern {
     }
 
     /// Whether this pattern matches every topic that `filter` matches. `filter` may be a plain topic.
-    pub(crate) fn covers(&self, filter: &str, values: Placeholders<'_>) -> bool {
+    pub fn covers(&self, filter: &str, values: Placeholders<'_>) -> bool {
         let mut asked = filter.split('/').peekable();
         if asked.peek() == Some(&SYSTEM_LEVEL) && !matches!(self.0[0], TopicLevel::Literal(_)) {
             return false;
@@ -155,7 +184,7 @@ impl TopicPattern {
     }
 
     /// Whether some topic matches both.
-    pub(crate) fn overlaps(&self, filter: &str, values: Placeholders<'_>) -> bool {
+    pub fn overlaps(&self, filter: &str, values: Placeholders<'_>) -> bool {
         if !self.can_start_as(filter, values) {
             return false;
         }

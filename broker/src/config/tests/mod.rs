@@ -1,3 +1,5 @@
+mod users;
+
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,10 +10,15 @@ use weir_model::{Mode, Overflow};
 use super::environment::EnvOverrides;
 use super::*;
 
-const SHIPPED: &str = include_str!("../../../config.yaml");
+const SHIPPED: &str = include_str!("../../../../config.yaml");
 
 pub(super) fn parse(text: &str) -> Result<Config> {
     Config::read("weir.yaml", text, &EnvOverrides::default())
+}
+
+/// The engine's settings on a broker that has only this file.
+fn settings_of(config: &Config) -> Settings {
+    config.shared_alone().unwrap().engine_settings()
 }
 
 fn read(text: &str) -> String {
@@ -44,7 +51,7 @@ fn a_file_saved_on_windows_reads_the_same() {
 
 #[test]
 fn every_mqtt_key_reaches_its_setting() {
-    let Config { mqtt, settings: Settings { session_queues, .. }, .. } = parse(
+    let config = parse(
         "mqtt:
           session_backlog: { max_messages: 1, max_age: 2s, overflow: drop-oldest }
           max_sessions: 3
@@ -54,6 +61,7 @@ fn every_mqtt_key_reaches_its_setting() {
           receive_maximum: 7",
     )
     .unwrap();
+    let (session_queues, mqtt) = (settings_of(&config).session_queues, config.mqtt);
     let (backlog, secs) = (session_queues.retention, |secs| Some(Duration::from_secs(secs)));
     assert_eq!((backlog.max_messages, backlog.max_age, backlog.max_bytes), (Some(1), secs(2), None));
     assert_eq!(
@@ -91,14 +99,15 @@ fn every_key_reaches_its_setting() {
         "#,
     )
     .unwrap();
+    let mut settings = settings_of(&config);
     assert_eq!(config.data_dir, Path::new("/srv/weir"));
     let Listeners { mqtt, amqp, http, .. } = config.listeners;
     assert_eq!([mqtt, amqp, http].map(Option::unwrap), ["[::1]:1", "0.0.0.0:2", "broker-1.internal:0"]);
-    assert!(config.allow_anonymous);
-    assert_eq!(Vec::from_iter(&config.settings.virtual_hosts), ["/shop", "staging"]);
+    assert!(config.shared.has(Kind::AllowAnonymous));
+    assert_eq!(Vec::from_iter(settings.host_names()), ["/", "/shop", "staging"]);
 
-    let Settings { defaults, queues, auto_create_queues, limits, .. } = config.settings;
-    assert_eq!((auto_create_queues, limits.message_bytes), (false, 256 << 20));
+    let (queues, defaults) = (settings.virtual_host("/").queues.clone(), settings.defaults);
+    assert_eq!((settings.auto_create_queues, config.settings.limits.message_bytes), (false, 256 << 20));
     assert_eq!(defaults.visibility_timeout, Duration::from_secs(90));
     assert_eq!(defaults.auto_commit_interval, Duration::from_secs(3));
     assert_eq!(defaults.consumer_timeout, Duration::from_hours(4));
@@ -113,17 +122,14 @@ fn every_key_reaches_its_setting() {
 }
 
 #[test]
-fn a_retry_section_fills_in_what_it_leaves_out() {
+fn a_retry_section_inherits_what_it_leaves_out() {
     let retry_of = |section: &str| {
-        let retry = parse(&format!("queue_manager: {{ retry: {section} }}"))
-            .map_err(|it| it.to_string())?
-            .settings
-            .defaults
-            .retry;
+        let config = parse(&format!("queue_manager: {{ retry: {section} }}")).map_err(|it| it.to_string())?;
+        let retry = settings_of(&config).defaults.retry;
         Ok::<_, String>((retry.initial_backoff.as_millis(), retry.multiplier, retry.max_backoff.as_millis()))
     };
     assert_eq!(retry_of("{}"), Ok((1000, 2.0, 300_000)));
-    assert_eq!(retry_of("{ multiplier: 1.5, max_backoff: 200ms }"), Ok((200, 1.5, 200)));
+    assert_eq!(retry_of("{ multiplier: 1.5, max_backoff: 200ms }"), Ok((0, 1.5, 200)));
     assert_eq!(retry_of("{ initial_backoff: 0s }"), Ok((0, 2.0, 300_000)));
     assert_eq!(retry_of("{ max_backoff: 0s }"), Ok((0, 2.0, 0)));
     assert_eq!(retry_of("{ initial_backoff: 10m }"), Ok((600_000, 2.0, 600_000)));
@@ -142,15 +148,21 @@ fn streams_and_bounds_reach_their_settings() {
           - { name: beside, retention: { max_messages: 1 }, overflow: refuse }
           - { name: both, retention: { max_messages: 1, overflow: refuse }, overflow: refuse }
         "#;
-    let Settings { defaults, queues, storage, .. } = parse(text).unwrap().settings;
-    assert_eq!(storage.reserve_bytes, 0);
+    let config = parse(text).unwrap();
+    let mut settings = settings_of(&config);
+    let (queues, mut defaults) = (settings.virtual_host("/").queues.clone(), settings.defaults);
+    assert_eq!(config.settings.storage.reserve_bytes, 0);
     assert_eq!((defaults.retention.max_messages, defaults.overflow), (Some(5), Overflow::DropOldest));
 
     let log = &queues["log"];
     assert_eq!(log.mode, Some(Mode::Stream));
-    assert_eq!(log.topics.iter().flat_map(|filter| filter.pattern()).collect::<Vec<_>>(), ["sensors/#", "+/heat"]);
-    let weir_model::Retention { max_age, max_bytes, max_messages, .. } = log.applied_to(&defaults).retention;
-    assert_eq!((max_age, max_bytes, max_messages), (Some(Duration::from_hours(7 * 24)), Some(1 << 30), None));
+    assert_eq!(
+        log.topics.iter().flatten().flat_map(|filter| filter.pattern()).collect::<Vec<_>>(),
+        ["sensors/#", "+/heat"]
+    );
+    log.apply_to(&mut defaults);
+    let weir_model::Retention { max_age, max_bytes, max_messages, .. } = defaults.retention;
+    assert_eq!((max_age, max_bytes, max_messages), (Some(Duration::from_hours(7 * 24)), Some(1 << 30), Some(5)));
 
     assert_eq!(queues["inside"].overflow, Some(Overflow::Refuse));
     assert_eq!([&queues["beside"], &queues["both"]], [&queues["inside"]; 2]);
@@ -183,7 +195,7 @@ fn a_fault_is_reported_with_its_line_key_and_reason() {
         ("queue_manager:\n  consumer_timeout: 5us", "line 2: queue_manager.consumer_timeout: expected a duration"),
         ("queue_manager:\n  max_delivery_count: 0", "line 2: queue_manager.max_delivery_count: expected a number"),
         ("queue_manager:\n  default_prefetch: 65536", "line 2: queue_manager.default_prefetch: expected a number"),
-        ("queues:\n- name: a\n- name: b\n- name: a", "line 4: queues[2].name: \"a\" is given twice"),
+        ("queues:\n- name: a\n- name: b\n- name: a", "line 4: queues[2]: the queue \"a\" is given twice"),
         ("queues:\n- name: a\n- type: classic", "line 3: queues[1]: missing field `name`"),
         ("queues:\n- name: $queue/a", "line 2: queues[0].name: expected a name"),
         ("queues:\n- name: a\n  type: ring", "line 3: queues[0].type: expected classic or stream"),
@@ -193,7 +205,22 @@ fn a_fault_is_reported_with_its_line_key_and_reason() {
         ("queue_manager:\n  retention:\n    max_bytes: 0", "line 3: queue_manager.retention.max_bytes: expected a"),
         ("queue_manager:\n  retention:\n    age: 1d", "line 3: queue_manager.retention: unknown field `age`"),
         ("queue_manager: { overflow: refuse, retention: { overflow: drop-oldest } }", "queue_manager: overflow and"),
-        ("queues: [{ name: a, type: stream, overflow: refuse }]", "queue \"a\": a stream always drops its oldest"),
+        (
+            "queues: [{ name: a, type: stream, overflow: refuse }]",
+            "line 1: queues[0]: a stream always drops its oldest",
+        ),
+        ("queues: [{ name: a, vhost: shop }]", "queues[0]: no virtual host \"shop\""),
+        ("queues: [{ name: a, arguments: { x-ttl: 1 } }]", "line 1: queues[0]: arguments: a queue has no argument"),
+        ("queues:\n- name: a\n  dead_letter_exchange:", "line 2: queues[0]: an empty dead_letter_exchange is"),
+        ("users: [{ name: a }, { name: b, roles: [c] }]", "users[1]: no role \"c\""),
+        ("roles: [{ name: monitor }]", "line 1: roles[0]: the role monitor is built in"),
+        (
+            "policies: [{ name: a, pattern: ^a, settings: {} }]",
+            "line 1: policies[0].pattern: bad pattern \"^a\": it is no",
+        ),
+        ("policies: [{ name: a, pattern: a, settings: {} }]", "line 1: policies[0].settings: a policy needs at least"),
+        ("exchanges: [{ name: amq.mine }]", "line 1: exchanges[0]: the exchange name \"amq.mine\" has the reserved"),
+        ("bindings: [{ source: amq.topic, destination: a }]", "bindings[0]: no queue \"a\""),
         ("log:\n  level: warning", "line 2: log.level: expected error, warn, info, debug or trace"),
         ("log:\n  level: info,weir_mqtt", "line 2: log.level: expected error, warn, info, debug or trace"),
         ("log:\n  format: xml", "line 2: log.format: expected text or json"),

@@ -1,0 +1,215 @@
+//! Users, roles, and the permissions of anonymous clients.
+
+use serde::Deserialize;
+use serde_json::Value;
+use weir_access::{AdminLevel, PasswordHash, Rule, UserPermissions};
+
+use super::rules::{NamePatternText, names, rule_json, texts, unless_empty};
+use super::{Checked, JsonObject, Object, Valid, if_set, without_nulls};
+use crate::key::{Key, Kind};
+use crate::scalars::{self, one_of, word_for};
+use crate::values;
+
+/// The one role that every broker has. It gives `admin: monitor`.
+pub const MONITOR_ROLE: &str = "monitor";
+
+const LEVELS: [(&str, AdminLevel); 4] = [
+    ("none", AdminLevel::None),
+    ("monitor", AdminLevel::Monitor),
+    ("read-only", AdminLevel::ReadOnly),
+    ("full", AdminLevel::Full),
+];
+
+pub fn admin_word(level: AdminLevel) -> &'static str {
+    word_for(&level, LEVELS)
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct User {
+    pub name: String,
+    pub password_hash: Option<PasswordHash>,
+    pub disabled: bool,
+    pub profile: Profile,
+}
+
+/// Permissions of one's own, and the roles that add to them.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    pub own: UserPermissions,
+    pub roles: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Role {
+    pub name: String,
+    pub permissions: UserPermissions,
+}
+
+#[derive(Clone, Debug)]
+pub struct Anonymous(pub Profile);
+
+values! {
+    // HTTP's basic authentication ends a name at the first colon.
+    UserName(String), |text| {
+        let is_usable = (1..=255).contains(&text.len()) && !text.contains(|c: char| c == ':' || c.is_control());
+        is_usable.then(|| text.to_owned()).ok_or_else(|| "expected a name of 1 to 255 bytes, without a colon".into())
+    };
+    PasswordHashText(PasswordHash), |text| Ok(PasswordHash::parse(text)?);
+    AdminValue(AdminLevel), |text| one_of(text, LEVELS).ok_or_else(|| "expected none, monitor, read-only or full".into());
+}
+
+/// Declares a section that has the keys of permissions besides its own. `#[serde(flatten)]` would do the same, but it
+/// loses the key and line of a fault.
+macro_rules! with_permissions {
+    (struct $section:ident { $($own:tt)* }) => {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct $section {
+            $($own)*
+            admin: Option<AdminValue>,
+            virtual_hosts: Option<Vec<NamePatternText>>,
+            client_ids: Option<Vec<NamePatternText>>,
+            permissions: Option<Vec<Valid<Rule>>>,
+        }
+
+        impl $section {
+            fn take_permissions(&mut self) -> UserPermissions {
+                let mut own = UserPermissions::default();
+                own.admin = self.admin.take().map_or(AdminLevel::None, |AdminValue(level)| level);
+                (own.virtual_hosts, own.client_ids) = (self.virtual_hosts.take().map(names), self.client_ids.take().map(names));
+                own.rules = self.permissions.take().into_iter().flatten().map(|Valid(rule)| rule).collect();
+                own
+            }
+        }
+    };
+}
+
+with_permissions! {
+    struct UserSection {
+        name: UserName,
+        password_hash: Option<PasswordHashText>,
+        #[serde(default, deserialize_with = "scalars::flag")]
+        disabled: bool,
+        roles: Option<Vec<UserName>>,
+    }
+}
+
+with_permissions! {
+    struct RoleSection {
+        name: UserName,
+    }
+}
+
+with_permissions! {
+    struct AnonymousSection {
+        roles: Option<Vec<UserName>>,
+    }
+}
+
+impl Profile {
+    fn new(own: UserPermissions, roles: Option<Vec<UserName>>) -> Self {
+        Self { own, roles: roles.into_iter().flatten().map(|UserName(name)| name).collect() }
+    }
+
+    fn json_with<const N: usize>(&self, more: [(&str, Value); N]) -> Value {
+        let mut json = permissions_json(&self.own);
+        json.extend(without_nulls(more.into_iter().chain([("roles", unless_empty(&self.roles))])));
+        json.into()
+    }
+}
+
+fn permissions_json(own: &UserPermissions) -> JsonObject {
+    without_nulls([
+        ("admin", (own.admin != AdminLevel::None).then(|| admin_word(own.admin)).into()),
+        ("virtual_hosts", own.virtual_hosts.as_deref().map(texts).into()),
+        ("client_ids", own.client_ids.as_deref().map(texts).into()),
+        ("permissions", (!own.rules.is_empty()).then(|| Value::from_iter(own.rules.iter().map(rule_json))).into()),
+    ])
+}
+
+impl Checked for User {
+    type Section = UserSection;
+
+    fn check(mut section: UserSection) -> Result<Self, String> {
+        let profile = Profile::new(section.take_permissions(), section.roles);
+        let password_hash = section.password_hash.map(|PasswordHashText(hash)| hash);
+        Ok(Self { name: section.name.0, password_hash, disabled: section.disabled, profile })
+    }
+}
+
+impl Object for User {
+    fn key(&self) -> Key {
+        Key::named(Kind::User, &self.name)
+    }
+
+    fn to_json(&self) -> Value {
+        let hash = self.password_hash.as_ref().map(PasswordHash::reveal).into();
+        self.profile.json_with([
+            ("name", self.name.as_str().into()),
+            ("password_hash", hash),
+            ("disabled", if_set(self.disabled)),
+        ])
+    }
+}
+
+impl Checked for Role {
+    type Section = RoleSection;
+
+    fn check(mut section: RoleSection) -> Result<Self, String> {
+        if section.name.0 == MONITOR_ROLE {
+            return Err(format!("the role {MONITOR_ROLE} is built in"));
+        }
+        Ok(Self { permissions: section.take_permissions(), name: section.name.0 })
+    }
+}
+
+impl Role {
+    pub fn monitor() -> Self {
+        let mut permissions = UserPermissions::default();
+        permissions.admin = AdminLevel::Monitor;
+        Self { name: MONITOR_ROLE.to_owned(), permissions }
+    }
+}
+
+impl Object for Role {
+    fn key(&self) -> Key {
+        Key::named(Kind::Role, &self.name)
+    }
+
+    fn to_json(&self) -> Value {
+        let mut json = permissions_json(&self.permissions);
+        json.insert("name".into(), self.name.as_str().into());
+        json.into()
+    }
+}
+
+impl Checked for Anonymous {
+    type Section = AnonymousSection;
+
+    fn check(mut section: AnonymousSection) -> Result<Self, String> {
+        Ok(Self(Profile::new(section.take_permissions(), section.roles)))
+    }
+}
+
+impl Object for Anonymous {
+    fn key(&self) -> Key {
+        Key::only(Kind::Anonymous)
+    }
+
+    fn to_json(&self) -> Value {
+        self.0.json_with([])
+    }
+}
+
+/// The YAML reader quotes what it finds in the wrong place, which may be a password or a hash.
+pub fn without_secrets(fault: &str) -> String {
+    let Some((found, expected)) = fault.rsplit_once(", expected ") else { return fault.to_owned() };
+    let kinds = [("invalid type: ", "invalid type"), ("unknown field `", "unknown field")];
+    let misplaced = kinds.into_iter().find_map(|(start, kind)| Some((found.split_once(start)?, kind)));
+    let Some(((path, shown), kind)) = misplaced else { return fault.to_owned() };
+    let is_key = kind == "unknown field" && shown.chars().all(|c| c.is_ascii_lowercase() || "_-`".contains(c));
+    let may_be_secret = ["users", "cluster"].iter().any(|it| path.starts_with(it))
+        || shown.contains("$argon2")
+        || shown.contains("password");
+    if may_be_secret && !is_key { format!("{path}{kind}, expected {expected}") } else { fault.to_owned() }
+}

@@ -1,0 +1,111 @@
+//! Who may log in and what each may do, with roles resolved.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use weir_access::{AccessPolicy, AnonymousAccess, UserPermissions};
+
+use super::Snapshot;
+use crate::key::{Key, Kind};
+use crate::objects::{Anonymous, MONITOR_ROLE, Object, Profile, Role, User};
+
+/// Resolves many profiles, and reads each role once.
+struct RoleResolver<'a> {
+    snapshot: &'a Snapshot,
+    /// The permissions of those who have these roles and nothing of their own.
+    by_roles: HashMap<Vec<String>, Arc<UserPermissions>>,
+}
+
+impl RoleResolver<'_> {
+    fn permissions(&mut self, Profile { mut own, roles }: Profile) -> Arc<UserPermissions> {
+        let shared = self.by_roles.entry(roles).or_insert_with_key(|roles| {
+            let mut all = UserPermissions::default();
+            roles.iter().filter_map(|name| self.snapshot.role(name)).for_each(|role| all.include(&role.permissions));
+            all.into()
+        });
+        if own == UserPermissions::default() {
+            return shared.clone();
+        }
+        own.include(shared);
+        own.into()
+    }
+
+    fn user(&mut self, User { name, password_hash, disabled, profile }: User) -> weir_access::User {
+        weir_access::User { name, password: password_hash, profile: (!disabled).then(|| self.permissions(profile)) }
+    }
+
+    /// One that cannot be read is disabled, since a broker with no users would let everybody in.
+    fn stored_user(&mut self, (key, text): (&Key, &str)) -> weir_access::User {
+        self.user(User::read(text).unwrap_or_else(|| User {
+            name: key.name.to_string(),
+            disabled: true,
+            ..User::default()
+        }))
+    }
+}
+
+impl Snapshot {
+    pub fn role(&self, name: &str) -> Option<Role> {
+        if name == MONITOR_ROLE { Some(Role::monitor()) } else { self.get(&Key::named(Kind::Role, name)) }
+    }
+
+    /// A profile's own permissions, with those of its roles.
+    pub fn permissions(&self, profile: Profile) -> Arc<UserPermissions> {
+        self.resolver().permissions(profile)
+    }
+
+    pub fn access_policy(&self) -> AccessPolicy {
+        let (mut policy, mut resolver) = (AccessPolicy::default(), self.resolver());
+        policy.users = self.entries(Kind::User).map(|entry| resolver.stored_user(entry)).collect();
+        policy.anonymous = self.anonymous_access();
+        policy
+    }
+
+    /// The keys of all objects that bear on who may log in.
+    pub fn access_keys(&self) -> impl Iterator<Item = &Key> {
+        self.objects.keys().take_while(|key| key.kind.is_access())
+    }
+
+    /// Those of these users that exist.
+    pub fn resolved_users<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Vec<weir_access::User> {
+        let mut resolver = self.resolver();
+        keys.into_iter().filter_map(|key| Some(resolver.stored_user((key, self.text(key)?)))).collect()
+    }
+
+    /// Whether the operator has decided who may connect, by adding users or allowing anonymous clients.
+    pub fn says_who_may_connect(&self) -> bool {
+        self.has_users() || self.anonymous_access() != AnonymousAccess::Refused
+    }
+
+    /// Whether some user who is not disabled may administer everything.
+    pub fn has_administrator(&self) -> bool {
+        let mut resolver = self.resolver();
+        self.entries(Kind::User)
+            .any(|entry| resolver.stored_user(entry).profile.is_some_and(|it| it.administers_everything()))
+    }
+
+    /// Whether anonymous clients may administer everything.
+    pub(crate) fn is_open(&self) -> bool {
+        match self.anonymous_access() {
+            AnonymousAccess::Limited(profile) => profile.administers_everything(),
+            _ => !self.has_users(),
+        }
+    }
+
+    pub(crate) fn has_users(&self) -> bool {
+        self.entries(Kind::User).next().is_some()
+    }
+
+    fn anonymous_access(&self) -> AnonymousAccess {
+        if self.text(&Key::only(Kind::AllowAnonymous)).is_none() {
+            return AnonymousAccess::Refused;
+        }
+        self.text(&Key::only(Kind::Anonymous)).map_or(AnonymousAccess::Allowed, |text| {
+            AnonymousAccess::Limited(self.permissions(Anonymous::read(text).map(|it| it.0).unwrap_or_default()))
+        })
+    }
+
+    fn resolver(&self) -> RoleResolver<'_> {
+        RoleResolver { snapshot: self, by_roles: HashMap::new() }
+    }
+}
