@@ -14,10 +14,12 @@ export class Refusal extends Error {
   /**
    * @param {number} status
    * @param {string} message
+   * @param {string} [code]
    */
-  constructor(status, message) {
+  constructor(status, message, code) {
     super(message);
     this.status = status;
+    this.code = code;
   }
 }
 
@@ -65,7 +67,8 @@ async function call(route, query, request) {
   const reply = response.headers.get("content-type")?.includes("json") ? JSON.parse(text) : undefined;
   if (response.ok) return reply;
   const message = reply?.error?.message ?? `The answer had status ${response.status}.`;
-  throw [502, 503, 504].includes(response.status) ? new Unreachable(message) : new Refusal(response.status, message);
+  if ([502, 503, 504].includes(response.status)) throw new Unreachable(message);
+  throw new Refusal(response.status, message, reply?.error?.code);
 }
 
 /**

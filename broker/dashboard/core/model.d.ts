@@ -2,7 +2,7 @@
 
 export type Mode = "classic" | "stream";
 export type Protocol = "mqtt" | "amqp091" | "amqp10";
-export type Settings = { [key: string]: string | number | boolean | null | Settings };
+export type Settings = { [key: string]: string | number | boolean | null | string[] | Settings };
 
 export interface Page<Item> {
   items: Item[];
@@ -69,6 +69,7 @@ export interface QueueDetail extends Queue {
   settings: Settings;
   own_settings: Settings;
   configured: string[];
+  sources: { key: string; source: "default" | "policy" | "argument" | "api" | "file"; policy: string | null }[];
 }
 
 export interface Group {
@@ -171,6 +172,7 @@ export interface Connection {
   id: number;
   protocol: Protocol;
   client: string;
+  user: string | null;
   peer: string;
   vhost: string;
   connected_at: string;

@@ -34,6 +34,7 @@ function connectionTable(rows) {
     ifEmpty: nothingFound("connections", "No client is connected."),
     columns: [
       ["Client", ({ client }) => (client ? name(client) : muted("in its handshake")), "wide"],
+      ["User", ({ user }) => (user === null ? muted("anonymous") : name(user))],
       ["Protocol", ({ protocol }) => PROTOCOLS[protocol]],
       ["From", ({ peer }) => peer, "long"],
       ["Virtual host", ({ vhost }) => name(vhost)],

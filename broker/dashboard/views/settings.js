@@ -2,7 +2,7 @@
 
 /** @import { QueueDetail, Settings } from "../core/model.js" */
 
-import { path, send } from "../core/api.js";
+import { path, Refusal, send } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { defineView } from "../core/view.js";
 import { button, field, input } from "../parts/controls.js";
@@ -10,7 +10,7 @@ import { ask } from "../parts/feedback.js";
 import { panel } from "../parts/panels.js";
 import { loadQueue, queueFrame } from "../parts/queue-frame.js";
 import { table } from "../parts/table.js";
-import { badge, muted } from "../parts/text.js";
+import { badge, muted, name as nameOf } from "../parts/text.js";
 
 /** @type {Record<string, string>} */
 const MEANINGS = {
@@ -31,7 +31,20 @@ const MEANINGS = {
   auto_commit_interval: "How often a stream group's position is stored.",
   dedup_window: "How long a dedup-id is remembered.",
   dedup_max_ids: "How many of them are remembered at most.",
+  message_ttl: "A message expires this long after it arrived.",
+  expires: "The queue is deleted after this long without a consumer.",
+  dead_letter_exchange: "The exchange that dead letters go to.",
+  dead_letter_routing_key: "The routing key that they get.",
+  dead_letter_strategy: "at-least-once keeps a dead letter until it has a route with room.",
+  dead_letter_refused: "Whether a publish that a full queue refuses becomes a dead letter.",
+  delivery_limit: "How often a message may be delivered again. It replaces max_delivery_count.",
+  max_priority: "The highest priority that a new message can have.",
+  single_active_consumer: "Whether only one member of a group at a time gets messages.",
+  topics: "Ordinary MQTT topics that the queue stores, with commas between them.",
 };
+
+const READING_MS = 700;
+const SOURCES = { argument: "client argument", file: "config file" };
 
 /** @param {string} name */
 export function settings(name) {
@@ -50,7 +63,8 @@ export function settings(name) {
 function flatten(settings, prefix = "") {
   return Object.entries(settings).flatMap(([key, value]) => {
     if (value === null) return [];
-    return typeof value === "object" ? flatten(value, `${prefix}${key}.`) : [[prefix + key, String(value)]];
+    const isSection = typeof value === "object" && !Array.isArray(value);
+    return isSection ? flatten(value, `${prefix}${key}.`) : [[prefix + key, String(value)]];
   });
 }
 
@@ -60,8 +74,10 @@ function settingTable(queue) {
   const own = new Map(flatten(queue.own_settings));
   const isConfigured = (/** @type {string} */ key) => queue.configured.some((each) => `${key}.`.startsWith(`${each}.`));
   const source = (/** @type {string} */ key) => {
-    if (isConfigured(key)) return badge("plain", "config file");
-    return own.has(key) ? badge("info", "this queue") : muted("default");
+    const setting = queue.sources.find((each) => each.key === key);
+    if (!setting || setting.source === "default") return muted("default");
+    if (setting.source === "policy") return [badge("plain", "policy"), " ", nameOf(setting.policy ?? "")];
+    return setting.source === "api" ? badge("info", "this queue") : badge("plain", SOURCES[setting.source]);
   };
   const changeButton = (/** @type {string} */ key) =>
     !isConfigured(key) && button("Change", () => change(queue.name, key, own, values), { label: `Change ${key}` });
@@ -81,9 +97,23 @@ function settingTable(queue) {
 function change(queue, key, own, values) {
   const box = input("value", { value: own.get(key), placeholder: values.get(key) });
   const content = [h("p", {}, MEANINGS[key]), field("Value", box, "Leave it empty for the default.")];
+  /** @type {string | undefined} */
+  let warnedOf;
   ask({ title: `Change ${key}`, content, verb: "Save" }, async (fields) => {
-    const patch = key.split(".").reduceRight((inner, name) => ({ [name]: inner }), typed(fields("value").trim()));
-    await send("PATCH", path`/queues/${queue}/settings`, /** @type {Settings} */ (patch));
+    const text = fields("value").trim();
+    const value = key === "topics" && text ? text.split(",").map((filter) => filter.trim()) : typed(text);
+    const patch = key.split(".").reduceRight((inner, name) => ({ [name]: inner }), value);
+    try {
+      const query = { confirm: text === warnedOf };
+      await send("PATCH", path`/queues/${queue}/settings`, /** @type {Settings} */ (patch), query);
+    } catch (error) {
+      if (!(error instanceof Refusal && error.code === "would-drop-messages")) throw error;
+      // A double click must not confirm what nobody has read.
+      setTimeout(() => {
+        warnedOf = text;
+      }, READING_MS);
+      throw new Refusal(error.status, `${error.message}. To go ahead, save again`);
+    }
     return `Saved ${key}.`;
   });
 }
