@@ -104,6 +104,14 @@ groups:
         annotations:
           summary: "The replica of node {{ $labels.node }} differs from the others."
 
+      # The wait lets a new file be rolled out.
+      - alert: WeirFileDiffers
+        expr: max without (instance) (weir_cluster_file_differs) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The configuration file of node {{ $labels.node }} differs from the cluster's."
+
   # `weir status` says what to do about each finding.
   - name: weir-findings
     rules:

@@ -87,6 +87,17 @@ tests:
         exp_samples:
           - { labels: '{alertname="WeirReplicaDiffers", node="2"}', value: 1 }
 
+  - name: a file that differs is reported once a rollout would be over
+    interval: 1m
+    input_series:
+      - { series: 'weir_cluster_file_differs{instance="a", node="1"}', values: 1+0x30 0+0x40 }
+      - { series: 'weir_cluster_file_differs{instance="a", node="2"}', values: 1+0x70 }
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 70m
+        exp_samples:
+          - { labels: '{alertname="WeirFileDiffers", node="2"}', value: 1 }
+
   - name: a follower's damaged or nearly full disk is noticed
     interval: 1m
     input_series:
