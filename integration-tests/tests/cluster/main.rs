@@ -9,6 +9,7 @@ mod history;
 mod load;
 mod majority;
 mod membership;
+mod metadata;
 mod misconfiguration;
 mod rejoining;
 mod serving;

@@ -68,3 +68,15 @@ fn every_file_is_in_the_version_that_the_release_writes() {
         }
     }
 }
+
+#[test]
+fn a_limit_that_an_entry_lifted_stays_lifted_for_a_queue_from_that_time() {
+    let mut broker = fixtures::with_data("stopped");
+    let defaults = "queue_manager: { overflow: drop-oldest, retention: { max_messages: 1 } }";
+    let entries =
+        "queues: [{ name: spanning, retention: { max_bytes: 1GiB } }, { name: new, retention: { max_bytes: 1GiB } }]";
+    broker.restart_with(&format!("{defaults}\n{entries}"));
+    let [old, new] = ["spanning", "new"].map(|name| crate::http::Api::of(&broker).get(&format!("/queues/{name}")).ok());
+    assert!(old["messages"].as_u64() > Some(1) && old["totals"]["dropped"] == 0, "{old}");
+    assert_eq!([old, new].map(|queue| queue["settings"]["retention"]["max_messages"].clone()), [json!(null), json!(1)]);
+}

@@ -1,0 +1,58 @@
+//! The configuration file beside changes at run time, on a single node.
+
+use serde_json::json;
+use weir_tests::Broker;
+use weir_tests::mqtt::MqttClient;
+
+use crate::runner::{CliRunner, each};
+
+const OPEN: &str = "allow_anonymous: true\nanonymous: { admin: full }\n";
+
+#[test]
+fn the_file_owns_what_it_lists_until_that_is_changed_at_run_time() {
+    let mut broker = Broker::with_config(&format!("{OPEN}users: [{{ name: a }}, {{ name: b }}, {{ name: c }}]"));
+    broker.run("user add d --no-password");
+    broker.run("user disable b");
+    broker.run("user delete c --yes");
+    broker.restart();
+    let users = broker.json("user list");
+    assert_eq!(
+        (each(&users, "name"), each(&users, "owner")),
+        (json!(["a", "b", "d"]), json!(["file", "changed", "api"]))
+    );
+    let status = broker.run("status");
+    assert!(
+        status.contains(r#"user "b", which has been changed"#)
+            && status.contains(r#"user "c", which has been removed"#)
+    );
+
+    broker.reload_with(&format!("{OPEN}users: [{{ name: b, roles: [monitor] }}]"));
+    let users = broker.json("user list");
+    assert_eq!((each(&users, "name"), each(&users, "disabled")), (json!(["b", "d"]), json!([false, false])));
+    assert_eq!(broker.json("status")["findings"], json!([]));
+    assert!(broker.log().contains(r#"removed metadata by="the configuration file" objects="user \"a\"""#));
+}
+
+#[test]
+fn a_start_never_acts_on_a_limit_that_the_file_has_lifted_meanwhile() {
+    let mut broker = Broker::with_config("queues: [{ name: q, message_ttl: 2h }]");
+    broker.fill("q", 10);
+    broker.restart_with("queue_manager: { retention: { max_messages: 1 } }");
+    broker.restart_with("queue_manager: { overflow: drop-oldest }");
+    assert_eq!(broker.json("queue show q")["messages"], 10);
+    broker.reload_with("queue_manager: { overflow: drop-oldest, retention: { max_messages: 4 } }");
+    assert_eq!(broker.json("queue show q")["messages"], 4);
+    assert!(broker.log().contains("messages=6 queues=1"), "{}", broker.log());
+}
+
+#[tokio::test]
+async fn a_reload_changes_which_topics_a_queue_stores() {
+    let mut broker = Broker::with_config("queues: [{ name: q, topics: [old] }]");
+    let mut device = MqttClient::connect(&broker, "device").await;
+    for config in ["queues: [{ name: q, topics: [new] }]", ""] {
+        broker.reload_with(config);
+        device.publish("old", "old").await;
+        device.publish("new", "new").await;
+    }
+    assert_eq!(each(&broker.json("queue browse q"), "body"), json!(["new"]));
+}
