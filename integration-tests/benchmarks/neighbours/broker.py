@@ -53,15 +53,15 @@ class Broker:
         url = f"{protocol}://{HOST}:{self.ports[protocol]}"
         return Load([str(self.program), "bench", url, "--json", *options.split()])
 
-    def api(self, path: str, body: object = None) -> Any:
-        """A GET, or a POST if there is a body."""
+    def api(self, path: str, body: object = None, method: str = "POST") -> Any:
+        """A GET, or else `method` if there is a body."""
         connection = HTTPConnection(HOST, self.ports["http"], timeout=60)
         if body is None:
             connection.request("GET", f"/api/v1/{path}")
         else:
-            connection.request("POST", f"/api/v1/{path}", json.dumps(body), {"Content-Type": "application/json"})
+            connection.request(method, f"/api/v1/{path}", json.dumps(body), {"Content-Type": "application/json"})
         response = connection.getresponse()
-        reply = json.load(response)
+        reply = json.loads(response.read() or "null")
         connection.close()
         if response.status >= 400:
             raise RuntimeError(f"{path}: {reply['error']['message']}")
@@ -69,8 +69,10 @@ class Broker:
 
 
 @contextmanager
-def running_broker(program: Path) -> Iterator[Broker]:
-    with tempfile.TemporaryDirectory(prefix="weir-neighbours-") as home:
+def running_broker(program: Path, directory: Path | None = None) -> Iterator[Broker]:
+    """Its files are in `directory`, or else in one that is removed afterwards."""
+    with tempfile.TemporaryDirectory(prefix="weir-neighbours-") as temporary:
+        home = directory or Path(temporary)
         listeners = {name: f"{HOST}:0" for name in LISTENERS}
         config = {"listeners": listeners, "limits": {"max_memory": f"{MEMORY_BUDGET >> 20}MiB"}}
         Path(home, "config.yaml").write_text(json.dumps(config))
