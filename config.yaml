@@ -27,6 +27,12 @@ users:
 #   password_hash: "$argon2id$..."    # from `weir passwd`
 #   permissions:
 #     - { allow: [publish, consume], queues: [orders], topics: ["status/{user}/#"] }
+# - { name: grafana, password_hash: "$argon2id$...", roles: [monitor] }
+
+# Permissions that many users share.
+roles:
+# - name: device
+#   permissions: [{ allow: publish, topics: ["sensors/{user}/#"] }]
 
 # Accepts clients that give no name. Weir listens beyond loopback only with this or with users.
 allow_anonymous: false
@@ -99,6 +105,11 @@ queue_manager:
   dedup_window: "5m"            # a publish that repeats a dedup-id within this time is not stored
   dedup_max_ids: 250000         # the most dedup-ids that a queue remembers
   # retry: { initial_backoff: 0s, multiplier: 2, max_backoff: 5m }   # retry at once, then after 1s, 2s, 4s
+  # message_ttl, dead_letter_exchange and the other things that AMQP's x- arguments set are off by default
+
+# Settings for the queues whose names match. See docs/administration.md.
+policies:
+# - { name: jobs, pattern: "jobs.*", settings: { message_ttl: 1h, dead_letter_exchange: failed } }
 
 # Queues that Weir creates at startup. An entry may set any queue_manager key except auto_create_queues.
 queues:
@@ -110,3 +121,9 @@ queues:
 #   type: stream
 #   topics: ["sensors/#"]       # also store ordinary MQTT publishes that match
 #   retention: { max_age: "7d", max_bytes: 10GiB }
+
+# Durable exchanges and bindings that Weir creates.
+exchanges:
+# - { name: failed, type: fanout }
+bindings:
+# - { source: failed, destination: reports }
