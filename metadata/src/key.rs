@@ -1,5 +1,6 @@
 //! The kinds of object, what identifies one, and the command that sets or removes it.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
@@ -48,7 +49,8 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Eq, Hash, Serialize, Deserialize)]
+#[expect(clippy::derived_hash_with_manual_eq, reason = "equality is that of the fields")]
 #[serde(into = "String", try_from = "String")]
 pub struct Key {
     pub kind: Kind,
@@ -75,6 +77,26 @@ impl Key {
     /// The key of another kind of object, with the same place and name.
     pub fn with_kind(&self, kind: Kind) -> Self {
         Self { kind, ..self.clone() }
+    }
+}
+
+/// Most keys have an empty virtual host, and `memcmp` is very slow on the dangling pointer of an empty string.
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let by_host = || self.virtual_host.bytes().cmp(other.virtual_host.bytes());
+        self.kind.cmp(&other.kind).then_with(by_host).then_with(|| self.name.cmp(&other.name))
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
     }
 }
 
