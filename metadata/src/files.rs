@@ -10,7 +10,7 @@ use blake2::{Blake2s256, Digest};
 use serde::{Deserialize, Serialize};
 
 use crate::document::Document;
-use crate::key::{Command, Key};
+use crate::key::{Command, Key, Kind};
 
 const HISTORY_ROW: &str = "files";
 const CONTENTS_ROW: &str = "file/";
@@ -51,6 +51,8 @@ struct FileHistory {
     /// The files that have been applied, oldest first.
     versions: Vec<Fingerprint>,
     nodes: BTreeMap<u64, NodeFile>,
+    /// The users who were removed at run time, and then from the file. An older file does not bring them back.
+    removed_users: BTreeSet<Key>,
 }
 
 /// The file that a node last read. Stored.
@@ -102,11 +104,16 @@ impl Files {
         let (mut history, version) = (self.history.as_deref().cloned().unwrap_or_default(), file.fingerprint());
         let is_unchanged = history.nodes.get(&offer.node).is_some_and(|node| node.fingerprint == version);
         let (mut commands, mut new_contents) = (Vec::new(), Vec::new());
-        if !is_unchanged && let Some(news) = self.news(&history, (version, &file), offer, current) {
+        if !is_unchanged && let Some(news) = self.news(&history, (version, &file), offer, &current) {
             let mut applied = self.applied().cloned().unwrap_or_default();
             commands.extend(offer.document.commands().iter().filter(|it| news.edited.contains(&it.key)).cloned());
             commands.extend(news.edited.iter().filter(|key| !file.0.contains_key(key)).cloned().map(Command::remove));
             for key in news.edited.into_iter().chain(news.overridden) {
+                if key.kind == Kind::User && !file.0.contains_key(&key) && current(&key).is_none() {
+                    history.removed_users.insert(key.clone());
+                } else {
+                    history.removed_users.remove(&key);
+                }
                 match file.0.get(&key) {
                     Some(&fingerprint) => applied.0.insert(key, fingerprint),
                     None => applied.0.remove(&key),
@@ -143,8 +150,11 @@ impl Files {
             let has_gone_back = |it: &NodeFile| (it.fingerprint, it.since_revision) == (version, history.revision);
             let is_meant = (offer.is_reload && previous == Some(history.applied))
                 || others.all(|node| node.is_some_and(has_gone_back));
-            let is_the_files = |key: &Key| applied.0.get(key).copied() == current(key).map(fingerprint);
-            let (edited, overridden) = differing.partition(is_the_files);
+            let is_the_files = |key: &Key| {
+                applied.0.get(key).copied() == current(key).map(fingerprint) && !history.removed_users.contains(key)
+            };
+            // What the file no longer lists goes in any case, or a new password would keep a removed user in.
+            let (edited, overridden) = differing.partition(|key| is_the_files(key) || !file.0.contains_key(key));
             return is_meant.then_some(News { edited, overridden });
         }
         // Nothing shows whether a new node's file is older or newer than the others'.

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::json;
 use weir_core::{DefinitionChange, METADATA_TABLE};
-use weir_metadata::objects::{Object, VirtualHost};
+use weir_metadata::objects::{Checked, Object, User, VirtualHost};
 use weir_metadata::{Command, Document, FileOffer, Key, Kind, Plan, SnapshotBuilder};
 use weir_model::QueueName;
 
-/// A file is written as letters, each of which is a virtual host.
+/// A file is written as letters, each of which is a virtual host. A capital is a user.
 struct Cluster {
     builder: SnapshotBuilder,
     members: BTreeSet<u64>,
@@ -30,7 +31,9 @@ impl Cluster {
 
     fn offer(&mut self, node: u64, file: &str, is_reload: bool) -> String {
         let mut document = Document::default();
-        document.add_virtual_hosts(file.chars().map(|letter| VirtualHost(letter.into())).collect());
+        let (users, hosts): (Vec<_>, Vec<_>) = file.chars().partition(char::is_ascii_uppercase);
+        document.add_virtual_hosts(hosts.into_iter().map(|letter| VirtualHost(letter.into())).collect());
+        users.into_iter().for_each(|letter| document.add(&User::from_json(json!({ "name": letter })).unwrap()));
         let offer = FileOffer { node, members: &self.members, document: &document, is_reload };
         self.carry_out(&self.builder.snapshot().plan_file(&offer).unwrap())
     }
@@ -50,7 +53,9 @@ impl Cluster {
                 row,
             });
         }
-        self.builder.snapshot().virtual_hosts().skip(1).collect()
+        let snapshot = self.builder.snapshot();
+        let users = snapshot.all::<User>(Kind::User).map(|user| user.name);
+        snapshot.virtual_hosts().skip(1).map(String::from).chain(users).collect()
     }
 
     fn differing(&self) -> Vec<u64> {
@@ -122,4 +127,19 @@ fn a_new_node_changes_nothing_with_its_first_file() {
     assert_eq!(cluster.start(4, "z"), "ab");
     assert_eq!(cluster.differing(), [4]);
     assert_eq!(cluster.reload(4, "zy"), "aby");
+}
+
+#[test]
+fn going_back_removes_what_only_the_newer_file_listed_even_if_it_was_changed_since() {
+    let mut cluster = Cluster::started_with(1, "a");
+    cluster.reload(1, "aU");
+    cluster.by_api(User::from_json(json!({ "name": "U", "admin": "full" })).unwrap().put());
+    assert_eq!(cluster.reload(1, "a"), "a");
+}
+
+#[test]
+fn going_back_does_not_bring_back_a_user_who_was_deleted() {
+    let mut cluster = Cluster::started_with(1, "aU");
+    assert_eq!(cluster.by_api(Command::remove(Key::named(Kind::User, "U"))), "a");
+    assert_eq!([cluster.reload(1, "a"), cluster.reload(1, "aU")], ["a", "a"]);
 }
