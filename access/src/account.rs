@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use subtle::ConstantTimeEq;
-use weir_model::{Placeholders, matches_any};
+use weir_model::Placeholders;
 
-use crate::{AdminLevel, PasswordHash, UserPermissions};
+use crate::{AdminLevel, PasswordHash, RemoteClient, UserPermissions};
 
 const MAX_CACHED_SOURCES: usize = 100_000;
 
@@ -123,7 +123,12 @@ impl Principal {
     }
 
     pub fn admin(&self) -> AdminLevel {
-        self.0.profile.read().as_ref().map_or(AdminLevel::None, |profile| profile.admin)
+        self.0.profile.read().as_ref().map_or(AdminLevel::None, |profile| profile.admin_level())
+    }
+
+    /// All that the user may do at present. None once the user has been removed or disabled.
+    pub fn permissions(&self) -> Option<Arc<UserPermissions>> {
+        self.0.profile.read().clone()
     }
 
     /// Whether the user may administer every virtual host, and so users too.
@@ -131,12 +136,19 @@ impl Principal {
         self.0.profile.read().as_ref().is_some_and(|profile| profile.administers_everything())
     }
 
-    pub fn may_use_virtual_host(&self, virtual_host: &str) -> bool {
+    /// Whether the user may connect to a virtual host.
+    pub fn may_enter(&self, virtual_host: &str) -> bool {
         let values = Placeholders { user: self.user(), client: None };
-        self.0.profile.read().as_ref().is_some_and(|profile| match &profile.virtual_hosts {
-            Some(hosts) => matches_any(hosts, virtual_host, values),
-            None => virtual_host == "/" || profile.admin != AdminLevel::None,
-        })
+        self.0.profile.read().as_ref().is_some_and(|profile| profile.allows_entry(virtual_host, values))
+    }
+
+    /// Whether the user's access over HTTP extends to a virtual host.
+    pub fn may_use_virtual_host(&self, virtual_host: &str) -> bool {
+        self.may_enter(virtual_host) || self.permissions().is_some_and(|it| it.level_by_tags() != AdminLevel::None)
+    }
+
+    pub(crate) fn may_log_in_from(&self, peer: &RemoteClient) -> bool {
+        self.0.profile.read().as_ref().is_some_and(|profile| !profile.loopback_only || peer.is_loopback())
     }
 }
 

@@ -7,12 +7,14 @@ mod account;
 mod authenticator;
 mod password;
 mod policy;
+mod regex_permissions;
 mod rights;
 mod rule;
 
 pub use account::Principal;
 pub use authenticator::{Authenticator, Credentials, LoginCheck, LoginError, RemoteClient};
-pub use password::{MAX_PASSWORD_BYTES, PasswordHash, hash_password};
-pub use policy::{AccessPolicy, AdminLevel, AnonymousAccess, User, UserPermissions};
+pub use password::{MAX_PASSWORD_BYTES, PasswordHash, SaltedDigest, hash_password};
+pub use policy::{ADMINISTRATOR_TAG, AccessPolicy, AdminLevel, AnonymousAccess, MONITORING_TAG, User, UserPermissions};
+pub use regex_permissions::{RegexPermissions, TopicPermissions};
 pub use rights::{ConsumePermit, REVOKED, Rights, RightsChange};
 pub use rule::{Right, Rule, RuleEffect};

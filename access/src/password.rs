@@ -1,15 +1,21 @@
-//! Password hashes, as argon2's PHC strings.
+//! Password hashes: argon2's PHC strings, and RabbitMQ's salted digests.
 
 use std::fmt;
 use std::sync::Arc;
 
 use argon2::{Algorithm, Argon2, Params, PasswordHasher, PasswordVerifier, Version};
+use data_encoding::BASE64;
+use md5::Md5;
+use sha2::{Digest, Sha256, Sha512};
+use subtle::ConstantTimeEq;
 
 /// A longer password is wrong without being hashed.
 pub const MAX_PASSWORD_BYTES: usize = 1024;
 /// The cost of a hash is capped, because anyone who can connect can trigger one, and they run one at a time.
 const MAX_MEMORY_KIB: u32 = 128 << 10;
 const MAX_PASSES: u32 = 16;
+const RABBITMQ_PREFIX: &str = "$rabbitmq-";
+const SALT_BYTES: usize = 4;
 
 /// Returns the text for a user's `password_hash`, with a new salt. It blocks for some tens of milliseconds.
 pub fn hash_password(password: &[u8]) -> Result<String, &'static str> {
@@ -19,13 +25,44 @@ pub fn hash_password(password: &[u8]) -> Result<String, &'static str> {
     Argon2::default().hash_password(password).map(|hash| hash.to_string()).map_err(|_| "cannot hash the password")
 }
 
-/// A parsed argon2 hash. To keep it out of logs, it has no `Display`, and `Debug` hides it.
+/// A parsed hash. To keep it out of logs, it has no `Display`, and `Debug` hides it.
 #[derive(Clone, PartialEq, Eq)]
-pub struct PasswordHash(Arc<argon2::PasswordHash>);
+pub struct PasswordHash(Arc<ParsedHash>);
+
+#[derive(PartialEq, Eq)]
+enum ParsedHash {
+    Argon2(Box<argon2::PasswordHash>),
+    /// The salt, and then the digest of the salt and the password.
+    RabbitMq(SaltedDigest, Vec<u8>),
+}
+
+/// RabbitMQ's algorithms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum SaltedDigest {
+    Sha256,
+    Sha512,
+    Md5,
+}
+
+impl SaltedDigest {
+    fn of(self, salt: &[u8], password: &[u8]) -> Vec<u8> {
+        let salted = [salt, password].concat();
+        match self {
+            Self::Sha256 => Sha256::digest(salted).to_vec(),
+            Self::Sha512 => Sha512::digest(salted).to_vec(),
+            Self::Md5 => Md5::digest(salted).to_vec(),
+        }
+    }
+}
 
 impl PasswordHash {
     /// The error never quotes `text`, which may be a password that was put in the wrong place.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
+        if let Some((digest, base64)) = text.strip_prefix(RABBITMQ_PREFIX).and_then(|rest| rest.split_once('$')) {
+            let unknown = |_| "expected $rabbitmq-sha256$, $rabbitmq-sha512$ or $rabbitmq-md5$ before the hash";
+            return Self::from_rabbitmq(digest.parse().map_err(unknown)?, base64);
+        }
         let unusable = "expected an argon2 hash in quotes, as `weir passwd` prints it";
         let hash = argon2::PasswordHash::new(text).map_err(|_| unusable)?;
         let is_complete = hash.hash.is_some()
@@ -35,17 +72,39 @@ impl PasswordHash {
         if costs.m_cost() > MAX_MEMORY_KIB || costs.t_cost() > MAX_PASSES {
             return Err("the hash costs too much: m is at most 131072, and t at most 16");
         }
-        Ok(Self(hash.into()))
+        Ok(Self(ParsedHash::Argon2(hash.into()).into()))
+    }
+
+    /// Reads a `password_hash` of RabbitMQ's.
+    pub fn from_rabbitmq(digest: SaltedDigest, base64: &str) -> Result<Self, &'static str> {
+        let bytes =
+            BASE64.decode(base64.as_bytes()).ok().filter(|it| it.len() == SALT_BYTES + digest.of(&[], &[]).len());
+        let bytes = bytes.ok_or("expected the base64 of a 4-byte salt and a digest by the named algorithm")?;
+        Ok(Self(ParsedHash::RabbitMq(digest, bytes).into()))
+    }
+
+    /// What [`from_rabbitmq`](Self::from_rabbitmq) reads, if it is such a hash.
+    pub fn to_rabbitmq(&self) -> Option<(SaltedDigest, String)> {
+        if let ParsedHash::RabbitMq(digest, bytes) = &*self.0 { Some((*digest, BASE64.encode(bytes))) } else { None }
     }
 
     /// The text that [`parse`](Self::parse) reads.
     pub fn reveal(&self) -> String {
-        self.0.to_string()
+        match &*self.0 {
+            ParsedHash::Argon2(hash) => hash.to_string(),
+            ParsedHash::RabbitMq(digest, bytes) => format!("{RABBITMQ_PREFIX}{digest}${}", BASE64.encode(bytes)),
+        }
     }
 
     /// Verifies a password. This blocks while it computes the hash.
-    pub(crate) fn verify(&self, password: &[u8]) -> bool {
-        Argon2::default().verify_password(password, &*self.0).is_ok()
+    pub fn verify(&self, password: &[u8]) -> bool {
+        match &*self.0 {
+            ParsedHash::Argon2(hash) => Argon2::default().verify_password(password, &**hash).is_ok(),
+            ParsedHash::RabbitMq(digest, bytes) => {
+                let (salt, expected) = bytes.split_at(SALT_BYTES);
+                digest.of(salt, password).ct_eq(expected).into()
+            }
+        }
     }
 }
 
@@ -67,6 +126,17 @@ mod tests {
         assert_ne!(hash_password(b"sesame").unwrap(), text);
         assert_eq!(format!("{hash:?}"), "PasswordHash");
         assert!(hash_password(b"").is_err() && hash_password(&[b'x'; 1025]).is_err());
+    }
+
+    #[test]
+    fn a_hash_of_rabbitmqs_fits_only_its_password() {
+        let text = "$rabbitmq-sha256$kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR";
+        let hash = PasswordHash::parse(text).unwrap();
+        assert!(hash.verify(b"test12") && !hash.verify(b"test1"));
+        assert_eq!(hash.reveal(), text);
+        for other in ["sha512", "md5", "sha1"] {
+            assert!(PasswordHash::parse(&text.replace("sha256", other)).is_err(), "{other}");
+        }
     }
 
     #[test]

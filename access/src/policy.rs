@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use weir_model::{NamePattern, Placeholders, matches_any};
+use weir_model::{NamePattern, Placeholders, Regex, matches_any};
 
-use crate::{PasswordHash, Rule};
+use crate::{PasswordHash, RegexPermissions, Rule, TopicPermissions};
+
+pub const ADMINISTRATOR_TAG: &str = "administrator";
+pub const MONITORING_TAG: &str = "monitoring";
 
 /// With no users and no anonymous profile, every client may do everything.
 #[derive(Clone, Debug, Default)]
@@ -46,6 +49,14 @@ pub struct UserPermissions {
     /// The MQTT client ids that the user may choose. `None` allows any.
     pub client_ids: Option<Vec<NamePattern>>,
     pub rules: Vec<Rule>,
+    /// They allow what they would on RabbitMQ, unless a rule denies it. With an empty list, and no rules, the user may
+    /// enter no virtual host.
+    pub regex_permissions: Option<Vec<RegexPermissions>>,
+    pub topic_permissions: Vec<TopicPermissions>,
+    /// RabbitMQ's tags. Some give access over HTTP, and none to messages.
+    pub tags: Vec<String>,
+    /// The user may log in only from the broker's own machine.
+    pub loopback_only: bool,
 }
 
 /// A user's level of access to the broker's administration.
@@ -65,6 +76,12 @@ impl UserPermissions {
     pub fn include(&mut self, role: &Self) {
         self.admin = self.admin.max(role.admin);
         self.rules.extend(role.rules.iter().cloned());
+        role.regex_permissions
+            .iter()
+            .for_each(|more| self.regex_permissions.get_or_insert_default().extend_from_slice(more));
+        self.topic_permissions.extend_from_slice(&role.topic_permissions);
+        self.tags.extend_from_slice(&role.tags);
+        self.loopback_only |= role.loopback_only;
         for (own, more) in [(&mut self.virtual_hosts, &role.virtual_hosts), (&mut self.client_ids, &role.client_ids)] {
             more.iter().for_each(|more| own.get_or_insert_default().extend(more.iter().cloned()));
         }
@@ -73,7 +90,62 @@ impl UserPermissions {
     /// Whether it allows administering every virtual host, present or future, and so users too.
     pub fn administers_everything(&self) -> bool {
         let has_all = |hosts: &Vec<NamePattern>| hosts.iter().any(NamePattern::matches_everything);
-        self.admin == AdminLevel::Full && self.virtual_hosts.as_ref().is_none_or(has_all)
+        (self.admin == AdminLevel::Full && self.virtual_hosts.as_ref().is_none_or(has_all))
+            || self.has_tag(ADMINISTRATOR_TAG)
+    }
+
+    /// Fails if one of its regular expressions cannot be compiled.
+    pub fn check_regexes(&self) -> Result<(), String> {
+        let in_hosts = self.regex_permissions.iter().flatten().flat_map(|it| [&it.configure, &it.write, &it.read]);
+        in_hosts.chain(self.topic_permissions.iter().flat_map(|it| [&it.write, &it.read])).try_for_each(Regex::check)
+    }
+
+    /// Replaces the regular expressions for one virtual host. Returns whether there were any.
+    pub fn set_regex_permissions(&mut self, virtual_host: &str, new: Option<RegexPermissions>) -> bool {
+        let had_any = self.regex_permissions_in(virtual_host).next().is_some();
+        if had_any || new.is_some() {
+            let all = self.regex_permissions.get_or_insert_default();
+            all.retain(|it| it.virtual_host != virtual_host);
+            all.extend(new);
+            all.sort_by(|a, b| a.virtual_host.cmp(&b.virtual_host));
+        }
+        had_any
+    }
+
+    /// Replaces the topic permissions for one exchange.
+    pub fn set_topic_permissions(&mut self, new: TopicPermissions) {
+        let all = &mut self.topic_permissions;
+        all.retain(|it| (&it.virtual_host, &it.exchange) != (&new.virtual_host, &new.exchange));
+        all.push(new);
+        all.sort_by(|a, b| (&a.virtual_host, &a.exchange).cmp(&(&b.virtual_host, &b.exchange)));
+    }
+
+    pub fn has_tag(&self, tag: &str) -> bool {
+        self.tags.iter().any(|it| it == tag)
+    }
+
+    /// The access over HTTP, from `admin` or from a tag.
+    pub fn admin_level(&self) -> AdminLevel {
+        self.admin.max(self.level_by_tags())
+    }
+
+    /// The level that tags give, which holds in every virtual host.
+    pub(crate) fn level_by_tags(&self) -> AdminLevel {
+        let levels = [(ADMINISTRATOR_TAG, AdminLevel::Full), (MONITORING_TAG, AdminLevel::Monitor)];
+        levels.into_iter().find(|(tag, _)| self.has_tag(tag)).map_or(AdminLevel::None, |(_, level)| level)
+    }
+
+    pub(crate) fn allows_entry(&self, virtual_host: &str, values: Placeholders<'_>) -> bool {
+        let has_default = self.regex_permissions.is_none() || !self.rules.is_empty();
+        self.regex_permissions_in(virtual_host).next().is_some()
+            || match &self.virtual_hosts {
+                Some(hosts) => matches_any(hosts, virtual_host, values),
+                None => (virtual_host == "/" && has_default) || self.admin != AdminLevel::None,
+            }
+    }
+
+    pub(crate) fn regex_permissions_in(&self, virtual_host: &str) -> impl Iterator<Item = &RegexPermissions> {
+        self.regex_permissions.iter().flatten().filter(move |it| it.virtual_host == virtual_host)
     }
 
     pub(crate) fn allows_client_id(&self, id: &str, values: Placeholders<'_>) -> bool {

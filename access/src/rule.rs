@@ -98,6 +98,16 @@ impl Rule {
     }
 }
 
+impl<'a> Resource<'a> {
+    /// Its topic or filter, if it is about ordinary topics.
+    pub(crate) fn filter(self) -> Option<&'a str> {
+        match self {
+            Self::Topics(filter) | Self::Shared(filter, _) | Self::Bridged(filter) => Some(filter),
+            Self::Queue(..) | Self::EveryQueue | Self::Exchange(_) => None,
+        }
+    }
+}
+
 impl fmt::Display for Resource<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quoted = QuotedText::from;

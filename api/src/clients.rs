@@ -93,8 +93,10 @@ pub struct Exchange {
 pub struct NewExchange {
     #[schema(example = "events")]
     pub name: String,
-    /// `direct`, `fanout`, `topic` or `headers`. Direct if left out.
+    /// `direct`, `fanout`, `topic`, `headers` or `x-consistent-hash`. Direct if left out.
     pub r#type: Option<String>,
+    /// The header that a consistent-hash exchange goes by, in place of the routing key.
+    pub hash_header: Option<String>,
     pub auto_delete: Option<bool>,
     pub internal: Option<bool>,
     /// Whether a publish to it may have an `x-delay`.

@@ -29,6 +29,11 @@ pub struct Permissions {
     pub virtual_hosts: Option<Vec<String>>,
     pub client_ids: Option<Vec<String>>,
     pub permissions: Vec<Definition>,
+    pub regex_permissions: Option<Vec<Definition>>,
+    pub topic_permissions: Vec<Definition>,
+    /// RabbitMQ's tags.
+    pub tags: Vec<String>,
+    pub loopback_only: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -40,7 +45,7 @@ pub struct User {
     pub roles: Vec<String>,
     #[serde(flatten)]
     pub own: Permissions,
-    /// The highest `admin` of its own and its roles', or `none`.
+    /// The highest `admin` of its own, its roles' and its tags', or `none`.
     pub effective_admin: String,
     pub owner: Owner,
 }
@@ -73,9 +78,12 @@ pub struct Policy {
     pub name: String,
     pub vhost: String,
     pub pattern: String,
+    /// Set if `pattern` is a regular expression, and the policy has RabbitMQ's meaning.
+    #[schema(example = "queues")]
+    pub apply_to: Option<String>,
     pub priority: i32,
     pub settings: Definition,
-    /// How many queues it matches now.
+    /// How many queues it applies to now.
     pub queues: u64,
     pub owner: Owner,
 }

@@ -8,7 +8,9 @@ use data_encoding::BASE64;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use ureq::config::ConfigBuilder;
 use ureq::http::{Method, Request, Response, StatusCode, Uri, header};
+use ureq::typestate::AgentScope;
 use ureq::{Agent, Body};
 use weir_api::escape::shell_word;
 use weir_api::{ErrorResponse, LAST_ADMINISTRATOR, MAX_LIMIT, PREFIX, Page, WOULD_DROP};
@@ -16,10 +18,10 @@ use weir_api::{ErrorResponse, LAST_ADMINISTRATOR, MAX_LIMIT, PREFIX, Page, WOULD
 use crate::terminal::WouldDrop;
 use crate::{ExitStatus, LoginOptions};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest wait for a reply. It is long because a change is answered only once it is on disk, and a backup waits
 /// for a checkpoint.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+pub(crate) const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A larger body is sent with `Expect: 100-continue`. Otherwise the broker would hang up on one that is too large, and
 /// its reason would be lost.
 const ASK_FIRST_BYTES: usize = 64 << 10;
@@ -52,11 +54,12 @@ impl ApiPath {
     }
 }
 
-fn encoded(text: impl Display) -> String {
+pub(crate) fn encoded(text: impl Display) -> String {
     const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
     utf8_percent_encode(&text.to_string(), RESERVED).to_string()
 }
 
+#[derive(Clone)]
 pub struct ApiClient {
     agent: Agent,
     pub(crate) url: String,
@@ -68,14 +71,7 @@ pub struct ApiClient {
 
 impl ApiClient {
     pub fn new(url: &str, vhost: Option<String>, login: &LoginOptions) -> Result<Self> {
-        let mut config = Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
-            // A proxy from the shell's environment could not reach a broker on loopback.
-            .proxy(None)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_per_read(Some(SILENCE_TIMEOUT))
-            .timeout_per_write(Some(SILENCE_TIMEOUT));
+        let mut config = agent_config();
         // The error does not quote the URL, which may hold a password.
         let url = base_url(url).map_err(|fault| ExitStatus::Usage.because(format!("bad URL: {fault}")))?;
         if url.starts_with("https") {
@@ -83,9 +79,12 @@ impl ApiClient {
         } else {
             login.refuse_tls_options("a URL that starts with https://")?;
         }
-        let basic = |(user, password)| format!("Basic {}", BASE64.encode(format!("{user}:{password}").as_bytes()));
-        let authorization = login.login()?.map(basic);
+        let authorization = login.login()?.as_ref().map(basic_authorization);
         Ok(Self { agent: config.build().new_agent(), url, vhost, authorization, typed_options: String::new() })
+    }
+
+    pub(crate) fn in_host(&self, vhost: Option<&str>) -> Self {
+        Self { vhost: vhost.map(str::to_owned), ..self.clone() }
     }
 
     /// Notes the options that chose this broker and user, unless they came from the environment.
@@ -198,6 +197,21 @@ impl ApiClient {
             _ => ExitStatus::Refused.because(error.message),
         }
     }
+}
+
+pub(crate) fn agent_config() -> ConfigBuilder<AgentScope> {
+    Agent::config_builder()
+        .http_status_as_error(false)
+        .max_redirects(0)
+        // A proxy from the shell's environment could not reach a broker on loopback.
+        .proxy(None)
+        .timeout_connect(Some(CONNECT_TIMEOUT))
+        .timeout_per_read(Some(SILENCE_TIMEOUT))
+        .timeout_per_write(Some(SILENCE_TIMEOUT))
+}
+
+pub(crate) fn basic_authorization((user, password): &(String, String)) -> String {
+    format!("Basic {}", BASE64.encode(format!("{user}:{password}").as_bytes()))
 }
 
 /// Takes a bare `host:port` too, as the broker prints it and the configuration file spells it.

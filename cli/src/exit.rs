@@ -23,6 +23,11 @@ impl ExitStatus {
         CommandError { exit: self, reason: reason.to_string() }.into()
     }
 
+    /// The status that an error was made with.
+    pub(crate) fn of(error: &anyhow::Error) -> Option<Self> {
+        error.downcast_ref::<CommandError>().map(|failure| failure.exit)
+    }
+
     pub fn fail_if(self, condition: bool, reason: impl fmt::Display) -> anyhow::Result<()> {
         if condition { Err(self.because(reason)) } else { Ok(()) }
     }
@@ -44,5 +49,5 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         return ExitCode::from(ExitStatus::Usage as u8);
     }
     output::note(format_args!("weir: {error:#}"));
-    error.downcast_ref::<CommandError>().map_or(ExitCode::FAILURE, |failure| ExitCode::from(failure.exit as u8))
+    ExitStatus::of(error).map_or(ExitCode::FAILURE, |status| ExitCode::from(status as u8))
 }

@@ -2,6 +2,7 @@
 //!
 //! `commands` call a running broker's HTTP API. `bench` is the load generator, and `load` has its protocol clients.
 
+mod amqp091_methods;
 pub mod bench;
 mod client;
 mod commands;

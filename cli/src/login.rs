@@ -30,6 +30,11 @@ pub struct LoginOptions {
 }
 
 impl LoginOptions {
+    /// For another broker than the one that the options are for.
+    pub(crate) fn trusting(ca_file: Option<PathBuf>) -> Self {
+        Self { user: None, ca_file, cert_file: None }
+    }
+
     /// The user's name and password.
     pub fn login(&self) -> Result<Option<(String, String)>> {
         let Some(user) = self.user.clone().filter(|user| !user.is_empty()) else { return Ok(None) };

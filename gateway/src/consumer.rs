@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use weir_access::ConsumePermit;
-use weir_core::Lsn;
+use weir_core::{ConsumerReport, Lsn};
 use weir_model::{
     AckSupport, AckToken, ConsumerOptions, Delivery, DeliveryCredit, JoinRequest, LeaveReason, Outcome, QueueSource,
-    Refusal, Time,
+    Refusal, StreamFilter, Time,
 };
 
 use crate::connection::Gateway;
@@ -27,6 +27,10 @@ pub struct Consumer {
     awaited: Option<AnswerArrival>,
     /// The settlements of a transaction that is about to commit.
     staged: Vec<(AckToken, Outcome)>,
+    /// It is applied here, since the core cannot read a message's headers.
+    filter: Option<Box<StreamFilter>>,
+    /// Whether the filter has taken deliveries out of the last poll, and so left credit unused.
+    has_passed_over: bool,
 }
 
 impl Gateway {
@@ -43,9 +47,13 @@ impl Gateway {
 
     pub(crate) fn join(&self, subscription: JoinRequest<'_>, now: Time) -> Result<(Consumer, Lsn), Refusal> {
         let (permit, fetches) = (self.rights.consume(&subscription)?, subscription.fetches);
+        let filter = subscription.options.stream_filter.clone().map(Box::new);
         let (member, lsn) = self.engine.subscribe(subscription, now)?;
         // A client that fetches is told nothing of the group.
-        Ok((Consumer::new(member, Some(permit), self), if fetches { Lsn::default() } else { lsn }))
+        Ok((
+            Consumer { filter, ..Consumer::new(member, Some(permit), self) },
+            if fetches { Lsn::default() } else { lsn },
+        ))
     }
 }
 
@@ -53,7 +61,7 @@ impl Consumer {
     pub(crate) fn new(member: weir_core::QueueConsumer, permit: Option<ConsumePermit>, gateway: &Gateway) -> Self {
         let (backend, waker) = (gateway.backend.clone(), gateway.waker().clone());
         let (member, permit) = (Box::new(member), permit.map(Arc::new));
-        Self { member, permit, backend, waker, awaited: None, staged: Vec::new() }
+        Self { member, permit, backend, waker, awaited: None, staged: Vec::new(), filter: None, has_passed_over: false }
     }
 
     /// Its queue and group, for [checking its rights again](Gateway::may_consume).
@@ -76,9 +84,18 @@ impl Consumer {
             self.awaited = Some(self.backend.0.link.send_answer(&self.waker));
         }
         self.awaited.take_if(|arrival| arrival.is_complete());
-        match self.awaited {
-            None => self.member.poll(now, room, deliveries),
-            Some(_) => self.member.apply_settlements(now),
+        if self.awaited.is_some() {
+            return self.member.apply_settlements(now);
+        }
+        let first = deliveries.len();
+        self.member.poll(now, room, deliveries);
+        let Some(filter) = &self.filter else { return };
+        let polled = deliveries.len();
+        let is_unwanted = |delivery: &mut Delivery| !filter.matches(&self.backend.readers().view(delivery.message()));
+        deliveries.extract_if(first.., is_unwanted).for_each(|it| self.member.settle(it.ack_token(), Outcome::Ack));
+        self.has_passed_over = deliveries.len() < polled;
+        if self.has_passed_over {
+            self.waker.wake_by_ref();
         }
     }
 
@@ -119,7 +136,7 @@ impl Consumer {
 
     /// Whether the last poll has been answered, and nothing more was ready. If not, and credit is left, a wake follows.
     pub fn is_exhausted(&self) -> bool {
-        self.awaited.is_none() && self.member.is_exhausted()
+        self.awaited.is_none() && !self.has_passed_over && self.member.is_exhausted()
     }
 
     /// How many messages wait in its queue, for a protocol that says so with each fetched one.
@@ -156,6 +173,15 @@ impl Consumer {
     /// member has let a lease expire.
     pub fn consumer_timeout_at(&self, last_heard: Time) -> Option<Time> {
         self.member.consumer_timeout_at(last_heard)
+    }
+
+    /// When `ack_timeout` ends the consumer, unless it settles its oldest delivery first. Each poll renews it.
+    pub fn ack_deadline(&self) -> Option<Time> {
+        self.member.ack_deadline()
+    }
+
+    pub fn report(&self) -> ConsumerReport {
+        self.member.report()
     }
 
     /// Leaves the group, which takes back what the member holds.

@@ -18,6 +18,7 @@ mod output;
 mod pending;
 mod protocol;
 mod publish;
+mod report;
 mod round_robin;
 mod services;
 mod sessions;
@@ -26,8 +27,8 @@ mod topology;
 pub use weir_access::{
     ConsumePermit, Credentials, LoginCheck, LoginError, Principal, REVOKED, RemoteClient, RightsChange,
 };
-pub use weir_core::{StorageError, Worker, WorkerProgress};
-pub use weir_exchanges::{Binding, BindingDestination, ExchangeKind, ExchangeSpec};
+pub use weir_core::{ConsumerReport, DeclaredQueue, StorageError, Worker, WorkerProgress};
+pub use weir_exchanges::{Binding, BindingDestination, BindingRef, ExchangeKind, ExchangeSpec};
 pub use weir_topics::{
     DEFAULT_RETAINED_BYTES, DropReason, FanOutPolicy, LagGauge, OwnedTopicDelivery, PublishMode, Qos, SubscribeError,
     SubscriberLag, SubscriberOverflow, SubscriptionTerms, TopicDelivery, TopicStats, split_share,
@@ -39,8 +40,12 @@ pub use self::input::{DeferredInput, max_unfinished_bytes};
 pub use self::link::{AnswerArrival, AnswerLink, LocalLink};
 pub use self::output::{CommitBarrier, Output};
 pub use self::pending::PendingAnswer;
-pub use self::protocol::{CLOSED_BY_OPERATOR, ClientIdentity, ConnectionStatus, ProtocolConnection};
+pub use self::protocol::{
+    ACK_TIMED_OUT, CLOSED_BY_OPERATOR, ClientIdentity, ConnectionStatus, ProtocolConnection, RABBITMQ_VERSION,
+    SERVER_PROPERTIES,
+};
 pub use self::publish::{Address, Backpressure, Confirm, Publish, PublishResult, Publisher};
+pub use self::report::{ChannelReport, ConnectionReport};
 pub use self::round_robin::RoundRobin;
 pub use self::services::BrokerServices;
 pub use self::sessions::{

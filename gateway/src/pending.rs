@@ -38,9 +38,15 @@ impl<T, E> PendingAnswer<T, E> {
     /// Takes an answer that [is ready](Self::is_ready). Whatever is written to `out` from here on waits until the
     /// request's changes are durable.
     pub fn finish(self, out: &mut Output) -> Result<T, E> {
+        let (result, barrier) = self.into_parts();
+        out.hold_until(barrier);
+        result
+    }
+
+    /// As [`finish`](Self::finish), for a caller that waits for the barrier by itself.
+    pub fn into_parts(self) -> (Result<T, E>, CommitBarrier) {
         assert!(self.is_ready(), "an answer is taken only once it has arrived");
-        out.hold_until(self.barrier);
-        self.result
+        (self.result, self.barrier)
     }
 
     /// Converts the answer. `convert` may run at any time, so it must have no effects.

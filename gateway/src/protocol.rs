@@ -4,9 +4,25 @@ use weir_model::Time;
 use weir_topics::LagGauge;
 
 use crate::output::Output;
+use crate::report::ConnectionReport;
 
 /// What a client is told when [an operator closes](ProtocolConnection::close_by_operator) its connection.
 pub const CLOSED_BY_OPERATOR: &str = "an operator closed the connection";
+
+/// What a client is told when it is ended for keeping a delivery past the `ack_timeout`.
+pub const ACK_TIMED_OUT: &str = "a delivery was not settled within the ack_timeout";
+
+/// The version of RabbitMQ whose behaviour Weir follows.
+pub const RABBITMQ_VERSION: &str = "4.2.0";
+
+/// AMQP clients choose their dialect by `product` and `version`. Celery means something else by `basic.qos` when it does
+/// not see RabbitMQ, and RabbitMQ's AMQP 1.0 clients hang up. So those name the dialect, and `platform` names the broker.
+pub const SERVER_PROPERTIES: [(&str, &str); 4] = [
+    ("product", "RabbitMQ"),
+    ("version", RABBITMQ_VERSION),
+    ("platform", concat!("Weir ", env!("CARGO_PKG_VERSION"))),
+    ("information", "This is Weir, which speaks the dialect of the product and version given here."),
+];
 
 /// One client connection.
 ///
@@ -50,6 +66,11 @@ pub trait ProtocolConnection: Send {
     /// protocol cannot subscribe to them.
     fn lag_gauge(&self) -> Option<LagGauge> {
         None
+    }
+
+    /// Its channels and their consumers, for an operator. MQTT has none.
+    fn report(&self) -> ConnectionReport {
+        ConnectionReport::default()
     }
 
     /// The connection is gone, whichever side ended it.

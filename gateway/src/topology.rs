@@ -1,13 +1,44 @@
 //! Requests about queues, exchanges and bindings. Each checks the client's rights first.
 
 use weir_core::{DeclaredQueue, Lsn};
-use weir_exchanges::{Binding, ExchangeSpec, Exchanges};
-use weir_model::{DeleteConditions, QueueArguments, QueueSource, Refusal, Time, is_queue_address};
+use weir_exchanges::{Binding, BindingRef, ExchangeSpec, Exchanges};
+use weir_model::{DeleteConditions, QueueArguments, QueueSource, QuotedText, Refusal, Time, is_queue_address};
 
 use crate::connection::Gateway;
 use crate::pending::PendingAnswer;
 
+/// What the names of a broker's own queues start with.
+const RESERVED_PREFIX: &str = "amq.";
+const SERVER_NAMED_PREFIX: &str = "amq.gen-";
+
 impl Gateway {
+    /// The name under which a client declares a queue: its own, or one that the broker chooses if it gives none.
+    pub fn name_to_declare(&self, given: &str, now: Time) -> Result<String, Refusal> {
+        if given.is_empty() {
+            return Ok(self.backend.unique_name(SERVER_NAMED_PREFIX, now));
+        } else if QueueSource::parse(given)?.queue().as_str().starts_with(RESERVED_PREFIX) {
+            return Err(Refusal::Denied(format!("queue name {} has a reserved prefix", QuotedText::from(given))));
+        }
+        Ok(given.to_owned())
+    }
+
+    /// As [`inspect_queue`](Self::inspect_queue), with the queue's type, flags and arguments.
+    pub fn describe_queue(&self, address: &str, now: Time) -> PendingAnswer<(DeclaredQueue, QueueArguments)> {
+        let arguments = || Ok(self.engine.admin().queue(QueueSource::parse(address)?.queue().as_str())?.arguments(now));
+        self.inspect_queue(address, now).map_result(|queue| Ok((queue?, arguments()?)))
+    }
+
+    /// Declares a durable queue, unless one of that name exists.
+    pub fn ensure_queue(&mut self, name: &str, now: Time) -> PendingAnswer<()> {
+        if self.engine.admin().queue(name).is_ok() {
+            return PendingAnswer::ready(Ok(()));
+        }
+        match self.name_to_declare(name, now) {
+            Ok(name) => self.declare_queue(&name, &QueueArguments::default(), now).map(drop),
+            Err(refusal) => PendingAnswer::ready(Err(refusal)),
+        }
+    }
+
     /// Describes a queue that exists.
     pub fn inspect_queue(&self, address: &str, now: Time) -> PendingAnswer<DeclaredQueue> {
         let inspect = || {
@@ -48,7 +79,8 @@ impl Gateway {
 
     /// Answers with how many messages it has removed.
     pub fn purge_queue(&self, address: &str, now: Time) -> PendingAnswer<u64> {
-        let purged = self.configurable_queue(address).and_then(|source| self.engine.purge(&source, now));
+        let source = self.rights.purge_queue(address).and_then(|()| QueueSource::parse(address));
+        let purged = source.and_then(|source| self.engine.purge(&source, now));
         self.answer(purged.map(|removed| (removed.messages, removed.lsn)))
     }
 
@@ -82,6 +114,25 @@ impl Gateway {
 
     pub fn unbind(&self, binding: Binding<'_>, now: Time) -> PendingAnswer<()> {
         self.ask_exchanges(self.rights.bind(&binding), |exchanges| exchanges.unbind(&self.engine, binding, now))
+    }
+
+    /// The bindings that differ from `like` in their arguments at most.
+    pub fn find_bindings(&self, like: &Binding<'_>) -> PendingAnswer<Vec<BindingRef>> {
+        self.answer(self.rights.bind(like).map(|()| (self.bindings_like(like), Lsn::default())))
+    }
+
+    /// Removes the one among [those](Self::find_bindings) that has this [id](BindingRef::id), if there is one.
+    pub fn unbind_by_id(&self, like: Binding<'_>, id: u64, now: Time) -> PendingAnswer<()> {
+        match self.bindings_like(&like).into_iter().find(|binding| binding.id() == id) {
+            Some(binding) => self.unbind(binding.request(), now),
+            None => self.ask_exchanges(self.rights.bind(&like), |_| Ok(self.engine.appended())),
+        }
+    }
+
+    fn bindings_like(&self, like: &Binding<'_>) -> Vec<BindingRef> {
+        let mut bindings = self.backend.exchanges().bindings_from(&self.engine, like.exchange);
+        bindings.retain(|it| (it.destination(), it.routing_key()) == (like.to, like.routing_key));
+        bindings
     }
 
     fn configurable_queue(&self, address: &str) -> Result<QueueSource, Refusal> {

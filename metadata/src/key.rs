@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
 use weir_model::QuotedText;
 
-pub(crate) const DEFAULT_HOST: &str = "/";
+pub const DEFAULT_HOST: &str = "/";
 
 /// An object refers only to kinds before its own. The names are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
@@ -19,6 +19,7 @@ pub enum Kind {
     AllowAnonymous,
     Anonymous,
     VirtualHost,
+    VirtualHostSettings,
     QueueManager,
     SessionBacklog,
     /// The keys of `mqtt` that can end sessions. An engine reads them when it starts.

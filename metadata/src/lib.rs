@@ -18,17 +18,19 @@
 //! | `files` | What is remembered of the nodes' configuration files, and which parts of a file are news |
 //! | `snapshot` | The state, how the log changes it, and what follows from it for logins and queues |
 //! | `plan` | Checks commands, and works out what they change |
+//! | `rabbitmq` | Translates to and from the JSON of RabbitMQ's definitions and management API |
 
 mod document;
 mod files;
 mod key;
 pub mod objects;
 mod plan;
+pub mod rabbitmq;
 pub mod scalars;
 mod snapshot;
 
 pub use document::{Document, List};
 pub use files::{FileOffer, Owner};
-pub use key::{Command, Key, Kind};
+pub use key::{Command, DEFAULT_HOST, Key, Kind};
 pub use plan::{Change, Plan, PlanError};
 pub use snapshot::{Snapshot, SnapshotBuilder};

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::de::{DeserializeSeed, Deserializer, Error, Visitor};
-use weir_core::DeadLetterStrategy;
+use weir_core::{DeadLetterStrategy, PolicyTarget};
 use weir_exchanges::ExchangeKind;
-use weir_model::{Filter, Mode, Overflow, QueueName, QuotedText, is_queue_address};
+use weir_model::{Filter, Mode, Overflow, QueueName, QueueType, QuotedText, Regex, is_queue_address};
 
 /// The value that lifts what a lower source sets.
 pub(crate) const NONE: &str = "none";
@@ -88,7 +88,11 @@ scalars! {
         QueueName::new(text).ok().filter(|_| !is_queue_address(text))
     };
     strategy -> DeadLetterStrategy, "at-most-once or at-least-once", |text| one_of(text, STRATEGIES);
-    exchange_type -> ExchangeKind, "direct, fanout, topic or headers", |text| text.parse().ok();
+    exchange_type -> ExchangeKind, "direct, fanout, topic, headers or x-consistent-hash", |text| text.parse().ok();
+    declared_type -> QueueType, "classic, quorum or stream", |text| text.parse().ok();
+    policy_target -> PolicyTarget, "all, exchanges, queues, classic_queues, quorum_queues or streams", |text| {
+        text.parse().ok()
+    };
     policy_priority -> i32, "a whole number", |text| text.parse().ok();
     age_limit -> Option<Duration>, "a duration of at least 1ms with its unit, such as 2m or 7d, or none", |text| {
         or_none(text, humantime::parse_duration(text).ok().filter(|duration| duration.as_millis() > 0))
@@ -110,6 +114,7 @@ scalars! {
 }
 
 values! {
+    RegexText(Regex), Regex::parse;
     TopicFilter(Filter), |text| {
         let is_special = is_queue_address(text) || text.starts_with("$share/");
         let filter = if is_special { Err("it matches no ordinary topic") } else { Filter::parse(text) };

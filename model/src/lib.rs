@@ -19,6 +19,8 @@ mod policy;
 mod protocol;
 mod publish_options;
 mod refusal;
+mod regex;
+mod stream_filter;
 mod subscription;
 mod time;
 mod value;
@@ -28,7 +30,7 @@ pub use address::{
     CommandVerb, PublishAction, PublishTarget, QUEUE_PREFIX, QueueName, QueueSource, is_command_address,
     is_queue_address,
 };
-pub use arguments::{DeadLetterExchange, DeleteConditions, QueueArguments};
+pub use arguments::{DeadLetterExchange, DeleteConditions, QueueArguments, QueueType};
 pub use command::{CommandAction, QueueCommand};
 pub use deaths::{DeathDetail, DeathRecord, XDeathReason, is_cycle, record_death};
 pub use delivery::{AckToken, Delivery, DeliveryOrigin, DeliveryReceipt, ORIGINAL_PREFIX, Outcome};
@@ -43,6 +45,8 @@ pub use policy::{Mode, Overflow, Retention};
 pub use protocol::Protocol;
 pub use publish_options::{OptionSpelling, PublishOptions, delay_end};
 pub use refusal::{QuotedText, Refusal};
+pub use regex::Regex;
+pub use stream_filter::StreamFilter;
 pub use subscription::{
     AckSupport, ConsumerOptions, DEFAULT_GROUP, DeliveryCredit, GroupId, GroupNaming, JoinRequest, LeaveReason,
     SettleMode, SizeCheck, StartPosition,

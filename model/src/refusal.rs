@@ -37,6 +37,9 @@ pub enum Refusal {
     Malformed(&'static str),
     #[error("the queue {0} is full")]
     QueueFull(QuotedText),
+    /// The queue is full, and has asked for `reject-publish`. A publisher without confirms expects to hear nothing.
+    #[error("the queue {0} is full")]
+    RejectPublish(QuotedText),
     /// A persistent session's backlog is full. The session's name goes to the log, and is hidden from the publisher.
     #[error("a subscriber's backlog is full")]
     BacklogFull(QuotedText),
@@ -81,7 +84,7 @@ impl Refusal {
             Self::NoSuchQueue(_) | Self::Unroutable(_) => "no-such-queue",
             Self::TooLarge { .. } | Self::HeadersTooLarge { .. } => "too-large",
             Self::Malformed(_) => "malformed",
-            Self::QueueFull(_) | Self::BacklogFull(_) => "queue-full",
+            Self::QueueFull(_) | Self::RejectPublish(_) | Self::BacklogFull(_) => "queue-full",
             Self::DiskFull => "disk-full",
             Self::MemoryFull => "memory-full",
             Self::Locked(_) | Self::InExclusiveUse(_) => "exclusive",

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::address::{MAX_NAME_BYTES, key_filter};
 use crate::option_names::OptionNames;
 use crate::value::NamedOption;
-use crate::{Delivery, Filter, Mode, Offset, QueueSource, Refusal, UnixTime, Value};
+use crate::{Delivery, Filter, Mode, Offset, QueueSource, Refusal, StreamFilter, UnixTime, Value};
 
 pub const DEFAULT_GROUP: &str = "default";
 
@@ -210,6 +210,10 @@ pub struct ConsumerOptions {
     pub start: Option<StartPosition>,
     pub manual_commit: bool,
     pub priority: i64,
+    /// `consumer-timeout`: how long it may keep a delivery unsettled.
+    pub ack_timeout: Option<Duration>,
+    /// It may be a list, so the protocol fills it in.
+    pub stream_filter: Option<StreamFilter>,
 }
 
 /// A position in a queue, such as where a stream consumer asks to begin.
@@ -240,6 +244,7 @@ impl ConsumerOptions {
         "stream-offset",
         "auto-commit",
         "priority",
+        "consumer-timeout",
     ];
 
     /// Picks out the options from a client's properties, and passes over the rest unless they are misspelt options.
@@ -264,6 +269,7 @@ impl ConsumerOptions {
                 ("consumer-group", _) => options.group = Some(group_name(option)?.to_owned()),
                 ("prefetch", _) => options.prefetch = Some(prefetch(option)?),
                 ("visibility-timeout", _) => options.visibility_timeout = Some(option.duration()?),
+                ("consumer-timeout", _) => options.ack_timeout = Some(option.duration()?),
                 ("stream-offset", _) => options.start = Some(start(option)?),
                 ("priority", _) => {
                     options.priority = option.integer().ok_or_else(|| option.refuse("a whole number"))?

@@ -31,14 +31,15 @@ pub use engine::{
     QueueConsumer, QueuePublisher, QueueRef, RemovedMessages, Table, Worker, WorkerProgress, Workers,
 };
 pub use queue::{
-    BacklogReport, DeclaredQueue, GroupReport, Holdup, MemberReport, MessageStatus, MessageStatusReport, MessageTotals,
-    NEARLY_FULL, NEGLECT_TIME, OldestMessage, PendingReport, QueueFill, QueueReport, SettingsReport, SilenceSymptom,
-    SilentConsumer, UnattendedBacklog, WARNING_FULLNESS, is_large_backlog,
+    BacklogReport, ConsumerReport, DeclaredQueue, GroupReport, Holdup, MemberReport, MessageStatus,
+    MessageStatusReport, MessageTotals, NEARLY_FULL, NEGLECT_TIME, OldestMessage, PendingReport, QueueFill,
+    QueueReport, RATE_WINDOW, SettingsReport, SilenceSymptom, SilentConsumer, UnattendedBacklog, WARNING_FULLNESS,
+    is_large_backlog,
 };
 pub use repair::{DamageReport, DamageScan, DamagedQueueKind, FileDamage, LOST_AND_FOUND, OffsetRanges, QueueDamage};
 pub use settings::{
-    DeadLetterStrategy, PlainConsumerSettings, Policy, QueueOverrides, QueueSettings, RetryPolicy, SettingSource,
-    Settings, StorageSettings, VirtualHostSettings,
+    DeadLetterStrategy, PlainConsumerSettings, Policy, PolicySelector, PolicyTarget, QueueOverrides, QueueSettings,
+    RetryPolicy, SettingSource, Settings, StorageSettings, VirtualHostSettings,
 };
 pub use state::{DefinitionChange, DefinitionObserver, EDITED_ROW, METADATA_TABLE, QueueDefinition};
 pub use storage::{CHECKPOINT_FILE, Disk, DiskFile, FileDisk, Lsn, StorageError};

@@ -67,15 +67,18 @@ impl Accounts {
 
     pub(super) fn without_password(&self, peer: &RemoteClient, name: &[u8]) -> Result<Principal, LoginError> {
         let certified = peer.certified_name.as_deref().map(str::as_bytes);
-        let is_remote = !peer.address.ip().to_canonical().is_loopback();
+        let anonymous = self.anonymous.clone().filter(|it| it.may_log_in_from(peer));
         match certified.filter(|&it| name.is_empty() || name == it).and_then(|it| self.users.get(it)) {
-            Some(user) => Some(user.clone()).filter(Principal::is_valid).ok_or(LoginError::BadCredentials),
+            Some(user) => Some(user.clone()).filter(|it| it.may_log_in_from(peer)).ok_or(LoginError::BadCredentials),
             None if !name.is_empty() => Err(LoginError::BadCredentials),
-            None if is_remote && self.anonymous_access == AnonymousAccess::Refused && self.users.is_empty() => {
+            None if !peer.is_loopback()
+                && self.anonymous_access == AnonymousAccess::Refused
+                && self.users.is_empty() =>
+            {
                 Err(LoginError::Anonymous)
             }
-            None if certified.is_some() => self.anonymous.clone().ok_or(LoginError::BadCredentials),
-            None => self.anonymous.clone().ok_or(LoginError::Anonymous),
+            None if certified.is_some() => anonymous.ok_or(LoginError::BadCredentials),
+            None => anonymous.ok_or(LoginError::Anonymous),
         }
     }
 }

@@ -18,6 +18,10 @@ pub struct RemoteClient {
 }
 
 impl RemoteClient {
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.address.ip().to_canonical().is_loopback()
+    }
+
     /// Returns the client's IP address, or for IPv6 its /64, since one host can use that whole prefix.
     pub(super) fn source(&self) -> IpAddr {
         match self.address.ip().to_canonical() {

@@ -5,7 +5,6 @@ mod hash_queue;
 mod login;
 
 use std::collections::HashSet;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -96,15 +95,21 @@ impl Authenticator {
         } else if credentials.password.len() > MAX_PASSWORD_BYTES || accounts.decoys.is_empty() {
             login.0.complete(Err(LoginError::BadCredentials));
         } else {
-            self.check_password(&accounts, peer.source(), credentials, &login);
+            self.check_password(&accounts, peer, credentials, &login);
         }
         login
     }
 
-    fn check_password(&self, accounts: &Accounts, source: IpAddr, credentials: Credentials<'_>, login: &LoginCheck) {
+    fn check_password(
+        &self,
+        accounts: &Accounts,
+        peer: &RemoteClient,
+        credentials: Credentials<'_>,
+        login: &LoginCheck,
+    ) {
         let Credentials { name, password } = credentials;
-        let digest = self.digest(&[name, password]);
-        let known = accounts.users.get(name).filter(|user| user.is_valid());
+        let (digest, source) = (self.digest(&[name, password]), peer.source());
+        let known = accounts.users.get(name).filter(|user| user.may_log_in_from(peer));
         let (user, hash) = known.and_then(|user| Some((user, user.0.password()?))).unzip();
         // While this lock is held, a right password is either cached or still queued, so it is hashed only once.
         let mut hash_queue = self.0.hash_queue.lock();
@@ -115,8 +120,9 @@ impl Authenticator {
         let [a, b, c, d, ..] = self.digest(&[name]);
         let decoy = &accounts.decoys[u32::from_le_bytes([a, b, c, d]) as usize % accounts.decoys.len()];
         let check = PasswordCheck {
-            // A login after a change must not share the result of a check from before it.
-            id: self.digest(&[&digest, &accounts.version.to_le_bytes()]),
+            // A login after a change must not share the result of a check from before it, nor a remote one that of
+            // a user who may log in only from loopback.
+            id: self.digest(&[&digest, &accounts.version.to_le_bytes(), &[peer.is_loopback().into()]]),
             digest,
             password: password.into(),
             hash: hash.unwrap_or_else(|| decoy.clone()),

@@ -3,6 +3,7 @@
 use weir_model::{Filter, JoinRequest, QueueName, QuotedText, Refusal};
 
 use super::Rights;
+use crate::regex_permissions::RegexCheck;
 use crate::rule::{GroupScope, Resource};
 use crate::{Right, RuleEffect};
 
@@ -41,7 +42,9 @@ impl Rights {
             self.engine.virtual_host() == "/"
                 && queue.strip_prefix(name.as_str()).is_some_and(|rest| rest.trim_end_matches(".dlq").is_empty())
         };
-        let is_denied = |filter: &str| self.effect(Right::Consume, Resource::Bridged(filter)) == Some(RuleEffect::Deny);
+        let is_denied = |filter: &str| {
+            self.effect(Right::Consume, Resource::Bridged(filter), RegexCheck::Impossible) == Some(RuleEffect::Deny)
+        };
         let stores_denied = |(name, filters): &(QueueName, Vec<Filter>)| {
             is_origin(name) && filters.iter().any(|filter| is_denied(filter.pattern().unwrap_or("#")))
         };
@@ -55,7 +58,23 @@ impl Rights {
     /// Checks a subscription to ordinary topics, which is shared if it has a `share` name. Each message of an unshared
     /// subscription must also pass [`may_receive`](Self::may_receive).
     pub fn subscribe(&self, share: Option<&str>, filter: &str) -> Result<(), Refusal> {
-        self.require(Right::Consume, share.map_or(Resource::Topics(filter), |name| Resource::Shared(filter, name)))
+        let resource = share.map_or(Resource::Topics(filter), |name| Resource::Shared(filter, name));
+        if self.principal.is_unrestricted() || self.may_have_subscription_queue() {
+            self.require(Right::Consume, resource)
+        } else {
+            self.require_as(Right::Consume, resource, RegexCheck::Impossible)
+        }
+    }
+
+    /// RabbitMQ gives an MQTT subscriber a queue, on which the user needs all three permissions.
+    fn may_have_subscription_queue(&self) -> bool {
+        let (profile, client) = (self.principal.0.profile.read(), self.client_id.as_deref().unwrap_or_default());
+        profile.iter().flat_map(|it| it.regex_permissions_in(self.engine.virtual_host())).any(|permissions| {
+            [0, 1].map(|qos| format!("mqtt-subscription-{client}qos{qos}")).iter().any(|queue| {
+                let checks = [RegexCheck::Configure(queue), RegexCheck::Write(queue), RegexCheck::Read(queue)];
+                checks.into_iter().all(|check| permissions.allow(check))
+            })
+        })
     }
 
     pub fn may_receive(&mut self, share: Option<&str>, topic: &str) -> bool {

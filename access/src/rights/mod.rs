@@ -12,8 +12,9 @@ use weir_model::{Placeholders, QueueSource, QuotedText, Refusal, TOPIC_EXCHANGE}
 
 pub use self::consuming::ConsumePermit;
 use self::publishing::CachedPublishCheck;
+use crate::regex_permissions::{ExpandedRegexes, RegexCheck, key_of};
 use crate::rule::{GroupScope, Resource};
-use crate::{AdminLevel, Principal, Right, RuleEffect};
+use crate::{AdminLevel, Principal, Right, RuleEffect, TopicPermissions, UserPermissions};
 
 /// What a client is told when its rights are [revoked](RightsChange::Revoked).
 pub const REVOKED: &str = "the user was removed or disabled, or may no longer connect here";
@@ -28,6 +29,7 @@ pub struct Rights {
     reviewed: u64,
     last_publish: Option<Box<CachedPublishCheck>>,
     last_received: Option<Box<consuming::CachedReceiveCheck>>,
+    expanded: ExpandedRegexes,
 }
 
 /// How changes to the users have affected a connection's rights.
@@ -57,7 +59,15 @@ impl Rights {
     fn new(principal: Principal, engine: &Engine, client_id: Option<&str>) -> Self {
         let (reviewed, client_id) = (principal.0.version(), client_id.filter(|_| !principal.is_unrestricted()));
         let (engine, client_id) = (engine.clone(), client_id.map(Arc::from));
-        Self { principal, engine, client_id, reviewed, last_publish: None, last_received: None }
+        Self {
+            principal,
+            engine,
+            client_id,
+            reviewed,
+            last_publish: None,
+            last_received: None,
+            expanded: ExpandedRegexes::default(),
+        }
     }
 
     pub fn principal(&self) -> &Principal {
@@ -78,7 +88,7 @@ impl Rights {
 
     fn check_entry(&self) -> Result<(), Refusal> {
         let host = self.engine.virtual_host();
-        if !(self.principal.may_use_virtual_host(host) && self.engine.is_listed()) {
+        if !(self.principal.may_enter(host) && self.engine.is_listed()) {
             return Err(self.denied(format_args!("use the virtual host {}", QuotedText::from(host))));
         }
         let profile = self.principal.0.profile.read();
@@ -93,20 +103,60 @@ impl Rights {
         Placeholders { user: self.principal.user(), client: self.client_id.as_deref() }
     }
 
-    /// Returns the combined effect of the rules that apply, or `None` if none does.
-    fn effect(&self, right: Right, resource: Resource<'_>) -> Option<RuleEffect> {
+    /// Returns the combined effect of the rules and regular expressions that apply, or `None` if none does.
+    fn effect(&self, right: Right, resource: Resource<'_>, check: RegexCheck<'_>) -> Option<RuleEffect> {
         let (profile, host) = (self.principal.0.profile.read(), self.engine.virtual_host());
         let Some(profile) = &*profile else { return Some(RuleEffect::Deny) };
+        let filter = resource.filter().filter(|_| !profile.topic_permissions.is_empty());
+        if filter.is_some_and(|filter| !self.allows_key(profile, right, TOPIC_EXCHANGE, &key_of(filter))) {
+            return Some(RuleEffect::Deny);
+        }
         let rules = profile.rules.iter().filter(|rule| rule.applies(right, resource, host, self.placeholders()));
-        rules.map(|rule| rule.effect).chain((profile.admin == AdminLevel::Full).then_some(RuleEffect::Allow)).max()
+        let is_allowed =
+            profile.admin == AdminLevel::Full || profile.regex_permissions_in(host).any(|it| it.allow(check));
+        rules.map(|rule| rule.effect).chain(is_allowed.then_some(RuleEffect::Allow)).max()
     }
 
     fn has(&self, right: Right, resource: Resource<'_>) -> bool {
-        self.principal.is_unrestricted() || self.effect(right, resource) == Some(RuleEffect::Allow)
+        self.has_as(right, resource, RegexCheck::of(right, resource))
+    }
+
+    fn has_as(&self, right: Right, resource: Resource<'_>, check: RegexCheck<'_>) -> bool {
+        self.principal.is_unrestricted() || self.effect(right, resource, check) == Some(RuleEffect::Allow)
     }
 
     fn require(&self, right: Right, resource: Resource<'_>) -> Result<(), Refusal> {
-        if self.has(right, resource) { Ok(()) } else { Err(self.denied(format_args!("{} {resource}", right.verb()))) }
+        self.require_as(right, resource, RegexCheck::of(right, resource))
+    }
+
+    /// For an operation in which RabbitMQ asks for something other than the usual counterpart of `right`.
+    fn require_as(&self, right: Right, resource: Resource<'_>, check: RegexCheck<'_>) -> Result<(), Refusal> {
+        let denied = || self.denied(format_args!("{} {resource}", right.verb()));
+        self.has_as(right, resource, check).then_some(()).ok_or_else(denied)
+    }
+
+    /// Checks a routing key or a binding key against the topic permissions, which narrow whatever allows the exchange.
+    fn require_key(&self, right: Right, exchange: &str, key: &str) -> Result<(), Refusal> {
+        if self.principal.0.profile.read().as_ref().is_some_and(|it| self.allows_key(it, right, exchange, key)) {
+            return Ok(());
+        }
+        let (exchange, key) = (Resource::Exchange(exchange), QuotedText::from(key));
+        Err(self.denied(format_args!("{} {exchange} with the key {key}", right.verb())))
+    }
+
+    fn allows_key(&self, profile: &UserPermissions, right: Right, exchange: &str, key: &str) -> bool {
+        let host = self.engine.virtual_host();
+        let variables = [
+            ("{username}", self.principal.user()),
+            ("{vhost}", Some(host)),
+            ("{client_id}", self.client_id.as_deref()),
+        ];
+        let permit = |it: &TopicPermissions| {
+            self.expanded.permit(if right == Right::Publish { &it.write } else { &it.read }, variables, key)
+        };
+        let all = profile.topic_permissions.iter();
+        let mut narrowing = all.filter(|it| it.virtual_host == host && it.exchange == exchange).peekable();
+        narrowing.peek().is_none() || narrowing.any(permit)
     }
 
     /// Using a missing queue may create it, so the queue must exist unless the client may configure it.

@@ -18,6 +18,8 @@ pub(super) struct CachedPublishCheck {
     version: u64,
     /// Set if the client may not create the queue. The cached result then holds only until the queue is deleted.
     queue: Option<QueueRef>,
+    /// If so, each routing key has to be checked too.
+    has_topic_permissions: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,7 +99,11 @@ impl Rights {
             match exchange {
                 "" => self.publish_to_queue(key, []),
                 _ if self.is_topic_exchange(exchange) => self.check_cached(TargetKind::TopicKey, key, check),
-                _ => self.check_cached(TargetKind::Exchange, exchange, check),
+                _ => {
+                    self.check_cached(TargetKind::Exchange, exchange, check)?;
+                    let is_narrowed = self.last_publish.as_ref().is_some_and(|last| last.has_topic_permissions);
+                    if is_narrowed { self.require_key(Right::Publish, exchange, key) } else { Ok(()) }
+                }
             }
         })
     }
@@ -137,6 +143,7 @@ impl Rights {
         }
         let last = self.last_publish.get_or_insert_default();
         (last.kind, last.version, last.queue) = (Some(kind), version, queue);
+        last.has_topic_permissions = self.principal.0.profile.read().iter().any(|it| !it.topic_permissions.is_empty());
         name.clone_into(&mut last.name);
         Ok(())
     }

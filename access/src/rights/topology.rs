@@ -6,6 +6,7 @@ use weir_model::{ExchangeRoute, QueueArguments, Refusal, is_queue_address};
 use super::Rights;
 use super::publishing::queue_in;
 use crate::Right;
+use crate::regex_permissions::RegexCheck;
 use crate::rule::{GroupScope, Resource};
 
 impl Rights {
@@ -19,11 +20,16 @@ impl Rights {
     }
 
     fn inspect(&self, resource: Resource<'_>) -> Result<(), Refusal> {
-        let has_any = Right::ALL.into_iter().any(|right| self.has(right, resource));
+        let has_any = Right::ALL.into_iter().any(|right| self.has_as(right, resource, RegexCheck::Nothing));
         if has_any { Ok(()) } else { Err(self.denied(format_args!("use {resource}"))) }
     }
 
-    /// Checks a purge or a delete.
+    pub fn purge_queue(&self, address: &str) -> Result<(), Refusal> {
+        let queue = queue_in(address);
+        self.require_as(Right::Configure, Resource::Queue(queue, GroupScope::Every), RegexCheck::Read(queue))
+    }
+
+    /// Checks a delete.
     pub fn configure_queue(&self, address: &str) -> Result<(), Refusal> {
         self.require(Right::Configure, Resource::Queue(queue_in(address), GroupScope::Every))
     }
@@ -60,14 +66,18 @@ impl Rights {
             self.require(Right::Consume, Resource::Bridged(&filter_of(routing_key)))?;
         } else {
             self.require(Right::Consume, Resource::Exchange(exchange))?;
+            self.require_key(Right::Consume, exchange, routing_key)?;
         }
         match to {
             BindingDestination::Queue(address) => {
-                self.configure_queue(address)?;
-                self.require(Right::Publish, Resource::Queue(queue_in(address), GroupScope::Every))
+                let queue = queue_in(address);
+                let (resource, check) = (Resource::Queue(queue, GroupScope::Every), RegexCheck::Write(queue));
+                self.require_as(Right::Configure, resource, check)?;
+                self.require_as(Right::Publish, resource, check)?;
+                if is_queue_address(address) { self.require_existing(queue) } else { Ok(()) }
             }
             BindingDestination::Exchange(name) => {
-                self.require(Right::Configure, Resource::Exchange(name))?;
+                self.require_as(Right::Configure, Resource::Exchange(name), RegexCheck::Write(name))?;
                 self.route_to(name, None)
             }
         }

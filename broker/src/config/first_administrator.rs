@@ -1,24 +1,43 @@
-//! The administrator that two variables make, for a container that has no file.
+//! The administrator that two variables make, for a container that has no file. RabbitMQ's variables work too.
 
 use std::env::{self, VarError};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::json;
 use weir_access::hash_password;
-use weir_metadata::objects::{Checked, User};
+use weir_metadata::objects::{Checked, User, VirtualHost};
 
 pub(super) const NAME: &str = "WEIR_ADMIN_USER";
 pub(super) const PASSWORD: &str = "WEIR_ADMIN_PASSWORD";
+const RABBITMQ_NAME: &str = "RABBITMQ_DEFAULT_USER";
+const RABBITMQ_PASSWORD: &str = "RABBITMQ_DEFAULT_PASS";
+const RABBITMQ_HOST: &str = "RABBITMQ_DEFAULT_VHOST";
 
 pub(super) fn from_environment() -> Result<Option<User>> {
-    let (name, password) = match (variable(NAME)?, variable(PASSWORD)?) {
+    for name in [RABBITMQ_NAME, RABBITMQ_PASSWORD] {
+        ensure!(variable(&format!("{name}_FILE"))?.is_none(), "{name}_FILE is not supported; set {name}");
+    }
+    match (user(NAME, PASSWORD)?, user(RABBITMQ_NAME, RABBITMQ_PASSWORD)?) {
+        (Some(_), Some(_)) => bail!("set either {NAME} or {RABBITMQ_NAME}"),
+        (own, other) => Ok(own.or(other)),
+    }
+}
+
+/// The virtual host that RabbitMQ's variable adds to those of the file.
+pub(super) fn virtual_host() -> Result<Option<VirtualHost>> {
+    let host = variable(RABBITMQ_HOST)?.map(|name| VirtualHost::from_json(name.into()));
+    host.transpose().map_err(|fault| anyhow!("{RABBITMQ_HOST}: {fault}"))
+}
+
+fn user(name_variable: &str, password_variable: &str) -> Result<Option<User>> {
+    let (name, password) = match (variable(name_variable)?, variable(password_variable)?) {
         (Some(name), Some(password)) => (name, password),
         (None, None) => return Ok(None),
-        _ => bail!("{NAME} and {PASSWORD} must be set together"),
+        _ => bail!("{name_variable} and {password_variable} must be set together"),
     };
-    let hash = hash_password(password.as_bytes()).map_err(|fault| anyhow!("{PASSWORD}: {fault}"))?;
+    let hash = hash_password(password.as_bytes()).map_err(|fault| anyhow!("{password_variable}: {fault}"))?;
     let user = User::from_json(json!({ "name": name, "password_hash": hash, "admin": "full" }));
-    user.map(Some).map_err(|fault| anyhow!("{NAME}: {fault}"))
+    user.map(Some).map_err(|fault| anyhow!("{name_variable}: {fault}"))
 }
 
 /// A secret that was saved with a line ending still has it in the variable.

@@ -21,7 +21,8 @@ use std::{panic, thread};
 use serde::Deserialize;
 use weir_core::Settings;
 use weir_metadata::objects::{
-    Anonymous, Binding, Exchange, Policy, Queue, QueueManagerSection, Role, User, Valid, VirtualHost, without_secrets,
+    Anonymous, Binding, Exchange, HostSettings, Policy, Queue, QueueManagerSection, Role, User, Valid, VirtualHost,
+    without_secrets,
 };
 use weir_metadata::{Document, Kind, List};
 
@@ -107,6 +108,7 @@ struct ConfigFile {
     http: Option<HttpSection>,
     mqtt: Option<MqttSection>,
     virtual_hosts: Option<Vec<VirtualHost>>,
+    virtual_host_settings: Option<List<HostSettings>>,
     queue_manager: Option<QueueManagerSection>,
     policies: Option<List<Policy>>,
     queues: Option<List<Queue>>,

@@ -39,6 +39,7 @@ impl ConfigFile {
         document.add_list("roles", self.roles.take());
         document.add_list("users", self.users.take());
         document.add_virtual_hosts(self.virtual_hosts.take().unwrap_or_default());
+        document.add_list("virtual_host_settings", self.virtual_host_settings.take());
         // Its keys may come from several variables, so they are checked together only now.
         if let Some(section) = self.queue_manager.take() {
             document.add_settings(&QueueManager::check(section).map_err(|fault| format!("queue_manager: {fault}"))?);

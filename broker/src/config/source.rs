@@ -52,7 +52,9 @@ impl ConfigSource {
 impl Config {
     pub(super) fn read(file_name: &str, text: &str, environment: &EnvOverrides) -> Result<Self> {
         let file = ConfigFile::read(text).map_err(|fault| anyhow!("{file_name}: {fault}"))?;
-        environment.apply(file, without_bom(text))?.try_into().map_err(|contradiction| {
+        let mut file = environment.apply(file, without_bom(text))?;
+        file.virtual_hosts.get_or_insert_default().extend(first_administrator::virtual_host()?);
+        file.try_into().map_err(|contradiction| {
             let variables = environment.overrides.iter().map(|(name, _)| name.as_str());
             let sources = iter::once(file_name).filter(|name| !name.is_empty()).chain(variables);
             anyhow!("{}: {contradiction}", Vec::from_iter(sources).join(", "))

@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use weir_access::Principal;
 use weir_api::{ErrorDetail, ErrorResponse, LAST_ADMINISTRATOR, WOULD_DROP};
 use weir_cli::output::counted;
@@ -21,11 +21,12 @@ const MAX_REJECTION_BYTES: usize = 2048;
 
 pub(super) type Result<T, E = ApiError> = std::result::Result<T, E>;
 
-#[derive(Debug)]
+/// A response that was made from one has it as an extension.
+#[derive(Clone, Debug)]
 pub(crate) struct ApiError {
-    status: StatusCode,
-    code: &'static str,
-    message: String,
+    pub(super) status: StatusCode,
+    pub(super) code: &'static str,
+    pub(super) message: String,
     messages: Option<u64>,
 }
 
@@ -108,7 +109,7 @@ impl From<Refusal> for ApiError {
             Refusal::Conflict(_) | Refusal::ReservedExchange(_) => (StatusCode::CONFLICT, "conflict"),
             Refusal::Locked(_) | Refusal::InExclusiveUse(_) => (StatusCode::CONFLICT, "exclusive"),
             Refusal::TooMany { .. } => (StatusCode::CONFLICT, "too-many"),
-            Refusal::QueueFull(_) => (StatusCode::CONFLICT, "queue-full"),
+            Refusal::QueueFull(_) | Refusal::RejectPublish(_) => (StatusCode::CONFLICT, "queue-full"),
             Refusal::TooLarge { .. } | Refusal::HeadersTooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
             Refusal::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "disk-full"),
             Refusal::MemoryFull => (StatusCode::INSUFFICIENT_STORAGE, "memory-full"),
@@ -167,10 +168,10 @@ impl From<StorageError> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let error = ErrorDetail { code: self.code.to_owned(), message: self.message, messages: self.messages };
+        let error = ErrorDetail { code: self.code.to_owned(), message: self.message.clone(), messages: self.messages };
         let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="Weir", charset="UTF-8""#)];
         let challenge = (self.status == StatusCode::UNAUTHORIZED).then_some(challenge);
-        (self.status, challenge, Json(ErrorResponse { error })).into_response()
+        (self.status, challenge, Extension(self), Json(ErrorResponse { error })).into_response()
     }
 }
 

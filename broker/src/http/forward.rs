@@ -15,6 +15,7 @@ use weir_api::PREFIX;
 use weir_cluster::ClusterChangeError;
 
 use super::error::{ApiError, Result};
+use super::login::is_management;
 use crate::config::ListenerProtocol;
 use crate::node::{ClusterNode, LeaderRoute};
 
@@ -52,5 +53,8 @@ pub(super) async fn to_leader(
 
 /// False for the routes that any node answers, even without a leader.
 fn needs_engine(path: &str) -> bool {
+    if is_management(path) {
+        return path.strip_prefix("/api/health/checks/").is_none_or(|check| check == "alarms");
+    }
     path.strip_prefix(PREFIX).is_some_and(|route| !matches!(route.split('/').nth(1), Some("cluster" | "openapi.json")))
 }

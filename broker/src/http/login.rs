@@ -26,6 +26,8 @@ const READING_TIME: Duration = Duration::from_secs(5);
 fn least_level(method: &Method, path: &str) -> AdminLevel {
     let route: Option<Vec<_>> = path.strip_prefix(PREFIX).map(|route| route.split('/').collect());
     match route.as_deref() {
+        // It has its own levels, as a user's tags give them.
+        None if is_management(path) => AdminLevel::None,
         // The route checks the right to publish instead.
         Some(["", "queues", _, "messages"]) if method == Method::POST => AdminLevel::None,
         Some(_) if !method.is_safe() => AdminLevel::Full,
@@ -33,6 +35,11 @@ fn least_level(method: &Method, path: &str) -> AdminLevel {
         // Nothing outside the API changes anything, or shows a message.
         _ => AdminLevel::Monitor,
     }
+}
+
+/// Whether the path is one of RabbitMQ's management API.
+pub(super) fn is_management(path: &str) -> bool {
+    path.starts_with("/api/") && !path.starts_with(PREFIX)
 }
 
 /// The routes that show no message and no user's permissions.
@@ -77,7 +84,8 @@ pub(super) fn protect(routes: Router, node: &Arc<Node>, hosts: HostAccess) -> Ro
         }
         request.extensions_mut().insert(principal.clone());
         let response = next.run(request).await;
-        if level == AdminLevel::Full && response.status().is_success() {
+        let is_change = level == AdminLevel::Full || (is_management(uri.path()) && !method.is_safe());
+        if is_change && response.status().is_success() {
             let (by, request) = (actor(&principal), format!("{method} {uri}"));
             tracing::info!(target: AUDIT, by, peer = %peer.address, request, "carried out a request");
         }

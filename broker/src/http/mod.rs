@@ -5,10 +5,13 @@ mod changes;
 mod context;
 mod convert;
 mod dashboard;
+mod differences;
 mod error;
 mod extract;
 mod forward;
+mod import;
 mod login;
+mod management;
 mod openapi;
 mod paging;
 mod routes;
@@ -20,7 +23,7 @@ use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{Method, StatusCode, header};
 use axum::middleware::{Next, from_fn, from_fn_with_state, map_response};
 use axum::response::Response;
-use axum::routing::get;
+use axum::routing::{any, get};
 use weir_api::PREFIX;
 
 use self::error::{ApiError, Result};
@@ -32,7 +35,7 @@ use crate::telemetry::{MetricsExporter, readiness};
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// The API alone, behind a login. In a cluster, the leader answers the requests that need the engine.
+/// The API and RabbitMQ's management API alone, behind a login. In a cluster, the leader answers the requests that need the engine.
 pub(crate) fn api(node: &Arc<Node>) -> Router {
     let api = openapi::described(routes::all())
         .fallback(async || ApiError::not_found("no-such-route", format!("no such route; see {PREFIX}/openapi.json")))
@@ -40,8 +43,11 @@ pub(crate) fn api(node: &Arc<Node>) -> Router {
         .layer(from_fn(refuse_forms))
         .layer(map_response(error::reshape))
         .with_state(node.clone());
-    let api = login::protect(Router::new().nest_service(PREFIX, api), node, HostAccess::Any);
-    ClusterNode::of(node).into_iter().fold(api, |api, member| api.layer(from_fn_with_state(member, forward::to_leader)))
+    let management = any(management::handle).layer(from_fn(refuse_forms)).with_state(node.clone());
+    let both = Router::new().nest_service(PREFIX, api).route("/api/{*path}", management);
+    let forwarded = |api: Router, member| api.layer(from_fn_with_state(member, forward::to_leader));
+    let both = ClusterNode::of(node).into_iter().fold(login::protect(both, node, HostAccess::Any), forwarded);
+    both.layer(from_fn(management::reshape))
 }
 
 /// All routes. The probes are open to anybody.

@@ -63,7 +63,9 @@ impl ServingEngine {
         let applied = file.map_or(Ok(()), |file| editor.apply_file(&file, &origin).map(drop));
         // A cluster that has metadata goes on without this node's file, and the node reports that when it offers it.
         if node.cluster.is_none() || !stored.is_initialised() {
-            applied.context("cannot apply the configuration file")?;
+            applied.context(
+                "cannot apply the configuration file to what is stored; start with the earlier file to mend that",
+            )?;
         }
         engine.follow_settings(clock::now());
         metrics::describe_gauge!("weir_connections", "Open client connections.");

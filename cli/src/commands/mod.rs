@@ -7,6 +7,7 @@ mod dlq;
 mod dlq_holders;
 mod document;
 mod group;
+mod import;
 mod message;
 mod permissions;
 mod policy;
@@ -78,6 +79,9 @@ pub enum RemoteCommand {
     Export,
     /// Make the broker match such a document
     Apply(document::ApplyArgs),
+    /// Take over the users, topology and messages of another broker
+    #[command(subcommand)]
+    Import(import::ImportCommand),
     /// Show and change the members of a cluster
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
@@ -105,6 +109,7 @@ impl RemoteCommand {
             Self::Policy(command) => command.run(api, out),
             Self::Export => document::export(api, out),
             Self::Apply(command) => command.run(api, out),
+            Self::Import(command) => command.run(api, out),
             Self::Cluster(command) => command.run(api, out),
             Self::Backup(command) => command.run(api, out),
         }

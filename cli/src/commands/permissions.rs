@@ -3,9 +3,9 @@
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Map, Value, json};
-use weir_api::Permissions;
+use weir_api::{Definition, Permissions};
 
-use crate::output::{TableRow, row};
+use crate::output::{TableRow, TextReport, row};
 use crate::{ApiClient, ExitStatus};
 
 #[derive(Args)]
@@ -51,10 +51,23 @@ pub(super) fn refuse_vhost(api: &ApiClient) -> Result<()> {
 }
 
 pub(super) fn fields(own: &Permissions) -> TableRow {
-    row!["Virtual hosts" => own.virtual_hosts, "Client ids" => own.client_ids]
+    row!["Virtual hosts" => own.virtual_hosts, "Client ids" => own.client_ids, "Tags" => own.tags, "Loopback only" => own.loopback_only]
 }
 
-pub(super) fn rule_rows(own: &Permissions) -> Vec<TableRow> {
+/// Adds the rules and the regular expressions to a report.
+pub(super) fn with_rules(report: TextReport, heading: &str, own: &Permissions) -> TextReport {
+    let text = |entry: &Definition, key| entry.0.get(key).and_then(Value::as_str).map(String::from);
+    let host = |entry| text(entry, "vhost").unwrap_or_else(|| "/".to_owned());
+    let regexes = own.regex_permissions.iter().flatten().map(|it| {
+        row!["Vhost" => host(it), "Configure" => text(it, "configure"), "Write" => text(it, "write"), "Read" => text(it, "read")]
+    });
+    let topics = own.topic_permissions.iter().map(|it| {
+        row!["Vhost" => host(it), "Exchange" => text(it, "exchange"), "Write" => text(it, "write"), "Read" => text(it, "read")]
+    });
+    report.section(heading, rule_rows(own)).section("Regex permissions", regexes).section("Topic permissions", topics)
+}
+
+fn rule_rows(own: &Permissions) -> Vec<TableRow> {
     let rule_row = |rule: &Map<String, Value>| {
         let list = |key: &str| match rule.get(key) {
             Some(Value::Array(items)) => items.iter().filter_map(Value::as_str).map(String::from).collect(),

@@ -76,7 +76,7 @@ fn policy_row(policy: &Policy) -> TableRow {
         settings::dotted(&policy.settings.0).into_iter().map(|(key, value)| format!("{key}={}", value.text()));
     row![
         "Policy" => policy.name,
-        "Pattern" => policy.pattern,
+        "Pattern" => policy.apply_to.as_ref().map_or(policy.pattern.clone(), |to| format!("{} (regex, for {to})", policy.pattern)),
         "Priority" => policy.priority,
         "Queues" => policy.queues,
         "Owner" => policy.owner,

@@ -49,7 +49,7 @@ impl RoleCommand {
             Self::Show { name } => {
                 let role: Role = api.get(route.join(name))?;
                 let fields = TextReport::fields([role_row(&role), permissions::fields(&role.own)].concat());
-                out.show(&role, fields.section("Permissions", permissions::rule_rows(&role.own)))
+                out.show(&role, permissions::with_rules(fields, "Permissions", &role.own))
             }
             Self::Set { name, permissions, force } => {
                 let role: Role = api.put(route.join(&name).with("force", force), &permissions.into_keys(api))?;

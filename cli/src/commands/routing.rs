@@ -20,8 +20,11 @@ pub enum ExchangeCommand {
         /// Its name
         exchange: String,
         /// How it matches bindings
-        #[arg(long, default_value = "direct", value_parser = ["direct", "fanout", "topic", "headers"])]
+        #[arg(long, default_value = "direct", value_parser = ["direct", "fanout", "topic", "headers", "x-consistent-hash"])]
         r#type: String,
+        /// For x-consistent-hash: the header to go by, in place of the routing key
+        #[arg(long, value_name = "HEADER")]
+        hash_header: Option<String>,
         /// The exchange that takes what no binding matches
         #[arg(long, value_name = "EXCHANGE")]
         alternate: Option<String>,
@@ -49,9 +52,10 @@ impl ExchangeCommand {
         let route = ApiPath::to("exchanges");
         match self {
             Self::List => out.list(&api.all(route)?, exchange_row, "No exchanges."),
-            Self::Create { exchange: name, r#type, alternate, internal, auto_delete, delayed } => {
+            Self::Create { exchange: name, r#type, hash_header, alternate, internal, auto_delete, delayed } => {
                 let [internal, auto_delete, delayed] = [internal, auto_delete, delayed].map(Some);
-                let new = NewExchange { name, r#type: Some(r#type), auto_delete, internal, delayed, alternate };
+                let new =
+                    NewExchange { name, r#type: Some(r#type), hash_header, auto_delete, internal, delayed, alternate };
                 let created: Exchange = api.post(route, &new)?;
                 out.tell(&created, format!("Created the exchange {:?}.", created.name))
             }

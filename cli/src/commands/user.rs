@@ -47,7 +47,7 @@ pub enum UserCommand {
         #[command(flatten)]
         permissions: PermissionArgs,
         /// Remove this from the user
-        #[arg(long, value_name = "KEY", value_parser = ["roles", "permissions", "virtual_hosts", "client_ids", "password"])]
+        #[arg(long, value_name = "KEY", value_parser = ["roles", "permissions", "virtual_hosts", "client_ids", "password", "regex_permissions", "topic_permissions", "tags", "loopback_only"])]
         unset: Vec<String>,
     },
     /// Give a user a new password. Open connections stay
@@ -105,7 +105,7 @@ impl UserCommand {
             Self::Show { name } => {
                 let user: User = api.get(route(&name))?;
                 let fields = TextReport::fields([user_row(&user), permissions::fields(&user.own)].concat());
-                out.show(&user, fields.section("Permissions of its own", permissions::rule_rows(&user.own)))
+                out.show(&user, permissions::with_rules(fields, "Permissions of its own", &user.own))
             }
             Self::Add { user: UserArgs { name, force }, roles, permissions, no_password } => {
                 let mut keys = keys(roles, permissions, api);

@@ -5,30 +5,22 @@ use std::collections::BTreeSet;
 use bytes::{BufMut, Bytes};
 use weir_amqp091::wire::frame::{self, ContentHeader, Frame, FrameKind, FrameMax};
 use weir_amqp091::wire::method::{
-    self, ACK, BASIC, CHANNEL_CLOSE, CHANNEL_OPEN, CONFIRM, CONNECTION, CONNECTION_CLOSE, CONSUME, DELIVER, NACK,
-    PUBLISH, QUEUE, RETURN,
+    self, ACK, CHANNEL_CLOSE, CONFIRM, CONNECTION_CLOSE, CONSUME, DELIVER, NACK, PUBLISH, RETURN,
 };
-use weir_amqp091::wire::table::{FieldTable, TableValue, put_entry};
-use weir_amqp091::wire::{Malformed, MethodId, Reader, put_short, put_sized};
+use weir_amqp091::wire::table::TableValue;
+use weir_amqp091::wire::{Malformed, MethodId, Reader, put_short};
 use weir_amqp091::{Exception, PROTOCOL_HEADER};
 use weir_gateway::Output;
 
 use super::{ClientError, ClientObserver, ClientRole, ClientSpec, LoadClient, Result};
+use crate::amqp091_methods::{
+    CANCEL, CONSUME_OK, DECLARE, ONLY_CHANNEL, OPEN_OK, START, TUNE, put_channel_open, put_close, put_open, put_qos,
+    put_queue_method, put_start_ok,
+};
 
-const START: MethodId = (CONNECTION, 10);
-const START_OK: MethodId = (CONNECTION, 11);
-const TUNE: MethodId = (CONNECTION, 30);
-const TUNE_OK: MethodId = (CONNECTION, 31);
-const OPEN: MethodId = (CONNECTION, 40);
-const OPEN_OK: MethodId = (CONNECTION, 41);
-const DECLARE: MethodId = (QUEUE, 10);
-const QOS: MethodId = (BASIC, 10);
-const CONSUME_OK: MethodId = (BASIC, 21);
-const CANCEL: MethodId = (BASIC, 30);
 const SELECT: MethodId = (CONFIRM, 10);
 const SELECT_OK: MethodId = (CONFIRM, 11);
 
-const ONLY_CHANNEL: u16 = 1;
 const DURABLE: u8 = 0b10;
 const MANDATORY: u8 = 0b1;
 /// The property flags for a delivery mode alone, and the mode.
@@ -37,7 +29,7 @@ const PERSISTENT: [u8; 3] = [0x10, 0, 2];
 #[derive(Default)]
 struct Amqp091Client {
     spec: ClientSpec,
-    /// The broker's limit, if it has one.
+    /// The limit that was agreed.
     frame_max: Option<FrameMax>,
     /// The replies still awaited: a `confirm.select-ok`, or a `basic.consume-ok` for each queue.
     replies_due: usize,
@@ -84,54 +76,27 @@ impl Amqp091Client {
             None if takes_certificate => ("EXTERNAL", String::new()),
             None => ("PLAIN", "\0guest\0guest".into()),
         };
-        // Without these, a broker that refuses the login or deletes the queue does not say so.
-        let mut capabilities = Vec::new();
-        for name in ["authentication_failure_close", "consumer_cancel_notify"] {
-            put_entry(&mut capabilities, name, TableValue::Bool(true));
-        }
-        method::put(buffer, 0, START_OK, |buffer| {
-            put_sized(buffer, |table| {
-                put_entry(table, "connection_name", TableValue::String(self.spec.client_id.as_bytes()));
-                put_entry(table, "capabilities", TableValue::Table(FieldTable(&capabilities)));
-            });
-            put_short(buffer, mechanism.as_bytes());
-            put_sized(buffer, |field| field.put_slice(response.as_bytes()));
-            put_short(buffer, b"en_US");
-        });
+        put_start_ok(buffer, &self.spec.client_id, mechanism, &response);
     }
 
     fn open(&mut self, offered_frame_max: u32, buffer: &mut Vec<u8>) {
-        let limit = FrameMax(offered_frame_max).clamp(FrameMax::SMALLEST, FrameMax::OFFERED);
-        self.frame_max = (offered_frame_max != 0).then_some(limit);
-        method::put(buffer, 0, TUNE_OK, |buffer| {
-            buffer.put_u16(ONLY_CHANNEL);
-            buffer.put_u32(self.frame_max.unwrap_or(FrameMax::OFFERED).0);
-            buffer.put_u16(0);
-        });
-        method::put(buffer, 0, OPEN, |buffer| {
-            put_short(buffer, self.spec.virtual_host.as_deref().unwrap_or("/").as_bytes());
-            buffer.put_slice(&[0; 2]);
-        });
+        self.frame_max = Some(put_open(buffer, offered_frame_max, self.spec.virtual_host.as_deref().unwrap_or("/")));
     }
 
     /// A broker answers a channel's methods in order, so none has to wait for the one before.
     fn set_up(&self, buffer: &mut Vec<u8>) {
         let ClientSpec { role, addresses, queue_type, .. } = &self.spec;
-        method::put(buffer, ONLY_CHANNEL, CHANNEL_OPEN, |buffer| put_short(buffer, b""));
+        put_channel_open(buffer);
         for queue in addresses.iter() {
-            put_queue_method(buffer, DECLARE, queue, &[DURABLE], ("x-queue-type", queue_type.as_deref()));
+            put_queue_method(buffer, DECLARE, queue, &[DURABLE], argument("x-queue-type", queue_type));
         }
         let ClientRole::Consumer { group, prefetch } = role else {
             return method::put(buffer, ONLY_CHANNEL, SELECT, |buffer| buffer.push(0));
         };
-        method::put(buffer, ONLY_CHANNEL, QOS, |buffer| {
-            buffer.put_u32(0);
-            buffer.put_u16(*prefetch);
-            buffer.push(0);
-        });
+        put_qos(buffer, *prefetch);
         for queue in addresses.iter() {
             // No consumer tag, and no flags.
-            put_queue_method(buffer, CONSUME, queue, &[0, 0], ("x-consumer-group", group.as_deref()));
+            put_queue_method(buffer, CONSUME, queue, &[0, 0], argument("x-consumer-group", group));
         }
     }
 
@@ -197,26 +162,12 @@ impl LoadClient for Amqp091Client {
     }
 
     fn disconnect(&self, out: &mut Output) {
-        method::put(out.buffer(), 0, CONNECTION_CLOSE, |buffer| {
-            buffer.put_u16(200);
-            put_short(buffer, b"");
-            buffer.put_u32(0);
-        });
+        put_close(out.buffer());
     }
 }
 
-/// `queue.declare` and `basic.consume` differ only in the `fields` between the queue and the arguments.
-fn put_queue_method(buffer: &mut Vec<u8>, id: MethodId, queue: &str, fields: &[u8], argument: (&str, Option<&str>)) {
-    method::put(buffer, ONLY_CHANNEL, id, |buffer| {
-        buffer.put_u16(0);
-        put_short(buffer, queue.as_bytes());
-        buffer.put_slice(fields);
-        put_sized(buffer, |table| {
-            if let (name, Some(value)) = argument {
-                put_entry(table, name, TableValue::String(value.as_bytes()));
-            }
-        });
-    });
+fn argument<'a>(name: &'a str, text: &'a Option<String>) -> Option<(&'a str, TableValue<'a>)> {
+    text.as_ref().map(|text| (name, TableValue::String(text.as_bytes())))
 }
 
 impl From<Exception> for ClientError {

@@ -38,6 +38,7 @@ fn every_setting_is_shown_as_it_can_be_written() {
         "dedup_window": "1d", "dedup_max_ids": 11, "message_ttl": "0s", "expires": "9h", "dead_letter_exchange": "1.10",
         "dead_letter_routing_key": "", "dead_letter_strategy": "at-least-once", "dead_letter_refused": true,
         "delivery_limit": 0, "max_priority": 255, "single_active_consumer": true, "topics": ["#", "a/+"],
+        "ack_timeout": "30m",
     });
     api.post("/queues", json!({ "name": "orders", "settings": settings })).ok();
     assert_has(&api.patch(PATH, json!({})).ok(), json!({ "settings": settings, "own_settings": settings }));

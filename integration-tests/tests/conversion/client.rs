@@ -264,7 +264,7 @@ fn from_amqp10(delivery: &amqp10::Delivery) -> PortableMessage {
         subject: properties.subject,
         priority: Some(header.priority).filter(|priority| *priority != Default::default()).map(|priority| priority.0),
         created_ms: properties.creation_time.map(|time| time.milliseconds() as u64),
-        ttl_ms: header.ttl,
+        ttl_ms: header.ttl.map(|left| left.next_multiple_of(60_000)),
         headers: HEADERS.into_iter().filter_map(|name| Some((name, typed(name)?))).collect(),
     }
 }

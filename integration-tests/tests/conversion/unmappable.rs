@@ -23,7 +23,7 @@ async fn void_array_and_nested_headers_leave_amqp_091() {
     amqp091::Client::connect(&broker).await.publish_with(QUEUE, properties, "body").await;
     let mut client = amqp10::Client::connect(&broker).await;
     let message = amqp10::next(&mut client.receiver(QUEUE, &[]).await).await.into_message();
-    assert_eq!(message.header.unwrap().ttl, Some(3_600_500));
+    assert!((3_560_000..=3_600_500).contains(&message.header.unwrap().ttl.unwrap()));
     assert_eq!(message.application_properties.unwrap().0.get("void"), Some(&SimpleValue::Null));
     let nested = Value::Map([(Value::from("deep"), Value::from("value"))].into_iter().collect());
     let array = message.message_annotations.unwrap().get(&OwnedKey::from("x-array")).cloned();

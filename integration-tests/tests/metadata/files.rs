@@ -56,3 +56,23 @@ async fn a_reload_changes_which_topics_a_queue_stores() {
     }
     assert_eq!(each(&broker.json("queue browse q"), "body"), json!(["new"]));
 }
+
+#[test]
+fn a_closed_virtual_host_loses_no_message_to_the_defaults() {
+    let limit = "queue_manager: { overflow: drop-oldest, retention: { max_messages: 1 } }\n";
+    let open = format!("{limit}virtual_hosts: [shop]\nqueues: [{{ name: q, vhost: shop, retention: {{}} }}]");
+    let mut broker = Broker::with_config(&open);
+    broker.run_with_input("publish q --lines --vhost shop", "1\n2\n3\n");
+    broker.restart_with(limit);
+    broker.restart_with(&open);
+    assert_eq!(broker.json("queue show q --vhost shop")["messages"], 3);
+}
+
+#[test]
+fn a_listed_queue_comes_back_with_its_bindings() {
+    let config = "queues: [{ name: q }]\nbindings: [{ source: amq.fanout, destination: q }]";
+    let mut broker = Broker::with_config(config);
+    broker.run("queue delete q --yes");
+    broker.reload_with(config);
+    assert_eq!(each(&broker.json("binding list"), "destination"), json!(["q"]));
+}

@@ -58,7 +58,10 @@ fn every_route_requires_its_admin_level() {
         let shows_more_than_counts =
             ["/messages", "/dead-letters", "/users", "/roles"].iter().any(|it| request.contains(it));
         assert_eq!(status("watcher") == 403, !only_reads || shows_more_than_counts, "{request}");
-        assert_eq!(status("tenant") == 403, request.contains("/api/") || request.ends_with("metrics"), "{request}");
+        // These two show only what is in the user's virtual hosts.
+        let spans_hosts = request.contains("/connections") || request == "GET /api/v1/vhosts";
+        let is_about_default_host = request.contains("/api/") && !spans_hosts;
+        assert_eq!(status("tenant") == 403, is_about_default_host || request.ends_with("metrics"), "{request}");
         assert!(![401, 403].contains(&status("root")), "{request}");
     }
     for path in ["backup/", "%62ackup", "/backup", "./backup", "queues/../backup", "backup?vhost=shop"] {

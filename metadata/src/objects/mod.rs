@@ -1,11 +1,15 @@
 //! Each kind of object, with its syntax. The file, the API and the stored rows all use the same keys and checks.
 
+mod defaults;
 mod policies;
 mod queues;
+mod regex_permissions;
 mod rules;
 pub mod settings;
+pub mod tables;
 mod topology;
 mod users;
+mod virtual_hosts;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -15,10 +19,13 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, Deserializer, Error, MapAccess, Visitor};
 use serde_json::{Map, Value};
 
-pub use self::policies::{Policy, QueueManager, QueueManagerSection, SessionBacklog, SessionLimits, VirtualHost};
+pub use self::defaults::{QueueManager, QueueManagerSection, SessionBacklog, SessionLimits};
+pub use self::policies::Policy;
+pub(crate) use self::policies::is_definition_key;
 pub use self::queues::Queue;
 pub use self::topology::{Binding, Exchange};
 pub use self::users::{Anonymous, MONITOR_ROLE, Profile, Role, User, admin_word, without_secrets};
+pub use self::virtual_hosts::{HostSettings, VirtualHost};
 use crate::key::{Command, DEFAULT_HOST, Key};
 
 pub type JsonObject = Map<String, Value>;
@@ -54,13 +61,17 @@ pub trait Object: Checked {
     }
 }
 
-/// A YAML reader gives any value as the text that was typed, and a JSON reader only strings. Arguments keep their types.
+/// A YAML reader gives any value as the text that was typed, and a JSON reader only strings. Arguments keep their types,
+/// and so does the definition of a policy.
 fn quote_scalars(json: &mut Value) {
     match json {
         Value::Bool(_) | Value::Number(_) => *json = json.to_string().into(),
         Value::Array(items) => items.iter_mut().for_each(quote_scalars),
         Value::Object(entries) => {
-            entries.iter_mut().filter(|(key, _)| *key != "arguments").for_each(|(_, value)| quote_scalars(value));
+            entries
+                .iter_mut()
+                .filter(|(key, _)| !matches!(key.as_str(), "arguments" | "definition"))
+                .for_each(|(_, value)| quote_scalars(value));
         }
         Value::Null | Value::String(_) => {}
     }

@@ -1,137 +1,28 @@
-//! Virtual hosts, and the settings that cover many queues: the defaults, policies, and the bounds on sessions.
-
-use std::time::Duration;
+//! Policies: Weir's own, with a pattern and settings, and RabbitMQ's, with a regular expression and a definition.
 
 use serde::Deserialize;
 use serde_json::Value;
-use weir_core::{QueueOverrides, QueueSettings, Settings};
-use weir_model::NamePattern;
+use weir_core::{DeadLetterStrategy, PolicySelector, PolicyTarget, QueueOverrides};
+use weir_model::{NamePattern, QueueArguments, QuotedText, Regex};
 
 use super::rules::bad_pattern;
-use super::settings::{RetentionSection, differences, duration, with_queue_settings, written};
-use super::{Checked, JsonObject, Object, Valid, host_or_default, unless_default_host, without_nulls};
+use super::settings::{with_queue_settings, written};
+use super::{Checked, JsonObject, Object, Valid, host_or_default, tables, unless_default_host, without_nulls};
 use crate::key::{Key, Kind};
-use crate::scalars::{self, NONE};
+use crate::scalars::{self, NONE, RegexText};
 use crate::values;
 
-#[derive(Deserialize)]
-#[serde(transparent)]
-pub struct VirtualHost(#[serde(deserialize_with = "scalars::name")] pub String);
-
-impl Checked for VirtualHost {
-    type Section = Self;
-
-    fn check(section: Self) -> Result<Self, String> {
-        Ok(section)
-    }
-}
-
-impl Object for VirtualHost {
-    fn key(&self) -> Key {
-        Key::named(Kind::VirtualHost, &self.0)
-    }
-
-    fn to_json(&self) -> Value {
-        self.0.as_str().into()
-    }
-}
-
-/// The default settings of all queues.
-pub struct QueueManager {
-    pub defaults: QueueSettings,
-    pub auto_create_queues: bool,
-}
-
-with_queue_settings! {
-    struct QueueManagerSection {
-        #[serde(default, deserialize_with = "scalars::flag")]
-        auto_create_queues: Option<bool>,
-    }
-}
-
-impl Checked for QueueManager {
-    type Section = QueueManagerSection;
-
-    fn check(mut section: QueueManagerSection) -> Result<Self, String> {
-        let mut defaults = QueueSettings::default();
-        section.take_overrides()?.apply_to(&mut defaults);
-        Ok(Self { defaults, auto_create_queues: section.auto_create_queues.unwrap_or(true) })
-    }
-}
-
-impl Object for QueueManager {
-    fn key(&self) -> Key {
-        Key::only(Kind::QueueManager)
-    }
-
-    fn to_json(&self) -> Value {
-        let mut json = differences(&self.defaults, &QueueSettings::default());
-        json.extend((!self.auto_create_queues).then(|| ("auto_create_queues".to_owned(), false.into())));
-        json.into()
-    }
-}
-
-/// The bounds on each persistent session's backlog.
-pub struct SessionBacklog(pub QueueSettings);
-
-impl Checked for SessionBacklog {
-    type Section = RetentionSection;
-
-    fn check(section: RetentionSection) -> Result<Self, String> {
-        let (mut settings, mut overrides) = (Settings::default().session_queues, QueueOverrides::default());
-        section.write_to(&mut overrides)?;
-        overrides.apply_to(&mut settings);
-        Ok(Self(settings))
-    }
-}
-
-impl Object for SessionBacklog {
-    fn key(&self) -> Key {
-        Key::only(Kind::SessionBacklog)
-    }
-
-    fn to_json(&self) -> Value {
-        let mut json = differences(&self.0, &Settings::default().session_queues);
-        let limits = json.remove("retention").and_then(|limits| serde_json::from_value::<JsonObject>(limits).ok());
-        json.extend(limits.unwrap_or_default());
-        json.into()
-    }
-}
-
-/// Those that differ from the defaults.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct SessionLimits {
-    #[serde(deserialize_with = "scalars::large_count")]
-    pub max_sessions: Option<u64>,
-    #[serde(deserialize_with = "scalars::duration")]
-    pub max_session_expiry: Option<Duration>,
-}
-
-impl Checked for SessionLimits {
-    type Section = Self;
-
-    fn check(section: Self) -> Result<Self, String> {
-        Ok(section)
-    }
-}
-
-impl Object for SessionLimits {
-    fn key(&self) -> Key {
-        Key::only(Kind::SessionLimits)
-    }
-
-    fn to_json(&self) -> Value {
-        let expiry = self.max_session_expiry.map(duration).into();
-        without_nulls([("max_sessions", self.max_sessions.into()), ("max_session_expiry", expiry)]).into()
-    }
-}
+const ALTERNATE: &str = "alternate-exchange";
+/// RabbitMQ takes these only as arguments.
+const ONLY_ARGUMENTS: [&str; 3] = ["queue-type", "max-priority", "single-active-consumer"];
 
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub virtual_host: String,
     pub priority: i32,
     pub policy: weir_core::Policy,
+    /// What a policy with a regular expression was given, since tools expect to read back what they wrote.
+    pub definition: JsonObject,
 }
 
 values! {
@@ -154,10 +45,14 @@ pub struct PolicySection {
     name: String,
     #[serde(default, deserialize_with = "scalars::name")]
     vhost: Option<String>,
-    pattern: PolicyPattern,
+    pattern: Option<PolicyPattern>,
+    regex: Option<RegexText>,
+    #[serde(default, deserialize_with = "scalars::policy_target")]
+    apply_to: Option<PolicyTarget>,
     #[serde(default, deserialize_with = "scalars::policy_priority")]
     priority: i32,
-    settings: Valid<PolicySettings>,
+    settings: Option<Valid<PolicySettings>>,
+    definition: Option<JsonObject>,
 }
 
 struct PolicySettings(QueueOverrides, Option<Option<String>>);
@@ -185,14 +80,62 @@ impl Checked for Policy {
     type Section = PolicySection;
 
     fn check(section: PolicySection) -> Result<Self, String> {
-        let PolicySection { name, vhost, pattern: PolicyPattern(pattern), priority, settings } = section;
-        let Valid(PolicySettings(queues, alternate_exchange)) = settings;
-        let policy = weir_core::Policy { name, pattern, queues, alternate_exchange };
-        Ok(Self { virtual_host: host_or_default(vhost), priority, policy })
+        let PolicySection { name, vhost, pattern, regex, apply_to, priority, settings, definition } = section;
+        let (selector, PolicySettings(queues, alternate_exchange)) = match (pattern, settings, regex, &definition) {
+            (Some(PolicyPattern(pattern)), Some(Valid(settings)), None, None) if apply_to.is_none() => {
+                (PolicySelector::Pattern(pattern), settings)
+            }
+            (None, None, Some(RegexText(regex)), Some(definition)) => {
+                regex.check()?;
+                let settings = read_definition(definition).map_err(|fault| format!("definition: {fault}"))?;
+                (PolicySelector::Regex(regex, apply_to.unwrap_or_default()), settings)
+            }
+            _ => {
+                return Err(
+                    "a policy needs pattern and settings, or else regex, definition and perhaps apply_to".into()
+                );
+            }
+        };
+        let policy = weir_core::Policy { name, selector, queues, alternate_exchange };
+        Ok(Self { virtual_host: host_or_default(vhost), priority, policy, definition: definition.unwrap_or_default() })
     }
 }
 
+/// Most keys of a definition are queue arguments without their `x-`. The others here are about replicas, which Weir keeps
+/// on every node.
+pub(crate) fn is_definition_key(key: &str) -> bool {
+    (QueueArguments::knows(&format!("x-{key}")) && !ONLY_ARGUMENTS.contains(&key))
+        || matches!(key, ALTERNATE | "target-group-size")
+        || key.starts_with("ha-")
+}
+
+fn read_definition(definition: &JsonObject) -> Result<PolicySettings, String> {
+    if let Some(unknown) = definition.keys().find(|key| !is_definition_key(key)) {
+        return Err(format!("Weir has no policy key {}", QuotedText::from(unknown.as_str())));
+    }
+    let table =
+        Vec::from_iter(tables::from_json(definition).into_iter().map(|(key, value)| (format!("x-{key}"), value)));
+    let (arguments, at_least_once) = QueueArguments::parse_each(tables::values(&table)).map_err(|it| it.to_string())?;
+    let mut queues = QueueOverrides::from(&arguments);
+    queues.dead_letter_strategy = (at_least_once == Some(true)).then_some(DeadLetterStrategy::AtLeastOnce);
+    let alternate = definition.get(ALTERNATE).map(|name| name.as_str().filter(|name| (1..=255).contains(&name.len())));
+    let alternate =
+        alternate.map(|name| name.ok_or(format!("{ALTERNATE} must be a name of 1 to 255 bytes"))).transpose()?;
+    Ok(PolicySettings(queues, alternate.map(|name| Some(name.to_owned()))))
+}
+
 impl Policy {
+    /// The regular expression that matches the same names as its pattern, if it has no expression of its own.
+    pub fn regex(&self) -> (String, PolicyTarget) {
+        match &self.policy.selector {
+            PolicySelector::Regex(regex, target) => (regex.as_str().to_owned(), *target),
+            PolicySelector::Pattern(pattern) => {
+                let parts = Vec::from_iter(pattern.to_string().split('*').map(Regex::escape));
+                (format!("^{}$", parts.join(".*")), PolicyTarget::All)
+            }
+        }
+    }
+
     pub fn settings(&self) -> JsonObject {
         let mut settings = written(&self.policy.queues);
         let alternate = self.policy.alternate_exchange.as_ref().map(|name| name.as_deref().unwrap_or(NONE));
@@ -207,13 +150,21 @@ impl Object for Policy {
     }
 
     fn to_json(&self) -> Value {
+        let selected = match &self.policy.selector {
+            PolicySelector::Pattern(pattern) => {
+                vec![("pattern", pattern.to_string().into()), ("settings", self.settings().into())]
+            }
+            PolicySelector::Regex(regex, target) => vec![
+                ("regex", regex.as_str().into()),
+                ("apply_to", (*target != PolicyTarget::All).then(|| target.to_string()).into()),
+                ("definition", self.definition.clone().into()),
+            ],
+        };
         let entries = [
             ("name", self.policy.name.as_str().into()),
             ("vhost", unless_default_host(&self.virtual_host)),
-            ("pattern", self.policy.pattern.to_string().into()),
             ("priority", Some(self.priority).filter(|&priority| priority != 0).into()),
-            ("settings", self.settings().into()),
         ];
-        without_nulls(entries).into()
+        without_nulls(entries.into_iter().chain(selected)).into()
     }
 }

@@ -5,7 +5,7 @@ use weir_core::{QueueDefinition, QueueOverrides};
 use weir_model::{Mode, Overflow, QueueArguments, QueueName, QuotedText};
 
 use super::settings::{check_for_queue, filters, with_queue_settings, written};
-use super::{Checked, JsonObject, Object, host_or_default, if_set, unless_default_host, without_nulls};
+use super::{Checked, JsonObject, Object, host_or_default, if_set, tables, unless_default_host, without_nulls};
 use crate::key::{Key, Kind};
 use crate::scalars::{self, TopicFilter};
 
@@ -57,15 +57,9 @@ fn read_arguments(table: &JsonObject, auto_delete: bool) -> Result<QueueArgument
     if let Some(unknown) = table.keys().find(|name| !QueueArguments::knows(name)) {
         return Err(format!("arguments: a queue has no argument {}", QuotedText::from(unknown.as_str())));
     }
-    let entries = table.iter().map(|(name, value)| {
-        let value = match value {
-            Value::String(text) => weir_model::Value::Text(text),
-            Value::Bool(flag) => weir_model::Value::Bool(*flag),
-            other => other.as_i64().map_or(weir_model::Value::Other, weir_model::Value::Integer),
-        };
-        (name.as_str(), value)
-    });
-    let arguments = QueueArguments::parse(entries).map(|parsed| QueueArguments { auto_delete, ..parsed });
+    let table = tables::from_json(table);
+    let arguments =
+        QueueArguments::parse(tables::values(&table)).map(|parsed| QueueArguments { auto_delete, ..parsed });
     arguments.and_then(|it| it.check().map(|()| it)).map_err(|refusal| format!("arguments: {refusal}"))
 }
 
@@ -79,11 +73,7 @@ impl Queue {
 
     /// Arguments with the names and types that a client gives them.
     pub fn arguments_json(arguments: &QueueArguments) -> JsonObject {
-        let typed = |name: &str, text: String| match serde_json::from_str(&text) {
-            Ok(value @ (Value::Bool(_) | Value::Number(_))) if !name.starts_with("x-dead-letter") => value,
-            _ => text.into(),
-        };
-        arguments.to_table().into_iter().map(|(name, text)| (name.to_owned(), typed(name, text))).collect()
+        tables::to_json(&arguments.to_table())
     }
 }
 

@@ -97,6 +97,7 @@ macro_rules! with_queue_settings {
             delivery_limit: Option<u32> = "scalars::delivery_limit",
             max_priority: Option<u8> = "scalars::max_priority",
             single_active_consumer: bool = "scalars::flag",
+            ack_timeout: Option<std::time::Duration> = "scalars::age_limit",
         }
     };
     ($section:ident { $($own:tt)* } $($key:ident: $type:ty = $reader:literal,)*) => {
@@ -256,6 +257,7 @@ pub fn flat(overrides: &QueueOverrides) -> FlatSettings {
         delivery_limit: Value::from,
         max_priority: Value::from,
         single_active_consumer: Value::from,
+        ack_timeout: duration_or_null,
         topics: topics,
     };
     entries.into_iter().flatten().collect()

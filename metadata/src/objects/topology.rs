@@ -1,19 +1,14 @@
 //! Durable exchanges and bindings.
 
-use data_encoding::BASE64;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weir_exchanges::{BindingDestination, ExchangeKind, ExchangeSpec, check_new_exchange};
-use weir_model::{HeaderValue, UnixTime, is_queue_address};
+use weir_model::{HeaderValue, is_queue_address};
 
-use super::{Checked, JsonObject, Object, host_or_default, if_set, unless_default_host, without_nulls};
+use super::{Checked, JsonObject, Object, host_or_default, if_set, tables, unless_default_host, without_nulls};
 use crate::key::{Key, Kind};
 use crate::scalars::{self, one_of, refusal};
 use crate::values;
-
-/// JSON lacks these two types, so such a value is an object with one of these keys.
-const BINARY: &str = "$binary";
-const TIMESTAMP: &str = "$timestamp_ms";
 
 #[derive(Clone, Debug)]
 pub struct Exchange {
@@ -39,13 +34,20 @@ pub struct ExchangeSection {
     delayed: bool,
     #[serde(default, deserialize_with = "scalars::text")]
     alternate: Option<String>,
+    #[serde(default, deserialize_with = "scalars::name")]
+    hash_header: Option<String>,
 }
 
 impl Checked for Exchange {
     type Section = ExchangeSection;
 
     fn check(section: ExchangeSection) -> Result<Self, String> {
-        let ExchangeSection { name, vhost, r#type: kind, auto_delete, internal, delayed, alternate } = section;
+        let ExchangeSection { name, vhost, r#type: mut kind, auto_delete, internal, delayed, alternate, .. } = section;
+        match &mut kind {
+            ExchangeKind::ConsistentHash { header } => *header = section.hash_header,
+            _ if section.hash_header.is_some() => return Err("hash_header needs the type x-consistent-hash".into()),
+            _ => {}
+        }
         let spec = ExchangeSpec { kind, durable: true, auto_delete, internal, alternate, delayed };
         check_new_exchange(&name, &spec).map_err(|refusal| refusal.to_string())?;
         Ok(Self { name, virtual_host: host_or_default(vhost), spec })
@@ -61,7 +63,8 @@ impl Object for Exchange {
         let entries = [
             ("name", self.name.as_str().into()),
             ("vhost", unless_default_host(&self.virtual_host)),
-            ("type", self.spec.kind.to_string().into()),
+            ("type", self.spec.kind.name().into()),
+            ("hash_header", self.spec.kind.hash_header().into()),
             ("auto_delete", if_set(self.spec.auto_delete)),
             ("internal", if_set(self.spec.internal)),
             ("delayed", if_set(self.spec.delayed)),
@@ -111,7 +114,7 @@ impl Checked for Binding {
         if !is_to_exchange && is_queue_address(&destination) {
             return Err("destination: give the queue's name without $queue/".into());
         }
-        let (virtual_host, arguments) = (host_or_default(vhost), headers(&arguments.unwrap_or_default()));
+        let (virtual_host, arguments) = (host_or_default(vhost), tables::from_json(&arguments.unwrap_or_default()));
         Ok(Self { virtual_host, source, destination, is_to_exchange, routing_key, arguments })
     }
 }
@@ -143,7 +146,7 @@ impl Binding {
     }
 
     fn arguments_json(&self) -> Value {
-        (!self.arguments.is_empty()).then(|| map_json(&self.arguments)).into()
+        (!self.arguments.is_empty()).then(|| tables::to_json(&self.arguments)).into()
     }
 }
 
@@ -167,44 +170,5 @@ impl Object for Binding {
             ("arguments", self.arguments_json()),
         ];
         without_nulls(entries).into()
-    }
-}
-
-fn headers(table: &JsonObject) -> Vec<(String, HeaderValue)> {
-    table.iter().map(|(name, value)| (name.clone(), header(value))).collect()
-}
-
-fn header(json: &Value) -> HeaderValue {
-    match json {
-        Value::Null => HeaderValue::Null,
-        Value::Bool(flag) => HeaderValue::Bool(*flag),
-        Value::Number(number) => number
-            .as_i64()
-            .map_or_else(|| HeaderValue::Float(number.as_f64().unwrap_or_default()), HeaderValue::Integer),
-        Value::String(text) => HeaderValue::Text(text.clone()),
-        Value::Array(items) => HeaderValue::List(items.iter().map(header).collect()),
-        Value::Object(table) => {
-            let binary = || BASE64.decode(table.get(BINARY)?.as_str()?.as_bytes()).ok().map(HeaderValue::Binary);
-            let time = || table.get(TIMESTAMP)?.as_u64().map(|ms| HeaderValue::Timestamp(UnixTime::from_ms(ms)));
-            binary().or_else(time).filter(|_| table.len() == 1).unwrap_or_else(|| HeaderValue::Map(headers(table)))
-        }
-    }
-}
-
-fn map_json(entries: &[(String, HeaderValue)]) -> Value {
-    entries.iter().map(|(name, value)| (name, header_json(value))).collect()
-}
-
-fn header_json(value: &HeaderValue) -> Value {
-    match value {
-        HeaderValue::Null => Value::Null,
-        HeaderValue::Bool(flag) => json!(flag),
-        HeaderValue::Integer(number) => json!(number),
-        HeaderValue::Float(number) => json!(number),
-        HeaderValue::Text(text) => json!(text),
-        HeaderValue::Binary(bytes) => json!({ BINARY: BASE64.encode(bytes) }),
-        HeaderValue::Timestamp(time) => json!({ TIMESTAMP: time.as_ms() }),
-        HeaderValue::List(items) => items.iter().map(header_json).collect(),
-        HeaderValue::Map(entries) => map_json(entries),
     }
 }

@@ -2,8 +2,9 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use weir_access::{AdminLevel, PasswordHash, Rule, UserPermissions};
+use weir_access::{AdminLevel, PasswordHash, RegexPermissions, Rule, TopicPermissions, UserPermissions};
 
+use super::regex_permissions::{regex_json, topic_json};
 use super::rules::{NamePatternText, names, rule_json, texts, unless_empty};
 use super::{Checked, JsonObject, Object, Valid, if_set, without_nulls};
 use crate::key::{Key, Kind};
@@ -70,6 +71,11 @@ macro_rules! with_permissions {
             virtual_hosts: Option<Vec<NamePatternText>>,
             client_ids: Option<Vec<NamePatternText>>,
             permissions: Option<Vec<Valid<Rule>>>,
+            regex_permissions: Option<Vec<Valid<RegexPermissions>>>,
+            topic_permissions: Option<Vec<Valid<TopicPermissions>>>,
+            tags: Option<Vec<String>>,
+            #[serde(default, deserialize_with = "scalars::flag")]
+            loopback_only: bool,
         }
 
         impl $section {
@@ -77,11 +83,18 @@ macro_rules! with_permissions {
                 let mut own = UserPermissions::default();
                 own.admin = self.admin.take().map_or(AdminLevel::None, |AdminValue(level)| level);
                 (own.virtual_hosts, own.client_ids) = (self.virtual_hosts.take().map(names), self.client_ids.take().map(names));
-                own.rules = self.permissions.take().into_iter().flatten().map(|Valid(rule)| rule).collect();
+                own.rules = self.permissions.take().map(valid).unwrap_or_default();
+                own.regex_permissions = self.regex_permissions.take().map(valid);
+                own.topic_permissions = self.topic_permissions.take().map(valid).unwrap_or_default();
+                (own.tags, own.loopback_only) = (self.tags.take().unwrap_or_default(), self.loopback_only);
                 own
             }
         }
     };
+}
+
+fn valid<T>(list: Vec<Valid<T>>) -> Vec<T> {
+    list.into_iter().map(|Valid(item)| item).collect()
 }
 
 with_permissions! {
@@ -119,12 +132,27 @@ impl Profile {
 }
 
 fn permissions_json(own: &UserPermissions) -> JsonObject {
+    let topics = &own.topic_permissions;
     without_nulls([
         ("admin", (own.admin != AdminLevel::None).then(|| admin_word(own.admin)).into()),
         ("virtual_hosts", own.virtual_hosts.as_deref().map(texts).into()),
         ("client_ids", own.client_ids.as_deref().map(texts).into()),
         ("permissions", (!own.rules.is_empty()).then(|| Value::from_iter(own.rules.iter().map(rule_json))).into()),
+        (
+            "regex_permissions",
+            own.regex_permissions.as_ref().map(|all| Value::from_iter(all.iter().map(regex_json))).into(),
+        ),
+        ("topic_permissions", (!topics.is_empty()).then(|| Value::from_iter(topics.iter().map(topic_json))).into()),
+        ("tags", unless_empty(&own.tags)),
+        ("loopback_only", if_set(own.loopback_only)),
     ])
+}
+
+impl User {
+    /// Whether a stored user's text has regular expressions. Asking this is quicker than reading it.
+    pub(crate) fn has_regexes(text: &str) -> bool {
+        text.contains("_permissions\":[{")
+    }
 }
 
 impl Checked for User {
@@ -210,6 +238,7 @@ pub fn without_secrets(fault: &str) -> String {
     let is_key = kind == "unknown field" && shown.chars().all(|c| c.is_ascii_lowercase() || "_-`".contains(c));
     let may_be_secret = ["users", "cluster"].iter().any(|it| path.starts_with(it))
         || shown.contains("$argon2")
+        || shown.contains("$rabbitmq-")
         || shown.contains("password");
     if may_be_secret && !is_key { format!("{path}{kind}, expected {expected}") } else { fault.to_owned() }
 }

@@ -7,11 +7,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use weir_core::EDITED_ROW;
+use weir_exchanges::built_in_exchange;
 use weir_model::{Content, Message, PropertyFormat};
 
 use crate::document::Document;
-use crate::files::{FileOffer, Rows};
+use crate::files::{FileOffer, Owner, Rows};
 use crate::key::{Command, Key, Kind};
+use crate::objects::{Binding, Object};
 use crate::snapshot::Snapshot;
 
 /// What some commands change.
@@ -75,7 +77,22 @@ impl Snapshot {
     /// Plans what is news in a node's configuration file.
     pub fn plan_file(&self, offer: &FileOffer<'_>) -> Result<Plan, PlanError> {
         let (commands, file_rows) = self.files.offer(offer, |key| self.text(key));
-        Ok(Plan { file_rows, ..self.plan(commands)? })
+        let edited = self.plan(commands.iter().cloned())?;
+        let bindings = offer.document.commands().iter().filter(|it| self.returns_with_its_queue(it, &edited.next));
+        let bindings = Vec::from_iter(bindings.cloned());
+        let plan = if bindings.is_empty() { edited } else { self.plan(commands.into_iter().chain(bindings))? };
+        Ok(Plan { file_rows, ..plan })
+    }
+
+    /// Whether it is one of the file's bindings, to a listed queue that has been deleted and is about to be created again.
+    fn returns_with_its_queue(&self, command: &Command, next: &Self) -> bool {
+        let is_missing = command.key.kind == Kind::Binding && self.owner_of(&command.key) == Owner::ChangedSinceFile;
+        command.text.as_deref().filter(|_| is_missing).and_then(Binding::read).is_some_and(|binding| {
+            let [source, queue] = binding.ends();
+            let is_listed = queue.kind == Kind::Queue && next.text(&queue.with_kind(Kind::ListedQueue)).is_some();
+            let has_source = next.text(&source).is_some() || built_in_exchange(&source.name).is_some();
+            is_listed && self.text(&queue).is_none() && has_source
+        })
     }
 
     /// A plan that only notes that a node has started with a file that cannot be applied.
@@ -83,10 +100,15 @@ impl Snapshot {
         Plan { changes: Vec::new(), next: self.clone(), file_rows: self.files.refuse(node) }
     }
 
-    /// The commands that remove a virtual host, with all that is in it.
+    /// The commands that remove a virtual host, with all that is in it, and users' regular expressions for it.
     pub fn remove_virtual_host(&self, name: &str) -> Vec<Command> {
         let inside = self.objects.keys().filter(|key| &*key.virtual_host == name).cloned();
-        inside.chain([Key::named(Kind::VirtualHost, name)]).map(Command::remove).collect()
+        let users = self.users_with_regexes().map(|mut user| {
+            user.profile.own.set_regex_permissions(name, None);
+            user.profile.own.topic_permissions.retain(|it| it.virtual_host != name);
+            user.put()
+        });
+        inside.chain([Key::named(Kind::VirtualHost, name)]).map(Command::remove).chain(users).collect()
     }
 
     /// The commands that remove whatever an export would have, and `document` has not. A queue's `.dlq` stays with it.
@@ -123,7 +145,10 @@ impl Plan {
         }
         match self.next.is_open() {
             true => before.has_users() && !self.next.has_users(),
-            false => !self.next.has_administrator() && (before.is_open() || before.has_administrator()),
+            false if before.is_open() || before.has_administrator_with_password() => {
+                !self.next.has_administrator_with_password()
+            }
+            false => before.administrators().next().is_some() && self.next.administrators().next().is_none(),
         }
     }
 

@@ -55,8 +55,7 @@ pub(super) fn complete(wanted: &str, snapshot: &Snapshot) -> Result<Command, Str
     if let Some(declared) = existing.as_ref().filter(|it| it.mode == queue.mode).and_then(|it| it.arguments.as_ref()) {
         let check = |given: &weir_model::QueueArguments| given.check_same_as(declared, &queue.name);
         queue.arguments.as_ref().map_or(Ok(()), check).map_err(|refusal| refusal.to_string())?;
-        queue.arguments.take_if(|given| declared.dead_letters_at_least_once() || !given.dead_letters_at_least_once());
-        queue.arguments.get_or_insert_with(|| declared.clone());
+        queue.arguments = Some(declared.completed_by(queue.arguments.as_ref().unwrap_or(declared)));
     }
     check_for_queue(&queue.settings, queue.mode, &queue.virtual_host)?;
     if let Some(listed) = listed {

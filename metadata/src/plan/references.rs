@@ -5,7 +5,7 @@ use weir_model::QuotedText;
 
 use super::{Change, Plan, PlanError};
 use crate::key::{Key, Kind};
-use crate::objects::{Binding, Exchange, MONITOR_ROLE, Object};
+use crate::objects::{Anonymous, Binding, Exchange, MONITOR_ROLE, Object, Role, User};
 use crate::snapshot::Snapshot;
 
 pub(super) fn check(plan: &Plan) -> Result<(), PlanError> {
@@ -16,6 +16,9 @@ fn check_one(Change { key, before, after, .. }: &Change, next: &Snapshot) -> Res
     let Some(text) = after else { return if key.kind == Kind::Role { check_unused(key, next) } else { Ok(()) } };
     if !key.virtual_host.is_empty() && !next.has_virtual_host(&key.virtual_host) {
         return Err(format!("no virtual host {}", QuotedText::from(&*key.virtual_host)));
+    }
+    if key.kind.is_access() && User::has_regexes(text) {
+        check_regexes(key, text)?;
     }
     match key.kind {
         Kind::Anonymous if next.text(&Key::only(Kind::AllowAnonymous)).is_none() => {
@@ -32,6 +35,16 @@ fn check_one(Change { key, before, after, .. }: &Change, next: &Snapshot) -> Res
         Kind::Binding => Binding::read(text).map_or(Ok(()), |binding| check_binding(&binding, next)),
         _ => Ok(()),
     }
+}
+
+/// Reading an expression checks only its syntax, since a start reads those of all users.
+fn check_regexes(key: &Key, text: &str) -> Result<(), String> {
+    let own = match key.kind {
+        Kind::Role => Role::read(text).map(|role| role.permissions),
+        Kind::User => User::read(text).map(|user| user.profile.own),
+        _ => Anonymous::read(text).map(|anonymous| anonymous.0.own),
+    };
+    own.map_or(Ok(()), |own| own.check_regexes())
 }
 
 /// Reads only the roles, since there may be very many users.
@@ -62,5 +75,5 @@ fn check_binding(binding: &Binding, next: &Snapshot) -> Result<(), String> {
     if !exists {
         return Err(format!("no {destination}"));
     }
-    binding.request().check(kind).map_err(|refusal| refusal.to_string())
+    binding.request().check(&kind).map_err(|refusal| refusal.to_string())
 }

@@ -61,6 +61,10 @@ impl Snapshot {
         policy
     }
 
+    pub fn users_with_regexes(&self) -> impl Iterator<Item = User> {
+        self.entries(Kind::User).filter(|(_, text)| User::has_regexes(text)).filter_map(|(_, text)| User::read(text))
+    }
+
     /// The keys of all objects that bear on who may log in.
     pub fn access_keys(&self) -> impl Iterator<Item = &Key> {
         self.objects.keys().take_while(|key| key.kind.is_access())
@@ -77,11 +81,16 @@ impl Snapshot {
         self.has_users() || self.anonymous_access() != AnonymousAccess::Refused
     }
 
-    /// Whether some user who is not disabled may administer everything.
-    pub fn has_administrator(&self) -> bool {
+    /// One without a password can log in only where there are client certificates, which the metadata does not show.
+    pub fn has_administrator_with_password(&self) -> bool {
+        self.administrators().any(|user| user.password.is_some())
+    }
+
+    /// The users who are not disabled, and may administer everything.
+    pub(crate) fn administrators(&self) -> impl Iterator<Item = weir_access::User> {
         let mut resolver = self.resolver();
-        self.entries(Kind::User)
-            .any(|entry| resolver.stored_user(entry).profile.is_some_and(|it| it.administers_everything()))
+        let users = self.entries(Kind::User).map(move |entry| resolver.stored_user(entry));
+        users.filter(|user| user.profile.as_ref().is_some_and(|it| it.administers_everything()))
     }
 
     /// Whether anonymous clients may administer everything.

@@ -21,6 +21,7 @@ impl Snapshot {
             ("roles", list(Kind::Role)),
             ("users", list(Kind::User)),
             ("virtual_hosts", list(Kind::VirtualHost)),
+            ("virtual_host_settings", list(Kind::VirtualHostSettings)),
             ("queue_manager", only(Kind::QueueManager)),
             ("mqtt", only(Kind::SessionBacklog).map(|backlog| json!({ "session_backlog": backlog }))),
             ("policies", list(Kind::Policy)),

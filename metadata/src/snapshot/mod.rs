@@ -12,7 +12,7 @@ use imbl::OrdMap;
 pub use self::builder::SnapshotBuilder;
 use crate::files::{Files, Owner};
 use crate::key::{DEFAULT_HOST, Key, Kind};
-use crate::objects::Object;
+use crate::objects::{HostSettings, Object};
 
 /// Immutable, and cheap to clone. It keeps each object as canonical JSON, which is compact and compares as text.
 #[derive(Clone, Default)]
@@ -52,6 +52,11 @@ impl Snapshot {
 
     pub fn has_virtual_host(&self, name: &str) -> bool {
         name == DEFAULT_HOST || self.objects.contains_key(&Key::named(Kind::VirtualHost, name))
+    }
+
+    pub fn host_settings(&self, name: &str) -> HostSettings {
+        let defaults = HostSettings::of(name);
+        self.get(&defaults.key()).unwrap_or(defaults)
     }
 
     pub fn owner_of(&self, key: &Key) -> Owner {

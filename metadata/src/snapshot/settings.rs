@@ -18,7 +18,9 @@ impl Snapshot {
         if let Some(SessionBacklog(backlog)) = self.get(&Key::only(Kind::SessionBacklog)) {
             settings.session_queues = backlog;
         }
-        self.virtual_hosts().for_each(|name| _ = settings.virtual_host(name));
+        for name in self.virtual_hosts() {
+            settings.virtual_host(name).default_queue_type = self.host_settings(name).default_queue_type;
+        }
         let mut policies = Vec::from_iter(self.all::<Policy>(Kind::Policy));
         // Of two with the same priority, the one whose name sorts first wins.
         policies.sort_by_key(|it| (it.priority, Reverse(it.policy.name.clone())));

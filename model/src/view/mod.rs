@@ -9,7 +9,7 @@ mod reply;
 use std::borrow::Cow;
 use std::time::Duration;
 
-use crate::{Message, PropertyFormat, UnixTime};
+use crate::{Message, PropertyFormat, UnixTime, Value};
 use bytes::Bytes;
 use data_encoding::HEXUPPER;
 pub use reply::ReplyAddress;
@@ -56,6 +56,19 @@ impl HeaderValue {
     /// Text if the bytes are UTF-8, for protocols that do not tell the two apart.
     pub fn from_bytes(bytes: &[u8]) -> Self {
         str::from_utf8(bytes).map_or_else(|_| Self::Binary(bytes.to_vec()), |text| Self::Text(text.to_owned()))
+    }
+
+    /// As options and arguments are read.
+    pub fn as_value(&self) -> Value<'_> {
+        match self {
+            Self::Text(text) => Value::Text(text),
+            Self::Binary(bytes) => str::from_utf8(bytes).map_or(Value::Other, Value::Text),
+            &Self::Bool(flag) => Value::Bool(flag),
+            &Self::Integer(number) => Value::Integer(number),
+            &Self::Float(number) => Value::Float(number),
+            &Self::Timestamp(time) => Value::Timestamp(time),
+            Self::Null | Self::List(_) | Self::Map(_) => Value::Other,
+        }
     }
 
     /// The value as text, for protocols that have no other type. Nested values, null and binary that is not UTF-8 give

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use weir_gateway::{
-    CLOSED_BY_OPERATOR, ClientIdentity, ConnectionStatus, DeferredInput, Output, ProtocolConnection, REVOKED,
-    RightsChange,
+    CLOSED_BY_OPERATOR, ClientIdentity, ConnectionReport, ConnectionStatus, DeferredInput, Output, ProtocolConnection,
+    REVOKED, RightsChange,
 };
 use weir_model::{LeaveReason, Time};
 
 use crate::channel::Channels;
 use crate::context::ConnectionContext;
-use crate::handshake::{self, HandshakeStep, PROTOCOL_HEADER};
+use crate::handshake::{self, HandshakeStep, OLDER_HEADER, PROTOCOL_HEADER};
 use crate::login;
 use crate::wire::exception::{Exception, ReplyCode, Result};
 use crate::wire::frame::{self, Frame, FrameKind};
@@ -66,11 +66,12 @@ impl Connection {
     }
 
     fn handle_protocol_header(&mut self, input: &mut &[u8], out: &mut Output) {
-        if let Some(rest) = input.strip_prefix(PROTOCOL_HEADER) {
+        let headers = [PROTOCOL_HEADER, OLDER_HEADER];
+        if let Some(rest) = headers.into_iter().find_map(|header| input.strip_prefix(header)) {
             *input = rest;
             handshake::write_start(&self.context.peer, out);
             self.phase = ConnectionPhase::Handshake(HandshakeStep::StartOk);
-        } else if !PROTOCOL_HEADER.starts_with(input) {
+        } else if !headers.iter().any(|header| header.starts_with(input)) {
             out.buffer().extend(PROTOCOL_HEADER);
             self.log_closing("the protocol header is not AMQP 0.9.1's or 1.0's");
             self.phase = ConnectionPhase::Closed;
@@ -218,13 +219,15 @@ impl Connection {
             return Err(ReplyCode::ConnectionForced.because("missed heartbeats"));
         }
         self.channels.deliver(&self.context, out);
+        let ack_deadline = self.channels.enforce_ack_timeout(&self.context, out);
         let consumer_timeout_at = self.channels.consumer_timeout_at(self.last_heard);
         if consumer_timeout_at.is_some_and(|at| at <= now) {
             return Err(
                 ReplyCode::ConnectionForced.because("consumer_timeout: a lease expired and the client is silent")
             );
         }
-        Ok([dead_at, consumer_timeout_at, backpressure.retry_at, self.send_heartbeat(out)].into_iter().flatten().min())
+        let deadlines = [dead_at, ack_deadline, consumer_timeout_at, backpressure.retry_at, self.send_heartbeat(out)];
+        Ok(deadlines.into_iter().flatten().min())
     }
 
     /// Sends a heartbeat if one is due, and returns when the next is.
@@ -352,6 +355,10 @@ impl ProtocolConnection for Connection {
 
     fn identity(&self) -> Option<ClientIdentity<'_>> {
         (self.phase == ConnectionPhase::Open).then(|| self.context.gateway.identity())
+    }
+
+    fn report(&self) -> ConnectionReport {
+        ConnectionReport { client_properties: self.context.client_properties.clone(), channels: self.channels.report() }
     }
 
     fn disconnected(&mut self, now: Time) {

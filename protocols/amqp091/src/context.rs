@@ -21,6 +21,7 @@ pub(crate) struct ConnectionContext {
     /// From the login until `connection.open`.
     pub principal: Option<Principal>,
     pub tuning: Tuning,
+    pub client_properties: Vec<(&'static str, String)>,
 }
 
 /// Goes through the gateway with a publish, and comes back with its confirm.
@@ -34,7 +35,8 @@ impl ConnectionContext {
     pub(crate) fn new(backend: &BrokerServices, peer: RemoteClient, waker: Waker, now: Time) -> Self {
         let gateway = Gateway::new(backend, Protocol::Amqp091, peer.address.to_string().into(), waker);
         let (publisher, tuning) = (gateway.publisher(), Tuning::initial(backend.limits().channels));
-        Self { now, gateway, publisher, peer, user: Box::default(), login: None, principal: None, tuning }
+        let (user, client_properties) = (Box::default(), Vec::new());
+        Self { now, gateway, publisher, peer, user, login: None, principal: None, tuning, client_properties }
     }
 
     pub(crate) fn enter(&mut self, virtual_host: &str) -> Result<()> {

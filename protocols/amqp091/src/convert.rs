@@ -51,7 +51,7 @@ pub(crate) fn read_table(table: FieldTable<'_>) -> Vec<(String, HeaderValue)> {
     named.into_iter().filter_map(|(name, mut items)| Some((name.into_owned(), read_item(items.pop()?)))).collect()
 }
 
-fn read_item(item: TableValue<'_>) -> HeaderValue {
+pub(crate) fn read_item(item: TableValue<'_>) -> HeaderValue {
     match item {
         TableValue::Void => HeaderValue::Null,
         TableValue::Bool(flag) => HeaderValue::Bool(flag),
@@ -102,6 +102,11 @@ pub(crate) fn put_properties(buffer: &mut Vec<u8>, view: &MessageView, limit: us
     buffer.truncate(start);
     let headers = || moved.iter().copied().chain(named(&view.headers));
     properties.put_with_headers(buffer, |buffer| put_entries(buffer, headers(), room, 1));
+}
+
+/// Appends the entries of a table, whatever their size.
+pub(crate) fn put_table(buffer: &mut Vec<u8>, entries: &[(String, HeaderValue)]) {
+    put_entries(buffer, named(entries), usize::MAX, 1);
 }
 
 /// Appends the entries that fit in `room` bytes. A table cannot repeat a name, so repeats become one array.

@@ -1,6 +1,6 @@
 //! From the protocol header to `connection.open-ok`.
 
-use weir_gateway::{Output, RemoteClient};
+use weir_gateway::{Output, RemoteClient, SERVER_PROPERTIES};
 
 use crate::context::ConnectionContext;
 use crate::login;
@@ -12,15 +12,9 @@ use crate::wire::request::ConnectionMethod;
 use crate::wire::table::{self, FieldTable, TableValue};
 
 pub const PROTOCOL_HEADER: &[u8; 8] = b"AMQP\x00\x00\x09\x01";
+/// The header of AMQP 0.9, with which some clients of 0.9.1 still begin.
+pub(crate) const OLDER_HEADER: &[u8; 8] = b"AMQP\x01\x01\x00\x09";
 
-/// Clients choose their dialect by `product` and `version`: Celery, for one, means something else by `basic.qos`
-/// when it does not see RabbitMQ. So those name the dialect, and `platform` names the broker.
-const IDENTITY: [(&str, &str); 4] = [
-    ("product", "RabbitMQ"),
-    ("version", "4.2.0"),
-    ("platform", concat!("Weir ", env!("CARGO_PKG_VERSION"))),
-    ("information", "This is Weir, which speaks the dialect of the product and version given here."),
-];
 /// The extensions to the specification that Weir has. Clients refuse to use any that are not listed.
 const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
@@ -35,7 +29,10 @@ const CAPABILITIES: [&str; 9] = [
 ];
 const CANCEL_NOTIFY: &str = "consumer_cancel_notify";
 const BLOCKED: &str = "connection.blocked";
-/// Of the name that a client gives its connection, which operators see.
+const NAME: &str = "connection_name";
+/// The properties of a client that operators see.
+const SHOWN_PROPERTIES: [&str; 4] = [NAME, "product", "version", "platform"];
+/// Of each of those.
 const MAX_NAME_BYTES: usize = 100;
 
 /// The method that the client must send next.
@@ -57,8 +54,12 @@ impl HandshakeStep {
     ) -> Result<Option<Self>> {
         match (self, method) {
             (Self::StartOk, ConnectionMethod::StartOk { properties, mechanism, response }) => {
-                if let Some(name) = properties.get("connection_name").and_then(TableValue::text) {
-                    let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
+                let shown = |name| {
+                    let text = properties.get(name)?.text()?;
+                    Some((name, text[..text.floor_char_boundary(MAX_NAME_BYTES)].to_owned()))
+                };
+                cx.client_properties = SHOWN_PROPERTIES.into_iter().filter_map(shown).collect();
+                if let Some((_, name)) = shown(NAME) {
                     cx.gateway.rename_client(format!("{name} ({})", cx.gateway.client()).into());
                 }
                 cx.login = Some(login::start(mechanism, response, cx)?);
@@ -83,7 +84,7 @@ impl HandshakeStep {
 /// Writes the answer to the protocol header.
 pub(crate) fn write_start(peer: &RemoteClient, out: &mut Output) {
     let mut properties = Vec::new();
-    IDENTITY.iter().for_each(|(name, text)| table::put_text(&mut properties, name, text));
+    SERVER_PROPERTIES.iter().for_each(|(name, text)| table::put_text(&mut properties, name, text));
     put_short(&mut properties, b"capabilities");
     table::put_table(&mut properties, |buffer| {
         CAPABILITIES.iter().for_each(|name| table::put_entry(buffer, name, TableValue::Bool(true)));

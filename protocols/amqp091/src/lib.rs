@@ -17,6 +17,7 @@ pub mod wire;
 
 use std::task::Waker;
 
+pub use channel::{BasicMessage, StoredBasicMessage};
 pub use convert::read_view;
 pub use handshake::PROTOCOL_HEADER;
 use weir_gateway::{BrokerServices, ProtocolConnection, RemoteClient};

@@ -5,8 +5,8 @@ use std::mem;
 use std::time::Duration;
 
 use weir_gateway::{
-    CLOSED_BY_OPERATOR, ClientIdentity, ConnectionStatus, DeferredInput, Output, REVOKED, RemoteClient, RightsChange,
-    RoundRobin,
+    ACK_TIMED_OUT, CLOSED_BY_OPERATOR, ClientIdentity, ConnectionReport, ConnectionStatus, DeferredInput, Output,
+    REVOKED, RemoteClient, RightsChange, RoundRobin,
 };
 use weir_model::{LeaveReason, Time};
 
@@ -216,6 +216,10 @@ impl Connection {
             let description = "consumer_timeout: a lease expired, and the client has gone silent";
             return Err(Condition::ResourceLimitExceeded.because(description));
         }
+        let ack_deadline = self.sessions.values().filter_map(Session::ack_deadline).min();
+        if ack_deadline.is_some_and(|time| time <= now) {
+            return Err(Condition::PreconditionFailed.because(ACK_TIMED_OUT));
+        }
         let idle_at = self.last_heard + IDLE_TIMEOUT;
         if idle_at <= now {
             return Err(Condition::ResourceLimitExceeded.because("the idle time-out expired"));
@@ -227,7 +231,8 @@ impl Connection {
             }
         }
         let heartbeat_at = self.heartbeat.as_ref().map(|heartbeat| heartbeat.due);
-        Ok(consumer_timeout_at.into_iter().chain(heartbeat_at).chain(backpressure.retry_at).fold(idle_at, Time::min))
+        let others = [consumer_timeout_at, ack_deadline, heartbeat_at, backpressure.retry_at];
+        Ok(others.into_iter().flatten().fold(idle_at, Time::min))
     }
 
     fn fail(&mut self, error: &Error, out: &mut Output) {
@@ -333,6 +338,10 @@ impl weir_gateway::ProtocolConnection for Connection {
 
     fn identity(&self) -> Option<ClientIdentity<'_>> {
         matches!(self.phase, ConnectionPhase::Open).then(|| self.context.gateway.identity())
+    }
+
+    fn report(&self) -> ConnectionReport {
+        ConnectionReport { channels: self.sessions.values().map(Session::report).collect(), ..<_>::default() }
     }
 
     fn disconnected(&mut self, now: Time) {

@@ -3,7 +3,9 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use weir_gateway::{Credentials, Gateway, LoginCheck, LoginError, Output, Principal, RemoteClient, VirtualHostError};
+use weir_gateway::{
+    Credentials, Gateway, LoginCheck, LoginError, Output, Principal, RemoteClient, SERVER_PROPERTIES, VirtualHostError,
+};
 use weir_model::QuotedText;
 
 use crate::codec::descriptor;
@@ -19,7 +21,8 @@ const MIN_IDLE_TIME_OUT_MS: u32 = 100;
 
 pub const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
 pub const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
-const CAPABILITIES: &[&str] = &["ANONYMOUS-RELAY"];
+pub(crate) const CONTAINER_ID: &str = "weir";
+const CAPABILITIES: &[&str] = &["ANONYMOUS-RELAY", "LINK_PAIR_V1_0"];
 /// How RabbitMQ's clients name a virtual host in `hostname`. Any other host name means `/`.
 pub const VIRTUAL_HOST_PREFIX: &str = "vhost:";
 
@@ -170,11 +173,11 @@ impl NegotiatedLimits {
 
 fn write_open(gateway: &Gateway, out: &mut Output) {
     frame::write(out, 0, descriptor::OPEN, |fields| {
-        fields.string("weir").null().uint(MAX_FRAME_BYTES as u32).ushort(gateway.limits().channels);
+        fields.string(CONTAINER_ID).null().uint(MAX_FRAME_BYTES as u32).ushort(gateway.limits().channels);
         fields.uint(IDLE_TIMEOUT.as_millis() as u32 / 2);
         fields.null().null().symbols(CAPABILITIES).null(); // No locales, and nothing desired.
         fields.map(|properties| {
-            properties.symbol("product").string("Weir").symbol("version").string(env!("CARGO_PKG_VERSION"));
+            SERVER_PROPERTIES.iter().for_each(|(name, text)| _ = properties.symbol(name).string(text));
         });
     });
 }

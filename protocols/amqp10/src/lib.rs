@@ -10,6 +10,7 @@ mod connection;
 mod context;
 mod handshake;
 mod link;
+mod management;
 mod message;
 mod sasl;
 mod session;

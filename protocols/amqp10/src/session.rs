@@ -1,26 +1,30 @@
 //! A session: the links on one channel, and the frames that they share.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 
-use weir_gateway::{Output, RoundRobin};
+use weir_gateway::{ChannelReport, Output, RoundRobin};
 use weir_model::{LeaveReason, Outcome, Refusal, Time};
 
 use crate::codec::error::{Condition, Error, Result};
 use crate::codec::performative::{Attach, Begin, DeliveryState, Disposition, Flow, Performative, Role, Transfer};
 use crate::codec::{EncodedValue, descriptor, frame};
 use crate::context::ConnectionContext;
-use crate::link::{self, Link, TransferSender, write_detach};
+use crate::link::{self, ConsumingLink, Link, TransferSender, write_detach};
+use crate::management::PendingResponse;
 use crate::window::SessionWindows;
 
 /// A rejection's reason is copied for each delivery in its range.
 const MAX_REASON_BYTES: usize = 1024;
+/// Of the management node, that wait for the client to give credit.
+const MAX_RESPONSES: usize = 128;
 
 /// The broker begins no session and attaches no link of its own, so it uses the client's channel and handles.
 pub(crate) struct Session {
     sender: TransferSender,
     links: BTreeMap<u32, Link>,
     turns: RoundRobin<u32>,
+    responses: VecDeque<PendingResponse>,
 }
 
 impl Session {
@@ -34,6 +38,7 @@ impl Session {
             sender: TransferSender::new(windows, cx.frame_bytes),
             links: BTreeMap::new(),
             turns: RoundRobin::default(),
+            responses: VecDeque::new(),
         }
     }
 
@@ -126,6 +131,7 @@ impl Session {
             Some(handle) => match self.links.get_mut(&handle).ok_or_else(|| unattached(handle))? {
                 Link::Publishing(link) => link.flow(flow, &mut self.sender.windows, out),
                 Link::Consuming(link) => link.flow(flow),
+                Link::Responses(link) => link.flow(flow),
                 Link::Detached => {}
             },
             None if flow.echo => self.sender.windows.write_flow(None, out),
@@ -136,10 +142,23 @@ impl Session {
 
     fn transfer(&mut self, transfer: &Transfer<'_>, cx: &mut ConnectionContext, out: &mut Output) -> Result<()> {
         self.sender.windows.count_received(out);
-        match self.links.get_mut(&transfer.handle).ok_or_else(|| unattached(transfer.handle))? {
-            Link::Publishing(link) => link.transfer(transfer, cx, &mut self.sender.windows, out),
-            Link::Consuming(_) => Err(Condition::IllegalState.because("a transfer came from a link's receiver")),
-            Link::Detached => Ok(()),
+        let response = match self.links.get_mut(&transfer.handle).ok_or_else(|| unattached(transfer.handle))? {
+            Link::Publishing(link) => link.transfer(transfer, cx, &mut self.sender.windows, out)?,
+            Link::Detached => None,
+            _ => return Err(Condition::IllegalState.because("a transfer came from a link's receiver")),
+        };
+        let Some(response) = response else { return Ok(()) };
+        self.responses.push_back(response);
+        self.send_responses(out);
+        Ok(cx.gateway.check_room("unread management responses", self.responses.len(), MAX_RESPONSES, cx.now)?)
+    }
+
+    fn send_responses(&mut self, out: &mut Output) {
+        self.sender.resume(out);
+        for link in self.links.values_mut() {
+            if let Link::Responses(link) = link {
+                link.poll(&mut self.responses, &mut self.sender, out);
+            }
         }
     }
 
@@ -190,7 +209,7 @@ impl Session {
 
     /// Writes deliveries. When a link uses up the window or the output's room, the next poll starts after it.
     pub(crate) fn poll(&mut self, cx: &ConnectionContext, out: &mut Output) {
-        self.sender.resume(out);
+        self.send_responses(out);
         self.turns.serve(&mut self.links, |handle, slot| {
             let Link::Consuming(link) = slot else { return false };
             let could_send = self.sender.can_send(out);
@@ -209,11 +228,21 @@ impl Session {
 
     /// When the first of its consumers counts as stale.
     pub(crate) fn consumer_timeout_at(&self, last_heard: Time) -> Option<Time> {
-        let consumer_timeout_at = |link: &Link| match link {
-            Link::Consuming(link) => link.consumer.consumer_timeout_at(last_heard),
-            _ => None,
-        };
-        self.links.values().filter_map(consumer_timeout_at).min()
+        self.consuming().filter_map(|link| link.consumer.consumer_timeout_at(last_heard)).min()
+    }
+
+    pub(crate) fn ack_deadline(&self) -> Option<Time> {
+        self.consuming().filter_map(|link| link.consumer.ack_deadline()).min()
+    }
+
+    pub(crate) fn report(&self) -> ChannelReport {
+        let consumers = Vec::from_iter(self.consuming().map(|link| (link.name.clone(), link.consumer.report())));
+        let (number, unsettled) = (self.sender.windows.channel(), consumers.iter().map(|(_, it)| it.unsettled).sum());
+        ChannelReport { number, unsettled, consumers, ..ChannelReport::default() }
+    }
+
+    fn consuming(&self) -> impl Iterator<Item = &ConsumingLink> {
+        self.links.values().filter_map(|link| if let Link::Consuming(link) = link { Some(&**link) } else { None })
     }
 
     pub(crate) fn close(self, cx: &mut ConnectionContext, leave_reason: LeaveReason) {

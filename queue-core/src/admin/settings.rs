@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use weir_model::{Offset, QueueArguments, QueueName, Refusal, Time};
+use weir_model::{Mode, Offset, Overflow, QueueArguments, QueueName, QueueType, Refusal, Time};
 
 use super::QueueAdmin;
 use crate::engine::Engine;
 use crate::queue::{DropEstimate, SettingsReport, become_stream, declare_queue};
-use crate::settings::{QueueOverrides, Settings};
+use crate::settings::{QueueFacts, QueueOverrides, Settings};
 use crate::state::QueueChange;
 use crate::storage::{Lsn, StorageResult};
 
@@ -43,17 +43,28 @@ impl Engine {
 
 impl QueueAdmin {
     pub fn settings(&self, now: Time) -> SettingsReport {
-        let (settings, place) = (self.engine.catalog.settings(), (&self.queue.host, self.name()));
+        let settings = self.engine.catalog.settings();
         self.txn(now, |_, txn| {
             let (arguments, own) = (txn.contents.ledger.arguments.clone(), &txn.contents.ledger.settings);
-            let sources = settings.sources(place, arguments.as_ref(), QueueOverrides::from_list(own));
+            let sources = settings.sources(txn.contents.facts(), QueueOverrides::from_list(own));
             SettingsReport {
                 in_effect: txn.effective.shown(),
                 for_plain_consumers: txn.effective.plain,
                 sources: sources.into_iter().map(|(source, overrides)| (source, overrides.into_owned())).collect(),
+                queue_type: QueueType::of(txn.contents.ledger.mode, arguments.as_ref()),
                 arguments,
             }
         })
+    }
+
+    /// What a client would declare it with: its arguments if it has any, with its true type and flags.
+    pub fn arguments(&self, now: Time) -> QueueArguments {
+        let (mode, declared) =
+            self.txn(now, |_, txn| (txn.contents.ledger.mode, txn.contents.ledger.arguments.clone()));
+        let (queue_type, mut arguments) = (QueueType::of(mode, declared.as_ref()), declared.unwrap_or_default());
+        arguments.set_type(queue_type);
+        arguments.transient &= !self.is_durable();
+        arguments
     }
 
     /// The dead-letter exchange in effect, and the routing key if one is set.
@@ -86,21 +97,25 @@ impl QueueAdmin {
 
     /// How many messages the queue would drop, or dead-letter, under `settings` and with `own` as its own. This blocks.
     pub fn expected_drop(&self, settings: &Settings, own: Option<QueueOverrides>, now: Time) -> StorageResult<u64> {
-        let DropEstimate { by_size, stored_before } = self.txn(now, |groups, txn| {
+        let DropEstimate { by_size, stored_before, kept } = self.txn(now, |groups, txn| {
             let ledger = &txn.contents.ledger;
             if ledger.held.is_empty() {
                 return DropEstimate::default();
             }
             let own = own.unwrap_or_else(|| QueueOverrides::from_list(&ledger.settings));
-            let new = settings.effective((&self.queue.host, self.name()), ledger.arguments.as_ref(), own);
+            let mode = own.mode.unwrap_or(ledger.mode);
+            let mut new = settings.effective(QueueFacts { mode, ..txn.contents.facts() }, own);
+            if mode == Mode::Stream {
+                new.all.overflow = Overflow::DropOldest;
+            }
             DropEstimate::of(&new, groups, txn)
         });
-        let Some(time) = stored_before else { return Ok(by_size) };
+        let Some(time) = stored_before else { return Ok(by_size + kept) };
         let end = self.first_stored_at(time, now)?;
         Ok(self.txn(now, |_, txn| {
             let mut old = txn.contents.ledger.held.within(Offset(0)..end);
             old.subtract(&txn.contents.ledger.kept);
-            old.len().max(by_size)
+            old.len().max(by_size) + kept
         }))
     }
 }

@@ -6,7 +6,9 @@ use std::{mem, thread};
 use weir_model::{AckToken, Delivery, DeliveryCredit, LeaveReason, Offset, Outcome, SettleMode, Time};
 
 use super::EngineState;
-use crate::queue::{Group, MemberHandle, MemberNumber, MemberStatus, Queue, QueueTxn, effective_window, note_use};
+use crate::queue::{
+    ConsumerReport, Group, MemberHandle, MemberNumber, MemberStatus, Queue, QueueTxn, effective_window, note_use,
+};
 use crate::storage::Lsn;
 
 /// A member of a group. It buffers acks, so that a batch of them and the deliveries that follow take the queue's lock
@@ -157,6 +159,27 @@ impl QueueConsumer {
     /// a lease expire, which wakes the waker.
     pub fn consumer_timeout_at(&self, last_heard: Time) -> Option<Time> {
         self.status.consumer_timeout.map(|consumer_timeout| last_heard + consumer_timeout)
+    }
+
+    /// When `ack_timeout` ends the member, unless it settles its oldest delivery first.
+    pub fn ack_deadline(&self) -> Option<Time> {
+        self.status.ack_deadline
+    }
+
+    /// How the member stood at its last poll.
+    pub fn report(&self) -> ConsumerReport {
+        let MemberStatus { is_active, unsettled, .. } = self.status;
+        let settings = &self.handle.settings;
+        ConsumerReport {
+            queue: self.queue.name.clone(),
+            is_active,
+            unsettled,
+            acknowledges: settings.settling != SettleMode::OnSending,
+            exclusive: settings.exclusive,
+            prefetch: settings.requested_prefetch(),
+            priority: settings.priority,
+            ack_timeout: self.status.ack_timeout,
+        }
     }
 
     /// Leaves the group, which takes back what the member holds. Dropping counts as being lost at the last poll.

@@ -20,7 +20,7 @@ use std::task::Waker;
 
 use weir_model::{
     DeleteConditions, Filter, JoinRequest, Limits, MemoryLevel, MemoryUse, Message, Mode, Offset, Protocol,
-    PublishTarget, QueueArguments, QueueName, QueueSource, Refusal, Time, UnixTime,
+    PublishTarget, QueueArguments, QueueName, QueueSource, QueueType, Refusal, Time, UnixTime,
 };
 
 pub(crate) use self::backend::{LogBackend, LogTarget};
@@ -240,7 +240,7 @@ impl Engine {
         now: Time,
     ) -> Result<DeclaredQueue, Refusal> {
         let (catalog, name) = (&self.state.catalog, source.queue.as_str());
-        let arguments = arguments.map(|it| if source.plain { it.clone() } else { it.without_flags() });
+        let arguments = arguments.map(|it| if source.plain { self.with_default_type(it) } else { it.without_flags() });
         let queue = self.allowed(match &arguments {
             Some(arguments) => catalog.open(&self.host, name, self.template(arguments, source.plain)?, now)?,
             None => catalog.find(&self.host, name)?,
@@ -250,6 +250,15 @@ impl Engine {
             note_use(groups, txn);
             Ok(groups.describe(txn))
         })
+    }
+
+    fn with_default_type(&self, arguments: &QueueArguments) -> QueueArguments {
+        let mut arguments = arguments.clone();
+        if arguments.mode.is_none() && !arguments.has_flags() {
+            let default = self.settings().host(&self.host).map(|host| host.default_queue_type);
+            default.into_iter().filter(|&it| it != QueueType::Classic).for_each(|it| arguments.set_type(it));
+        }
+        arguments
     }
 
     fn template<'a>(&self, arguments: &'a QueueArguments, plain: bool) -> Result<QueueTemplate<'a>, Refusal> {

@@ -130,5 +130,9 @@ pub(crate) fn backlog_with(
 
 fn full(txn: &QueueTxn<'_>) -> Refusal {
     let name = (&*txn.queue.name_in_log()).into();
-    if txn.queue.is_backlog { Refusal::BacklogFull(name) } else { Refusal::QueueFull(name) }
+    match txn.effective.rejects_publishes() {
+        _ if txn.queue.is_backlog => Refusal::BacklogFull(name),
+        true => Refusal::RejectPublish(name),
+        false => Refusal::QueueFull(name),
+    }
 }

@@ -15,6 +15,8 @@ pub(crate) struct DropEstimate {
     pub by_size: u64,
     /// What was stored before this is too old.
     pub stored_before: Option<Time>,
+    /// The dead letters that would no longer be kept until they have a route.
+    pub kept: u64,
 }
 
 impl DropEstimate {
@@ -24,7 +26,7 @@ impl DropEstimate {
         let expires = new.all.expires.filter(|_| new.all.expires != txn.effective.all.expires);
         if held == 0 || (expires.is_some() && !groups.has_members()) {
             // An unused queue will go, even if its time is not up yet.
-            return Self { by_size: held, stored_before: None };
+            return Self { by_size: held, ..Self::default() };
         }
         let current = Vec::from_iter(QueueLimit::all_of(txn));
         let ttl = new.all.message_ttl.filter(|_| txn.contents.ledger.mode == Mode::Classic);
@@ -38,6 +40,8 @@ impl DropEstimate {
                 by_size = by_size.max(excess.messages).max(by_bytes);
             }
         }
-        Self { by_size, stored_before: age.map(|age| txn.now.before(age) + Duration::from_millis(1)) }
+        let stops_keeping = txn.effective.keeps_dead_letters() && !new.keeps_dead_letters();
+        let kept = if stops_keeping { txn.contents.ledger.kept.len() } else { 0 };
+        Self { by_size, kept, stored_before: age.map(|age| txn.now.before(age) + Duration::from_millis(1)) }
     }
 }

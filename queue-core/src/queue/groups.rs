@@ -10,7 +10,7 @@ use weir_model::{
 };
 
 use super::group::settings::MemberSettings;
-use super::{DeclaredQueue, Group, Member, MemberNumber, PollSignal, QueueTxn, note_use};
+use super::{DeclaredQueue, Group, Member, MemberNumber, MessageTotals, PollSignal, QueueTxn, note_use};
 use crate::state::{FilterIndex, GroupChange, Ledger, QueueChange};
 use crate::storage::OffsetSet;
 
@@ -41,6 +41,12 @@ impl Groups {
         let mut filters = FilterIndex::default();
         ledger.groups.iter().for_each(|(&key, progress)| filters.insert(&progress.id.filter, key));
         Self { all, filters, last_private: GroupNumber(u64::MAX) }
+    }
+
+    /// The queue's `own` totals, with those of its groups.
+    pub(super) fn totals_with(&self, mut own: MessageTotals) -> MessageTotals {
+        self.iter().for_each(|group| own += group.totals);
+        own
     }
 
     /// A group that has members is missing only if its queue has been deleted.
@@ -101,6 +107,11 @@ impl Groups {
         let group_id = id.to_string();
         if subscription.fetches && txn.contents.ledger.mode == Mode::Stream {
             return Err(Refusal::Unsupported("fetching from a stream"));
+        }
+        // What the filter passes over must not be settled for other members.
+        let reads_alone = asked.unwrap_or(txn.contents.ledger.mode) == Mode::Stream && *id.name == *DEFAULT_GROUP;
+        if subscription.options.stream_filter.is_some() && !reads_alone {
+            return Err(Refusal::Conflict("x-stream-filter needs a stream, and no consumer group".into()));
         }
         let group = self.find_or_create(id, named, asked, txn)?;
         let mode = if group.stream.is_some() { Mode::Stream } else { Mode::Classic };

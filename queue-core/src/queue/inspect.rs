@@ -9,9 +9,7 @@ use super::{
 use crate::state::GroupProgress;
 
 pub(crate) fn queue_report(groups: &Groups, txn: &mut QueueTxn<'_>) -> QueueReport {
-    let mut totals = *txn.totals;
-    groups.iter().for_each(|group| totals += group.totals);
-    let bytes = txn.contents.store.size_of_held(&txn.contents.ledger.held).whole;
+    let size = txn.contents.store.size_of_held(&txn.contents.ledger.held);
     let ledger = &txn.contents.ledger;
     QueueReport {
         name: txn.queue.name.clone(),
@@ -19,13 +17,15 @@ pub(crate) fn queue_report(groups: &Groups, txn: &mut QueueTxn<'_>) -> QueueRepo
         durable: txn.queue.durable,
         exclusive: txn.queue.owner.is_some(),
         messages: ledger.held.len(),
-        bytes,
+        bytes: size.whole,
+        body_bytes: size.bodies,
         delayed: ledger.delayed.len(),
         kept_dead_letters: ledger.kept.len(),
         oldest: ledger.held.first().map(|offset| oldest(offset, txn)),
         next_offset: ledger.next_offset,
         consumers: groups.iter().map(|group| group.members.active_members()).sum(),
-        totals,
+        totals: groups.totals_with(*txn.totals),
+        recent: txn.runtime.rates.recent(),
         groups: ledger.groups.iter().map(|(&key, progress)| group_report(&groups[key], progress, txn)).collect(),
     }
 }

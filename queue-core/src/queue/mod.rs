@@ -20,6 +20,7 @@ mod kept;
 mod limit;
 mod memory;
 mod operations;
+mod rates;
 mod report;
 mod retention;
 mod services;
@@ -56,9 +57,10 @@ pub(crate) use self::memory::MemoryBudget;
 pub(crate) use self::operations::{
     become_stream, declare_queue, delete_queue, follow_settings, resume_queue, store_messages, tick_queue,
 };
+pub use self::rates::RATE_WINDOW;
 pub use self::report::{
-    DeclaredQueue, GroupReport, MemberReport, MessageStatus, MessageStatusReport, MessageTotals, OldestMessage,
-    PendingReport, QueueFill, QueueReport, SettingsReport,
+    ConsumerReport, DeclaredQueue, GroupReport, MemberReport, MessageStatus, MessageStatusReport, MessageTotals,
+    OldestMessage, PendingReport, QueueFill, QueueReport, SettingsReport,
 };
 pub(crate) use self::retention::purge_queue;
 pub(crate) use self::services::QueueServices;
@@ -101,6 +103,8 @@ pub(crate) struct Queue {
     pub open_batches: Arc<()>,
     /// A copy of the ledger's flag, for reading without the lock.
     deleted: AtomicBool,
+    /// Whether the ledger has a client's arguments.
+    is_declared: AtomicBool,
     state: Mutex<QueueState>,
 }
 
@@ -137,6 +141,7 @@ impl Queue {
             next_offset: contents.ledger.next_offset.0.into(),
             open_batches: Arc::default(),
             deleted: false.into(),
+            is_declared: contents.ledger.arguments.is_some().into(),
             state: QueueState { contents, groups, effective, totals: MessageTotals::default(), runtime }.into(),
         })
     }
@@ -158,6 +163,11 @@ impl Queue {
         let is_full = services.spill.refuses(self.spill_bytes.load(Ordering::Relaxed));
         let refusal = is_full.then(|| Refusal::QueueFull(self.name.as_str().into()));
         refusal.or(memory.refuse_from(MemoryLevel::Full).err())
+    }
+
+    /// Whether it is a dead-letter queue of Weir's own, and not a client's queue that has such a name.
+    pub(crate) fn is_own_dead_letter_queue(&self) -> bool {
+        self.name.holds_dead_letters() && !self.is_declared.load(Ordering::Relaxed)
     }
 
     pub(crate) fn is_deleted(&self) -> bool {

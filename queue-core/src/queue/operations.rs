@@ -69,7 +69,7 @@ pub(crate) fn delete_queue(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
 
 /// The first declaration sets the arguments, even of a queue that a publish or the configuration made, though
 /// that stays durable and shared. Later ones must repeat them, except that a `$queue/` address with none takes
-/// the queue as it is, and that any of them can turn at-least-once dead-lettering on.
+/// the queue as it is, and that any of them can [add](QueueArguments::completed_by) a few.
 pub(crate) fn declare_queue(
     groups: &mut Groups,
     arguments: &QueueArguments,
@@ -85,9 +85,9 @@ pub(crate) fn declare_queue(
     }
     if let Some(earlier) = &ledger.arguments {
         arguments.check_same_as(earlier, &txn.queue.name)?;
-        if arguments.dead_letters_at_least_once() && !earlier.dead_letters_at_least_once() {
-            let dead_letter_exchange = arguments.dead_letter_exchange.clone();
-            txn.change(QueueChange::Declare(QueueArguments { dead_letter_exchange, ..earlier.clone() }));
+        let completed = earlier.completed_by(arguments);
+        if completed != *earlier {
+            txn.change(QueueChange::Declare(completed));
             merge_settings(groups, txn);
         }
         return Ok(());
@@ -102,6 +102,7 @@ pub(crate) fn declare_queue(
     }
     arguments.check_same_as(&possible, &txn.queue.name)?;
     txn.change(QueueChange::Declare(arguments.clone()));
+    txn.queue.is_declared.store(true, Ordering::Relaxed);
     merge_settings(groups, txn);
     resume_queue(groups, txn);
     Ok(())

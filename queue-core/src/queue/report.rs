@@ -1,8 +1,9 @@
 //! The reports that describe queues, groups and members at one moment.
 
 use std::ops::AddAssign;
+use std::time::Duration;
 
-use weir_model::{Mode, Offset, QueueArguments, QueueName, Refusal, Time};
+use weir_model::{Mode, Offset, QueueArguments, QueueName, QueueType, Refusal, Time};
 
 use crate::settings::{PlainConsumerSettings, QueueOverrides, QueueSettings, SettingSource};
 use crate::storage::Lsn;
@@ -15,6 +16,8 @@ pub struct QueueReport {
     pub exclusive: bool,
     pub messages: u64,
     pub bytes: u64,
+    /// The part of `bytes` that is bodies.
+    pub body_bytes: u64,
     pub delayed: u64,
     /// Those of its messages that are dead letters, and wait here for a route or for room.
     pub kept_dead_letters: u64,
@@ -24,6 +27,8 @@ pub struct QueueReport {
     pub consumers: u64,
     /// These include the counts of groups that have been deleted.
     pub totals: MessageTotals,
+    /// What the last whole [`RATE_WINDOW`](super::RATE_WINDOW) has added to them.
+    pub recent: MessageTotals,
     /// Sorted by id.
     pub groups: Vec<GroupReport>,
 }
@@ -71,6 +76,12 @@ macro_rules! totals {
                 $(self.$name += other.$name;)*
             }
         }
+
+        impl MessageTotals {
+            pub(super) fn since(self, earlier: Self) -> Self {
+                Self { $($name: self.$name.saturating_sub(earlier.$name),)* }
+            }
+        }
     };
 }
 
@@ -84,9 +95,18 @@ pub struct SettingsReport {
     /// What each source sets, in rising order of precedence.
     pub sources: Vec<(SettingSource, QueueOverrides)>,
     pub arguments: Option<QueueArguments>,
+    pub queue_type: QueueType,
 }
 
 impl SettingsReport {
+    /// The names of the policies that apply, the highest first.
+    pub fn policies(&self) -> impl Iterator<Item = &str> {
+        self.sources.iter().rev().filter_map(|(source, _)| match source {
+            SettingSource::Policy { name, .. } => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
     pub fn set_by(&self, source: &SettingSource) -> QueueOverrides {
         self.sources.iter().find(|(it, _)| it == source).map(|(_, overrides)| overrides.clone()).unwrap_or_default()
     }
@@ -100,6 +120,21 @@ pub struct MemberReport {
     pub pending: u64,
     /// False if it is cancelled, or stands by for a single active consumer.
     pub active: bool,
+}
+
+/// A member as its own connection knows it.
+#[derive(Clone, Debug)]
+pub struct ConsumerReport {
+    pub queue: QueueName,
+    /// False while it stands by for a single active consumer.
+    pub is_active: bool,
+    pub unsettled: usize,
+    pub acknowledges: bool,
+    pub exclusive: bool,
+    /// The limit that its client has asked for.
+    pub prefetch: Option<u16>,
+    pub priority: i64,
+    pub ack_timeout: Option<Duration>,
 }
 
 /// A delivery that is not settled.

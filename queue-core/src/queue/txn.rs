@@ -8,9 +8,10 @@ use weir_model::{DeliveryReceipt, GroupNumber, Message, Mode, Offset, Time};
 
 use super::backlog::BacklogRuntime;
 use super::kept::DeadLetterResendSchedule;
+use super::rates::RateMeter;
 use super::spill::{count_backlog, holds_dead_letters};
 use super::{DeadLetterMove, Groups, MessageTotals, Queue, QueueServices, QueueState};
-use crate::settings::{DeadLetterStrategy, EffectiveSettings};
+use crate::settings::EffectiveSettings;
 use crate::state::{DefinitionFeed, GroupChange, GroupProgress, LogRecord, QueueChange, QueueContents};
 use crate::storage::{CommitHold, Lsn, MessageEntry, NeedsBlockRead, SpacePurpose};
 
@@ -45,6 +46,7 @@ pub(super) struct QueueRuntime {
     /// The shared payloads of a transient queue's backlog have been counted up to here.
     pub spill_counted_below: Offset,
     pub backlog: BacklogRuntime,
+    pub rates: RateMeter,
 }
 
 impl QueueRuntime {
@@ -79,6 +81,9 @@ impl QueueTxn<'_> {
         act: impl FnOnce(&mut Groups, &mut QueueTxn<'_>) -> T,
     ) -> (T, TxnEffects) {
         let QueueState { contents, groups, effective, totals, runtime } = &mut *queue.state.lock();
+        if !queue.is_backlog {
+            runtime.rates.advance(now, || groups.totals_with(*totals));
+        }
         let effects = TxnEffects::default();
         let mut txn = QueueTxn { queue, services, contents, effective, totals, now, runtime, effects };
         let result = act(groups, &mut txn);
@@ -232,9 +237,7 @@ impl QueueTxn<'_> {
     }
 
     pub(super) fn dead_letters_at_least_once(&self) -> bool {
-        self.effective.all.dead_letter_strategy == DeadLetterStrategy::AtLeastOnce
-            && self.effective.has_dead_letter_exchange()
-            && self.contents.ledger.mode == Mode::Classic
+        self.effective.keeps_dead_letters() && self.contents.ledger.mode == Mode::Classic
     }
 
     pub(super) fn send_dead_letter(&mut self, letter_move: DeadLetterMove) {

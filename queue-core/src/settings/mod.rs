@@ -1,15 +1,17 @@
 //! What an operator can set. The broker fills these in from its configuration and its metadata.
 
 mod merge;
+mod policy;
 mod queue;
 mod retry;
 
 use std::collections::BTreeMap;
 
-use weir_model::{Limits, NamePattern, Overflow, QueueName};
+use weir_model::{Limits, Overflow, QueueName, QueueType};
 
-pub(crate) use self::merge::{EffectiveSettings, MessageRules};
+pub(crate) use self::merge::{EffectiveSettings, MessageRules, QueueFacts};
 pub use self::merge::{PlainConsumerSettings, SettingSource};
+pub use self::policy::{Policy, PolicySelector, PolicyTarget};
 pub(crate) use self::queue::StoredSetting;
 pub use self::queue::{DeadLetterStrategy, QueueOverrides, QueueSettings};
 pub use self::retry::RetryPolicy;
@@ -37,24 +39,8 @@ pub struct VirtualHostSettings {
     pub queues: BTreeMap<QueueName, QueueOverrides>,
     /// In rising order of precedence.
     pub policies: Vec<Policy>,
-}
-
-/// Settings for the queues and exchanges whose names match.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Policy {
-    pub name: String,
-    pub pattern: NamePattern,
-    pub queues: QueueOverrides,
-    /// `Some(None)` lifts that of a lower policy.
-    pub alternate_exchange: Option<Option<String>>,
-}
-
-impl Policy {
-    /// A TTL or a limit that is meant for jobs must not take their dead letters too, so a pattern has to ask for those.
-    pub fn matches_queue(&self, queue: &QueueName) -> bool {
-        self.pattern.matches_name(queue.as_str())
-            && (!queue.holds_dead_letters() || self.pattern.to_string().ends_with(".dlq"))
-    }
+    /// The type of a durable queue that a client declares without one.
+    pub default_queue_type: QueueType,
 }
 
 impl Default for Settings {
@@ -84,9 +70,13 @@ impl Settings {
 
     /// The alternate exchange that the policies give to an exchange.
     pub fn alternate_exchange(&self, virtual_host: &str, exchange: &str) -> Option<&str> {
-        let policies = self.virtual_hosts.get(virtual_host)?.policies.iter().rev();
-        let mut matching = policies.filter(|policy| policy.pattern.matches_name(exchange));
-        matching.find_map(|policy| policy.alternate_exchange.as_ref())?.as_deref()
+        self.exchange_policies(virtual_host, exchange).find_map(|policy| policy.alternate_exchange.as_ref())?.as_deref()
+    }
+
+    /// The policies that apply to an exchange, the highest first.
+    pub fn exchange_policies(&self, virtual_host: &str, exchange: &str) -> impl Iterator<Item = &Policy> {
+        let all = self.virtual_hosts.get(virtual_host).map_or(&[][..], |host| &host.policies);
+        policy::applying(all, move |policy| policy.matches_exchange(exchange))
     }
 
     /// These settings, with the parts of `new` that a running engine can apply.

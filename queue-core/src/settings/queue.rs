@@ -37,6 +37,8 @@ pub struct QueueSettings {
     pub single_active_consumer: bool,
     /// Ordinary publishes that match one of these are stored in the queue too.
     pub topics: Vec<Filter>,
+    /// A consumer that keeps a delivery unsettled for this long is ended.
+    pub ack_timeout: Option<Duration>,
 }
 
 impl Default for QueueSettings {
@@ -65,6 +67,7 @@ impl Default for QueueSettings {
             max_priority: None,
             single_active_consumer: false,
             topics: Vec::new(),
+            ack_timeout: None,
         }
     }
 }
@@ -164,6 +167,7 @@ keys! {
     max_priority: Option<u8> => max_priority,
     single_active_consumer: bool => single_active_consumer,
     topics: Vec<Filter> => topics,
+    ack_timeout: Option<Duration> => ack_timeout,
 }
 
 impl QueueOverrides {

@@ -4,7 +4,7 @@ use weir_model::{Offset, QueueName};
 
 use super::{CheckpointInput, Ledger, QueueChange, QueueCheckpoint, QueueSpec, SharedBodies};
 use crate::namespace::Namespace;
-use crate::settings::{EffectiveSettings, QueueOverrides, Settings};
+use crate::settings::{EffectiveSettings, QueueFacts, QueueOverrides, Settings};
 use crate::storage::{Block, BlockItem, Lsn, MessageEntry, MessageStore, QueueNumber};
 
 pub(crate) struct QueueContents {
@@ -38,7 +38,12 @@ impl QueueContents {
 
     pub(crate) fn settings_under(&self, settings: &Settings) -> EffectiveSettings {
         let own = QueueOverrides::from_list(&self.ledger.settings);
-        settings.effective((&self.host, &self.name), self.ledger.arguments.as_ref(), own)
+        settings.effective(self.facts(), own)
+    }
+
+    pub(crate) fn facts(&self) -> QueueFacts<'_> {
+        let (mode, arguments) = (self.ledger.mode, self.ledger.arguments.as_ref());
+        QueueFacts { host: &self.host, name: &self.name, mode, arguments }
     }
 
     /// What a checkpoint writes. It [seals](MessageStore::seal_tail) the tail.

@@ -109,7 +109,7 @@ fn every_way_of_dying_reaches_the_exchange_from_memory_or_disk() {
 #[test]
 fn a_refused_publish_can_be_dead_lettered_too() {
     let mut rig = with_dead_letters(false, &[("x-max-length", "0"), ("x-overflow", "reject-publish-dlx")]);
-    assert!(matches!(rig.send("q", b"", &[]), Err(Refusal::QueueFull(_))));
+    assert!(matches!(rig.send("q", b"", &[]), Err(Refusal::RejectPublish(_))));
     assert_eq!(deaths(&mut rig), ["q maxlen 1"]);
 }
 

@@ -179,7 +179,7 @@ fn a_member_with_room_gets_what_a_limit_would_drop() {
 fn an_argument_can_ask_for_refusal() {
     let mut rig = Rig::new();
     rig.declare("q", &[("x-max-length", "0"), ("x-overflow", "reject-publish")]).unwrap();
-    assert!(matches!(rig.send("q", b"", &[]), Err(Refusal::QueueFull(_))));
+    assert!(matches!(rig.send("q", b"", &[]), Err(Refusal::RejectPublish(_))));
     assert_eq!(rig.contents(), NONE);
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use weir_core::QueueRef;
 use weir_model::Refusal;
 
+use crate::hashing::WeightedBindings;
 use crate::headers::{Headers, HeadersMatcher};
 use crate::spec::check_length;
 use crate::trie::BindingKeyTrie;
@@ -33,7 +34,7 @@ pub(crate) enum BindingTarget {
 
 impl Binding<'_> {
     /// Whether an exchange of this kind would take it, if both its ends exist.
-    pub fn check(&self, kind: ExchangeKind) -> Result<(), Refusal> {
+    pub fn check(&self, kind: &ExchangeKind) -> Result<(), Refusal> {
         let resolved = ResolvedBinding::new(BindingTarget::Exchange("".into()), self.clone())?;
         BindingIndex::new(kind).insert(&Arc::new(resolved))
     }
@@ -86,15 +87,20 @@ pub(crate) enum BindingIndex {
     Fanout(BTreeSet<Arc<ResolvedBinding>>),
     Topic(BindingKeyTrie<Arc<ResolvedBinding>>),
     Headers(BTreeMap<Arc<ResolvedBinding>, HeadersMatcher>),
+    /// With the header to hash, if it is not the routing key.
+    ConsistentHash(WeightedBindings, Option<String>),
 }
 
 impl BindingIndex {
-    pub(crate) fn new(kind: ExchangeKind) -> Self {
+    pub(crate) fn new(kind: &ExchangeKind) -> Self {
         match kind {
             ExchangeKind::Direct => Self::Direct(HashMap::new()),
             ExchangeKind::Fanout => Self::Fanout(BTreeSet::new()),
             ExchangeKind::Topic => Self::Topic(BindingKeyTrie::default()),
             ExchangeKind::Headers => Self::Headers(BTreeMap::new()),
+            ExchangeKind::ConsistentHash { header } => {
+                Self::ConsistentHash(WeightedBindings::default(), header.clone())
+            }
         }
     }
 
@@ -103,6 +109,7 @@ impl BindingIndex {
             Self::Direct(keys) => drop(keys.entry(binding.routing_key.clone()).or_default().insert(binding.clone())),
             Self::Fanout(bindings) => drop(bindings.insert(binding.clone())),
             Self::Topic(patterns) => patterns.insert(&binding.routing_key, binding.clone()),
+            Self::ConsistentHash(weighted, _) => weighted.insert(binding)?,
             Self::Headers(conditions) => {
                 drop(conditions.insert(binding.clone(), HeadersMatcher::parse(binding.arguments())?))
             }
@@ -121,10 +128,11 @@ impl BindingIndex {
             Self::Fanout(bindings) => drop(bindings.remove(binding)),
             Self::Topic(patterns) => patterns.remove(&binding.routing_key, binding),
             Self::Headers(conditions) => drop(conditions.remove(binding)),
+            Self::ConsistentHash(weighted, _) => weighted.remove(binding),
         }
     }
 
-    /// Visits the bindings that match, some perhaps more than once. Only a headers exchange asks for `headers`.
+    /// Visits the bindings that match, some perhaps more than once. `headers` are read only if they matter.
     pub(crate) fn each_match<'a>(
         &'a self,
         keys: &[&str],
@@ -137,6 +145,11 @@ impl BindingIndex {
             Self::Topic(patterns) => keys.iter().flat_map(|key| patterns.matching(key)).for_each(visit),
             Self::Headers(conditions) => {
                 conditions.iter().filter(|(_, it)| it.is_met_by(headers)).map(|(binding, _)| binding).for_each(visit)
+            }
+            Self::ConsistentHash(weighted, None) => weighted.pick(keys[0].as_bytes()).into_iter().for_each(visit),
+            Self::ConsistentHash(weighted, Some(header)) => {
+                let value = headers.iter().find(|(name, _)| name == header).and_then(|(_, value)| value.to_bytes());
+                weighted.pick(&value.unwrap_or_default()).into_iter().for_each(visit)
             }
         }
     }

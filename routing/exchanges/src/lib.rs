@@ -5,6 +5,7 @@
 
 mod dead_letters;
 mod exchanges;
+mod hashing;
 mod headers;
 mod index;
 mod listing;

@@ -47,6 +47,13 @@ impl Exchanges {
         host.topology.read().iter().flat_map(|(_, exchange)| exchange.bindings()).cloned().map(BindingRef).collect()
     }
 
+    /// Those of one exchange.
+    pub fn bindings_from(&self, engine: &Engine, exchange: &str) -> Vec<BindingRef> {
+        let host = self.0.host(engine.virtual_host());
+        let topology = host.topology.read();
+        topology.get(exchange).into_iter().flat_map(|it| it.bindings()).cloned().map(BindingRef).collect()
+    }
+
     /// The queues that a message sent to `exchange` can reach, by name. Without a `routing_key`, any key is possible.
     pub fn reachable_queues(&self, engine: &Engine, exchange: &str, routing_key: Option<&str>) -> Vec<QueueRef> {
         let host = self.0.host(engine.virtual_host());
@@ -54,7 +61,8 @@ impl Exchanges {
         let (mut seen, mut ahead, mut queues) = (BTreeSet::new(), vec![exchange], BTreeMap::new());
         while let Some(name) = ahead.pop() {
             let Some(exchange) = topology.get(name).filter(|_| seen.insert(name)) else { continue };
-            let key = routing_key.filter(|_| exchange.spec.kind != ExchangeKind::Headers);
+            let kind = &exchange.spec.kind;
+            let key = routing_key.filter(|_| *kind != ExchangeKind::Headers && kind.hash_header().is_none());
             let mut targets = Vec::new();
             match key {
                 Some(key) => exchange.index.each_match(&[key], &LazyCell::new(Vec::new), |it| targets.push(&it.to)),
@@ -96,6 +104,12 @@ impl BindingRef {
         let mut hasher = DefaultHasher::new();
         (self.source(), self.destination(), self.routing_key(), &self.0.arguments).hash(&mut hasher);
         hasher.finish()
+    }
+
+    /// The request that would make it, or remove it.
+    pub fn request(&self) -> Binding<'_> {
+        let (exchange, routing_key) = (self.source(), self.routing_key());
+        Binding { exchange, to: self.destination(), routing_key, arguments: self.arguments() }
     }
 
     pub fn source(&self) -> &str {

@@ -108,7 +108,7 @@ impl Topology {
     pub(crate) fn add_exchange(&mut self, name: &str, spec: ExchangeSpec, row: Option<TopologyRowId>) {
         let alternate = alternate_of(name, &spec, &self.virtual_host, &self.settings);
         let exchange =
-            Exchange { index: BindingIndex::new(spec.kind), alternate, spec, row, outbound: BTreeMap::new() };
+            Exchange { index: BindingIndex::new(&spec.kind), alternate, spec, row, outbound: BTreeMap::new() };
         self.exchanges.insert(name.into(), exchange);
     }
 
@@ -242,6 +242,7 @@ pub fn built_in_exchange(name: &str) -> Option<ExchangeSpec> {
 
 pub fn check_new_exchange(name: &str, spec: &ExchangeSpec) -> Result<(), Refusal> {
     refuse_reserved(name)?;
+    spec.kind.hash_header().map_or(Ok(()), |header| check_length("header name", header))?;
     spec.alternate.as_deref().into_iter().chain([name]).try_for_each(|name| check_length("exchange name", name))
 }
 

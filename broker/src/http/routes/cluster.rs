@@ -6,6 +6,7 @@ use axum::extract::{FromRequestParts, Path, State};
 use axum::http::request::Parts;
 use axum::response::NoContent;
 use axum::{Extension, Json};
+use serde_json::Value;
 use tokio::task::spawn_blocking;
 use weir_access::Principal;
 use weir_api::{Cluster, ClusterMember, ClusterRole, Definition, NewLeader, NewMember, ReplicaState};
@@ -55,7 +56,7 @@ pub(super) async fn show_cluster(
 
 /// Export this node's own snapshot of the metadata.
 ///
-/// It is what `/export` gives, as far as this node has applied the log. It needs no leader.
+/// It is what `/export` gives without password hashes, as far as this node has applied the log. It needs no leader.
 #[utoipa::path(get, path = "/cluster/metadata", tag = "cluster",
     responses((status = OK, description = "The document.", body = Definition)))]
 pub(super) async fn show_metadata(
@@ -64,7 +65,10 @@ pub(super) async fn show_metadata(
     cluster: Result<ClusterAccess>,
 ) -> Result<Json<Definition>> {
     check_administers_everything(&principal).and(cluster)?;
-    let document = spawn_blocking(move || node.metadata.latest().export()).await.map_err(ApiError::internal)?;
+    let mut document = spawn_blocking(move || node.metadata.latest().export()).await.map_err(ApiError::internal)?;
+    // A node that is out of touch may still let in an administrator who has been removed.
+    let users = document.get_mut("users").and_then(Value::as_array_mut).into_iter().flatten();
+    users.filter_map(Value::as_object_mut).for_each(|user| _ = user.remove("password_hash"));
     Ok(Json(Definition(document)))
 }
 

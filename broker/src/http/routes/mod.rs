@@ -8,6 +8,7 @@ mod documents;
 mod exchanges;
 mod group_control;
 mod groups;
+mod imports;
 mod messages;
 mod policies;
 mod publish;
@@ -76,6 +77,8 @@ pub(super) fn all() -> OpenApiRouter<Arc<Node>> {
         .routes(routes!(policies::show_policy, policies::set_policy, policies::delete_policy))
         .routes(routes!(documents::export))
         .routes(routes!(documents::apply))
+        .routes(routes!(imports::import_definitions))
+        .routes(routes!(imports::import_messages))
         .routes(routes!(backup::back_up))
         .routes(routes!(cluster::show_cluster))
         .routes(routes!(cluster::show_metadata))

@@ -1,14 +1,18 @@
 //! Policies.
 
+use std::collections::HashMap;
+
 use axum::Json;
 use axum::extract::Path;
 use axum::response::NoContent;
 use serde_json::json;
 use weir_api::{Definition, NewPolicy, Page, Policy};
+use weir_core::PolicySelector;
 use weir_metadata::objects::{self, Object};
 use weir_metadata::{Command, Key, Kind, Snapshot};
 
 use super::{ApiError, ApiRequest, PageQuery, PageReply, PathName, Reply, Result, VirtualHostQuery};
+use crate::clock;
 use crate::http::changes::{ConfirmQuery, checked, find, owner};
 
 const NO_SUCH_POLICY: &str = "no-such-policy";
@@ -18,10 +22,14 @@ const NO_SUCH_POLICY: &str = "no-such-policy";
     responses((status = OK, description = "A page of policies.", body = Page<Policy>)))]
 pub(super) async fn list_policies(api: ApiRequest, paging: PageQuery) -> PageReply<Policy> {
     api.blocking(move |api| {
-        let snapshot = api.node.metadata.current();
+        let (snapshot, counts) = (api.node.metadata.current(), queue_counts(api));
         let keys = snapshot.entries(Kind::Policy).map(|(key, _)| key);
         let keys = keys.filter(|key| *key.virtual_host == *api.engine.virtual_host()).collect();
-        Ok(Json(paging.page(keys, |key| (0, &key.name, ""))?.filter_map(|key| shown(api, &snapshot, &key.name).ok())))
+        Ok(Json(
+            paging
+                .page(keys, |key| (0, &key.name, ""))?
+                .filter_map(|key| shown(api, &snapshot, &key.name, &counts).ok()),
+        ))
     })
     .await
 }
@@ -30,7 +38,7 @@ pub(super) async fn list_policies(api: ApiRequest, paging: PageQuery) -> PageRep
 #[utoipa::path(get, path = "/policies/{name}", tag = "policies", params(("name" = String, Path), VirtualHostQuery),
     responses((status = OK, description = "The policy.", body = Policy)))]
 pub(super) async fn show_policy(api: ApiRequest, Path(PathName(name)): Path<PathName>) -> Reply<Policy> {
-    api.blocking(move |api| shown(api, &api.node.metadata.current(), &name).map(Json)).await
+    api.blocking(move |api| shown(api, &api.node.metadata.current(), &name, &queue_counts(api)).map(Json)).await
 }
 
 /// Create or replace a policy.
@@ -50,7 +58,7 @@ pub(super) async fn set_policy(
         json!({ "name": name, "vhost": vhost, "pattern": pattern, "priority": priority, "settings": settings }),
     )?;
     let next = api.execute(confirm, move |_| Ok(vec![policy.put()])).await?;
-    api.blocking(move |api| shown(api, &next, &name).map(Json)).await
+    api.blocking(move |api| shown(api, &next, &name, &queue_counts(api)).map(Json)).await
 }
 
 /// Remove a policy.
@@ -67,14 +75,28 @@ pub(super) async fn delete_policy(
     Ok(NoContent)
 }
 
-fn shown(api: &ApiRequest, snapshot: &Snapshot, name: &str) -> Result<Policy> {
+/// How many queues each policy applies to.
+fn queue_counts(api: &ApiRequest) -> HashMap<String, u64> {
+    let mut counts = HashMap::new();
+    for queue in api.engine.admin().queues() {
+        queue.settings(clock::now()).policies().for_each(|name| *counts.entry(name.to_owned()).or_default() += 1);
+    }
+    counts
+}
+
+fn shown(api: &ApiRequest, snapshot: &Snapshot, name: &str, counts: &HashMap<String, u64>) -> Result<Policy> {
     let key = Key::new(Kind::Policy, api.engine.virtual_host(), name);
     let stored = objects::Policy::read(find(snapshot, &key, NO_SUCH_POLICY)?);
     let stored = stored.ok_or_else(|| ApiError::internal(format_args!("cannot read the {key}")))?;
+    let (pattern, apply_to) = match &stored.policy.selector {
+        PolicySelector::Pattern(pattern) => (pattern.to_string(), None),
+        PolicySelector::Regex(regex, target) => (regex.as_str().to_owned(), Some(target.to_string())),
+    };
     Ok(Policy {
         settings: Definition(stored.settings()),
-        queues: api.engine.queues().iter().filter(|queue| stored.policy.matches_queue(queue.name())).count() as u64,
-        pattern: stored.policy.pattern.to_string(),
+        queues: counts.get(name).copied().unwrap_or(0),
+        pattern,
+        apply_to,
         name: stored.policy.name,
         vhost: stored.virtual_host,
         priority: stored.priority,

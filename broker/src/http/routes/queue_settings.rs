@@ -59,9 +59,6 @@ pub(super) fn detail(api: &ApiRequest, queue: &QueueAdmin) -> QueueDetail {
     if queue.r#type == Mode::Stream {
         (report.in_effect.overflow, report.in_effect.message_ttl) = (Overflow::DropOldest, None);
     }
-    let policy = |(source, _): &(SettingSource, _)| {
-        if let SettingSource::Policy(name) = source { Some(name.clone()) } else { None }
-    };
     QueueDetail {
         queue,
         settings: Settings(settings::in_effect(&report.in_effect)),
@@ -70,7 +67,7 @@ pub(super) fn detail(api: &ApiRequest, queue: &QueueAdmin) -> QueueDetail {
         sources: sources(&report),
         arguments: report.arguments.as_ref().map(|arguments| Settings(Queue::arguments_json(arguments))),
         auto_delete: report.arguments.as_ref().is_some_and(|arguments| arguments.auto_delete),
-        policies: report.sources.iter().rev().filter_map(policy).collect(),
+        policies: report.policies().map(str::to_owned).collect(),
     }
 }
 
@@ -82,7 +79,7 @@ fn sources(report: &SettingsReport) -> Vec<SettingInEffect> {
         let (shown, policy) = match source {
             None if matches!(value, Value::Null) => return None,
             None => (weir_api::SettingSource::Default, None),
-            Some(SettingSource::Policy(name)) => (weir_api::SettingSource::Policy, Some(name.clone())),
+            Some(SettingSource::Policy { name, .. }) => (weir_api::SettingSource::Policy, Some(name.clone())),
             Some(SettingSource::Argument) => (weir_api::SettingSource::Argument, None),
             Some(SettingSource::Api) => (weir_api::SettingSource::Api, None),
             Some(SettingSource::File) => (weir_api::SettingSource::File, None),

@@ -64,8 +64,19 @@ pub(super) async fn change_user(
     force: ForceQuery,
     Json(Definition(patch)): Json<Definition>,
 ) -> Reply<User> {
-    const KEYS: [&str; 7] =
-        ["password_hash", "disabled", "roles", "admin", "virtual_hosts", "client_ids", "permissions"];
+    const KEYS: [&str; 11] = [
+        "password_hash",
+        "disabled",
+        "roles",
+        "admin",
+        "virtual_hosts",
+        "client_ids",
+        "permissions",
+        "regex_permissions",
+        "topic_permissions",
+        "tags",
+        "loopback_only",
+    ];
     check_administers_everything(&api.principal)?;
     let (patch, key) = (api.blocking(|_| with_password_hashed(patch)).await?, Key::named(Kind::User, &name));
     // Removing a mistyped key would otherwise seem to work.
@@ -119,7 +130,7 @@ fn shown(snapshot: &Snapshot, key: &Key) -> Result<User> {
         has_password: user.password_hash.is_some(),
         roles: user.profile.roles.clone(),
         own: serde_json::from_str(text).map_err(ApiError::internal)?,
-        effective_admin: admin_word(snapshot.permissions(user.profile).admin).to_owned(),
+        effective_admin: admin_word(snapshot.permissions(user.profile).admin_level()).to_owned(),
         owner: owner(snapshot, key),
     })
 }

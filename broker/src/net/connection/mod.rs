@@ -178,6 +178,7 @@ impl ConnectionDriver {
             return Poll::Ready(Some(CloseReason::Closed));
         };
         self.registration.identify(&*self.protocol);
+        self.registration.send_reports(&*self.protocol);
         self.wants_input = wants_input;
         if had_room {
             self.delivered_bytes = self.out.len();

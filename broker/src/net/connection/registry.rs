@@ -1,6 +1,7 @@
 //! The open connections, for operators to list and close. A connection takes the lock only when it opens and closes.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -8,9 +9,10 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use metrics::Gauge;
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
 use weir_api::Protocol;
-use weir_gateway::{ClientIdentity, LagGauge, ProtocolConnection, SubscriberLag};
+use weir_gateway::{ClientIdentity, ConnectionReport, LagGauge, ProtocolConnection, SubscriberLag};
 use weir_model::Time;
 
 use crate::net::limiter::ConnectionPermit;
@@ -32,6 +34,9 @@ pub(crate) struct ConnectionInfo {
     identity: OnceLock<KnownClient>,
     lag_gauge: OnceLock<LagGauge>,
     is_closed_by_operator: AtomicBool,
+    /// Whether anybody is in `awaiting_report`.
+    is_asked: AtomicBool,
+    awaiting_report: Mutex<Vec<oneshot::Sender<ConnectionReport>>>,
     waker: Waker,
 }
 
@@ -74,6 +79,8 @@ impl ConnectionRegistry {
             identity,
             lag_gauge,
             is_closed_by_operator,
+            is_asked: AtomicBool::new(false),
+            awaiting_report: Mutex::default(),
             waker,
         });
         self.entries.send_modify(|entries| _ = entries.insert(id, entry.clone()));
@@ -132,6 +139,16 @@ impl ConnectionInfo {
         }
     }
 
+    /// Asks the connection for its channels and consumers. It answers in its next turn, unless it ends first.
+    pub(crate) fn ask_for_report(&self) -> oneshot::Receiver<ConnectionReport> {
+        let ((sender, receiver), mut awaiting) = (oneshot::channel(), self.awaiting_report.lock());
+        awaiting.retain(|earlier| !earlier.is_closed());
+        awaiting.push(sender);
+        self.is_asked.store(true, SeqCst);
+        self.waker.wake_by_ref();
+        receiver
+    }
+
     /// How far it is behind on ordinary topics, which only an MQTT client can be.
     pub(crate) fn lag(&self) -> SubscriberLag {
         self.lag_gauge.get().map(LagGauge::read).unwrap_or_default()
@@ -168,7 +185,15 @@ impl Registration {
         }
     }
 
+    pub(super) fn send_reports(&self, protocol: &dyn ProtocolConnection) {
+        if self.entry.is_asked.load(Relaxed) && self.entry.is_asked.swap(false, SeqCst) {
+            let awaiting = mem::take(&mut *self.entry.awaiting_report.lock());
+            awaiting.into_iter().for_each(|sender| _ = sender.send(protocol.report()));
+        }
+    }
+
     pub(super) fn unregister(&self) {
+        self.entry.awaiting_report.lock().clear();
         gauge(self.entry.protocol).decrement(1);
         self.registry.entries.send_modify(|entries| _ = entries.remove(&self.entry.id));
     }

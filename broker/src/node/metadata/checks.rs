@@ -6,7 +6,7 @@ use weir_core::{Engine, ExpectedDrop, QueueAdmin, Settings};
 use weir_exchanges::Exchanges;
 use weir_metadata::objects::{Object, Queue};
 use weir_metadata::{Change, Key, Kind, Plan, Snapshot};
-use weir_model::{QueueArguments, Refusal};
+use weir_model::{QueueArguments, QuotedText, Refusal};
 
 use super::topology::{existing_queue, host_of, removed_hosts};
 use super::{ChangeError, ChangeRequest};
@@ -21,6 +21,11 @@ pub(super) fn check(
 ) -> Result<(), ChangeError> {
     if !request.may_remove_last_administrator && plan.removes_last_administrator(before) {
         return Err(ChangeError::LastAdministrator);
+    }
+    let is_protected = |host: &Engine| before.host_settings(host.virtual_host()).protected_from_deletion;
+    if let Some(host) = removed_hosts(plan, engine, request).into_iter().find(is_protected) {
+        let name = QuotedText::from(host.virtual_host());
+        return Err(Refusal::Conflict(format!("the virtual host {name} is protected from deletion")).into());
     }
     for change in plan.of_kind(Kind::Queue) {
         check_queue(change, engine, request).map_err(|reason| change.error(reason))?;
@@ -43,8 +48,9 @@ fn check_queue(change: &Change, engine: &Engine, request: &ChangeRequest) -> Res
     if !queue.is_durable() && !request.is_from_file {
         return Err(format!("the {} exists, and is transient", change.key));
     }
-    let says_more =
-        |it: QueueArguments| QueueArguments { mode: None, quorum: false, ..it } != QueueArguments::default();
+    let says_more = |it: QueueArguments| {
+        QueueArguments { mode: None, quorum: false, storage_hints: Vec::new(), ..it } != QueueArguments::default()
+    };
     if wanted.arguments.is_some_and(says_more) && queue.settings(clock::now()).arguments.is_none() {
         let report = queue.report(clock::now());
         if report.messages > 0 || report.consumers > 0 {
@@ -83,8 +89,11 @@ pub(super) fn expected_drops(
     engine: &Engine,
     request: &ChangeRequest,
 ) -> Result<Vec<ExpectedDrop>, ChangeError> {
-    let queues =
-        plan.of_kind(Kind::Queue).filter_map(|it| Some((&it.key, Queue::read(it.after.as_deref()?)?.settings)));
+    let queues = plan.of_kind(Kind::Queue).filter_map(|change| {
+        let Queue { mut settings, mode, .. } = Queue::read(change.after.as_deref()?)?;
+        settings.mode = mode;
+        Some((&change.key, settings))
+    });
     let (own, now) = (HashMap::<_, _>::from_iter(queues), clock::now());
     let own_of =
         |host: &str, name: &weir_model::QueueName| own.get(&Key::new(Kind::Queue, host, name.as_str())).cloned();

@@ -59,16 +59,28 @@ impl MetadataEditor {
         };
         let applied = self.change(&request, |stored| {
             let plan = stored.plan_file(&file.offer(origin))?;
-            let opens = file.is_reload && stored.says_who_may_connect() && !plan.next.says_who_may_connect();
-            if opens { Err(ChangeError::WouldOpen) } else { Ok(plan) }
+            if stored.says_who_may_connect() && !plan.next.says_who_may_connect() {
+                if file.is_reload {
+                    return Err(ChangeError::WouldOpen);
+                }
+                tracing::warn!("the configuration has no users any more, so any client on this machine is let in");
+            }
+            Ok(plan)
         });
         if applied.is_err() && !file.is_reload && origin.node != 0 {
             self.change(&request, |stored| Ok::<_, ChangeError>(stored.plan_refused_file(origin.node)))?;
         }
         applied?;
+        if self.store.current().file_differs_on(origin.node) == Some(true) {
+            tracing::warn!(
+                node = origin.node,
+                "this node's file is older than the cluster's, or lacks others' edits, and those stay in effect; to go \
+                 back to it, reload it on a node that has the current file",
+            );
+        }
         if let Some(user) = &file.first_administrator {
             let request = ChangeRequest { by: "WEIR_ADMIN_USER".to_owned(), ..request };
-            let if_needed = |stored: &Snapshot| (!stored.has_administrator()).then(|| user.clone());
+            let if_needed = |stored: &Snapshot| (!stored.has_administrator_with_password()).then(|| user.clone());
             self.change(&request, |stored| Ok::<_, ChangeError>(stored.plan(if_needed(stored))?))?;
         }
         Ok(self.engine.appended())

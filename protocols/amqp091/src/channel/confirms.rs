@@ -1,7 +1,7 @@
 //! Publisher confirms, and the return of unroutable messages.
 
 use weir_gateway::{Confirm, Output, PublishResult};
-use weir_model::Message;
+use weir_model::{Message, Refusal};
 
 use crate::context::PublishToken;
 use crate::wire::exception::{ReplyCode, Result};
@@ -24,6 +24,7 @@ impl PublisherConfirms {
         let PublishToken { channel, returned } = confirm.token;
         out.hold_until(confirm.barrier);
         match confirm.result {
+            PublishResult::Refused(Refusal::RejectPublish(_)) if !self.is_enabled => {}
             PublishResult::Refused(refusal) if !self.is_enabled => {
                 return Err(ReplyCode::PreconditionFailed.because(refusal));
             }

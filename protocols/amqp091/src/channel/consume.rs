@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use weir_gateway::{Consumer, Output, PendingAnswer, RoundRobin};
+use weir_gateway::{ChannelReport, Consumer, Output, PendingAnswer, RoundRobin};
 use weir_model::{
     AckSupport, ConsumerOptions, Delivery, DeliveryCredit, JoinRequest, LeaveReason, Outcome, QueueSource, QuotedText,
-    Time,
+    StreamFilter, Time,
 };
 
 use super::tags::{ConsumerId, DeliveryTags, UnsettledDelivery};
 use super::{deliver, reply_to};
 use crate::context::ConnectionContext;
+use crate::convert;
 use crate::wire::exception::{ReplyCode, Result};
 use crate::wire::method::{DeliveryMethod, Settle};
 use crate::wire::reply;
@@ -82,8 +83,13 @@ impl ChannelConsumers {
     }
 
     pub(super) fn set_qos(&mut self, prefetch_count: u16, global: bool) {
-        let limit = if global { &mut self.channel_prefetch } else { &mut self.consumer_prefetch };
-        *limit = Some(prefetch_count).filter(|&count| count > 0);
+        let limit = Some(prefetch_count).filter(|&count| count > 0);
+        if global {
+            self.channel_prefetch = limit;
+        } else {
+            // As on RabbitMQ, this also ends the channel's limit.
+            (self.consumer_prefetch, self.channel_prefetch) = (limit, None);
+        }
     }
 
     /// Takes a `basic.consume`. Give what it returns to [`add`](Self::add).
@@ -93,7 +99,10 @@ impl ChannelConsumers {
         cx: &mut ConnectionContext,
     ) -> Result<PendingAnswer<ChannelConsumer>> {
         let (tag, acknowledges) = (self.assign_tag(request.consumer_tag)?, !request.no_ack);
-        let options = ConsumerOptions::parse(request.arguments.values())?;
+        let mut options = ConsumerOptions::parse(request.arguments.values())?;
+        let argument = |name| request.arguments.get(name).map(convert::read_item);
+        options.stream_filter =
+            StreamFilter::parse(argument("x-stream-filter"), argument("x-stream-match-unfiltered"))?;
         // A channel's limit is a prefetch that the client asked for. It can change, so the channel applies it itself.
         let prefetch = self.consumer_prefetch.or(self.channel_prefetch.map(|_| u16::MAX));
         let (queue, declared) = match request.queue {
@@ -297,6 +306,19 @@ impl ChannelConsumers {
 
     pub(super) fn consumer_timeout_at(&self, last_heard: Time) -> Option<Time> {
         self.members.values().filter_map(|member| member.consumer.consumer_timeout_at(last_heard)).min()
+    }
+
+    pub(super) fn ack_deadline(&self) -> Option<Time> {
+        self.members.values().filter_map(|member| member.consumer.ack_deadline()).min()
+    }
+
+    pub(super) fn report(&self) -> ChannelReport {
+        let consumers = self.members.values().filter_map(|member| match &member.role {
+            ConsumerRole::Consumer { tag } => Some((tag.clone(), member.consumer.report())),
+            ConsumerRole::Fetcher(_) | ConsumerRole::Cancelled => None,
+        });
+        let (number, prefetch, unsettled) = (self.channel, self.consumer_prefetch, self.tags.unsettled());
+        ChannelReport { number, prefetch, unsettled, consumers: consumers.collect(), ..ChannelReport::default() }
     }
 
     pub(super) fn close(self, leave_reason: LeaveReason, now: Time) {

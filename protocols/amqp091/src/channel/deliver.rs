@@ -1,7 +1,8 @@
 //! A delivery as frames.
 
+use bytes::Bytes;
 use weir_gateway::Output;
-use weir_model::{DeathRecord, Delivery, ORIGINAL_PREFIX, PropertyFormat, QUEUE_PREFIX, SizeCheck};
+use weir_model::{DeathRecord, Delivery, ORIGINAL_PREFIX, PropertyFormat, QUEUE_PREFIX, SizeCheck, ViewReaders};
 
 use super::deaths;
 use crate::context::ConnectionContext;
@@ -35,12 +36,7 @@ pub(super) fn write(
 ) {
     let (message, frame_max) = (delivery.message(), cx.tuning.frame_max);
     let put_head = |buffer: &mut Vec<u8>, envelope: StoredProperties<'_>, body_size| {
-        let put_route = |buffer: &mut Vec<u8>| match message.route() {
-            Some(route) => {
-                [route.exchange, route.routing_key].iter().for_each(|it| put_short(buffer, shorten(it).as_bytes()))
-            }
-            None => buffer.extend_from_slice(envelope.route),
-        };
+        let put_route = |buffer: &mut Vec<u8>| put_route(buffer, envelope, delivery);
         method::put_delivery(buffer, channel, delivery_method, (tag, delivery.is_redelivery()), put_route);
         frame::put_header(buffer, channel, body_size, |buffer| put_properties(buffer, envelope, delivery, frame_max));
     };
@@ -48,11 +44,25 @@ pub(super) fn write(
         put_head(out.buffer(), StoredProperties::open(message.properties()), message.body().len());
         frame::put_body(out, channel, frame_max, message.body(), |part| message.share(part));
     } else {
-        let view = cx.gateway.readers().view(message);
-        let mut envelope = default_route(delivery);
-        convert::put_properties(&mut envelope, &view, frame_max.property_bytes());
-        put_head(out.buffer(), StoredProperties::open(&envelope), view.body.len());
-        frame::put_body(out, channel, frame_max, &view.body, |part| view.body.slice_ref(part));
+        let (envelope, body) = converted(delivery, cx.gateway.readers(), frame_max);
+        put_head(out.buffer(), StoredProperties::open(&envelope), body.len());
+        frame::put_body(out, channel, frame_max, &body, |part| body.slice_ref(part));
+    }
+}
+
+/// The [`StoredProperties`] and the body of a message from another protocol.
+pub(super) fn converted(delivery: &Delivery, readers: &ViewReaders, frame_max: FrameMax) -> (Vec<u8>, Bytes) {
+    let (view, mut envelope) = (readers.view(delivery.message()), default_route(delivery));
+    convert::put_properties(&mut envelope, &view, frame_max.property_bytes());
+    (envelope, view.body)
+}
+
+pub(super) fn put_route(buffer: &mut Vec<u8>, envelope: StoredProperties<'_>, delivery: &Delivery) {
+    match delivery.message().route() {
+        Some(route) => {
+            [route.exchange, route.routing_key].iter().for_each(|it| put_short(buffer, shorten(it).as_bytes()))
+        }
+        None => buffer.extend_from_slice(envelope.route),
     }
 }
 
@@ -71,7 +81,12 @@ fn default_route(delivery: &Delivery) -> Vec<u8> {
 
 /// The broker's additions give way if the frame has no room for them, the oldest deaths first: the client settles by
 /// delivery tag anyway.
-fn put_properties(buffer: &mut Vec<u8>, envelope: StoredProperties<'_>, delivery: &Delivery, frame_max: FrameMax) {
+pub(super) fn put_properties(
+    buffer: &mut Vec<u8>,
+    envelope: StoredProperties<'_>,
+    delivery: &Delivery,
+    frame_max: FrameMax,
+) {
     let deaths = delivery.message().deaths();
     if !delivery.adds_properties() && deaths.is_empty() && quorum_count(delivery).is_none() {
         return buffer.extend_from_slice(envelope.properties);

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use weir_gateway::{Address, Publish, Publisher};
-use weir_model::{Content, ExchangeRoute, Message, PropertyFormat, QuotedText, Refusal, Time};
+use weir_model::{Content, ExchangeRoute, Limits, Message, PropertyFormat, QuotedText, Refusal, Time};
 
 use super::reply_to::PSEUDO_QUEUE;
-use crate::context::{ConnectionContext, PublishToken};
+use crate::context::PublishToken;
 use crate::wire::exception::{Exception, ReplyCode, Result};
 use crate::wire::method;
 use crate::wire::properties::{Properties, Property, StoredProperties};
@@ -53,15 +53,20 @@ impl MessageHead {
     }
 
     /// Adds the properties: as they are, unless they have blind copies or ask for a direct reply.
+    ///
+    /// `user` is what the `user-id` must be, if it is checked.
     pub(super) fn take_properties(
         &mut self,
         bytes: &[u8],
         reply_queue: Option<&str>,
-        cx: &ConnectionContext,
+        user: Option<&[u8]>,
+        limits: &Limits,
     ) -> Result<()> {
         let mut properties = Properties::parse(bytes)?;
-        let (headers, user) = (properties.headers().check_within(cx.gateway.limits().nesting)?, &*cx.user);
-        if let Some(claimed) = properties.get(Property::UserId).filter(|&claimed| claimed != user) {
+        let headers = properties.headers().check_within(limits.nesting)?;
+        if let Some((claimed, user)) =
+            properties.get(Property::UserId).zip(user).filter(|(claimed, user)| claimed != user)
+        {
             let (claimed, user) = (quoted(claimed), quoted(user));
             return Err(invalid(format_args!("user_id property set to {claimed} but authenticated user was {user}")));
         }
@@ -133,6 +138,20 @@ impl MessageHead {
         })?)
     }
 
+    /// As [`send`](Self::send), for a message that has come over no channel. Its routing key is UTF-8.
+    pub(super) fn send_alone(&self, body: &[u8], publisher: &mut Publisher<()>, now: Time) {
+        let envelope = StoredProperties::open(&self.envelope);
+        self.with_publish(&envelope, &String::from_utf8_lossy(envelope.routing_key), body, |publish| {
+            publisher.publish(publish, || self.headers(&envelope).values(), (), now);
+        });
+    }
+
+    pub(super) fn content<'a>(&'a self, body: &'a [u8]) -> Content<'a> {
+        let mut content = Content::new(PropertyFormat::Amqp091, &self.envelope, body);
+        (content.time_to_live, content.priority) = (self.time_to_live, self.priority);
+        content
+    }
+
     fn with_publish<T>(
         &self,
         envelope: &StoredProperties<'_>,
@@ -140,12 +159,10 @@ impl MessageHead {
         body: &[u8],
         act: impl FnOnce(&Publish<'_>) -> T,
     ) -> T {
-        let mut content = Content::new(PropertyFormat::Amqp091, &self.envelope, body);
-        (content.time_to_live, content.priority) = (self.time_to_live, self.priority);
         let exchange = &String::from_utf8_lossy(envelope.exchange());
         let more_keys = &Vec::from_iter(self.more_keys.iter().map(String::as_str));
         let address = Address::Exchange(ExchangeRoute { exchange, routing_key });
-        act(&Publish { more_keys, blind_keys: self.blind, ..Publish::new(address, content) })
+        act(&Publish { more_keys, blind_keys: self.blind, ..Publish::new(address, self.content(body)) })
     }
 
     fn headers<'a>(&self, envelope: &StoredProperties<'a>) -> FieldTable<'a> {

@@ -1,5 +1,6 @@
 //! Channels: opening and closing them, and the limits that a connection's channels share.
 
+mod basic_message;
 mod confirms;
 mod consume;
 mod deaths;
@@ -13,9 +14,10 @@ mod tags;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use weir_gateway::{Output, RoundRobin, max_unfinished_bytes};
+use weir_gateway::{ACK_TIMED_OUT, ChannelReport, Output, RoundRobin, max_unfinished_bytes};
 use weir_model::{LeaveReason, Time};
 
+pub use self::basic_message::{BasicMessage, StoredBasicMessage};
 use self::state::{Channel, PendingRequest};
 use crate::context::ConnectionContext;
 use crate::wire::MethodId;
@@ -201,6 +203,27 @@ impl Channels {
         for (number, fault) in Vec::from_iter(denied) {
             self.fail(number, &fault, cx, out);
         }
+    }
+
+    /// Closes each channel that has kept a delivery past the `ack_timeout`, and returns when the next may have.
+    pub(crate) fn enforce_ack_timeout(&mut self, cx: &ConnectionContext, out: &mut Output) -> Option<Time> {
+        loop {
+            let deadlines = self.open.iter().filter_map(|(&number, it)| Some((it.consumers.ack_deadline()?, number)));
+            let (deadline, number) = deadlines.min()?;
+            if deadline > cx.now {
+                return Some(deadline);
+            }
+            self.fail(number, &ReplyCode::PreconditionFailed.because(ACK_TIMED_OUT), cx, out);
+        }
+    }
+
+    pub(crate) fn report(&self) -> Vec<ChannelReport> {
+        let report = |channel: &Channel| ChannelReport {
+            has_confirms: channel.publishing.confirms.is_enabled,
+            is_transactional: channel.publishing.is_transactional(),
+            ..channel.consumers.report()
+        };
+        self.open.values().map(|channel| report(channel)).collect()
     }
 
     /// When `consumer_timeout` ends the connection, if nothing arrives until then.

@@ -144,6 +144,7 @@ impl Channel {
     fn change_state(&mut self, request: Request<'_>, now: Time) -> Result<Reply> {
         match request {
             Request::Flow { active: true } => return Ok(Reply::Flowing),
+            Request::Access => return Ok(Reply::AccessTicket),
             Request::Flow { active: false } => return Err(Exception::unsupported("active=false")),
             Request::Qos { prefetch_size: 1.., .. } => return Err(Exception::unsupported("a prefetch size")),
             Request::Qos { prefetch_count, global, .. } => self.consumers.set_qos(prefetch_count, global),

@@ -52,6 +52,10 @@ impl DeliveryTags {
         Ok(())
     }
 
+    pub(super) fn unsettled(&self) -> usize {
+        self.unsettled.len()
+    }
+
     pub(super) fn take_unsettled(&mut self) -> impl Iterator<Item = UnsettledDelivery> + use<> {
         mem::take(&mut self.unsettled).into_values()
     }

@@ -10,6 +10,7 @@ use crate::wire::exception::Exception;
 
 pub const CONNECTION: u16 = 10;
 pub(super) const CHANNEL: u16 = 20;
+pub(super) const ACCESS: u16 = 30;
 pub(super) const EXCHANGE: u16 = 40;
 pub const QUEUE: u16 = 50;
 pub const BASIC: u16 = 60;

@@ -7,7 +7,8 @@ use super::table::FieldTable;
 use super::{Malformed, Reader, put_short, put_sized};
 
 /// The properties of the `basic` class, in the order of their flags and their values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, strum::EnumString, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum Property {
     ContentType,
     ContentEncoding,

@@ -16,6 +16,7 @@ pub(crate) enum Reply {
     ConnectionOpened,
     ChannelOpened,
     Flowing,
+    AccessTicket,
     QueueDeclared {
         name: String,
         messages: u64,
@@ -34,6 +35,7 @@ impl Reply {
             // These two have only a reserved string, short or long.
             Self::ConnectionOpened => put_short(buffer, b""),
             Self::ChannelOpened => put_sized(buffer, |_| {}),
+            Self::AccessTicket => buffer.put_u16(1),
             Self::Flowing => buffer.push(true.into()),
             Self::QueueDeclared { name, messages, consumers } => {
                 put_short(buffer, name.as_bytes());

@@ -4,7 +4,7 @@ use weir_gateway::BindingDestination;
 use weir_model::DeleteConditions;
 
 use super::method::{
-    BASIC, CHANNEL, CONFIRM, CONNECTION, CONNECTION_OPEN, CONSUME, EXCHANGE, GET, QUEUE, TX, UPDATE_SECRET,
+    ACCESS, BASIC, CHANNEL, CONFIRM, CONNECTION, CONNECTION_OPEN, CONSUME, EXCHANGE, GET, QUEUE, TX, UPDATE_SECRET,
 };
 use super::table::FieldTable;
 use super::{Malformed, MethodId, Reader};
@@ -27,20 +27,43 @@ pub(crate) struct Tune {
 
 #[derive(Debug)]
 pub(crate) enum Request<'a> {
-    Flow { active: bool },
+    Flow {
+        active: bool,
+    },
+    /// `access.request` of AMQP 0.9, which has no effect.
+    Access,
     DeclareExchange(DeclareExchange<'a>),
-    DeleteExchange { name: &'a str, if_unused: bool },
+    DeleteExchange {
+        name: &'a str,
+        if_unused: bool,
+    },
     DeclareQueue(DeclareQueue<'a>),
     Bind(Bind<'a>),
     Unbind(Bind<'a>),
-    PurgeQueue { name: &'a str },
-    DeleteQueue { name: &'a str, only: DeleteConditions },
-    Qos { prefetch_size: u32, prefetch_count: u16, global: bool },
+    PurgeQueue {
+        name: &'a str,
+    },
+    DeleteQueue {
+        name: &'a str,
+        only: DeleteConditions,
+    },
+    Qos {
+        prefetch_size: u32,
+        prefetch_count: u16,
+        global: bool,
+    },
     Consume(Consume<'a>),
-    Cancel { consumer_tag: &'a str },
+    Cancel {
+        consumer_tag: &'a str,
+    },
     CancelOk,
-    Get { queue: &'a str, no_ack: bool },
-    Recover { requeue: bool },
+    Get {
+        queue: &'a str,
+        no_ack: bool,
+    },
+    Recover {
+        requeue: bool,
+    },
     SelectConfirms,
     SelectTransactions,
     Commit,
@@ -124,6 +147,7 @@ impl<'a> Request<'a> {
             (EXCHANGE, method) => Self::read_exchange(method, reader)?,
             (QUEUE, method) => Self::read_queue(method, reader)?,
             (CHANNEL, 20) => reader.bits().map(|[active]| (Self::Flow { active }, false))?,
+            (ACCESS, 10) => reader.short().and_then(|_realm| reader.u8()).map(|_flags| (Self::Access, false))?,
             (BASIC, 10) => {
                 let (prefetch_size, prefetch_count, [global]) = (reader.u32()?, reader.u16()?, reader.bits()?);
                 (Self::Qos { prefetch_size, prefetch_count, global }, false)

@@ -79,6 +79,7 @@ impl From<Refusal> for Error {
             Refusal::TooLarge { .. } | Refusal::HeadersTooLarge { .. } => Condition::MessageSizeExceeded,
             Refusal::TooMany { .. }
             | Refusal::QueueFull(_)
+            | Refusal::RejectPublish(_)
             | Refusal::BacklogFull(_)
             | Refusal::DiskFull
             | Refusal::MemoryFull => Condition::ResourceLimitExceeded,

@@ -1,33 +1,24 @@
 //! Answers an attach: finds what its address names, and makes the link or refuses it.
 
-use weir_gateway::{Consumer, Gateway, Output, PendingAnswer};
-use weir_model::{AckSupport, ConsumerOptions, LeaveReason, Refusal, Time, Value};
+use weir_gateway::{Binding, BindingDestination, Consumer, Gateway, Output, PendingAnswer};
+use weir_model::{AckSupport, ConsumerOptions, ExchangeRoute, LeaveReason, Refusal, StreamFilter, Time};
 
-use super::publishing::max_message_bytes;
-use super::{ConsumingLink, Link, PublishingLink, write_detach};
-use crate::address::Address;
+use super::publishing::{Target, max_message_bytes};
+use super::terminus::{self, Terminus};
+use super::{ConsumingLink, Link, PublishingLink, ResponseLink, write_detach};
+use crate::address::{self, Address, DECLARED_QUEUE};
 use crate::codec::error::{Condition, Result};
 use crate::codec::performative::{Attach, Role};
-use crate::codec::{EncodedValue, Writer, descriptor, frame};
+use crate::codec::{Writer, descriptor, frame};
 use crate::context::{ConnectionContext, PendingAttach};
-use crate::message;
+use crate::message::{self, read_field};
 use crate::window::SessionWindows;
 
 const DYNAMIC_NODE_PREFIX: &str = "amq.dyn-";
-const OUTCOMES: &[&str] = &["amqp:accepted:list", "amqp:rejected:list", "amqp:released:list", "amqp:modified:list"];
-/// How RabbitMQ's clients give `stream-offset`. It is the only filter that a source may have.
-const OFFSET_FILTER: &str = "rabbitmq:stream-offset-spec";
-
-/// What a link asks of the broker's end.
-#[derive(Clone, Copy)]
-struct Terminus<'a> {
-    /// None for the anonymous relay, and for a dynamic node until it has been made.
-    address: Option<&'a str>,
-    dynamic: bool,
-    /// A source's filter set, as it came.
-    filter: EncodedValue<'a>,
-    stream_offset: Option<Value<'a>>,
-}
+/// The queue behind a source that names an exchange.
+const SUBSCRIPTION_PREFIX: &str = "amq.gen-";
+/// A [volatile](Terminus::is_volatile) node has the name of a direct reply's queue, which needs no permission.
+const VOLATILE_PREFIX: &str = "amq.rabbitmq.reply-to.";
 
 /// Returns the link, or nothing if the gateway has yet to answer: then call it again with the same request. A refused
 /// link is attached without the broker's terminus, and detached at once. An error ends the connection.
@@ -53,13 +44,20 @@ pub(crate) fn attach(
             return Ok(Some(Link::Detached));
         }
     };
-    let terminus = terminus(request)?;
-    let address = dynamic_node.as_deref().or(terminus.address);
-    let mut link = match consumer {
-        Some(consumer) => Link::Consuming(ConsumingLink::new(consumer, dynamic_node.clone(), request).into()),
-        None => {
-            let address = address.map(Address::parse).transpose()?;
-            Link::Publishing(PublishingLink::new(address, dynamic_node.clone(), request))
+    let terminus = Terminus::read(request)?;
+    let made =
+        dynamic_node.as_deref().map(|it| if terminus.is_volatile { address::of_queue(it) } else { it.to_owned() });
+    let address = terminus.address.or(made.as_deref());
+    let mut link = match (consumer, request.role) {
+        (Some(consumer), _) => Link::Consuming(ConsumingLink::new(consumer, dynamic_node, request).into()),
+        (None, Role::Receiver) => Link::Responses(ResponseLink::new(request.handle)),
+        (None, Role::Sender) => {
+            let target = match address {
+                _ if terminus.is_management() => Target::Management,
+                Some(address) => Target::Address(Address::parse(address)?.into_owned()),
+                None => Target::Relay,
+            };
+            Link::Publishing(PublishingLink::new(target, dynamic_node, request))
         }
     };
     if let Err(error) = write_reply(request, Some(Terminus { address, ..terminus }), cx, channel, out) {
@@ -72,47 +70,39 @@ pub(crate) fn attach(
     Ok(Some(link))
 }
 
-/// The broker's terminus, unless the link asks for something that the broker cannot do.
-fn terminus<'a>(request: &Attach<'a>) -> Result<Terminus<'a>> {
-    let unsupported = |what| Err(Refusal::Unsupported(what).into());
-    let consumes = request.role == Role::Receiver;
-    let terminus = if consumes { request.source } else { request.target };
-    let (kind, list) = if terminus.is_null() { (None, EncodedValue::default()) } else { terminus.described()? };
-    if kind == Some(descriptor::COORDINATOR) {
-        return unsupported("a transaction");
-    }
-    let [address, _durable, _expiry_policy, _timeout, dynamic, _, distribution_mode, filter] = list.fields()?;
-    let dynamic = dynamic.flag()?;
-    let address = address.text()?.filter(|address| !dynamic && !address.is_empty());
-    match address {
-        _ if request.resumes => unsupported("link recovery"),
-        _ if !consumes => Ok(Terminus { address, dynamic, filter, stream_offset: None }),
-        _ if distribution_mode.text()? == Some("copy") => unsupported("the distribution mode copy"),
-        _ => Ok(Terminus { address, dynamic, filter, stream_offset: stream_offset(filter)? }),
-    }
-}
-
-fn stream_offset(filters: EncodedValue<'_>) -> Result<Option<Value<'_>>> {
-    let mut offset = None;
-    for (name, filter) in filters.map()?.entries() {
-        if name.text().ok().flatten() != Some(OFFSET_FILTER) {
-            return Err(Refusal::Unsupported("a filter on the source").into());
-        }
-        offset = Some(filter.described().map_or(filter, |(_, value)| value).core_value());
-    }
-    Ok(offset)
-}
-
 fn ask_gateway(request: &Attach<'_>, gateway: &mut Gateway, now: Time) -> PendingAttach {
     let mut dynamic_node = None;
     let mut ask = || {
-        let terminus = terminus(request)?;
-        dynamic_node = terminus.dynamic.then(|| gateway.backend().unique_name(DYNAMIC_NODE_PREFIX, now));
-        let declared = dynamic_node.as_ref().map(|queue| gateway.declare_reply_queue(queue, false, now));
-        let address = dynamic_node.as_deref().or(terminus.address).map(Address::parse).transpose()?;
+        let terminus = Terminus::read(request)?;
+        let (text, mut declared) = (terminus.address.unwrap_or_default(), PendingAnswer::ready(Ok(())));
+        let mut address = terminus.address.map(Address::parse).transpose()?;
+        let is_older_source = request.role == Role::Receiver && Address::parse_older(text).is_some();
+        let subscribed = address.take_if(|it| is_older_source && !matches!(it, Address::Queue(_)));
+        if terminus.dynamic || subscribed.is_some() {
+            let prefix = match terminus.is_volatile {
+                _ if subscribed.is_some() => SUBSCRIPTION_PREFIX,
+                true => VOLATILE_PREFIX,
+                false => DYNAMIC_NODE_PREFIX,
+            };
+            let queue = dynamic_node.insert(gateway.backend().unique_name(prefix, now));
+            declared = gateway.declare_reply_queue(queue, false, now).map(drop);
+            if let Some(ExchangeRoute { exchange, routing_key }) = subscribed.as_ref().map(|it| it.route(|| "")) {
+                let binding =
+                    Binding { exchange, to: BindingDestination::Queue(queue), routing_key, arguments: vec![] };
+                declared = declared.and(gateway.bind(binding, now));
+            }
+            address = Some(Address::Queue(queue.clone().into()));
+        } else if let Some(Address::Queue(name)) = address.as_ref().filter(|_| text.starts_with(DECLARED_QUEUE)) {
+            declared = gateway.ensure_queue(name, now);
+        }
         let opened = match (request.role, address) {
+            _ if terminus.is_management() => PendingAnswer::ready(Ok(None)),
             (Role::Sender, None) => PendingAnswer::ready(Ok(None)),
-            (Role::Sender, Some(address)) => gateway.open_target(address.for_gateway(), [], now).map(|()| None),
+            (Role::Sender, Some(Address::BySubject { exchange })) if exchange.is_empty() => {
+                PendingAnswer::ready(Ok(None))
+            }
+            (Role::Sender, Some(Address::BySubject { exchange })) => gateway.inspect_exchange(&exchange).map(|()| None),
+            (Role::Sender, Some(address)) => gateway.open_target(address.for_gateway(|| ""), [], now).map(|()| None),
             (Role::Receiver, Some(Address::Queue(queue))) => {
                 subscribe(&queue, terminus, request, gateway, now)?.map(Some)
             }
@@ -120,10 +110,7 @@ fn ask_gateway(request: &Attach<'_>, gateway: &mut Gateway, now: Time) -> Pendin
                 return Err(Condition::InvalidField.because("a source must be the address of a queue"));
             }
         };
-        Ok(match declared {
-            Some(declared) => declared.and(opened),
-            None => opened,
-        })
+        Ok(declared.and(opened))
     };
     let answer = ask().map_or_else(|error| PendingAnswer::ready(Err(error)), |answer| answer.map(|consumer| consumer));
     PendingAttach { answer, dynamic_node }
@@ -136,8 +123,13 @@ fn subscribe(
     gateway: &Gateway,
     now: Time,
 ) -> Result<PendingAnswer<Consumer>, Refusal> {
-    let stream_offset = terminus.stream_offset.map(|offset| ("stream-offset", offset));
-    let options = ConsumerOptions::parse(request.properties.clone().core_values().chain(stream_offset))?;
+    let stream_offset = terminus.stream_offset.map(|offset| ("stream-offset", offset.core_value()));
+    // RabbitMQ's clients give `priority` behind this prefix.
+    let properties = request.properties.clone().core_values();
+    let properties = properties.map(|(name, value)| (name.strip_prefix("rabbitmq:").unwrap_or(name), value));
+    let mut options = ConsumerOptions::parse(properties.chain(stream_offset))?;
+    let [values, match_unfiltered] = [terminus.stream_filter, terminus.match_unfiltered].map(|it| it.map(read_field));
+    options.stream_filter = StreamFilter::parse(values, match_unfiltered)?;
     let ack_support = if request.is_presettled() { AckSupport::None } else { AckSupport::Settlement };
     let mut subscription = gateway.subscription(queue, ack_support)?;
     subscription.options = options;
@@ -157,28 +149,11 @@ fn write_reply(
         fields.string(request.name).uint(request.handle).bool(request.role == Role::Sender);
         fields.or_null(request.snd_settle_mode, Writer::ubyte).or_null(request.rcv_settle_mode, Writer::ubyte);
         if request.role == Role::Sender {
-            fields.item(request.source).or_null(terminus, write_target);
+            fields.item(request.source).or_null(terminus, terminus::write_target);
             fields.null().null().null().ulong(max_message_bytes(cx) as u64);
         } else {
-            fields.or_null(terminus, write_source).item(request.target);
+            fields.or_null(terminus, terminus::write_source).item(request.target);
             fields.null().null().uint(0); // The initial delivery count.
         }
     })
-}
-
-fn write_target<'w, 'b>(to: &'w mut Writer<'b>, terminus: Terminus<'_>) -> &'w mut Writer<'b> {
-    to.described(descriptor::TARGET).list(|fields| _ = write_node(fields, terminus))
-}
-
-fn write_source<'w, 'b>(to: &'w mut Writer<'b>, terminus: Terminus<'_>) -> &'w mut Writer<'b> {
-    to.described(descriptor::SOURCE).list(|fields| {
-        write_node(fields, terminus).null().null().item(terminus.filter);
-        // The default outcome, and the possible ones.
-        fields.described(descriptor::RELEASED).empty_list().symbols(OUTCOMES);
-    })
-}
-
-/// The fields that a source and a target both start with.
-fn write_node<'w, 'b>(fields: &'w mut Writer<'b>, terminus: Terminus<'_>) -> &'w mut Writer<'b> {
-    fields.or_null(terminus.address, Writer::string).null().null().null().bool(terminus.dynamic)
 }

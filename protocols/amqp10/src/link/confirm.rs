@@ -27,7 +27,7 @@ pub(crate) fn write_confirms(
                     out.hold_until(next.barrier);
                     last = next.token.delivery_id;
                 }
-                write_disposition(first, last, out, |state| _ = state.described(descriptor::ACCEPTED).empty_list());
+                write_accepted(first, last, out);
             }
             PublishResult::Unroutable => {
                 write_disposition(first, last, out, |state| _ = state.described(descriptor::RELEASED).empty_list())
@@ -38,6 +38,10 @@ pub(crate) fn write_confirms(
         }
     }
     unreported
+}
+
+pub(super) fn write_accepted(first: PublishToken, last: u32, out: &mut Output) {
+    write_disposition(first, last, out, |state| _ = state.described(descriptor::ACCEPTED).empty_list());
 }
 
 fn write_disposition(first: PublishToken, last: u32, out: &mut Output, state: impl FnOnce(&mut Writer<'_>)) {

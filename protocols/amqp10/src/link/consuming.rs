@@ -12,9 +12,12 @@ use crate::window::{LinkFlow, remaining_credit};
 const LARGEST_CHOSEN_CREDIT: u32 = 100;
 /// Qpid Proton's default. Its handlers settle only after their whole buffer, so ten slow jobs would outlast a lease.
 const PROTON_CREDIT: u32 = 10;
+/// Of the link's name, which operators see.
+const MAX_NAME_BYTES: usize = 100;
 
 pub(crate) struct ConsumingLink {
     handle: u32,
+    pub name: String,
     pub consumer: Consumer,
     presettled: bool,
     delivery_count: u32,
@@ -31,6 +34,7 @@ impl ConsumingLink {
     pub(super) fn new(consumer: Consumer, dynamic_node: Option<String>, attach: &Attach<'_>) -> Self {
         Self {
             handle: attach.handle,
+            name: attach.name[..attach.name.floor_char_boundary(MAX_NAME_BYTES)].to_owned(),
             consumer,
             presettled: attach.is_presettled(),
             delivery_count: 0,
@@ -70,7 +74,7 @@ impl ConsumingLink {
                 self.delivery_count = self.delivery_count.wrapping_add(1);
                 let ack_token = (!self.presettled).then(|| delivery.ack_token());
                 scratch.clear();
-                let rest = crate::message::encode(&delivery, cx.gateway.readers(), &mut scratch);
+                let rest = crate::message::encode(&delivery, cx.gateway.readers(), cx.now, &mut scratch);
                 sender.send(self.handle, ack_token, &scratch, rest, out);
             }
             if is_last_round {

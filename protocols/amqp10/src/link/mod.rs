@@ -4,12 +4,15 @@ mod attach;
 mod confirm;
 mod consuming;
 mod publishing;
+mod responses;
+mod terminus;
 mod transfer_sender;
 
 pub(crate) use attach::attach;
 pub(crate) use confirm::write_confirms;
 pub(crate) use consuming::ConsumingLink;
 pub(crate) use publishing::PublishingLink;
+pub(crate) use responses::ResponseLink;
 pub(crate) use transfer_sender::TransferSender;
 use weir_gateway::Output;
 use weir_model::LeaveReason;
@@ -23,6 +26,8 @@ pub(crate) enum Link {
     Publishing(PublishingLink),
     /// The client receives.
     Consuming(Box<ConsumingLink>),
+    /// The client receives from the management node.
+    Responses(ResponseLink),
     /// The broker has detached it. What the client sent before it knew is dropped.
     Detached,
 }
@@ -38,7 +43,7 @@ impl Link {
                 link.consumer.close(cx.now, leave_reason);
                 link.dynamic_node
             }
-            Self::Detached => None,
+            Self::Responses(_) | Self::Detached => None,
         };
         dynamic_node.inspect(|queue| cx.gateway.delete_exclusive_queue(queue, cx.now));
     }

@@ -3,12 +3,14 @@
 use weir_gateway::{Output, Publish, Publisher, max_unfinished_bytes};
 use weir_model::{Refusal, Time};
 
+use super::confirm::write_accepted;
 use crate::address::Address;
 use crate::codec::Malformed;
 use crate::codec::error::{Condition, Result};
 use crate::codec::performative::{Attach, DeliveryState, Flow, Transfer};
 use crate::context::{ConnectionContext, PublishToken};
-use crate::message::PublishedMessage;
+use crate::management::{self, MAX_REQUEST_BYTES, PendingResponse};
+use crate::message::{PublishedMessage, Request};
 use crate::window::{LinkFlow, SessionWindows};
 
 /// The messages that a client may send. It is renewed when half is used: the socket provides the back pressure.
@@ -21,10 +23,16 @@ pub(super) fn max_message_bytes(cx: &ConnectionContext) -> usize {
     usize::try_from(cx.gateway.limits().message_bytes).unwrap_or(usize::MAX).saturating_add(SECTIONS_BYTES)
 }
 
+pub(super) enum Target {
+    Address(Address<'static>),
+    /// The anonymous relay, where each message has its own address.
+    Relay,
+    Management,
+}
+
 pub(crate) struct PublishingLink {
     handle: u32,
-    /// None for the anonymous relay, where each message has its own.
-    address: Option<Address<'static>>,
+    target: Target,
     pub(super) dynamic_node: Option<String>,
     settles_second: bool,
     delivery_count: u32,
@@ -42,10 +50,10 @@ pub(super) struct PartialMessage {
 }
 
 impl PublishingLink {
-    pub(super) fn new(address: Option<Address<'_>>, dynamic_node: Option<String>, attach: &Attach<'_>) -> Self {
+    pub(super) fn new(target: Target, dynamic_node: Option<String>, attach: &Attach<'_>) -> Self {
         Self {
             handle: attach.handle,
-            address: address.map(Address::into_owned),
+            target,
             dynamic_node,
             settles_second: attach.receiver_settles_second(),
             delivery_count: attach.initial_delivery_count,
@@ -69,13 +77,14 @@ impl PublishingLink {
         }
     }
 
+    /// Returns the response, if the transfer completes a request to the management node.
     pub(crate) fn transfer(
         &mut self,
         transfer: &Transfer<'_>,
         cx: &mut ConnectionContext,
         windows: &mut SessionWindows,
         out: &mut Output,
-    ) -> Result<()> {
+    ) -> Result<Option<PendingResponse>> {
         if transfer.resume {
             return Err(Refusal::Unsupported("link recovery").into());
         }
@@ -92,21 +101,19 @@ impl PublishingLink {
         partial.token.settled |= transfer.settled;
         partial.token.settles_second &= !transfer.receiver_settles_first;
         if transfer.aborted {
-            return Ok(());
+            return Ok(None);
         }
         if partial.size == 0 && !transfer.more {
             partial.size = transfer.payload.len();
-            self.publish(&partial, transfer.payload, cx);
-            return Ok(());
+            return self.finish(&partial, transfer.payload, cx, out);
         }
         partial.append(transfer.payload, cx)?;
-        if transfer.more {
-            cx.partial_bytes += partial.payload.len();
-            self.partial = Some(partial);
-        } else {
-            self.publish(&partial, &partial.payload, cx);
+        if !transfer.more {
+            return self.finish(&partial, &partial.payload, cx, out);
         }
-        Ok(())
+        cx.partial_bytes += partial.payload.len();
+        self.partial = Some(partial);
+        Ok(None)
     }
 
     fn start(
@@ -126,6 +133,28 @@ impl PublishingLink {
         Ok(PartialMessage { token, format: transfer.message_format, size: 0, payload: Vec::new() })
     }
 
+    fn finish(
+        &self,
+        whole: &PartialMessage,
+        payload: &[u8],
+        cx: &mut ConnectionContext,
+        out: &mut Output,
+    ) -> Result<Option<PendingResponse>> {
+        if !matches!(self.target, Target::Management) {
+            self.publish(whole, payload, cx);
+            return Ok(None);
+        } else if whole.size > MAX_REQUEST_BYTES {
+            return Err(Refusal::TooLarge { size: whole.size as u64, limit: MAX_REQUEST_BYTES as u64 }.into());
+        }
+        let request = Request::read(payload, cx.gateway.limits().nesting)?;
+        if !whole.token.settled {
+            write_accepted(whole.token, whole.token.delivery_id, out);
+        }
+        // The request could observe the publishes before it.
+        cx.publisher.flush(cx.now);
+        Ok(Some(management::handle(request, &mut cx.gateway, cx.now)))
+    }
+
     fn publish(&self, whole: &PartialMessage, payload: &[u8], cx: &mut ConnectionContext) {
         let message = if whole.size > max_message_bytes(cx) {
             Err(Refusal::TooLarge { size: whole.size as u64, limit: cx.gateway.limits().message_bytes })
@@ -137,11 +166,10 @@ impl PublishingLink {
         };
         let result = message.and_then(|message| {
             cx.publisher.check_user_id(|| message.user_id())?;
-            match &self.address {
-                Some(address) => send(address, message, whole.token, &mut cx.publisher, cx.now),
-                None => send(&Address::parse(message.to()?)?, message, whole.token, &mut cx.publisher, cx.now),
+            match &self.target {
+                Target::Address(address) => send(address, &message, whole.token, &mut cx.publisher, cx.now),
+                _ => send(&Address::parse(message.to()?)?, &message, whole.token, &mut cx.publisher, cx.now),
             }
-            Ok(())
         });
         if let Err(refusal) = result {
             cx.publisher.refuse(refusal, whole.token);
@@ -155,17 +183,23 @@ impl PublishingLink {
 
 fn send(
     address: &Address<'_>,
-    message: PublishedMessage<'_>,
+    message: &PublishedMessage<'_>,
     token: PublishToken,
     publisher: &mut Publisher<PublishToken>,
     now: Time,
-) {
+) -> Result<(), Refusal> {
     let PublishedMessage { content, annotations, application_properties, .. } = message;
     // RabbitMQ's delayed-message plug-in looks for its header among the annotations.
-    let annotations = matches!(address, Address::Exchange { .. }).then_some(annotations);
-    let delay = || annotations.clone().into_iter().flat_map(|it| it.core_values()).filter(|it| it.0 == "x-delay");
+    let annotations = (!matches!(address, Address::Queue(_))).then_some(annotations);
+    let delay = || annotations.into_iter().flat_map(|it| it.clone().core_values()).filter(|it| it.0 == "x-delay");
     let headers = || application_properties.clone().core_values().chain(delay());
-    publisher.publish(&Publish::new(address.for_gateway(), content), headers, token, now);
+    let (more_keys, subject) = (&message.copies()?, || message.subject());
+    let address = match more_keys.is_empty() {
+        true => address.for_gateway(subject),
+        false => weir_gateway::Address::Exchange(address.route(subject)),
+    };
+    publisher.publish(&Publish { more_keys, ..Publish::new(address, *content) }, headers, token, now);
+    Ok(())
 }
 
 impl PartialMessage {

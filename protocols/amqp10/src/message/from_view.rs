@@ -19,10 +19,12 @@ pub(super) fn properties(view: &MessageView) -> Vec<u8> {
     });
 
     // Application properties may not hold lists or maps. Annotations may, under ASCII names that start with `x-`.
-    let (nested, simple): (Vec<_>, Vec<_>) =
-        view.headers.iter().partition(|(_, value)| matches!(value, HeaderValue::List(_) | HeaderValue::Map(_)));
-    if !nested.is_empty() {
-        let named = nested.into_iter().filter(|(name, _)| name.is_ascii());
+    // RabbitMQ's clients look there for every header with such a name.
+    let is_nested = |value: &HeaderValue| matches!(value, HeaderValue::List(_) | HeaderValue::Map(_));
+    let simple = Vec::from_iter(view.headers.iter().filter(|(_, value)| !is_nested(value)));
+    let is_annotation = |(name, value): &&(String, _)| name.is_ascii() && (is_nested(value) || name.starts_with("x-"));
+    let mut named = view.headers.iter().filter(is_annotation).peekable();
+    if named.peek().is_some() {
         let named = named.map(|(name, value)| (format!("x-{}", name.strip_prefix("x-").unwrap_or(name)), value));
         to.described(descriptor::MESSAGE_ANNOTATIONS).map(|map| {
             for (name, value) in first_of_each_name(named) {
@@ -66,7 +68,7 @@ fn uuid_in(text: &str) -> Option<Uuid> {
     Uuid::try_parse(text).ok().filter(|uuid| uuid.urn().to_string() == text)
 }
 
-fn write_field(to: &mut Writer<'_>, field: &HeaderValue) {
+pub(crate) fn write_field(to: &mut Writer<'_>, field: &HeaderValue) {
     match field {
         HeaderValue::Null => to.null(),
         HeaderValue::Bool(flag) => to.bool(*flag),

@@ -1,7 +1,7 @@
 //! Encodes a delivery: the publisher's sections, with what the broker adds spliced in.
 
 use bytes::Bytes;
-use weir_model::{Delivery, ORIGINAL_PREFIX, PropertyFormat, SizeCheck, Value, ViewReaders};
+use weir_model::{Delivery, ORIGINAL_PREFIX, PropertyFormat, SizeCheck, Time, Value, ViewReaders};
 
 use super::sections::{LeadingSections, Section};
 use super::{annotations, from_view};
@@ -13,14 +13,14 @@ pub(crate) const ADDED_BYTES: usize = 4096;
 pub(crate) const GROWTH: usize = 16;
 
 /// Writes the start of the message to `start`, and returns the rest, which is shared with the queue.
-pub(crate) fn encode(delivery: &Delivery, readers: &ViewReaders, start: &mut Vec<u8>) -> Bytes {
+pub(crate) fn encode(delivery: &Delivery, readers: &ViewReaders, now: Time, start: &mut Vec<u8>) -> Bytes {
     let message = delivery.message();
     if message.format() == PropertyFormat::Amqp10 {
-        splice(&LeadingSections::stored(message.properties()), delivery, start);
+        splice(&LeadingSections::stored(message.properties()), delivery, now, start);
         return message.share(message.body());
     }
     let view = readers.view(message);
-    splice(&LeadingSections::stored(&from_view::properties(&view)), delivery, start);
+    splice(&LeadingSections::stored(&from_view::properties(&view)), delivery, now, start);
     view.body
 }
 
@@ -31,18 +31,18 @@ pub(crate) fn fits(limit: u64, readers: ViewReaders) -> SizeCheck {
         let (size, body) = (delivery.message().size(), delivery.message().body().len());
         body + (size - body) * GROWTH + ADDED_BYTES <= limit || {
             let mut start = Vec::new();
-            encode(delivery, &readers, &mut start).len() + start.len() <= limit
+            encode(delivery, &readers, delivery.stored_at(), &mut start).len() + start.len() <= limit
         }
     })
 }
 
-fn splice(head: &LeadingSections<'_>, delivery: &Delivery, to: &mut Vec<u8>) {
+fn splice(head: &LeadingSections<'_>, delivery: &Delivery, now: Time, to: &mut Vec<u8>) {
     Writer::new(to).described(descriptor::HEADER).list(|fields| {
-        let ttl = Some(head.header.ttl).filter(|ttl| !ttl.is_null() && !delivery.message().is_dead_letter());
-        fields.item(head.header.durable).item(head.header.priority).or_null(ttl, Writer::item);
+        let ttl = delivery.time_left(now).map(|left| left.as_millis().try_into().unwrap_or(u32::MAX));
+        fields.item(head.header.durable).item(head.header.priority).or_null(ttl, Writer::uint);
         fields.bool(!delivery.is_redelivery()).uint(delivery.earlier_attempts());
     });
-    annotations::write(&head.annotations, delivery.message(), to);
+    annotations::write(&head.annotations, delivery, to);
     write_properties(&head.properties, delivery, to);
     if delivery.adds_properties() {
         write_application_properties(&head.application_properties, delivery, to);

@@ -50,7 +50,7 @@ impl<'a> LeadingSections<'a> {
         Self::read(properties, |_| Ok(())).unwrap_or_default()
     }
 
-    fn read(bytes: &'a [u8], check: impl Fn(EncodedValue<'a>) -> Decoded<()>) -> Decoded<Self> {
+    pub(super) fn read(bytes: &'a [u8], check: impl Fn(EncodedValue<'a>) -> Decoded<()>) -> Decoded<Self> {
         let mut head = Self { rest: bytes, ..Self::default() };
         let mut previous = 0;
         while !head.rest.is_empty() {
@@ -116,6 +116,19 @@ impl<'a> PublishedMessage<'a> {
             DecodedValue::Text(name) => Some(name.as_bytes()),
             _ => None,
         }
+    }
+
+    pub(crate) fn subject(&self) -> &'a str {
+        self.properties.clone().flatten().nth(3).and_then(|subject| subject.text().ok()?).unwrap_or_default()
+    }
+
+    /// The further routing keys in the annotation `x-cc`.
+    pub(crate) fn copies(&self) -> Result<Vec<&'a str>, Refusal> {
+        let Some((_, keys)) = self.annotations.clone().named().find(|(name, _)| *name == "x-cc") else {
+            return Ok(Vec::new());
+        };
+        let texts = keys.list().ok().and_then(|keys| keys.map(|key| key.ok()?.text().ok()?).collect());
+        texts.ok_or(Refusal::Malformed("x-cc must be a list of strings"))
     }
 
     /// Where the anonymous relay is to send it.

@@ -51,6 +51,11 @@ pub fn read_view(message: &Message) -> MessageView {
     view
 }
 
+/// Converts one validated value.
+pub(crate) fn read_field(item: EncodedValue<'_>) -> HeaderValue {
+    FieldConverter { values_left: MAX_VALUES }.convert(item).unwrap_or(HeaderValue::Null)
+}
+
 /// The bytes that the body sections hold, unless they hold structured values.
 fn joined(sections: &[u8]) -> Option<Bytes> {
     let mut body = Vec::new();

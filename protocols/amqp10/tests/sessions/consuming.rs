@@ -237,7 +237,7 @@ fn the_header_sets_priority_and_expiry_and_a_dead_letter_tells_its_story() {
     assert_eq!((client.waiting("ranked"), client.waiting("brief")), (Some(2), Some(1)));
     client.consume("ranked", |_| {});
     client.send(credit(0, 1), &[]);
-    assert_eq!(client.messages()[0].header.as_ref().unwrap().ttl, Some(9000));
+    assert_eq!(client.messages()[0].header.as_ref().unwrap().ttl, Some(7000));
     client.dispose(0, 0, true, Rejected { error: None }.into());
     client.frames();
     client.wait(2);

@@ -96,7 +96,9 @@ fn full_view() -> MessageView {
 fn a_view_becomes_a_valid_message_and_comes_back_the_same() {
     let mut client = Client::connected(|_| full_view()).opened(131_072, None, 1000);
     let mut publisher = client.engine.publisher(Waker::noop().clone(), "test");
-    publisher.push(QUEUE, Content::new(PropertyFormat::Mqtt, &[], b"body"), [], (), client.now);
+    let content =
+        Content { time_to_live: full_view().time_to_live, ..Content::new(PropertyFormat::Mqtt, &[], b"body") };
+    publisher.push(QUEUE, content, [], (), client.now);
     assert_eq!(publisher.flush(client.now).1.collect::<Vec<_>>(), [((), Ok(()))]);
     client.consume("q", |_| {});
     client.send(credit(0, 1), &[]);

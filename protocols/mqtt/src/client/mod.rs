@@ -19,7 +19,7 @@ mod writer;
 
 use std::mem;
 
-use weir_gateway::{ClientSession, ConnectionStatus, Output, PendingAnswer, REVOKED, RightsChange};
+use weir_gateway::{ACK_TIMED_OUT, ClientSession, ConnectionStatus, Output, PendingAnswer, REVOKED, RightsChange};
 use weir_model::{LeaveReason, MemoryLevel, Time, is_command_address};
 
 use self::aliases::InboundAliases;
@@ -153,6 +153,8 @@ impl ClientHandler {
             .when(is_due(silent_at))?;
         let stale = "a lease expired and nothing arrived within consumer_timeout";
         ProtocolError::new(ReasonCode::ADMINISTRATIVE_ACTION, stale).when(is_due(consumer_timeout_at))?;
+        let ack_deadline = self.outbound.ack_deadline();
+        ProtocolError::new(ReasonCode::ADMINISTRATIVE_ACTION, ACK_TIMED_OUT).when(is_due(ack_deadline))?;
 
         let yields_at = self.successor.as_ref().map(|id_request| id_request.granted_at(self.last_heard));
         if is_due(yields_at) {
@@ -161,7 +163,8 @@ impl ClientHandler {
 
         let retry_at = Time::sooner(self.inbound.as_ref().and_then(|it| it.retry_at), self.session.state.retry_at());
         let log_at = self.lag_log.poll(self.cx.gateway.client(), now);
-        let deadline = [silent_at, consumer_timeout_at, yields_at, retry_at, log_at].into_iter().flatten().min();
+        let deadline =
+            [silent_at, consumer_timeout_at, ack_deadline, yields_at, retry_at, log_at].into_iter().flatten().min();
         Ok(ConnectionStatus::Open { deadline, wants_input: self.listening })
     }
 

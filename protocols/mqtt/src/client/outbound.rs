@@ -196,6 +196,10 @@ impl OutboundDeliveries {
         self.members.iter().filter_map(|member| member.consumer.consumer_timeout_at(last_heard)).min()
     }
 
+    pub(crate) fn ack_deadline(&self) -> Option<Time> {
+        self.members.iter().filter_map(|member| member.consumer.ack_deadline()).min()
+    }
+
     /// Gives what the client has not acknowledged back to its groups, to its shared subscriptions and to its session.
     pub(crate) fn close(self, cx: &ConnectionContext, session: &mut MqttSession, leave_reason: LeaveReason, now: Time) {
         let Self { window, members, .. } = self;

@@ -48,6 +48,7 @@ impl ReasonCode {
             Refusal::TooLarge { .. }
             | Refusal::HeadersTooLarge { .. }
             | Refusal::QueueFull(_)
+            | Refusal::RejectPublish(_)
             | Refusal::BacklogFull(_)
             | Refusal::DiskFull
             | Refusal::MemoryFull

@@ -282,7 +282,7 @@ impl<T> QueuePublisher<T> {
     fn add_message(&mut self, target: PublishTarget<'_>, mut content: Content<'_>, now: Time) -> Result<(), Refusal> {
         self.engine.services.limits.check_content(content)?;
         let batch = self.batch_for(target, now)?;
-        if self.batches[batch].queue.name.holds_dead_letters() {
+        if self.batches[batch].queue.is_own_dead_letter_queue() {
             (content.time_to_live, content.options) = (None, &PublishOptions::NONE);
         }
         let message = match (target.action, self.fan_out.shared()) {

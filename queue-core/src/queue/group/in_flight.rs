@@ -78,6 +78,10 @@ impl InFlight {
         self.extended > 0
     }
 
+    pub(super) fn oldest_sent(&self) -> Option<Time> {
+        self.leases.front().map(|lease| lease.sent)
+    }
+
     pub(super) fn newest(&self) -> Option<DeliveryReceipt> {
         self.leases.back().map(|lease| lease.ack_token.receipt)
     }

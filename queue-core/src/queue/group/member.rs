@@ -356,5 +356,10 @@ pub(crate) struct MemberStatus {
     pub finished: bool,
     /// How long its connection may be silent, if it has let a lease expire.
     pub consumer_timeout: Option<Duration>,
+    pub is_active: bool,
+    pub unsettled: usize,
+    pub ack_timeout: Option<Duration>,
+    /// When its oldest delivery reaches the `ack_timeout`.
+    pub ack_deadline: Option<Time>,
     pub lsn: Lsn,
 }

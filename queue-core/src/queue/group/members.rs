@@ -21,6 +21,8 @@ pub(crate) struct Members {
     ranked: bool,
     /// The one member that [is draining](Member::is_draining), if any.
     draining: Option<MemberNumber>,
+    /// A single active consumer that gives way to one of a higher priority, and has yet to settle what it holds.
+    handing_over: Option<MemberNumber>,
     /// The holder of each unsettled delivery. A stream group has no leases.
     pub leases: FxHashMap<Offset, LeaseHolder>,
 }
@@ -83,14 +85,29 @@ impl Members {
         }
     }
 
-    /// If the queue has a single active consumer and none is active, activates the oldest of the highest priority.
+    /// If the queue has a single active consumer and none is active, activates the oldest of the highest priority. In a
+    /// quorum queue that one also takes over from one of a lower priority, once that holds nothing.
     pub(super) fn activate_one(&mut self) {
         let candidates = || self.iter().filter(|(_, member)| member.settings.single_active && member.is_consuming());
-        if candidates().all(|(_, member)| member.standby)
-            && let Some((key, _)) = candidates().min_by_key(|(_, member)| Reverse(member.settings.priority))
-        {
-            self[key].standby = false;
+        let Some((key, best)) = candidates().min_by_key(|(_, member)| Reverse(member.settings.priority)) else {
+            return;
+        };
+        let active = candidates().find(|(_, member)| !member.standby);
+        if let Some((active_key, active)) = active {
+            if !(active.origin.quorum && best.settings.priority > active.settings.priority) {
+                return;
+            }
+            (self[active_key].standby, self.handing_over) = (true, Some(active_key));
+        }
+        if self.handing_over.is_none_or(|earlier| earlier == key || self.get(earlier).is_none_or(Member::is_idle)) {
+            (self[key].standby, self.handing_over) = (false, None);
             self.enqueue(key);
+        }
+    }
+
+    pub(super) fn finish_handover(&mut self) {
+        if self.handing_over.is_some() {
+            self.activate_one();
         }
     }
 

@@ -87,6 +87,7 @@ impl Group {
     pub(crate) fn dispatch(&mut self, txn: &mut QueueTxn<'_>) {
         self.settler().send_dead_letters(txn);
         let Self { members, dispatcher, stream, .. } = self;
+        members.finish_handover();
         let refilled = dispatcher.refill(txn);
         let positioned = stream.as_mut().map_or(Ok(()), |stream| stream.prepare_to_read(members, dispatcher, txn));
         let loading = positioned.and_then(|()| dispatcher.offer(members, txn)).and(refilled).is_err();
@@ -341,6 +342,10 @@ impl Group {
             exhausted: !(member.has_outbox() || awaits_disk),
             finished: member.cancelled && member.holds_nothing(),
             consumer_timeout: member.overdue_since.and(member.settings.consumer_timeout),
+            is_active: !member.standby,
+            unsettled: member.in_flight.len(),
+            ack_timeout: member.settings.ack_timeout,
+            ack_deadline: member.settings.ack_timeout.and_then(|limit| Some(member.in_flight.oldest_sent()? + limit)),
             lsn: txn.contents.applied,
         }
     }

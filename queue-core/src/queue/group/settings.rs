@@ -30,6 +30,8 @@ pub(crate) struct MemberSettings {
     pub may_only_read: bool,
     /// How long the member's connection may be silent once it has let a lease expire.
     pub consumer_timeout: Option<Duration>,
+    /// How long it may keep a delivery unsettled.
+    pub ack_timeout: Option<Duration>,
     pub retry: RetryPolicy,
     pub auto_commit: bool,
     /// A member gets messages only while none of a higher priority has room.
@@ -52,6 +54,7 @@ struct RequestedSettings {
     plain: bool,
     ack_support: AckSupport,
     lease: Option<Duration>,
+    ack_timeout: Option<Duration>,
     /// The subscription's own option, or else its protocol's limit.
     prefetch: Option<u16>,
 }
@@ -72,6 +75,7 @@ impl MemberSettings {
             fails_by_leaving: false,
             may_only_read: subscription.may_only_read && settling == SettleMode::ByCommand,
             consumer_timeout: None,
+            ack_timeout: None,
             retry: RetryPolicy::IMMEDIATE,
             auto_commit: !options.manual_commit,
             priority: options.priority,
@@ -85,6 +89,7 @@ impl MemberSettings {
                 plain: subscription.is_plain(),
                 ack_support: subscription.ack_support,
                 lease: options.visibility_timeout,
+                ack_timeout: options.ack_timeout,
                 prefetch: options.prefetch.or(subscription.prefetch.filter(|&limit| limit > 0)),
             },
         };
@@ -95,6 +100,10 @@ impl MemberSettings {
     /// Whether the member counts as a consumer, which keeps its queue from being deleted as unused.
     pub(crate) fn is_consumer(&self) -> bool {
         !self.fetches && !self.watches
+    }
+
+    pub(crate) fn requested_prefetch(&self) -> Option<u16> {
+        self.asked.prefetch.filter(|&limit| limit != UNLIMITED_PREFETCH)
     }
 
     /// The client's own credit is the prefetch that it asks for.
@@ -112,6 +121,7 @@ impl MemberSettings {
                 if asked.ack_support == AckSupport::Settlement { UNLIMITED_PREFETCH } else { all.default_prefetch };
             self.prefetch = asked.prefetch.unwrap_or(usual).into();
         }
+        self.ack_timeout = asked.ack_timeout.or(all.ack_timeout);
         if asked.mode == Mode::Stream {
             return;
         }
@@ -121,12 +131,13 @@ impl MemberSettings {
             (Some(all.visibility_timeout), Some(all.max_delivery_count), all.steal_enabled, Some(all.retry))
         };
         self.has_dlq = failure_limit.is_some() && !txn.queue.name.holds_dead_letters();
+        let delivery_limit = if asked.plain { plain.delivery_limit } else { all.delivery_limit };
         self.failure_limit =
-            all.delivery_limit.map(|again| again.saturating_add(1)).or(failure_limit.filter(|_| self.has_dlq));
+            delivery_limit.map(|again| again.saturating_add(1)).or(failure_limit.filter(|_| self.has_dlq));
         self.lease = asked.lease.or(lease);
         self.stealing = stealing && !self.fetches;
         self.paced = self.stealing && asked.prefetch.is_none() && self.settling != SettleMode::OnSending;
-        self.fails_by_leaving = asked.plain && all.delivery_limit.is_some();
+        self.fails_by_leaving = asked.plain && delivery_limit.is_some();
         self.isolates = self.has_dlq && !self.fails_by_leaving;
         self.consumer_timeout = (!asked.plain).then_some(all.consumer_timeout);
         self.retry = retry.unwrap_or(RetryPolicy::IMMEDIATE);

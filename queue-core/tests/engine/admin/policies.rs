@@ -18,7 +18,12 @@ impl Rig {
     /// Adds a policy above the others, without telling the engine.
     fn add_policy(&mut self, pattern: &str, set: impl FnOnce(&mut QueueOverrides)) {
         let (name, pattern) = (pattern.to_owned(), NamePattern::without_placeholders(pattern));
-        let policy = Policy { name, pattern, queues: overrides(set), alternate_exchange: None };
+        let policy = Policy {
+            name,
+            selector: weir_core::PolicySelector::Pattern(pattern),
+            queues: overrides(set),
+            alternate_exchange: None,
+        };
         self.settings.virtual_host("/").policies.push(policy);
     }
 

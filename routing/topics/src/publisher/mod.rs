@@ -186,7 +186,8 @@ impl TopicPublisher {
         engine.limits().check_topic(topic)?;
         check_topic(topic)?;
         match queues.refusal() {
-            None | Some(Refusal::DiskFull | Refusal::MemoryFull | Refusal::QueueFull(_)) => {}
+            None
+            | Some(Refusal::DiskFull | Refusal::MemoryFull | Refusal::QueueFull(_) | Refusal::RejectPublish(_)) => {}
             Some(refusal) => return Err(refusal.clone()),
         }
         if mode.fan_out == FanOutPolicy::AllOrNone {

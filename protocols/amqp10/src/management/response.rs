@@ -1,0 +1,76 @@
+//! The management node's responses.
+
+use std::convert::Infallible;
+
+use weir_gateway::{BindingDestination, BindingRef, DeclaredQueue, PendingAnswer};
+use weir_model::{HeaderValue, QueueArguments, Refusal};
+
+use crate::address::encode;
+use crate::codec::{EncodedValue, Writer, descriptor};
+use crate::handshake::CONTAINER_ID;
+use crate::message::write_field;
+
+/// The encoded message, once the gateway has answered.
+pub(crate) type PendingResponse = PendingAnswer<Vec<u8>, Infallible>;
+
+pub(super) enum Response {
+    NoContent,
+    MessageCount(u64),
+    Queue { virtual_host: String, name: String, counts: DeclaredQueue, arguments: Box<QueueArguments> },
+    Bindings(Vec<BindingRef>),
+}
+
+pub(super) fn encode_response(id: EncodedValue<'_>, result: Result<Response, Refusal>) -> Vec<u8> {
+    let status = match &result {
+        Ok(Response::NoContent) => "204",
+        Ok(_) => "200",
+        Err(Refusal::NoSuchQueue(_) | Refusal::NoSuchExchange(_)) => "404",
+        Err(Refusal::Denied(_) | Refusal::ReservedExchange(_)) => "403",
+        Err(Refusal::Conflict(_)) => "409",
+        Err(Refusal::Unsupported(_)) => "501",
+        Err(_) => "400",
+    };
+    let mut bytes = Vec::new();
+    let mut to = Writer::new(&mut bytes);
+    to.described(descriptor::PROPERTIES)
+        .list(|fields| _ = fields.null().null().string("$me").string(status).null().item(id));
+    to.described(descriptor::APPLICATION_PROPERTIES).map(|map| _ = map.string("http:response").string("1.1"));
+    let body = to.described(descriptor::VALUE);
+    match result {
+        Err(refusal) => body.string(&refusal.to_string()),
+        Ok(Response::NoContent) => body.null(),
+        Ok(Response::MessageCount(count)) => body.map(|map| _ = map.string("message_count").ulong(count)),
+        Ok(Response::Queue { virtual_host, name, counts, arguments }) => body.map(|map| {
+            map.string("name").string(&name).string("vhost").string(&virtual_host);
+            write_queue(map, counts, &arguments);
+        }),
+        Ok(Response::Bindings(all)) => {
+            body.list(|list| all.iter().for_each(|it| _ = list.map(|map| write_binding(map, it))))
+        }
+    };
+    bytes
+}
+
+/// Clients cast the counts to exactly these types.
+fn write_queue(map: &mut Writer<'_>, counts: DeclaredQueue, arguments: &QueueArguments) {
+    map.string("durable").bool(!arguments.transient && !arguments.exclusive);
+    map.string("auto_delete").bool(arguments.auto_delete).string("exclusive").bool(arguments.exclusive);
+    map.string("type").string(&arguments.queue_type().to_string());
+    write_field(map.string("arguments"), &HeaderValue::Map(arguments.to_table()));
+    map.string("leader").string(CONTAINER_ID).string("replicas").strings([CONTAINER_ID].into_iter());
+    map.string("message_count").ulong(counts.messages);
+    map.string("consumer_count").uint(counts.consumers.try_into().unwrap_or(u32::MAX));
+}
+
+fn write_binding(map: &mut Writer<'_>, binding: &BindingRef) {
+    let (field, parameter, destination) = match binding.destination() {
+        BindingDestination::Queue(name) => ("destination_queue", "dstq", name),
+        BindingDestination::Exchange(name) => ("destination_exchange", "dste", name),
+    };
+    map.string("source").string(binding.source()).string(field).string(destination);
+    map.string("binding_key").string(binding.routing_key());
+    write_field(map.string("arguments"), &HeaderValue::Map(binding.arguments()));
+    let [source, destination, key] = [binding.source(), destination, binding.routing_key()].map(encode);
+    let location = format!("/bindings/src={source};{parameter}={destination};key={key};args={:x}", binding.id());
+    map.string("location").string(&location);
+}
