@@ -3,8 +3,9 @@
 use std::env::{self, VarError};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use serde_json::json;
-use weir_access::hash_password;
+use serde_json::{Value, json};
+use weir_access::{ADMINISTRATOR_TAG, hash_password};
+use weir_metadata::DEFAULT_HOST;
 use weir_metadata::objects::{Checked, User, VirtualHost};
 
 pub(super) const NAME: &str = "WEIR_ADMIN_USER";
@@ -17,7 +18,10 @@ pub(super) fn from_environment() -> Result<Option<User>> {
     for name in [RABBITMQ_NAME, RABBITMQ_PASSWORD] {
         ensure!(variable(&format!("{name}_FILE"))?.is_none(), "{name}_FILE is not supported; set {name}");
     }
-    match (user(NAME, PASSWORD)?, user(RABBITMQ_NAME, RABBITMQ_PASSWORD)?) {
+    let host = variable(RABBITMQ_HOST)?.unwrap_or(DEFAULT_HOST.into());
+    let all = json!({ "vhost": host, "configure": ".*", "write": ".*", "read": ".*" });
+    let as_on_rabbitmq = json!({ "tags": [ADMINISTRATOR_TAG], "regex_permissions": [all] });
+    match (user(NAME, PASSWORD, json!({ "admin": "full" }))?, user(RABBITMQ_NAME, RABBITMQ_PASSWORD, as_on_rabbitmq)?) {
         (Some(_), Some(_)) => bail!("set either {NAME} or {RABBITMQ_NAME}"),
         (own, other) => Ok(own.or(other)),
     }
@@ -29,15 +33,15 @@ pub(super) fn virtual_host() -> Result<Option<VirtualHost>> {
     host.transpose().map_err(|fault| anyhow!("{RABBITMQ_HOST}: {fault}"))
 }
 
-fn user(name_variable: &str, password_variable: &str) -> Result<Option<User>> {
+fn user(name_variable: &str, password_variable: &str, mut keys: Value) -> Result<Option<User>> {
     let (name, password) = match (variable(name_variable)?, variable(password_variable)?) {
         (Some(name), Some(password)) => (name, password),
         (None, None) => return Ok(None),
         _ => bail!("{name_variable} and {password_variable} must be set together"),
     };
     let hash = hash_password(password.as_bytes()).map_err(|fault| anyhow!("{password_variable}: {fault}"))?;
-    let user = User::from_json(json!({ "name": name, "password_hash": hash, "admin": "full" }));
-    user.map(Some).map_err(|fault| anyhow!("{name_variable}: {fault}"))
+    (keys["name"], keys["password_hash"]) = (name.into(), hash.into());
+    User::from_json(keys).map(Some).map_err(|fault| anyhow!("{name_variable}: {fault}"))
 }
 
 /// A secret that was saved with a line ending still has it in the variable.

@@ -108,7 +108,11 @@ fn report(result: &ApplyResult, is_dry_run: bool) -> TextReport {
         false => format!("Added {added}, changed {changed} and removed {removed}, and dropped {dropped}."),
     };
     let drops = result.drops.iter().map(|drop| {
-        row!["Vhost" => drop.vhost, "Queue" => drop.queue.as_deref().unwrap_or("(MQTT sessions)"), "Messages" => drop.messages]
+        row![
+            "Vhost" => drop.vhost,
+            "Queue" => drop.queue.as_deref().unwrap_or("(MQTT sessions)"),
+            "Messages" => drop.messages,
+        ]
     });
     let ignored = (!result.ignored.is_empty()).then(|| result.ignored.join("; "));
     let report = result.changes.iter().fold(TextReport::new(), with_change).line(summary).section("Dropped", drops);

@@ -51,7 +51,12 @@ pub(super) fn refuse_vhost(api: &ApiClient) -> Result<()> {
 }
 
 pub(super) fn fields(own: &Permissions) -> TableRow {
-    row!["Virtual hosts" => own.virtual_hosts, "Client ids" => own.client_ids, "Tags" => own.tags, "Loopback only" => own.loopback_only]
+    row![
+        "Virtual hosts" => own.virtual_hosts,
+        "Client ids" => own.client_ids,
+        "Tags" => own.tags,
+        "Loopback only" => own.loopback_only,
+    ]
 }
 
 /// Adds the rules and the regular expressions to a report.
@@ -59,10 +64,20 @@ pub(super) fn with_rules(report: TextReport, heading: &str, own: &Permissions) -
     let text = |entry: &Definition, key| entry.0.get(key).and_then(Value::as_str).map(String::from);
     let host = |entry| text(entry, "vhost").unwrap_or_else(|| "/".to_owned());
     let regexes = own.regex_permissions.iter().flatten().map(|it| {
-        row!["Vhost" => host(it), "Configure" => text(it, "configure"), "Write" => text(it, "write"), "Read" => text(it, "read")]
+        row![
+            "Vhost" => host(it),
+            "Configure" => text(it, "configure"),
+            "Write" => text(it, "write"),
+            "Read" => text(it, "read"),
+        ]
     });
     let topics = own.topic_permissions.iter().map(|it| {
-        row!["Vhost" => host(it), "Exchange" => text(it, "exchange"), "Write" => text(it, "write"), "Read" => text(it, "read")]
+        row![
+            "Vhost" => host(it),
+            "Exchange" => text(it, "exchange"),
+            "Write" => text(it, "write"),
+            "Read" => text(it, "read"),
+        ]
     });
     report.section(heading, rule_rows(own)).section("Regex permissions", regexes).section("Topic permissions", topics)
 }

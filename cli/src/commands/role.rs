@@ -65,5 +65,10 @@ impl RoleCommand {
 }
 
 fn role_row(role: &Role) -> TableRow {
-    row!["Role" => role.name, "Admin" => role.own.admin, "Rules" => role.own.permissions.len() as u64, "Owner" => role.owner]
+    row![
+        "Role" => role.name,
+        "Admin" => role.own.admin,
+        "Rules" => role.own.permissions.len() as u64,
+        "Owner" => role.owner,
+    ]
 }

@@ -20,7 +20,8 @@ pub enum ExchangeCommand {
         /// Its name
         exchange: String,
         /// How it matches bindings
-        #[arg(long, default_value = "direct", value_parser = ["direct", "fanout", "topic", "headers", "x-consistent-hash"])]
+        #[arg(long, default_value = "direct")]
+        #[arg(value_parser = ["direct", "fanout", "topic", "headers", "x-consistent-hash"])]
         r#type: String,
         /// For x-consistent-hash: the header to go by, in place of the routing key
         #[arg(long, value_name = "HEADER")]

@@ -47,7 +47,10 @@ pub enum UserCommand {
         #[command(flatten)]
         permissions: PermissionArgs,
         /// Remove this from the user
-        #[arg(long, value_name = "KEY", value_parser = ["roles", "permissions", "virtual_hosts", "client_ids", "password", "regex_permissions", "topic_permissions", "tags", "loopback_only"])]
+        #[arg(long, value_name = "KEY", value_parser = [
+            "roles", "permissions", "virtual_hosts", "client_ids", "password",
+            "regex_permissions", "topic_permissions", "tags", "loopback_only",
+        ])]
         unset: Vec<String>,
     },
     /// Give a user a new password. Open connections stay

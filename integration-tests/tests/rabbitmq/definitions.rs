@@ -118,11 +118,11 @@ async fn a_password_is_checked_against_each_of_rabbitmqs_hashes() {
         ("sha512", "c2FsdPag9wkKIC5LCZbCc/EFFTlYm3n4cZgXJZNxqVzUrXGfZvnfclvoe/oEeRUwp3tDktmGTHu7xqqYqziRkVmy3xo="),
         ("md5", "c2FsdNx76ggKI4dTMW+A9Ya+WjY="),
     ] {
-        As("root", &broker).add_user("ann", "", [".*"; 3]);
-        for (named, is_right) in [(algorithm, true), ("sha256", false)] {
-            let algorithm = format!("rabbit_password_hashing_{named}");
+        for (named, status) in [(Some(algorithm), 204), (None, 204), (Some("sha256"), 400)] {
+            As("root", &broker).add_user("ann", "", [".*"; 3]);
+            let algorithm = named.map(|name| format!("rabbit_password_hashing_{name}"));
             let user = json!({ "password_hash": hash, "hashing_algorithm": algorithm, "tags": "" });
-            assert_eq!(As("root", &broker).status("PUT", "users/ann", user), if is_right { 204 } else { 400 });
+            assert_eq!(As("root", &broker).status("PUT", "users/ann", user), status);
             assert!(As("ann", &broker).connect_to("/").await.is_some());
         }
     }

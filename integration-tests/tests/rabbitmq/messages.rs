@@ -12,7 +12,6 @@ use crate::{As, PASSWORD, broker_with_root, table};
 /// A broker whose queue `jobs` has the numbers below `count`.
 fn source_with(count: usize) -> Broker {
     let source = broker_with_root();
-    As("root", &source).add_user("root", "administrator", [".*"; 3]);
     As("root", &source).put("queues/%2F/jobs", json!({ "durable": true }));
     As("root", &source).fill("jobs", count);
     source

@@ -111,7 +111,7 @@ pub(crate) fn is_definition_key(key: &str) -> bool {
 
 fn read_definition(definition: &JsonObject) -> Result<PolicySettings, String> {
     if let Some(unknown) = definition.keys().find(|key| !is_definition_key(key)) {
-        return Err(format!("Weir has no policy key {}", QuotedText::from(unknown.as_str())));
+        return Err(format!("the key {} is not recognised", QuotedText::from(unknown.as_str())));
     }
     let table =
         Vec::from_iter(tables::from_json(definition).into_iter().map(|(key, value)| (format!("x-{key}"), value)));

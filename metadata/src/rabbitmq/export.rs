@@ -26,8 +26,12 @@ pub fn export(snapshot: &Snapshot, only_host: Option<&str>) -> Value {
         "parameters": [],
         "policies": list(Kind::Policy, |text| Object::read(text).map(|policy| policy_json(&policy))),
         "queues": list(Kind::Queue, |text| Queue::read(text).map(queue)),
-        "exchanges": list(Kind::Exchange, |text| Exchange::read(text).map(|it| exchange_json(&it.virtual_host, &it.name, &it.spec))),
-        "bindings": list(Kind::Binding, |text| Binding::read(text).map(|it| binding_json(&it.virtual_host, &it.request()))),
+        "exchanges": list(Kind::Exchange, |text| {
+            Exchange::read(text).map(|it| exchange_json(&it.virtual_host, &it.name, &it.spec))
+        }),
+        "bindings": list(Kind::Binding, |text| {
+            Binding::read(text).map(|it| binding_json(&it.virtual_host, &it.request()))
+        }),
     });
     if let Some(host) = only_host {
         file["metadata"] = virtual_host_json(host, snapshot)["metadata"].take();

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use weir_access::{
-    ADMINISTRATOR_TAG, AdminLevel, MONITORING_TAG, PasswordHash, RegexPermissions, TopicPermissions, hash_password,
+    ADMINISTRATOR_TAG, AdminLevel, MONITORING_TAG, PasswordHash, RegexPermissions, SaltedDigest, TopicPermissions,
+    hash_password,
 };
 use weir_model::{QuotedText, Regex};
 
@@ -31,9 +32,13 @@ pub fn read_password(fields: Fields<'_>, current: Option<&PasswordHash>) -> Resu
             Some(hash) => Ok(hash.clone()),
             None => PasswordHash::parse(&hash_password(password.as_bytes())?),
         },
-        (None, Some(hash)) => match given("hashing_algorithm")?.unwrap_or("sha256") {
-            ARGON2 => PasswordHash::parse(hash),
-            name => {
+        (None, Some(hash)) => match given("hashing_algorithm")? {
+            // RabbitMQ's default depends on its configuration, and each algorithm has a length of its own.
+            None => PasswordHash::from_rabbitmq(SaltedDigest::Sha512, hash)
+                .or_else(|_| PasswordHash::from_rabbitmq(SaltedDigest::Md5, hash))
+                .or_else(|_| PasswordHash::from_rabbitmq(SaltedDigest::Sha256, hash)),
+            Some(ARGON2) => PasswordHash::parse(hash),
+            Some(name) => {
                 let digest = name.trim_start_matches(ALGORITHM_PREFIX).to_ascii_lowercase().parse();
                 let unknown = |_| format!("Weir has no hashing_algorithm {}", QuotedText::from(name));
                 PasswordHash::from_rabbitmq(digest.map_err(unknown)?, hash)

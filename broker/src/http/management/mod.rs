@@ -125,9 +125,12 @@ async fn route(method: &str, path: &[&str], call: Call) -> Result<Response> {
         ("GET", ["consumers", v]) => clients::list_consumers(call.in_host(v)?).await,
 
         // Weir has none of these, and tools list them.
-        ("GET", ["operator-policies" | "vhost-limits" | "user-limits" | "global-parameters" | "parameters"]) => {
+        ("GET", ["operator-policies" | "vhost-limits" | "user-limits" | "parameters", scope @ ..])
+            if scope.len() <= 1 =>
+        {
             reply(json!([]))
         }
+        ("GET", ["global-parameters" | "deprecated-features"] | ["deprecated-features", "used"]) => reply(json!([])),
         _ => route_topology(method, path, call).await,
     }
 }

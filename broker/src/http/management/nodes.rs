@@ -43,8 +43,10 @@ pub(super) fn listening(node: &Node) -> impl Iterator<Item = (&str, SocketAddr)>
 }
 
 pub(super) fn listeners(node: &Node) -> Value {
-    let listener = |(protocol, address): (&str, SocketAddr)| json!({ "node": own_name(node), "protocol": protocol, "ip_address": address.ip(), "port": address.port() });
-    listening(node).map(listener).collect()
+    let name = own_name(node);
+    listening(node)
+        .map(|(protocol, at)| json!({ "node": name, "protocol": protocol, "ip_address": at.ip(), "port": at.port() }))
+        .collect()
 }
 
 /// Whether memory is so short that publishers are slowed, and whether the disk refuses them.

@@ -12,7 +12,8 @@ use crate::http::error::Result;
 pub(super) const CLUSTER_NAME: &str = "weir";
 
 /// The flags of RabbitMQ's whose features Weir has. Clients look for them before they use one.
-const FEATURE_FLAGS: [(&str, &str); 8] = [
+const FEATURE_FLAGS: [(&str, &str); 9] = [
+    ("detailed_queues_endpoint", "The route queues/detailed"),
     ("implicit_default_bindings", "Every queue is bound to the default exchange"),
     ("quorum_queue", "Queues of the type quorum"),
     ("rabbitmq_4.0.0", "The dialect of RabbitMQ 4.0"),
@@ -54,7 +55,16 @@ pub(super) async fn show(call: Call) -> Result<Response> {
 }
 
 pub(super) fn list_feature_flags(call: &Call) -> Result<Response> {
-    let flag = |(name, text)| json!({ "name": name, "desc": text, "doc_url": "", "state": "enabled", "stability": "required", "provided_by": "weir" });
+    let flag = |(name, text)| {
+        json!({
+            "name": name,
+            "desc": text,
+            "doc_url": "",
+            "state": "enabled",
+            "stability": "stable",
+            "provided_by": "weir",
+        })
+    };
     call.list.respond_with(FEATURE_FLAGS.map(flag).into())
 }
 

@@ -37,8 +37,9 @@ pub(super) async fn put(call: Call, name: &str) -> Result<Response> {
     check_may_change(&call)?;
     let (body, existed) = (call.json()?, find(&call, name).is_ok());
     let (host, name) = (call.host().to_owned(), name.to_owned());
-    let changed =
-        call.execute(move |_| Ok(vec![read_policy(Fields(&body), &host, &name).map_err(ApiError::bad_request)?.put()]));
+    // Clients look for these words.
+    let invalid = |fault| ApiError::bad_request(format_args!("Validation failed: {fault}"));
+    let changed = call.execute(move |_| Ok(vec![read_policy(Fields(&body), &host, &name).map_err(invalid)?.put()]));
     changed.await.and_then(|()| stored(existed))
 }
 

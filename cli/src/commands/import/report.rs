@@ -55,7 +55,13 @@ impl ImportReport {
         let drops =
             self.drops.iter().map(|it| row!["Vhost" => it.vhost, "Queue" => it.queue, "Messages" => it.messages]);
         let backlogs = self.backlogs.iter().map(|Backlog { queue, messages, consumers, moved, .. }| {
-            row!["Vhost" => queue.vhost, "Queue" => queue.name, "Found" => messages, "Moved" => moved, "Consumers" => consumers]
+            row![
+                "Vhost" => queue.vhost,
+                "Queue" => queue.name,
+                "Found" => messages,
+                "Moved" => moved,
+                "Consumers" => consumers,
+            ]
         });
         let report = TextReport::new().line(self.summary()).section("Definitions", kinds).section("Replaced", replaced);
         let report = report.section("Dropped from Weir's queues", drops).section("Messages at RabbitMQ", backlogs);
@@ -81,7 +87,8 @@ impl ImportReport {
         let consumers = "RabbitMQ has consumers, and what they hold stays there. Stop them, and run this again.";
         let has_guest =
             self.changes.iter().any(|it| it.keys.iter().any(|it| it.key == "loopback_only" && it.after == true));
-        let guest = "As on RabbitMQ, guest may log in only from the broker's machine. To lift that: weir user set guest --unset loopback_only";
+        let guest = "As on RabbitMQ, guest may log in only from the broker's machine. \
+                     To lift that: weir user set guest --unset loopback_only";
         left_out
             .chain(failures)
             .chain(has_consumers.then(|| consumers.to_owned()))

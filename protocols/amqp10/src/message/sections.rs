@@ -50,7 +50,7 @@ impl<'a> LeadingSections<'a> {
         Self::read(properties, |_| Ok(())).unwrap_or_default()
     }
 
-    pub(super) fn read(bytes: &'a [u8], check: impl Fn(EncodedValue<'a>) -> Decoded<()>) -> Decoded<Self> {
+    fn read(bytes: &'a [u8], check: impl Fn(EncodedValue<'a>) -> Decoded<()>) -> Decoded<Self> {
         let mut head = Self { rest: bytes, ..Self::default() };
         let mut previous = 0;
         while !head.rest.is_empty() {
