@@ -3,7 +3,8 @@
 //! Each is written into the file's tree, and the result is read as a file is, so both get the same checks.
 
 use std::ffi::OsString;
-use std::fmt;
+use std::panic::resume_unwind;
+use std::{fmt, thread};
 
 use anyhow::{Context, Result, anyhow};
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -38,14 +39,20 @@ impl EnvOverrides {
         environment
     }
 
-    /// `file`, which was read from `text`, with the overrides in it.
-    pub(super) fn apply(&self, mut file: ConfigFile, text: &str) -> Result<ConfigFile> {
+    /// What `read` makes of `text`, with the overrides in it.
+    pub(super) fn apply(&self, text: &str, read: impl FnOnce() -> Result<ConfigFile>) -> Result<ConfigFile> {
         if self.overrides.is_empty() {
-            return Ok(file);
+            return read();
         }
-        // The tree is read again for each variable. So it leaves out the users, of whom there may be very many.
+        // With very many users, each reading takes most of a second.
+        let (tree, file) = thread::scope(|scope| {
+            let (tree, file) = (scope.spawn(|| verbatim(text)), read());
+            (tree.join().unwrap_or_else(|panic| resume_unwind(panic)), file)
+        });
+        let (mut file, mut tree) = (file?, tree?);
+        // The tree is read again for each variable, so it leaves out the users.
         let keeps_users = !self.overrides.iter().any(|(name, _)| name.eq_ignore_ascii_case("WEIR_USERS"));
-        let (mut tree, users) = (verbatim(text)?, file.users.take().filter(|_| keeps_users));
+        let users = file.users.take().filter(|_| keeps_users);
         tree.as_mapping_mut().into_iter().for_each(|sections| _ = sections.remove("users"));
         for (name, value) in &self.overrides {
             file = set(&mut tree, &name[PREFIX.len()..], value).with_context(|| name.clone())?;
@@ -59,8 +66,8 @@ fn is_top_level_key(key: &str) -> bool {
     !ConfigFile::parse(&alone).is_err_and(|error| error.to_string().starts_with("unknown field"))
 }
 
-/// Whether the variable is for the command line or the first administrator, or is one that Kubernetes sets for a service called `weir` or
-/// `weir-something`.
+/// Whether the variable is for the command line or the first administrator, or is one that Kubernetes sets for a
+/// service called `weir` or `weir-something`.
 fn has_another_reader(name: &str) -> bool {
     matches!(name, "WEIR_URL" | "WEIR_USER" | "WEIR_PASSWORD" | "WEIR_CA_FILE" | "WEIR_CERT_FILE")
         || matches!(name, first_administrator::NAME | first_administrator::PASSWORD)

@@ -51,8 +51,8 @@ impl ConfigSource {
 
 impl Config {
     pub(super) fn read(file_name: &str, text: &str, environment: &EnvOverrides) -> Result<Self> {
-        let file = ConfigFile::read(text).map_err(|fault| anyhow!("{file_name}: {fault}"))?;
-        let mut file = environment.apply(file, without_bom(text))?;
+        let read = || ConfigFile::read(text).map_err(|fault| anyhow!("{file_name}: {fault}"));
+        let mut file = environment.apply(without_bom(text), read)?;
         file.virtual_hosts.get_or_insert_default().extend(first_administrator::virtual_host()?);
         file.try_into().map_err(|contradiction| {
             let variables = environment.overrides.iter().map(|(name, _)| name.as_str());
