@@ -10,7 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use subtle::ConstantTimeEq;
 use weir_model::Placeholders;
 
-use crate::{AdminLevel, PasswordHash, RemoteClient, UserPermissions};
+use crate::{ADMINISTRATOR_TAG, AdminLevel, PasswordHash, RemoteClient, UserPermissions};
 
 const MAX_CACHED_SOURCES: usize = 100_000;
 
@@ -144,7 +144,12 @@ impl Principal {
 
     /// Whether the user's access over HTTP extends to a virtual host.
     pub fn may_use_virtual_host(&self, virtual_host: &str) -> bool {
-        self.may_enter(virtual_host) || self.permissions().is_some_and(|it| it.level_by_tags() != AdminLevel::None)
+        self.may_enter(virtual_host) || self.permissions().is_some_and(|it| it.has_tag(ADMINISTRATOR_TAG))
+    }
+
+    /// Whether the user may publish with any `user-id`, which takes RabbitMQ's tag for that.
+    pub fn may_impersonate(&self) -> bool {
+        self.permissions().is_some_and(|it| it.has_tag("impersonator"))
     }
 
     pub(crate) fn may_log_in_from(&self, peer: &RemoteClient) -> bool {

@@ -126,13 +126,8 @@ impl UserPermissions {
 
     /// The access over HTTP, from `admin` or from a tag.
     pub fn admin_level(&self) -> AdminLevel {
-        self.admin.max(self.level_by_tags())
-    }
-
-    /// The level that tags give, which holds in every virtual host.
-    pub(crate) fn level_by_tags(&self) -> AdminLevel {
         let levels = [(ADMINISTRATOR_TAG, AdminLevel::Full), (MONITORING_TAG, AdminLevel::Monitor)];
-        levels.into_iter().find(|(tag, _)| self.has_tag(tag)).map_or(AdminLevel::None, |(_, level)| level)
+        levels.into_iter().filter(|(tag, _)| self.has_tag(tag)).fold(self.admin, |most, (_, level)| most.max(level))
     }
 
     pub(crate) fn allows_entry(&self, virtual_host: &str, values: Placeholders<'_>) -> bool {

@@ -8,8 +8,6 @@ use crate::rule::Resource;
 
 /// What the default exchange is called in a permission.
 const DEFAULT_EXCHANGE: &str = "amq.default";
-/// RabbitMQ has no queue for direct replies, and so asks for no permission.
-const DIRECT_REPLY_PREFIX: &str = "amq.rabbitmq.reply-to";
 const MAX_EXPANDED: usize = 16;
 
 /// The queues and exchanges that a user may use in one virtual host.
@@ -36,6 +34,8 @@ pub(crate) enum RegexCheck<'a> {
     Configure(&'a str),
     Write(&'a str),
     Read(&'a str),
+    /// The permission on `amq.topic` that stands for the right, narrowed by the topic permissions.
+    Topic(Right),
     /// Any permissions in the virtual host will do.
     Nothing,
     /// RabbitMQ has no such operation.
@@ -45,13 +45,21 @@ pub(crate) enum RegexCheck<'a> {
 impl<'a> RegexCheck<'a> {
     /// The check that stands for a right, in all operations but a few.
     pub(crate) fn of(right: Right, resource: Resource<'a>) -> Self {
-        let name = match resource {
-            Resource::Queue(..) | Resource::EveryQueue if right == Right::Publish => DEFAULT_EXCHANGE,
-            Resource::Queue(name, _) if name.starts_with(DIRECT_REPLY_PREFIX) => return Self::Nothing,
-            Resource::Queue(name, _) | Resource::Exchange(name) => name,
-            _ if resource.filter().is_some_and(|filter| !filter.starts_with("$SYS")) => TOPIC_EXCHANGE,
-            _ => return Self::Impossible,
-        };
+        match resource {
+            Resource::Queue(..) | Resource::EveryQueue if right == Right::Publish => Self::Write(DEFAULT_EXCHANGE),
+            Resource::Queue(name, _) if right == Right::Consume && is_for_direct_replies(name) => Self::Nothing,
+            Resource::Queue(name, _) | Resource::Exchange(name) => Self::on(right, name),
+            _ if resource.filter().is_some_and(|it| it.split('/').next() != Some("$SYS")) => Self::Topic(right),
+            _ => Self::Impossible,
+        }
+    }
+
+    /// The same check without the topic permissions.
+    pub(crate) fn for_any_key(self) -> Self {
+        if let Self::Topic(right) = self { Self::on(right, TOPIC_EXCHANGE) } else { self }
+    }
+
+    fn on(right: Right, name: &'a str) -> Self {
         match right {
             Right::Configure => Self::Configure(name),
             Right::Publish => Self::Write(name),
@@ -66,10 +74,16 @@ impl RegexPermissions {
             RegexCheck::Configure(name) => permits(&self.configure, name),
             RegexCheck::Write(name) => permits(&self.write, name),
             RegexCheck::Read(name) => permits(&self.read, name),
+            RegexCheck::Topic(right) => self.allow(RegexCheck::on(right, TOPIC_EXCHANGE)),
             RegexCheck::Nothing => true,
             RegexCheck::Impossible => false,
         }
     }
+}
+
+/// RabbitMQ has no queue for direct replies, and so asks for no permission.
+pub(crate) fn is_for_direct_replies(queue: &str) -> bool {
+    queue.starts_with("amq.rabbitmq.reply-to")
 }
 
 /// RabbitMQ reads an empty permission as `^$`.

@@ -2,7 +2,9 @@
 
 use weir_core::{DeclaredQueue, Lsn};
 use weir_exchanges::{Binding, BindingRef, ExchangeSpec, Exchanges};
-use weir_model::{DeleteConditions, QueueArguments, QueueSource, QuotedText, Refusal, Time, is_queue_address};
+use weir_model::{
+    DeleteConditions, QueueArguments, QueueSource, QueueType, QuotedText, Refusal, Time, is_queue_address,
+};
 
 use crate::connection::Gateway;
 use crate::pending::PendingAnswer;
@@ -79,8 +81,11 @@ impl Gateway {
 
     /// Answers with how many messages it has removed.
     pub fn purge_queue(&self, address: &str, now: Time) -> PendingAnswer<u64> {
-        let source = self.rights.purge_queue(address).and_then(|()| QueueSource::parse(address));
-        let purged = source.and_then(|source| self.engine.purge(&source, now));
+        let purged = QueueSource::parse(address).and_then(|source| {
+            let queue = self.engine.admin().queue(source.queue().as_str());
+            self.rights.purge_queue(address, queue.is_ok_and(|it| it.settings(now).queue_type == QueueType::Stream))?;
+            self.engine.purge(&source, now)
+        });
         self.answer(purged.map(|removed| (removed.messages, removed.lsn)))
     }
 

@@ -92,11 +92,6 @@ impl<'a> JoinRequest<'a> {
         }
     }
 
-    /// The name of the group that it would join.
-    pub fn group_name(&self) -> Result<Box<str>, Refusal> {
-        self.group().map(|(id, _)| id.name)
-    }
-
     /// The group, and whether the client named it, which keeps it from expiring.
     pub fn group(&self) -> Result<(GroupId, bool), Refusal> {
         let (name, named) = match (&self.options.group, self.naming) {

@@ -1,6 +1,6 @@
 //! Consuming: from queues, and from ordinary topics.
 
-use weir_model::{Filter, JoinRequest, QueueName, QuotedText, Refusal};
+use weir_model::{DEFAULT_GROUP, Filter, JoinRequest, QueueName, QuotedText, Refusal};
 
 use super::Rights;
 use crate::regex_permissions::RegexCheck;
@@ -25,7 +25,13 @@ impl Rights {
     /// Checks that the client may join the subscription's group.
     pub fn consume(&self, subscription: &JoinRequest<'_>) -> Result<ConsumePermit, Refusal> {
         let queue = subscription.source.queue();
-        let permit = ConsumePermit { queue: queue.clone(), group: subscription.group_name()? };
+        let (group, _) = subscription.group()?;
+        if !group.is(DEFAULT_GROUP) {
+            // A further group keeps its own copy of every message, as a further queue would on RabbitMQ.
+            let resource = Resource::Queue(queue.as_str(), GroupScope::Named(&group.name));
+            self.require_as(Right::Consume, resource, RegexCheck::Configure(queue.as_str()))?;
+        }
+        let permit = ConsumePermit { queue: queue.clone(), group: group.name };
         self.recheck_consumer(&permit)?;
         self.require_existing(queue.as_str()).map(|()| permit)
     }

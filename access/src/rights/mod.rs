@@ -107,7 +107,8 @@ impl Rights {
     fn effect(&self, right: Right, resource: Resource<'_>, check: RegexCheck<'_>) -> Option<RuleEffect> {
         let (profile, host) = (self.principal.0.profile.read(), self.engine.virtual_host());
         let Some(profile) = &*profile else { return Some(RuleEffect::Deny) };
-        let filter = resource.filter().filter(|_| !profile.topic_permissions.is_empty());
+        let is_any_key = matches!(check, RegexCheck::Write(_) | RegexCheck::Read(_));
+        let filter = resource.filter().filter(|_| !is_any_key && !profile.topic_permissions.is_empty());
         if filter.is_some_and(|filter| !self.allows_key(profile, right, TOPIC_EXCHANGE, &key_of(filter))) {
             return Some(RuleEffect::Deny);
         }

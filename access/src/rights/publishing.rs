@@ -8,6 +8,7 @@ use weir_model::{ExchangeRoute, QUEUE_PREFIX, Refusal, ReplyAddress, Value, is_c
 
 use super::Rights;
 use crate::Right;
+use crate::regex_permissions::RegexCheck;
 use crate::rule::{GroupScope, Resource};
 
 /// Caches the last target that was allowed, since most publishers use only one.
@@ -64,7 +65,7 @@ impl Rights {
     /// Checks a message's `user-id`, which consumers trust to name its publisher.
     pub fn check_user_id<'a>(&self, user_id: impl FnOnce() -> Option<&'a [u8]>) -> Result<(), Refusal> {
         let is_forged = |id: &[u8]| !id.is_empty() && Some(id) != self.principal.user().map(str::as_bytes);
-        if !self.principal.is_unrestricted() && user_id().is_some_and(is_forged) {
+        if !self.principal.is_unrestricted() && user_id().is_some_and(is_forged) && !self.principal.may_impersonate() {
             return Err(self.denied(format_args!("publish with another's user-id")));
         }
         Ok(())
@@ -119,6 +120,16 @@ impl Rights {
             }
             _ => self.require(Right::Publish, Resource::Exchange(exchange)),
         }
+    }
+
+    /// Checks a lasting route into an exchange. As on RabbitMQ, topic permissions do not narrow it.
+    pub(super) fn set_up_route_to(&self, exchange: &str, routing_key: Option<&str>) -> Result<(), Refusal> {
+        if !self.is_topic_exchange(exchange) {
+            return self.route_to(exchange, routing_key);
+        }
+        let topics = routing_key.map_or("#".into(), ExchangeRoute::topic_of);
+        let resource = Resource::Bridged(&topics);
+        self.require_as(Right::Publish, resource, RegexCheck::of(Right::Publish, resource).for_any_key())
     }
 
     fn check_cached(

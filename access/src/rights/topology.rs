@@ -6,7 +6,7 @@ use weir_model::{ExchangeRoute, QueueArguments, Refusal, is_queue_address};
 use super::Rights;
 use super::publishing::queue_in;
 use crate::Right;
-use crate::regex_permissions::RegexCheck;
+use crate::regex_permissions::{RegexCheck, is_for_direct_replies};
 use crate::rule::{GroupScope, Resource};
 
 impl Rights {
@@ -24,14 +24,18 @@ impl Rights {
         if has_any { Ok(()) } else { Err(self.denied(format_args!("use {resource}"))) }
     }
 
-    pub fn purge_queue(&self, address: &str) -> Result<(), Refusal> {
+    /// RabbitMQ lets a reader purge a queue. It cannot purge a stream, so that counts as deleting it.
+    pub fn purge_queue(&self, address: &str, is_stream: bool) -> Result<(), Refusal> {
         let queue = queue_in(address);
-        self.require_as(Right::Configure, Resource::Queue(queue, GroupScope::Every), RegexCheck::Read(queue))
+        let check = if is_stream { RegexCheck::Configure(queue) } else { RegexCheck::Read(queue) };
+        self.require_as(Right::Configure, Resource::Queue(queue, GroupScope::Every), check)
     }
 
     /// Checks a delete.
     pub fn configure_queue(&self, address: &str) -> Result<(), Refusal> {
-        self.require(Right::Configure, Resource::Queue(queue_in(address), GroupScope::Every))
+        let queue = queue_in(address);
+        let check = if is_for_direct_replies(address) { RegexCheck::Nothing } else { RegexCheck::Configure(queue) };
+        self.require_as(Right::Configure, Resource::Queue(queue, GroupScope::Every), check)
     }
 
     /// Checks a declare. `arguments` exclude the flags. A `$queue/` address without arguments changes no existing
@@ -44,7 +48,7 @@ impl Rights {
         self.configure_queue(address)?;
         let Some((exchange, routing_key)) = arguments.dead_letter_route() else { return Ok(()) };
         self.read(queue, GroupScope::Every)?;
-        self.route_to(exchange, routing_key)
+        self.set_up_route_to(exchange, routing_key)
     }
 
     /// Checks a declare or a delete of an exchange. `alternate` gets the messages that match no binding.
@@ -56,18 +60,19 @@ impl Rights {
         self.require(Right::Configure, Resource::Exchange(name))?;
         let Some(alternate) = alternate else { return Ok(()) };
         self.require(Right::Consume, Resource::Exchange(name))?;
-        self.route_to(alternate, None)
+        self.set_up_route_to(alternate, None)
     }
 
     /// Checks a bind or an unbind.
     pub fn bind(&self, binding: &Binding<'_>) -> Result<(), Refusal> {
         let Binding { exchange, to, routing_key, .. } = *binding;
         if self.is_topic_exchange(exchange) {
-            self.require(Right::Consume, Resource::Bridged(&filter_of(routing_key)))?;
+            let resource = Resource::Bridged(&filter_of(routing_key));
+            self.require_as(Right::Consume, resource, RegexCheck::of(Right::Consume, resource).for_any_key())?;
         } else {
             self.require(Right::Consume, Resource::Exchange(exchange))?;
-            self.require_key(Right::Consume, exchange, routing_key)?;
         }
+        self.require_key(Right::Consume, exchange, routing_key)?;
         match to {
             BindingDestination::Queue(address) => {
                 let queue = queue_in(address);
@@ -78,7 +83,7 @@ impl Rights {
             }
             BindingDestination::Exchange(name) => {
                 self.require_as(Right::Configure, Resource::Exchange(name), RegexCheck::Write(name))?;
-                self.route_to(name, None)
+                self.set_up_route_to(name, None)
             }
         }
     }

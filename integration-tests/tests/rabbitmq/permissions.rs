@@ -1,13 +1,13 @@
 //! Permissions as regular expressions, and RabbitMQ's users and tags.
 
-use amqprs::channel::{QueueBindArguments, QueueDeclareArguments};
+use amqprs::channel::{BasicConsumeArguments, QueueBindArguments, QueueDeclareArguments, QueuePurgeArguments};
 use serde_json::{Value, json};
-use weir_tests::amqp091::{Client, Notice};
+use weir_tests::amqp091::{BasicProperties, Client, Notice};
 use weir_tests::mqtt::{MqttClient, PubAckReason, PublishProperties};
 use weir_tests::{Broker, soon, weir};
 
 use crate::runner::{FAILED, each, fails};
-use crate::{As, PASSWORD, broker_with_root};
+use crate::{As, PASSWORD, broker_with_root, table};
 
 async fn may_publish(user: As<'_>, route: (&str, &str)) -> bool {
     let mut client = user.connect().await;
@@ -64,6 +64,10 @@ async fn topic_permissions_narrow_the_keys_on_amqp_and_on_mqtt() {
     assert!(may_publish(ann, ("amq.topic", "ann.a")).await && !may_publish(ann, ("amq.topic", "bob.a")).await);
     assert!(may_bind(ann, "jobs", "amq.topic", "news.#").await && !may_bind(ann, "jobs", "amq.topic", "#").await);
 
+    root.put("exchanges/%2F/inner", json!({ "type": "fanout" }));
+    root.add_user("ann", "management", [".*"; 3]);
+    ann.change("POST", "bindings/%2F/e/inner/e/amq.topic", Value::Null);
+
     let mut options = MqttClient::options(&broker, "device");
     options.set_credentials("ann", PASSWORD);
     let mut device = MqttClient::try_connect_with(options).await.ok().unwrap();
@@ -106,6 +110,7 @@ fn each_tag_opens_its_part_of_the_api_and_no_more() {
         assert_eq!(ann.status("GET", "definitions", Value::Null) != 401, expected[3], "{tag}");
         if !tag.is_empty() {
             assert_eq!(each(&ann.get("vhosts"), "name"), hosts, "{tag}");
+            assert_eq!(ann.status("GET", "queues/other", Value::Null) != 401, expected[3], "{tag}");
         }
         // No tag stands in for a permission.
         assert_eq!(ann.status("POST", "queues/%2F/jobs/get", get.clone()), 401, "{tag}");
@@ -125,4 +130,40 @@ async fn rabbitmqs_variables_make_the_first_user_and_a_virtual_host() {
     let dir = tempfile::tempdir().unwrap();
     let error = fails(FAILED, weir().current_dir(&dir).args(["config", "check"]).env("RABBITMQ_DEFAULT_USER", "ann"));
     assert!(error.contains("RABBITMQ_DEFAULT_USER and RABBITMQ_DEFAULT_PASS must be set together"), "{error}");
+}
+
+#[tokio::test]
+async fn a_reader_can_add_no_group_and_no_queue_and_cannot_purge_a_stream() {
+    let broker = broker_with_root();
+    let (root, ann) = (As("root", &broker), As("ann", &broker));
+    root.put("queues/%2F/jobs", json!({ "durable": true }));
+    root.put("queues/%2F/events", json!({ "durable": true, "arguments": { "x-queue-type": "stream" } }));
+    root.add_user("ann", "", ["", "", "^(jobs|events)$"]);
+    for (queue, options, is_allowed) in [
+        ("jobs", json!({}), true),
+        ("amq.rabbitmq.reply-to", json!({}), true),
+        ("jobs", json!({ "x-consumer-group": "mine" }), false),
+        ("$queue/jobs/eu/#", json!({}), false),
+        ("$queue/amq.rabbitmq.reply-to.mine", json!({}), false),
+    ] {
+        let client = ann.connect().await;
+        let consume = BasicConsumeArguments::new(queue, "").arguments(table(options)).auto_ack(true).finish();
+        assert_eq!(soon(client.channel.basic_consume_rx(consume)).await.is_ok(), is_allowed, "{queue}");
+    }
+    for (queue, is_allowed) in [("jobs", true), ("events", false)] {
+        let client = ann.connect().await;
+        assert_eq!(soon(client.channel.queue_purge(QueuePurgeArguments::new(queue))).await.is_ok(), is_allowed);
+    }
+}
+
+#[tokio::test]
+async fn only_an_impersonator_may_publish_with_anothers_user_id() {
+    let broker = broker_with_root();
+    As("root", &broker).put("queues/%2F/jobs", json!({ "durable": true }));
+    for (tag, expected) in [("", Notice::Closed(406)), ("impersonator", Notice::Acked(1))] {
+        As("root", &broker).add_user("ann", tag, [".*"; 3]);
+        let mut client = As("ann", &broker).connect().await;
+        client.send("jobs", BasicProperties::default().with_user_id("bob").finish(), "").await;
+        assert_eq!(client.notice().await, expected);
+    }
 }

@@ -20,10 +20,11 @@ pub(super) struct ListQuery {
     page: Option<usize>,
     page_size: Option<usize>,
     name: String,
-    use_regex: bool,
+    /// This and `sort_reverse` are on if they are `true`.
+    use_regex: String,
     /// A key, with dots for those inside others.
     sort: String,
-    sort_reverse: bool,
+    sort_reverse: String,
     /// Such keys, with commas between them.
     columns: String,
 }
@@ -37,7 +38,7 @@ impl ListQuery {
         render: impl Fn(&T) -> Value,
     ) -> Result<Response> {
         let total = items.len();
-        if self.use_regex {
+        if self.use_regex == "true" {
             let regex =
                 Regex::parse(&self.name).and_then(|it| it.check().map(|()| it)).map_err(ApiError::bad_request)?;
             items.retain(|item| regex.matches(name_of(item)));
@@ -51,7 +52,7 @@ impl ListQuery {
             keyed.sort_by(|(a, _), (b, _)| compare(a, b));
             items = keyed.into_iter().map(|(_, item)| item).collect();
         }
-        if self.sort_reverse {
+        if self.sort_reverse == "true" {
             items.reverse();
         }
         let shown = |item| self.with_columns(render(item));

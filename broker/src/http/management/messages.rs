@@ -24,7 +24,9 @@ const MAX_BYTES: usize = 16 << 20;
 pub(super) async fn publish(call: Call, exchange: &str) -> Result<Response> {
     exchanges::exists(&call, exchange).then_some(()).ok_or_else(not_found)?;
     let message = read_message(Fields(&call.json()?), exchange).map_err(ApiError::bad_request)?;
-    let user = (!call.api.principal.is_unrestricted()).then(|| call.api.principal.user().unwrap_or_default());
+    let principal = &call.api.principal;
+    let is_checked = !principal.is_unrestricted() && !principal.may_impersonate();
+    let user = is_checked.then(|| principal.user().unwrap_or_default());
     let message = message.encode(user, call.api.engine.limits()).map_err(ApiError::bad_request)?;
     let mut publisher = call.api.gateway().await?.publisher();
     message.publish(&mut publisher, clock::now());

@@ -63,7 +63,7 @@ async fn route(method: &str, path: &[&str], call: Call) -> Result<Response> {
         ("GET", ["overview"]) => overview::show(call).await,
         ("GET", ["cluster-name"]) => reply(json!({ "name": overview::CLUSTER_NAME })),
         ("GET", ["feature-flags"]) => overview::list_feature_flags(&call),
-        ("PUT", ["feature-flags", name, "enable"]) => overview::enable_feature_flag(name),
+        ("PUT", ["feature-flags", name, "enable"]) => overview::enable_feature_flag(&call, name),
         ("GET", ["aliveness-test", v]) => health::check(&["is-in-service"], &call.in_host(v)?.api.node).await,
         ("GET", ["nodes"]) => nodes::list(call).await,
         ("GET", ["nodes", name]) => nodes::show(call, name).await,
@@ -125,11 +125,10 @@ async fn route(method: &str, path: &[&str], call: Call) -> Result<Response> {
         ("GET", ["consumers", v]) => clients::list_consumers(call.in_host(v)?).await,
 
         // Weir has none of these, and tools list them.
-        ("GET", ["operator-policies" | "vhost-limits" | "user-limits" | "parameters", scope @ ..])
-            if scope.len() <= 1 =>
-        {
+        ("GET", ["operator-policies" | "vhost-limits" | "user-limits", scope @ ..]) if scope.len() <= 1 => {
             reply(json!([]))
         }
+        ("GET", ["parameters", scope @ ..]) if scope.len() <= 2 => reply(json!([])),
         ("GET", ["global-parameters" | "deprecated-features"] | ["deprecated-features", "used"]) => reply(json!([])),
         _ => route_topology(method, path, call).await,
     }

@@ -8,6 +8,7 @@ use super::request::{Call, no_content, not_found};
 use super::statistics::Statistics;
 use super::{clients, nodes};
 use crate::http::error::Result;
+use crate::http::login::check_administers_everything;
 
 pub(super) const CLUSTER_NAME: &str = "weir";
 
@@ -69,6 +70,7 @@ pub(super) fn list_feature_flags(call: &Call) -> Result<Response> {
 }
 
 /// All are enabled already.
-pub(super) fn enable_feature_flag(name: &str) -> Result<Response> {
+pub(super) fn enable_feature_flag(call: &Call, name: &str) -> Result<Response> {
+    check_administers_everything(&call.api.principal)?;
     if FEATURE_FLAGS.iter().any(|(flag, _)| *flag == name) { no_content() } else { Err(not_found()) }
 }

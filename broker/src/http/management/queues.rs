@@ -95,7 +95,10 @@ pub(super) async fn delete(call: Call, name: &str) -> Result<Response> {
 }
 
 pub(super) async fn purge(call: Call, name: &str) -> Result<Response> {
-    find(&call, name)?;
+    // A script that purges every queue counts on this.
+    if find(&call, name)?.settings(clock::now()).queue_type == QueueType::Stream {
+        return Err(ApiError::bad_request("a stream cannot be purged here; use `weir queue purge`"));
+    }
     let purged = call.api.gateway().await?.purge_queue(name, clock::now());
     call.api.answer(purged).await.and_then(|_| no_content())
 }

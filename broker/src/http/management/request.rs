@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::Value;
-use weir_access::{AdminLevel, Principal};
+use weir_access::{AdminLevel, MONITORING_TAG, Principal};
 use weir_core::Engine;
 use weir_metadata::objects::JsonObject;
 use weir_metadata::{Command, Snapshot};
@@ -30,6 +30,8 @@ pub(super) struct Call {
     pub api: ApiRequest,
     /// Whether the path names the virtual host of `api`. If not, the call is about all that the user may see.
     has_host: bool,
+    /// Whether the user sees all virtual hosts in this call, including those that the user may not enter.
+    sees_all_hosts: bool,
     pub list: ListQuery,
     pub conditions: Conditions,
     pub body: Bytes,
@@ -67,7 +69,9 @@ impl Call {
             ["exchanges", _, _, "publish"] => max_publish_bytes(&api),
             _ => MAX_REQUEST_BYTES,
         };
-        Ok(Self { body: receive(request, limit, &api).await?, api, has_host: false, list, conditions })
+        let is_for_monitors = matches!(path, ["overview" | "vhosts"] | ["connections" | "channels", ..]);
+        let sees_all_hosts = is_for_monitors && has_tag(principal, MONITORING_TAG);
+        Ok(Self { body: receive(request, limit, &api).await?, api, has_host: false, sees_all_hosts, list, conditions })
     }
 
     pub(super) fn in_host(self, name: &str) -> Result<Self> {
@@ -80,7 +84,11 @@ impl Call {
 
     /// Whether the call is about this virtual host.
     pub(super) fn covers(&self, host: &str) -> bool {
-        if self.has_host { host == self.host() } else { self.api.principal.may_use_virtual_host(host) }
+        if self.has_host {
+            host == self.host()
+        } else {
+            self.sees_all_hosts || self.api.principal.may_use_virtual_host(host)
+        }
     }
 
     /// The virtual hosts that the call is about.

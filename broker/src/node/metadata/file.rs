@@ -79,7 +79,7 @@ impl MetadataEditor {
             );
         }
         if let Some(user) = &file.first_administrator {
-            let request = ChangeRequest { by: "WEIR_ADMIN_USER".to_owned(), ..request };
+            let request = ChangeRequest { by: "the environment".to_owned(), ..request };
             let if_needed = |stored: &Snapshot| (!stored.has_administrator_with_password()).then(|| user.clone());
             self.change(&request, |stored| Ok::<_, ChangeError>(stored.plan(if_needed(stored))?))?;
         }

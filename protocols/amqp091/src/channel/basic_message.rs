@@ -99,7 +99,7 @@ impl StoredBasicMessage {
         let (mut encoded, mut head) = (Vec::new(), MessageHead::default());
         route.iter().for_each(|text| put_short(&mut encoded, text.as_bytes()));
         head.begin(&method::Publish { route: &encoded, mandatory: false, immediate: false });
-        head.take_properties(properties, None, user.map(str::as_bytes), limits)?;
+        head.take_properties(properties, None, || user.map(str::as_bytes), limits)?;
         Ok(Self { head, body })
     }
 

@@ -54,18 +54,18 @@ impl MessageHead {
 
     /// Adds the properties: as they are, unless they have blind copies or ask for a direct reply.
     ///
-    /// `user` is what the `user-id` must be, if it is checked.
-    pub(super) fn take_properties(
+    /// `user` gives what the `user-id` must be, if it is checked.
+    pub(super) fn take_properties<'u>(
         &mut self,
         bytes: &[u8],
         reply_queue: Option<&str>,
-        user: Option<&[u8]>,
+        user: impl FnOnce() -> Option<&'u [u8]>,
         limits: &Limits,
     ) -> Result<()> {
         let mut properties = Properties::parse(bytes)?;
         let headers = properties.headers().check_within(limits.nesting)?;
-        if let Some((claimed, user)) =
-            properties.get(Property::UserId).zip(user).filter(|(claimed, user)| claimed != user)
+        if let Some(claimed) = properties.get(Property::UserId)
+            && let Some(user) = user().filter(|&user| claimed != user)
         {
             let (claimed, user) = (quoted(claimed), quoted(user));
             return Err(invalid(format_args!("user_id property set to {claimed} but authenticated user was {user}")));

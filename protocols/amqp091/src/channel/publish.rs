@@ -121,7 +121,8 @@ impl ChannelPublisher {
         cx: &mut ConnectionContext,
     ) -> Result<()> {
         let ExpectedFrame::Header = self.awaiting else { return Err(self.unexpected()) };
-        self.head.take_properties(header.properties, reply_queue, Some(&cx.user), cx.gateway.limits())?;
+        let user = || (!cx.gateway.principal().may_impersonate()).then_some(&*cx.user);
+        self.head.take_properties(header.properties, reply_queue, user, cx.gateway.limits())?;
         match (header.body_size, cx.gateway.limits().message_bytes) {
             (0, _) => return self.finish(&[], cx),
             (size, limit) if size > limit => {
