@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
-use fancy_regex::{BytesMode, Expr, RegexBuilder};
+use fancy_regex::{BytesMode, CompileError, Expr, RegexBuilder};
 use parking_lot::Mutex;
 
 use crate::QuotedText;
@@ -32,7 +32,7 @@ impl Regex {
         if text.len() > MAX_TEXT_BYTES {
             return Err(bad(text, format_args!("it is over {MAX_TEXT_BYTES} bytes")));
         }
-        Expr::parse_tree(text).map_err(|error| bad(text, error))?;
+        Expr::parse_tree(&from_pcre(text)).map_err(|error| bad(text, error))?;
         let mut in_use = IN_USE.lock();
         if let Some(shared) = in_use.get(text).and_then(Weak::upgrade) {
             return Ok(Self(shared));
@@ -50,7 +50,7 @@ impl Regex {
     pub fn check(&self) -> Result<(), String> {
         match self.compiled() {
             Some(_) => Ok(()),
-            None => compile(self.as_str()).map(drop).map_err(|error| bad(self.as_str(), error)),
+            None => compile(self.as_str()).map(drop).map_err(|error| bad(self.as_str(), cause(error))),
         }
     }
 
@@ -73,12 +73,57 @@ impl Regex {
 }
 
 fn compile(text: &str) -> fancy_regex::Result<fancy_regex::Regex> {
-    let mut builder = RegexBuilder::new(text);
+    let mut builder = RegexBuilder::new(&from_pcre(text));
     builder
         .bytes_mode(BytesMode::Ascii)
         .backtrack_limit(MAX_BACKTRACKING)
         .delegate_size_limit(MAX_COMPILED_BYTES)
         .build()
+}
+
+/// Rewrites what Rust's syntax lacks or reads otherwise: `\Q...\E`, and in a class a literal `[`, `&`, `~` or `-`.
+fn from_pcre(text: &str) -> String {
+    let (mut rewritten, mut rest) = (String::new(), text);
+    // Inside a class: how many items it has so far, and whether the last can start a range.
+    let mut class: Option<(usize, bool)> = None;
+    let is_set = |text: &str| ["\\d", "\\w", "\\s", "\\D", "\\W", "\\S", "[:"].iter().any(|it| text.starts_with(it));
+    while let Some(first) = rest.chars().next() {
+        if let Some(quoted) = rest.strip_prefix("\\Q") {
+            let (literal, after) = quoted.split_once("\\E").unwrap_or((quoted, ""));
+            (rewritten, rest) = (rewritten + &Regex::escape(literal), after);
+            continue;
+        }
+        let length = match (first, class) {
+            ('\\', _) => 1 + rest[1..].chars().next().map_or(0, char::len_utf8),
+            ('[', None) if rest.starts_with("[^") => 2,
+            ('[', Some(_)) if rest.starts_with("[:") => rest.find(":]").map_or(1, |end| end + 2),
+            _ => first.len_utf8(),
+        };
+        let (token, after) = rest.split_at(length);
+        let is_range = token == "-" && class.is_some_and(|(_, can_start)| can_start) && !is_set(after);
+        let ends_range = rewritten.ends_with('-') && !rewritten.ends_with("\\-");
+        class = match (token, class) {
+            ("[" | "[^", None) => Some((0, false)),
+            ("]", Some((1.., _))) | (_, None) => None,
+            (_, Some((items, _))) => {
+                rewritten.extend((!is_range && matches!(token, "[" | "]" | "&" | "~" | "-")).then_some('\\'));
+                Some((items + 1, !is_range && !is_set(token) && (items == 0 || !ends_range)))
+            }
+        };
+        (rewritten, rest) = (rewritten + token, after);
+    }
+    rewritten
+}
+
+/// The inner compiler's own message does not say what is wrong.
+fn cause(error: fancy_regex::Error) -> String {
+    if let fancy_regex::Error::CompileError(error) = &error
+        && let CompileError::InnerError(inner) = &**error
+        && let Some(syntax) = inner.syntax_error()
+    {
+        return syntax.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
+    }
+    error.to_string()
 }
 
 fn bad(text: &str, reason: impl fmt::Display) -> String {
@@ -112,6 +157,15 @@ mod tests {
             (r"^\w+$", "café", false),
             ("^café$", "café", true),
             (r"^{username}\.", "{username}.a", true),
+            (r"^[\w-.]+$", "a-b.c", true),
+            (r"^[.-\w]+$", "a-b.c", true),
+            (r"^[a-c-e]+$", "b-e", true),
+            (r"^[a-c-e]+$", "d", false),
+            (r"^[^][]+[[]$", "a[", true),
+            (r"^[a&&b~~-]+$", "a&~-", true),
+            (r"^[[:digit:]_]+$", "1_", true),
+            (r"^\Qa.b\E$", "a.b", true),
+            (r"^\Qa.b", "axb", false),
             (r"(?i)^jobs\b", "JOBS-1", true),
         ] {
             let regex = Regex::parse(text).unwrap();
