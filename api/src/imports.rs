@@ -45,6 +45,10 @@ pub struct ImportedQueue {
     pub name: String,
     pub is_stream: bool,
     pub auto_delete: bool,
+    /// RabbitMQ counts the deliveries of its messages, and drops a message at its delivery limit.
+    pub is_quorum: bool,
+    /// That limit may be 0.
+    pub may_not_redeliver: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

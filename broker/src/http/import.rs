@@ -1,11 +1,13 @@
 //! Applies RabbitMQ's definitions, for `weir import` and for the management API.
 
+use std::collections::HashSet;
+
 use weir_api::{ImportRequest, ImportResult, ImportedQueue, Omission};
 use weir_core::{Engine, Lsn};
 use weir_metadata::objects::{Object, Queue};
 use weir_metadata::rabbitmq::Import;
 use weir_metadata::{Key, Kind};
-use weir_model::{Mode, QueueSource, Refusal};
+use weir_model::{Mode, QueueArguments, QueueSource, Refusal};
 
 use super::context::ApiRequest;
 use super::differences::{change, queue_drop};
@@ -42,7 +44,7 @@ pub(super) fn apply(api: &ApiRequest, mut import: Import, request: &ImportReques
         changes: outcome.changes.iter().map(change).collect(),
         drops: outcome.drops.into_iter().map(queue_drop).collect(),
         left_out: omissions.chain(refused).collect(),
-        queues: import.queues.into_iter().map(imported).collect(),
+        queues: import.queues.into_iter().map(|queue| imported(queue, &import.hosts_without_redelivery)).collect(),
     };
     Ok((result, outcome.lsn))
 }
@@ -68,11 +70,15 @@ fn declare_transient(api: &ApiRequest, import: &Import) -> Vec<(Key, Refusal)> {
     refused
 }
 
-fn imported(queue: Queue) -> ImportedQueue {
+fn imported(queue: Queue, hosts_without_redelivery: &HashSet<String>) -> ImportedQueue {
+    let QueueArguments { auto_delete, quorum, delivery_limit, .. } = queue.arguments.unwrap_or_default();
+    let may_not_redeliver = delivery_limit == Some(0) || hosts_without_redelivery.contains(&queue.virtual_host);
     ImportedQueue {
         name: queue.name.as_str().to_owned(),
         vhost: queue.virtual_host,
         is_stream: queue.mode == Some(Mode::Stream),
-        auto_delete: queue.arguments.is_some_and(|arguments| arguments.auto_delete),
+        auto_delete,
+        is_quorum: quorum,
+        may_not_redeliver: quorum && may_not_redeliver,
     }
 }

@@ -127,3 +127,15 @@ async fn a_password_is_checked_against_each_of_rabbitmqs_hashes() {
         }
     }
 }
+
+#[test]
+fn a_policy_that_is_left_out_takes_the_lower_ones_of_its_host_with_it() {
+    let (broker, mut file) = (Broker::start(), definitions());
+    let policy = |host, name, pattern, priority| json!({ "vhost": host, "name": name, "pattern": pattern, "priority": priority, "definition": { "expires": 9 } });
+    let bad = policy("shop", "bad", "[z-a]", 5);
+    file["policies"] =
+        json!([policy("shop", "low", "a", 1), bad, policy("shop", "high", "a", 9), policy("/", "x", "a", 1)]);
+    let left_out = broker.json(import(&file_with(file.to_string()), ""))["left_out"].take();
+    assert!(left_out[1]["reason"].as_str().unwrap().contains("invalid character class range"), "{left_out}");
+    assert_eq!(each(&As("root", &broker).get("policies"), "name"), json!(["x", "high"]));
+}

@@ -1,12 +1,13 @@
 //! `weir import rabbitmq URL --messages`. The source is another Weir, which speaks the same API and protocol.
 
+use std::fs;
 use std::process::Stdio;
 
 use serde_json::json;
 use weir_tests::amqp091::BasicProperties;
 use weir_tests::{Broker, wait_until};
 
-use crate::runner::{CliRunner, REFUSED};
+use crate::runner::{CliRunner, REFUSED, fails};
 use crate::{As, PASSWORD, broker_with_root, table};
 
 /// A broker whose queue `jobs` has the numbers below `count`.
@@ -94,4 +95,46 @@ fn a_wrong_password_is_named_and_never_shown() {
     let (source, target) = (source_with(0), Broker::start());
     let error = target.fails(REFUSED, import(&source, "").replace(PASSWORD, "hunter2"));
     assert!(error.contains(r#"refuses the user "root""#) && !error.contains("hunter2"), "{error}");
+}
+
+#[test]
+fn an_import_never_pushes_a_message_out_of_a_full_queue() {
+    for (overflow, expected) in [("drop-head", (4, 2)), ("reject-publish", (6, 0))] {
+        let (source, target) = (source_with(0), Broker::start());
+        for broker in [&source, &target] {
+            let arguments = json!({ "x-max-length": 4, "x-overflow": overflow });
+            As("root", broker).put("queues/%2F/short", json!({ "durable": true, "arguments": arguments }));
+            As("root", broker).fill("short", 3);
+        }
+        let is_complete = target.command(import(&source, "")).output().unwrap().status.success();
+        assert_eq!(((count(&target, "short"), count(&source, "short")), is_complete), (expected, expected.1 == 0));
+    }
+}
+
+#[test]
+fn a_refusal_uses_up_the_last_delivery_of_one_message_and_saves_that() {
+    let (source, target) = (source_with(0), Broker::with_config("limits: { max_message_size: 4KiB }"));
+    let arguments = json!({ "x-queue-type": "quorum", "x-delivery-limit": 0 });
+    As("root", &source).put("queues/%2F/once", json!({ "durable": true, "arguments": arguments }));
+    As("root", &source).run_with_input("publish once --lines", format!("1\n{}\n3\n4\n", "x".repeat(6000)));
+    let dir = tempfile::tempdir().unwrap();
+    fails(REFUSED, target.command(import(&source, "")).current_dir(&dir));
+    wait_until("the source to drop one", || count(&source, "once") == 2);
+    let saved = fs::read_to_string(fs::read_dir(&dir).unwrap().next().unwrap().unwrap().path()).unwrap();
+    assert!(saved.contains(&"eHh4".repeat(2000)));
+    As("root", &target).run(import(&source, ""));
+    assert_eq!(count(&target, "once"), 3);
+}
+
+#[test]
+fn a_stream_that_has_been_emptied_goes_on_with_the_new_messages() {
+    let (source, target) = (source_with(0), Broker::start());
+    As("root", &source).put("queues/%2F/events", json!({ "durable": true, "arguments": { "x-queue-type": "stream" } }));
+    for published in [3, 2] {
+        As("root", &source).fill("events", published);
+        As("root", &target).run(import(&source, ""));
+        assert_eq!(count(&target, "events"), published as u64);
+        assert_eq!(As("root", &target).status("DELETE", "queues/%2F/events/contents", json!(null)), 400);
+        As("root", &target).run("queue purge events --yes");
+    }
 }

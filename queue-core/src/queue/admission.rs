@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use weir_model::{DedupId, Message, Overflow, Refusal, XDeathReason};
+use weir_model::{DedupId, Message, Mode, Overflow, Refusal, XDeathReason};
 
 use super::dedup::forget_old_ids;
 use super::limit::{QueueLimit, QueueSize, measure_load};
@@ -98,6 +98,18 @@ pub(crate) fn check_admission(
         }
     }
     Ok(())
+}
+
+/// Whether a classic queue can take `messages` from another broker and drop none. They may exceed a declared limit that
+/// refuses, since the other broker has confirmed them under the same limit.
+pub(crate) fn check_import(groups: &mut Groups, messages: &[Message], txn: &mut QueueTxn<'_>) -> Result<(), Refusal> {
+    let size = messages.iter().map(MessageBytes::of).sum();
+    let is_classic = txn.contents.ledger.mode == Mode::Classic;
+    let is_waived = |limit: &QueueLimit| limit.by_waiting_bodies && limit.overflow == Overflow::Refuse;
+    let is_over = QueueLimit::all_of(txn).filter(|limit| is_classic && !is_waived(limit)).any(|limit| {
+        limit.excess(measure_load(groups, limit, txn).0.plus(messages.len() as u64, limit.bytes(size))).is_some()
+    });
+    if is_over { Err(full(txn)) } else { Ok(()) }
 }
 
 /// The dead letters that this queue keeps do not count. Otherwise two queues that dead-letter to each other could

@@ -37,7 +37,9 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use weir_model::{MemoryLevel, Offset, QueueName, Refusal, Time};
 
-pub(crate) use self::admission::{admit_messages, backlog_with, check_admission, has_room_for_dead_letter};
+pub(crate) use self::admission::{
+    admit_messages, backlog_with, check_admission, check_import, has_room_for_dead_letter,
+};
 pub use self::backlog::{BacklogReport, WARNING_FULLNESS};
 pub(crate) use self::backlog::{WARNING_INTERVAL, acknowledge_missed, backlog_report, cap_backlog, miss_messages};
 pub(crate) use self::command::{check_command, run_commands};

@@ -30,8 +30,8 @@ pub(super) async fn import_definitions(api: ApiRequest, request: Request) -> Rep
 
 /// Store messages from another broker.
 ///
-/// They go to this queue alone, in order, and keep their exchange, routing key and properties. If one is refused, none is
-/// stored.
+/// They go to this queue alone, in order, and keep their exchange, routing key and properties. If one is refused, none
+/// is stored. A queue that would have to drop a message refuses them.
 #[utoipa::path(post, path = "/queues/{queue}/import", tag = "messages", params(QueuePath, VirtualHostQuery),
     request_body = ImportedMessages, responses((status = NO_CONTENT, description = "They are on disk.")))]
 pub(super) async fn import_messages(api: ApiRequest, path: QueuePath, request: Request) -> Result<NoContent> {
@@ -44,7 +44,7 @@ pub(super) async fn import_messages(api: ApiRequest, path: QueuePath, request: R
         let (mut publisher, now) = (api.engine.publisher(Waker::noop().clone(), "an import"), clock::now());
         api.engine.atomically(|| {
             messages.iter().for_each(|message| publisher.push(queue.name().as_str(), message.content(), [], (), now));
-            publisher.prepare(now).inspect_err(|_| publisher.abandon())?;
+            publisher.prepare_import(now).inspect_err(|_| publisher.abandon())?;
             let (lsn, mut results) = publisher.flush(now);
             Ok((results.try_for_each(|((), result)| result)?, lsn))
         })

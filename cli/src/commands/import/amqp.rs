@@ -58,6 +58,12 @@ pub(super) struct QueueState {
     pub consumers: u64,
 }
 
+pub(super) struct SourceDelivery {
+    pub tag: u64,
+    pub redelivered: bool,
+    pub message: ImportedMessage,
+}
+
 impl<'a> SourceConnection<'a> {
     /// A refused login fails outright. A virtual host that is refused gives [`Closed`].
     pub(super) fn open(url: &'a SourceUrl, virtual_host: &str, trust: &LoginOptions) -> Result<Self> {
@@ -111,9 +117,9 @@ impl<'a> SourceConnection<'a> {
         })
     }
 
-    /// A message with its delivery tag. None if none begins within `patience`, or a `basic.get` finds none.
-    pub(super) fn next_message(&mut self, patience: Duration) -> Result<Option<(u64, ImportedMessage)>> {
-        let (tag, [exchange, routing_key]) = loop {
+    /// None if no message begins within `patience`, or a `basic.get` finds none.
+    pub(super) fn next_message(&mut self, patience: Duration) -> Result<Option<SourceDelivery>> {
+        let (tag, redelivered, [exchange, routing_key]) = loop {
             match self.next_method(patience)? {
                 None | Some((GET_EMPTY, _)) => return Ok(None),
                 Some((id @ (DELIVER | GET_OK), fields)) => break read(&fields, |fields| read_delivery(id, fields))?,
@@ -125,15 +131,9 @@ impl<'a> SourceConnection<'a> {
         while (body.len() as u64) < body_size {
             body.extend(self.next_content()?);
         }
-        Ok(Some((
-            tag,
-            ImportedMessage {
-                exchange,
-                routing_key,
-                properties: BASE64.encode(properties),
-                body: BASE64.encode(&body),
-            },
-        )))
+        let (properties, body) = (BASE64.encode(properties), BASE64.encode(&body));
+        let message = ImportedMessage { exchange, routing_key, properties, body };
+        Ok(Some(SourceDelivery { tag, redelivered, message }))
     }
 
     /// Acknowledges all messages up to this one.
@@ -223,10 +223,10 @@ fn text(fields: &mut Reader<'_>) -> Result<String, Malformed> {
 }
 
 /// The delivery tag, the exchange and the routing key.
-fn read_delivery(id: MethodId, fields: &mut Reader<'_>) -> Result<(u64, [String; 2]), Malformed> {
+fn read_delivery(id: MethodId, fields: &mut Reader<'_>) -> Result<(u64, bool, [String; 2]), Malformed> {
     if id == DELIVER {
         let _consumer_tag = fields.short()?;
     }
-    let (tag, [_redelivered]) = (fields.u64()?, fields.bits()?);
-    Ok((tag, [text(fields)?, text(fields)?]))
+    let (tag, [redelivered]) = (fields.u64()?, fields.bits()?);
+    Ok((tag, redelivered, [text(fields)?, text(fields)?]))
 }

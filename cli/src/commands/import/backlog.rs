@@ -1,13 +1,15 @@
 //! Moves the messages of each queue, in batches. A batch is acknowledged at RabbitMQ only once Weir has it on disk.
 
+use std::io::Write;
+use std::slice;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use serde::Serialize;
-use weir_api::{ImportedMessage, ImportedMessages, ImportedQueue, MessageDetail, QueueDetail};
+use weir_api::{ImportedMessages, ImportedQueue, MessageDetail, QueueDetail};
 
-use super::amqp::{Closed, SourceConnection};
+use super::amqp::{Closed, SourceConnection, SourceDelivery};
 use super::source::SourceUrl;
 use crate::client::SILENCE_TIMEOUT;
 use crate::output::counted;
@@ -127,7 +129,10 @@ struct Transfer<'a> {
 impl Transfer<'_> {
     /// It ends with the messages that were there at the start, so that a publisher cannot keep it going.
     fn run(&mut self) -> Result<()> {
-        let ImportedQueue { name, is_stream, auto_delete, .. } = self.backlog.queue.clone();
+        let ImportedQueue { name, is_stream, auto_delete, is_quorum, .. } = self.backlog.queue.clone();
+        if is_quorum && !self.move_last_deliveries()? {
+            return Ok(());
+        }
         let (had, offset) = if is_stream { self.resume_stream()? } else { (0, None) };
         // An auto-delete queue would go with its consumer, and take the rest of its messages with it.
         if !auto_delete {
@@ -152,46 +157,76 @@ impl Transfer<'_> {
         }
     }
 
-    /// How many messages Weir's stream has had, and the offset at RabbitMQ to go on from. Reading a stream removes nothing,
-    /// but each message that was imported says where it was.
+    /// A quorum queue drops a message that comes back too often, as those do that a killed import held. So the messages
+    /// that may be on their last delivery, which come first, are moved one at a time. Returns whether others remain.
+    fn move_last_deliveries(&mut self) -> Result<bool> {
+        while self.backlog.moved < self.backlog.messages {
+            self.source.get(&self.backlog.queue.name)?;
+            let Some(delivery) = self.source.next_message(SILENCE_TIMEOUT)? else { break };
+            let may_be_last = delivery.redelivered || self.backlog.queue.may_not_redeliver;
+            match self.store(slice::from_ref(&delivery)) {
+                Err(error) if may_be_last => return Err(error.context(save(&delivery)?)),
+                result => result?,
+            }
+            if !may_be_last {
+                return Ok(self.backlog.moved < self.backlog.messages);
+            }
+        }
+        Ok(false)
+    }
+
+    /// How many messages Weir's stream has had, and the offset at RabbitMQ to go on from. Reading a stream removes
+    /// nothing, but each message that was imported says where it was.
     fn resume_stream(&self) -> Result<(u64, Option<i64>)> {
-        let had = self.api.get::<QueueDetail>(self.route.clone())?.queue.next_offset;
-        let Some(last) = had.checked_sub(1) else { return Ok((0, Some(0))) };
-        let last: MessageDetail = self.api.get(self.route.clone().join("messages").join(last))?;
+        let stream = self.api.get::<QueueDetail>(self.route.clone())?.queue;
+        let had = stream.next_offset;
+        if stream.messages == 0 {
+            // Retention may have removed them all. RabbitMQ's offsets are at least as high as Weir's.
+            return Ok((had, Some(had.try_into()?)));
+        }
+        let last: MessageDetail = self.api.get(self.route.clone().join("messages").join(had - 1))?;
         let header = last.message.into_iter().flat_map(|it| it.headers).find(|it| it.name == "x-stream-offset");
         let offset = header.and_then(|header| header.value.parse::<i64>().ok());
         Ok((had, Some(offset.context("Weir's stream has messages that are not from RabbitMQ")?.saturating_add(1))))
     }
 
     /// Also returns whether RabbitMQ had no more to send.
-    fn read_batch(&mut self) -> Result<(Vec<(u64, ImportedMessage)>, bool)> {
+    fn read_batch(&mut self) -> Result<(Vec<SourceDelivery>, bool)> {
         let Backlog { queue, messages, moved, .. } = &*self.backlog;
         let wanted = if queue.is_stream { BATCH_MESSAGES } else { BATCH_MESSAGES.min((messages - moved) as usize) };
         let (mut batch, mut bytes, start) = (Vec::new(), 0, Instant::now());
         while batch.len() < wanted && bytes < BATCH_BYTES && start.elapsed() < PAUSE {
             let patience =
                 if queue.auto_delete { self.source.get(&queue.name).map(|()| SILENCE_TIMEOUT)? } else { PAUSE };
-            let Some((tag, message)) = self.source.next_message(patience)? else { return Ok((batch, true)) };
-            bytes += serde_json::to_string(&message)?.len();
-            batch.push((tag, message));
+            let Some(delivery) = self.source.next_message(patience)? else { return Ok((batch, true)) };
+            bytes += serde_json::to_string(&delivery.message)?.len();
+            batch.push(delivery);
         }
         Ok((batch, false))
     }
 
-    fn store(&mut self, batch: &[(u64, ImportedMessage)]) -> Result<()> {
-        let messages = ImportedMessages { messages: batch.iter().map(|(_, message)| message.clone()).collect() };
+    fn store(&mut self, batch: &[SourceDelivery]) -> Result<()> {
+        let messages = ImportedMessages { messages: batch.iter().map(|it| it.message.clone()).collect() };
         match (self.api.post::<()>(self.route.clone().join("import"), &messages), batch) {
             // Weir refuses a batch whole, so this finds the message at fault, and stores those before it.
             (Err(error), [_, _, ..]) if ExitStatus::of(&error) == Some(ExitStatus::Refused) => {
                 let (first, second) = batch.split_at(batch.len() / 2);
                 self.store(first).and_then(|()| self.store(second))
             }
-            (Ok(()), [.., (last, _)]) => {
+            (Ok(()), [.., last]) => {
                 self.backlog.moved += batch.len() as u64;
                 self.progress.add(batch.len() as u64);
-                self.source.ack(*last)
+                self.source.ack(last.tag)
             }
             (result, _) => result,
         }
     }
+}
+
+/// Writes a message to a new file in the working directory, as a request for `/queues/{queue}/import`, and says so.
+fn save(delivery: &SourceDelivery) -> Result<String> {
+    let (mut file, path) = tempfile::Builder::new().prefix("weir-import-").suffix(".json").tempfile_in(".")?.keep()?;
+    file.write_all(&serde_json::to_vec(&ImportedMessages { messages: vec![delivery.message.clone()] })?)?;
+    file.sync_all()?;
+    Ok(format!("RabbitMQ may drop the next message at its delivery limit, so a copy is in {}", path.display()))
 }

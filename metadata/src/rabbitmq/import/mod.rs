@@ -1,6 +1,7 @@
 //! A definitions file as commands. An object that Weir cannot have is left out with its reason, and the rest goes on.
 
 mod access;
+mod policies;
 mod topology;
 
 use std::collections::HashSet;
@@ -9,10 +10,9 @@ use serde_json::Value;
 use weir_model::QuotedText;
 
 use super::Fields;
-use super::policies::{policy_json, read_policy};
 use super::virtual_hosts::read_virtual_host;
 use crate::key::{Command, Key, Kind};
-use crate::objects::{Binding, Exchange, JsonObject, Object, Policy, Queue, is_definition_key};
+use crate::objects::{Binding, Exchange, Queue};
 use crate::snapshot::Snapshot;
 
 const SECTIONS: [&str; 10] = [
@@ -39,6 +39,8 @@ pub struct Import {
     pub transient_bindings: Vec<Binding>,
     /// All queues that are carried over.
     pub queues: Vec<Queue>,
+    /// The virtual hosts in which a policy allows no redelivery.
+    pub hosts_without_redelivery: HashSet<String>,
     pub omissions: Vec<Omission>,
 }
 
@@ -72,7 +74,7 @@ impl Import {
         let mut importer = Importer { file: Fields(&file), snapshot, only_host, keys, transient, import };
         importer.add_virtual_hosts()?;
         importer.add_users()?;
-        importer.each("policies", "policy", Importer::add_policy)?;
+        importer.add_policies()?;
         importer.add_topology()?;
         importer.note_parameters()?;
         Ok(importer.import)
@@ -140,24 +142,6 @@ impl<'a> Importer<'a> {
                 Ok(commands) => commands.into_iter().for_each(|command| self.put(command)),
                 Err(reason) => self.omit("virtual host", fields, reason),
             }
-        }
-        Ok(())
-    }
-
-    /// A policy is kept even with no key left, since it still keeps lower ones from applying.
-    fn add_policy(&mut self, fields: Fields<'a>, host: &'a str) -> Result<(), String> {
-        let name = fields.required("name")?;
-        let (known, unknown): (JsonObject, JsonObject) =
-            fields.table("definition")?.into_iter().partition(|(key, _)| is_definition_key(key));
-        let mut carried = fields.0.clone();
-        carried.insert("definition".into(), known.into());
-        let policy = read_policy(Fields(&carried), host, name)?;
-        for key in unknown.keys() {
-            self.omit(&format!("key {} of the policy", QuotedText::from(key.as_str())), fields, "Weir has no such key");
-        }
-        // A policy of Weir's own may say more than its export does.
-        if self.snapshot.get::<Policy>(&policy.key()).is_none_or(|own| policy_json(&own) != policy_json(&policy)) {
-            self.put(policy.put());
         }
         Ok(())
     }

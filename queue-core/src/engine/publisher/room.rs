@@ -6,7 +6,9 @@ use weir_model::{Message, Refusal, Time};
 
 use super::{MAX_COPIES, QueueBatch};
 use crate::engine::{EngineState, ForwardLimits, QueuePublisher, QueueRef};
-use crate::queue::{Queue, QueueFill, QueueServices, backlog_with, check_admission, check_command};
+use crate::queue::{
+    Groups, Queue, QueueFill, QueueServices, QueueTxn, backlog_with, check_admission, check_command, check_import,
+};
 use crate::storage::{DiskSpace, MessageBytes, SpacePurpose};
 
 impl<T> QueuePublisher<T> {
@@ -50,6 +52,19 @@ impl<T> QueuePublisher<T> {
     /// Whether every publish in the batch would succeed, where being unroutable is no failure. If so, the flush refuses
     /// none for lack of room, even if others have filled a queue meanwhile. If not, [`abandon`](Self::abandon) it.
     pub fn prepare(&mut self, now: Time) -> Result<(), Refusal> {
+        self.prepare_with(check_admission, now)
+    }
+
+    /// As [`prepare`](Self::prepare), for messages from another broker. They never push out older ones.
+    pub fn prepare_import(&mut self, now: Time) -> Result<(), Refusal> {
+        self.prepare_with(check_import, now)
+    }
+
+    fn prepare_with(
+        &mut self,
+        check_room: fn(&mut Groups, &[Message], &mut QueueTxn<'_>) -> Result<(), Refusal>,
+        now: Time,
+    ) -> Result<(), Refusal> {
         self.claim_for_last();
         let mut refusals = self.results.iter().filter_map(|(_, result)| result.as_ref().err());
         if let Some(refusal) = refusals.find(|refusal| !matches!(refusal, Refusal::Unroutable(_))) {
@@ -58,7 +73,7 @@ impl<T> QueuePublisher<T> {
         for QueueBatch { queue, messages, commands, .. } in &self.batches {
             let checked = self.engine.transact(queue, now, |groups, txn| {
                 commands.iter().try_for_each(|(_, command)| check_command(command, &txn.contents.ledger).map(drop))?;
-                check_admission(groups, messages, txn)
+                check_room(groups, messages, txn)
             });
             checked.inspect_err(|refusal| refusal.report_publish(&self.client))?;
         }
