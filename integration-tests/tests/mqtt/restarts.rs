@@ -72,7 +72,7 @@ fn peak_memory_bytes(broker: &Broker) -> usize {
 
 #[tokio::test]
 async fn a_backlog_larger_than_the_brokers_memory_arrives_in_order() {
-    const MESSAGES: usize = 3000;
+    const MESSAGES: usize = 4000;
     const BYTES: usize = 64 << 10;
     let mut broker = Broker::start();
     MqttClient::resume(&broker, "away").await.subscribe("a/+", QoS::AtLeastOnce, &[]).await;
