@@ -1,4 +1,6 @@
-//! Password hashes: argon2's PHC strings, and RabbitMQ's salted digests.
+//! Password hashes: argon2's PHC strings, RabbitMQ's salted digests, and Mosquitto's.
+
+mod mosquitto;
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,9 +11,11 @@ use md5::Md5;
 use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 
+use self::mosquitto::MosquittoHash;
+
 /// A longer password is wrong without being hashed.
 pub const MAX_PASSWORD_BYTES: usize = 1024;
-/// The cost of a hash is capped, because anyone who can connect can trigger one, and they run one at a time.
+/// The cost of a hash is capped, because anyone who can connect can trigger one, and only a few run at a time.
 const MAX_MEMORY_KIB: u32 = 128 << 10;
 const MAX_PASSES: u32 = 16;
 const RABBITMQ_PREFIX: &str = "$rabbitmq-";
@@ -34,6 +38,7 @@ enum ParsedHash {
     Argon2(Box<argon2::PasswordHash>),
     /// The salt, and then the digest of the salt and the password.
     RabbitMq(SaltedDigest, Vec<u8>),
+    Mosquitto(Box<MosquittoHash>),
 }
 
 /// RabbitMQ's algorithms.
@@ -62,6 +67,9 @@ impl PasswordHash {
         if let Some((digest, base64)) = text.strip_prefix(RABBITMQ_PREFIX).and_then(|rest| rest.split_once('$')) {
             let unknown = |_| "expected $rabbitmq-sha256$, $rabbitmq-sha512$ or $rabbitmq-md5$ before the hash";
             return Self::from_rabbitmq(digest.parse().map_err(unknown)?, base64);
+        }
+        if let Some(parsed) = MosquittoHash::parse(text) {
+            return parsed.map(|hash| Self(ParsedHash::Mosquitto(hash.into()).into()));
         }
         let unusable = "expected an argon2 hash in quotes, as `weir passwd` prints it";
         let hash = argon2::PasswordHash::new(text).map_err(|_| unusable)?;
@@ -92,6 +100,7 @@ impl PasswordHash {
     pub fn reveal(&self) -> String {
         match &*self.0 {
             ParsedHash::Argon2(hash) => hash.to_string(),
+            ParsedHash::Mosquitto(hash) => hash.to_string(),
             ParsedHash::RabbitMq(digest, bytes) => format!("{RABBITMQ_PREFIX}{digest}${}", BASE64.encode(bytes)),
         }
     }
@@ -100,6 +109,7 @@ impl PasswordHash {
     pub fn verify(&self, password: &[u8]) -> bool {
         match &*self.0 {
             ParsedHash::Argon2(hash) => Argon2::default().verify_password(password, &**hash).is_ok(),
+            ParsedHash::Mosquitto(hash) => hash.verify(password),
             ParsedHash::RabbitMq(digest, bytes) => {
                 let (salt, expected) = bytes.split_at(SALT_BYTES);
                 digest.of(salt, password).ct_eq(expected).into()
@@ -126,6 +136,27 @@ mod tests {
         assert_ne!(hash_password(b"sesame").unwrap(), text);
         assert_eq!(format!("{hash:?}"), "PasswordHash");
         assert!(hash_password(b"").is_err() && hash_password(&[b'x'; 1025]).is_err());
+    }
+
+    #[test]
+    fn a_hash_of_mosquittos_fits_only_its_password() {
+        let texts = [
+            concat!(
+                "$6$3WgZyOUDOWmBKh0h$",
+                "bA26B5ezOKoZKkcG8ppMoWutAjpz7iLg6G8xAyxF5ghGdn+d5frZtqf+tBpGUafnoVLlQ1RRBs763gqlJLMFug==",
+            ),
+            concat!(
+                "$7$101$bxvBSD9nWUphBufA$",
+                "7Qgqi6DCU4Skl+jVm49tnbkRX2z81gQOZeqBAyUegcdBHdnRZ/rYbRbbMPtjSOpJpg47bkfoxS/8EWip71PZhQ==",
+            ),
+        ];
+        for text in texts {
+            let hash = PasswordHash::parse(text).unwrap();
+            assert!(hash.verify(b"sesame") && !hash.verify(b"sesam"));
+            assert_eq!(hash.reveal(), text);
+            assert!(PasswordHash::parse(&text[..text.len() - 4]).is_err());
+        }
+        assert!(PasswordHash::parse(&texts[1].replacen("$7$", "$7$99999", 1)).is_err());
     }
 
     #[test]
