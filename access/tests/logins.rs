@@ -34,8 +34,12 @@ fn log_in(authenticator: &Authenticator, host: u8, name: &str, password: &str) -
 
 /// Hashes up to `most` passwords, and says how many that were.
 fn hash(authenticator: &Authenticator, most: usize) -> usize {
+    hash_at(authenticator, 0, most)
+}
+
+fn hash_at(authenticator: &Authenticator, ms: u64, most: usize) -> usize {
     let mut hasher = authenticator.hasher();
-    (0..most).take_while(|_| hasher.step(Time::default(), Waker::noop()).unwrap() == WorkerProgress::Busy).count()
+    (0..most).take_while(|_| hasher.step(Time::from_ms(ms), Waker::noop()).unwrap() == WorkerProgress::Busy).count()
 }
 
 fn outcome(login: &LoginCheck) -> Option<Result<String, LoginError>> {
@@ -90,13 +94,36 @@ fn an_abandoned_login_is_not_hashed_and_takes_no_place() {
 }
 
 #[test]
-fn a_flood_from_one_address_is_bounded_and_holds_another_up_by_one_hash() {
+fn a_flood_from_one_address_holds_another_up_by_one_hash() {
     let authenticator = authenticator();
-    let flood = Vec::from_iter((0..1000).map(|n| log_in(&authenticator, 1, "ann", &n.to_string())));
+    let _flood = Vec::from_iter((0..1000).map(|n| log_in(&authenticator, 1, "ann", &n.to_string())));
     let other = log_in(&authenticator, 2, "bob", "hunter");
-    assert_eq!(flood.iter().filter(|login| outcome(login) == Some(Err(LoginError::Busy))).count(), 1000 - 255);
     assert_eq!((hash(&authenticator, 2), outcome(&other)), (2, Some(Ok("bob".into()))));
-    assert_eq!(hash(&authenticator, 1000), 254);
+}
+
+#[test]
+fn a_fleet_behind_one_address_waits_and_is_neither_refused_nor_slowed() {
+    let names = Vec::from_iter((0..2000).map(|n| format!("device-{n}")));
+    let authenticator = Authenticator::new(policy(names.iter().map(|name| user(name, name))));
+    let logins = Vec::from_iter(names.iter().map(|name| log_in(&authenticator, 1, name, name)));
+    assert_eq!(hash(&authenticator, usize::MAX), names.len());
+    assert!(logins.iter().zip(names).all(|(login, name)| outcome(login) == Some(Ok(name))));
+}
+
+#[test]
+fn guessing_is_slowed_for_its_address_and_locks_nobody_out() {
+    let authenticator = authenticator();
+    let _earlier = log_in(&authenticator, 1, "bob", "hunter");
+    hash(&authenticator, 1);
+    let _guesses = Vec::from_iter((0..1000).map(|n| log_in(&authenticator, 1, "ann", &n.to_string())));
+    assert_eq!([0, 49, 1000, 2000].map(|ms| hash_at(&authenticator, ms, usize::MAX)), [101, 0, 20, 20]);
+    let next_turn = authenticator.hasher().step(Time::from_ms(2000), Waker::noop()).unwrap();
+    assert_eq!(next_turn, WorkerProgress::Idle { until: Some(Time::from_ms(2050)) });
+
+    let (returning, elsewhere) =
+        (log_in(&authenticator, 1, "bob", "hunter"), log_in(&authenticator, 2, "ann", "sesame"));
+    assert_eq!(hash_at(&authenticator, 2000, usize::MAX), 1);
+    assert_eq!([&returning, &elsewhere].map(outcome), [Some(Ok("bob".into())), Some(Ok("ann".into()))]);
 }
 
 #[test]

@@ -1,16 +1,25 @@
-//! The passwords that wait to be hashed. Each source address has its own queue, and the queues are served round-robin.
+//! The passwords that wait to be hashed. Each source address has its own queue, and the queues take turns.
+//!
+//! Every login waits, however many there are, since each takes a connection and those are limited. An address that keeps
+//! giving wrong passwords gets its turns more slowly.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
+use std::time::Duration;
+
+use weir_model::Time;
 
 use super::login::LoginResultSlot;
 use crate::account::CredentialDigest;
-use crate::{LoginError, PasswordHash, Principal};
+use crate::{PasswordHash, Principal};
 
-/// About as many passwords as can be hashed before a handshake times out.
-const MAX_WAITING: usize = 256;
+/// An address may give [`FREE_FAILURES`] wrong passwords at once, and after those one in each such interval.
+const FAILURE_INTERVAL: Duration = Duration::from_millis(50);
+const FREE_FAILURES: u32 = 100;
+
+type WaitingLogins = HashMap<CredentialDigest, Vec<(IpAddr, Weak<LoginResultSlot>)>>;
 
 /// One name and password to verify. Logins with the same credentials share it.
 pub(super) struct PasswordCheck {
@@ -25,14 +34,21 @@ pub(super) struct PasswordCheck {
 
 #[derive(Default)]
 pub(super) struct HashQueue {
-    by_source: VecDeque<(IpAddr, VecDeque<PasswordCheck>)>,
-    /// The logins that wait for each check, including the check that is being hashed.
-    logins: HashMap<CredentialDigest, Vec<(IpAddr, Weak<LoginResultSlot>)>>,
-    pub hasher: Option<Waker>,
+    /// Only the sources that have checks.
+    by_source: HashMap<IpAddr, VecDeque<PasswordCheck>>,
+    /// Each of those sources once, by the earliest time of its turn and then in the order of asking.
+    turns: BTreeMap<(Time, u64), IpAddr>,
+    turns_given: u64,
+    /// The logins that wait for each check, including the checks that are being hashed.
+    logins: WaitingLogins,
+    /// Abandoned checks are dropped when there are this many in all.
+    tidy_at: usize,
+    /// When each source's failures will have been forgiven.
+    forgiven_at: HashMap<IpAddr, Time>,
+    idle_hashers: Vec<Waker>,
 }
 
 impl HashQueue {
-    /// When the queue is full, the source with the most checks loses its latest one, which may be this one.
     pub(super) fn push(&mut self, check: PasswordCheck, source: IpAddr, slot: &Arc<LoginResultSlot>) {
         let logins = self.logins.entry(check.id).or_default();
         let is_new = logins.is_empty();
@@ -43,27 +59,34 @@ impl HashQueue {
         if !is_new {
             return;
         }
-        match self.by_source.iter_mut().find(|(address, _)| *address == source) {
-            Some((_, checks)) => checks.push_back(check),
-            None => self.by_source.push_back((source, [check].into())),
+        if !self.by_source.contains_key(&source) {
+            self.give_turn(source, Time::default());
         }
-        if self.logins.len() > MAX_WAITING {
+        self.by_source.entry(source).or_default().push_back(check);
+        if self.logins.len() >= self.tidy_at {
             self.drop_abandoned();
+            self.tidy_at = 2 * self.logins.len();
         }
-        if self.logins.len() > MAX_WAITING {
-            self.refuse_one();
-        }
-        self.hasher.take().into_iter().for_each(Waker::wake);
+        self.idle_hashers.drain(..).for_each(Waker::wake);
     }
 
-    /// Takes the next check that a login still waits for. More logins can share it until it is
-    /// [finished](Self::finish).
-    pub(super) fn next(&mut self) -> Option<PasswordCheck> {
-        self.drop_abandoned();
-        let (source, mut checks) = self.by_source.pop_front()?;
-        let next = checks.pop_front();
-        self.by_source.extend((!checks.is_empty()).then_some((source, checks)));
-        next
+    /// Takes the next check that a login still waits for, with its source. More logins can share it until it is
+    /// [finished](Self::finish). Without one, it says when to ask again, unless `hasher` is woken first.
+    pub(super) fn next(&mut self, now: Time, hasher: &Waker) -> Result<(PasswordCheck, IpAddr), Option<Time>> {
+        while let Some(turn) = self.turns.first_entry().filter(|turn| turn.key().0 <= now) {
+            let source = turn.remove();
+            let forgiven_at = self.forgiven_at.get(&source).copied().unwrap_or_default();
+            let allowed_at = forgiven_at.before(FAILURE_INTERVAL * FREE_FAILURES);
+            if allowed_at > now {
+                self.give_turn(source, allowed_at);
+            } else if let Some(check) = self.take_from(source) {
+                return Ok((check, source));
+            }
+        }
+        if !self.idle_hashers.iter().any(|known| known.will_wake(hasher)) {
+            self.idle_hashers.push(hasher.clone());
+        }
+        Err(self.turns.first_key_value().map(|(&(time, _), _)| time))
     }
 
     /// Ends a check, and returns the logins that wait for it.
@@ -72,24 +95,44 @@ impl HashQueue {
         logins.filter_map(|(source, slot)| Some((source, slot.upgrade()?))).collect()
     }
 
-    fn drop_abandoned(&mut self) {
-        self.by_source.retain_mut(|(_, checks)| {
-            checks.retain(|PasswordCheck { id, .. }| {
-                let is_awaited = self.logins[id].iter().any(|(_, slot)| slot.strong_count() > 0);
-                if !is_awaited {
-                    self.logins.remove(id);
-                }
-                is_awaited
-            });
-            !checks.is_empty()
-        });
+    pub(super) fn note_failure(&mut self, source: IpAddr, now: Time) {
+        if self.forgiven_at.len() == self.forgiven_at.capacity() {
+            self.forgiven_at.retain(|_, time| *time > now);
+            self.forgiven_at.reserve(self.forgiven_at.len());
+        }
+        let forgiven_at = self.forgiven_at.entry(source).or_default();
+        *forgiven_at = now.max(*forgiven_at) + FAILURE_INTERVAL;
     }
 
-    fn refuse_one(&mut self) {
-        let longest = self.by_source.iter_mut().map(|(_, checks)| checks).max_by_key(|checks| checks.len());
-        if let Some(latest) = longest.and_then(VecDeque::pop_back) {
-            self.finish(&latest.id).into_iter().for_each(|(_, slot)| slot.complete(Err(LoginError::Busy)));
-        }
-        self.by_source.retain(|(_, checks)| !checks.is_empty());
+    fn give_turn(&mut self, source: IpAddr, not_before: Time) {
+        self.turns_given += 1;
+        self.turns.insert((not_before, self.turns_given), source);
     }
+
+    fn take_from(&mut self, source: IpAddr) -> Option<PasswordCheck> {
+        let mut checks = self.by_source.remove(&source)?;
+        let next = std::iter::from_fn(|| checks.pop_front()).find(|check| keep_if_awaited(&mut self.logins, check));
+        if !checks.is_empty() {
+            self.by_source.insert(source, checks);
+            self.give_turn(source, Time::default());
+        }
+        next
+    }
+
+    fn drop_abandoned(&mut self) {
+        self.by_source.retain(|_, checks| {
+            checks.retain(|check| keep_if_awaited(&mut self.logins, check));
+            !checks.is_empty()
+        });
+        self.turns.retain(|_, source| self.by_source.contains_key(source));
+    }
+}
+
+/// Forgets a check whose logins have all been dropped.
+fn keep_if_awaited(logins: &mut WaitingLogins, PasswordCheck { id, .. }: &PasswordCheck) -> bool {
+    let is_awaited = logins[id].iter().any(|(_, slot)| slot.strong_count() > 0);
+    if !is_awaited {
+        logins.remove(id);
+    }
+    is_awaited
 }

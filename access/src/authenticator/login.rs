@@ -62,8 +62,6 @@ impl<'a> Credentials<'a> {
 pub enum LoginError {
     BadCredentials,
     Anonymous,
-    /// Too many passwords wait to be hashed. The client may try again.
-    Busy,
 }
 
 impl LoginError {
@@ -71,7 +69,6 @@ impl LoginError {
         match self {
             Self::BadCredentials => "the user name, password or certificate is wrong",
             Self::Anonymous => "anonymous clients are not allowed",
-            Self::Busy => "too many logins are waiting",
         }
     }
 }
@@ -87,11 +84,7 @@ type LoginResult = Result<Principal, LoginError>;
 
 impl LoginResultSlot {
     pub(super) fn complete(&self, outcome: Result<Principal, LoginError>) {
-        let result = match outcome {
-            Ok(_) => "accepted",
-            Err(LoginError::Busy) => "busy",
-            Err(_) => "refused",
-        };
+        let result = if outcome.is_ok() { "accepted" } else { "refused" };
         metrics::counter!("weir_logins_total", "result" => result).increment(1);
         let (_, waiting) = std::mem::replace(&mut *self.0.lock(), (Some(outcome), None));
         waiting.into_iter().for_each(Waker::wake);

@@ -48,7 +48,7 @@ impl Authenticator {
         authenticator
     }
 
-    /// Returns a worker that hashes one password per step. Run it on a thread of its own.
+    /// Returns a worker that hashes one password per step. Run each on a thread of its own.
     pub fn hasher(&self) -> Box<dyn Worker> {
         Box::new(self.clone())
     }
@@ -138,11 +138,11 @@ impl Authenticator {
 }
 
 impl Worker for Authenticator {
-    fn step(&mut self, _: Time, waker: &Waker) -> Result<WorkerProgress, StorageError> {
+    fn step(&mut self, now: Time, waker: &Waker) -> Result<WorkerProgress, StorageError> {
         let mut hash_queue = self.0.hash_queue.lock();
-        let Some(PasswordCheck { id, digest, password, hash, principal }) = hash_queue.next() else {
-            hash_queue.hasher = Some(waker.clone());
-            return Ok(WorkerProgress::Idle { until: None });
+        let (PasswordCheck { id, digest, password, hash, principal }, source) = match hash_queue.next(now, waker) {
+            Ok(next) => next,
+            Err(until) => return Ok(WorkerProgress::Idle { until }),
         };
         drop(hash_queue);
         let is_right = hash.verify(&password);
@@ -151,6 +151,9 @@ impl Worker for Authenticator {
         let logins = hash_queue.finish(&id);
         let sources = logins.iter().map(|&(source, _)| source);
         let principal = principal.filter(|it| is_right && it.is_valid() && it.0.accept(&hash, digest, sources));
+        if principal.is_none() {
+            hash_queue.note_failure(source, now);
+        }
         drop(hash_queue);
         logins.into_iter().for_each(|(_, slot)| slot.complete(principal.clone().ok_or(LoginError::BadCredentials)));
         Ok(WorkerProgress::Busy)

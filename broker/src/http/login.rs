@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::http::{HeaderMap, Method, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::{Extension, Router};
@@ -118,10 +118,7 @@ async fn log_in(authenticator: &Authenticator, peer: &RemoteClient, headers: &He
         if denial != LoginError::Anonymous {
             tracing::warn!(peer = %peer.address, reason = %denial, "HTTP login refused");
         }
-        match denial {
-            LoginError::Busy => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "busy", denial),
-            _ => ApiError::unauthorized(denial),
-        }
+        ApiError::unauthorized(denial)
     })
 }
 

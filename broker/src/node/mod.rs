@@ -34,7 +34,7 @@ pub(crate) use self::metadata::{AUDIT, ChangeError, ChangeRequest, NodeFile, act
 use self::metadata::{FileOrigin, MetadataStore};
 pub(crate) use self::protocol_servers::ServingEngine;
 pub(crate) use self::workers::WorkerSpawner;
-use self::workers::{CHECKPOINTS, PASSWORDS, WorkerThreads};
+use self::workers::{CHECKPOINTS, PASSWORDS, WorkerThreads, password_threads};
 use crate::clock;
 use crate::config::Config;
 use crate::net::{Listener, OriginGuard};
@@ -95,8 +95,9 @@ impl Node {
         }
         let metadata = MetadataStore::new(authenticator.clone(), config.has_data());
         let file = NodeFile::at_start(mem::take(&mut config.shared), config.first_administrator.as_ref());
+        let hashers = (0..password_threads()).map(|_| (PASSWORDS, authenticator.hasher()));
         let follower: Box<dyn Worker> = Box::new(metadata.clone());
-        spawner.start(clock::steady, [(PASSWORDS, authenticator.hasher()), ("metadata", follower)])?;
+        spawner.start(clock::steady, hashers.chain([("metadata", follower)]))?;
         Ok(Self {
             phase: Mutex::new(ServicePhase::Recovering),
             started_at: clock::system(),

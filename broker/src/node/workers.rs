@@ -14,6 +14,11 @@ use weir_model::Time;
 pub(super) const PASSWORDS: &str = "passwords";
 pub(super) const CHECKPOINTS: &str = "checkpoints";
 
+/// They take only the time that others leave. Each argon2 hash needs 19 MiB or more, so there are at most four.
+pub(super) fn password_threads() -> usize {
+    thread::available_parallelism().map_or(1, usize::from).min(4)
+}
+
 /// Threads that work in long stretches yield to those that clients wait for.
 fn niceness(worker: &str) -> i32 {
     match worker {

@@ -158,7 +158,7 @@ async fn a_storm_of_logins_leaves_live_traffic_served() {
     let mut live = mqtt5::connect(&broker, "root", "live").await;
     assert!(mqtt5::subscribe(&mut live, "$queue/jobs", &[("ack-mode", "auto")]).await);
     let logins = Vec::from_iter((0..600).map(|n| send_connect(&broker, &format!("guess {n}"))));
-    wait_until("a full line", || broker.metric(r#"weir_logins_total{result="busy"}"#).is_some());
+    wait_until("the storm", || broker.metric(r#"weir_connections{protocol="mqtt"}"#) > Some(400.0));
     live.publish("$queue/jobs", "during the storm").await;
     assert_eq!(live.next().await.payload, "during the storm");
     assert_eq!(return_code(&mut send_connect(&broker, PASSWORD)), 0);
@@ -168,5 +168,5 @@ async fn a_storm_of_logins_leaves_live_traffic_served() {
     wait_until("the storm to leave", || broker.metric(r#"weir_connections{protocol="mqtt"}"#) == Some(1.0));
     let hashes = broker.metric(HASHES).unwrap();
     assert_eq!(return_code(&mut send_connect(&broker, "one more")), 4);
-    assert!(broker.metric(HASHES) <= Some(hashes + 2.0));
+    assert!(broker.metric(HASHES) <= Some(hashes + 5.0), "more than the four threads had under way");
 }

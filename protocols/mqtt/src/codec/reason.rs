@@ -19,7 +19,6 @@ impl ReasonCode {
     pub(crate) const CLIENT_ID_INVALID: Self = Self(0x85);
     pub(crate) const BAD_CREDENTIALS: Self = Self(0x86);
     pub(crate) const NOT_AUTHORIZED: Self = Self(0x87);
-    pub(crate) const SERVER_BUSY: Self = Self(0x89);
     pub(crate) const SHUTTING_DOWN: Self = Self(0x8B);
     pub(crate) const BAD_AUTHENTICATION_METHOD: Self = Self(0x8C);
     pub(crate) const KEEP_ALIVE_TIMEOUT: Self = Self(0x8D);
@@ -72,7 +71,6 @@ impl ReasonCode {
         match denial {
             LoginError::BadCredentials => Self::BAD_CREDENTIALS,
             LoginError::Anonymous => Self::NOT_AUTHORIZED,
-            LoginError::Busy => Self::SERVER_BUSY,
         }
     }
 
