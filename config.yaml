@@ -20,6 +20,7 @@ listeners:
 #   key: key.pem
 #   client_ca: clients.pem      # the CAs for client certificates
 #   require_client_certificate: false
+#   max_record_size: 16KiB
 
 # Without users, any client may do anything. See docs/security.md.
 users:

@@ -98,6 +98,9 @@ pub(crate) struct TlsFiles {
     pub client_ca: Option<PathBuf>,
     #[serde(default, deserialize_with = "scalars::flag")]
     pub require_client_certificate: bool,
+    /// The most plain text in a record that is sent to a client.
+    #[serde(default, deserialize_with = "scalars::record_size")]
+    pub max_record_size: Option<u64>,
 }
 
 impl TlsFiles {

@@ -23,6 +23,7 @@ scalars! {
     message_size -> u64, "a size from 1B to 256MiB, such as 16MiB", |text| bytes_in(text, 1..=256 << 20);
     header_size -> u64, "a size from 1KiB to 1MiB", |text| bytes_in(text, 1 << 10..=1 << 20);
     topic_size -> u64, "a size from 1B to 65535B", |text| bytes_in(text, 1..=65_535);
+    record_size -> u64, "a size from 512B to 16KiB", |text| bytes_in(text, 512..=16 << 10);
     memory_size -> u64, "a size of at least 64MiB", |text| bytes_in(text, 64 << 20..);
     nesting -> usize, "a number from 1 to 128", |text| number_in(text, 1..=128);
     positive_limit -> usize, "a number from 1 up", |text| number_in(text, 1..);

@@ -17,6 +17,9 @@ use x509_cert::der::Decode;
 
 use crate::config::{ListenerProtocol, TlsFiles};
 
+/// rustls counts a record's header in its size.
+const RECORD_HEADER_BYTES: usize = 5;
+
 /// Clones share one configuration, which a reload replaces.
 #[derive(Clone)]
 pub(crate) struct ServerTls(watch::Sender<TlsConfigs>);
@@ -48,9 +51,11 @@ impl ServerTls {
             read_pem(key, "unencrypted private key").with_context(|| format!("tls.key: {}", key.display()))?;
         let [for_clients, for_peers] = [for_clients, for_peers].map(|builder| {
             let config = builder.with_single_cert(chain.clone(), keys[0].clone_key());
-            config.map(Arc::new).context("tls.key cannot be used with tls.certificate")
+            config.context("tls.key cannot be used with tls.certificate")
         });
-        Ok(Self(watch::Sender::new(TlsConfigs { for_clients: for_clients?, for_peers: for_peers? })))
+        let mut for_clients = for_clients?;
+        for_clients.max_fragment_size = files.max_record_size.map(|bytes| bytes as usize + RECORD_HEADER_BYTES);
+        Ok(Self(watch::Sender::new(TlsConfigs { for_clients: for_clients.into(), for_peers: for_peers?.into() })))
     }
 
     /// Connections that are open stay as they are.

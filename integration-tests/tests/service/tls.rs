@@ -124,3 +124,20 @@ fn an_error_in_the_tls_settings_is_named_and_a_key_is_never_quoted() {
         assert!(said.contains(expected) && !said.contains(secret), "{config}: {said}");
     }
 }
+
+#[tokio::test]
+async fn no_record_is_larger_than_max_record_size() {
+    let ca = Authority::default();
+    let broker = Broker::with_config(&format!("{}  max_record_size: 512B", ca.config()));
+    let mut stream = dial(&broker, "https", ca.client(None)).await.unwrap();
+    stream.write_all(b"GET /api/v1/openapi.json HTTP/1.0\r\n\r\n").await.and(stream.flush().await).unwrap();
+    let mut bytes = Vec::new();
+    soon(stream.get_mut().0.read_to_end(&mut bytes)).await.unwrap();
+    let (mut rest, mut sizes) = (&bytes[..], Vec::new());
+    while let [_, _, _, high, low, after @ ..] = rest {
+        sizes.push(usize::from(u16::from_be_bytes([*high, *low])));
+        rest = &after[sizes[sizes.len() - 1]..];
+    }
+    // Encryption adds the content's type and a tag of 16 bytes.
+    assert_eq!(sizes.into_iter().max(), Some(512 + 17));
+}
