@@ -1,6 +1,7 @@
 mod certificates;
 mod clients;
 mod closing;
+mod devices;
 mod http;
 mod logins;
 mod reloading;

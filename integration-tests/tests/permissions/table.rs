@@ -1,5 +1,7 @@
 //! Every operation on every protocol that has it: allowed with exactly the rights listed, refused without any one of
 //! them, and refused to an administrator who is denied any one of them.
+//!
+//! `devices.rs` has the refusals that a client is not told of.
 
 use weir_tests::Broker;
 
@@ -27,8 +29,8 @@ const TABLE: &[(Operation, &[Protocol], &[&str])] = &[
     (Publish("$queue/new-%"), ALL, &["publish, queues: [new-*]", "configure, queues: [new-*]"]),
     (Publish("open"), AMQP, &["publish, queues: [open]"]),
     (Publish("/queues/open"), &[Amqp10], &["publish, queues: [open]"]),
-    (Publish("news/eu"), MQTT, &["publish, topics: [news/+]"]),
-    (Publish("readings/1"), MQTT, &["publish, topics: [readings/#]"]),
+    (Publish("news/eu"), &[Mqtt5], &["publish, topics: [news/+]"]),
+    (Publish("readings/1"), &[Mqtt5], &["publish, topics: [readings/#]"]),
     (Publish("$reply/topic/news/eu"), ALL, &["publish, topics: [news/eu]"]),
     (Publish("$reply/queue/open"), ALL, &["publish, queues: [open]"]),
     (Publish("$reply/exchange/events/k"), ALL, &["publish, exchanges: [events]"]),
@@ -40,7 +42,6 @@ const TABLE: &[(Operation, &[Protocol], &[&str])] = &[
     (Relay("/exchanges/events/k"), &[Amqp10], &["publish, exchanges: [events]"]),
     (Copy("log"), CLASSIC, &["publish, queues: [open]", "publish, queues: [log]"]),
     (InTransaction, CLASSIC, &["publish, queues: [open]"]),
-    (Will("news/gone"), MQTT, &["publish, topics: [news/gone]"]),
     (Will("$queue/new-%"), MQTT, &["publish, queues: [new-*]", "configure, queues: [new-*]"]),
     (Will("$reply/queue/open"), MQTT, &["publish, queues: [open]"]),
 

@@ -50,10 +50,9 @@ pub struct Role {
 pub struct Anonymous(pub Profile);
 
 values! {
-    // HTTP's basic authentication ends a name at the first colon.
     UserName(String), |text| {
-        let is_usable = (1..=255).contains(&text.len()) && !text.contains(|c: char| c == ':' || c.is_control());
-        is_usable.then(|| text.to_owned()).ok_or_else(|| "expected a name of 1 to 255 bytes, without a colon".into())
+        let is_usable = (1..=255).contains(&text.len()) && !text.contains(char::is_control);
+        is_usable.then(|| text.to_owned()).ok_or_else(|| "expected a name of 1 to 255 printable bytes".into())
     };
     PasswordHashText(PasswordHash), |text| Ok(PasswordHash::parse(text)?);
     AdminValue(AdminLevel), |text| one_of(text, LEVELS).ok_or_else(|| "expected none, monitor, read-only or full".into());
@@ -237,8 +236,6 @@ pub fn without_secrets(fault: &str) -> String {
     let Some(((path, shown), kind)) = misplaced else { return fault.to_owned() };
     let is_key = kind == "unknown field" && shown.chars().all(|c| c.is_ascii_lowercase() || "_-`".contains(c));
     let may_be_secret = ["users", "cluster"].iter().any(|it| path.starts_with(it))
-        || shown.contains("$argon2")
-        || shown.contains("$rabbitmq-")
-        || shown.contains("password");
+        || ["$argon2", "$rabbitmq-", "$6$", "$7$", "password"].iter().any(|it| shown.contains(it));
     if may_be_secret && !is_key { format!("{path}{kind}, expected {expected}") } else { fault.to_owned() }
 }

@@ -83,7 +83,8 @@ impl Snapshot {
 
     /// One without a password can log in only where there are client certificates, which the metadata does not show.
     pub fn has_administrator_with_password(&self) -> bool {
-        self.administrators().any(|user| user.password.is_some())
+        // HTTP's basic authentication ends a name at the first colon.
+        self.administrators().any(|user| user.password.is_some() && !user.name.contains(':'))
     }
 
     /// The users who are not disabled, and may administer everything.

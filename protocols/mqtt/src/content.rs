@@ -173,6 +173,12 @@ fn properties_of(view: &MessageView) -> Vec<u8> {
     buffer
 }
 
+/// Whether a topic is no address of a queue and no reply address.
+pub(crate) fn is_ordinary_topic(topic: &str) -> bool {
+    !topic.starts_with('$')
+        || !(weir_model::is_queue_address(topic) || weir_model::ReplyAddress::parse(topic).is_some())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

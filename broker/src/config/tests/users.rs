@@ -54,7 +54,7 @@ fn a_fault_names_its_line_and_repeats_no_secret() {
         ("- name: a\n  password: sesame".into(), "line 3: users[0]: unknown field `password`".into()),
         ("- name: a\n  password_hash: sesame".into(), "line 3: users[0].password_hash: expected an argon2".into()),
         (format!("- {{ name: a, password_hash: {HASH} }}"), "line 2: users[0].password_hash: expected an".into()),
-        ("- name: a:sesame".into(), "line 2: users[0].name: expected a name".into()),
+        ("- name: \"a\\tsesame\"".into(), "line 2: users[0].name: expected a name".into()),
         ("- a:sesame".into(), "line 2: users[0]: invalid type, expected keys".into()),
         ("- { name: a, password:sesame }".into(), "line 2: users[0]: unknown field, expected one of".into()),
         (format!("- name: a\nlog: {HASH}"), "line 3: log: invalid type, expected keys".into()),

@@ -5,22 +5,33 @@ use std::collections::VecDeque;
 use weir_gateway::{
     Address, ClientSession, Confirm, FanOutPolicy, Output, PublishMode, PublishResult, SessionPublisher,
 };
-use weir_model::{Time, is_queue_address};
+use weir_model::{Refusal, Time, is_queue_address};
 
 use super::context::ConnectionContext;
 use crate::codec::{PacketId, PacketKind, ProtocolError, Publish, Qos, ReasonCode, is_topic_name};
-use crate::content::content_of;
+use crate::content::{content_of, is_ordinary_topic};
 
 /// What the client is to be told about one packet.
 #[derive(Clone, Copy)]
 enum Reply {
     Nothing,
-    /// A PUBACK, PUBREC or PUBCOMP, and its code unless the publish is refused.
-    Ack(PacketKind, PacketId, ReasonCode),
+    Ack(Acknowledgement),
     /// For a publish that was handled ahead of packets held by back-pressure. It is delayed, to keep packet order.
-    Early(PacketKind, PacketId),
+    Early(Acknowledgement),
     /// A placeholder, at which the oldest delayed reply is written.
     Delayed,
+}
+
+/// A PUBACK, PUBREC or PUBCOMP.
+#[derive(Clone, Copy)]
+struct Acknowledgement {
+    kind: PacketKind,
+    id: PacketId,
+    /// The code, unless the publish is refused.
+    reason: ReasonCode,
+    /// An MQTT 3 client would reconnect and send a denied publish again for ever, ahead of those that are allowed. A
+    /// job is still never acknowledged unless it is stored.
+    hides_denial: bool,
 }
 
 pub(crate) struct InboundPublishes {
@@ -52,10 +63,12 @@ impl InboundPublishes {
             Qos::AtLeastOnce if !cx.encoder.is_v5() => (PacketKind::PubAck, None, FanOutPolicy::OnlyIfRetained),
             _ => (PacketKind::PubAck, None, FanOutPolicy::WhoeverHasRoom),
         };
+        let hides_denial = !cx.encoder.is_v5() && is_ordinary_topic(packet.topic);
+        let ack = Acknowledgement { kind, id: packet.id, reason: ReasonCode::SUCCESS, hides_denial };
         let reply = match packet.qos {
             Qos::AtMostOnce => Reply::Nothing,
-            _ if is_early => Reply::Early(kind, packet.id),
-            _ => Reply::Ack(kind, packet.id, ReasonCode::SUCCESS),
+            _ if is_early => Reply::Early(ack),
+            _ => Reply::Ack(ack),
         };
         if once.is_some_and(|id| self.publisher.is_repeat(session, id, now)) {
             self.publisher.reply(reply);
@@ -77,7 +90,8 @@ impl InboundPublishes {
     /// Takes a PUBREL.
     pub(crate) fn release(&mut self, session: &mut ClientSession, id: PacketId) {
         let reason = |was_in_use| if was_in_use { ReasonCode::SUCCESS } else { ReasonCode::PACKET_ID_NOT_FOUND };
-        self.publisher.release(session, id, |was_in_use| Reply::Ack(PacketKind::PubComp, id, reason(was_in_use)));
+        let ack = |reason| Acknowledgement { kind: PacketKind::PubComp, id, reason, hides_denial: false };
+        self.publisher.release(session, id, |was_in_use| Reply::Ack(ack(reason(was_in_use))));
     }
 
     /// Releases the reply of the oldest early publish, now that the packets before it have been handled.
@@ -119,14 +133,12 @@ impl InboundPublishes {
 }
 
 fn write_reply(cx: &mut ConnectionContext, confirm: Confirm<Reply>, out: &mut Output) -> Result<(), ProtocolError> {
-    let (kind, id, reason) = match confirm.token {
-        Reply::Nothing | Reply::Delayed => return Ok(()),
-        Reply::Ack(kind, id, reason) => (kind, id, reason),
-        Reply::Early(kind, id) => (kind, id, ReasonCode::SUCCESS),
-    };
+    let (Reply::Ack(ack) | Reply::Early(ack)) = confirm.token else { return Ok(()) };
+    let Acknowledgement { kind, id, reason, hides_denial } = ack;
     out.hold_until(confirm.barrier);
     match confirm.result {
         PublishResult::Accepted | PublishResult::Unroutable => cx.ack(kind, id, reason, out),
+        PublishResult::Refused(Refusal::Denied(_)) if hides_denial => cx.ack(kind, id, reason, out),
         PublishResult::Refused(refusal) => {
             let reason = ReasonCode::for_publish(&refusal);
             ProtocolError::new(reason, "MQTT 3 has no other way to refuse a publish").unless(cx.encoder.is_v5())?;

@@ -56,6 +56,9 @@ impl<'a> Connect<'a> {
         let mut reader = Reader(body);
         let (version, is_bridge) = read_version(&mut reader)?;
         let flags = reader.u8()?;
+        let unused = if flags & WILL == 0 { RESERVED | WILL_QOS | WILL_RETAIN } else { RESERVED };
+        // MQTT 3.1 does not say what these bits have to be.
+        let flags = if version == Version::V31 { flags & !unused } else { flags };
         let has = |flag: u8| flags & flag != 0;
         ProtocolError::malformed("CONNECT's reserved flag is set").when(has(RESERVED))?;
         ProtocolError::malformed("will flags are set without a will")

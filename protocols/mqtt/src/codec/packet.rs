@@ -71,10 +71,9 @@ impl FixedHeader {
     }
 
     pub(crate) fn check_flags(self, version: Version) -> Result<(), ProtocolError> {
-        // MQTT 3.1 marks any packet that it sends again as a duplicate.
-        let free = if version == Version::V31 { DUP } else { 0 };
+        // MQTT 3.1 calls these bits unused, and not reserved.
         ProtocolError::malformed("the fixed header's reserved flags are wrong")
-            .unless(self.kind == PacketKind::Publish || self.flags & !free == self.kind.flags())
+            .unless(self.kind == PacketKind::Publish || version == Version::V31 || self.flags == self.kind.flags())
     }
 }
 
@@ -237,6 +236,7 @@ fn filter<'a>(reader: &mut Reader<'a>) -> Result<&'a str, ProtocolError> {
 
 fn request<'a>(reader: &mut Reader<'a>, version: Version) -> Result<TopicFilterRequest<'a>, ProtocolError> {
     let (filter, options) = (filter(reader)?, reader.u8()?);
+    let options = if version == Version::V31 { options & 0b11 } else { options };
     let reserved = if version == Version::V5 { 0b1100_0000 } else { 0b1111_1100 };
     ProtocolError::malformed("reserved subscription options are set").when(options & reserved != 0)?;
     let retain_handling = match options >> 4 {

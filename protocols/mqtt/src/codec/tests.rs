@@ -215,6 +215,15 @@ fn an_invalid_packet_gets_the_code_that_the_specification_names() {
 }
 
 #[test]
+fn only_mqtt_31_may_set_the_bits_that_it_calls_unused() {
+    for packet in [&b"\x42\x02\0\x01"[..], b"\x60\x02\0\x01", b"\xCF\0", b"\x80\x06\0\x01\0\x01a\xFD"] {
+        assert!(decode(packet, Version::V31).is_ok() && decode(packet, Version::V311).is_err(), "{packet:?}");
+    }
+    assert!(Connect::decode(b"\0\x06MQIsdp\x03\x2B\0\0\0\x01c").is_ok_and(|connect| connect.will.is_none()));
+    assert!(Connect::decode(b"\0\x04MQTT\x04\x2B\0\0\0\x01c").is_err());
+}
+
+#[test]
 fn unusual_but_valid_packets_are_read() {
     assert_eq!(decode(b"\xE0\0", Version::V5), Ok(Packet::Disconnect(ReasonCode::SUCCESS, Properties::default())));
     assert_eq!(decode(b"\xE0\x01\x04", Version::V5), Ok(Packet::Disconnect(ReasonCode(4), Properties::default())));

@@ -17,6 +17,7 @@ use crate::client::{
 use crate::codec::encode::PacketEncoder;
 use crate::codec::properties::{self, PropertyValue};
 use crate::codec::{self, Connect, MAX_PACKET_BYTES, ProtocolError, ReasonCode, Version};
+use crate::content::is_ordinary_topic;
 use crate::context::ServerContext;
 use crate::registry::{ClientIdHolder, ClientIdSlot, ClientRegistry, LoginQueuePlace};
 use crate::stats::Traffic;
@@ -169,10 +170,20 @@ impl Handshake {
         if let Some(will) = &connect.will {
             let open = || gateway.open_target(Address::Topic(will.topic), will.properties.user(), now);
             let Some(opened) = self.will.get_or_insert_with(open).peek() else { return Ok(None) };
-            opened.as_ref().map_err(|reason| match reason {
-                Refusal::Denied(_) => denied(&gateway, reason, "the user may not publish to the will's topic"),
-                _ => ProtocolError::new(ReasonCode::TOPIC_INVALID, "the will's topic cannot be published to"),
-            })?;
+            match opened {
+                Ok(()) => {}
+                // The right is checked when the will is due, and a device is of use without its will.
+                Err(Refusal::Denied(_)) if is_ordinary_topic(will.topic) => {}
+                Err(reason @ Refusal::Denied(_)) => {
+                    return Err(denied(&gateway, reason, "the user may not publish to the will's topic"));
+                }
+                Err(_) => {
+                    return Err(ProtocolError::new(
+                        ReasonCode::TOPIC_INVALID,
+                        "the will's topic cannot be published to",
+                    ));
+                }
+            }
         }
         let record = SessionRecord {
             client_id,
