@@ -82,12 +82,12 @@ async fn a_mebibyte_to_two_thousand_absent_sessions_is_written_once_to_the_log_a
     let (mut broker, _turn) = capped("").await;
     leave_sessions(&broker, 2000);
     let mut publisher = MqttClient::connect(&broker, "publisher").await;
-    // It takes this many to bring on a checkpoint.
-    let (count, before) = (8, written_bytes(&broker));
+    // Up to 8 MiB stay in memory, wherever the checkpoints fall.
+    let (count, before) = (16, written_bytes(&broker));
     for fill in 0..count {
         publisher.publish("all", vec![fill as u8; 1 << 20]).await;
     }
-    wait_for_segments(&broker, (count - 1) << 20);
+    wait_for_segments(&broker, (count - 8) << 20);
     let written = (written_bytes(&broker) - before) / count;
     assert!(written < (3 << 20) + 200 * 2000, "{written} bytes");
 
