@@ -9,13 +9,10 @@ use weir_core::{Engine, Lsn, StorageError};
 use weir_model::{QueueSource, Refusal, TOPIC_EXCHANGE, Time, ViewReaders, is_queue_address};
 use weir_topics::Topics;
 
-use crate::index::{BindingTarget, ResolvedBinding};
+use crate::resolved::{BindingTarget, ResolvedBinding};
 use crate::spec::{Binding, BindingDestination, ExchangeSpec};
 use crate::table::{TopologyChanges, TopologyEntry, TopologyRowId, TopologyTable};
 use crate::topology::{Topology, default_exchange_refusal};
-
-/// The virtual host in which `amq.topic` is one space with ordinary topics.
-pub(crate) const TOPIC_HOST: &str = "/";
 
 /// A broker's exchanges. Clones share them.
 ///

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use weir_model::{QuotedText, Refusal};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::index::{BindingTarget, ResolvedBinding};
+use crate::resolved::{BindingTarget, ResolvedBinding};
 
 #[derive(Default)]
 pub(crate) struct WeightedBindings(BTreeMap<Arc<ResolvedBinding>, WeightedSeed>);

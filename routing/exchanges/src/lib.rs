@@ -10,6 +10,7 @@ mod headers;
 mod index;
 mod listing;
 mod publisher;
+mod resolved;
 mod routing;
 mod spec;
 mod table;

@@ -9,7 +9,7 @@ use weir_core::{Engine, Lsn, QueueRef};
 use weir_model::{HeaderValue, Refusal, Time};
 
 use crate::exchanges::target_of;
-use crate::index::{BindingTarget, ResolvedBinding};
+use crate::resolved::{BindingTarget, ResolvedBinding};
 use crate::{Binding, BindingDestination, ExchangeKind, ExchangeSpec, Exchanges};
 
 #[derive(Clone, Debug)]

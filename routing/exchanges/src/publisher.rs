@@ -15,9 +15,10 @@ use weir_model::{
 };
 use weir_topics::{TopicPublish, TopicPublisher};
 
-use crate::exchanges::{Exchanges, ExchangesState, TOPIC_HOST, VirtualHostExchanges};
+use crate::exchanges::{Exchanges, ExchangesState, VirtualHostExchanges};
 use crate::headers::Headers;
 use crate::routing::RoutingResult;
+use crate::spec::TOPIC_HOST;
 use crate::spec::{MAX_NAME_BYTES, check_length};
 use crate::topology::Topology;
 

@@ -7,7 +7,7 @@ use weir_core::QueueRef;
 use weir_model::TOPIC_EXCHANGE;
 
 use crate::headers::Headers;
-use crate::index::BindingTarget;
+use crate::resolved::BindingTarget;
 use crate::topology::Topology;
 
 /// Where a message ends up.

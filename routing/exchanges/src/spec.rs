@@ -6,6 +6,8 @@ use weir_model::{HeaderValue, QuotedText, Refusal, Value};
 
 /// Of an exchange's name and of a routing key, as AMQP 0.9.1 has to carry both in every delivery.
 pub(crate) const MAX_NAME_BYTES: usize = 255;
+/// The virtual host in which `amq.topic` is one space with ordinary topics.
+pub(crate) const TOPIC_HOST: &str = "/";
 
 /// Stored: add variants only at the end.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, EnumString, IntoStaticStr)]

@@ -8,7 +8,7 @@ use weir_core::{Engine, Lsn, StorageError, Table};
 use weir_model::{Content, Limits, Message, PropertyFormat, QueueName, Refusal, Time};
 
 use crate::headers::Headers;
-use crate::index::{BindingTarget, ResolvedBinding};
+use crate::resolved::{BindingTarget, ResolvedBinding};
 use crate::{Binding, BindingDestination, ExchangeSpec};
 
 pub const TOPOLOGY_TABLE: &str = "exchanges";

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use weir_core::{QueueRef, Settings};
 use weir_model::{QuotedText, Refusal, TOPIC_EXCHANGE};
 
-use crate::exchanges::TOPIC_HOST;
-use crate::index::{BindingIndex, BindingTarget, ResolvedBinding};
-use crate::spec::check_length;
+use crate::index::BindingIndex;
+use crate::resolved::{BindingTarget, ResolvedBinding};
+use crate::spec::{TOPIC_HOST, check_length};
 use crate::table::{StoredBinding, TopologyChanges, TopologyEntry, TopologyRowId};
 use crate::{ExchangeKind, ExchangeSpec};
 
