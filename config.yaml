@@ -19,6 +19,7 @@ listeners:
 #   certificate: fullchain.pem  # read again on SIGHUP
 #   key: key.pem
 #   client_ca: clients.pem      # the CAs for client certificates
+#   crl: revoked.pem            # their revocation lists
 #   require_client_certificate: false
 #   max_record_size: 16KiB
 
@@ -39,6 +40,10 @@ roles:
 allow_anonymous: false
 # anonymous:                    # the permissions of those clients
 #   permissions: [{ allow: consume, topics: ["public/#"] }]
+
+# Makes users of the names in client certificates, and of the subjects of JSON Web Tokens, without listing them.
+# client_certificates: { roles: [device] }
+# tokens: { issuer: "https://id.example", audience: weir, jwks_url: "https://id.example/jwks.json", roles: [device] }
 
 http:
   allowed_hosts: []             # host names for the API and dashboard, besides localhost and IP addresses
@@ -80,6 +85,10 @@ mqtt:
   receive_maximum: 1024         # publishes that an MQTT 5 client may have in flight
   max_inflight: 20              # deliveries on ordinary topics that an MQTT 3 client may have unacked
   allowed_origins: []           # origins that may use mqtt_ws without a password, such as "https://app.example.com"
+
+# Connections to other MQTT brokers. See docs/bridges.md.
+bridges:
+# - { name: central, url: "mqtts://central.example:8883", out: ["sensors/#"], in: ["commands/#"] }
 
 # Makes this broker one node of a cluster. See docs/cluster.md.
 # cluster:

@@ -5,16 +5,26 @@
 
 mod account;
 mod authenticator;
+mod mosquitto_acl;
 mod password;
 mod policy;
+mod principal;
 mod regex_permissions;
+mod remote_client;
 mod rights;
 mod rule;
+mod token;
 
-pub use account::Principal;
-pub use authenticator::{Authenticator, Credentials, LoginCheck, LoginError, RemoteClient};
-pub use password::{MAX_PASSWORD_BYTES, PasswordHash, SaltedDigest, hash_password};
-pub use policy::{ADMINISTRATOR_TAG, AccessPolicy, AdminLevel, AnonymousAccess, MONITORING_TAG, User, UserPermissions};
+pub use authenticator::{Authenticator, Credentials, LoginCheck, LoginError};
+pub use mosquitto_acl::AclLine;
+pub use password::{DeviceKey, MAX_PASSWORD_BYTES, PasswordHash, SaltedDigest, hash_password};
+pub use policy::{
+    ADMINISTRATOR_TAG, AccessPolicy, AdminLevel, AnonymousAccess, CertificateLogin, CertificatePolicy, MONITORING_TAG,
+    TokenAlgorithm, TokenPolicy, User, UserPermissions, is_user_name,
+};
+pub use principal::Principal;
 pub use regex_permissions::{RegexPermissions, TopicPermissions};
-pub use rights::{ConsumePermit, REVOKED, Rights, RightsChange};
+pub use remote_client::RemoteClient;
+pub use rights::{ConsumePermit, ReceiveRights, Rights, RightsChange};
 pub use rule::{Right, Rule, RuleEffect};
+pub use token::TokenKeys;

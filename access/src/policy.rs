@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 
+pub use jsonwebtoken::Algorithm as TokenAlgorithm;
 use weir_model::{NamePattern, Placeholders, Regex, matches_any};
 
-use crate::{PasswordHash, RegexPermissions, Rule, TopicPermissions};
+use crate::{AclLine, PasswordHash, RegexPermissions, Rule, TopicPermissions};
 
 pub const ADMINISTRATOR_TAG: &str = "administrator";
 pub const MONITORING_TAG: &str = "monitoring";
+
+pub fn is_user_name(text: &str) -> bool {
+    (1..=255).contains(&text.len()) && !text.contains(char::is_control)
+}
 
 /// With no users and no anonymous profile, every client may do everything.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +20,39 @@ pub const MONITORING_TAG: &str = "monitoring";
 pub struct AccessPolicy {
     pub users: Vec<User>,
     pub anonymous: AnonymousAccess,
+    pub certificates: CertificatePolicy,
+    pub tokens: Option<Arc<TokenPolicy>>,
+}
+
+/// What a verified client certificate counts for.
+#[derive(Clone, Debug, Default)]
+pub struct CertificatePolicy {
+    pub login: CertificateLogin,
+    /// What a name that is not listed may do. Without it, such a name is no user.
+    pub unlisted: Option<Arc<UserPermissions>>,
+}
+
+/// When the name in a client certificate is the client's user.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CertificateLogin {
+    #[default]
+    WithoutPassword,
+    /// The name and password that the client gives are ignored.
+    Always,
+    Never,
+}
+
+/// Which tokens are accepted, and what their subjects may do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TokenPolicy {
+    pub issuer: String,
+    pub audience: String,
+    /// If empty, each key's own.
+    pub algorithms: Vec<TokenAlgorithm>,
+    /// The claim that has the user's name.
+    pub name_claim: String,
+    /// What a name that is not listed may do. Without it, such a name is no user.
+    pub unlisted: Option<Arc<UserPermissions>>,
 }
 
 /// What holds for clients that give no name.
@@ -33,7 +71,7 @@ pub enum AnonymousAccess {
 #[derive(Clone, Debug)]
 pub struct User {
     pub name: String,
-    /// Without a password, the user can log in only with a certificate.
+    /// Without a password, the user can log in only with a certificate or a token.
     pub password: Option<PasswordHash>,
     /// None if the user is disabled. Users with the same roles share one.
     pub profile: Option<Arc<UserPermissions>>,
@@ -53,6 +91,9 @@ pub struct UserPermissions {
     /// enter no virtual host.
     pub regex_permissions: Option<Vec<RegexPermissions>>,
     pub topic_permissions: Vec<TopicPermissions>,
+    /// The lines allow what they would on Mosquitto, unless a rule denies it. Even with an empty list, the user may
+    /// subscribe to any filter.
+    pub mosquitto_acl: Option<Vec<AclLine>>,
     /// RabbitMQ's tags. Some give access over HTTP, and none to messages.
     pub tags: Vec<String>,
     /// The user may log in only from the broker's own machine.
@@ -80,6 +121,7 @@ impl UserPermissions {
             .iter()
             .for_each(|more| self.regex_permissions.get_or_insert_default().extend_from_slice(more));
         self.topic_permissions.extend_from_slice(&role.topic_permissions);
+        role.mosquitto_acl.iter().for_each(|more| self.mosquitto_acl.get_or_insert_default().extend_from_slice(more));
         self.tags.extend_from_slice(&role.tags);
         self.loopback_only |= role.loopback_only;
         for (own, more) in [(&mut self.virtual_hosts, &role.virtual_hosts), (&mut self.client_ids, &role.client_ids)] {

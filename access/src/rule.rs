@@ -72,7 +72,7 @@ impl Rule {
     /// An allow rule applies if it covers the whole resource, and a deny rule if it covers any part of it.
     pub(crate) fn applies(&self, right: Right, resource: Resource<'_>, host: &str, values: Placeholders<'_>) -> bool {
         let names = |patterns: &[NamePattern], name| matches_any(patterns, name, values);
-        if !self.rights.contains(&right) || self.virtual_hosts.as_ref().is_some_and(|hosts| !names(hosts, host)) {
+        if !self.is_about(right, host, values) {
             return false;
         }
         let denies = self.effect == RuleEffect::Deny;
@@ -95,6 +95,18 @@ impl Rule {
             Resource::Shared(filter, name) => in_group(GroupScope::Named(name)) && reaches(filter),
             Resource::Bridged(filter) => is_for_all_readers && reaches(filter),
         }
+    }
+
+    /// Whether it lets an unshared subscriber read some topic that `filter` matches.
+    pub(crate) fn allows_reading_some(&self, filter: &str, host: &str, values: Placeholders<'_>) -> bool {
+        let is_for_subscribers = self.effect == RuleEffect::Allow && self.groups.is_none();
+        is_for_subscribers
+            && self.is_about(Right::Consume, host, values)
+            && self.topics.iter().any(|pattern| pattern.overlaps(filter, values))
+    }
+
+    fn is_about(&self, right: Right, host: &str, values: Placeholders<'_>) -> bool {
+        self.rights.contains(&right) && self.virtual_hosts.as_ref().is_none_or(|hosts| matches_any(hosts, host, values))
     }
 }
 

@@ -4,11 +4,11 @@ use std::task::Waker;
 
 use argon2::{Argon2, Params, PasswordHasher};
 use weir_access::{
-    AccessPolicy, AdminLevel, AnonymousAccess, Authenticator, Credentials, LoginCheck, LoginError, PasswordHash,
-    RemoteClient, User, UserPermissions,
+    AccessPolicy, AdminLevel, AnonymousAccess, Authenticator, Credentials, DeviceKey, LoginCheck, LoginError,
+    PasswordHash, RemoteClient, User, UserPermissions,
 };
 use weir_core::WorkerProgress;
-use weir_model::Time;
+use weir_model::{Time, UnixTime};
 
 fn user(name: &str, password: &str) -> User {
     let cheap = Argon2::from(Params::new(8, 1, 1, None).unwrap());
@@ -38,7 +38,7 @@ fn hash(authenticator: &Authenticator, most: usize) -> usize {
 }
 
 fn hash_at(authenticator: &Authenticator, ms: u64, most: usize) -> usize {
-    let mut hasher = authenticator.hasher();
+    let mut hasher = authenticator.checker(UnixTime::default);
     (0..most).take_while(|_| hasher.step(Time::from_ms(ms), Waker::noop()).unwrap() == WorkerProgress::Busy).count()
 }
 
@@ -86,6 +86,17 @@ fn a_remembered_password_answers_no_stranger_and_no_other_password() {
 }
 
 #[test]
+fn a_device_key_is_accepted_at_once_and_a_wrong_one_takes_its_turn() {
+    let DeviceKey { key, hash } = DeviceKey::generate();
+    let device = User { password: Some(PasswordHash::parse(&hash).unwrap()), ..user("device", "") };
+    assert_eq!(device.password.as_ref().unwrap().reveal(), hash);
+    let authenticator = Authenticator::new(policy([device]));
+    let logins = [&key, &DeviceKey::generate().key].map(|key| log_in(&authenticator, 1, "device", key));
+    assert_eq!(logins.each_ref().map(outcome), [Some(Ok("device".into())), None]);
+    assert_eq!((self::hash(&authenticator, 9), outcome(&logins[1])), (1, WRONG));
+}
+
+#[test]
 fn an_abandoned_login_is_not_hashed_and_takes_no_place() {
     let authenticator = authenticator();
     (0..1000).for_each(|n| drop(log_in(&authenticator, 1, "ann", &n.to_string())));
@@ -117,7 +128,7 @@ fn guessing_is_slowed_for_its_address_and_locks_nobody_out() {
     hash(&authenticator, 1);
     let _guesses = Vec::from_iter((0..1000).map(|n| log_in(&authenticator, 1, "ann", &n.to_string())));
     assert_eq!([0, 49, 1000, 2000].map(|ms| hash_at(&authenticator, ms, usize::MAX)), [101, 0, 20, 20]);
-    let next_turn = authenticator.hasher().step(Time::from_ms(2000), Waker::noop()).unwrap();
+    let next_turn = authenticator.checker(UnixTime::default).step(Time::from_ms(2000), Waker::noop()).unwrap();
     assert_eq!(next_turn, WorkerProgress::Idle { until: Some(Time::from_ms(2050)) });
 
     let (returning, elsewhere) =

@@ -45,16 +45,19 @@ pub enum FindingKind {
     ConsumerNotSettling,
     /// A node whose configuration file differs from the cluster's, or an object of the file that was changed since.
     FileDiffers,
+    /// A bridge that is not connected, or whose messages or subscriptions are refused.
+    BridgeHeldUp,
 }
 
 impl FindingKind {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::SessionBehind,
         Self::SlowSubscriber,
         Self::AbandonedQueue,
         Self::UnusedGroup,
         Self::ConsumerNotSettling,
         Self::FileDiffers,
+        Self::BridgeHeldUp,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -65,6 +68,7 @@ impl FindingKind {
             Self::UnusedGroup => "unused_group",
             Self::ConsumerNotSettling => "consumer_not_settling",
             Self::FileDiffers => "file_differs",
+            Self::BridgeHeldUp => "bridge_held_up",
         }
     }
 }

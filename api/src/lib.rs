@@ -2,6 +2,7 @@
 //! descriptions in the OpenAPI document.
 
 pub mod archive;
+mod bridges;
 mod clients;
 mod cluster;
 pub mod escape;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use utoipa::ToSchema;
 use weir_model::UnixTime;
 
+pub use self::bridges::*;
 pub use self::clients::*;
 pub use self::cluster::*;
 pub use self::findings::*;
@@ -101,6 +103,9 @@ pub struct BrokerStatus {
     /// The process's resident memory.
     pub memory_bytes: u64,
     pub disk: DiskUsage,
+    /// Empty for a user who may not enter the virtual host `/`.
+    #[serde(default)]
+    pub bridges: Vec<Bridge>,
     /// Who holds things up, worst first, in every virtual host that the user may enter. At most ten of each kind.
     #[serde(default)]
     pub findings: Vec<Finding>,

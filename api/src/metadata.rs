@@ -31,6 +31,8 @@ pub struct Permissions {
     pub permissions: Vec<Definition>,
     pub regex_permissions: Option<Vec<Definition>>,
     pub topic_permissions: Vec<Definition>,
+    /// Lines of Mosquitto's ACL file.
+    pub mosquitto_acl: Option<Vec<String>>,
     /// RabbitMQ's tags.
     pub tags: Vec<String>,
     pub loopback_only: bool,
@@ -40,7 +42,7 @@ pub struct Permissions {
 pub struct User {
     pub name: String,
     pub disabled: bool,
-    /// Without one, the user can log in only with a certificate.
+    /// Without one, the user can log in only with a certificate or a token.
     pub has_password: bool,
     pub roles: Vec<String>,
     #[serde(flatten)]
@@ -133,7 +135,7 @@ pub struct Change {
     pub name: Option<String>,
     /// Names the object, for people.
     pub description: String,
-    /// The keys whose values differ. A password hash is never shown.
+    /// The keys whose values differ. A password or its hash is never shown.
     pub keys: Vec<KeyChange>,
 }
 

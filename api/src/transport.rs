@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::{fs, io};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use rustls::client::WantsClientCert;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -39,6 +39,12 @@ pub fn poll_write_chunks<'a>(
 pub fn client_config(roots: RootCertStore) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
     let builder = ClientConfig::builder_with_provider(crypto_provider()).with_safe_default_protocol_versions()?;
     Ok(builder.with_root_certificates(roots))
+}
+
+/// The authorities in `ca_file`, or else the system's.
+pub fn trusted_authorities(ca_file: Option<&Path>) -> Result<Vec<CertificateDer<'static>>> {
+    let Some(path) = ca_file else { return Ok(rustls_native_certs::load_native_certs().certs) };
+    certificates(path).with_context(|| path.display().to_string())
 }
 
 /// Calls `host` over the socket with TLS, if there is a connector.

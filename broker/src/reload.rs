@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::config::{Config, ConfigSource};
 use crate::net::ServerTls;
-use crate::node::{ClusterNode, Node, NodeFile};
+use crate::node::{ClusterNode, Node, NodeFile, check_named_files};
 use crate::telemetry::{MetricsExporter, logging, systemd};
 
 /// How long a reload waits for the leader. This is enough for an election.
@@ -61,11 +61,13 @@ impl Reloader {
     async fn reload(&self) -> Result<Vec<&'static str>> {
         let mut config = block_in_place(|| self.source.load())?;
         let tls = config.tls.as_ref().map(ServerTls::load).transpose()?;
+        block_in_place(|| check_named_files(&config.shared))?;
         let document = mem::take(&mut config.shared);
         self.apply_shared(NodeFile { document, first_administrator: None, is_reload: true }.into()).await?;
         if let (Some(current), Some(new)) = (&self.tls, &tls) {
             current.replace_with(new);
         }
+        self.node.reload_token_keys();
         self.telemetry.limit_series(config.metrics).await;
         self.log_level.reload(config.log.level.clone()).expect("the log lasts as long as the process");
         Ok(self.started.needs_restart_for(&config))

@@ -16,7 +16,9 @@ use crate::clock;
 use crate::config::{Config, ConfigSource, ListenerProtocol};
 use crate::http;
 use crate::net::{self, Acceptor, Listener, ServerTls, ShutdownSignal};
-use crate::node::{ClusterNode, Node, PeerServer, ServicePhase, ServingEngine, WorkerSpawner, committed};
+use crate::node::{
+    ClusterNode, Node, PeerServer, ServicePhase, ServingEngine, WorkerSpawner, check_named_files, committed,
+};
 use crate::reload::Reloader;
 use crate::telemetry::{self, MetricsExporter, logging, readiness, systemd};
 
@@ -29,6 +31,7 @@ pub(crate) async fn run(mut config: Config, source: ConfigSource, log_level: log
     let hangups = signal(SignalKind::hangup())?;
     let (recorded, disk) = telemetry::start_recording(FileDisk::open(&config.data_dir)?)?;
     let tls = config.tls.as_ref().map(ServerTls::load).transpose()?;
+    check_named_files(&config.shared)?;
     let mut listeners = Listener::bind_configured(&config)?;
     let banner_line = |it: &Listener| format!("{} listening on {}\n", it.kind.name, it.addresses.join(", "));
     let banner: String = listeners.iter().map(banner_line).collect();
@@ -39,6 +42,7 @@ pub(crate) async fn run(mut config: Config, source: ConfigSource, log_level: log
     let (member, max_memory, max_connections) = (ClusterNode::of(&node), node.memory_budget, client_limiter.capacity);
     let telemetry = MetricsExporter::new(recorded, node.clone(), &config);
     tokio::spawn(node.clone().review_connections());
+    tokio::spawn(node.clone().load_token_keys());
     readiness::serve_socket(node.clone(), &config.data_dir);
 
     // HTTP opens before recovery, so that probes are answered. It never stops, and nor does the peer listener.
@@ -115,6 +119,8 @@ async fn shut_down(node: &Arc<Node>, stopping: &watch::Sender<bool>) -> Result<(
         stopping.closed().await;
         // A leader commits the last acks itself, as it ends its term.
         if let (None, Some(serving)) = (&member, node.serving()) {
+            serving.stopping.send_replace(true);
+            serving.stopping.closed().await;
             committed(&serving.engine, serving.engine.appended()).await;
         }
         spawn_blocking(move || disk.sync_watermark()).await

@@ -30,8 +30,8 @@ pub struct LoginOptions {
 }
 
 impl LoginOptions {
-    /// For another broker than the one that the options are for.
-    pub(crate) fn trusting(ca_file: Option<PathBuf>) -> Self {
+    /// For another server than the one that the options are for.
+    pub fn trusting(ca_file: Option<PathBuf>) -> Self {
         Self { user: None, ca_file, cert_file: None }
     }
 
@@ -72,7 +72,7 @@ impl LoginOptions {
     }
 
     fn roots(&self) -> Result<Vec<CertificateDer<'static>>> {
-        self.ca_file.as_deref().map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)
+        transport::trusted_authorities(self.ca_file.as_deref())
     }
 
     /// The client's certificate chain and key. `ureq` and `rustls` each have their own type of key.

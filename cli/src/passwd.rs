@@ -3,17 +3,35 @@
 use std::io::{self, BufRead, IsTerminal, Read};
 
 use anyhow::Result;
+use clap::Args;
 use console::Term;
-use weir_access::{MAX_PASSWORD_BYTES, hash_password};
+use weir_access::{DeviceKey, MAX_PASSWORD_BYTES, hash_password};
 
 use crate::{ExitStatus, output};
 
-pub fn run() -> Result<()> {
-    output::write(format!("{}\n", new_hash()?).as_bytes())
+#[derive(Args, Clone, Copy)]
+pub struct PasswordSource {
+    /// Make up a device key and print it, in place of asking for a password. A login with it needs no slow hash
+    #[arg(long)]
+    generate_key: bool,
+}
+
+impl PasswordSource {
+    /// The hash, and the key if one has been generated.
+    pub(crate) fn read(self) -> Result<(String, Option<String>)> {
+        let generated = self.generate_key.then(DeviceKey::generate);
+        generated.map_or_else(|| Ok((new_hash()?, None)), |DeviceKey { key, hash }| Ok((hash, Some(key))))
+    }
+}
+
+/// Prints the hash, after the key if there is one.
+pub fn run(source: PasswordSource) -> Result<()> {
+    let (hash, key) = source.read()?;
+    output::write(String::from_iter(key.into_iter().chain([hash]).map(|line| line + "\n")).as_bytes())
 }
 
 /// Hashes a new password, which is asked for twice on a terminal, and is otherwise the first line of stdin.
-pub(crate) fn new_hash() -> Result<String> {
+fn new_hash() -> Result<String> {
     let password = if io::stdin().is_terminal() {
         let password = ask("Password")?;
         ExitStatus::Usage.fail_if(ask("Again")? != password, "the two passwords differ")?;

@@ -95,9 +95,20 @@ impl Gateway {
         self.engine.check_room(what, count, limit, now)
     }
 
-    /// Says what reloads have done to its rights since the last call. Call it in every poll; it costs one load.
-    pub fn review_rights(&mut self) -> RightsChange {
-        self.rights.review()
+    /// Says what has become of its rights since the last call. Call it in every poll, and poll by the time that its
+    /// [login expires](Self::login_expires_at).
+    pub fn review_rights(&mut self, now: Time) -> RightsChange {
+        self.rights.review(now)
+    }
+
+    /// None unless it has logged in with a token.
+    pub fn login_expires_at(&self, now: Time) -> Option<Time> {
+        self.rights.expires_at(now)
+    }
+
+    /// Takes on the expiry of a new login by the same user.
+    pub fn renew_login(&mut self, renewed: &Principal) -> Result<(), Refusal> {
+        self.rights.renew(renewed)
     }
 
     /// Ask for each consumer when the rights have [changed](RightsChange::Changed).

@@ -24,9 +24,7 @@ mod services;
 mod sessions;
 mod topology;
 
-pub use weir_access::{
-    ConsumePermit, Credentials, LoginCheck, LoginError, Principal, REVOKED, RemoteClient, RightsChange,
-};
+pub use weir_access::{ConsumePermit, Credentials, LoginCheck, LoginError, Principal, RemoteClient, RightsChange};
 pub use weir_core::{ConsumerReport, DeclaredQueue, StorageError, Worker, WorkerProgress};
 pub use weir_exchanges::{Binding, BindingDestination, BindingRef, ExchangeKind, ExchangeSpec};
 pub use weir_topics::{
@@ -49,6 +47,6 @@ pub use self::report::{ChannelReport, ConnectionReport};
 pub use self::round_robin::RoundRobin;
 pub use self::services::BrokerServices;
 pub use self::sessions::{
-    ClientSession, RetainHandling, SessionPublisher, SessionRecord, SessionStore, StoredSubscription,
-    UnackedSharedDelivery, Will, is_queue_filter, is_reassignable, label,
+    BRIDGE_PREFIX, BridgeRecord, ClientSession, RetainHandling, SessionPublisher, SessionRecord, SessionStore,
+    StoredSubscription, UnackedSharedDelivery, Will, is_queue_filter, is_reassignable, label, user_suffix,
 };

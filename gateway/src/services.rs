@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use weir_access::{Authenticator, Credentials, LoginCheck, RemoteClient};
+use weir_access::{Authenticator, Credentials, LoginCheck, Principal, RemoteClient};
 use weir_core::{Engine, StorageError};
 use weir_exchanges::Exchanges;
 use weir_model::{Limits, MemoryLevel, Time, ViewReaders};
@@ -68,9 +68,18 @@ impl BrokerServices {
         self.0.authenticator.log_in(peer, credentials)
     }
 
-    /// Whether a user, or with `None` an anonymous client, could log in.
-    pub fn admits(&self, user: Option<&str>) -> bool {
-        self.0.authenticator.principal_of(user).is_some()
+    pub fn admits_anonymous(&self) -> bool {
+        self.principal_of(None).is_some()
+    }
+
+    /// Whether the client could log in with its certificate alone.
+    pub fn admits_certificate(&self, peer: &RemoteClient) -> bool {
+        self.0.authenticator.admits_certificate(peer)
+    }
+
+    /// The user with this [stored name](Principal::stored_name), unless that has been removed.
+    pub fn principal_of(&self, stored_name: Option<&str>) -> Option<Principal> {
+        self.0.authenticator.principal_of(stored_name)
     }
 
     /// A name for a queue. The time keeps it apart from the names of earlier runs, which clients may still reply to.

@@ -4,7 +4,10 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer, DnType, IsCa, KeyIdMethod,
+    KeyPair, RevokedCertParams, SerialNumber, date_time_ymd,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
@@ -44,8 +47,29 @@ impl Authority {
     pub fn issue(&self, name: &str) {
         let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
         params.distinguished_name.push(DnType::CommonName, name);
+        params.serial_number = Some(serial_of(name));
         fs::write(self.path(&format!("{name}.pem")), params.signed_by(&key, &self.issuer).unwrap().pem()).unwrap();
         fs::write(self.path(&format!("{name}.key")), key.serialize_pem()).unwrap();
+    }
+
+    /// Writes `crl.pem`, which revokes the certificates of these names.
+    pub fn revoke(&self, names: &[&str]) {
+        let (this_update, next_update) = (date_time_ymd(2020, 1, 1), date_time_ymd(2100, 1, 1));
+        let revoked = |name: &&str| RevokedCertParams {
+            serial_number: serial_of(name),
+            revocation_time: this_update,
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let list = CertificateRevocationListParams {
+            this_update,
+            next_update,
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: names.iter().map(revoked).collect(),
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        fs::write(self.path("crl.pem"), list.signed_by(&self.issuer).unwrap().pem().unwrap()).unwrap();
     }
 
     /// A client configuration that trusts this authority. `identity` gives the issuer and name of a client certificate.
@@ -61,4 +85,8 @@ impl Authority {
         let key = PrivateKeyDer::from_pem_file(authority.path(&format!("{name}.key"))).unwrap();
         builder.with_client_auth_cert(vec![certificate], key).unwrap().into()
     }
+}
+
+fn serial_of(name: &str) -> SerialNumber {
+    SerialNumber::from_slice(&name.as_bytes()[..name.len().min(16)])
 }

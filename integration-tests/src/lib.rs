@@ -3,6 +3,7 @@
 pub mod amqp091;
 pub mod amqp10;
 mod authority;
+pub mod bridging;
 mod broker;
 pub mod cluster;
 pub mod mqtt;

@@ -26,8 +26,16 @@ pub struct MqttClient {
 
 impl MqttClient {
     pub fn options(broker: &Broker, id: &str) -> MqttOptions {
-        let mut options = MqttOptions::new(id, "127.0.0.1", broker.mqtt_port());
+        Self::options_at(broker.mqtt_port(), id)
+    }
+
+    /// For a broker of any make.
+    pub fn options_at(port: u16, id: &str) -> MqttOptions {
+        let mut options = MqttOptions::new(id, "127.0.0.1", port);
         options.set_max_packet_size(Some(128 << 20)).set_connection_timeout(TIMEOUT.as_secs());
+        let mut network = options.network_options();
+        network.set_tcp_nodelay(true);
+        options.set_network_options(network);
         options
     }
 
@@ -37,7 +45,11 @@ impl MqttClient {
 
     /// Connects with a session that lasts for an hour, and resumes it if it exists.
     pub async fn resume(broker: &Broker, id: &str) -> Self {
-        let mut options = Self::options(broker, id);
+        Self::resume_at(broker.mqtt_port(), id).await
+    }
+
+    pub async fn resume_at(port: u16, id: &str) -> Self {
+        let mut options = Self::options_at(port, id);
         options.set_clean_start(false).set_session_expiry_interval(Some(3600));
         Self::connect_with(options).await
     }
@@ -119,6 +131,11 @@ impl MqttClient {
             self.step().await?;
         }
         Ok(self.deliveries.pop_front().unwrap())
+    }
+
+    /// The deliveries that came before the last reply.
+    pub fn take_deliveries(&mut self) -> impl Iterator<Item = Publish> {
+        self.deliveries.drain(..)
     }
 
     /// The next packet that is not a delivery.

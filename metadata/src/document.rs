@@ -59,6 +59,10 @@ impl Document {
         self.objects().any(|(key, _)| key.kind == kind)
     }
 
+    pub fn all<T: Object>(&self, kind: Kind) -> impl Iterator<Item = T> {
+        self.objects().filter(move |(key, _)| key.kind == kind).filter_map(|(_, text)| T::read(text))
+    }
+
     pub fn objects(&self) -> impl Iterator<Item = (&Key, &str)> {
         self.commands.iter().filter_map(|command| Some((&command.key, command.text.as_deref()?)))
     }
@@ -79,11 +83,14 @@ impl FromIterator<(Key, String)> for Document {
     }
 }
 
-/// A user's text has a password hash, and is left out.
+/// A user's text has a password hash, and a bridge's a password, so those are left out.
 impl fmt::Debug for Document {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map()
-            .entries(self.objects().map(|(key, text)| (key, (key.kind != Kind::User).then_some(text))))
+            .entries(
+                self.objects()
+                    .map(|(key, text)| (key, (!matches!(key.kind, Kind::User | Kind::Bridge)).then_some(text))),
+            )
             .finish()
     }
 }

@@ -16,8 +16,11 @@ pub const DEFAULT_HOST: &str = "/";
 pub enum Kind {
     Role,
     User,
+    ClientCertificates,
+    Tokens,
     AllowAnonymous,
     Anonymous,
+    Bridge,
     VirtualHost,
     VirtualHostSettings,
     QueueManager,

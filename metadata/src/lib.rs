@@ -1,4 +1,4 @@
-//! The metadata: users, roles, virtual hosts, policies, queue definitions, exchanges and bindings.
+//! The metadata: users, roles, bridges, virtual hosts, policies, queue definitions, exchanges and bindings.
 //!
 //! It is one deterministic state machine, with no I/O and no clock. Its input is the log, which the core stores, backs
 //! up and replicates. A [`SnapshotBuilder`] folds the log's definitions into an immutable [`Snapshot`], on the leader

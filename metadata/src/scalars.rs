@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::RangeBounds;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -110,6 +111,12 @@ scalars! {
     name -> String, "a name of 1 to 255 bytes", |text| {
         ((1..=255).contains(&text.len()) && !text.contains('\0')).then(|| text.to_owned())
     };
+    file -> PathBuf, "the path of a file", path;
+    directory -> PathBuf, "the path of a directory", path;
+    keep_alive -> u16, "a duration of 1s to 65535s in whole seconds, such as 60s", |text| {
+        let duration = humantime::parse_duration(text).ok().filter(|duration| duration.subsec_nanos() == 0)?;
+        u16::try_from(duration.as_secs()).ok().filter(|&secs| secs > 0)
+    };
     text -> String, "text", |text| Some(text.to_owned());
 }
 
@@ -120,6 +127,10 @@ values! {
         let filter = if is_special { Err("it matches no ordinary topic") } else { Filter::parse(text) };
         filter.map_err(|reason| format!("bad filter {}: {reason}", QuotedText::from(text)))
     };
+}
+
+fn path(text: &str) -> Option<PathBuf> {
+    (!matches!(text, "" | "~" | "null")).then(|| text.into())
 }
 
 /// Some(None) for `none`, and otherwise what the text was read as.

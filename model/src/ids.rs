@@ -32,4 +32,9 @@ impl DedupId {
     pub fn of(text: &str) -> Self {
         Self(xxhash_rust::xxh3::xxh3_128(text.as_bytes()).to_le_bytes())
     }
+
+    /// A narrower hash, for an id that has to be told from only some thousands of others.
+    pub fn short(text: &str) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(text.as_bytes())
+    }
 }

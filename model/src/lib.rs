@@ -4,6 +4,7 @@
 
 mod address;
 mod arguments;
+mod bridge;
 mod command;
 mod deaths;
 mod delivery;
@@ -31,6 +32,7 @@ pub use address::{
     is_queue_address,
 };
 pub use arguments::{DeadLetterExchange, DeleteConditions, QueueArguments, QueueType};
+pub use bridge::{BridgeAddress, BridgeProtocol, BridgeRoute, BridgeSettings, BridgeTls};
 pub use command::{CommandAction, QueueCommand};
 pub use deaths::{DeathDetail, DeathRecord, XDeathReason, is_cycle, record_death};
 pub use delivery::{AckToken, Delivery, DeliveryOrigin, DeliveryReceipt, ORIGINAL_PREFIX, Outcome};

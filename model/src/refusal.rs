@@ -76,6 +76,12 @@ impl Refusal {
         metrics::counter!("weir_publishes_refused_total", "reason" => self.label()).increment(1);
     }
 
+    /// Whether the same publish may succeed later.
+    pub fn is_lack_of_room(&self) -> bool {
+        use Refusal::{BacklogFull, DiskFull, MemoryFull, QueueFull, RejectPublish, TooMany};
+        matches!(self, QueueFull(_) | RejectPublish(_) | BacklogFull(_) | DiskFull | MemoryFull | TooMany { .. })
+    }
+
     fn label(&self) -> &'static str {
         match self {
             Self::BadAddress { .. } => "bad-address",

@@ -66,6 +66,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused its new configuration, and would not start with it."
 
+      - alert: WeirTokenKeysFailed
+        expr: weir_token_keys_failed == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot read the keys for tokens, so it would refuse a token with a new key."
+
       - alert: WeirSeriesOmitted
         expr: weir_metrics_omitted > 0
         for: 1h

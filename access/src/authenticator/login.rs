@@ -1,6 +1,5 @@
 //! One login: the client's credentials, and the result that it waits for.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -9,36 +8,9 @@ use parking_lot::Mutex;
 
 use crate::Principal;
 
-/// What the transport knows about a client before its first packet.
-#[derive(Clone, Debug)]
-pub struct RemoteClient {
-    pub address: SocketAddr,
-    /// The name in its client certificate, which the listener has verified.
-    pub certified_name: Option<String>,
-}
-
-impl RemoteClient {
-    pub(crate) fn is_loopback(&self) -> bool {
-        self.address.ip().to_canonical().is_loopback()
-    }
-
-    /// Returns the client's IP address, or for IPv6 its /64, since one host can use that whole prefix.
-    pub(super) fn source(&self) -> IpAddr {
-        match self.address.ip().to_canonical() {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            address => address,
-        }
-    }
-}
-
-impl<A: Into<SocketAddr>> From<A> for RemoteClient {
-    fn from(address: A) -> Self {
-        Self { address: address.into(), certified_name: None }
-    }
-}
-
 /// The name and password that a client sends. An empty one counts as not given.
 ///
+/// The password may be a token, and the name then counts for nothing.
 /// Without a password, a client is the user that its certificate names. With neither that nor a name, it is anonymous.
 #[derive(Clone, Copy, Default)]
 pub struct Credentials<'a> {
@@ -62,6 +34,9 @@ impl<'a> Credentials<'a> {
 pub enum LoginError {
     BadCredentials,
     Anonymous,
+    BadToken(&'static str),
+    /// The token may be good, so the client should try again.
+    KeysUnavailable,
 }
 
 impl LoginError {
@@ -69,12 +44,14 @@ impl LoginError {
         match self {
             Self::BadCredentials => "the user name, password or certificate is wrong",
             Self::Anonymous => "anonymous clients are not allowed",
+            Self::BadToken(reason) => reason,
+            Self::KeysUnavailable => "the key for the token cannot be read at present",
         }
     }
 }
 
-/// A login that may have to wait for its password to be hashed. Await it, or [`check`](Self::check) it. If it is
-/// dropped first, nothing is hashed for it.
+/// A login that may have to wait for its password or token to be checked. Await it, or [`check`](Self::check) it. If
+/// it is dropped first, nothing is checked for it.
 pub struct LoginCheck(pub(super) Arc<LoginResultSlot>);
 
 #[derive(Default)]

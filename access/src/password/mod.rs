@@ -1,5 +1,6 @@
-//! Password hashes: argon2's PHC strings, RabbitMQ's salted digests, and Mosquitto's.
+//! Password hashes: argon2's PHC strings, RabbitMQ's salted digests, Mosquitto's, and those of device keys.
 
+mod device_key;
 mod mosquitto;
 
 use std::fmt;
@@ -11,6 +12,8 @@ use md5::Md5;
 use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 
+pub use self::device_key::DeviceKey;
+use self::device_key::KeyDigest;
 use self::mosquitto::MosquittoHash;
 
 /// A longer password is wrong without being hashed.
@@ -39,6 +42,7 @@ enum ParsedHash {
     /// The salt, and then the digest of the salt and the password.
     RabbitMq(SaltedDigest, Vec<u8>),
     Mosquitto(Box<MosquittoHash>),
+    DeviceKey(KeyDigest),
 }
 
 /// RabbitMQ's algorithms.
@@ -67,6 +71,9 @@ impl PasswordHash {
         if let Some((digest, base64)) = text.strip_prefix(RABBITMQ_PREFIX).and_then(|rest| rest.split_once('$')) {
             let unknown = |_| "expected $rabbitmq-sha256$, $rabbitmq-sha512$ or $rabbitmq-md5$ before the hash";
             return Self::from_rabbitmq(digest.parse().map_err(unknown)?, base64);
+        }
+        if let Some(base64) = text.strip_prefix(device_key::PREFIX) {
+            return device_key::parse(base64).map(|digest| Self(ParsedHash::DeviceKey(digest).into()));
         }
         if let Some(parsed) = MosquittoHash::parse(text) {
             return parsed.map(|hash| Self(ParsedHash::Mosquitto(hash.into()).into()));
@@ -101,8 +108,14 @@ impl PasswordHash {
         match &*self.0 {
             ParsedHash::Argon2(hash) => hash.to_string(),
             ParsedHash::Mosquitto(hash) => hash.to_string(),
+            ParsedHash::DeviceKey(digest) => device_key::text_of(digest),
             ParsedHash::RabbitMq(digest, bytes) => format!("{RABBITMQ_PREFIX}{digest}${}", BASE64.encode(bytes)),
         }
+    }
+
+    /// Whether it is the hash of a device key, and `password` is that key. This takes no time to speak of.
+    pub(crate) fn is_device_key(&self, password: &[u8]) -> bool {
+        matches!(*self.0, ParsedHash::DeviceKey(_)) && self.verify(password)
     }
 
     /// Verifies a password. This blocks while it computes the hash.
@@ -110,6 +123,7 @@ impl PasswordHash {
         match &*self.0 {
             ParsedHash::Argon2(hash) => Argon2::default().verify_password(password, &**hash).is_ok(),
             ParsedHash::Mosquitto(hash) => hash.verify(password),
+            ParsedHash::DeviceKey(digest) => device_key::digest_of(password).ct_eq(digest).into(),
             ParsedHash::RabbitMq(digest, bytes) => {
                 let (salt, expected) = bytes.split_at(SALT_BYTES);
                 digest.of(salt, password).ct_eq(expected).into()

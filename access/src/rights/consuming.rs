@@ -1,4 +1,4 @@
-//! Consuming: from queues, and from ordinary topics.
+//! Consuming from queues.
 
 use weir_model::{DEFAULT_GROUP, Filter, JoinRequest, QueueName, QuotedText, Refusal};
 
@@ -11,14 +11,6 @@ use crate::{Right, RuleEffect};
 pub struct ConsumePermit {
     queue: QueueName,
     group: Box<str>,
-}
-
-/// Caches the check of the last topic that a subscriber was offered.
-#[derive(Clone, Default)]
-pub(super) struct CachedReceiveCheck {
-    topic: String,
-    version: u64,
-    is_allowed: bool,
 }
 
 impl Rights {
@@ -59,44 +51,5 @@ impl Rights {
             return Err(self.denied(format_args!("consume from a topic that the queue {queue} stores")));
         }
         Ok(())
-    }
-
-    /// Checks a subscription to ordinary topics, which is shared if it has a `share` name. Each message of an unshared
-    /// subscription must also pass [`may_receive`](Self::may_receive).
-    pub fn subscribe(&self, share: Option<&str>, filter: &str) -> Result<(), Refusal> {
-        let resource = share.map_or(Resource::Topics(filter), |name| Resource::Shared(filter, name));
-        if self.principal.is_unrestricted() || self.may_have_subscription_queue() {
-            self.require(Right::Consume, resource)
-        } else {
-            self.require_as(Right::Consume, resource, RegexCheck::Impossible)
-        }
-    }
-
-    /// RabbitMQ gives an MQTT subscriber a queue, on which the user needs all three permissions.
-    fn may_have_subscription_queue(&self) -> bool {
-        let (profile, client) = (self.principal.0.profile.read(), self.client_id.as_deref().unwrap_or_default());
-        profile.iter().flat_map(|it| it.regex_permissions_in(self.engine.virtual_host())).any(|permissions| {
-            [0, 1].map(|qos| format!("mqtt-subscription-{client}qos{qos}")).iter().any(|queue| {
-                let checks = [RegexCheck::Configure(queue), RegexCheck::Write(queue), RegexCheck::Read(queue)];
-                checks.into_iter().all(|check| permissions.allow(check))
-            })
-        })
-    }
-
-    pub fn may_receive(&mut self, share: Option<&str>, topic: &str) -> bool {
-        if self.principal.is_unrestricted() {
-            return true;
-        } else if let Some(name) = share {
-            return self.has(Right::Consume, Resource::Shared(topic, name));
-        }
-        let version = self.principal.0.version();
-        if let Some(last) = self.last_received.as_ref().filter(|last| last.topic == topic && last.version == version) {
-            return last.is_allowed;
-        }
-        let is_allowed = self.has(Right::Consume, Resource::Topics(topic));
-        let last = self.last_received.get_or_insert_default();
-        topic.clone_into(&mut last.topic);
-        (last.version, last.is_allowed) = (version, is_allowed);
-        is_allowed
     }
 }

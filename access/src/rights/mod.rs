@@ -2,22 +2,27 @@
 
 mod consuming;
 mod publishing;
+mod subscribing;
 mod topology;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use weir_core::{Engine, QueueRef};
-use weir_model::{Placeholders, QueueSource, QuotedText, Refusal, TOPIC_EXCHANGE};
+use weir_model::{Placeholders, QueueSource, QuotedText, Refusal, TOPIC_EXCHANGE, Time};
 
 pub use self::consuming::ConsumePermit;
 use self::publishing::CachedPublishCheck;
+use self::subscribing::CachedReceiveCheck;
+pub use self::subscribing::ReceiveRights;
+use crate::account::Account;
 use crate::regex_permissions::{ExpandedRegexes, RegexCheck, key_of};
 use crate::rule::{GroupScope, Resource};
-use crate::{AdminLevel, Principal, Right, RuleEffect, TopicPermissions, UserPermissions};
+use crate::{AdminLevel, Principal, Right, RuleEffect, TopicPermissions, UserPermissions, mosquitto_acl};
 
-/// What a client is told when its rights are [revoked](RightsChange::Revoked).
-pub const REVOKED: &str = "the user was removed or disabled, or may no longer connect here";
+const REVOKED: &str = "the user was removed or disabled, or may no longer connect here";
+const EXPIRED: &str = "the token has expired";
 
 /// A principal's rights in one virtual host. A check that fails returns [`Refusal::Denied`].
 #[derive(Clone)]
@@ -28,7 +33,7 @@ pub struct Rights {
     /// The account's version at the last review.
     reviewed: u64,
     last_publish: Option<Box<CachedPublishCheck>>,
-    last_received: Option<Box<consuming::CachedReceiveCheck>>,
+    last_received: Option<Box<CachedReceiveCheck>>,
     expanded: ExpandedRegexes,
 }
 
@@ -38,8 +43,8 @@ pub enum RightsChange {
     Unchanged,
     /// The connection's consumers must be checked again.
     Changed,
-    /// The connection must be closed.
-    Revoked,
+    /// The connection must be closed, and the client be told this.
+    Revoked(&'static str),
 }
 
 impl Principal {
@@ -53,11 +58,11 @@ impl Principal {
 impl Rights {
     /// Returns the rights of a connection that has not logged in yet, which allow nothing.
     pub fn none(engine: &Engine) -> Self {
-        Self::new(Principal(Arc::default()), engine, None)
+        Self::new(Principal::of(Account::default()), engine, None)
     }
 
     fn new(principal: Principal, engine: &Engine, client_id: Option<&str>) -> Self {
-        let (reviewed, client_id) = (principal.0.version(), client_id.filter(|_| !principal.is_unrestricted()));
+        let (reviewed, client_id) = (principal.account.version(), client_id.filter(|_| !principal.is_unrestricted()));
         let (engine, client_id) = (engine.clone(), client_id.map(Arc::from));
         Self {
             principal,
@@ -74,16 +79,34 @@ impl Rights {
         &self.principal
     }
 
-    /// Reports what has changed since the last call. Call it in every poll; it costs one atomic load.
-    pub fn review(&mut self) -> RightsChange {
-        let version = self.principal.0.version();
-        if version == self.reviewed {
+    /// Reports what has changed since the last call. Call it in every poll, and by the time that the login
+    /// [expires](Self::expires_at). Without a token, it costs one atomic load.
+    pub fn review(&mut self, now: Time) -> RightsChange {
+        let version = self.principal.account.version();
+        if self.expires_at(now) == Some(now) {
+            return RightsChange::Revoked(EXPIRED);
+        } else if version == self.reviewed {
             return RightsChange::Unchanged;
         } else if self.check_entry().is_err() {
-            return RightsChange::Revoked;
+            return RightsChange::Revoked(REVOKED);
         }
         self.reviewed = version;
         RightsChange::Changed
+    }
+
+    /// When the login's token expires, or `now` if it has.
+    pub fn expires_at(&self, now: Time) -> Option<Time> {
+        let left_ms = self.principal.expires_at?.as_ms().saturating_sub(self.engine.system_time(now).as_ms());
+        Some(now + Duration::from_millis(left_ms.min(u32::MAX.into())))
+    }
+
+    /// Takes on the expiry of a new login, which must be the same user's.
+    pub fn renew(&mut self, renewed: &Principal) -> Result<(), Refusal> {
+        if !Arc::ptr_eq(&self.principal.account, &renewed.account) {
+            return Err(self.denied(format_args!("renew the login with another user's credentials")));
+        }
+        self.principal.expires_at = renewed.expires_at;
+        Ok(())
     }
 
     fn check_entry(&self) -> Result<(), Refusal> {
@@ -91,7 +114,7 @@ impl Rights {
         if !(self.principal.may_enter(host) && self.engine.is_listed()) {
             return Err(self.denied(format_args!("use the virtual host {}", QuotedText::from(host))));
         }
-        let profile = self.principal.0.profile.read();
+        let profile = self.principal.account.profile.read();
         let allows = |id| profile.as_ref().is_some_and(|it| it.allows_client_id(id, self.placeholders()));
         match self.client_id.as_deref() {
             Some(id) if !allows(id) => Err(self.denied(format_args!("use the client id {}", QuotedText::from(id)))),
@@ -103,10 +126,20 @@ impl Rights {
         Placeholders { user: self.principal.user(), client: self.client_id.as_deref() }
     }
 
-    /// Returns the combined effect of the rules and regular expressions that apply, or `None` if none does.
+    /// Returns the combined effect of all the permissions that apply, or `None` if none does.
     fn effect(&self, right: Right, resource: Resource<'_>, check: RegexCheck<'_>) -> Option<RuleEffect> {
-        let (profile, host) = (self.principal.0.profile.read(), self.engine.virtual_host());
-        let Some(profile) = &*profile else { return Some(RuleEffect::Deny) };
+        let profile = self.principal.account.profile.read();
+        profile.as_ref().map_or(Some(RuleEffect::Deny), |profile| self.effect_under(profile, right, resource, check))
+    }
+
+    fn effect_under(
+        &self,
+        profile: &UserPermissions,
+        right: Right,
+        resource: Resource<'_>,
+        check: RegexCheck<'_>,
+    ) -> Option<RuleEffect> {
+        let host = self.engine.virtual_host();
         let is_any_key = matches!(check, RegexCheck::Write(_) | RegexCheck::Read(_));
         let filter = resource.filter().filter(|_| !is_any_key && !profile.topic_permissions.is_empty());
         if filter.is_some_and(|filter| !self.allows_key(profile, right, TOPIC_EXCHANGE, &key_of(filter))) {
@@ -115,7 +148,9 @@ impl Rights {
         let rules = profile.rules.iter().filter(|rule| rule.applies(right, resource, host, self.placeholders()));
         let is_allowed =
             profile.admin == AdminLevel::Full || profile.regex_permissions_in(host).any(|it| it.allow(check));
-        rules.map(|rule| rule.effect).chain(is_allowed.then_some(RuleEffect::Allow)).max()
+        let acl = profile.mosquitto_acl.as_ref().zip(resource.filter());
+        let by_acl = acl.and_then(|(lines, filter)| mosquitto_acl::effect(lines, right, filter, self.placeholders()));
+        rules.map(|rule| rule.effect).chain(by_acl).chain(is_allowed.then_some(RuleEffect::Allow)).max()
     }
 
     fn has(&self, right: Right, resource: Resource<'_>) -> bool {
@@ -138,7 +173,7 @@ impl Rights {
 
     /// Checks a routing key or a binding key against the topic permissions, which narrow whatever allows the exchange.
     fn require_key(&self, right: Right, exchange: &str, key: &str) -> Result<(), Refusal> {
-        if self.principal.0.profile.read().as_ref().is_some_and(|it| self.allows_key(it, right, exchange, key)) {
+        if self.principal.account.profile.read().as_ref().is_some_and(|it| self.allows_key(it, right, exchange, key)) {
             return Ok(());
         }
         let (exchange, key) = (Resource::Exchange(exchange), QuotedText::from(key));

@@ -138,7 +138,7 @@ impl Rights {
         name: &str,
         check: impl FnOnce(&Self) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
-        let version = self.principal.0.version();
+        let version = self.principal.account.version();
         let is_same = |last: &CachedPublishCheck| {
             (last.kind, &*last.name, last.version) == (Some(kind), name, version)
                 && !last.queue.as_ref().is_some_and(QueueRef::is_deleted)
@@ -154,7 +154,8 @@ impl Rights {
         }
         let last = self.last_publish.get_or_insert_default();
         (last.kind, last.version, last.queue) = (Some(kind), version, queue);
-        last.has_topic_permissions = self.principal.0.profile.read().iter().any(|it| !it.topic_permissions.is_empty());
+        last.has_topic_permissions =
+            self.principal.account.profile.read().iter().any(|it| !it.topic_permissions.is_empty());
         name.clone_into(&mut last.name);
         Ok(())
     }

@@ -7,7 +7,7 @@ use clap::Subcommand;
 use weir_cli::{OutputFormat, output};
 
 use crate::config::{self, ConfigSource};
-use crate::net;
+use crate::{net, node};
 
 #[derive(Subcommand)]
 pub(super) enum ConfigCommand {
@@ -25,7 +25,9 @@ impl ConfigCommand {
     pub(super) fn run(self) -> Result<()> {
         let Self::Check { file, config } = self;
         let file = file.or(config);
-        net::check_listeners(&ConfigSource { file: file.clone(), data_dir: None }.load()?)?;
+        let config = ConfigSource { file: file.clone(), data_dir: None }.load()?;
+        net::check_listeners(&config)?;
+        node::check_named_files(&config.shared)?;
         for variable in config::unknown_variables() {
             output::note(format_args!("weir: {variable} names no key, and is ignored"));
         }

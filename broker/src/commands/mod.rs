@@ -76,7 +76,7 @@ enum Command {
     #[command(subcommand)]
     Config(config::ConfigCommand),
     /// Hash a password, from the terminal or stdin, for a user's password_hash
-    Passwd,
+    Passwd(passwd::PasswordSource),
     /// Print a script that completes weir's commands in a shell
     Completions { shell: Shell },
 }
@@ -93,13 +93,14 @@ fn run() -> Result<()> {
         matches => matches?,
     };
     let Cli { command, remote } = Cli::from_arg_matches(&matches)?;
-    refuse_remote_options(&matches)?;
+    let is_local = matches!(&command, Some(Command::Remote(command)) if !command.needs_broker());
+    refuse_remote_options(&matches, is_local)?;
     let format = if remote.json { OutputFormat::Json } else { OutputFormat::Text };
     match command.unwrap_or(Command::Serve(ConfigSource::default())) {
         Command::Serve(source) => serve::run(source),
         Command::Remote(command) => {
-            let api = ApiClient::new(&remote.url, remote.vhost, &remote.login)?;
-            command.run(&api.with_typed_options(connection_options(&matches)), format)
+            let api = || ApiClient::new(&remote.url, remote.vhost, &remote.login);
+            command.run(|| Ok(api()?.with_typed_options(connection_options(&matches))), format)
         }
         Command::Bench(options) => bench::run(options, &remote.login, remote.vhost, format),
         Command::LocalCluster(command) => command.run(),
@@ -110,7 +111,7 @@ fn run() -> Result<()> {
         Command::Refound(command) => command.run(),
         Command::Extract(command) => command.run(),
         Command::Config(command) => command.run(),
-        Command::Passwd => passwd::run(),
+        Command::Passwd(source) => passwd::run(source),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut definition(), "weir", &mut script);
@@ -141,10 +142,11 @@ fn takes_remote_option(command: &str, id: &str) -> bool {
 
 /// Refuses options that the command would ignore: `weir --url URL` must not start a broker, and `weir serve --json`
 /// must not seem to choose a log format.
-fn refuse_remote_options(matches: &ArgMatches) -> Result<()> {
+fn refuse_remote_options(matches: &ArgMatches, refuses_all: bool) -> Result<()> {
     let command = matches.subcommand_name().unwrap_or("serve");
-    let is_refused =
-        |id: &&str| matches.value_source(id) == Some(ValueSource::CommandLine) && !takes_remote_option(command, id);
+    let is_refused = |id: &&str| {
+        matches.value_source(id) == Some(ValueSource::CommandLine) && (refuses_all || !takes_remote_option(command, id))
+    };
     let refusal = match ["url", "vhost", "user", "ca_file", "cert_file", "json"].into_iter().find(is_refused) {
         Some(_) if command == "bench" => "--url is for the HTTP API; give the broker's URL after `bench`".to_owned(),
         Some(id) => format!("--{} needs a command that talks to a running broker", id.replace('_', "-")),

@@ -81,6 +81,7 @@ impl Listeners {
             (_, Some(TlsFiles { client_ca: None, require_client_certificate: true, .. })) => {
                 Err("tls.require_client_certificate needs tls.client_ca".into())
             }
+            (_, Some(TlsFiles { client_ca: None, crl: Some(_), .. })) => Err("tls.crl needs tls.client_ca".into()),
             _ => Ok(()),
         }
     }
@@ -96,6 +97,9 @@ pub(crate) struct TlsFiles {
     pub key: PathBuf,
     #[serde(default, deserialize_with = "scalars::file")]
     pub client_ca: Option<PathBuf>,
+    /// The revocation lists of the authorities that issue client certificates.
+    #[serde(default, deserialize_with = "scalars::file")]
+    pub crl: Option<PathBuf>,
     #[serde(default, deserialize_with = "scalars::flag")]
     pub require_client_certificate: bool,
     /// The most plain text in a record that is sent to a client.
@@ -105,6 +109,6 @@ pub(crate) struct TlsFiles {
 
 impl TlsFiles {
     fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.certificate, &self.key].into_iter().chain(&self.client_ca)
+        [&self.certificate, &self.key].into_iter().chain(&self.client_ca).chain(&self.crl)
     }
 }

@@ -21,8 +21,8 @@ use std::{panic, thread};
 use serde::Deserialize;
 use weir_core::Settings;
 use weir_metadata::objects::{
-    Anonymous, Binding, Exchange, HostSettings, Policy, Queue, QueueManagerSection, Role, User, Valid, VirtualHost,
-    without_secrets,
+    Anonymous, Binding, Bridge, ClientCertificates, Exchange, HostSettings, Policy, Queue, QueueManagerSection, Role,
+    Tokens, User, Valid, VirtualHost, without_secrets,
 };
 use weir_metadata::{Document, Kind, List};
 
@@ -64,8 +64,10 @@ impl Config {
     /// Whether the operator may have decided who can connect, by adding users or allowing anonymous clients. Stored
     /// metadata is known only after recovery, which checks again.
     pub(crate) fn may_listen_beyond_loopback(&self) -> bool {
-        self.shared.has(Kind::User)
-            || self.shared.has(Kind::AllowAnonymous)
+        let has_unlisted =
+            self.shared.all::<ClientCertificates>(Kind::ClientCertificates).any(|it| !it.roles.is_empty());
+        [Kind::User, Kind::Tokens, Kind::AllowAnonymous].into_iter().any(|kind| self.shared.has(kind))
+            || has_unlisted
             || self.first_administrator.is_some()
             || self.has_data()
     }
@@ -102,6 +104,9 @@ struct ConfigFile {
     users: Option<List<User>>,
     roles: Option<List<Role>>,
     anonymous: Option<Valid<Anonymous>>,
+    client_certificates: Option<Valid<ClientCertificates>>,
+    tokens: Option<Valid<Tokens>>,
+    bridges: Option<List<Bridge>>,
     log: Option<LogSection>,
     metrics: Option<SeriesLimits>,
     limits: Option<LimitsSection>,
@@ -138,6 +143,9 @@ impl TryFrom<ConfigFile> for Config {
         let listeners = file.listeners.unwrap_or_default();
         let cluster = file.cluster.map(|cluster| cluster.into_config(file.tls.is_some())).transpose()?;
         listeners.check(file.tls.as_ref(), cluster.as_ref().is_some_and(|it| it.tls_ca.is_some()))?;
+        if shared.has(Kind::ClientCertificates) && file.tls.as_ref().is_none_or(|tls| tls.client_ca.is_none()) {
+            return Err("client_certificates has no effect without tls.client_ca".into());
+        }
         let mut config = Self {
             data_dir: file.data_dir.unwrap_or_else(|| "./data".into()),
             listeners,

@@ -1,12 +1,13 @@
 //! The single values that only a node's own sections have, beside those that the metadata has too.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
-pub(super) use weir_metadata::scalars::{ScalarParser, count, duration, flag, large_count, prefetch};
+pub(super) use weir_metadata::scalars::{
+    ScalarParser, count, directory, duration, file, flag, keep_alive, large_count, prefetch,
+};
 use weir_metadata::scalars::{bytes_in, number_in, one_of, text_if};
 use weir_metadata::{scalars, values};
 
@@ -15,10 +16,6 @@ use super::LogFormat;
 scalars! {
     pub(super),
     limit -> usize, "a number from 0 up", |text| number_in(text, 0..);
-    keep_alive -> u16, "a duration of 1s to 65535s in whole seconds, such as 60s", |text| {
-        let duration = humantime::parse_duration(text).ok().filter(|duration| duration.subsec_nanos() == 0)?;
-        u16::try_from(duration.as_secs()).ok().filter(|&secs| secs > 0)
-    };
     size -> u64, "a size such as 128MiB, or 0", |text| bytes_in(text, 0..);
     message_size -> u64, "a size from 1B to 256MiB, such as 16MiB", |text| bytes_in(text, 1..=256 << 20);
     header_size -> u64, "a size from 1KiB to 1MiB", |text| bytes_in(text, 1 << 10..=1 << 20);
@@ -31,8 +28,6 @@ scalars! {
         one_of(text, [("text", LogFormat::Text), ("json", LogFormat::Json)])
     };
     log_level -> Targets, "error, warn, info, debug or trace, perhaps followed by ,weir_mqtt=debug", log_levels;
-    directory -> PathBuf, "the path of a directory", path;
-    file -> PathBuf, "the path of a file", path;
     endpoint -> Option<String>, "host:port, such as localhost:1883 or \"[::1]:1883\", or off", |text| {
         if text.eq_ignore_ascii_case("off") || text.eq_ignore_ascii_case("false") {
             return Some(None);
@@ -54,10 +49,6 @@ values! {
         let expected = "an origin without a path, such as https://app.example.com, or \"*\"";
         text_if(text == "*" || is_origin(text), text, expected)
     };
-}
-
-fn path(text: &str) -> Option<PathBuf> {
-    (!matches!(text, "" | "~" | "null")).then(|| text.into())
 }
 
 /// The port, if `text` is a valid `host:port`.

@@ -38,6 +38,9 @@ impl ConfigFile {
         self.anonymous.take().into_iter().for_each(|Valid(anonymous)| document.add(&anonymous));
         document.add_list("roles", self.roles.take());
         document.add_list("users", self.users.take());
+        self.client_certificates.take().into_iter().for_each(|Valid(section)| document.add_settings(&section));
+        self.tokens.take().into_iter().for_each(|Valid(section)| document.add(&section));
+        document.add_list("bridges", self.bridges.take());
         document.add_virtual_hosts(self.virtual_hosts.take().unwrap_or_default());
         document.add_list("virtual_host_settings", self.virtual_host_settings.take());
         // Its keys may come from several variables, so they are checked together only now.

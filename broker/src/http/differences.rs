@@ -24,7 +24,7 @@ pub(super) fn change(change: &weir_metadata::Change) -> Change {
         keys
     });
     let shown = |keys: &BTreeMap<String, Value>, key: &str| match keys.get(key) {
-        Some(_) if key == "password_hash" => "(hidden)".into(),
+        Some(_) if matches!(key, "password_hash" | "password") => "(hidden)".into(),
         value => value.cloned().unwrap_or_default(),
     };
     let differing =

@@ -52,6 +52,7 @@ fn has_only_counts(route: &[&str]) -> bool {
                 | "groups"
                 | "connections"
                 | "sessions"
+                | "bridges"
                 | "exchanges"
                 | "bindings"
                 | "cluster"
@@ -110,7 +111,7 @@ async fn users_known(node: &Node) -> Result<()> {
 }
 
 async fn log_in(authenticator: &Authenticator, peer: &RemoteClient, headers: &HeaderMap) -> Result<Principal> {
-    let given = basic_credentials(headers).unwrap_or_default();
+    let given = credentials(headers).unwrap_or_default();
     let mut parts = given.splitn(2, |&byte| byte == b':');
     let [name, password] = [(); 2].map(|()| parts.next().unwrap_or_default());
     authenticator.log_in(peer, Credentials { name, password }).await.map_err(|denial| {
@@ -150,8 +151,12 @@ pub(super) fn check_host(principal: &Principal, virtual_host: &str) -> Result<()
     Err(ApiError::denied(principal, format_args!("this needs access to the virtual host {host}")))
 }
 
-/// `name:password`.
-fn basic_credentials(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    BASE64.decode(encoded.trim().as_bytes()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))
+/// `name:password`. A bearer token is a password without a name.
+fn credentials(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let (scheme, value) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    match &*scheme.to_ascii_lowercase() {
+        "basic" => BASE64.decode(value.trim().as_bytes()).ok(),
+        "bearer" => Some(format!(":{}", value.trim()).into()),
+        _ => None,
+    }
 }

@@ -28,10 +28,13 @@ struct OpenApiBase;
 pub(super) fn described(routes: OpenApiRouter<Arc<Node>>) -> Router<Arc<Node>> {
     let (router, mut document) = OpenApiRouter::with_openapi(OpenApiBase::openapi()).merge(routes).split_for_parts();
     document.info.license = None;
-    let basic = SecurityScheme::Http(Http::new(HttpAuthScheme::Basic));
-    document.components.get_or_insert_default().add_security_scheme("basic", basic);
     // The empty requirement is for a broker without users.
-    document.security = Some(vec![SecurityRequirement::default(), SecurityRequirement::new("basic", [""; 0])]);
+    let mut requirements = vec![SecurityRequirement::default()];
+    for (name, scheme) in [("basic", HttpAuthScheme::Basic), ("bearer", HttpAuthScheme::Bearer)] {
+        document.components.get_or_insert_default().add_security_scheme(name, SecurityScheme::Http(Http::new(scheme)));
+        requirements.push(SecurityRequirement::new(name, [""; 0]));
+    }
+    document.security = Some(requirements);
     document.servers = Some(vec![Server::new(PREFIX)]);
     let content = Content::new(Some(Ref::from_schema_name("Failure")));
     let failure = ResponseBuilder::new().description("It was not done.").content("application/json", content).build();

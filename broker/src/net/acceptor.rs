@@ -1,9 +1,11 @@
 //! Accepts connections, applies the connection limit, and does the TLS handshake.
 
 use std::io::ErrorKind;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, timeout_at};
@@ -43,10 +45,13 @@ pub(crate) struct AcceptedConnection {
     pub permit: Arc<ConnectionPermit>,
     pub shutdown: ShutdownSignal,
     pub handshake_timeout: Duration,
+    /// Set if the client has shown a certificate. It ends when a reload finds that revoked.
+    revoked: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
 }
 
 impl Acceptor {
-    /// Runs `serve` for each connection until the broker stops. It is cancelled if the connection is evicted.
+    /// Runs `serve` for each connection until the broker stops. It is cancelled if the connection is evicted, or
+    /// its certificate is revoked.
     pub(crate) fn open<F: Future<Output = ()> + Send + 'static>(
         self,
         listeners: Vec<Listener>,
@@ -79,8 +84,11 @@ impl Acceptor {
             tokio::spawn(async move {
                 tokio::select! {
                     () = async {
-                        if let Some((stream, accepted)) = secured.await {
-                            serve(stream, accepted).await;
+                        let Some((stream, mut accepted)) = secured.await else { return };
+                        let revoked = OptionFuture::from(accepted.revoked.take());
+                        tokio::select! {
+                            () = serve(stream, accepted) => {}
+                            Some(()) = revoked => tracing::warn!(peer = %address, "closed: the certificate is revoked"),
                         }
                     } => {}
                     () = permit.evicted() => tracing::warn!(peer = %address, "closed an idle connection to make room"),
@@ -114,7 +122,7 @@ impl Acceptor {
         if let Some(permit) = self.limiter.admit(has_memory).await {
             let (at, permit) = (Instant::now(), Arc::new(permit));
             let (shutdown, handshake_timeout) = (self.shutdown.clone(), self.handshake_timeout);
-            return Some(AcceptedConnection { peer, protocol, at, permit, shutdown, handshake_timeout });
+            return Some(AcceptedConnection { peer, protocol, at, permit, shutdown, handshake_timeout, revoked: None });
         } else if has_memory {
             tracing::warn!(peer = %peer.address, limit = self.limiter.capacity, "refused: too many connections");
         } else {
@@ -149,6 +157,7 @@ impl AcceptedConnection {
         let (secured, peer) = (self.before_deadline("TLS handshake", handshake).await?, self.peer.address);
         let stream = secured.inspect_err(|error| tracing::warn!(%peer, %error, "TLS handshake failed")).ok()?;
         self.peer.certified_name = certified_name(&stream);
+        self.revoked = stream.get_ref().1.peer_certificates().map(|chain| Box::pin(tls.revoked(chain.to_vec())) as _);
         Some((Box::new(stream), self.into()))
     }
 }

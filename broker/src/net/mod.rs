@@ -3,6 +3,7 @@
 
 mod acceptor;
 mod connection;
+mod dial;
 mod http;
 mod limiter;
 mod listener;
@@ -14,6 +15,7 @@ mod websocket;
 
 pub(crate) use self::acceptor::{AcceptedConnection, Acceptor, tune};
 pub(crate) use self::connection::{ConnectionDriver, ConnectionInfo, ConnectionRegistry, LargeMessagePermits, gauge};
+pub(crate) use self::dial::{bridge_connector, dial_bridge};
 pub(crate) use self::http::serve_http;
 pub(crate) use self::limiter::{ConnectionLimiter, limiters};
 pub(crate) use self::listener::{Listener, check_listeners, require_loopback};

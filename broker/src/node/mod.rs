@@ -2,12 +2,14 @@
 //!
 //! A single node keeps one engine until it exits. A cluster node starts a new one each time that it becomes leader.
 
+mod bridges;
 mod cluster;
 mod findings;
 pub(crate) mod memory;
 mod metadata;
 mod protocol_servers;
 mod sys_topics;
+mod token_keys;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -16,15 +18,16 @@ use std::mem;
 use std::sync::Arc;
 use std::task::Poll;
 
-use anyhow::{Error, Result};
+use anyhow::{Context, Error, Result};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 use weir_access::Authenticator;
 use weir_cluster::Cluster;
 use weir_core::{Disk, Engine, Lsn, Settings, Worker, Workers};
-use weir_metadata::objects::Object;
+use weir_metadata::objects::{Bridge, Object, Tokens};
+use weir_metadata::{Document, Kind};
 use weir_model::{MemoryLevel, UnixTime};
 
 pub(crate) use self::cluster::{ClusterNode, LeaderRoute, PeerServer};
@@ -37,7 +40,7 @@ pub(crate) use self::workers::WorkerSpawner;
 use self::workers::{CHECKPOINTS, PASSWORDS, WorkerThreads, password_threads};
 use crate::clock;
 use crate::config::Config;
-use crate::net::{Listener, OriginGuard};
+use crate::net::{Listener, OriginGuard, bridge_connector};
 
 /// What lasts as long as the process, and the engine that is serving at present.
 pub(crate) struct Node {
@@ -53,6 +56,8 @@ pub(crate) struct Node {
     pub guard: OriginGuard,
     pub memory_budget: u64,
     findings: FindingsCache,
+    /// Has the keys for tokens read again.
+    keys_wanted: Notify,
     spawner: WorkerSpawner,
     /// The `limits` and `storage` of every engine. Its other settings come from the metadata.
     pub local_settings: Settings,
@@ -95,9 +100,9 @@ impl Node {
         }
         let metadata = MetadataStore::new(authenticator.clone(), config.has_data());
         let file = NodeFile::at_start(mem::take(&mut config.shared), config.first_administrator.as_ref());
-        let hashers = (0..password_threads()).map(|_| (PASSWORDS, authenticator.hasher()));
+        let checkers = (0..password_threads()).map(|_| (PASSWORDS, authenticator.checker(clock::system)));
         let follower: Box<dyn Worker> = Box::new(metadata.clone());
-        spawner.start(clock::steady, hashers.chain([("metadata", follower)]))?;
+        spawner.start(clock::steady, checkers.chain([("metadata", follower)]))?;
         Ok(Self {
             phase: Mutex::new(ServicePhase::Recovering),
             started_at: clock::system(),
@@ -110,6 +115,7 @@ impl Node {
             metadata,
             guard: OriginGuard::new(config),
             findings: FindingsCache::default(),
+            keys_wanted: Notify::new(),
             spawner,
             local_settings: config.settings.clone(),
             file: Mutex::new((file.into(), false)),
@@ -174,8 +180,9 @@ impl Node {
         Ok(EngineTasks { serving: serving.into(), threads, sys_topics: tokio::spawn(sys_topics).abort_handle() })
     }
 
-    /// Sets the engine that new connections get. Those that are open keep theirs.
+    /// Sets the engine that new connections get. Those that are open keep theirs. Its bridges begin to connect.
     pub(crate) fn set_serving(&self, serving: Option<Arc<ServingEngine>>) {
+        serving.clone().map(|serving| tokio::spawn(serving.run_bridges()));
         self.serving.send_replace(serving);
     }
 }
@@ -187,6 +194,15 @@ impl EngineTasks {
         self.sys_topics.abort();
         self.threads.stop().await;
     }
+}
+
+/// Finds what is wrong with the files that the shared sections name. This blocks.
+pub(crate) fn check_named_files(shared: &Document) -> Result<()> {
+    shared.all::<Tokens>(Kind::Tokens).try_for_each(|tokens| token_keys::check(&tokens.keys))?;
+    let mut with_files = shared.all(Kind::Bridge).filter(|Bridge(bridge)| bridge.tls != Default::default());
+    with_files.try_for_each(|Bridge(it)| {
+        bridge_connector(&it.tls).map(drop).with_context(|| format!("the bridge {:?}", it.name))
+    })
 }
 
 /// Waits until the log is on disk as far as `last`.

@@ -30,12 +30,12 @@ pub(crate) struct ServingEngine {
     pub engine: Engine,
     guard: OriginGuard,
     pub connections: Arc<ConnectionRegistry>,
-    large_permits: LargeMessagePermits,
+    pub(super) large_permits: LargeMessagePermits,
     pub backend: BrokerServices,
     pub editor: MetadataEditor,
     pub mqtt_server: weir_mqtt::Server,
-    /// Tells the connections to close at the end of a leader's term.
-    pub(super) stopping: watch::Sender<bool>,
+    /// Tells the bridges to close, and at the end of a leader's term the connections.
+    pub stopping: watch::Sender<bool>,
     pub(super) has_ended: watch::Sender<bool>,
 }
 
@@ -59,7 +59,7 @@ impl ServingEngine {
         mqtt.max_sessions = limits.max_sessions.unwrap_or(weir_mqtt::Settings::default().max_sessions);
         mqtt.max_session_expiry = limits.max_session_expiry;
         let (mqtt_server, sessions) = weir_mqtt::Server::open(&backend, mqtt, clock::now())?;
-        let editor = MetadataEditor::open(&engine, backend.exchanges(), &node.metadata)?;
+        let editor = MetadataEditor::open(&engine, backend.exchanges(), mqtt_server.bridges(), &node.metadata)?;
         let applied = file.map_or(Ok(()), |file| editor.apply_file(&file, &origin).map(drop));
         // A cluster that has metadata goes on without this node's file, and the node reports that when it offers it.
         if node.cluster.is_none() || !stored.is_initialised() {
@@ -68,6 +68,7 @@ impl ServingEngine {
             )?;
         }
         engine.follow_settings(clock::now());
+        editor.exclusively(|metadata| editor.follow_bridges(metadata));
         metrics::describe_gauge!("weir_connections", "Open client connections.");
         [Protocol::Mqtt, Protocol::Amqp091, Protocol::Amqp10].into_iter().for_each(|protocol| gauge(protocol).set(0));
         let serving = Self {
@@ -130,7 +131,7 @@ impl ServingEngine {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let arrived = accepted.time();
         let registration =
-            self.connections.register(protocol, accepted.peer.address, arrived, accepted.permit, waker.clone());
+            self.connections.register(protocol, accepted.peer.address, arrived, Some(accepted.permit), waker.clone());
         let connection = match protocol {
             Protocol::Mqtt => self.mqtt_server.accept(accepted.peer, waker, arrived),
             Protocol::Amqp091 => weir_amqp091::accept(&self.backend, accepted.peer, waker, arrived),

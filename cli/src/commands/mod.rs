@@ -1,6 +1,7 @@
 //! The commands that talk to a running broker.
 
 mod backup;
+mod bridge;
 mod clients;
 mod cluster;
 mod dlq;
@@ -57,6 +58,9 @@ pub enum RemoteCommand {
     /// List and delete persistent MQTT sessions
     #[command(subcommand)]
     Session(session::SessionCommand),
+    /// See how the bridges to other MQTT brokers are doing
+    #[command(subcommand)]
+    Bridge(bridge::BridgeCommand),
     /// List, create and delete AMQP exchanges
     #[command(subcommand)]
     Exchange(routing::ExchangeCommand),
@@ -79,7 +83,7 @@ pub enum RemoteCommand {
     Export,
     /// Make the broker match such a document
     Apply(document::ApplyArgs),
-    /// Take over the users, topology and messages of another broker
+    /// Move from RabbitMQ or Mosquitto
     #[command(subcommand)]
     Import(import::ImportCommand),
     /// Show and change the members of a cluster
@@ -90,28 +94,34 @@ pub enum RemoteCommand {
 }
 
 impl RemoteCommand {
-    pub fn run(self, api: &ApiClient, out: OutputFormat) -> Result<()> {
+    /// False for the one command among these that only reads files.
+    pub fn needs_broker(&self) -> bool {
+        !matches!(self, Self::Import(import::ImportCommand::Mosquitto(_)))
+    }
+
+    pub fn run(self, connect: impl FnOnce() -> Result<ApiClient>, out: OutputFormat) -> Result<()> {
         match self {
-            Self::Status => status::run(api, out),
-            Self::Queue(command) => command.run(api, out),
-            Self::Group(command) => command.run(api, out),
-            Self::Message(command) => command.run(api, out),
-            Self::Dlq(command) => command.run(api, out),
-            Self::Publish(command) => command.run(api, out),
-            Self::Tail(command) => command.run(api, out),
-            Self::Connection(command) => command.run(api, out),
-            Self::Session(command) => command.run(api, out),
-            Self::Exchange(command) => command.run(api, out),
-            Self::Binding(command) => command.run(api, out),
-            Self::User(command) => command.run(api, out),
-            Self::Role(command) => command.run(api, out),
-            Self::Vhost(command) => command.run(api, out),
-            Self::Policy(command) => command.run(api, out),
-            Self::Export => document::export(api, out),
-            Self::Apply(command) => command.run(api, out),
-            Self::Import(command) => command.run(api, out),
-            Self::Cluster(command) => command.run(api, out),
-            Self::Backup(command) => command.run(api, out),
+            Self::Status => status::run(&connect()?, out),
+            Self::Queue(command) => command.run(&connect()?, out),
+            Self::Group(command) => command.run(&connect()?, out),
+            Self::Message(command) => command.run(&connect()?, out),
+            Self::Dlq(command) => command.run(&connect()?, out),
+            Self::Publish(command) => command.run(&connect()?, out),
+            Self::Tail(command) => command.run(&connect()?, out),
+            Self::Connection(command) => command.run(&connect()?, out),
+            Self::Session(command) => command.run(&connect()?, out),
+            Self::Bridge(command) => command.run(&connect()?, out),
+            Self::Exchange(command) => command.run(&connect()?, out),
+            Self::Binding(command) => command.run(&connect()?, out),
+            Self::User(command) => command.run(&connect()?, out),
+            Self::Role(command) => command.run(&connect()?, out),
+            Self::Vhost(command) => command.run(&connect()?, out),
+            Self::Policy(command) => command.run(&connect()?, out),
+            Self::Export => document::export(&connect()?, out),
+            Self::Apply(command) => command.run(&connect()?, out),
+            Self::Import(command) => command.run(connect, out),
+            Self::Cluster(command) => command.run(&connect()?, out),
+            Self::Backup(command) => command.run(&connect()?, out),
         }
     }
 }

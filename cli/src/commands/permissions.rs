@@ -79,7 +79,9 @@ pub(super) fn with_rules(report: TextReport, heading: &str, own: &Permissions) -
             "Read" => text(it, "read"),
         ]
     });
-    report.section(heading, rule_rows(own)).section("Regex permissions", regexes).section("Topic permissions", topics)
+    let acl = own.mosquitto_acl.iter().flatten().map(|line| row!["Line" => line]);
+    let report = report.section(heading, rule_rows(own)).section("Mosquitto ACL", acl);
+    report.section("Regex permissions", regexes).section("Topic permissions", topics)
 }
 
 fn rule_rows(own: &Permissions) -> Vec<TableRow> {

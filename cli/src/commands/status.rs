@@ -4,7 +4,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use weir_api::{BrokerStatus, Group, MAX_LIMIT, Mode, Queue};
 
-use super::{dlq, group};
+use super::{bridge, dlq, group};
 use crate::output::{HumanAge, TableRow, TextReport, row};
 use crate::{ApiClient, ApiPath, OutputFormat};
 
@@ -20,10 +20,11 @@ pub(super) fn run(api: &ApiClient, out: OutputFormat) -> Result<()> {
     behind.retain(|group| group.lag > 0);
     let failing = dlq::queues_with_dead_letters(api, WORST)?;
     let unread = queues_without_groups(api)?;
-    let is_new = status.queues == 0 && status.findings.is_empty();
+    let is_new = status.queues == 0 && status.findings.is_empty() && status.bridges.is_empty();
     let report = summary(&status, &api.url)
         .remark((!status.disk.accepting).then_some("The disk is full or failing: publishes are refused."));
     let report = with_findings(report, &status)
+        .section("Bridges", status.bridges.iter().map(bridge::bridge_row))
         .section("Furthest behind (weir group show QUEUE GROUP)", behind.iter().map(group::row))
         .section("Waiting for a first consumer (weir queue browse QUEUE)", unread.iter().map(backlog_row))
         .section("Most dead letters (weir dlq list QUEUE)", failing.iter().map(dlq::queue_row))

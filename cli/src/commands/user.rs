@@ -7,7 +7,8 @@ use weir_api::User;
 
 use super::permissions::{self, PermissionArgs, refuse_vhost};
 use crate::output::{TableRow, TextReport, none, row};
-use crate::{ApiClient, ApiPath, Confirmation, ExitStatus, OutputFormat, passwd};
+use crate::passwd::PasswordSource;
+use crate::{ApiClient, ApiPath, Confirmation, ExitStatus, OutputFormat};
 
 #[derive(Subcommand)]
 pub enum UserCommand {
@@ -33,9 +34,11 @@ pub enum UserCommand {
         roles: Vec<String>,
         #[command(flatten)]
         permissions: PermissionArgs,
-        /// The user logs in with a client certificate
-        #[arg(long)]
+        /// The user logs in with a client certificate or a token
+        #[arg(long, conflicts_with = "generate_key")]
         no_password: bool,
+        #[command(flatten)]
+        password: PasswordSource,
     },
     /// Change a user. Each option replaces what the user had for it
     Set {
@@ -49,7 +52,7 @@ pub enum UserCommand {
         /// Remove this from the user
         #[arg(long, value_name = "KEY", value_parser = [
             "roles", "permissions", "virtual_hosts", "client_ids", "password",
-            "regex_permissions", "topic_permissions", "tags", "loopback_only",
+            "regex_permissions", "topic_permissions", "mosquitto_acl", "tags", "loopback_only",
         ])]
         unset: Vec<String>,
     },
@@ -57,6 +60,8 @@ pub enum UserCommand {
     Passwd {
         /// The user's name
         name: String,
+        #[command(flatten)]
+        password: PasswordSource,
     },
     /// Close a user's connections and refuse new ones, but keep the user
     Disable(UserArgs),
@@ -110,12 +115,13 @@ impl UserCommand {
                 let fields = TextReport::fields([user_row(&user), permissions::fields(&user.own)].concat());
                 out.show(&user, permissions::with_rules(fields, "Permissions of its own", &user.own))
             }
-            Self::Add { user: UserArgs { name, force }, roles, permissions, no_password } => {
+            Self::Add { user: UserArgs { name, force }, roles, permissions, no_password, password } => {
                 let mut keys = keys(roles, permissions, api);
                 keys.insert("name".into(), name.as_str().into());
-                keys.insert("password_hash".into(), (!no_password).then(passwd::new_hash).transpose()?.into());
+                let (hash, key) = (!no_password).then(|| password.read()).transpose()?.unzip();
+                keys.insert("password_hash".into(), hash.into());
                 let added: User = api.post(ApiPath::to("users").with("force", force), &keys)?;
-                out.tell(&added, format!("Added the user {name:?}."))
+                tell_with_key(out, added, format!("Added the user {name:?}."), key.flatten())
             }
             Self::Set { user, roles, permissions, unset } => {
                 let mut keys = keys(roles, permissions, api);
@@ -126,10 +132,11 @@ impl UserCommand {
                 ExitStatus::Usage.fail_if(keys.is_empty(), "give at least one option to change")?;
                 change(user.route(), keys.into(), format!("Changed the user {:?}.", user.name))
             }
-            Self::Passwd { name } => {
+            Self::Passwd { name, password } => {
                 api.get::<User>(route(&name))?;
-                let patch = json!({ "password_hash": passwd::new_hash()? });
-                change(route(&name), patch, format!("Changed the password of {name:?}. Open connections stay."))
+                let (hash, key) = password.read()?;
+                let changed = api.patch(route(&name), &json!({ "password_hash": hash }))?;
+                tell_with_key(out, changed, format!("Changed the password of {name:?}. Open connections stay."), key)
             }
             Self::Disable(user) => {
                 change(user.route(), json!({ "disabled": true }), format!("Disabled the user {:?}.", user.name))
@@ -145,6 +152,14 @@ impl UserCommand {
             }
         }
     }
+}
+
+/// The broker has only the hash of a generated key, so this is the one time that the key is shown.
+fn tell_with_key(out: OutputFormat, user: User, sentence: String, key: Option<String>) -> Result<()> {
+    let Some(key) = key else { return out.tell(&user, sentence) };
+    let mut shown = json!(user);
+    shown["key"] = key.as_str().into();
+    out.show(&shown, TextReport::new().line(format!("{sentence} The key, which cannot be shown again:")).line(key))
 }
 
 fn keys(roles: Vec<String>, permissions: PermissionArgs, api: &ApiClient) -> Map<String, Value> {

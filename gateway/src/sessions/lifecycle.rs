@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use weir_core::{BacklogReport, Lsn};
 use weir_model::{Refusal, Time};
-use weir_topics::TopicSubscriber;
+use weir_topics::{Qos, TopicSubscriber};
 
 use super::LOG_TARGET;
 use super::replay::SessionQueueReader;
@@ -92,7 +92,12 @@ impl SessionStore {
     pub(super) fn restore(self: &Arc<Self>, recovered: RecoveredSession, max_secs: u32, now: Time) -> ClientSession {
         let mut session = self.persistent(recovered.record, recovered.stored);
         session.unreleased = recovered.unreleased.into_iter().map(|id| (id, true)).collect();
-        session.record.expiry_secs = session.record.expiry_secs.min(max_secs);
+        session.dedup_ids = recovered.dedup_ids;
+        if !session.record.is_bridge() {
+            session.record.expiry_secs = session.record.expiry_secs.min(max_secs);
+            let gateway = self.gateway_of(&session.record.client_id, session.record.owner.as_deref());
+            gateway.iter().for_each(|gateway| session.restrict_all(gateway));
+        }
         if session.record.left_at.is_none() {
             session.record.left_at = Some(now);
             session.save(now);
@@ -102,7 +107,9 @@ impl SessionStore {
 
     fn persistent(self: &Arc<Self>, record: SessionRecord, stored: StoredSession) -> ClientSession {
         stored.session_queue.set_client_id(&record.client_id);
-        let mut subscriber = self.topics().persistent_subscriber(stored.session_queue.clone());
+        // A bridge carries every message through an outage, however it was published.
+        let from_qos = if record.is_bridge() { Qos::AtMostOnce } else { Qos::AtLeastOnce };
+        let mut subscriber = self.topics().persistent_subscriber(stored.session_queue.clone(), from_qos);
         for (number, subscription) in stored.subscriptions.values().filter(|(_, it)| !is_queue_filter(&it.filter)) {
             if let Err(reason) = subscriber.subscribe(&subscription.filter, subscription.terms) {
                 let client = label(&record.client_id);
@@ -116,7 +123,16 @@ impl SessionStore {
 
     fn session(self: &Arc<Self>, record: SessionRecord, subscriber: TopicSubscriber) -> ClientSession {
         let (store, unreleased) = (self.clone(), FxHashMap::default());
-        ClientSession { record, store, stored: None, subscriber, reader: None, unreleased, will_key: None }
+        ClientSession {
+            record,
+            store,
+            stored: None,
+            subscriber,
+            reader: None,
+            unreleased,
+            dedup_ids: None,
+            will_key: None,
+        }
     }
 }
 

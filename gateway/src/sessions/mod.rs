@@ -3,6 +3,8 @@
 //! A persistent session has entries in one table, and a session queue: a hidden queue that all its QoS 1 and 2 messages
 //! pass through. Which connection has a client id, and when a session expires, is up to the protocol.
 
+mod bridge;
+mod dedup;
 mod delivery;
 mod handover;
 mod in_flight;
@@ -17,13 +19,16 @@ mod worker;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use weir_core::{BacklogsReport, Engine, StorageError};
-use weir_model::Time;
+use weir_model::{Protocol, Time};
 use weir_topics::{TopicSubscriber, Topics};
 
+pub use self::bridge::{BRIDGE_PREFIX, BridgeRecord};
+use self::dedup::RecentDedupIds;
 pub use self::delivery::UnackedSharedDelivery;
 pub use self::handover::is_reassignable;
 pub use self::publisher::SessionPublisher;
@@ -34,6 +39,7 @@ use self::table::{SessionTable, StoredSession};
 pub use self::will::Will;
 use self::will::{DueWills, WillKey, WillTable};
 use self::worker::EndedSessionQueues;
+use crate::connection::Gateway;
 use crate::services::BrokerServices;
 
 /// Operators know these sessions as MQTT's, and select their log lines with `weir_mqtt`.
@@ -65,6 +71,8 @@ pub struct ClientSession {
     reader: Option<Box<SessionQueueReader>>,
     /// The ids of QoS 2 publishes that await their release, with whether each is on disk.
     unreleased: FxHashMap<u16, bool>,
+    /// Set once a bridge has published in it.
+    dedup_ids: Option<Box<RecentDedupIds>>,
     /// Where its will is on disk, if it has one and is not persistent.
     will_key: Option<WillKey>,
 }
@@ -112,6 +120,16 @@ impl SessionStore {
         self.engine().backlogs(count, now)
     }
 
+    /// The rights that the user of a session has at present, without a connection. None if the user has been removed,
+    /// or may no longer connect.
+    fn gateway_of(&self, client_id: &str, owner: Option<&str>) -> Option<Gateway> {
+        let mut gateway = Gateway::new(&self.backend, Protocol::Mqtt, label(client_id).into(), Waker::noop().clone());
+        let principal = self.backend.principal_of(owner)?;
+        let client_id =
+            principal.user().and_then(|user| client_id.strip_suffix(&user_suffix(user))).unwrap_or(client_id);
+        gateway.enter(&principal, "/", Some(client_id)).ok().map(|()| gateway)
+    }
+
     fn engine(&self) -> &Engine {
         &self.backend.0.engine
     }
@@ -124,4 +142,9 @@ impl SessionStore {
 /// A client id, shortened for the log.
 pub fn label(client_id: &str) -> &str {
     &client_id[..client_id.floor_char_boundary(128)]
+}
+
+/// What follows the client id in the name of a user's session, if another user had a session with that id first.
+pub fn user_suffix(user: &str) -> String {
+    format!(" ({user})")
 }

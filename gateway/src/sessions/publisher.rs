@@ -1,8 +1,10 @@
-//! A session's publishes. Those at QoS 2 have an id, by which a repeat is known until the client releases it.
+//! A session's publishes. Those at QoS 2 have an id, by which a repeat is known until the client releases it. Those
+//! from another Weir's bridge have a [dedup id](super::dedup).
 
-use weir_model::{Time, Value};
+use weir_model::{Refusal, Time, Value};
 
 use super::ClientSession;
+use super::table::SessionTableEntry;
 use crate::connection::Gateway;
 use crate::publish::{Backpressure, Confirm, Publish, Publisher};
 
@@ -14,13 +16,25 @@ pub struct SessionPublisher<T> {
     added: Vec<(u16, usize)>,
     /// The ids that it removes from the disk.
     released: Vec<u16>,
+    /// The dedup ids of the open batch, each with the index of its publish.
+    claimed: Vec<(u64, usize)>,
+    /// A message with a dedup id that there was no room for. Until it comes again, later ones are refused in the same
+    /// way, so that none overtakes it.
+    awaited: Option<(u64, Refusal)>,
     changes_disk: bool,
 }
 
 impl ClientSession {
     pub fn publisher<T>(&self, gateway: &Gateway) -> SessionPublisher<T> {
         let publisher = Publisher::new(gateway, self.subscriber.publisher(gateway.waker().clone()));
-        SessionPublisher { publisher, added: Vec::new(), released: Vec::new(), changes_disk: false }
+        let (added, released, claimed) = Default::default();
+        SessionPublisher { publisher, added, released, claimed, awaited: None, changes_disk: false }
+    }
+
+    /// The other side has lost its session, so it will release none of its ids, and may use them again.
+    pub fn forget_unreleased(&mut self, now: Time) {
+        let ids = std::mem::take(&mut self.unreleased).into_keys();
+        self.stored.as_ref().map(|stored| self.store.table.release(stored, ids, now));
     }
 
     /// How many publishes await their release.
@@ -59,6 +73,29 @@ impl<T> SessionPublisher<T> {
             self.added.push((id, count - 1));
             self.changes_disk |= is_saved;
         }
+    }
+
+    /// As [`publish`](Self::publish), but one whose `dedup_id` the session has seen is only confirmed.
+    pub fn publish_once<'h, H: IntoIterator<Item = (&'h str, Value<'h>)>>(
+        &mut self,
+        session: &mut ClientSession,
+        (publish, id, dedup_id): (&Publish<'_>, Option<u16>, u64),
+        headers: impl Fn() -> H,
+        token: T,
+        now: Time,
+    ) {
+        self.awaited.take_if(|(awaited, _)| *awaited == dedup_id);
+        if let Some((_, refusal)) = &self.awaited {
+            return self.publisher.refuse(refusal.clone(), token);
+        } else if !session.dedup_ids.get_or_insert_default().claim(dedup_id) {
+            // A CONNACK waits for all that earlier connections have published, so the first copy is on disk.
+            return self.reply(token);
+        }
+        self.publish(session, (publish, id), headers, token, now);
+        self.claimed.extend(self.publisher.last_unsent().map(|(count, _)| (dedup_id, count - 1)));
+        let refusal = self.publisher.router.queues.refusal().filter(|it| it.is_lack_of_room());
+        self.awaited = refusal.map(|refusal| (dedup_id, refusal.clone()));
+        self.changes_disk |= session.is_persistent();
     }
 
     /// Releases an id. `token` is told whether it was in use. Its confirm waits until the id is off the disk, since the
@@ -113,6 +150,29 @@ impl<T> SessionPublisher<T> {
         if let Some(stored) = stored.as_ref().filter(|_| !saved.is_empty()) {
             store.table.await_release(stored, saved.into_iter(), now);
         }
+        if !self.claimed.is_empty() {
+            self.keep_dedup_ids(session, results.as_slice(), now);
+        }
         self.publisher.send_results(lsn.max(released.unwrap_or_default()), results);
+    }
+
+    fn keep_dedup_ids(&mut self, session: &mut ClientSession, results: &[((), Result<(), Refusal>)], now: Time) {
+        let (recent, mut accepted) = (session.dedup_ids.get_or_insert_default(), Vec::new());
+        // In reverse, so that the first refusal is the one that stays.
+        for (id, index) in self.claimed.drain(..).rev() {
+            let ((), Err(refusal)) = &results[index] else {
+                accepted.push(id);
+                continue;
+            };
+            recent.release(id);
+            if refusal.is_lack_of_room() {
+                self.awaited = Some((id, refusal.clone()));
+            }
+        }
+        let entries = recent.keep(accepted.into_iter().rev(), session.stored.as_ref().map_or(0, |it| it.key));
+        // On a full disk, the messages have reached only subscribers in memory.
+        if session.stored.is_some() && session.store.engine().has_disk_space() {
+            session.store.table.table.put(entries.into_iter().map(SessionTableEntry::into_message), now);
+        }
     }
 }

@@ -112,7 +112,7 @@ impl ClientSession {
             table.end_replays(stored, now);
         }
 
-        let queue = &stored.session_queue;
+        let (queue, stores_all) = (&stored.session_queue, subscriber.stores(Qos::AtMostOnce));
         let polled = subscriber.poll_with_places(now, |offer, place| match place {
             Some(place) => {
                 let awaits_retained = has_unsent_retained || !reader.publisher.is_empty();
@@ -122,7 +122,7 @@ impl ClientSession {
                 store.topics().count_dropped(DropReason::Superseded, 1);
                 true
             }
-            None if offer.attributes.qos > Qos::AtMostOnce => reader.enqueue(engine, queue, offer, now),
+            None if stores_all || offer.attributes.qos > Qos::AtMostOnce => reader.enqueue(engine, queue, offer, now),
             None => send(offer),
         });
 

@@ -1,5 +1,7 @@
 //! Making and ending a session's subscriptions. A persistent session stores them.
 
+use std::sync::Arc;
+
 use weir_core::Lsn;
 use weir_model::{JoinRequest, QuotedText, Refusal, Time, is_queue_address};
 use weir_topics::{RetainedCursor, SubscribeError, SubscriptionTerms, split_share};
@@ -50,6 +52,7 @@ impl ClientSession {
                 Ok(is_new) => is_new,
                 Err(error) => return Ok((Err(error), Lsn::default())),
             };
+            self.restrict(gateway, filter);
             if replay == RetainHandling::Always || (replay == RetainHandling::IfNew && is_new) {
                 self.subscriber.replay_retained(filter, terms, RetainedCursor::new(start.unwrap_or_default()));
             }
@@ -90,7 +93,8 @@ impl ClientSession {
         CommitBarrier(self.stored.as_mut().map(|it| self.store.table.unsubscribe(it, filter, now)).unwrap_or_default())
     }
 
-    /// Ends the subscriptions to ordinary topics that the user may no longer have. None if there were none.
+    /// Ends the subscriptions to ordinary topics that the user may no longer have, and filters the others by the user's
+    /// rights. None if none has ended.
     pub fn drop_denied_topics(&mut self, gateway: &Gateway, now: Time) -> Option<CommitBarrier> {
         let is_denied =
             |filter: &&str| check_right(gateway, filter).inspect_err(|it| log_refusal(gateway, filter, it)).is_err();
@@ -99,7 +103,20 @@ impl ClientSession {
             self.subscriber.unsubscribe(filter);
             self.forget_subscription(filter, now)
         };
-        denied.iter().map(end).max()
+        let barrier = denied.iter().map(end).max();
+        self.restrict_all(gateway);
+        barrier
+    }
+
+    pub(super) fn restrict_all(&mut self, gateway: &Gateway) {
+        for filter in Vec::from_iter(self.subscriber.filters().map(str::to_owned)) {
+            self.restrict(gateway, &filter);
+        }
+    }
+
+    fn restrict(&mut self, gateway: &Gateway, filter: &str) {
+        let (share, pattern) = split_share(filter);
+        self.subscriber.restrict(filter, gateway.rights.receive_rights(share, pattern).map(|it| Arc::new(it) as _));
     }
 
     fn check_storage(&self, filter: &str, options: &[u8]) -> Result<(), Refusal> {

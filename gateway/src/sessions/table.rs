@@ -12,6 +12,8 @@ use weir_core::{Engine, Lsn, QueueRef, StorageError, Table};
 use weir_model::{Content, Message, Offset, PropertyFormat, QueueArguments, QueueName, QueueSource, Refusal, Time};
 use weir_topics::{RetainedCursor, SubscriptionTerms, split_share};
 
+use super::bridge::BridgeRecord;
+use super::dedup::{self, RecentDedupIds};
 use super::replay_state::{self, RetainedReplayState};
 use super::will::Will;
 
@@ -25,6 +27,8 @@ pub(super) enum SessionTableEntry {
     RetainedCursor { key: u64, number: u64, cursor: RetainedCursor },
     QueuedEnd { key: u64, end: Offset },
     Overtaken { key: u64, number: u64, topic: String, by: Offset },
+    DedupIds { key: u64, number: u64, ids: Vec<u64> },
+    Bridge { key: u64, record: BridgeRecord },
 }
 
 impl SessionTableEntry {
@@ -37,6 +41,8 @@ impl SessionTableEntry {
             Self::RetainedCursor { key, number, .. } => replay_state::cursor_name(key, number),
             Self::QueuedEnd { key, .. } => replay_state::queued_end_name(key),
             Self::Overtaken { key, number, .. } => replay_state::overtaken_name(key, number),
+            Self::DedupIds { key, number, .. } => dedup::chunk_name(key, number),
+            Self::Bridge { key, .. } => bridge_name(key),
         };
         let body = match &self {
             Self::Session { record: SessionRecord { owner: Some(owner), .. }, .. } => {
@@ -68,9 +74,14 @@ fn left_share_name(key: u64) -> String {
     format!("{key}/l")
 }
 
+fn bridge_name(key: u64) -> String {
+    format!("{key}/b")
+}
+
 /// The part of a session that changes only when its client comes or goes.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SessionRecord {
+    /// It may end in a [`user_suffix`](super::user_suffix).
     pub client_id: String,
     pub id_assigned: bool,
     /// `u32::MAX` is never.
@@ -78,8 +89,8 @@ pub struct SessionRecord {
     /// None while the client is connected.
     pub left_at: Option<Time>,
     pub will: Option<Box<Will>>,
-    /// The user who connected last, and who alone may have the client id. None for an anonymous client.
-    /// On disk, a name follows the rest of the entry.
+    /// The stored name of the user who connected last, and who alone may have the session. None for an anonymous
+    /// client. On disk, a name follows the rest of the entry.
     #[serde(skip)]
     pub owner: Option<String>,
 }
@@ -109,12 +120,14 @@ pub(crate) struct StoredSession {
     /// It has left a shared subscription, whose messages its session queue may still hold.
     has_left_share: bool,
     pub replays: RetainedReplayState,
+    pub bridge: Option<Box<BridgeRecord>>,
 }
 
 pub(crate) struct RecoveredSession {
     pub record: SessionRecord,
     pub stored: StoredSession,
     pub unreleased: Vec<u16>,
+    pub dedup_ids: Option<Box<RecentDedupIds>>,
 }
 
 impl SessionTable {
@@ -139,7 +152,7 @@ impl SessionTable {
                 SessionTableEntry::Session { key, record } => {
                     let session_queue = unclaimed.remove(&key).ok_or_else(|| damaged("a session has no queue"))?;
                     let stored = StoredSession::new(key, session_queue);
-                    sessions.insert(key, RecoveredSession { record, stored, unreleased: Vec::new() });
+                    sessions.insert(key, RecoveredSession { record, stored, unreleased: Vec::new(), dedup_ids: None });
                 }
                 SessionTableEntry::Subscription { key, number, subscription } => {
                     let stored = &mut owner(&mut sessions, key)?.stored;
@@ -156,6 +169,12 @@ impl SessionTable {
                 }
                 SessionTableEntry::Overtaken { key, number, topic, by } => {
                     owner(&mut sessions, key)?.stored.replays.overtaken.insert(topic, (number, by));
+                }
+                SessionTableEntry::DedupIds { key, number, ids } => {
+                    owner(&mut sessions, key)?.dedup_ids.get_or_insert_default().restore(number, ids);
+                }
+                SessionTableEntry::Bridge { key, record } => {
+                    owner(&mut sessions, key)?.stored.bridge = Some(record.into())
                 }
             }
         }
@@ -189,7 +208,8 @@ impl SessionTable {
     /// Removes all of a session but its session queue, which is returned.
     pub(crate) fn remove(&self, stored: StoredSession, unreleased: impl Iterator<Item = u16>, now: Time) -> QueueRef {
         let StoredSession { key, session_queue, subscriptions, replays, .. } = stored;
-        let mut names = vec![key.to_string(), left_share_name(key)];
+        let mut names = vec![key.to_string(), left_share_name(key), bridge_name(key)];
+        names.extend((0..dedup::CHUNKS as u64).map(|number| dedup::chunk_name(key, number)));
         names.extend(replays.into_names(key));
         names.extend(subscriptions.values().map(|&(number, _)| subscription_name(key, number)));
         names.extend(unreleased.map(|id| unreleased_name(key, id)));
@@ -233,7 +253,7 @@ impl SessionTable {
 impl StoredSession {
     fn new(key: u64, session_queue: QueueRef) -> Self {
         let (subscriptions, replays) = (BTreeMap::new(), RetainedReplayState::default());
-        Self { key, session_queue, subscriptions, next_number: 0, has_left_share: false, replays }
+        Self { key, session_queue, subscriptions, next_number: 0, has_left_share: false, replays, bridge: None }
     }
 
     pub(crate) fn subscriptions(&self) -> impl Iterator<Item = &StoredSubscription> {

@@ -31,7 +31,7 @@ impl FuzzBroker {
         let gate = Authenticator::new(AccessPolicy::default());
         let backend = BrokerServices::open(&engine, readers(), gate.clone(), LocalLink, now)?;
         let (mqtt, sessions) = weir_mqtt::Server::open(&backend, Default::default(), now)?;
-        let other_workers = [sessions, gate.hasher()];
+        let other_workers = [sessions, gate.checker(Default::default)];
         Ok(Self { disk, engine, backend, gate, mqtt, workers, other_workers, now })
     }
 

@@ -38,3 +38,22 @@ fn credentials_that_would_be_unused_or_misdirected_are_refused() {
     assert!(broker.fails(USAGE, "passwd").contains("password"));
     assert!(!broker.fails(USAGE, "status --url http://ann:sesame@127.0.0.1:1").contains("sesame"));
 }
+
+#[tokio::test]
+async fn a_generated_key_is_shown_once_and_logs_in_without_a_hash() {
+    let broker = Broker::with_config("allow_anonymous: true\nanonymous: { admin: full }");
+    let printed = crate::runner::succeeds(weir_tests::weir().args(["passwd", "--generate-key"]));
+    let (key, hash) = printed.trim().split_once('\n').unwrap();
+    assert!(weir_access::PasswordHash::parse(hash).unwrap().verify(key.as_bytes()));
+
+    let first = broker.run("user add meter --generate-key").lines().last().unwrap().to_owned();
+    let log_in = async |key: &str| {
+        let mut options = weir_tests::mqtt::MqttClient::options(&broker, "meter");
+        options.set_credentials("meter", key);
+        weir_tests::mqtt::MqttClient::try_connect_with(options).await.is_ok()
+    };
+    assert!(log_in(&first).await);
+    let second = broker.json("user passwd meter --generate-key")["key"].as_str().unwrap().to_owned();
+    assert!(log_in(&second).await && broker.metric("weir_password_hashes_total").is_none());
+    assert!(!log_in(&first).await && !broker.run("export").contains(&second));
+}

@@ -1,5 +1,6 @@
 //! Several real brokers as one cluster, with a proxy between them that can cut any link.
 
+mod bridges;
 mod damage;
 mod disk;
 mod fan_out;

@@ -61,3 +61,69 @@ async fn a_certificate_is_its_user_on_every_protocol() {
         assert_eq!(&status[9..], if is_user { b"200" } else { b"401" });
     }
 }
+
+const DEVICES: &str = "roles: [{ name: device, permissions: [{ allow: all, topics: ['{user}/#'] }] }]\n";
+
+fn with_certificate(broker: &Broker, ca: &Authority, name: &str) -> MqttOptions {
+    let mut options = MqttOptions::new(name, "localhost", broker.port("mqtts"));
+    options.set_transport(Transport::tls_with_config(TlsConfiguration::Rustls(ca.client(Some((ca, name))))));
+    options
+}
+
+#[tokio::test]
+async fn a_name_that_is_not_listed_can_have_a_role() {
+    let ca = Authority::default();
+    let config = |more: &str| format!("{}{DEVICES}client_certificates: {{ roles: [device] }}\n{more}", ca.config());
+    let mut broker = Broker::with_config(&config(""));
+    let mut clients = Vec::new();
+    for name in ["aa:bb", "lost"] {
+        let client = clients.push_mut(MqttClient::connect_with(with_certificate(&broker, &ca, name)).await);
+        assert!(mqtt5::publish(client, &format!("{name}/a"), &[]).await && !mqtt5::publish(client, "a", &[]).await);
+    }
+    assert_eq!(mqtt5::connack(MqttClient::options(&broker, "plain")).await, ConnectReturnCode::NotAuthorized);
+
+    broker.reload_with(&config("users: [{ name: lost, disabled: true }]"));
+    mqtt5::expect_disconnect(&mut clients[1]).await;
+    assert_ne!(mqtt5::connack(with_certificate(&broker, &ca, "lost")).await, ConnectReturnCode::Success);
+    assert!(mqtt5::publish(&mut clients[0], "aa:bb/a", &[]).await);
+    broker.reload_with(&format!("{}users: [{{ name: lost }}]", ca.config()));
+    mqtt5::expect_disconnect(&mut clients[0]).await;
+}
+
+#[tokio::test]
+async fn a_certificate_can_always_decide_or_never() {
+    let ca = Authority::default();
+    for (login, expected) in [("without-password", [true, false]), ("always", [true, true]), ("never", [false, false])]
+    {
+        let broker =
+            Broker::with_config(&format!("{}client_certificates: {{ login: {login} }}\n{}", ca.config(), config([])));
+        let (alone, mut with_password) =
+            (with_certificate(&broker, &ca, "root"), with_certificate(&broker, &ca, "root"));
+        with_password.set_credentials("any", "thing");
+        let codes = [mqtt5::connack(alone).await, mqtt5::connack(with_password).await];
+        assert_eq!(codes.map(|code| code == ConnectReturnCode::Success), expected, "{login}");
+    }
+}
+
+#[tokio::test]
+async fn a_revoked_certificate_is_refused_and_loses_its_connection() {
+    let (ca, other) = (Authority::default(), Authority::default());
+    let with_list = |of: &Authority| {
+        format!("{}  crl: {:?}\n{DEVICES}client_certificates: {{ roles: [device] }}", ca.config(), of.path("crl.pem"))
+    };
+    ca.revoke(&["stolen"]);
+    let mut broker = Broker::with_config(&with_list(&ca));
+    let connect = async |broker: &Broker, name| MqttClient::try_connect_with(with_certificate(broker, &ca, name)).await;
+    assert!(connect(&broker, "stolen").await.is_err());
+    let (mut lost, mut kept) = (connect(&broker, "lost").await.unwrap(), connect(&broker, "kept").await.unwrap());
+
+    ca.revoke(&["stolen", "lost"]);
+    broker.reload_with(&with_list(&ca));
+    lost.closed().await;
+    assert!(connect(&broker, "lost").await.is_err() && mqtt5::publish(&mut kept, "kept/a", &[]).await);
+
+    // Another authority's list says nothing of this one's certificates.
+    other.revoke(&[]);
+    broker.reload_with(&with_list(&other));
+    assert!(connect(&broker, "stolen").await.is_err());
+}

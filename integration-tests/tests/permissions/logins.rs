@@ -22,8 +22,11 @@ fn with_open_metrics() -> Broker {
 
 /// An MQTT 3.1.1 CONNECT as `root`, sent without waiting for the answer.
 fn send_connect(broker: &Broker, password: &str) -> TcpStream {
+    send_connect_over(TcpStream::connect(("127.0.0.1", broker.mqtt_port())).unwrap(), password)
+}
+
+fn send_connect_over(mut socket: TcpStream, password: &str) -> TcpStream {
     let body = [b"\0\x04MQTT\x04\xC2\0\0\0\0\0\x04root\0", &[password.len() as u8][..], password.as_bytes()].concat();
-    let mut socket = TcpStream::connect(("127.0.0.1", broker.mqtt_port())).unwrap();
     socket.write_all(&[&[0x10, body.len() as u8], &body[..]].concat()).unwrap();
     socket
 }
@@ -169,4 +172,33 @@ async fn a_storm_of_logins_leaves_live_traffic_served() {
     let hashes = broker.metric(HASHES).unwrap();
     assert_eq!(return_code(&mut send_connect(&broker, "one more")), 4);
     assert!(broker.metric(HASHES) <= Some(hashes + 5.0), "more than the four threads had under way");
+}
+
+#[tokio::test]
+async fn a_device_that_returns_from_another_address_costs_no_second_hash() {
+    let broker = with_open_metrics();
+    for address in ["127.0.0.1:0", "127.0.0.2:0"] {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind(address.parse().unwrap()).unwrap();
+        let socket = socket.connect(([127, 0, 0, 1], broker.mqtt_port()).into()).await.unwrap().into_std().unwrap();
+        socket.set_nonblocking(false).unwrap();
+        assert_eq!(return_code(&mut send_connect_over(socket, PASSWORD)), 0);
+    }
+    assert_eq!(broker.metric(HASHES), Some(1.0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_login_waits_for_its_turn_beyond_the_handshake_timeout() {
+    let broker = Broker::with_config(&format!(
+        "limits: {{ handshake_timeout: 1s }}\n{}",
+        config(["mqtt", "old", "new"].map(|it| user(it, "")))
+    ));
+    // This address may give 100 wrong passwords at once, and 20 a second after those.
+    let _guesses = Vec::from_iter((0..140).map(|number| send_connect(&broker, &number.to_string())));
+    tokio::join!(
+        mqtt5::connect(&broker, "mqtt", "a"),
+        amqp091::connect(&broker, "old"),
+        amqp10::connect(&broker, "new")
+    );
+    assert!(!broker.log().contains("in time") && !broker.log().contains("too long"));
 }

@@ -7,5 +7,6 @@ mod logins;
 mod reloading;
 mod sessions;
 mod table;
+mod tokens;
 mod topics;
 mod users;

@@ -26,10 +26,27 @@ async fn nobody_takes_over_resumes_or_clears_another_users_session() {
 
     broker.restart();
     mqtt5::connect(&broker, "root", "root").await.publish("news", "kept").await;
-    for options in [persistent_options(&broker, "root"), mqtt5::options(&broker, "root", "phone")] {
-        assert_eq!(connack(options).await, ConnectReturnCode::NotAuthorized);
-    }
-    assert_eq!(MqttClient::connect_with(persistent_options(&broker, "ann")).await.next().await.payload, "kept");
+    assert_eq!(connack(mqtt5::options(&broker, "root", "phone")).await, ConnectReturnCode::Success);
+    let mut root = MqttClient::connect_with(persistent_options(&broker, "root")).await;
+    assert!(mqtt5::subscribe(&mut root, "own", &[]).await);
+
+    broker.restart();
+    let mut ann = MqttClient::connect_with(persistent_options(&broker, "ann")).await;
+    assert_eq!(ann.next().await.payload, "kept");
+    mqtt5::connect(&broker, "root", "root").await.publish("own", "beside it").await;
+    assert_eq!(MqttClient::connect_with(persistent_options(&broker, "root")).await.next().await.payload, "beside it");
+}
+
+#[tokio::test]
+async fn a_device_with_new_credentials_resumes_its_session_once_the_old_user_is_removed() {
+    let rules = may(&["allow: consume, topics: ['{client}']"]);
+    let mut broker = Broker::with_config(&config([user("old", &rules)]));
+    assert!(
+        mqtt5::subscribe(&mut MqttClient::connect_with(persistent_options(&broker, "old")).await, "phone", &[]).await
+    );
+    broker.restart_with(&config([user("new", &rules)]));
+    mqtt5::connect(&broker, "root", "root").await.publish("phone", "kept").await;
+    assert_eq!(MqttClient::connect_with(persistent_options(&broker, "new")).await.next().await.payload, "kept");
 }
 
 #[tokio::test]
@@ -38,7 +55,8 @@ async fn a_session_from_before_there_were_users_goes_to_the_first_who_resumes_it
     assert!(mqtt5::subscribe(&mut MqttClient::resume(&broker, "phone").await, "news", &[]).await);
     broker.restart_with(&ann_with("allow: consume, topics: ['#']"));
     mqtt5::connect(&broker, "root", "root").await.publish("news", "kept").await;
-    assert_eq!(MqttClient::connect_with(persistent_options(&broker, "ann")).await.next().await.payload, "kept");
+    let mut ann = MqttClient::connect_with(persistent_options(&broker, "ann")).await;
+    assert_eq!(ann.next().await.payload, "kept");
     assert_eq!(connack(persistent_options(&broker, "root")).await, ConnectReturnCode::NotAuthorized);
 }
 

@@ -144,17 +144,55 @@ async fn a_message_that_is_withheld_is_counted() {
 #[tokio::test]
 async fn a_placeholder_never_acts_as_a_wildcard() {
     let broker = broker();
-    for (id, filter, expected) in [
-        ("d1", "devices/d1/#", true),
-        ("d1", "users/device", true),
-        ("d1", "devices/d2/#", false),
-        ("d1", "users/ann", false),
-        ("d1", "#", false),
-        ("+", "devices/+/#", false),
-        ("#", "devices/#", false),
-        ("d1/heat", "devices/d1/heat/#", false),
-    ] {
+    let mut root = mqtt5::connect(&broker, "root", "root").await;
+    for (id, own) in [("d1", Some("devices/d1/heat")), ("+", None), ("#", None), ("d1/heat", None)] {
         let mut device = mqtt5::connect(&broker, "device", id).await;
-        assert_eq!(mqtt5::subscribe(&mut device, filter, &[]).await, expected, "{id} {filter}");
+        assert!(!mqtt5::subscribe(&mut device, "users/ann", &[]).await);
+        assert!(mqtt5::subscribe(&mut device, "#", &[]).await);
+        for topic in ["devices/d2/heat", "users/ann", "devices/d1/heat", "users/device"] {
+            root.publish(topic, "x").await;
+        }
+        for topic in own.into_iter().chain(["users/device"]) {
+            assert_eq!(device.next().await.topic, topic, "{id}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_wide_subscription_stores_only_what_its_user_may_read_at_the_time() {
+    let with = |topics: &str| {
+        format!("{OPEN_METRICS}{}", config([user("ann", &may(&[&format!("allow: consume, topics: {topics}")]))]))
+    };
+    let mut broker = Broker::with_config(&with("[home/#]"));
+    let mut options = mqtt5::options(&broker, "ann", "ann");
+    options.set_session_expiry_interval(Some(600));
+    let mut ann = weir_tests::mqtt::MqttClient::connect_with(options).await;
+    assert!(mqtt5::subscribe(&mut ann, "#", &[]).await);
+    assert!(!mqtt5::subscribe(&mut ann, "work/#", &[]).await && !mqtt5::subscribe(&mut ann, "$share/g/#", &[]).await);
+
+    broker.restart();
+    let mut root = mqtt5::connect(&broker, "root", "root").await;
+    for topic in ["home/a", "work/a"] {
+        root.publish(topic, "x").await;
+    }
+    broker.reload_with(&with("[home/#, work/#]"));
+    root.publish("work/a", "x").await;
+    let sessions = broker.get("/api/v1/sessions").1;
+    assert!(sessions.contains(r#""backlog":2,"#), "{sessions}");
+}
+
+#[tokio::test]
+async fn under_mosquittos_acl_a_shared_message_goes_to_a_member_that_may_read_it() {
+    let users = [user("all", "mosquitto_acl: ['topic read #']"), user("none", "mosquitto_acl: []")];
+    let broker = Broker::with_config(&config(users));
+    let (mut all, mut none) =
+        (mqtt5::connect(&broker, "all", "all").await, mqtt5::connect(&broker, "none", "none").await);
+    assert!(
+        mqtt5::subscribe(&mut all, "$share/g/a", &[]).await && mqtt5::subscribe(&mut none, "$share/g/a", &[]).await
+    );
+    let mut root = mqtt5::connect(&broker, "root", "root").await;
+    for payload in ["1", "2", "3"] {
+        root.publish("a", payload).await;
+        assert_eq!(all.next().await.payload, payload);
     }
 }

@@ -1,6 +1,8 @@
 //! Each kind of object, with its syntax. The file, the API and the stored rows all use the same keys and checks.
 
+mod bridges;
 mod defaults;
+mod identities;
 mod policies;
 mod queues;
 mod regex_permissions;
@@ -13,13 +15,16 @@ mod virtual_hosts;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, Deserializer, Error, MapAccess, Visitor};
 use serde_json::{Map, Value};
 
+pub use self::bridges::Bridge;
 pub use self::defaults::{QueueManager, QueueManagerSection, SessionBacklog, SessionLimits};
+pub use self::identities::{ClientCertificates, KeySource, Tokens};
 pub use self::policies::Policy;
 pub(crate) use self::policies::is_definition_key;
 pub use self::queues::Queue;
@@ -117,4 +122,8 @@ fn unless_default_host(virtual_host: &str) -> Value {
 
 fn host_or_default(virtual_host: Option<String>) -> String {
     virtual_host.unwrap_or_else(|| DEFAULT_HOST.to_owned())
+}
+
+fn path_json(path: Option<&Path>) -> Value {
+    path.map(Path::to_string_lossy).into()
 }

@@ -2,7 +2,10 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use weir_access::{AdminLevel, PasswordHash, RegexPermissions, Rule, TopicPermissions, UserPermissions};
+use weir_access::{
+    AclLine, AdminLevel, PasswordHash, RegexPermissions, Rule, TopicPermissions, UserPermissions, is_user_name,
+};
+use weir_model::QuotedText;
 
 use super::regex_permissions::{regex_json, topic_json};
 use super::rules::{NamePatternText, names, rule_json, texts, unless_empty};
@@ -51,10 +54,12 @@ pub struct Anonymous(pub Profile);
 
 values! {
     UserName(String), |text| {
-        let is_usable = (1..=255).contains(&text.len()) && !text.contains(char::is_control);
-        is_usable.then(|| text.to_owned()).ok_or_else(|| "expected a name of 1 to 255 printable bytes".into())
+        is_user_name(text).then(|| text.to_owned()).ok_or_else(|| "expected a name of 1 to 255 printable bytes".into())
     };
     PasswordHashText(PasswordHash), |text| Ok(PasswordHash::parse(text)?);
+    AclLineText(AclLine), |text| {
+        AclLine::parse(text).map_err(|reason| format!("bad line {}: {reason}", QuotedText::from(text)))
+    };
     AdminValue(AdminLevel), |text| one_of(text, LEVELS).ok_or_else(|| "expected none, monitor, read-only or full".into());
 }
 
@@ -72,6 +77,7 @@ macro_rules! with_permissions {
             permissions: Option<Vec<Valid<Rule>>>,
             regex_permissions: Option<Vec<Valid<RegexPermissions>>>,
             topic_permissions: Option<Vec<Valid<TopicPermissions>>>,
+            mosquitto_acl: Option<Vec<AclLineText>>,
             tags: Option<Vec<String>>,
             #[serde(default, deserialize_with = "scalars::flag")]
             loopback_only: bool,
@@ -85,6 +91,7 @@ macro_rules! with_permissions {
                 own.rules = self.permissions.take().map(valid).unwrap_or_default();
                 own.regex_permissions = self.regex_permissions.take().map(valid);
                 own.topic_permissions = self.topic_permissions.take().map(valid).unwrap_or_default();
+                own.mosquitto_acl = self.mosquitto_acl.take().map(|lines| lines.into_iter().map(|it| it.0).collect());
                 (own.tags, own.loopback_only) = (self.tags.take().unwrap_or_default(), self.loopback_only);
                 own
             }
@@ -142,6 +149,7 @@ fn permissions_json(own: &UserPermissions) -> JsonObject {
             own.regex_permissions.as_ref().map(|all| Value::from_iter(all.iter().map(regex_json))).into(),
         ),
         ("topic_permissions", (!topics.is_empty()).then(|| Value::from_iter(topics.iter().map(topic_json))).into()),
+        ("mosquitto_acl", own.mosquitto_acl.as_deref().map(texts).into()),
         ("tags", unless_empty(&own.tags)),
         ("loopback_only", if_set(own.loopback_only)),
     ])
@@ -235,7 +243,7 @@ pub fn without_secrets(fault: &str) -> String {
     let misplaced = kinds.into_iter().find_map(|(start, kind)| Some((found.split_once(start)?, kind)));
     let Some(((path, shown), kind)) = misplaced else { return fault.to_owned() };
     let is_key = kind == "unknown field" && shown.chars().all(|c| c.is_ascii_lowercase() || "_-`".contains(c));
-    let may_be_secret = ["users", "cluster"].iter().any(|it| path.starts_with(it))
-        || ["$argon2", "$rabbitmq-", "$6$", "$7$", "password"].iter().any(|it| shown.contains(it));
+    let may_be_secret = ["users", "bridges", "cluster"].iter().any(|it| path.starts_with(it))
+        || ["$argon2", "$rabbitmq-", "$6$", "$7$", "$key$", "password"].iter().any(|it| shown.contains(it));
     if may_be_secret && !is_key { format!("{path}{kind}, expected {expected}") } else { fault.to_owned() }
 }

@@ -24,7 +24,7 @@ fn check_one(Change { key, before, after, .. }: &Change, next: &Snapshot) -> Res
         Kind::Anonymous if next.text(&Key::only(Kind::AllowAnonymous)).is_none() => {
             Err("anonymous has no effect without `allow_anonymous: true`".into())
         }
-        Kind::User | Kind::Anonymous => {
+        Kind::User | Kind::Anonymous | Kind::ClientCertificates | Kind::Tokens => {
             let exists = |role: &str| role == MONITOR_ROLE || next.text(&Key::named(Kind::Role, role)).is_some();
             let missing = roles_in(text).into_iter().find(|role| !exists(role));
             missing.map_or(Ok(()), |role| Err(format!("no role {}", QuotedText::from(role.as_str()))))
@@ -57,7 +57,8 @@ fn roles_in(text: &str) -> Vec<String> {
 }
 
 fn check_unused(role: &Key, next: &Snapshot) -> Result<(), String> {
-    let mut holders = next.entries(Kind::User).chain(next.entries(Kind::Anonymous));
+    let kinds = [Kind::User, Kind::Anonymous, Kind::ClientCertificates, Kind::Tokens];
+    let mut holders = kinds.into_iter().flat_map(|kind| next.entries(kind));
     let holder = holders.find(|(_, text)| roles_in(text).iter().any(|name| *name == *role.name));
     holder.map_or(Ok(()), |(holder, _)| Err(format!("the {role} cannot be removed, since {holder} has it")))
 }

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use weir_access::{AccessPolicy, AnonymousAccess, UserPermissions};
+use weir_access::{AccessPolicy, AnonymousAccess, CertificateLogin, CertificatePolicy, TokenPolicy, UserPermissions};
 
 use super::Snapshot;
 use crate::key::{Key, Kind};
-use crate::objects::{Anonymous, MONITOR_ROLE, Object, Profile, Role, User};
+use crate::objects::{Anonymous, ClientCertificates, MONITOR_ROLE, Object, Profile, Role, Tokens, User};
 
 /// Resolves many profiles, and reads each role once.
 struct RoleResolver<'a> {
@@ -28,6 +28,11 @@ impl RoleResolver<'_> {
         }
         own.include(shared);
         own.into()
+    }
+
+    /// What users who are not listed may do. None if they have no role, and so are no users.
+    fn unlisted(&mut self, roles: Vec<String>) -> Option<Arc<UserPermissions>> {
+        (!roles.is_empty()).then(|| self.permissions(Profile { roles, ..Profile::default() }))
     }
 
     fn user(&mut self, User { name, password_hash, disabled, profile }: User) -> weir_access::User {
@@ -58,7 +63,23 @@ impl Snapshot {
         let (mut policy, mut resolver) = (AccessPolicy::default(), self.resolver());
         policy.users = self.entries(Kind::User).map(|entry| resolver.stored_user(entry)).collect();
         policy.anonymous = self.anonymous_access();
+        let ClientCertificates { login, roles } = self.client_certificates();
+        policy.certificates = CertificatePolicy { login, unlisted: resolver.unlisted(roles) };
+        policy.tokens = self.tokens().map(|Tokens { issuer, audience, algorithms, name_claim, roles, .. }| {
+            TokenPolicy { issuer, audience, algorithms, name_claim, unlisted: resolver.unlisted(roles) }.into()
+        });
         policy
+    }
+
+    pub fn tokens(&self) -> Option<Tokens> {
+        self.get(&Key::only(Kind::Tokens))
+    }
+
+    /// A section that cannot be read lets no certificate log in.
+    fn client_certificates(&self) -> ClientCertificates {
+        let closed = ClientCertificates { login: CertificateLogin::Never, roles: Vec::new() };
+        let text = self.text(&Key::only(Kind::ClientCertificates));
+        text.map(|text| ClientCertificates::read(text).unwrap_or(closed)).unwrap_or_default()
     }
 
     pub fn users_with_regexes(&self) -> impl Iterator<Item = User> {
@@ -102,8 +123,11 @@ impl Snapshot {
         }
     }
 
+    /// Whether anybody could log in as a user, listed or not.
     pub(crate) fn has_users(&self) -> bool {
         self.entries(Kind::User).next().is_some()
+            || self.text(&Key::only(Kind::Tokens)).is_some()
+            || !self.client_certificates().roles.is_empty()
     }
 
     fn anonymous_access(&self) -> AnonymousAccess {

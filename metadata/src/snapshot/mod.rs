@@ -8,11 +8,12 @@ mod settings;
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use weir_model::BridgeSettings;
 
 pub use self::builder::SnapshotBuilder;
 use crate::files::{Files, Owner};
 use crate::key::{DEFAULT_HOST, Key, Kind};
-use crate::objects::{HostSettings, Object};
+use crate::objects::{Bridge, HostSettings, Object};
 
 /// Immutable, and cheap to clone. It keeps each object as canonical JSON, which is compact and compares as text.
 #[derive(Clone, Default)]
@@ -57,6 +58,10 @@ impl Snapshot {
     pub fn host_settings(&self, name: &str) -> HostSettings {
         let defaults = HostSettings::of(name);
         self.get(&defaults.key()).unwrap_or(defaults)
+    }
+
+    pub fn bridges(&self) -> Vec<BridgeSettings> {
+        self.all(Kind::Bridge).map(|Bridge(settings)| settings).collect()
     }
 
     pub fn owner_of(&self, key: &Key) -> Owner {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use weir_gateway::{
     CLOSED_BY_OPERATOR, ClientIdentity, ConnectionReport, ConnectionStatus, DeferredInput, Output, ProtocolConnection,
-    REVOKED, RightsChange,
+    RightsChange,
 };
 use weir_model::{LeaveReason, Time};
 
@@ -40,7 +40,8 @@ pub(crate) struct Connection {
     channels: Channels,
     /// The whole frames that have come since a request or a login that is not answered yet.
     deferred: DeferredInput,
-    accepted_at: Time,
+    /// When the client connected, or when its login was last found waiting.
+    handshake_began: Time,
     last_heard: Time,
     last_heartbeat: Time,
     /// Whether the driver was last told to stop reading.
@@ -57,7 +58,7 @@ impl Connection {
             context,
             channels: Channels::default(),
             deferred: DeferredInput::default(),
-            accepted_at: now,
+            handshake_began: now,
             last_heard: now,
             last_heartbeat: now,
             blocked: false,
@@ -109,7 +110,7 @@ impl Connection {
     }
 
     fn handshake_ends(&self) -> Time {
-        self.accepted_at + self.context.gateway.limits().handshake
+        self.handshake_began + self.context.gateway.limits().handshake
     }
 
     fn finish_login(&mut self, out: &mut Output) {
@@ -118,15 +119,15 @@ impl Connection {
         }
     }
 
-    /// Acts on a reload of the users.
+    /// Acts on a change to the users, or the expiry of a token.
     fn review_rights(&mut self, out: &mut Output) {
-        match self.context.gateway.review_rights() {
+        match self.context.gateway.review_rights(self.context.now) {
             RightsChange::Unchanged => {}
             RightsChange::Changed => self.channels.review_rights(&self.context, out),
-            RightsChange::Revoked if self.phase == ConnectionPhase::Open => {
-                self.fail(&ReplyCode::ConnectionForced.because(REVOKED), out);
+            RightsChange::Revoked(reason) if self.phase == ConnectionPhase::Open => {
+                self.fail(&ReplyCode::ConnectionForced.because(reason), out);
             }
-            RightsChange::Revoked => {}
+            RightsChange::Revoked(_) => {}
         }
     }
 
@@ -295,13 +296,20 @@ impl ProtocolConnection for Connection {
     fn poll(&mut self, now: Time, out: &mut Output) -> ConnectionStatus {
         self.context.now = now;
         self.review_rights(out);
+        // A login waits for its turn for as long as the client does.
+        if self.context.login.is_some() {
+            self.handshake_began = now;
+        }
         self.resume(out);
         let handshake_ends = self.handshake_ends();
         let wants_input = self.deferred.has_room();
         let wait = |until| ConnectionStatus::Open { deadline: Some(until), wants_input };
         match self.phase {
             ConnectionPhase::Open => match self.serve(out) {
-                Ok(deadline) => return ConnectionStatus::Open { deadline, wants_input: !self.blocked },
+                Ok(deadline) => {
+                    let deadline = Time::sooner(deadline, self.context.gateway.login_expires_at(now));
+                    return ConnectionStatus::Open { deadline, wants_input: !self.blocked };
+                }
                 Err(fault) => self.abort(&fault, out),
             },
             ConnectionPhase::ProtocolHeader | ConnectionPhase::Handshake(_) if now < handshake_ends => {

@@ -40,7 +40,10 @@ pub(crate) fn finish(is_update: bool, cx: &mut ConnectionContext, out: &mut Outp
     let Some(outcome) = cx.login.as_ref().and_then(|login| login.check(cx.gateway.waker())) else { return Ok(()) };
     cx.login = None;
     match outcome {
-        Ok(_) if is_update => Reply::Ok.write(UPDATE_SECRET, 0, out),
+        Ok(renewed) if is_update => {
+            cx.gateway.renew_login(&renewed).map_err(|refusal| ReplyCode::NotAllowed.because(refusal))?;
+            Reply::Ok.write(UPDATE_SECRET, 0, out);
+        }
         Ok(principal) => {
             principal.user().into_iter().for_each(|name| cx.user = name.as_bytes().into());
             cx.principal = Some(principal);

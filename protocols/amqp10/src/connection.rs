@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use weir_gateway::{
     ACK_TIMED_OUT, CLOSED_BY_OPERATOR, ClientIdentity, ConnectionReport, ConnectionStatus, DeferredInput, Output,
-    REVOKED, RemoteClient, RightsChange, RoundRobin,
+    RemoteClient, RightsChange, RoundRobin,
 };
 use weir_model::{LeaveReason, Time};
 
@@ -88,12 +88,12 @@ impl Connection {
         self.deferred.push(rest);
     }
 
-    /// Acts on a reload of the users.
+    /// Acts on a change to the users, or the expiry of a token.
     fn review_rights(&mut self, out: &mut Output) {
-        match self.context.gateway.review_rights() {
+        match self.context.gateway.review_rights(self.context.now) {
             RightsChange::Changed => self.sessions.values_mut().for_each(|it| it.review_rights(&mut self.context, out)),
-            RightsChange::Revoked if matches!(self.phase, ConnectionPhase::Open) => {
-                self.fail(&Condition::UnauthorizedAccess.because(REVOKED), out);
+            RightsChange::Revoked(reason) if matches!(self.phase, ConnectionPhase::Open) => {
+                self.fail(&Condition::UnauthorizedAccess.because(reason), out);
             }
             _ => {}
         }
@@ -196,7 +196,7 @@ impl Connection {
     fn deliver(&mut self, out: &mut Output) {
         self.turns.serve(&mut self.sessions, |_, session| {
             let had_room = out.room() > 0;
-            session.poll(&self.context, out);
+            session.poll(&mut self.context, out);
             had_room && out.room() == 0
         });
     }
@@ -278,6 +278,12 @@ impl weir_gateway::ProtocolConnection for Connection {
 
     fn poll(&mut self, now: Time, out: &mut Output) -> ConnectionStatus {
         self.context.now = now;
+        // A login waits for its turn for as long as the client does.
+        if let ConnectionPhase::Opening { handshake, deadline } = &mut self.phase
+            && handshake.is_logging_in()
+        {
+            *deadline = now + self.context.gateway.limits().handshake;
+        }
         if self.is_waiting() {
             self.take_deferred(out);
             self.paused = self.is_waiting() && !self.deferred.has_room();
@@ -296,7 +302,10 @@ impl weir_gateway::ProtocolConnection for Connection {
             }
         };
         match deadline {
-            Ok(deadline) => ConnectionStatus::Open { deadline: Some(deadline), wants_input: !self.paused },
+            Ok(deadline) => {
+                let deadline = Time::sooner(Some(deadline), self.context.gateway.login_expires_at(now));
+                ConnectionStatus::Open { deadline, wants_input: !self.paused }
+            }
             Err(error) => {
                 self.fail(&error, out);
                 ConnectionStatus::Closing

@@ -11,6 +11,7 @@ use crate::codec::frame::MIN_FRAME_BYTES;
 pub(crate) struct ConnectionContext {
     /// The time that the driver passed to the current call.
     pub now: Time,
+    pub peer: RemoteClient,
     pub gateway: Gateway,
     pub publisher: Publisher<PublishToken>,
     /// An attach that the gateway has yet to answer. Its frame is handled again once it has, and no other before.
@@ -27,7 +28,16 @@ impl ConnectionContext {
     pub(crate) fn new(backend: &BrokerServices, peer: &RemoteClient, waker: Waker, now: Time) -> Self {
         let gateway = Gateway::new(backend, Protocol::Amqp10, peer.address.to_string().into(), waker);
         let publisher = gateway.publisher();
-        Self { now, gateway, publisher, attaching: None, frame_bytes: MIN_FRAME_BYTES, links: 0, partial_bytes: 0 }
+        Self {
+            now,
+            peer: peer.clone(),
+            gateway,
+            publisher,
+            attaching: None,
+            frame_bytes: MIN_FRAME_BYTES,
+            links: 0,
+            partial_bytes: 0,
+        }
     }
 
     /// Takes up what the handshake agreed. The gateway has entered its virtual host.

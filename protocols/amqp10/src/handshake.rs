@@ -120,7 +120,9 @@ impl Handshake {
     pub(crate) fn refuse(&self, error: &Error, gateway: &Gateway, out: &mut Output) {
         match &self.step {
             HandshakeStep::FirstHeader | HandshakeStep::HeaderAfterSasl(_) => {}
-            HandshakeStep::Login(login) if login.check(Waker::noop()).is_none() => {
+            HandshakeStep::Login(login)
+                if matches!(login.check(Waker::noop()), None | Some(Err(LoginError::KeysUnavailable))) =>
+            {
                 SaslOutcome::TryLater.write(out);
             }
             HandshakeStep::SaslInit | HandshakeStep::Login(_) => SaslOutcome::Refused.write(out),

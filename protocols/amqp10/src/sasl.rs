@@ -21,8 +21,8 @@ impl SaslOutcome {
 
 /// Clients choose for themselves and do not try twice, so only what can succeed is offered.
 pub(crate) fn write_mechanisms(backend: &BrokerServices, peer: &RemoteClient, out: &mut Output) {
-    let is_certified = peer.certified_name.as_deref().is_some_and(|name| backend.admits(Some(name)));
-    let mechanisms = [("EXTERNAL", is_certified), ("PLAIN", true), ("ANONYMOUS", backend.admits(None))];
+    let mechanisms =
+        [("EXTERNAL", backend.admits_certificate(peer)), ("PLAIN", true), ("ANONYMOUS", backend.admits_anonymous())];
     let offered = Vec::from_iter(mechanisms.into_iter().filter_map(|(name, can_succeed)| can_succeed.then_some(name)));
     frame::write(out, 0, descriptor::SASL_MECHANISMS, |fields| _ = fields.symbols(&offered));
 }

@@ -208,7 +208,8 @@ impl Session {
     }
 
     /// Writes deliveries. When a link uses up the window or the output's room, the next poll starts after it.
-    pub(crate) fn poll(&mut self, cx: &ConnectionContext, out: &mut Output) {
+    pub(crate) fn poll(&mut self, cx: &mut ConnectionContext, out: &mut Output) {
+        self.responses.iter_mut().for_each(|response| response.advance(&mut cx.gateway));
         self.send_responses(out);
         self.turns.serve(&mut self.links, |handle, slot| {
             let Link::Consuming(link) = slot else { return false };

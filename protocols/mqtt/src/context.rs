@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use weir_gateway::{BrokerServices, SessionStore};
 
 use crate::codec::MAX_PACKET_BYTES;
@@ -18,12 +19,21 @@ pub(crate) struct ServerContext {
     pub settings: Settings,
     pub counters: Counters,
     pub max_publish_bytes: usize,
+    /// Those of this broker's bridges, by which a message that comes back is known.
+    pub bridge_ids: RwLock<Vec<u64>>,
 }
 
 impl ServerContext {
     pub(crate) fn new(backend: BrokerServices, sessions: Arc<SessionStore>, settings: Settings) -> Self {
         let max_publish_bytes = backend.limits().message_bytes.saturating_add(MAX_CONTROL_PACKET_BYTES as u64);
         let max_publish_bytes = max_publish_bytes.min(MAX_PACKET_BYTES as u64) as usize;
-        Self { backend, sessions, settings, counters: Counters::default(), max_publish_bytes }
+        Self {
+            backend,
+            sessions,
+            settings,
+            counters: Counters::default(),
+            max_publish_bytes,
+            bridge_ids: RwLock::default(),
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::task::Waker;
 use weir_gateway::{BrokerServices, ProtocolConnection, RemoteClient, SessionStore, StorageError, Worker};
 use weir_model::Time;
 
+use crate::bridge::Bridges;
 use crate::connection::Connection;
 use crate::context::ServerContext;
 use crate::registry::{ClientRegistry, EVICTIONS, ExpiryWorker};
@@ -16,6 +17,7 @@ use crate::stats::Stats;
 #[derive(Clone)]
 pub struct Server {
     pub(crate) registry: Arc<ClientRegistry>,
+    bridges: Arc<Bridges>,
 }
 
 impl Server {
@@ -37,12 +39,16 @@ impl Server {
             registry.with(&id, |_, holder| *holder = registry.set_offline(session.into()));
         }
         let worker = ExpiryWorker { store: registry.server.sessions.worker(), registry: registry.clone() };
-        Ok((Self { registry }, Box::new(worker)))
+        Ok((Self { bridges: Bridges::new(registry.clone()).into(), registry }, Box::new(worker)))
     }
 
     /// The state machine of a connection that has just been opened.
     pub fn accept(&self, peer: RemoteClient, waker: Waker, now: Time) -> Box<dyn ProtocolConnection> {
         Box::new(Connection::new(self.registry.clone(), peer, waker, now))
+    }
+
+    pub fn bridges(&self) -> &Arc<Bridges> {
+        &self.bridges
     }
 
     pub fn stats(&self) -> Stats {

@@ -26,6 +26,8 @@ pub enum DropReason {
     SessionEnded,
     /// It is a retained message or a retained will, and newer news on its topic has gone ahead.
     Superseded,
+    /// It has come back over a bridge, or was about to cross one again.
+    Looped,
     /// It is a will, and too many others wait for the disk.
     TooManyWills,
 }
@@ -43,6 +45,7 @@ impl DropReason {
             Self::Disconnected => "disconnected",
             Self::SessionEnded => "session-ended",
             Self::Superseded => "superseded",
+            Self::Looped => "looped",
             Self::TooManyWills => "too-many-wills",
         }
     }

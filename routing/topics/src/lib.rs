@@ -29,6 +29,7 @@ pub use lag::SubscriberLag;
 pub use publisher::{FanOutPolicy, PublishMode, TopicPublish, TopicPublisher, check_topic};
 pub use retained::{DEFAULT_RETAINED_BYTES, RetainedCursor};
 pub use room::BACKLOG_BYTES;
+pub use route::ReceiveCheck;
 pub use subscriber::{LagGauge, SubscribeError, TopicSubscriber};
 pub use subscription::{Qos, SubscriptionTerms, split_share};
 pub use topics::{TopicStats, Topics};

@@ -49,18 +49,19 @@ impl ShareMembers {
         self.routes.values().all(|route| route.session_queue(qos).is_some())
     }
 
-    /// The next in turn among the members that are readiest for a message published at `qos`. `backlog` says how a
-    /// session queue would stand with it.
+    /// The next in turn among the members that take `topic`, and are readiest for a message published at `qos`.
+    /// `backlog` says how a session queue would stand with it.
     pub(crate) fn choose(
         &self,
         buffers: &SubscriberBuffers,
-        qos: Qos,
+        (topic, qos): (&str, Qos),
         mut backlog: impl FnMut(&QueueRef) -> QueueFill,
         now: Time,
     ) -> Option<ChosenMember> {
         let Self { routes, last_picked } = self;
         let buffers = buffers.read();
         let in_turn = routes.range((Excluded(*last_picked), Unbounded)).chain(routes.range(..=*last_picked));
+        let in_turn = in_turn.filter(|(_, route)| route.takes(topic));
         let connected = in_turn.clone().filter_map(|(id, route)| {
             let in_memory = buffers.get(id)?.readiness(now)?;
             Some((route.session_queue(qos).map_or(in_memory, |it| rank(&backlog(it), true)), route))

@@ -15,6 +15,10 @@ pub(crate) struct TopicMatches {
     /// Each subscriber once, in order of id.
     pub routes: Vec<SubscriberRoute>,
     pub shares: Vec<Arc<SharedSubscription>>,
+    /// How many subscriptions match, but do not take the topic.
+    pub withheld: usize,
+    /// Whether a subscription's check was asked, so that the same topic may have other matches next time.
+    pub were_checked: bool,
 }
 
 impl TopicMatches {
@@ -89,11 +93,19 @@ impl SubscriptionTree {
 
     /// Replaces `matches` with those of `topic`.
     pub(crate) fn route(&self, topic: &str, sender: Option<SubscriberId>, matches: &mut TopicMatches) {
-        let TopicMatches { routes, shares } = matches;
+        let TopicMatches { routes, shares, withheld, were_checked } = matches;
         routes.clear();
         shares.clear();
+        (*withheld, *were_checked) = (0, false);
         let mut add = |node: &Self| {
-            node.subscribers.for_each(|it| routes.extend((!it.no_local || sender != Some(it.to)).then(|| it.clone())));
+            node.subscribers.for_each(|route| {
+                *were_checked |= route.check.is_some();
+                if !route.takes(topic) {
+                    *withheld += 1;
+                } else if !route.no_local || sender != Some(route.to) {
+                    routes.push(route.clone());
+                }
+            });
             shares.extend(node.shares.values().cloned());
         };
         if topic.starts_with('$') {

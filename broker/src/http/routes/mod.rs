@@ -1,6 +1,7 @@
 //! The routes. A handler's doc comment and attribute are its entry in the OpenAPI document.
 
 mod backup;
+mod bridges;
 mod clients;
 mod cluster;
 mod dead_letters;
@@ -61,6 +62,7 @@ pub(super) fn all() -> OpenApiRouter<Arc<Node>> {
         .routes(routes!(dead_letters::discard))
         .routes(routes!(clients::list_connections))
         .routes(routes!(clients::close_connection))
+        .routes(routes!(bridges::list_bridges))
         .routes(routes!(sessions::list_sessions, sessions::delete_sessions))
         .routes(routes!(sessions::delete_session))
         .routes(routes!(exchanges::list_exchanges, exchanges::create_exchange))

@@ -30,6 +30,7 @@ pub(super) async fn show_status(api: ApiRequest) -> Reply<BrokerStatus> {
             connections: api.serving.connections.len() as u64,
             memory_bytes: memory::resident_bytes().unwrap_or(0),
             disk: disk(api).map_err(ApiError::internal)?,
+            bridges: super::bridges::visible(api),
             findings,
             findings_omitted,
             ..BrokerStatus::default()

@@ -64,7 +64,7 @@ pub(super) async fn change_user(
     force: ForceQuery,
     Json(Definition(patch)): Json<Definition>,
 ) -> Reply<User> {
-    const KEYS: [&str; 11] = [
+    const KEYS: [&str; 12] = [
         "password_hash",
         "disabled",
         "roles",
@@ -74,6 +74,7 @@ pub(super) async fn change_user(
         "permissions",
         "regex_permissions",
         "topic_permissions",
+        "mosquitto_acl",
         "tags",
         "loopback_only",
     ];

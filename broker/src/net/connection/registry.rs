@@ -50,7 +50,8 @@ struct KnownClient {
 pub(crate) struct Registration {
     registry: Arc<ConnectionRegistry>,
     entry: Arc<ConnectionInfo>,
-    permit: Arc<ConnectionPermit>,
+    /// None for a connection that the broker has opened.
+    permit: Option<Arc<ConnectionPermit>>,
 }
 
 /// Counts the entries of one protocol.
@@ -65,7 +66,7 @@ impl ConnectionRegistry {
         protocol: Protocol,
         peer: SocketAddr,
         connected_at: Time,
-        permit: Arc<ConnectionPermit>,
+        permit: Option<Arc<ConnectionPermit>>,
         waker: Waker,
     ) -> Registration {
         gauge(protocol).increment(1);
@@ -181,7 +182,7 @@ impl Registration {
                 user: user.map(Box::from),
             });
             protocol.lag_gauge().into_iter().for_each(|gauge| _ = self.entry.lag_gauge.set(gauge));
-            self.permit.mark_established();
+            self.permit.iter().for_each(|permit| permit.mark_established());
         }
     }
 

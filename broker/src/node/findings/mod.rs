@@ -2,6 +2,7 @@
 //!
 //! To add a kind, give it a variant of `FindingKind`, and offer its findings to the list in [`collect`].
 
+mod bridges;
 mod files;
 mod list;
 mod queues;
@@ -50,6 +51,7 @@ fn collect(node: &Node) -> FindingList {
         queues::offer(&serving.engine, huge_bytes, now, &mut list);
         sessions::offer(&serving.mqtt_server, &backlog_settings, huge_bytes, now, &mut list);
         subscribers::offer(&serving.connections, now, &mut list);
+        bridges::offer(&serving.bridge_reports(now), &mut list);
         files::offer(&node.metadata.latest(), &node.file_origin(0).members, &mut list);
     }
     list

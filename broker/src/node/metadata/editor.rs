@@ -1,9 +1,13 @@
 //! The one path by which an operator's commands change the metadata, whether from the API or from a file.
 
+use std::sync::Arc;
+
+use tokio::sync::Notify;
 use weir_core::{Engine, ExpectedDrop, Lsn, METADATA_TABLE, StorageError, Table};
 use weir_exchanges::Exchanges;
 use weir_metadata::{Change, Kind, Plan, PlanError, Snapshot};
 use weir_model::{QueueName, Refusal};
+use weir_mqtt::Bridges;
 
 use super::{MetadataStore, audit, checks, topology};
 use crate::clock;
@@ -12,6 +16,8 @@ use crate::clock;
 pub(crate) struct MetadataEditor {
     pub(super) engine: Engine,
     exchanges: Exchanges,
+    bridges: Arc<Bridges>,
+    bridges_changed: Notify,
     table: Table,
     pub(super) store: MetadataStore,
 }
@@ -56,10 +62,22 @@ impl MetadataEditor {
     pub(in crate::node) fn open(
         engine: &Engine,
         exchanges: &Exchanges,
+        bridges: &Arc<Bridges>,
         store: &MetadataStore,
     ) -> Result<Self, StorageError> {
         let (table, _) = engine.open_table(&QueueName::new(METADATA_TABLE).expect("a valid name"), clock::now())?;
-        Ok(Self { engine: engine.clone(), exchanges: exchanges.clone(), table, store: store.clone() })
+        let (engine, exchanges, bridges, store) = (engine.clone(), exchanges.clone(), bridges.clone(), store.clone());
+        Ok(Self { engine, exchanges, bridges, bridges_changed: Notify::new(), table, store })
+    }
+
+    /// Makes the running bridges those of `metadata`.
+    pub(in crate::node) fn follow_bridges(&self, metadata: &Snapshot) {
+        self.bridges.configure(metadata.bridges(), clock::now());
+        self.bridges_changed.notify_one();
+    }
+
+    pub(in crate::node) async fn bridges_changed(&self) {
+        self.bridges_changed.notified().await;
     }
 
     /// Makes a plan from the latest snapshot, checks it against the engine, and carries it out in one commit.
@@ -113,6 +131,9 @@ impl MetadataEditor {
                 exchanges.follow_policies();
             }
             engine.follow_settings(clock::now());
+        }
+        if plan.of_kind(Kind::Bridge).next().is_some() {
+            self.follow_bridges(&plan.next);
         }
         audit::log(&plan.changes, &request.by);
         if !drops.is_empty() {

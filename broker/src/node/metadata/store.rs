@@ -75,6 +75,11 @@ impl MetadataStore {
         _ = self.0.current.subscribe().wait_for(Option::is_some).await;
     }
 
+    /// Waits until the metadata meets a condition.
+    pub(crate) async fn wait_for(&self, condition: impl Fn(&Snapshot) -> bool) {
+        _ = self.0.current.subscribe().wait_for(|current| current.as_ref().is_some_and(&condition)).await;
+    }
+
     /// Waits until connections should check their rights again.
     pub(crate) async fn rights_changed(&self) {
         self.0.rights_changed.notified().await;

@@ -3,6 +3,7 @@
 //! Broker-wide numbers are recorded as things happen. Those of queues and groups are read from the core at each
 //! scrape, so they cost a message nothing, and a series cannot outlive its queue.
 
+mod bridges;
 mod cluster;
 mod disk;
 mod exposition;
@@ -86,6 +87,7 @@ impl MetricSources {
         if let Some(serving) = self.node.serving() {
             let is_full = Some(u64::from(!serving.engine.has_disk_space()));
             page.single("weir_disk_full", "1 while publishes are refused for a full or failing disk.", is_full);
+            bridges::render(&serving.bridge_reports(clock::now()), &mut page);
             queues::render(&serving.engine, self.limits, clock::now(), &mut page);
         }
         page.0

@@ -65,11 +65,9 @@ impl SessionStore {
         now: Time,
     ) -> Option<PublishMode> {
         let (backend, waker) = (&self.backend, Waker::noop());
-        let mut gateway = Gateway::new(backend, Protocol::Mqtt, label(client_id).into(), waker.clone());
         // A gateway that has entered no virtual host denies every publish.
-        if let Some(principal) = backend.0.authenticator.principal_of(user.as_deref()) {
-            _ = gateway.enter(&principal, "/", Some(client_id));
-        }
+        let denying = || Gateway::new(backend, Protocol::Mqtt, label(client_id).into(), waker.clone());
+        let gateway = self.gateway_of(client_id, user.as_deref()).unwrap_or_else(denying);
         let topics = own.map_or_else(|| backend.topics().publisher(waker.clone()), |it| it.publisher(waker.clone()));
         let mut router = PublishRouter::new(&gateway, topics.waiting_for_disk());
 

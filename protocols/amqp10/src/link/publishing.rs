@@ -152,7 +152,7 @@ impl PublishingLink {
         }
         // The request could observe the publishes before it.
         cx.publisher.flush(cx.now);
-        Ok(Some(management::handle(request, &mut cx.gateway, cx.now)))
+        Ok(Some(management::handle(request, &mut cx.gateway, &cx.peer, cx.now)))
     }
 
     fn publish(&self, whole: &PartialMessage, payload: &[u8], cx: &mut ConnectionContext) {

@@ -41,7 +41,7 @@ impl ResponseLink {
             && sender.can_send(out)
             && let Some(response) = responses.pop_front_if(|response| response.is_ready())
         {
-            let Ok(message) = response.finish(out);
+            let message = response.finish(out);
             (self.credit, self.delivery_count) = (self.credit - 1, self.delivery_count.wrapping_add(1));
             sender.send(self.handle, None, &message, Bytes::new(), out);
         }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
-use weir_gateway::{Binding, BindingDestination, ExchangeSpec, Gateway, PendingAnswer};
+use weir_gateway::{Binding, BindingDestination, Credentials, ExchangeSpec, Gateway, PendingAnswer, RemoteClient};
 use weir_model::{DeleteConditions, HeaderValue, QueueArguments, QuotedText, Refusal, Time, Value};
 
 use super::response::{PendingResponse, Response, encode_response};
@@ -14,11 +14,17 @@ type Result<T> = std::result::Result<T, Refusal>;
 /// The entries of a request's body, or the parameters in its path.
 struct Fields(Vec<(String, HeaderValue)>);
 
-pub(crate) fn handle(request: Request<'_>, gateway: &mut Gateway, now: Time) -> PendingResponse {
+pub(crate) fn handle(request: Request<'_>, gateway: &mut Gateway, peer: &RemoteClient, now: Time) -> PendingResponse {
+    if (request.method, request.path) == ("PUT", "/auth/tokens") {
+        let password = &*request.body.to_bytes().unwrap_or_default();
+        let name = gateway.principal().user().unwrap_or_default().as_bytes();
+        let login = gateway.backend().log_in(peer, Credentials { name, password });
+        return PendingResponse::Renewal { id: request.id.encoded().to_vec(), login };
+    }
     let body = Fields(if let HeaderValue::Map(entries) = request.body { entries } else { Vec::new() });
     let answer = ask_gateway(request.method, request.path, &body, gateway, now);
     let answer = answer.unwrap_or_else(|refusal| PendingAnswer::ready(Err(refusal)));
-    answer.map_result(|result| Ok(encode_response(request.id, result)))
+    PendingResponse::Answer(answer.map_result(|result| Ok(encode_response(request.id, result))))
 }
 
 fn ask_gateway(
@@ -61,7 +67,6 @@ fn ask_gateway(
                 }
             }
         }
-        ("PUT", ["", "auth", "tokens"]) => return Err(Refusal::Unsupported("renewing a token")),
         _ => return Err(bad(format!("no such request: {} {}", QuotedText::from(method), QuotedText::from(path)))),
     })
 }

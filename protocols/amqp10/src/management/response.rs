@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use weir_gateway::{BindingDestination, BindingRef, DeclaredQueue, PendingAnswer};
+use weir_gateway::{BindingDestination, BindingRef, DeclaredQueue, Gateway, LoginCheck, Output, PendingAnswer};
 use weir_model::{HeaderValue, QueueArguments, Refusal};
 
 use crate::address::encode;
@@ -10,8 +10,37 @@ use crate::codec::{EncodedValue, Writer, descriptor};
 use crate::handshake::CONTAINER_ID;
 use crate::message::write_field;
 
-/// The encoded message, once the gateway has answered.
-pub(crate) type PendingResponse = PendingAnswer<Vec<u8>, Infallible>;
+pub(crate) enum PendingResponse {
+    /// The encoded message, once the gateway has answered.
+    Answer(PendingAnswer<Vec<u8>, Infallible>),
+    /// A new token is being checked. `id` is the request's, as it was encoded.
+    Renewal { id: Vec<u8>, login: LoginCheck },
+}
+
+impl PendingResponse {
+    /// Carries out a renewal whose token has been checked by now.
+    pub(crate) fn advance(&mut self, gateway: &mut Gateway) {
+        if let Self::Renewal { id, login } = self
+            && let Some(outcome) = login.check(gateway.waker())
+        {
+            let renewed = outcome.map_err(|denial| Refusal::Denied(denial.to_string()));
+            let result = renewed.and_then(|principal| gateway.renew_login(&principal)).map(|()| Response::NoContent);
+            let id = EncodedValue::take(&mut &id[..]).unwrap_or_default();
+            *self = Self::Answer(PendingAnswer::ready(Ok(encode_response(id, result))));
+        }
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        matches!(self, Self::Answer(answer) if answer.is_ready())
+    }
+
+    /// The message of one that [is ready](Self::is_ready).
+    pub(crate) fn finish(self, out: &mut Output) -> Vec<u8> {
+        let Self::Answer(answer) = self else { unreachable!("a renewal is not ready") };
+        let Ok(message) = answer.finish(out);
+        message
+    }
+}
 
 pub(super) enum Response {
     NoContent,

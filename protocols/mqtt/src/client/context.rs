@@ -11,10 +11,22 @@ use crate::codec::{PacketId, PacketKind, ReasonCode};
 use crate::context::ServerContext;
 use crate::stats::Traffic;
 
+/// Who is at the other end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PeerKind {
+    Client,
+    /// Another broker's bridge, which has said so as Mosquitto's does.
+    Bridge,
+    /// Another Weir's bridge.
+    WeirBridge,
+    /// The broker that one of this broker's bridges has called.
+    RemoteBroker,
+}
+
 pub(crate) struct ConnectionContext {
     pub server: Arc<ServerContext>,
     pub id: Arc<str>,
-    pub is_bridge: bool,
+    pub peer_kind: PeerKind,
     pub gateway: Gateway,
     pub encoder: PacketEncoder,
     pub aliases: OutboundAliases,
@@ -29,6 +41,31 @@ pub(crate) struct ConnectionContext {
 }
 
 impl ConnectionContext {
+    /// It has no aliases and no limits yet.
+    pub(crate) fn new(
+        server: Arc<ServerContext>,
+        id: Arc<str>,
+        peer_kind: PeerKind,
+        gateway: Gateway,
+        encoder: PacketEncoder,
+    ) -> Self {
+        let (received, sent, scratch) = Default::default();
+        let (aliases, receive_maximum) = (OutboundAliases::new(0), u16::MAX.into());
+        Self {
+            server,
+            id,
+            peer_kind,
+            gateway,
+            encoder,
+            aliases,
+            receive_maximum,
+            silence_limit: None,
+            received,
+            sent,
+            scratch,
+        }
+    }
+
     /// The encoder, for writing one packet.
     pub(crate) fn reply(&mut self) -> PacketEncoder {
         self.sent.packets += 1;

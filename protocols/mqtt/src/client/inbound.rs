@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 
 use weir_gateway::{
-    Address, ClientSession, Confirm, FanOutPolicy, Output, PublishMode, PublishResult, SessionPublisher,
+    Address, ClientSession, Confirm, DropReason, FanOutPolicy, Output, PublishMode, PublishResult, SessionPublisher,
 };
 use weir_model::{Refusal, Time, is_queue_address};
 
-use super::context::ConnectionContext;
-use crate::codec::{PacketId, PacketKind, ProtocolError, Publish, Qos, ReasonCode, is_topic_name};
+use super::context::{ConnectionContext, PeerKind};
+use crate::bridge_properties::{self, DEDUP_ID};
+use crate::codec::{PacketId, PacketKind, Properties, ProtocolError, Publish, Qos, ReasonCode, is_topic_name};
 use crate::content::{content_of, is_ordinary_topic};
 
 /// What the client is to be told about one packet.
@@ -34,6 +35,13 @@ struct Acknowledgement {
     hides_denial: bool,
 }
 
+impl Acknowledgement {
+    fn of(qos: Qos, id: PacketId) -> Option<Self> {
+        let kind = if qos == Qos::ExactlyOnce { PacketKind::PubRec } else { PacketKind::PubAck };
+        (qos != Qos::AtMostOnce).then_some(Self { kind, id, reason: ReasonCode::SUCCESS, hides_denial: false })
+    }
+}
+
 pub(crate) struct InboundPublishes {
     /// All replies pass through it, so that they keep their order.
     publisher: SessionPublisher<Reply>,
@@ -57,18 +65,21 @@ impl InboundPublishes {
         is_early: bool,
         now: Time,
     ) -> Result<(), ProtocolError> {
-        let (kind, once, fan_out) = match packet.qos {
-            Qos::ExactlyOnce => (PacketKind::PubRec, Some(packet.id), FanOutPolicy::AllOrNone),
-            // A refusal disconnects an MQTT 3 client, which then sends the message again.
-            Qos::AtLeastOnce if !cx.encoder.is_v5() => (PacketKind::PubAck, None, FanOutPolicy::OnlyIfRetained),
-            _ => (PacketKind::PubAck, None, FanOutPolicy::WhoeverHasRoom),
+        let is_bridged = matches!(cx.peer_kind, PeerKind::WeirBridge | PeerKind::RemoteBroker);
+        let once = (packet.qos == Qos::ExactlyOnce).then_some(packet.id);
+        let fan_out = match packet.qos {
+            Qos::ExactlyOnce => FanOutPolicy::AllOrNone,
+            // A bridge sends a refused message again.
+            Qos::AtLeastOnce if is_bridged => FanOutPolicy::AllOrNone,
+            // A refusal disconnects an MQTT 3 client, which then does the same.
+            Qos::AtLeastOnce if !cx.encoder.is_v5() => FanOutPolicy::OnlyIfRetained,
+            _ => FanOutPolicy::WhoeverHasRoom,
         };
         let hides_denial = !cx.encoder.is_v5() && is_ordinary_topic(packet.topic);
-        let ack = Acknowledgement { kind, id: packet.id, reason: ReasonCode::SUCCESS, hides_denial };
-        let reply = match packet.qos {
-            Qos::AtMostOnce => Reply::Nothing,
-            _ if is_early => Reply::Early(ack),
-            _ => Reply::Ack(ack),
+        let reply = match Acknowledgement::of(packet.qos, packet.id) {
+            None => Reply::Nothing,
+            Some(ack) if is_early => Reply::Early(Acknowledgement { hides_denial, ..ack }),
+            Some(ack) => Reply::Ack(Acknowledgement { hides_denial, ..ack }),
         };
         if once.is_some_and(|id| self.publisher.is_repeat(session, id, now)) {
             self.publisher.reply(reply);
@@ -81,10 +92,31 @@ impl InboundPublishes {
         ProtocolError::new(ReasonCode::TOPIC_INVALID, "the topic has a wildcard")
             .unless(is_queue_address(packet.topic) || is_topic_name(packet.topic))?;
 
-        let mut publish = weir_gateway::Publish::new(Address::Topic(packet.topic), content_of(packet));
-        publish.mode = PublishMode { qos: packet.qos, retain: packet.retain, fan_out };
-        self.publisher.publish(session, (&publish, once), || packet.properties.user(), reply, now);
+        let mode = PublishMode { qos: packet.qos, retain: packet.retain, fan_out };
+        if cx.peer_kind == PeerKind::WeirBridge && has_come_back(cx, packet.topic, packet.properties) {
+            self.publisher.reply(reply);
+        } else if is_bridged && let Some(dedup_id) = bridge_properties::number(packet.properties, DEDUP_ID) {
+            let properties = bridge_properties::without_dedup_id(packet.properties);
+            let packet = Publish { properties: Properties(&properties), ..*packet };
+            let publish = (&for_gateway(&packet, mode), once, dedup_id);
+            self.publisher.publish_once(session, publish, || packet.properties.user(), reply, now);
+        } else {
+            self.publisher.publish(
+                session,
+                (&for_gateway(packet, mode), once),
+                || packet.properties.user(),
+                reply,
+                now,
+            );
+        }
         Ok(())
+    }
+
+    /// Answers a publish that is not passed on, in its turn.
+    pub(crate) fn pass_over(&mut self, qos: Qos, id: PacketId, reason: ReasonCode) {
+        self.publisher.reply(
+            Acknowledgement::of(qos, id).map_or(Reply::Nothing, |ack| Reply::Ack(Acknowledgement { reason, ..ack })),
+        );
     }
 
     /// Takes a PUBREL.
@@ -132,6 +164,20 @@ impl InboundPublishes {
     }
 }
 
+#[inline]
+fn for_gateway<'a>(packet: &Publish<'a>, mode: PublishMode) -> weir_gateway::Publish<'a> {
+    weir_gateway::Publish { mode, ..weir_gateway::Publish::new(Address::Topic(packet.topic), content_of(packet)) }
+}
+
+/// Whether a message from another broker has been here before, in which case it is counted as dropped. A job is never
+/// dropped for that, since it may have left only to be shared out.
+pub(crate) fn has_come_back(cx: &ConnectionContext, topic: &str, properties: Properties<'_>) -> bool {
+    let has_looped =
+        is_ordinary_topic(topic) && bridge_properties::has_looped(properties, &cx.server.bridge_ids.read(), topic);
+    cx.gateway.count_dropped(DropReason::Looped, has_looped.into());
+    has_looped
+}
+
 fn write_reply(cx: &mut ConnectionContext, confirm: Confirm<Reply>, out: &mut Output) -> Result<(), ProtocolError> {
     let (Reply::Ack(ack) | Reply::Early(ack)) = confirm.token else { return Ok(()) };
     let Acknowledgement { kind, id, reason, hides_denial } = ack;
@@ -140,8 +186,19 @@ fn write_reply(cx: &mut ConnectionContext, confirm: Confirm<Reply>, out: &mut Ou
         PublishResult::Accepted | PublishResult::Unroutable => cx.ack(kind, id, reason, out),
         PublishResult::Refused(Refusal::Denied(_)) if hides_denial => cx.ack(kind, id, reason, out),
         PublishResult::Refused(refusal) => {
-            let reason = ReasonCode::for_publish(&refusal);
-            ProtocolError::new(reason, "MQTT 3 has no other way to refuse a publish").unless(cx.encoder.is_v5())?;
+            let reason = match (cx.peer_kind, ReasonCode::for_publish(&refusal)) {
+                // A broker takes any answer as final, and sends a message again only over a new connection.
+                (PeerKind::RemoteBroker, reason) if refusal.is_lack_of_room() => {
+                    return Err(ProtocolError::new(reason, "there is no room here for a message that came in"));
+                }
+                // This code would have a bridge try for ever.
+                (PeerKind::WeirBridge, ReasonCode::QUOTA_EXCEEDED) if !refusal.is_lack_of_room() => {
+                    ReasonCode::IMPLEMENTATION_SPECIFIC
+                }
+                (_, reason) => reason,
+            };
+            ProtocolError::new(reason, "MQTT 3 has no other way to refuse a publish")
+                .unless(cx.encoder.is_v5() || cx.peer_kind == PeerKind::RemoteBroker)?;
             cx.reply().ack(out.buffer(), kind, id, reason, Some(&refusal.to_string()));
         }
     }

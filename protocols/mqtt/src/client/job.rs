@@ -6,6 +6,7 @@ use weir_gateway::{ConsumePermit, SubscriptionTerms};
 use weir_model::{Delivery, SizeCheck, Time, Value};
 
 use super::context::ConnectionContext;
+use crate::bridge_properties::{self, DEDUP_ID, put_for_bridge};
 use crate::codec::encode::PacketEncoder;
 use crate::codec::properties::{self, PropertyValue, USER_PROPERTY};
 use crate::codec::{Properties, Publish, legal_text};
@@ -23,6 +24,8 @@ pub(crate) struct JobEncoder {
     pub address: String,
     /// A filter without levels after the name would not match a topic with a key.
     pub shows_key: bool,
+    /// A bridge passes a job on as it was published, and needs only to know a repeat.
+    pub is_for_bridge: bool,
 }
 
 /// A delivery, as it is kept for sending again.
@@ -55,7 +58,10 @@ impl JobEncoder {
             topic.extend(["/", &legal_text(key)]);
         }
         properties.clear();
-        if encoder.is_v5() {
+        if self.is_for_bridge {
+            put_for_bridge(properties, delivery, outgoing.properties(), now);
+            bridge_properties::put_number(properties, DEDUP_ID, bridge_properties::dedup_id_of(delivery));
+        } else if encoder.is_v5() {
             let time_left = delivery.time_left(now);
             let edits = PropertyEdits { subscription_ids: self.terms.id.as_slice(), time_left };
             edits.apply(properties, outgoing.properties(), |name| delivery.reserves(name));

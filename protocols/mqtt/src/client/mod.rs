@@ -10,6 +10,7 @@ mod lag;
 mod outbound;
 mod parked;
 mod queue_subscription;
+mod reauthentication;
 mod session;
 mod session_queue;
 mod subscribe;
@@ -19,20 +20,22 @@ mod writer;
 
 use std::mem;
 
-use weir_gateway::{ACK_TIMED_OUT, ClientSession, ConnectionStatus, Output, PendingAnswer, REVOKED, RightsChange};
+use weir_gateway::{ACK_TIMED_OUT, ClientSession, ConnectionStatus, Output, PendingAnswer, RightsChange};
 use weir_model::{LeaveReason, MemoryLevel, Time, is_command_address};
 
 use self::aliases::InboundAliases;
 pub(crate) use self::aliases::{MAX_ALIASES, OutboundAliases};
-pub(crate) use self::context::ConnectionContext;
+pub(crate) use self::context::{ConnectionContext, PeerKind};
 pub(crate) use self::gap::tell_gap_in_connack;
-use self::inbound::InboundPublishes;
+pub(crate) use self::inbound::{InboundPublishes, has_come_back};
 use self::lag::LagLog;
 use self::outbound::OutboundDeliveries;
 use self::parked::{BATCH_BYTES, ParkedItem, ParkedPackets};
+pub(crate) use self::reauthentication::{Reauthentication, put_method, token_in};
 pub(crate) use self::session::MqttSession;
 use self::subscribe::{SubscribeHandler, SubscribeSteps};
 pub(crate) use self::takeover::ClientIdRequest;
+pub(crate) use self::window::{FIRST_SESSION_QUEUE_ID, session_queue_id};
 use crate::codec::properties::{SESSION_EXPIRY, TOPIC_ALIAS};
 use crate::codec::{FixedHeader, Packet, PacketKind, Properties, ProtocolError, Publish, Qos, ReasonCode};
 use crate::context::MAX_CONTROL_PACKET_BYTES;
@@ -71,6 +74,7 @@ pub(crate) struct PendingConnack {
 pub(crate) struct ClientHandler {
     /// Until the CONNACK is sent, every packet is parked.
     connecting: Option<Box<PendingConnack>>,
+    pub reauthentication: Option<Box<Reauthentication>>,
     subscribe_steps: SubscribeSteps,
     pub cx: ConnectionContext,
     pub session: MqttSession,
@@ -94,6 +98,7 @@ impl ClientHandler {
         }
         Self {
             connecting: connack.map(Box::new),
+            reauthentication: None,
             subscribe_steps: SubscribeSteps::default(),
             inbound: None,
             outbound: OutboundDeliveries::new(&session.state, &cx),
@@ -163,8 +168,9 @@ impl ClientHandler {
 
         let retry_at = Time::sooner(self.inbound.as_ref().and_then(|it| it.retry_at), self.session.state.retry_at());
         let log_at = self.lag_log.poll(self.cx.gateway.client(), now);
-        let deadline =
-            [silent_at, consumer_timeout_at, ack_deadline, yields_at, retry_at, log_at].into_iter().flatten().min();
+        let expires_at = self.cx.gateway.login_expires_at(now);
+        let deadlines = [silent_at, consumer_timeout_at, ack_deadline, yields_at, retry_at, log_at, expires_at];
+        let deadline = deadlines.into_iter().flatten().min();
         Ok(ConnectionStatus::Open { deadline, wants_input: self.listening })
     }
 
@@ -187,6 +193,7 @@ impl ClientHandler {
         }
         self.flush(now, out)?;
         self.subscriptions(now, out).take_answers()?;
+        self.reauthentication.as_mut().map_or(Ok(()), |it| it.finish(&mut self.cx, out))?;
         self.review_rights(now, out)
     }
 
@@ -198,16 +205,17 @@ impl ClientHandler {
         Ok(!self.parked.is_empty())
     }
 
-    /// Acts on a reload of the users. MQTT has no way to end one subscription, so the connection ends instead.
+    /// Acts on a change to the users, or the expiry of a token. MQTT has no way to end one subscription, so the
+    /// connection ends instead.
     fn review_rights(&mut self, now: Time, out: &mut Output) -> Result<(), ProtocolError> {
-        match self.cx.gateway.review_rights() {
+        match self.cx.gateway.review_rights(now) {
             RightsChange::Unchanged => Ok(()),
             RightsChange::Changed => {
                 let has_lost_topics = self.subscriptions(now, out).drop_denied_topics();
                 ProtocolError::new(ReasonCode::NOT_AUTHORIZED, "a subscription is no longer allowed")
                     .when(has_lost_topics || !self.outbound.members_are_allowed(&self.cx))
             }
-            RightsChange::Revoked => Err(ProtocolError::new(ReasonCode::NOT_AUTHORIZED, REVOKED)),
+            RightsChange::Revoked(reason) => Err(ProtocolError::new(ReasonCode::NOT_AUTHORIZED, reason)),
         }
     }
 
@@ -386,7 +394,10 @@ impl ClientHandler {
                 self.subscriptions(now, out).unsubscribe(&unsubscribe)?;
             }
             Packet::PingReq => self.cx.reply().ping_response(out.buffer()),
-            Packet::Auth => return Err(ProtocolError::protocol("AUTH without an authentication method").into()),
+            Packet::Auth(reason, properties) => {
+                let unannounced = ProtocolError::protocol("AUTH without an authentication method");
+                self.reauthentication.as_mut().ok_or(unannounced)?.start(&self.cx, reason, properties)?;
+            }
             Packet::Disconnect(reason, properties) => {
                 self.take_disconnect(reason, properties)?;
                 return Err(if reason.is_failure() { CloseReason::Lost } else { CloseReason::Left });

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use weir_gateway::{ClientSession, Consumer, DropReason, Output, SubscriberOverflow};
 use weir_model::{LeaveReason, Outcome, Time};
 
-use super::context::ConnectionContext;
+use super::context::{ConnectionContext, PeerKind};
 use super::queue_subscription::{QueueSubscription, UnackedJob};
 use super::session::MqttSession;
 use super::session_queue::SessionQueueSender;
@@ -221,6 +221,9 @@ impl OutboundDeliveries {
 
         let subscriptions = members.iter().filter(|member| member.filter.is_some()).count();
         cx.server.counters.queue_subscriptions.fetch_sub(subscriptions as u64, Relaxed);
+        // No job is to blame when the link to a bridge breaks, and counting failures would change their order.
+        let leave_reason =
+            if cx.peer_kind == PeerKind::WeirBridge { LeaveReason::BrokerStopping } else { leave_reason };
         members.into_iter().for_each(|member| member.consumer.close(now, leave_reason));
     }
 }

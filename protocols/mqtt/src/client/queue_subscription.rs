@@ -6,7 +6,7 @@ use std::sync::Arc;
 use weir_gateway::{Consumer, SubscriptionTerms, split_share};
 use weir_model::{AckSupport, ConsumerOptions, GroupNaming, JoinRequest, QUEUE_PREFIX, Refusal};
 
-use super::context::ConnectionContext;
+use super::context::{ConnectionContext, PeerKind};
 use super::generated_id;
 use super::job::{JobEncoder, PublishBuffers, QueueDelivery, size_check};
 use super::window::DeliverySource;
@@ -53,7 +53,8 @@ pub(crate) fn subscription<'a>(
         None => GroupNaming::ClientId(&cx.id),
     };
     let address = [QUEUE_PREFIX, subscription.source.queue().as_str()].concat();
-    let job_encoder = Arc::new(JobEncoder { terms, shows_key: pattern != address, address });
+    let is_for_bridge = cx.peer_kind == PeerKind::WeirBridge;
+    let job_encoder = Arc::new(JobEncoder { terms, shows_key: pattern != address, is_for_bridge, address });
     subscription.fits = size_check(cx, &job_encoder);
     Ok((subscription, job_encoder))
 }
@@ -74,6 +75,10 @@ impl QueueSubscription {
         let (mut deliveries, mut scratch, qos) = (Vec::new(), PublishBuffers::default(), self.job_encoder.terms.qos);
         self.consumer.poll(writer.now, writer.credit(qos), &mut deliveries);
         let (job_encoder, permit) = (&self.job_encoder, self.consumer.permit());
+        if job_encoder.is_for_bridge && !deliveries.is_empty() {
+            // A bridge knows a repeat only among its last few thousand messages, so its acks must be durable first.
+            writer.out.hold_until(self.consumer.barrier());
+        }
         for delivery in &deliveries {
             let outgoing = OutgoingContent::new(delivery.message(), writer.cx.gateway.readers());
             let job = || QueueDelivery {

@@ -8,8 +8,10 @@ use std::collections::VecDeque;
 use weir_gateway::{ClientSession, OwnedTopicDelivery, is_reassignable};
 use weir_model::{Delivery, DeliveryCredit, Offset, Outcome};
 
+use super::context::PeerKind;
 use super::window::{DeliverySource, session_queue_id};
 use super::writer::DeliveryWriter;
+use crate::bridge_properties::dedup_id_of;
 use crate::codec::{PacketId, PacketKind, Qos, ReasonCode};
 
 #[derive(Default)]
@@ -52,8 +54,9 @@ impl SessionQueueSender {
                     break;
                 }
             }
-            if owned.as_delivery().attributes.qos == Qos::ExactlyOnce {
-                // The end of the packet id's previous use, and the start of this one, must both be durable.
+            if owned.as_delivery().attributes.qos == Qos::ExactlyOnce || writer.cx.peer_kind == PeerKind::WeirBridge {
+                // The end of the packet id's previous use, and the start of this one, must both be durable. And a bridge
+                // knows a repeat only among its last few thousand messages.
                 writer.out.hold_until(barrier);
             }
             send(next, &owned, session, writer);
@@ -74,12 +77,13 @@ fn send(delivery: &Delivery, owned: &OwnedTopicDelivery, session: &mut ClientSes
     // A client may discard a repeat unseen, so the news of a gap waits for a new message.
     let (is_repeat, gap) = (delivery.is_redelivery(), session.untold_gap());
     let mut untold = if is_repeat { 0 } else { gap };
+    let dedup_id = (writer.cx.peer_kind == PeerKind::WeirBridge).then(|| dedup_id_of(delivery));
     if delivery.is_marked() {
         session.note_sent(delivery);
         // Its PUBREC came over an earlier connection.
         writer.window.insert(id, PacketKind::PubComp, DeliverySource::SessionQueue(ack_token, None));
         writer.cx.ack(PacketKind::PubRel, id, ReasonCode::SUCCESS, writer.out);
-    } else if is_wanted && writer.send_topic_delivery(offer, is_repeat, &mut untold, |_| id) {
+    } else if is_wanted && writer.send_topic_delivery(offer, (is_repeat, dedup_id), &mut untold, |_| id) {
         if !is_repeat {
             session.note_gap_told(gap - untold);
         }

@@ -9,7 +9,7 @@ use weir_gateway::{
 };
 use weir_model::{ConsumerOptions, QuotedText, Refusal, Time};
 
-use super::context::ConnectionContext;
+use super::context::{ConnectionContext, PeerKind};
 use super::outbound::OutboundDeliveries;
 use super::queue_subscription::{self, QueueSubscription};
 use crate::codec::properties::{self, PropertyValue, REASON_STRING, SUBSCRIPTION_ID, USER_PROPERTY};
@@ -126,8 +126,8 @@ impl SubscribeHandler<'_> {
     /// A bridge must not get back what it sends, and passes retained messages on as such.
     fn terms(&self, request: TopicFilterRequest<'_>, id: Option<u32>) -> SubscriptionTerms {
         let highest = if is_queue_filter(request.filter) { Qos::AtLeastOnce } else { Qos::ExactlyOnce };
-        let no_local = request.no_local || self.cx.is_bridge;
-        let retain_as_published = request.retain_as_published || self.cx.is_bridge;
+        let is_bridge = self.cx.peer_kind == PeerKind::Bridge;
+        let (no_local, retain_as_published) = (request.no_local || is_bridge, request.retain_as_published || is_bridge);
         SubscriptionTerms { qos: request.qos.min(highest), no_local, retain_as_published, id }
     }
 

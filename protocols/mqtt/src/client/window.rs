@@ -12,7 +12,7 @@ const IDLE_CAPACITY: usize = 128;
 /// With this much kept in memory for sending again, deliveries wait for acknowledgements.
 const MAX_KEPT_BYTES: usize = 64 << 20;
 /// In a persistent session, the ids from here up are its session queue's.
-const FIRST_SESSION_QUEUE_ID: PacketId = 0x8000;
+pub(crate) const FIRST_SESSION_QUEUE_ID: PacketId = 0x8000;
 const WRONG_ACK: ProtocolError = ProtocolError::protocol("the acknowledgement is not the one that its delivery awaits");
 
 pub(crate) fn session_queue_id(offset: Offset) -> PacketId {

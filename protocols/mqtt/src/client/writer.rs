@@ -5,9 +5,10 @@ use std::mem;
 use weir_gateway::{DropReason, Output, TopicDelivery, is_reassignable};
 use weir_model::{DeliveryCredit, Time};
 
-use super::context::ConnectionContext;
+use super::context::{ConnectionContext, PeerKind};
 use super::gap::{MISSED_MESSAGES, put_missed};
 use super::window::{DeliverySource, InFlightWindow};
+use crate::bridge_properties::{self, DEDUP_ID};
 use crate::codec::properties::{self, PropertyValue, TOPIC_ALIAS};
 use crate::codec::{PacketId, Properties, Publish, Qos, legal_text};
 use crate::content::{OutgoingContent, PropertyEdits};
@@ -40,7 +41,7 @@ impl DeliveryWriter<'_> {
         let has_room = self.out.room() > 0 && self.window.topic_room(qos) > 0;
         let source = || DeliverySource::Memory(is_reassignable(delivery).then(|| delivery.to_owned_delivery().into()));
         if has_room {
-            self.send_topic_delivery(delivery, false, &mut 0, |window| window.open(qos, source));
+            self.send_topic_delivery(delivery, (false, None), &mut 0, |window| window.open(qos, source));
         }
         has_room
     }
@@ -52,7 +53,7 @@ impl DeliveryWriter<'_> {
     pub(super) fn send_topic_delivery(
         &mut self,
         delivery: TopicDelivery<'_>,
-        dup: bool,
+        (dup, dedup_id): (bool, Option<u64>),
         missed: &mut u64,
         open: impl FnOnce(&mut InFlightWindow) -> PacketId,
     ) -> bool {
@@ -68,7 +69,14 @@ impl DeliveryWriter<'_> {
         let mut scratch = mem::take(&mut self.cx.scratch);
         if self.cx.encoder.is_v5() {
             let edits = PropertyEdits { subscription_ids: attributes.ids(), time_left: delivery.time_left(self.now) };
-            edits.apply(&mut scratch, outgoing.properties(), |name| name == MISSED_MESSAGES);
+            edits.apply(&mut scratch, outgoing.properties(), |name| name == MISSED_MESSAGES || name == DEDUP_ID);
+            dedup_id.into_iter().for_each(|id| bridge_properties::put_number(&mut scratch, DEDUP_ID, id));
+        }
+        // One of this broker's own bridges may fetch the message back, and must know it then.
+        if self.cx.peer_kind == PeerKind::WeirBridge
+            && let Some(&id) = self.cx.server.bridge_ids.read().first()
+        {
+            bridge_properties::put_hop(&mut scratch, id, &topic);
         }
         let without_gap = scratch.len();
         if *missed > 0 && self.cx.encoder.is_v5() {

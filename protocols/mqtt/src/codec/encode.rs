@@ -41,7 +41,7 @@ impl PacketEncoder {
             reason if self.is_v5() => reason.0,
             ReasonCode::UNSUPPORTED_VERSION => 1,
             ReasonCode::CLIENT_ID_INVALID => 2,
-            ReasonCode::QUOTA_EXCEEDED => 3,
+            ReasonCode::QUOTA_EXCEEDED | ReasonCode::SERVER_UNAVAILABLE => 3,
             ReasonCode::BAD_CREDENTIALS => 4,
             ReasonCode::NOT_AUTHORIZED => 5,
             _ => return,

@@ -8,14 +8,17 @@ pub mod encode;
 mod packet;
 pub mod properties;
 mod reason;
+mod server_packet;
 #[cfg(test)]
 mod tests;
 pub mod wire;
 
 pub use connect::{Connect, Will};
+pub(crate) use packet::whole_packets;
 pub use packet::{Ack, FixedHeader, Packet, PacketKind, Publish, Subscribe, TopicFilterRequest, Unsubscribe};
 pub use properties::Properties;
 pub use reason::{ProtocolError, ReasonCode};
+pub use server_packet::ServerPacket;
 pub use weir_gateway::Qos;
 pub(crate) use wire::{MAX_FIELD_BYTES, MAX_PACKET_BYTES, is_legal, is_topic_name, legal_text};
 

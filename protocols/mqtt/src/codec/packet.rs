@@ -49,8 +49,8 @@ impl PacketKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FixedHeader {
     pub kind: PacketKind,
-    flags: u8,
-    header_len: usize,
+    pub(super) flags: u8,
+    pub(super) header_len: usize,
     /// The whole packet's, this header included.
     pub packet_len: usize,
 }
@@ -77,6 +77,18 @@ impl FixedHeader {
     }
 }
 
+/// All of `input` but a last packet that is unfinished.
+pub(crate) fn whole_packets(input: &[u8]) -> &[u8] {
+    let mut end = 0;
+    loop {
+        match FixedHeader::peek(&input[end..]) {
+            Ok(Some(header)) if end + header.packet_len <= input.len() => end += header.packet_len,
+            Ok(_) => return &input[..end],
+            Err(_) => return input,
+        }
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Packet<'a> {
     Publish(Publish<'a>),
@@ -87,7 +99,7 @@ pub enum Packet<'a> {
     Unsubscribe(Unsubscribe<'a>),
     PingReq,
     Disconnect(ReasonCode, Properties<'a>),
-    Auth,
+    Auth(ReasonCode, Properties<'a>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -152,8 +164,8 @@ impl<'a> Packet<'a> {
             }
             PacketKind::Auth => {
                 ProtocolError::malformed("MQTT 3 has no AUTH").unless(version == Version::V5)?;
-                outcome(reader, version, AUTH_REASONS, AllowedProperties::AUTH)?;
-                Self::Auth
+                let (reason, properties) = outcome(reader, version, AUTH_REASONS, AllowedProperties::AUTH)?;
+                Self::Auth(reason, properties)
             }
             PacketKind::Connect => return Err(ProtocolError::protocol("a second CONNECT")),
             PacketKind::ConnAck | PacketKind::SubAck | PacketKind::UnsubAck | PacketKind::PingResp => {

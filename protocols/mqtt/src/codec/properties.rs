@@ -30,8 +30,10 @@ pub(crate) const TOPIC_ALIAS_MAXIMUM: u8 = 0x22;
 pub(crate) const TOPIC_ALIAS: u8 = 0x23;
 pub const USER_PROPERTY: u8 = 0x26;
 pub(crate) const MAXIMUM_PACKET_SIZE: u8 = 0x27;
+pub(crate) const MAXIMUM_QOS: u8 = 0x24;
+pub(crate) const RETAIN_AVAILABLE: u8 = 0x25;
 /// Maximum QoS, and whether it has retained messages, wildcards, subscription identifiers and shared subscriptions.
-const SERVER_CAPABILITIES: [u8; 5] = [0x24, 0x25, 0x28, 0x29, 0x2A];
+const SERVER_CAPABILITIES: [u8; 5] = [MAXIMUM_QOS, RETAIN_AVAILABLE, 0x28, 0x29, 0x2A];
 
 /// The properties that may appear in some place. User properties may appear in all.
 #[derive(Clone, Copy)]
@@ -50,6 +52,8 @@ impl AllowedProperties {
     pub(super) const CONNECT: Self = Self::UNSUBSCRIBE
         .and(&[SESSION_EXPIRY, RECEIVE_MAXIMUM, MAXIMUM_PACKET_SIZE, TOPIC_ALIAS_MAXIMUM])
         .and(&[REQUEST_PROBLEM_INFORMATION, REQUEST_RESPONSE_INFORMATION, AUTHENTICATION_METHOD, AUTHENTICATION_DATA]);
+
+    pub(super) const ANY: Self = Self(u64::MAX);
 
     const fn and(self, ids: &[u8]) -> Self {
         match ids {
@@ -127,13 +131,26 @@ impl<'a> Properties<'a> {
 
     /// A copy without the property `id`.
     pub(crate) fn without(self, id: u8) -> Vec<u8> {
+        self.filtered(|found, _| found != id)
+    }
+
+    /// A copy with only the properties that are to `stay`.
+    pub(crate) fn filtered(self, stay: impl Fn(u8, PropertyValue<'_>) -> bool) -> Vec<u8> {
         let (mut reader, mut kept) = (Reader(self.0), Vec::with_capacity(self.0.len()));
-        while let (before, Ok((found, _))) = (reader.0, read_one(&mut reader)) {
-            if found != id {
+        while let (before, Ok((id, datum))) = (reader.0, read_one(&mut reader)) {
+            if stay(id, datum) {
                 kept.extend_from_slice(&before[..before.len() - reader.0.len()]);
             }
         }
         kept
+    }
+
+    /// The values of the user properties with this name.
+    pub(crate) fn named(self, wanted: &str) -> impl Iterator<Item = &'a str> {
+        self.iter().filter_map(move |(_, datum)| match datum {
+            PropertyValue::Pair(name, value) if name == wanted => Some(value),
+            _ => None,
+        })
     }
 
     /// The user properties, as the core takes them.

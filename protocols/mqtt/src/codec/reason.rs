@@ -11,6 +11,7 @@ pub struct ReasonCode(pub u8);
 impl ReasonCode {
     pub const SUCCESS: Self = Self(0x00);
     pub(crate) const NO_SUBSCRIPTION_EXISTED: Self = Self(0x11);
+    pub(crate) const REAUTHENTICATE: Self = Self(0x19);
     pub(crate) const UNSPECIFIED: Self = Self(0x80);
     pub(crate) const MALFORMED_PACKET: Self = Self(0x81);
     pub(crate) const PROTOCOL_ERROR: Self = Self(0x82);
@@ -19,6 +20,7 @@ impl ReasonCode {
     pub(crate) const CLIENT_ID_INVALID: Self = Self(0x85);
     pub(crate) const BAD_CREDENTIALS: Self = Self(0x86);
     pub(crate) const NOT_AUTHORIZED: Self = Self(0x87);
+    pub(crate) const SERVER_UNAVAILABLE: Self = Self(0x88);
     pub(crate) const SHUTTING_DOWN: Self = Self(0x8B);
     pub(crate) const BAD_AUTHENTICATION_METHOD: Self = Self(0x8C);
     pub(crate) const KEEP_ALIVE_TIMEOUT: Self = Self(0x8D);
@@ -31,6 +33,7 @@ impl ReasonCode {
     pub(crate) const PACKET_TOO_LARGE: Self = Self(0x95);
     pub(crate) const QUOTA_EXCEEDED: Self = Self(0x97);
     pub(crate) const ADMINISTRATIVE_ACTION: Self = Self(0x98);
+    pub(crate) const PAYLOAD_FORMAT_INVALID: Self = Self(0x99);
 
     pub fn is_failure(self) -> bool {
         self.0 >= 0x80
@@ -44,14 +47,8 @@ impl ReasonCode {
     pub(crate) fn for_publish(refusal: &Refusal) -> Self {
         match refusal {
             Refusal::BadAddress { .. } | Refusal::NoSuchQueue(_) | Refusal::Unroutable(_) => Self::TOPIC_INVALID,
-            Refusal::TooLarge { .. }
-            | Refusal::HeadersTooLarge { .. }
-            | Refusal::QueueFull(_)
-            | Refusal::RejectPublish(_)
-            | Refusal::BacklogFull(_)
-            | Refusal::DiskFull
-            | Refusal::MemoryFull
-            | Refusal::TooMany { .. } => Self::QUOTA_EXCEEDED,
+            Refusal::TooLarge { .. } | Refusal::HeadersTooLarge { .. } => Self::QUOTA_EXCEEDED,
+            _ if refusal.is_lack_of_room() => Self::QUOTA_EXCEEDED,
             Refusal::Denied(_) => Self::NOT_AUTHORIZED,
             _ => Self::IMPLEMENTATION_SPECIFIC,
         }
@@ -69,7 +66,8 @@ impl ReasonCode {
 
     pub(crate) fn for_login(denial: LoginError) -> Self {
         match denial {
-            LoginError::BadCredentials => Self::BAD_CREDENTIALS,
+            LoginError::BadCredentials | LoginError::BadToken(_) => Self::BAD_CREDENTIALS,
+            LoginError::KeysUnavailable => Self::SERVER_UNAVAILABLE,
             LoginError::Anonymous => Self::NOT_AUTHORIZED,
         }
     }

@@ -227,7 +227,7 @@ fn only_mqtt_31_may_set_the_bits_that_it_calls_unused() {
 fn unusual_but_valid_packets_are_read() {
     assert_eq!(decode(b"\xE0\0", Version::V5), Ok(Packet::Disconnect(ReasonCode::SUCCESS, Properties::default())));
     assert_eq!(decode(b"\xE0\x01\x04", Version::V5), Ok(Packet::Disconnect(ReasonCode(4), Properties::default())));
-    assert_eq!(decode(b"\xF0\0", Version::V5), Ok(Packet::Auth));
+    assert_eq!(decode(b"\xF0\0", Version::V5), Ok(Packet::Auth(ReasonCode::SUCCESS, Properties::default())));
     assert!(decode(b"\x6A\x02\0\x01", Version::V31).is_ok() && decode(b"\x6A\x02\0\x01", Version::V311).is_err());
     let connect = Connect::decode(b"\0\x06MQIsdp\x03\xC2\0\0\0\x01c\0\x01u\0\x02\xFF\0").unwrap();
     assert_eq!((connect.version, connect.password.map(|it| it.0)), (Version::V31, Some(&b"\xFF\0"[..])));

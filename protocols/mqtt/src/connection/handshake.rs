@@ -4,15 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_gateway::{
-    Address, Credentials, Gateway, LagGauge, LoginCheck, PendingAnswer, RemoteClient, SessionRecord, VirtualHostError,
-    Will, label,
+    Address, BRIDGE_PREFIX, Credentials, Gateway, LagGauge, LoginCheck, PendingAnswer, RemoteClient, SessionRecord,
+    VirtualHostError, Will, label,
 };
 use weir_model::{Protocol, Refusal, Time};
 
 use super::displaced::DisplacedClient;
+use super::ownership::{may_take, session_name};
+use crate::bridge_properties::{self, GREETING};
 use crate::client::{
-    ClientHandler, ClientIdRequest, ConnectionContext, MAX_ALIASES, MqttSession, OutboundAliases, PendingConnack,
-    tell_gap_in_connack,
+    ClientHandler, ClientIdRequest, ConnectionContext, MAX_ALIASES, MqttSession, OutboundAliases, PeerKind,
+    PendingConnack, Reauthentication, put_method, tell_gap_in_connack, token_in,
 };
 use crate::codec::encode::PacketEncoder;
 use crate::codec::properties::{self, PropertyValue};
@@ -20,7 +22,6 @@ use crate::codec::{self, Connect, MAX_PACKET_BYTES, ProtocolError, ReasonCode, V
 use crate::content::is_ordinary_topic;
 use crate::context::ServerContext;
 use crate::registry::{ClientIdHolder, ClientIdSlot, ClientRegistry, LoginQueuePlace};
-use crate::stats::Traffic;
 
 /// A connection's hold on its client id.
 pub(crate) struct ClientIdLease {
@@ -40,6 +41,8 @@ pub(super) struct Handshake {
     /// Until it has asked for its client id.
     place: Option<LoginQueuePlace>,
     login: LoginCheck,
+    /// Set if CONNECT has an Authentication Method.
+    reauthentication: Option<Box<Reauthentication>>,
     /// The check of the will's topic, made after the login. A later refusal could not be told to the client.
     will: Option<PendingAnswer<()>>,
 }
@@ -68,11 +71,13 @@ impl Handshake {
         peer: &RemoteClient,
         connect: &Connect<'_>,
         id_request: ClientIdRequest,
-    ) -> Self {
-        let place = registry.login_order.join(connect, &id_request);
-        let (name, password) = (connect.user_name.unwrap_or_default(), connect.password.map_or(&[][..], |it| it.0));
-        let login = registry.server.backend.log_in(peer, Credentials { name: name.as_bytes(), password });
-        Self { registry, id_request, place, login, will: None }
+    ) -> Result<Self, ProtocolError> {
+        let (token, place) = (token_in(connect.properties)?, registry.login_order.join(connect, &id_request));
+        let name = connect.user_name.unwrap_or_default().as_bytes();
+        let password = token.or(connect.password.map(|it| it.0)).unwrap_or_default();
+        let login = registry.server.backend.log_in(peer, Credentials { name, password });
+        let reauthentication = token.map(|_| Reauthentication::new(peer.clone()).into());
+        Ok(Self { registry, id_request, place, login, reauthentication, will: None })
     }
 
     /// Whether it waits for nothing but an earlier holder of its client id. If not, it is woken when that changes.
@@ -93,10 +98,10 @@ impl Handshake {
         if can_wait && self.place.as_ref().is_some_and(|place| !place.is_first()) {
             return Ok(Admission::NotYet);
         }
-        let Some((gateway, record)) = self.check(connect, now)? else { return Ok(Admission::NotYet) };
+        let Some((gateway, mut record)) = self.check(connect, now)? else { return Ok(Admission::NotYet) };
         // The device's next connection goes on when this is dropped, by which time this one has asked for the id.
         let _place = self.place.take();
-        let Self { registry, id_request, .. } = &*self;
+        let Self { registry, id_request, reauthentication, .. } = self;
         let server = &registry.server;
         let keep_alive_secs = keep_alive_secs(server, connect);
         let (mut properties, encoder) =
@@ -104,25 +109,21 @@ impl Handshake {
         ProtocolError::new(ReasonCode::PACKET_TOO_LARGE, "CONNACK is over the client's Maximum Packet Size")
             .unless(encoder.fits_connack(&properties))?;
 
+        let client_id = Arc::<str>::from(&*record.client_id);
+        record.client_id = session_name(registry, &client_id, &gateway);
         if record.expiry_secs > 0 {
             registry.make_room_for(&record.client_id, now);
         }
         registry.with(&record.client_id.clone(), |slot, holder| {
             ProtocolError::new(ReasonCode::NOT_AUTHORIZED, "the client id has another user's session")
                 .unless(may_take(holder, &gateway))?;
+            let id = if slot.id == client_id { slot.id.clone() } else { client_id };
             let mut cx = ConnectionContext {
-                server: server.clone(),
-                id: slot.id.clone(),
-                is_bridge: connect.is_bridge,
-                gateway,
-                encoder,
                 aliases: OutboundAliases::new(connect.properties.number(properties::TOPIC_ALIAS_MAXIMUM).unwrap_or(0)),
                 receive_maximum: connect.properties.number(properties::RECEIVE_MAXIMUM).unwrap_or(u16::MAX.into()),
                 // A client may be silent for one and a half times its keep-alive.
                 silence_limit: (keep_alive_secs > 0).then(|| Duration::from_millis(1500 * u64::from(keep_alive_secs))),
-                received: Traffic::default(),
-                sent: Traffic::default(),
-                scratch: Vec::new(),
+                ..ConnectionContext::new(server.clone(), id, peer_kind(connect), gateway, encoder)
             };
             let (serial, resumes) = (id_request.serial, !connect.clean_start);
             if let ClientIdHolder::Connected(holder_serial, client) = holder {
@@ -141,7 +142,8 @@ impl Handshake {
             tell_gap_in_connack(&mut state, encoder, &mut properties);
             let (lag_gauge, user) = (state.lag_gauge(), cx.gateway.principal().user().map(Box::from));
             let session = MqttSession { state, unacked_jobs: jobs.filter(|_| resumes).unwrap_or_default() };
-            let client = ClientHandler::new(cx, session, Some(PendingConnack { session_present, properties }), now);
+            let mut client = ClientHandler::new(cx, session, Some(PendingConnack { session_present, properties }), now);
+            client.reauthentication = reauthentication.take();
             *holder = ClientIdHolder::Connected(serial, client.into());
             Ok(Admission::Granted(ClientIdLease {
                 slot: slot.clone(),
@@ -156,8 +158,6 @@ impl Handshake {
 
     /// Checks the login, the client id and the will. None while an answer is missing.
     fn check(&mut self, connect: &Connect<'_>, now: Time) -> Result<Option<(Gateway, SessionRecord)>, ProtocolError> {
-        ProtocolError::new(ReasonCode::BAD_AUTHENTICATION_METHOD, "enhanced authentication is not supported")
-            .when(connect.properties.has(properties::AUTHENTICATION_METHOD))?;
         let (server, waker) = (&self.registry.server, &self.id_request.waker);
         let Some(outcome) = self.login.check(waker) else { return Ok(None) };
         let principal = outcome.map_err(|denial| ProtocolError::new(ReasonCode::for_login(denial), denial.as_str()))?;
@@ -187,7 +187,7 @@ impl Handshake {
         }
         let record = SessionRecord {
             client_id,
-            owner: principal.user().map(str::to_owned),
+            owner: principal.stored_name(),
             id_assigned: connect.client_id.is_empty(),
             expiry_secs: server.settings.session_expiry_secs(asked_expiry_secs(connect)),
             left_at: None,
@@ -209,14 +209,19 @@ fn stored_will(&codec::Will { topic, qos, retain, properties, payload }: &codec:
     Will { topic: topic.to_owned(), qos, retain, delay, properties, payload: payload.to_vec() }
 }
 
-/// Anybody may take a session without an owner, so that sessions survive turning authentication on.
-fn may_take(holder: &ClientIdHolder, gateway: &Gateway) -> bool {
-    let owner = holder.session().and_then(|session| session.record.owner.as_deref());
-    owner.is_none() || owner == gateway.principal().user() || gateway.principal().is_unrestricted()
+fn peer_kind(connect: &Connect<'_>) -> PeerKind {
+    match connect.properties.named(GREETING).next() {
+        Some(_) => PeerKind::WeirBridge,
+        None if connect.is_bridge => PeerKind::Bridge,
+        None => PeerKind::Client,
+    }
 }
 
 fn client_id(registry: &ClientRegistry, connect: &Connect<'_>, now: Time) -> Result<String, ProtocolError> {
     match connect.version {
+        _ if connect.client_id.starts_with(BRIDGE_PREFIX) => {
+            Err(ProtocolError::new(ReasonCode::CLIENT_ID_INVALID, "ids under $bridge/ are the broker's own"))
+        }
         _ if !connect.client_id.is_empty() => Ok(connect.client_id.to_owned()),
         Version::V5 => Ok(registry.assign_id(now)),
         Version::V311 if connect.clean_start => Ok(registry.assign_id(now)),
@@ -259,6 +264,12 @@ fn connack_properties(
     }
     if record.id_assigned {
         put(properties::ASSIGNED_CLIENT_ID, PropertyValue::Text(&record.client_id));
+    }
+    if connect.properties.has(properties::AUTHENTICATION_METHOD) {
+        put_method(&mut terms);
+    }
+    if peer_kind(connect) == PeerKind::WeirBridge {
+        bridge_properties::put_number(&mut terms, GREETING, 1);
     }
     terms
 }

@@ -2,6 +2,7 @@
 
 mod displaced;
 mod handshake;
+mod ownership;
 
 use std::mem;
 use std::net::SocketAddr;
@@ -19,7 +20,7 @@ use self::displaced::DisplacedClient;
 use self::handshake::{Admission, ClientIdLease, Handshake};
 use crate::client::{ClientHandler, ClientIdRequest, CloseReason, NO_ROOM_FOR_SESSION};
 use crate::codec::encode::PacketEncoder;
-use crate::codec::{Connect, FixedHeader, PacketKind, ProtocolError, ReasonCode, Version};
+use crate::codec::{Connect, FixedHeader, PacketKind, ProtocolError, ReasonCode, Version, whole_packets};
 use crate::context::MAX_CONTROL_PACKET_BYTES;
 use crate::registry::{ClientIdHolder, ClientRegistry};
 use crate::stats::Traffic;
@@ -69,7 +70,7 @@ impl Connection {
             _ => {
                 let (serial, waker) = (self.registry.next_serial(), self.waker.clone());
                 let id_request = ClientIdRequest { serial, made_at: now, waker };
-                Handshake::new(self.registry.clone(), &self.peer, connect, id_request)
+                Handshake::new(self.registry.clone(), &self.peer, connect, id_request)?
             }
         };
         let taken;
@@ -94,19 +95,14 @@ impl Connection {
         }
     }
 
-    /// What a connection that waits for its password or its client id needs next. None if it no longer waits.
-    fn keep_waiting(&mut self, now: Time) -> Option<ConnectionStatus> {
+    /// What a connection that waits for its password or its client id needs next.
+    fn keep_waiting(&self) -> Option<ConnectionStatus> {
         let ConnectionPhase::Waiting(handshake, packets) = &self.phase else { return None };
-        if handshake.is_checked() {
-            return Some(ConnectionStatus::Open { deadline: Some(handshake.id_request.due_at()), wants_input: false });
-        }
-        let deadline = handshake.id_request.made_at + self.registry.server.backend.limits().handshake;
-        if now < deadline {
-            // Keep reading, to notice a client that disconnects before its password is hashed.
-            return Some(ConnectionStatus::Open { deadline: Some(deadline), wants_input: packets.has_room() });
-        }
-        self.refuse("the password was not checked in time");
-        None
+        Some(match handshake.is_checked() {
+            true => ConnectionStatus::Open { deadline: Some(handshake.id_request.due_at()), wants_input: false },
+            // It waits for as long as the client does. Reading on shows a client that gives up before its turn.
+            false => ConnectionStatus::Open { deadline: None, wants_input: packets.has_room() },
+        })
     }
 
     fn end_displaced(&mut self, now: Time) {
@@ -200,18 +196,6 @@ fn has_effects(packets: &[u8]) -> bool {
     matches!(connect, Ok(Some((connect, len))) if connect.will.is_some() || len < packets.len())
 }
 
-/// All of `input` but a last packet that is unfinished.
-fn whole_packets(input: &[u8]) -> &[u8] {
-    let mut end = 0;
-    loop {
-        match FixedHeader::peek(&input[end..]) {
-            Ok(Some(header)) if end + header.packet_len <= input.len() => end += header.packet_len,
-            Ok(_) => return &input[..end],
-            Err(_) => return input,
-        }
-    }
-}
-
 fn leave_reason(end: CloseReason) -> LeaveReason {
     match end {
         CloseReason::Fault(ProtocolError { reason: ReasonCode::SHUTTING_DOWN, .. }) => LeaveReason::BrokerStopping,
@@ -261,7 +245,7 @@ impl ProtocolConnection for Connection {
                 self.refuse("no CONNECT came in time");
                 None
             }
-            ConnectionPhase::Waiting(..) => self.keep_waiting(now),
+            ConnectionPhase::Waiting(..) => self.keep_waiting(),
             ConnectionPhase::Displaced(displaced) => displaced.poll(now).or_else(|| {
                 self.end_displaced(now);
                 None
@@ -275,10 +259,12 @@ impl ProtocolConnection for Connection {
 
     fn finish_input(&mut self, now: Time, out: &mut Output) -> Option<Time> {
         self.retry_connect(true, now, out);
-        if matches!(&self.phase, ConnectionPhase::Waiting(_, packets) if has_effects(packets.bytes()))
-            && let Some(ConnectionStatus::Open { deadline, .. }) = self.keep_waiting(now)
+        if let ConnectionPhase::Waiting(handshake, packets) = &self.phase
+            && has_effects(packets.bytes())
         {
-            return deadline;
+            let (request, limit) = (&handshake.id_request, self.registry.server.backend.limits().handshake);
+            return Some(if handshake.is_checked() { request.due_at() } else { request.made_at + limit })
+                .filter(|&it| now < it);
         }
         let finish = |client: &mut ClientHandler, out: &mut Output| {
             client.take_answers(now, out)?;

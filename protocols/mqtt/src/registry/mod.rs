@@ -141,6 +141,12 @@ impl ClientRegistry {
         }
     }
 
+    /// Asks something about whoever holds `id`. False if nobody does.
+    pub(crate) fn inspect(&self, id: &str, ask: impl FnOnce(&ClientIdHolder) -> bool) -> bool {
+        let slot = self.slots.lock().get(id).cloned();
+        slot.and_then(|slot| self.with_slot(&slot, |holder| ask(holder))) == Some(true)
+    }
+
     /// As [`with`](Self::with), without the look-up. None if the slot has been removed.
     pub(crate) fn with_slot<T>(&self, slot: &ClientIdSlot, act: impl FnOnce(&mut ClientIdHolder) -> T) -> Option<T> {
         let mut guard = slot.holder.lock();

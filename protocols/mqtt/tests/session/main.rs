@@ -1,6 +1,7 @@
 //! Sessions against the real engine, with bytes for a socket and virtual time.
 
 mod backlogs;
+mod bridges;
 mod connecting;
 mod damaged;
 mod dropped;

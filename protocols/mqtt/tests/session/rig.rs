@@ -113,8 +113,12 @@ impl Rig {
     }
 
     pub(crate) fn open(self: &Rc<Self>) -> Peer {
+        self.open_with(|waker| self.server.accept(([127, 0, 0, 1], 1).into(), waker, self.now.get()))
+    }
+
+    pub(crate) fn open_with(self: &Rc<Self>, open: impl FnOnce(Waker) -> Box<dyn ProtocolConnection>) -> Peer {
         let woken = Arc::new(Woken::default());
-        let session = self.server.accept(([127, 0, 0, 1], 1).into(), woken.clone().into(), self.now.get());
+        let session = open(woken.clone().into());
         Peer {
             rig: self.clone(),
             session,

@@ -129,7 +129,7 @@ fn connections_that_wait_for_one_login_publish_in_the_order_in_which_they_came()
         peer.send(&[&login, &say(payload), DISCONNECT].concat());
         peer
     });
-    rig.gate.hasher().step(rig.now.get(), Waker::noop()).unwrap();
+    rig.gate.checker(Default::default).step(rig.now.get(), Waker::noop()).unwrap();
     for _ in 0..3 {
         visits.iter_mut().rev().for_each(Peer::follow_wakes);
     }

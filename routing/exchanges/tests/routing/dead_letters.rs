@@ -33,7 +33,7 @@ impl Scene {
         let (session_queues, name) = (rig.engine.session_queues(), QueueSource::parse("session").unwrap());
         session_queues.declare(&name, Some(&QueueArguments::default()), NOW).unwrap();
         let backlog = session_queues.queue(&name).unwrap();
-        let mut session = rig.topics.persistent_subscriber(backlog.clone());
+        let mut session = rig.topics.persistent_subscriber(backlog.clone(), Qos::AtLeastOnce);
         session.subscribe("#", Qos::AtLeastOnce.into()).unwrap();
         Self { rig, backlog, now: NOW, _session: session }
     }

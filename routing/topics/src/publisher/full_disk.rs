@@ -44,7 +44,11 @@ impl TopicPublisher {
         let mut is_wanted = queues.last_is_stored();
         let message = LazyCell::new(|| DeliveryAttributes::default().attach(publish.topic, publish.content));
         let mut backlog = |session_queue: &QueueRef| queues.backlog(session_queue, &message, now);
-        let members = self.matches.shares.iter().map(|it| it.lock().choose(&topics.buffers, qos, &mut backlog, now));
+        let members = self
+            .matches
+            .shares
+            .iter()
+            .map(|it| it.lock().choose(&topics.buffers, (publish.topic, qos), &mut backlog, now));
         let members: Vec<SubscriberRoute> = members.flatten().map(|member| member.route).collect();
         for route in self.matches.routes.iter().chain(&members) {
             let is_connected = topics.buffers.read().contains_key(&route.to);

@@ -19,7 +19,7 @@ use self::backpressure::Audience;
 use self::batch::RunBatch;
 use crate::subscription::{SHARE_PREFIX, SYSTEM_PREFIX, SubscriberId};
 use crate::tree::TopicMatches;
-use crate::{DeliveryAttributes, Qos, Topics};
+use crate::{DeliveryAttributes, DropReason, Qos, Topics};
 
 /// Refuses the topics that no client may publish to.
 pub fn check_topic(topic: &str) -> Result<(), Refusal> {
@@ -114,9 +114,12 @@ impl Topics {
         for (topic, value) in values {
             let (topic, content) = (topic.as_ref(), Content::new(PropertyFormat::Mqtt, &[], value.as_ref()));
             self.0.retained.set_own(topic, content, now);
+            queues.push_result(Ok(()), ());
             publisher.fan_out(&TopicPublish { topic, content, mode }, &mut queues, now);
         }
         publisher.flush(&mut queues, now);
+        // A bridge's backlog takes even these.
+        queues.flush(now).1.for_each(drop);
     }
 }
 
@@ -252,7 +255,7 @@ impl TopicPublisher {
                 has_session_queue = true;
                 backlog(session_queue)
             };
-            let member = share.lock().choose(&self.topics.0.buffers, qos, note_backlog, now);
+            let member = share.lock().choose(&self.topics.0.buffers, (publish.topic, qos), note_backlog, now);
             if let Some(refusal) = member.and_then(|member| backlog(member.route.session_queue(qos)?).refusal) {
                 return Err(refusal);
             }
@@ -264,6 +267,7 @@ impl TopicPublisher {
     fn fan_out(&mut self, publish: &TopicPublish<'_>, queues: &mut QueuePublisher<()>, now: Time) {
         let TopicPublish { topic, content, mode } = *publish;
         self.start_run(topic, mode, queues, now);
+        self.topics.count_dropped(DropReason::Denied, self.matches.withheld);
         self.skip_backlogs_if_full(publish, queues, now);
         if self.batch.is_full() {
             self.fill_buffers(now);
@@ -317,7 +321,7 @@ impl TopicPublisher {
     /// Matches `topic`, and says whether its routes differ from the last one's.
     fn route(&mut self, topic: &str, queues: &mut QueuePublisher<()>, now: Time) -> bool {
         let generation = self.topics.0.generation.load(Ordering::Acquire);
-        if self.matched.1 == generation && self.matched.0 == topic {
+        if self.matched.1 == generation && self.matched.0 == topic && !self.matches.were_checked {
             return false;
         }
         self.topics.0.tree.read().route(topic, self.sender, &mut self.spare_matches);

@@ -54,9 +54,8 @@ impl TopicPublisher {
         loop {
             let backlog = |session_queue: &QueueRef| queues.backlog(session_queue, &queued, now);
             let mut members = share.lock();
-            let Some(member) = members.choose(&self.topics.0.buffers, offer.attributes.qos, backlog, now) else {
-                break;
-            };
+            let published = (offer.message.key(), offer.attributes.qos);
+            let Some(member) = members.choose(&self.topics.0.buffers, published, backlog, now) else { break };
             members.last_picked = member.route.to;
             drop(members);
             let ChosenMember { route, readiness, buffer } = member;

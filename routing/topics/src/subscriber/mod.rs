@@ -3,7 +3,7 @@
 mod gauge;
 mod polling;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -15,7 +15,7 @@ use weir_model::{Filter, Refusal, Time};
 pub use self::gauge::LagGauge;
 use crate::buffer::SubscriberBuffer;
 use crate::retained::{RetainedCursor, RetainedScan};
-use crate::route::SubscriberRoute;
+use crate::route::{ReceiveCheck, SessionQueue, SharedCheck, SubscriberRoute};
 use crate::run::{MessageRun, WaitingRun};
 use crate::subscription::{SubscriberId, split_share};
 use crate::{OwnedTopicDelivery, Qos, SubscriptionTerms, TopicDelivery, TopicPublisher, Topics};
@@ -41,8 +41,8 @@ pub struct TopicSubscriber {
     id: SubscriberId,
     /// None while it is detached.
     buffer: Option<Arc<SubscriberBuffer>>,
-    session_queue: Option<QueueRef>,
-    filters: HashSet<Box<str>>,
+    session_queue: Option<SessionQueue>,
+    filters: HashMap<Box<str>, (SubscriptionTerms, Option<SharedCheck>)>,
     filters_bytes: usize,
     replays: BTreeMap<Box<str>, RetainedScan>,
     /// The filters whose replay has begun, moved on or ended. Only a persistent subscriber keeps track.
@@ -62,22 +62,22 @@ impl Topics {
         subscriber
     }
 
-    /// A subscriber that outlasts connections, and starts without one. What is published to it at least once goes to
-    /// `session_queue`, connected or not, for [`OwnedTopicDelivery::from_session_queue`] to read.
-    pub fn persistent_subscriber(&self, session_queue: QueueRef) -> TopicSubscriber {
-        TopicSubscriber::new(self.clone(), Some(session_queue))
+    /// A subscriber that outlasts connections, and starts without one. What is published to it at `from_qos` or above
+    /// goes to `queue`, connected or not, for [`OwnedTopicDelivery::from_session_queue`] to read.
+    pub fn persistent_subscriber(&self, queue: QueueRef, from_qos: Qos) -> TopicSubscriber {
+        TopicSubscriber::new(self.clone(), Some(SessionQueue { queue, from_qos }))
     }
 }
 
 impl TopicSubscriber {
-    fn new(topics: Topics, session_queue: Option<QueueRef>) -> Self {
+    fn new(topics: Topics, session_queue: Option<SessionQueue>) -> Self {
         Self {
             id: SubscriberId(topics.0.next_id.fetch_add(1, Ordering::Relaxed)),
             topics,
             buffer: None,
             moved_replays: session_queue.as_ref().map(|_| BTreeSet::new()),
             session_queue,
-            filters: HashSet::new(),
+            filters: HashMap::new(),
             filters_bytes: 0,
             replays: BTreeMap::new(),
             replays_precede: 0,
@@ -88,7 +88,8 @@ impl TopicSubscriber {
 
     /// Gives a detached subscriber a connection, whose `waker` is woken when [`poll`](Self::poll) has something new.
     pub fn attach(&mut self, waker: Waker) {
-        let buffer = SubscriberBuffer::new(waker, self.session_queue.clone(), self.topics.0.totals.clone());
+        let session_queue = self.session_queue.as_ref().map(|it| it.queue.clone());
+        let buffer = SubscriberBuffer::new(waker, session_queue, self.topics.0.totals.clone());
         self.topics.0.buffers.write().insert(self.id, self.buffer.insert(buffer.into()).clone());
         self.replays_precede = 0;
     }
@@ -124,7 +125,7 @@ impl TopicSubscriber {
 
     /// Whether the limits let a client ask for this filter. One that it has from before is not subject to them.
     pub fn check_room(&self, filter: &str, now: Time) -> Result<(), Refusal> {
-        if self.filters.contains(filter) {
+        if self.filters.contains_key(filter) {
             return Ok(());
         }
         let (engine, limits) = (&self.topics.0.engine, self.topics.0.engine.limits());
@@ -140,21 +141,40 @@ impl TopicSubscriber {
         if pattern.split('/').count() > MAX_FILTER_LEVELS {
             return Err(SubscribeError::BadFilter("it has over 128 levels"));
         }
-        let is_new = !self.filters.contains(filter);
+        let is_new = !self.filters.contains_key(filter);
         if is_new {
             if self.filters_bytes + filter_weight(filter) > MAX_FILTERS_BYTES {
                 return Err(SubscribeError::TooMany);
             }
             self.filters_bytes += filter_weight(filter);
-            self.filters.insert(filter.into());
             self.topics.0.subscriptions.fetch_add(1, Ordering::Relaxed);
         }
         if let Some(buffer) = self.buffer.as_ref().filter(|_| self.replays.is_empty()) {
             self.replays_precede = buffer.next_serial();
         }
-        let route = SubscriberRoute::new(self.id, terms, self.session_queue.clone());
-        self.topics.change(|tree| tree.insert(filter, route));
+        self.route(filter, terms, None);
         Ok(is_new)
+    }
+
+    /// Has a subscription bring only what `check` allows, or with `None` all that it matches.
+    pub fn restrict(&mut self, filter: &str, check: Option<Arc<dyn ReceiveCheck>>) {
+        if let Some(&(terms, ref earlier)) = self.filters.get(filter)
+            && (earlier.is_some() || check.is_some())
+        {
+            self.route(filter, terms, check.map(SharedCheck));
+        }
+    }
+
+    fn route(&mut self, filter: &str, terms: SubscriptionTerms, check: Option<SharedCheck>) {
+        let mut route = SubscriberRoute::new(self.id, terms, self.session_queue.clone());
+        route.check.clone_from(&check);
+        self.topics.change(|tree| tree.insert(filter, route));
+        self.filters.insert(filter.into(), (terms, check));
+    }
+
+    /// Whether a message at `qos` comes through its session queue.
+    pub fn stores(&self, qos: Qos) -> bool {
+        self.session_queue.as_ref().is_some_and(|it| qos >= it.from_qos)
     }
 
     /// Has [`poll`](Self::poll) offer the retained messages of a subscription from `cursor` on, before anything
@@ -170,7 +190,7 @@ impl TopicSubscriber {
     }
 
     pub fn filters(&self) -> impl Iterator<Item = &str> {
-        self.filters.iter().map(|filter| &**filter)
+        self.filters.keys().map(|filter| &**filter)
     }
 
     pub fn is_replaying(&self) -> bool {
@@ -191,7 +211,7 @@ impl TopicSubscriber {
 
     /// Says whether there was such a subscription. Messages already on their way still come.
     pub fn unsubscribe(&mut self, filter: &str) -> bool {
-        let existed = self.filters.remove(filter);
+        let existed = self.filters.remove(filter).is_some();
         if existed {
             self.filters_bytes -= filter_weight(filter);
             self.replays.remove(filter);
@@ -209,7 +229,7 @@ impl TopicSubscriber {
 impl Drop for TopicSubscriber {
     fn drop(&mut self) {
         self.detach();
-        self.filters.iter().for_each(|filter| self.remove_from_tree(filter));
+        self.filters.keys().for_each(|filter| self.remove_from_tree(filter));
     }
 }
 

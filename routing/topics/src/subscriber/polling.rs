@@ -96,15 +96,18 @@ impl TopicSubscriber {
 
     /// Says whether the replays have finished.
     fn offer_retained(&mut self, now: Time, mut take: impl FnMut(TopicDelivery<'_>) -> bool) -> bool {
-        let Self { topics, buffer: Some(buffer), replays, moved_replays, .. } = self else { return false };
+        let Self { topics, buffer: Some(buffer), filters, replays, moved_replays, .. } = self else { return false };
         let (mut has_moved, mut steps) = (false, REPLAY_STEPS);
-        let mut take = |offer: TopicDelivery<'_>| {
-            let is_gone = drop_if_expired(topics, offer, now) || take(offer);
-            has_moved |= is_gone;
-            is_gone
-        };
         while let Some(mut first) = replays.first_entry() {
             let filter = first.key().clone();
+            let check = filters.get(&filter).and_then(|(_, check)| check.as_ref());
+            let mut take = |offer: TopicDelivery<'_>| {
+                let is_withheld = check.is_some_and(|check| !check.0.allows(None, offer.message.key()));
+                topics.count_dropped(DropReason::Denied, is_withheld.into());
+                let is_gone = is_withheld || drop_if_expired(topics, offer, now) || take(offer);
+                has_moved |= is_gone;
+                is_gone
+            };
             let before = first.get().cursor.clone();
             let stop = topics.0.retained.resume(&filter, first.get_mut(), &mut steps, &mut take);
             if let Some(moved) = moved_replays

@@ -89,7 +89,7 @@ impl Rig {
             (Box::new(Scripted { receive, poll, calls: report }), engine.clone(), registry.clone());
         tokio::spawn(async move {
             let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-            let permit = ConnectionLimiter::new(1).admit(true).await.unwrap().into();
+            let permit = Some(ConnectionLimiter::new(1).admit(true).await.unwrap().into());
             let registration = listed.register(Protocol::Mqtt, ([127, 0, 0, 1], 1).into(), clock::now(), permit, waker);
             ConnectionDriver::new(Box::new(server), session, engine, registration, large_permits)
                 .run(&mut shutdown)
