@@ -11,6 +11,7 @@ mod groups;
 mod local;
 mod logins;
 mod messages;
+mod mosquitto_files;
 mod queues;
 mod runner;
 mod terminal;

@@ -1,5 +1,9 @@
 //! The commands that document consumer groups, run by a shell as they are typed. Only the port differs.
+//! The modules have Mosquitto itself beside Weir.
 
+mod access;
+mod bridges;
+mod peer;
 mod terminal;
 
 use terminal::{ShellCommand, run};
