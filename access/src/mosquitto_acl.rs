@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use weir_model::{Filter, Placeholders};
+use weir_model::{Filter, Placeholders, filter_covers, filters_overlap};
 
 use crate::{Right, RuleEffect};
 
@@ -66,11 +66,11 @@ impl AclLine {
     /// As with a rule, a line that allows must cover all of `asked`, and one that denies any part of it.
     fn effect(&self, right: Right, asked: &str, values: Placeholders<'_>) -> Option<RuleEffect> {
         match (self.access, right) {
-            (AclAccess::Deny, _) => overlaps(&self.filter_for(values)?, asked).then_some(RuleEffect::Deny),
+            (AclAccess::Deny, _) => filters_overlap(&self.filter_for(values)?, asked).then_some(RuleEffect::Deny),
             (AclAccess::Read, Right::Consume)
             | (AclAccess::Write, Right::Publish)
             | (AclAccess::ReadWrite, Right::Consume | Right::Publish) => {
-                covers(&self.filter_for(values)?, asked).then_some(RuleEffect::Allow)
+                filter_covers(&self.filter_for(values)?, asked).then_some(RuleEffect::Allow)
             }
             _ => None,
         }
@@ -98,34 +98,6 @@ pub(crate) fn effect(lines: &[AclLine], right: Right, asked: &str, values: Place
 /// Splits at the first run of spaces, which a filter may have too.
 fn first_word(text: &str) -> Option<(&str, &str)> {
     text.trim().split_once(' ').map(|(word, rest)| (word, rest.trim()))
-}
-
-/// A leading wildcard matches no topic that starts with `$`.
-fn starts_apart(a: &str, b: &str) -> bool {
-    a.starts_with('$') != b.starts_with('$')
-}
-
-fn covers(filter: &str, asked: &str) -> bool {
-    let mut levels = asked.split('/');
-    for wanted in filter.split('/') {
-        match (wanted, levels.next()) {
-            ("#", _) => return !starts_apart(filter, asked),
-            (_, Some(level)) if level != "#" && (wanted == "+" || wanted == level) => {}
-            _ => return false,
-        }
-    }
-    levels.next().is_none() && !starts_apart(filter, asked)
-}
-
-fn overlaps(filter: &str, asked: &str) -> bool {
-    let (mut ours, mut theirs) = (filter.split('/'), asked.split('/'));
-    loop {
-        match (ours.next(), theirs.next()) {
-            (Some("#"), _) | (_, Some("#")) | (None, None) => return !starts_apart(filter, asked),
-            (Some(a), Some(b)) if a == b || a == "+" || b == "+" => {}
-            _ => return false,
-        }
-    }
 }
 
 #[cfg(test)]

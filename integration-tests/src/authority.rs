@@ -54,7 +54,12 @@ impl Authority {
 
     /// Writes `crl.pem`, which revokes the certificates of these names.
     pub fn revoke(&self, names: &[&str]) {
-        let (this_update, next_update) = (date_time_ymd(2020, 1, 1), date_time_ymd(2100, 1, 1));
+        self.revoke_until(2100, names);
+    }
+
+    /// The list is out of date from the start of `year`.
+    pub fn revoke_until(&self, year: i32, names: &[&str]) {
+        let (this_update, next_update) = (date_time_ymd(2020, 1, 1), date_time_ymd(year, 1, 1));
         let revoked = |name: &&str| RevokedCertParams {
             serial_number: serial_of(name),
             revocation_time: this_update,

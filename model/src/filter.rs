@@ -57,6 +57,36 @@ impl Filter {
     }
 }
 
+/// A leading wildcard matches no topic that starts with `$`.
+fn starts_apart(a: &str, b: &str) -> bool {
+    a.starts_with('$') != b.starts_with('$')
+}
+
+/// Whether `filter` matches every topic that `asked` does.
+pub fn filter_covers(filter: &str, asked: &str) -> bool {
+    let mut levels = asked.split('/');
+    for wanted in filter.split('/') {
+        match (wanted, levels.next()) {
+            ("#", _) => return !starts_apart(filter, asked),
+            (_, Some(level)) if level != "#" && (wanted == "+" || wanted == level) => {}
+            _ => return false,
+        }
+    }
+    levels.next().is_none() && !starts_apart(filter, asked)
+}
+
+/// Whether some topic matches both.
+pub fn filters_overlap(filter: &str, asked: &str) -> bool {
+    let (mut ours, mut theirs) = (filter.split('/'), asked.split('/'));
+    loop {
+        match (ours.next(), theirs.next()) {
+            (Some("#"), _) | (_, Some("#")) | (None, None) => return !starts_apart(filter, asked),
+            (Some(a), Some(b)) if a == b || a == "+" || b == "+" => {}
+            _ => return false,
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -36,7 +36,7 @@ pub use bridge::{BridgeAddress, BridgeProtocol, BridgeRoute, BridgeSettings, Bri
 pub use command::{CommandAction, QueueCommand};
 pub use deaths::{DeathDetail, DeathRecord, XDeathReason, is_cycle, record_death};
 pub use delivery::{AckToken, Delivery, DeliveryOrigin, DeliveryReceipt, ORIGINAL_PREFIX, Outcome};
-pub use filter::Filter;
+pub use filter::{Filter, filter_covers, filters_overlap};
 pub use ids::{DedupId, GroupNumber, Offset};
 pub use limits::Limits;
 pub use memory::{MemoryLevel, MemoryUse};

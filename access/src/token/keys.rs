@@ -34,7 +34,8 @@ impl TokenKeys {
             let signs = jwk.common.public_key_use.is_none_or(|it| it == PublicKeyUse::Signature);
             signs.then_some(TokenKey { id: jwk.common.key_id, algorithm: jwk.common.key_algorithm, key })
         };
-        Self::new(entries.iter().filter_map(read).collect())
+        // An issuer may withdraw all of its keys.
+        if entries.is_empty() { Ok(Self::default()) } else { Self::new(entries.iter().filter_map(read).collect()) }
     }
 
     /// Reads public keys or certificates.

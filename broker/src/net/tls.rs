@@ -75,7 +75,9 @@ impl ServerTls {
                 checked.map(|(verifier, (own, others))| verifier.verify_client_cert(own, others, UnixTime::now()));
             matches!(result, Some(Err(Error::InvalidCertificate(CertificateError::Revoked))))
         };
+        // The lists may have changed since the handshake began.
         let mut configs = self.0.subscribe();
+        configs.mark_changed();
         while configs.changed().await.is_ok() {
             if is_revoked(&configs.borrow_and_update().clone()) {
                 return;
@@ -85,7 +87,7 @@ impl ServerTls {
     }
 }
 
-/// With revocation lists, a certificate is refused unless its own issuer's list is among them and does not have it.
+/// With revocation lists, a certificate is refused unless its own issuer's list is among them, is current, and does not have it.
 fn client_verifier(ca: &Path, files: &TlsFiles) -> Result<Arc<dyn ClientCertVerifier>> {
     let roots = authorities(ca).with_context(|| format!("tls.client_ca: {}", ca.display()))?;
     let crl_name = || format!("tls.crl: {}", files.crl.as_deref().unwrap_or(Path::new("")).display());
@@ -93,6 +95,7 @@ fn client_verifier(ca: &Path, files: &TlsFiles) -> Result<Arc<dyn ClientCertVeri
         files.crl.as_deref().map(|path| read_pem(path, "revocation list")).transpose().with_context(crl_name)?;
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider());
     let verifier = verifier.with_crls(lists.unwrap_or_default()).only_check_end_entity_revocation();
+    let verifier = verifier.enforce_revocation_expiration();
     let verifier = if files.require_client_certificate { verifier } else { verifier.allow_unauthenticated() };
     verifier.build().map_err(|error| match error {
         VerifierBuilderError::InvalidCrl(fault) => {

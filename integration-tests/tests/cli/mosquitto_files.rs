@@ -73,7 +73,7 @@ fn a_whole_installation_is_carried_over() {
         ],
     });
     assert_eq!(config, expected);
-    assert_eq!(notes.lines().count(), 2, "{notes}");
+    assert!(notes.lines().count() == 3 && notes.contains("X.509 version 3"), "{notes}");
     assert!(
         notes.contains("main.conf:7: sys_interval: Weir has no such setting") && notes.contains("log_dest: not needed")
     );
@@ -127,10 +127,10 @@ fn where_weir_cannot_do_the_same_it_allows_less() {
             "its own users or permissions",
         ),
         (
-            "per_listener_settings true\nlistener 1 localhost\nallow_anonymous true\nlistener 2\npassword_file passwd\n",
-            "/anonymous/loopback_only",
-            json!(true),
-            "one listener of each kind",
+            "per_listener_settings true\nlistener 1 localhost\nallow_anonymous true\nlistener 2\nprotocol websockets\npassword_file passwd\n",
+            "/allow_anonymous",
+            Value::Null,
+            "now have to log in",
         ),
         ("", "/listeners/mqtt", json!("localhost:1883"), ""),
     ] {

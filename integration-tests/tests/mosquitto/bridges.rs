@@ -73,3 +73,59 @@ async fn mosquittos_bridge_connects_as_a_user_who_is_allowed_every_topic() {
     wait_until("the bridge to subscribe", || centre.metric("weir_mqtt_subscriptions_total").is_some());
     assert_each_once([subscriber(edge.port, "news").await, subscriber(centre.mqtt_port(), "news").await]).await;
 }
+
+fn bridged_to(centre: &Mosquitto, keys: &str) -> (Broker, Line) {
+    let line = Line::to(centre.port);
+    let edge = Broker::with_config(&bridge_to(&line.url(), keys));
+    wait_for_bridge(&edge, "connected", true);
+    (edge, line)
+}
+
+#[tokio::test]
+async fn qos_2_over_mqtt_3_stays_within_a_small_window() {
+    let centre = started("max_inflight_messages 2\n");
+    let (edge, line) = bridged_to(&centre, "protocol: 3.1.1, qos: 2, out: [a]");
+    line.cut();
+    let (mut here, mut there) = (MqttClient::connect(&edge, "here").await, subscriber(centre.port, "a").await);
+    for number in 0..30 {
+        here.publish("a", number.to_string()).await;
+    }
+    line.connect_to(centre.port);
+    for number in 0..30 {
+        assert_eq!(next_number(&mut there).await, number);
+    }
+}
+
+#[tokio::test]
+async fn a_reconnect_over_mqtt_3_brings_back_no_older_retained_message() {
+    let centre = started("");
+    let (edge, line) = bridged_to(&centre, "protocol: 3.1.1, out: [a], in: [a]");
+    let mut here = MqttClient::connect(&edge, "here").await;
+    let mut retain = async |number| {
+        here.raw.publish("a", QoS::AtLeastOnce, true, number).await.unwrap();
+        here.reply().await;
+    };
+    retain("1").await;
+    wait_for_bridge(&edge, "sent", 1);
+    line.cut();
+    wait_for_bridge(&edge, "connected", false);
+    retain("2").await;
+    line.connect_to(centre.port);
+    wait_for_bridge(&edge, "received", 1);
+    assert_eq!(next_number(&mut subscriber(edge.mqtt_port(), "a").await).await, 2);
+}
+
+#[tokio::test]
+async fn a_route_within_another_brings_no_second_copy() {
+    let centre = started("");
+    let mut there = MqttClient::resume_at(centre.port, "there").await;
+    there.raw.publish("a/ready", QoS::AtLeastOnce, true, "0").await.unwrap();
+    there.reply().await;
+    let (edge, _line) = bridged_to(&centre, "in: ['a/+/t', 'a/#']");
+    wait_for_bridge(&edge, "received", 1);
+    let mut here = subscriber(edge.mqtt_port(), "a/+/t").await;
+    for number in 0..3 {
+        there.publish("a/1/t", number.to_string()).await;
+        assert_eq!(next_number(&mut here).await, number);
+    }
+}

@@ -122,6 +122,10 @@ async fn a_revoked_certificate_is_refused_and_loses_its_connection() {
     lost.closed().await;
     assert!(connect(&broker, "lost").await.is_err() && mqtt5::publish(&mut kept, "kept/a", &[]).await);
 
+    ca.revoke_until(2021, &[]);
+    broker.reload_with(&with_list(&ca));
+    assert!(connect(&broker, "late").await.is_err());
+
     // Another authority's list says nothing of this one's certificates.
     other.revoke(&[]);
     broker.reload_with(&with_list(&other));

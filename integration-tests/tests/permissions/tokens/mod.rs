@@ -63,9 +63,13 @@ async fn is_accepted(broker: &Broker, token: &str) -> bool {
 async fn only_a_good_token_is_accepted_on_any_protocol() {
     let (key, impostor) = (SigningKey::new("one"), SigningKey::new("one"));
     let broker = broker_for(&JwksServer::with(&[&key]), &config([]));
-    for good in [json!({}), json!({ "aud": "weir", "nbf": in_secs(30), "groups": "x".repeat(8000) })] {
+    for good in [json!({}), json!({ "aud": "weir", "nbf": in_secs(30) })] {
         assert!(is_accepted(&broker, &key.sign(&claims(good))).await);
     }
+    // The AMQP 1.0 client cannot send one of over 512 bytes.
+    let large = key.sign(&claims(json!({ "groups": "x".repeat(8000) })));
+    assert_eq!(mqtt5::connack(mqtt_options(&broker, "large", &large)).await, ConnectReturnCode::Success);
+    assert!(bearer_request(&broker, &large).starts_with("HTTP/1.0 200"));
     let good = claims(json!({}));
     let [header, payload] =
         [json!({ "alg": "none" }), good.clone()].map(|it| BASE64URL_NOPAD.encode(it.to_string().as_bytes()));
@@ -137,6 +141,10 @@ async fn a_jwks_server_that_hangs_holds_up_only_tokens_with_an_unknown_key() {
         mqtt5::connack(mqtt_options(&broker, "old", &old.sign(&good))).await,
         ConnectReturnCode::BadUserNamePassword
     );
+
+    // The unknown key has the keys read again.
+    server.serve(&[]);
+    assert!(!is_accepted(&broker, &old.sign(&good)).await && !is_accepted(&broker, &new.sign(&good)).await);
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::mem;
 use std::time::Duration;
 
 use weir_gateway::{BridgeRecord, Output};
-use weir_model::{QuotedText, Refusal, Time};
+use weir_model::{BridgeRoute, BridgeSettings, QuotedText, Refusal, Time, filter_covers};
 
 use super::remote::{LinkContext, describe};
 use super::requests::{Dialect, Requests};
@@ -24,18 +24,30 @@ pub(super) struct Incoming {
     /// The ids of the subscriptions whose last answer was a refusal.
     refused: BTreeSet<PacketId>,
     resubscribe_at: Option<Time>,
+    /// Those that the other broker should have already, and that are repeated once the backlog has been sent.
+    postponed: Vec<PacketId>,
 }
 
 impl Incoming {
     /// Subscribes, and ends the subscriptions that earlier settings have left at the other broker.
-    pub(super) fn new(context: &mut LinkContext, dialect: Dialect, now: Time, out: &mut Output) -> Self {
+    pub(super) fn new(
+        context: &mut LinkContext,
+        (dialect, session_present): (Dialect, bool),
+        now: Time,
+        out: &mut Output,
+    ) -> Self {
         let wanted = wanted_filters(context);
         let earlier = context.session.bridge_record().and_then(|record| record.remote_filters.clone());
-        let stale = Vec::from_iter(earlier.into_iter().flatten().filter(|filter| !wanted.contains(filter)));
+        let (kept, stale): (Vec<_>, Vec<_>) = earlier.into_iter().flatten().partition(|filter| wanted.contains(filter));
+        // MQTT 3 answers every SUBSCRIBE with the retained messages, and the backlog may have newer ones.
+        let can_wait = |(_, route): &(_, BridgeRoute)| {
+            dialect != Dialect::V5 && session_present && kept.iter().any(|filter| filter == route.source_filter())
+        };
+        let (postponed, due): (Vec<_>, Vec<_>) = subscriptions(&context.settings).partition(can_wait);
         let record = BridgeRecord { id: context.id, remote_filters: Some([&wanted[..], &stale].concat()) };
         out.hold_until(context.session.save_bridge_record(record, now));
         let mut requests = Requests { settings: &context.settings, dialect, out };
-        (1..).zip(&context.settings.incoming).for_each(|(id, route)| requests.subscribe(id, route));
+        due.iter().for_each(|(id, route)| requests.subscribe(*id, route));
         if !stale.is_empty() {
             requests.unsubscribe(UNSUBSCRIBE_ID, stale);
         }
@@ -43,6 +55,7 @@ impl Incoming {
             publishes: InboundPublishes::new(&context.cx, &context.session),
             refused: BTreeSet::new(),
             resubscribe_at: None,
+            postponed: postponed.into_iter().map(|(id, _)| id).collect(),
         }
     }
 
@@ -111,17 +124,25 @@ impl Incoming {
         self.publishes.flush(&mut context.cx, &mut context.session, now, out)
     }
 
-    /// Asks again for the refused subscriptions if that is due, and returns when to poll next.
+    /// Sends the subscriptions that are due, and returns when to poll next.
     pub(super) fn poll(
         &mut self,
         context: &LinkContext,
         dialect: Dialect,
+        is_backlog_sent: impl FnOnce() -> bool,
         now: Time,
         out: &mut Output,
     ) -> Option<Time> {
+        let mut due =
+            if !self.postponed.is_empty() && is_backlog_sent() { mem::take(&mut self.postponed) } else { Vec::new() };
         if self.resubscribe_at.take_if(|due| *due <= now).is_some() {
+            due.extend(&self.refused);
+        }
+        if !due.is_empty() {
             let mut requests = Requests { settings: &context.settings, dialect, out };
-            self.refused.iter().for_each(|&id| requests.subscribe(id, &context.settings.incoming[usize::from(id) - 1]));
+            subscriptions(&context.settings)
+                .filter(|(id, _)| due.contains(id))
+                .for_each(|(id, route)| requests.subscribe(id, &route));
         }
         Time::sooner(self.resubscribe_at, mem::take(&mut self.publishes.retry_at))
     }
@@ -139,6 +160,21 @@ impl Incoming {
     }
 }
 
+/// The routes to subscribe to, with their ids. A broker may send a copy for each subscription that matches, so a route
+/// within a wider one shares that one's.
+fn subscriptions(settings: &BridgeSettings) -> impl Iterator<Item = (PacketId, BridgeRoute)> {
+    let includes = |wide: &BridgeRoute, narrow: &BridgeRoute| {
+        !narrow.is_from_queue() && filter_covers(wide.source_filter(), narrow.source_filter())
+    };
+    let routes = &settings.incoming;
+    let is_widest = move |route: &BridgeRoute| !routes.iter().any(|it| includes(it, route) && !includes(route, it));
+    (1..).zip(routes).filter(move |(_, route)| is_widest(route)).map(move |(id, route)| {
+        let mut subscription = route.clone();
+        subscription.qos = routes.iter().filter(|it| includes(route, it)).map(|it| it.qos).fold(route.qos, u8::max);
+        (id, subscription)
+    })
+}
+
 fn wanted_filters(context: &LinkContext) -> Vec<String> {
-    context.settings.incoming.iter().map(|route| route.source_filter().to_owned()).collect()
+    subscriptions(&context.settings).map(|(_, route)| route.source_filter().to_owned()).collect()
 }

@@ -148,7 +148,7 @@ impl Link {
             self.last_heard = now;
         }
         let resend_at = outgoing.poll(context, report, now, out)?;
-        let resubscribe_at = incoming.poll(context, self.dialect, now, out);
+        let resubscribe_at = incoming.poll(context, self.dialect, || outgoing.has_sent_backlog(context, now), now, out);
         if !outgoing.is_held_up() && !incoming.is_held_up() {
             report.problem = None;
         }
@@ -299,7 +299,8 @@ impl Link {
             out.buffer().extend_from_slice(payload);
         }
         let outgoing = Outgoing::new(context, now)?;
-        self.open = Some(OpenLink { outgoing, incoming: Incoming::new(context, self.dialect, now, out) });
+        self.open =
+            Some(OpenLink { outgoing, incoming: Incoming::new(context, (self.dialect, session_present), now, out) });
         (report.is_connected, report.since, report.problem) = (true, now, None);
         let address = &context.settings.addresses[report.address];
         tracing::info!(bridge = ?context.settings.name, %address, version = ?self.dialect.version(), "a bridge has connected");

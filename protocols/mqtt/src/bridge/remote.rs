@@ -39,7 +39,12 @@ pub(super) struct RemoteTerms {
 
 impl RemoteTerms {
     pub(super) fn new(settings: &BridgeSettings, dialect: Dialect, connack: Properties<'_>) -> Self {
-        let usual_window = if dialect == Dialect::V5 { MAX_WINDOW } else { V311_WINDOW };
+        let usual_window = match dialect {
+            Dialect::V5 => MAX_WINDOW,
+            // Mosquitto acks and drops the QoS 2 messages that are beyond its own window.
+            _ if settings.outgoing.iter().any(|route| route.qos == 2) => 1,
+            _ => V311_WINDOW,
+        };
         let window = settings.max_inflight.map_or(usual_window, usize::from);
         let at_most = |id, own: usize| connack.number(id).map_or(own, |limit| limit.min(own));
         let keep_alive = connack.number(SERVER_KEEP_ALIVE).filter(|&secs| secs > 0);
@@ -80,7 +85,8 @@ pub(super) fn is_final(reason: ReasonCode) -> bool {
 /// The broker's own words if it has given any, and otherwise the code's. Those below 0x80 are MQTT 3's for CONNACK.
 pub(super) fn describe(ReasonCode(code): ReasonCode, properties: Properties<'_>) -> String {
     let meaning = properties.text(REASON_STRING).unwrap_or(match code {
-        2 | 0x85 => "the client id is not valid",
+        2 => "the client id is not valid, or keep_alive is too long",
+        0x85 => "the client id is not valid",
         3 | 0x88 | 0x89 => "the broker is unavailable",
         4 | 0x86 => "the user name or password is wrong",
         5 | 0x87 => "not authorized",
@@ -89,6 +95,7 @@ pub(super) fn describe(ReasonCode(code): ReasonCode, properties: Properties<'_>)
         0x8F | 0x90 => "the topic is not valid",
         0x95 => "the packet is too large",
         0x97 => "a quota is exceeded",
+        0x9A | 0x9B => "the broker has no retained messages or no QoS 1, which state_topic needs",
         _ => "no reason is given",
     });
     format!("{} ({code:#04x})", &meaning[..meaning.floor_char_boundary(MAX_REASON_BYTES)])

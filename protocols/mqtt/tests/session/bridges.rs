@@ -8,7 +8,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use weir_gateway::ConnectionStatus;
-use weir_model::{BridgeAddress, BridgeRoute, BridgeSettings};
+use weir_model::{BridgeAddress, BridgeProtocol, BridgeRoute, BridgeSettings};
 use weir_mqtt::Bridge;
 
 use crate::rig::{PING, PONG, Peer, Rig, delivery};
@@ -27,7 +27,7 @@ fn bridge(rig: &Rig) -> Arc<Bridge> {
         username: None,
         password: None,
         client_id: None,
-        protocol: None,
+        protocol: Some(BridgeProtocol::V5),
         try_private: true,
         clean_session: false,
         keep_alive: KEEP_ALIVE,

@@ -30,7 +30,7 @@ pub(super) fn translate(global: &mut Scope, served: &Served, config: &mut Sectio
     }
     if allows_anonymous && password_file.is_none() && acl.as_ref().is_some_and(|acl| !acl.by_user.is_empty()) {
         notes.add(
-            "without a password_file no name is checked, so every client has only the permissions of anonymous ones",
+            "without a password_file no name is checked, so every client has the permissions of anonymous ones, in place of those of its name",
         );
     }
 
@@ -38,11 +38,6 @@ pub(super) fn translate(global: &mut Scope, served: &Served, config: &mut Sectio
         config.set("allow_anonymous", true);
         config.set("anonymous.roles", vec![ROLE]);
         config.set_list("anonymous.mosquitto_acl", texts(acl.as_ref().map(|acl| &acl.anonymous)));
-    } else if served.is_open_on_loopback {
-        config.set("allow_anonymous", true);
-        config.set("anonymous.loopback_only", true);
-        config.set("anonymous.permissions", vec![every_topic()]);
-        config.set_list("anonymous.client_ids", client_ids.clone());
     }
     if served.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some()) {
         config.set("client_certificates.login", if uses_identity { "always" } else { "never" });

@@ -36,8 +36,6 @@ pub(super) struct Tls {
 pub(super) struct Served {
     pub security: Security,
     pub tls: Option<Tls>,
-    /// One of them let any client on the machine do anything.
-    pub is_open_on_loopback: bool,
     pub max_connections: Option<u64>,
 }
 
@@ -94,11 +92,8 @@ pub(super) fn translate(source: &mut MosquittoConfig, config: &mut Section, note
             it if kept.iter().any(|other| other.kind == it.kind) => "Weir has one listener of each kind",
             _ => "",
         };
-        let differs = listener.is_open() && listener.security != served.security;
-        let has_other_listener_for_locals = || kept.iter().any(|it| it.kind == listener.kind && it.host.is_none());
-        if differs && listener.is_on_loopback() && !served.security.allows_anonymous && listener.tls.is_none() {
-            served.is_open_on_loopback |= obstacle.is_empty() || has_other_listener_for_locals();
-        } else if differs && obstacle.is_empty() {
+        // Even an open listener on loopback is closed, since a proxy's clients of the others come from there too.
+        if listener.is_open() && listener.security != served.security && obstacle.is_empty() {
             notes.add(format_args!("{}: its clients now have to log in as on the other listeners", listener.name));
         }
         if obstacle.is_empty() {
@@ -119,6 +114,9 @@ fn read_all(source: &mut MosquittoConfig, notes: &mut Notes) -> Result<Vec<Liste
     let is_declared =
         |it: &ListenerScope| it.start.is_some() || it.directives.0.iter().any(|it| it.key == "bind_address");
     let is_local_only = !source.listeners.iter().any(is_declared);
+    if !is_local_only && !is_declared(&source.listeners[0]) {
+        source.listeners[0].directives.take("protocol");
+    }
     let scopes = source.listeners.iter_mut().filter(|it| is_local_only || is_declared(it));
     let read = |scope: &mut ListenerScope| {
         scope.directives.0.splice(0..0, shared.0.iter().cloned());
@@ -225,6 +223,9 @@ fn write(kept: &[Listener], served: &Served, config: &mut Section, notes: &mut N
     if let Some(Tls { certificate, key, client_ca, crl, .. }) = served.tls.clone() {
         config.set("tls.certificate", certificate);
         config.set("tls.key", key);
+        if client_ca.is_some() {
+            notes.add("client certificates must be X.509 version 3, which `openssl x509 -noout -text` shows");
+        }
         config.set_some("tls.require_client_certificate", client_ca.is_some().then_some(true));
         config.set_some("tls.client_ca", client_ca);
         config.set_some("tls.crl", crl);

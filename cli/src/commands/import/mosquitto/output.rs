@@ -47,7 +47,10 @@ pub(super) struct Notes(Vec<String>);
 
 impl Notes {
     pub(super) fn add(&mut self, note: impl Display) {
-        self.0.push(note.to_string());
+        let note = note.to_string();
+        if self.0.last() != Some(&note) {
+            self.0.push(note);
+        }
     }
 
     pub(super) fn about(&mut self, directive: &Directive, note: impl Display) {

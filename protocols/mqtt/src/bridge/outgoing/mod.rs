@@ -66,6 +66,11 @@ impl Outgoing {
         self.has_progressed
     }
 
+    pub(super) fn has_sent_backlog(&self, context: &LinkContext, now: Time) -> bool {
+        let sent = self.in_flight.values().filter(|message| message.is_from_backlog()).count();
+        context.session.backlog(now).is_none_or(|backlog| backlog.messages <= sent as u64)
+    }
+
     pub(super) fn is_held_up(&self) -> bool {
         self.is_held_up
     }
