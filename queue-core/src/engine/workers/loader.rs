@@ -209,8 +209,10 @@ impl Worker for BlockLoader {
             Err(until) => return Ok(WorkerProgress::Idle { until }),
         };
         let key = request.key;
-        if let Some(queue) = request.queue.upgrade()
+        // A checkpoint removes a deleted queue's segments without telling it, even during a read.
+        if let Some(queue) = request.queue.upgrade().filter(|queue| !queue.is_deleted())
             && let Err(error) = self.load(&queue, request.block, now)
+            && !queue.is_deleted()
         {
             tracing::error!(queue = ?queue.name, %error, "messages cannot be read, and their consumers wait");
             self.0.services.counters.storage_errors.increment(1);
