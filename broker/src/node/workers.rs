@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
 use std::thread::{self, JoinHandle, Thread};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result};
 use tokio::sync::mpsc;
@@ -27,6 +28,33 @@ fn niceness(worker: &str) -> i32 {
         // About a quarter of the time. Publishers wait if that is not enough, and so leave it the core.
         CHECKPOINTS => 5,
         _ => 0,
+    }
+}
+
+/// A worker that leaves its core for a moment between steps. The kernel would otherwise let it finish a slice of several
+/// milliseconds, while a thread that serves clients waits.
+pub(super) struct Interrupted {
+    worker: Box<dyn Worker>,
+    running_since: Instant,
+}
+
+impl Interrupted {
+    const LONGEST_STRETCH: Duration = Duration::from_micros(200);
+
+    pub(super) fn boxed(worker: Box<dyn Worker>) -> Box<dyn Worker> {
+        Box::new(Self { worker, running_since: Instant::now() })
+    }
+}
+
+impl Worker for Interrupted {
+    fn step(&mut self, now: Time, waker: &Waker) -> Result<WorkerProgress, StorageError> {
+        let progress = self.worker.step(now, waker)?;
+        if self.running_since.elapsed() > Self::LONGEST_STRETCH {
+            // Unlike a yield, a sleep does not give up the thread's share of a busy core.
+            thread::sleep(Duration::from_micros(1));
+            self.running_since = Instant::now();
+        }
+        Ok(progress)
     }
 }
 
@@ -99,8 +127,6 @@ impl Wake for ThreadWaker {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     struct Steps<F>(F);

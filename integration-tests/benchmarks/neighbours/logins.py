@@ -47,11 +47,13 @@ def check_connack(connection: socket.socket) -> None:
 
 def log_all_in(port: int) -> float:
     """Returns the seconds until the last device is in. They stand for other machines, so they yield the cores."""
-    os.nice(10)
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     start = time.monotonic()
     connections = [send_connect(port, number) for number in range(1, DEVICES + 1)]
     for connection in connections:
         check_connack(connection)
+        # It stays open until the process ends.
+        connection.detach()
     return time.monotonic() - start
 
 
@@ -62,8 +64,12 @@ def time_publish(connection: socket.socket) -> float:
     return time.monotonic() - start
 
 
-def measure(program: Path, users: list[dict[str, object]]) -> tuple[float, float, float]:
-    """The seconds for the start and the logins, and a connected client's usual p99 and that during the logins."""
+def p99(seconds: list[float]) -> float:
+    return quantiles(seconds, n=100)[-1]
+
+
+def measure(program: Path, users: list[dict[str, object]], bystander: socket.socket) -> tuple[float, ...]:
+    """The seconds for the start and the logins, a client's p99 before and during them, and the bystander's during."""
     with tempfile.TemporaryDirectory(prefix="weir-logins-") as home:
         with running_broker(program, Path(home)) as broker:
             broker.api("apply", {"document": json.dumps({"users": users}), "force": True})
@@ -72,11 +78,12 @@ def measure(program: Path, users: list[dict[str, object]]) -> tuple[float, float
             start_seconds, port = time.monotonic() - start, broker.ports["mqtt"]
             with send_connect(port, 0) as probe, ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
                 check_connack(probe)
-                usual, during = [time_publish(probe) for _ in range(1000)], []
+                usual, during, beside = [time_publish(probe) for _ in range(1000)], [], []
                 fleet = pool.submit(log_all_in, port)
                 while not fleet.done():
                     during.append(time_publish(probe))
-                return start_seconds + fleet.result(), quantiles(usual, n=100)[-1], quantiles(during, n=100)[-1]
+                    beside.append(time_publish(bystander))
+                return start_seconds + fleet.result(), p99(usual), p99(during), p99(beside)
 
 
 def main() -> int:
@@ -91,10 +98,16 @@ def main() -> int:
         {"name": name, "password_hash": mosquitto_hash(name, arguments.iterations), "permissions": rules}
         for name in (f"device-{number}" for number in range(DEVICES + 1))
     ]
-    rounds = [measure(arguments.weir.resolve(), users) for _ in range(arguments.rounds)]
-    seconds, usual, during = (median(side) for side in zip(*rounds))
+    program = arguments.weir.resolve()
+    # A client of another, idle broker shows what the machine itself adds.
+    with tempfile.TemporaryDirectory(prefix="weir-logins-") as home, running_broker(program, Path(home)) as idle:
+        with send_connect(idle.ports["mqtt"], 0) as bystander:
+            check_connack(bystander)
+            rounds = [measure(program, users, bystander) for _ in range(arguments.rounds)]
+    seconds, usual, during, beside = (median(side) for side in zip(*rounds))
     print(f"{DEVICES:,} devices are in {seconds:.2f} s after the start")
     print(f"a connected client's p99: usually {usual * 1000:.2f} ms, and meanwhile {during * 1000:.2f} ms")
+    print(f"that of an idle broker's client meanwhile: {beside * 1000:.2f} ms")
     has_failed = seconds > MOST_SECONDS or during > MOST_SLOWDOWN * usual
     print("Failed." if has_failed else "Passed.")
     return int(has_failed)
