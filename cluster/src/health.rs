@@ -44,8 +44,8 @@ impl HealthPoller {
     /// Answers another node's poll.
     pub(crate) async fn answer(&self, caller: NodeId, process: ProcessId) -> HealthReport {
         let finds_caller = self.is_at_address(caller, process).await.ok();
-        let (system_time, cluster_time) = (SystemTime::now(), self.cluster_time.now());
-        let (uptime, data_dir) = ((self.clocks.system)().uptime, *self.transport.data_dir.lock());
+        let (system_time, cluster_time) = ((self.clocks.system)(), self.cluster_time.now());
+        let (uptime, data_dir) = ((self.clocks.readings)().uptime, *self.transport.data_dir.lock());
         let state = match data_dir {
             DataDirKind::Empty => BootstrapState::Empty { peers: self.transport.settings.peer_ids() },
             DataDirKind::SingleNode => BootstrapState::SingleNode,
@@ -86,7 +86,7 @@ impl HealthPoller {
     pub(crate) async fn read_clocks(&self, voters: &BTreeSet<NodeId>) -> (ClockReadings, Instant) {
         let reports = if self.cluster_time.now().is_none() { self.poll_others(voters).await } else { BTreeMap::new() };
         let lowest_offset = reports.into_keys().filter_map(|node| self.clock_offset_of(node)).fold(0.0, f64::min);
-        let (clocks, at) = ((self.clocks.system)(), Instant::now());
+        let (clocks, at) = ((self.clocks.readings)(), Instant::now());
         let slowest = UnixTime::from_ms(clocks.system.as_ms().saturating_sub((lowest_offset * -1000.0) as u64));
         let (carried, other_uptimes) = (self.cluster_time.now().map(|it| it.time), self.other_uptimes());
         (ClockReadings { slowest, carried, other_uptimes, ..clocks }, at)
@@ -101,10 +101,10 @@ impl HealthPoller {
     }
 
     async fn poll(&self, node: NodeId) -> Option<(NodeId, HealthReport)> {
-        let (asked, asked_at) = (SystemTime::now(), Instant::now());
+        let (asked, asked_at) = ((self.clocks.system)(), Instant::now());
         let call = self.transport.call::<HealthReport>(node, &PeerRequest::Health);
         let report = timeout(self.transport.settings.rpc_timeout(), call).await.ok()?.ok()?;
-        let clock_offset = clock_offset(report.system_time, asked, SystemTime::now());
+        let clock_offset = clock_offset(report.system_time, asked, (self.clocks.system)());
         let poll = PollResult { asked_at, uptime: report.uptime.clone(), process: report.process, clock_offset };
         let former = self.last_polls.lock().insert(node, poll);
         log_clock_change(node, former.map_or(0.0, |it| it.clock_offset), clock_offset);

@@ -9,6 +9,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `host` | Threads and random numbers, which a simulation replaces |
 //! | `status` | What a node tells the broker and the operator about the cluster |
 //! | `raft` | openraft's types, log and state machine |
 //! | `protocol` | The messages between nodes |
@@ -20,6 +21,7 @@
 
 mod bootstrap;
 mod health;
+mod host;
 mod node;
 mod protocol;
 mod raft;
@@ -29,12 +31,13 @@ mod transport;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use ring::rand::{SecureRandom, SystemRandom};
 use weir_core::{ClockReadings, StorageError};
 use weir_model::Time;
 
+#[cfg(feature = "testing")]
+pub use self::host::SimulatedHost;
 pub use self::node::{Cluster, TunnelRequest};
 pub use self::protocol::{AdminCommand, ClusterChangeError, TunneledClient};
 pub use self::raft::{extract, refound};
@@ -54,11 +57,22 @@ pub struct ClusterSettings {
     pub peers: BTreeMap<NodeId, String>,
     /// A leader stops serving when no quorum has answered it for this long. No other leader is elected any sooner.
     pub election_timeout: Duration,
+    /// Every replica keeps this much log, so that one which restarts seldom needs a snapshot.
+    pub kept_log_bytes: u64,
+    /// A larger batch or snapshot is sent in parts, so that no request holds a connection for long or needs a large frame.
+    pub part_bytes: usize,
 }
 
 impl ClusterSettings {
     pub fn new(id: NodeId, secret: ClusterSecret, peers: BTreeMap<NodeId, String>) -> Self {
-        Self { id, secret, peers, election_timeout: Duration::from_millis(800) }
+        Self {
+            id,
+            secret,
+            peers,
+            election_timeout: Duration::from_millis(800),
+            kept_log_bytes: 64 << 20,
+            part_bytes: 1 << 20,
+        }
     }
 
     fn heartbeat(&self) -> Duration {
@@ -85,7 +99,9 @@ impl ClusterSettings {
 pub struct ClockSource {
     /// A monotonic clock with an arbitrary origin, for a replica's own timers.
     pub steady: fn() -> Time,
-    pub system: fn() -> ClockReadings,
+    pub system: fn() -> SystemTime,
+    /// What an engine starts from.
+    pub readings: fn() -> ClockReadings,
 }
 
 /// The shared secret that authenticates a cluster's nodes. It is never printed.
@@ -131,20 +147,4 @@ impl Error {
     fn raft(cause: impl fmt::Display) -> Self {
         Self::Raft(cause.to_string())
     }
-}
-
-/// Runs blocking disk work off the runtime's threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(output) => output,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and drops this task next.
-        Err(_) => std::future::pending().await,
-    }
-}
-
-fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).expect("the system has random numbers");
-    bytes
 }

@@ -5,11 +5,13 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::timeout;
 use weir_core::{DefinitionObserver, Disk, Engine, Worker, Workers};
 
-use crate::protocol::{MembershipRequest, PeerRequest};
+use crate::protocol::{IneligibleReason, MembershipRequest, PeerRequest};
 use crate::shard::{
     RaftReplica, Shard, StartMode, eligibility, lead_whenever_elected, membership, raft_server, run_tasks, view,
 };
@@ -111,13 +113,35 @@ impl Cluster {
 
     /// The status as the leader knows it, or as this node does if the leader does not answer.
     pub async fn status(&self) -> ClusterStatus {
-        let leader = self.shard.view.borrow().leader;
-        if let Some(leader) = leader.filter(|&leader| leader != self.id())
-            && let Ok(status) = self.shard.transport.call(leader, &PeerRequest::Status).await
-        {
-            return status;
-        }
-        self.local_status()
+        let (leader, transport) = (self.shard.view.borrow().leader, &self.shard.transport);
+        let mut status = match leader.filter(|&leader| leader != self.id()) {
+            Some(leader) => transport.call(leader, &PeerRequest::Status).await.unwrap_or_else(|_| self.local_status()),
+            None => self.local_status(),
+        };
+        let answering = status.members.iter_mut().filter(|member| member.is_answering == Some(true));
+        join_all(answering.map(async |member| member.obstacle = self.obstacle_of(member.id).await)).await;
+        let leaves_out =
+            |status: &ClusterStatus| status.leader.is_some() && status.members.iter().all(|it| it.id != self.id());
+        // No leader talks to a node that has been removed, so the node has to ask.
+        let others =
+            Vec::from_iter(status.members.iter().map(|it| it.id).filter(|&id| leader.is_none() && id != self.id()));
+        let theirs =
+            join_all(others.into_iter().map(|id| self.briefly(transport.call(id, &PeerRequest::Status)))).await;
+        status.is_removed = leaves_out(&status) || theirs.iter().flatten().flatten().any(leaves_out);
+        status
+    }
+
+    async fn obstacle_of(&self, node: NodeId) -> Option<String> {
+        let eligibility = match self.running().filter(|_| node == self.id()) {
+            Some(own) => Some(eligibility::check(&own)),
+            None => self.briefly(self.shard.transport.eligibility_of(node)).await,
+        };
+        eligibility.unwrap_or(Err(IneligibleReason::Unreachable)).err().map(|reason| reason.to_string())
+    }
+
+    /// A node that hangs must not hold up the status for long.
+    async fn briefly<T>(&self, call: impl Future<Output = T>) -> Option<T> {
+        timeout(self.shard.transport.settings.election_timeout / 2, call).await.ok()
     }
 
     /// Returns once the change has committed.

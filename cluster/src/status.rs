@@ -44,6 +44,19 @@ pub struct ClusterStatus {
     /// A verification of the replicas has been requested, and has not finished.
     pub is_verifying: bool,
     pub members: Vec<ReplicaStatus>,
+    /// A leader of this node's cluster does not list it.
+    #[serde(skip)]
+    pub is_removed: bool,
+}
+
+impl ClusterStatus {
+    /// Whether the other voters would be a majority that can commit. None without a leader.
+    pub fn can_spare(&self, id: NodeId) -> Option<bool> {
+        let voters = || self.members.iter().filter(|it| it.role != RaftRole::Learner);
+        let is_sound = |it: &&ReplicaStatus| it.is_answering == Some(true) && it.obstacle.is_none();
+        let others = voters().filter(|it| it.id != id).filter(is_sound).count();
+        self.leader.map(|_| 2 * others > voters().count() && !self.awaits_copy)
+    }
 }
 
 /// The status of one replica. This is a wire format.
@@ -61,6 +74,9 @@ pub struct ReplicaStatus {
     pub lag: Option<u64>,
     pub silence: Option<Duration>,
     pub is_answering: Option<bool>,
+    /// Why it cannot lead, in its own words. The node that reports asks it.
+    #[serde(skip)]
+    pub obstacle: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

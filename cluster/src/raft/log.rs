@@ -18,7 +18,7 @@ use weir_core::{Disk, Lsn, StorageError, StorageSettings, Worker};
 use super::applied::BatchAssembler;
 use super::entry_index::{EntryIndex, JournalRecord};
 use super::{AppliedState, LogEntry, LogId, NodeIdentity, RaftTypes, Vote};
-use crate::blocking;
+use crate::host::blocking;
 
 /// The most bytes that one request to a follower, or one local read, takes. A single entry may be larger.
 const READ_BYTES: u64 = 1 << 20;
@@ -101,21 +101,27 @@ impl RaftLog {
         self.entries.lock().suffix_start(bytes)
     }
 
-    /// Calls `visit` with each entry, holding only a few in memory at a time. Blocks.
+    /// Reads at least one of these entries, and no more than fit in memory easily. Blocks.
+    pub(crate) fn first_entries(&self, wanted: Range<u64>) -> Result<Vec<LogEntry>, StorageError> {
+        let entries = self.entries.lock();
+        let (on_disk, recent) = entries.locate(entries.prefix_within(wanted.clone(), READ_BYTES));
+        drop(entries);
+        let chunk = self.read(&on_disk, recent)?;
+        if chunk.first().is_none_or(|first| first.log_id.index != wanted.start) {
+            let (file, what) = ("the cluster's log".to_owned(), format!("entry {} is missing", wanted.start));
+            return Err(StorageError::Damaged { file, what });
+        }
+        Ok(chunk)
+    }
+
+    /// Calls `visit` with each entry. Blocks.
     pub(crate) fn for_each_entry(
         &self,
         mut wanted: Range<u64>,
         mut visit: impl FnMut(LogEntry) -> Result<(), StorageError>,
     ) -> Result<(), StorageError> {
         while !wanted.is_empty() {
-            let entries = self.entries.lock();
-            let (on_disk, recent) = entries.locate(entries.prefix_within(wanted.clone(), READ_BYTES));
-            drop(entries);
-            let chunk = self.read(&on_disk, recent)?;
-            if chunk.first().is_none_or(|first| first.log_id.index != wanted.start) {
-                let (file, what) = ("the cluster's log".to_owned(), format!("entry {} is missing", wanted.start));
-                return Err(StorageError::Damaged { file, what });
-            }
+            let chunk = self.first_entries(wanted.clone())?;
             wanted.start += chunk.len() as u64;
             chunk.into_iter().try_for_each(&mut visit)?;
         }

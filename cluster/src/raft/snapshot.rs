@@ -13,7 +13,7 @@ use weir_core::StorageError;
 use weir_core::replication::{ReceivedSnapshot, SnapshotReader};
 
 use super::{AppliedState, RaftLog, RaftTypes, StoredMembership};
-use crate::blocking;
+use crate::host::blocking;
 
 pub(crate) type Snapshot = SnapshotOf<RaftTypes, SnapshotContents>;
 

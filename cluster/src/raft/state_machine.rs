@@ -3,16 +3,18 @@
 //! An engine applies its records before they commit. So it is dropped when its term ends, and the follower's state is
 //! rebuilt from the last checkpoint and the log.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
-use std::{io, mem, thread};
+use std::{io, mem};
 
 use futures_util::TryStreamExt;
 use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::SnapshotMetaOf;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, watch};
+use tokio::time::sleep;
 use weir_core::replication::{CommitNotifier, LogBatch, Replica};
 use weir_core::{ClockReadings, DefinitionObserver, Engine, StorageError, Workers};
 use weir_model::Time;
@@ -21,7 +23,7 @@ use super::applied::{AppliedState, BatchAssembler};
 use super::replicator::{ApplyProgress, Replicator};
 use super::snapshot::{Snapshot, SnapshotContents, current_snapshot};
 use super::{CommittedLeaderId, LogEntry, LogId, RaftLog, RaftTypes, StoredMembership};
-use crate::blocking;
+use crate::host::blocking;
 
 /// How long a follower waits before it retries a checkpoint that is overdue.
 const OVERDUE_PAUSE: Duration = Duration::from_millis(250);
@@ -136,16 +138,24 @@ impl StateMachine {
 
     /// Rebuilds the follower's state. The engine's workers must have stopped.
     pub(crate) async fn follow(&self) -> Result<(), StorageError> {
-        self.run_blocking(self.lock().await, |machine, applier| {
-            let end = applier.assembler.current.end();
-            *applier = Applier::open(&machine.log, &machine.observer)?;
-            machine.progress.checkpointed.send_replace(applier.assembler.current.clone());
-            let start = applier.assembler.current.end();
-            machine.log.for_each_entry(start..end, |entry| machine.apply_one(applier, entry))?;
+        let (applier, mut is_open) = (self.lock().await, false);
+        let end = applier.assembler.current.end();
+        let replay = move |machine: &Self, applier: &mut Applier| {
+            if !mem::replace(&mut is_open, true) {
+                *applier = Applier::open(&machine.log, &machine.observer)?;
+                machine.progress.checkpointed.send_replace(applier.assembler.current.clone());
+            }
+            while applier.assembler.current.end() < end {
+                for entry in machine.log.first_entries(applier.assembler.current.end()..end)? {
+                    if !machine.apply_one(applier, entry)? {
+                        return Ok(false);
+                    }
+                }
+            }
             machine.is_following.send_replace(true);
-            Ok(())
-        })
-        .await
+            Ok(true)
+        };
+        self.apply_between_checkpoints(applier, replay).await
     }
 
     /// Returns once the state machine will never touch the disk again. No engine may be running.
@@ -182,49 +192,80 @@ impl StateMachine {
         blocking(move || work(&machine, &mut applier)).await
     }
 
-    /// Blocks if the node is a follower.
-    fn apply_one(&self, applier: &mut Applier, entry: LogEntry) -> Result<(), StorageError> {
+    /// Runs `work` until it says that it has finished. It stops short when a checkpoint is overdue, and goes on once one
+    /// has succeeded.
+    async fn apply_between_checkpoints(
+        &self,
+        mut applier: OwnedMutexGuard<Applier>,
+        mut work: impl FnMut(&Self, &mut Applier) -> Result<bool, StorageError> + Send + 'static,
+    ) -> Result<(), StorageError> {
+        let mut is_stuck = false;
+        loop {
+            let machine = self.clone();
+            let is_finished;
+            (applier, work, is_finished) = blocking(move || {
+                let may_apply = if is_stuck { machine.checkpoint_if_due(&mut applier) } else { Ok(true) };
+                let is_finished = may_apply.and_then(|may_apply| Ok(may_apply && work(&machine, &mut applier)?));
+                (applier, work, is_finished)
+            })
+            .await;
+            is_stuck = !is_finished?;
+            self.progress.is_stuck.store(is_stuck, Relaxed);
+            if !is_stuck {
+                return Ok(());
+            }
+            sleep(OVERDUE_PAUSE).await;
+        }
+    }
+
+    /// Returns whether more may be applied. Blocks if the node is a follower.
+    fn apply_one(&self, applier: &mut Applier, entry: LogEntry) -> Result<bool, StorageError> {
         if matches!(&applier.mode, ApplyMode::Leading { leader, .. } if *leader != entry.log_id.leader_id) {
             applier.mode = ApplyMode::Deposed;
         }
         let has_caught_up = applier.observed_ahead.is_some_and(|ahead| entry.log_id >= ahead);
-        match (applier.assembler.push(entry), &mut applier.mode) {
+        let may_go_on = match (applier.assembler.push(entry), &mut applier.mode) {
             (Some(batch), ApplyMode::Following(replica)) => {
-                replica.apply(&batch).and_then(|()| self.wait_for_checkpoint(applier))?;
+                replica.apply(&batch).and_then(|()| self.checkpoint_if_due(applier))?
             }
             (Some(batch), ApplyMode::Leading { commits, replicator, .. }) => {
                 replicator.commit(&applier.assembler, || commits.commit(batch.last));
+                true
             }
-            _ => {}
+            _ => true,
+        };
+        if has_caught_up {
+            applier.observe(&self.observer)?;
         }
-        if has_caught_up { applier.observe(&self.observer) } else { Ok(()) }
+        Ok(may_go_on)
     }
 
     /// Takes a checkpoint if one is due, and returns whether more may be applied.
     fn checkpoint_if_due(&self, Applier { assembler, mode, .. }: &mut Applier) -> Result<bool, StorageError> {
         let ApplyMode::Following(replica) = mode else { return Ok(true) };
-        if replica.checkpoint_if_due(|| assembler.boundary.encode(), (self.clock)())? {
+        if self.is_closed.load(Relaxed) {
+            return Ok(true);
+        } else if replica.checkpoint_if_due(|| assembler.boundary.encode(), (self.clock)())? {
             self.progress.checkpointed.send_replace(assembler.boundary.clone());
         }
         Ok(!replica.is_overdue())
     }
 
-    fn wait_for_checkpoint(&self, applier: &mut Applier) -> Result<(), StorageError> {
-        while !self.is_closed.load(Relaxed) && !self.checkpoint_if_due(applier)? {
-            self.progress.is_stuck.store(true, Relaxed);
-            thread::sleep(OVERDUE_PAUSE);
-        }
-        self.progress.is_stuck.store(false, Relaxed);
-        Ok(())
-    }
-
-    fn apply_all(&self, applier: &mut Applier, entries: Vec<EntryResponder<RaftTypes>>) -> Result<(), StorageError> {
-        for (entry, responder) in entries {
-            self.apply_one(applier, entry)?;
+    /// Takes entries from the front, and returns false if it has stopped for a checkpoint.
+    fn apply_all(
+        &self,
+        applier: &mut Applier,
+        entries: &mut VecDeque<EntryResponder<RaftTypes>>,
+    ) -> Result<bool, StorageError> {
+        while let Some((entry, responder)) = entries.pop_front() {
+            let may_go_on = self.apply_one(applier, entry)?;
             responder.into_iter().for_each(|responder| responder.send(()));
+            if !may_go_on {
+                return Ok(false);
+            }
         }
         self.progress.applied.send_replace(applier.assembler.current.clone());
-        Ok(())
+        Ok(true)
     }
 
     /// Takes a checkpoint of all that has been applied, unless the node leads and its engine takes them.
@@ -252,12 +293,13 @@ impl RaftStateMachine<RaftTypes> for StateMachine {
     where
         S: futures_util::Stream<Item = io::Result<EntryResponder<RaftTypes>>> + Unpin + Send,
     {
-        let (entries, mut applier) = (entries.try_collect().await?, self.lock().await);
+        let (mut entries, mut applier) = (entries.try_collect().await?, self.lock().await);
         let applied = match applier.mode {
             ApplyMode::Following(_) => {
-                self.run_blocking(applier, |machine, applier| machine.apply_all(applier, entries)).await
+                let apply = move |machine: &Self, applier: &mut Applier| machine.apply_all(applier, &mut entries);
+                self.apply_between_checkpoints(applier, apply).await
             }
-            _ => self.apply_all(&mut applier, entries),
+            _ => self.apply_all(&mut applier, &mut entries).map(drop),
         };
         applied.map_err(io::Error::other)
     }
@@ -284,7 +326,7 @@ impl RaftStateMachine<RaftTypes> for StateMachine {
             let ApplyMode::Following(replica) = &mut applier.mode else { return Ok(()) };
             let journal = &machine.log.journal;
             let applied = AppliedState::decode(&match contents {
-                SnapshotContents::Own(reader) => replica.replace(journal.receive(reader)?, journal)?,
+                SnapshotContents::Own(reader) => replica.replace(journal.receive().write_from(reader)?, journal)?,
                 SnapshotContents::Received(incoming, _guard) => replica.replace(*incoming, journal)?,
             })?;
             applier.assembler = BatchAssembler::at(applied.clone());

@@ -77,7 +77,7 @@ fn batch(first: u64, bytes: usize) -> LogBatch {
 }
 
 fn entry(term: u64, index: u64, bytes: usize) -> LogEntry {
-    let part = LogCommand::parts_of(batch(index, bytes)).next().unwrap();
+    let part = LogCommand::parts_of(batch(index, bytes), 1 << 20).next().unwrap();
     LogEntry { log_id: id(term, index), payload: EntryPayload::Normal(part) }
 }
 
@@ -130,7 +130,7 @@ fn only_whole_batches_in_their_turn_come_out_of_the_log() {
         });
         (Vec::from_iter(entries.filter_map(|entry| assembler.push(entry))), assembler.boundary.end())
     };
-    let parts = |first, bytes| Vec::from_iter(LogCommand::parts_of(batch(first, bytes)).map(Some));
+    let parts = |first, bytes| Vec::from_iter(LogCommand::parts_of(batch(first, bytes), 1 << 20).map(Some));
     let large = parts(2, 2_500_000);
     assert_eq!(take(parts(1, 10)), (vec![batch(1, 10)], 1));
     // One part is missing, and then a later batch comes.

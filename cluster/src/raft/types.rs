@@ -14,13 +14,14 @@ use weir_core::Lsn;
 use weir_core::replication::LogBatch;
 
 use crate::NodeId;
+use crate::host::{RaftRuntime, random};
 
-/// A larger batch is split over several entries, so that no request holds a connection for long or needs a large frame.
-const PART_BYTES: usize = 1 << 20;
 /// The approximate size of an entry without its records.
 const ENTRY_OVERHEAD_BYTES: u64 = 128;
 
-openraft::declare_raft_types!(pub(crate) RaftTypes: D = LogCommand, R = (), NodeId = ReplicaId, Node = ReplicaConfig);
+openraft::declare_raft_types!(
+    pub(crate) RaftTypes: D = LogCommand, R = (), NodeId = ReplicaId, Node = ReplicaConfig, AsyncRuntime = RaftRuntime
+);
 
 pub(crate) type RaftMetrics = openraft::RaftMetrics<RaftTypes>;
 pub(crate) type MetricsReceiver = WatchReceiverOf<RaftTypes, RaftMetrics>;
@@ -42,7 +43,7 @@ pub(crate) struct NodeIdentity {
 pub(crate) type ClusterId = NonZeroU64;
 
 pub(crate) fn new_cluster_id() -> ClusterId {
-    ClusterId::MIN | u64::from_le_bytes(crate::random())
+    ClusterId::MIN | random()
 }
 
 /// A replica's id in Raft. The upper half is its incarnation, and the lower half is its node's id.
@@ -58,7 +59,7 @@ impl ReplicaId {
 
     /// Avoids incarnation 0, which every replica had in format 1.
     pub(crate) fn fresh(node: NodeId) -> Self {
-        Self::new(node, u32::from_le_bytes(crate::random()).clamp(1, Self::PLACEHOLDER - 1))
+        Self::new(node, (random() as u32).clamp(1, Self::PLACEHOLDER - 1))
     }
 
     /// Stands in the membership for a node that has yet to join.
@@ -121,9 +122,12 @@ pub(crate) enum LogCommand {
 }
 
 impl LogCommand {
-    pub(crate) fn parts_of(LogBatch { first, last, records }: LogBatch) -> impl Iterator<Item = Self> {
-        (0..records.len()).step_by(PART_BYTES).map(move |start| {
-            let bytes = records.slice(start..records.len().min(start + PART_BYTES));
+    pub(crate) fn parts_of(
+        LogBatch { first, last, records }: LogBatch,
+        part_bytes: usize,
+    ) -> impl Iterator<Item = Self> {
+        (0..records.len()).step_by(part_bytes).map(move |start| {
+            let bytes = records.slice(start..records.len().min(start + part_bytes));
             Self::BatchPart { first, last, size: records.len() as u64, position: start as u64, bytes }
         })
     }

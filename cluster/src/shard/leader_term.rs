@@ -3,16 +3,15 @@
 use std::collections::VecDeque;
 use std::future::pending;
 use std::sync::Arc;
-use std::time::Instant;
 
 use openraft::impls::ProgressResponder;
 use tokio::sync::{Notify, mpsc};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use weir_core::replication::LogBatch;
 use weir_core::{Engine, StorageError, Workers};
 use weir_model::Time;
 
-use super::replica::{RaftReplica, StartMode, holds_the_only_copy, since_quorum};
+use super::replica::{RaftReplica, StartMode, holds_the_only_copy, since_quorum, stays_voter};
 use crate::Error;
 use crate::protocol::LeaderTime;
 use crate::raft::{CommittedLeaderId, LogCommand, Raft, RaftMetrics, nodes_of};
@@ -45,6 +44,10 @@ impl LeaderTerm<'_> {
         }
     }
 
+    pub fn number(&self) -> u64 {
+        self.leader.term
+    }
+
     /// The cluster's time, which the engine uses.
     pub fn now(&self) -> Time {
         self.replica.shard.health.cluster_time.now().expect("it is set before the engine is served").time
@@ -75,6 +78,7 @@ fn current_lease(replica: &RaftReplica) -> Option<(CommittedLeaderId, Instant)> 
     // The clock is read first, so that a pause between the two readings shortens the lease.
     let until = Instant::now() + replica.settings().election_timeout - since_quorum(&metrics)?;
     let leads = metrics.state.is_leader() && metrics.vote.is_committed() && Instant::now() < until;
+    let leads = leads && stays_voter(metrics.membership_config.membership(), replica.id);
     (leads && !holds_the_only_copy(&metrics) && !replica.is_stopping()).then_some((*metrics.vote.leader_id(), until))
 }
 
@@ -106,7 +110,8 @@ pub(crate) async fn lead_whenever_elected<E: From<Error>>(
             Ok((engine, workers)) => {
                 health.cluster_time.update(LeaderTime { term: leader.term, time: engine.started_at() }, read_at, true);
                 tracing::info!(term = leader.term, "leading the cluster");
-                let proposing = tokio::spawn(propose(replica.raft.clone(), leader, term.refused.clone(), batches));
+                let (refused, part_bytes) = (term.refused.clone(), replica.settings().part_bytes);
+                let proposing = tokio::spawn(propose(replica.raft.clone(), leader, refused, batches, part_bytes));
                 serve(engine, workers, &term).await?;
                 // No entry of this term may reach the log after the next term's `BeginTerm`.
                 proposing.abort();
@@ -148,11 +153,12 @@ async fn propose(
     leader: CommittedLeaderId,
     refused: Arc<Notify>,
     mut batches: mpsc::UnboundedReceiver<LogBatch>,
+    part_bytes: usize,
 ) {
     let mut outcomes = VecDeque::new();
     loop {
         tokio::select! {
-            Some(batch) = batches.recv() => for part in LogCommand::parts_of(batch) {
+            Some(batch) = batches.recv() => for part in LogCommand::parts_of(batch, part_bytes) {
                 let (responder, outcome) = ProgressResponder::complete_only();
                 _ = raft.write(part).with_leader(leader).responder(responder).await;
                 outcomes.push_back(outcome);

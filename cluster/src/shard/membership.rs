@@ -91,6 +91,14 @@ async fn remove(replica: &RaftReplica, node: NodeId) -> ChangeResult {
     let membership = replica.membership();
     let replicas = replicas_of(&membership, node)?;
     check_quorum_without(replica, node, &membership, membership.voter_ids().count()).await?;
+    // A leader that removes itself leaves the cluster without one until its lease has run out.
+    if node == replica.id.node()
+        && transfer_leadership(replica, None).await.is_ok()
+        && let Some(leader) = leader_other_than(replica, Some(node)).await
+    {
+        let request = MembershipRequest::Admin(AdminCommand::Remove(node));
+        return replica.shard.transport.request_change(leader, request).await.map(drop);
+    }
     tracing::info!(node, "removing a member");
     commit(replica, removal(&membership, replicas)).await
 }

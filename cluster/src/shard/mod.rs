@@ -25,9 +25,10 @@ pub use self::leader_term::{LeaderTerm, TermEnd};
 pub(crate) use self::replica::{RaftReplica, StartMode};
 use self::verification::Verifications;
 use crate::health::HealthPoller;
+use crate::host::blocking;
 use crate::raft::{DataDir, DataDirKind, StateMachine};
 use crate::transport::Transport;
-use crate::{ClockSource, Error, ReplicaStanding, blocking, bootstrap};
+use crate::{ClockSource, Error, ReplicaStanding, bootstrap};
 
 /// The state that survives when this node's replica is replaced.
 pub(crate) struct Shard {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::async_runtime::watch::WatchReceiver;
-use openraft::{Config, Instant, SnapshotPolicy};
+use openraft::{Config, Instant, SnapshotPolicy, StepDownPolicy};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -108,12 +108,15 @@ impl RaftReplica {
         _ = self.shard.view.subscribe().wait_for(is_wanted).await;
     }
 
-    /// Waits until the replica's role has changed, or half a heartbeat has passed.
+    /// Waits until the replica's role has changed, or half a heartbeat has passed. While there is no leader, clients are
+    /// waiting, so any news ends the wait.
     pub(super) async fn role_change_or_tick(&self) {
-        let mut roles = self.raft.server_metrics();
+        let (mut roles, mut news) = (self.raft.server_metrics(), self.metrics.clone());
         roles.borrow_and_update();
-        let pause = self.settings().heartbeat() / 2;
-        if let Ok(Err(_stopped)) = timeout(pause, roles.changed()).await {
+        news.borrow_and_update();
+        let (pause, has_leader) = (self.settings().heartbeat() / 2, self.shard.view.borrow().leader.is_some());
+        let change = async { if has_leader { roles.changed().await } else { news.changed().await } };
+        if let Ok(Err(_stopped)) = timeout(pause, change).await {
             sleep(pause).await;
         }
     }
@@ -147,6 +150,8 @@ fn raft_config(settings: &ClusterSettings) -> Config {
         // A leader without a quorum pauses its heartbeats. Otherwise a follower that still gets them would never vote
         // for another.
         quorum_loss_probe_interval: Some(2 * timeout_ms),
+        // A removed leader has another elected at once, so its lease must have run out by then.
+        removed_leader_step_down: StepDownPolicy::After(timeout_ms),
         // Checkpoints are the snapshots, and `compaction` decides what to purge.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
@@ -159,6 +164,11 @@ fn raft_config(settings: &ClusterSettings) -> Config {
 pub(super) fn since_quorum(metrics: &RaftMetrics) -> Option<Duration> {
     let is_alone = metrics.membership_config.voter_ids().eq([metrics.id]);
     if is_alone { Some(Duration::ZERO) } else { metrics.last_quorum_acked.map(|at| at.elapsed()) }
+}
+
+/// Whether the replica is among the voters that the membership is changing to, or has.
+pub(super) fn stays_voter(membership: &Membership, id: ReplicaId) -> bool {
+    membership.get_joint_config().last().is_some_and(|voters| voters.contains(&id))
 }
 
 /// Whether the only voter must wait for a second node to have its data before it confirms anything.

@@ -18,10 +18,11 @@ use weir_core::StorageError;
 use weir_core::replication::{ReplicaDigest, ReplicaVerifier};
 
 use super::RaftReplica;
+use crate::VerificationResult;
+use crate::host::blocking;
 use crate::protocol::{PeerRequest, RaftRequest};
 use crate::raft::{AppliedState, PurgeGuard, ReplicaId};
 use crate::transport::{PeerSocket, receive, send, within};
-use crate::{VerificationResult, blocking};
 
 const FIRST_AFTER: Duration = Duration::from_secs(10);
 const MIN_PAUSE: Duration = Duration::from_secs(60);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use openraft::Instant as _;
 use tokio::time::Instant;
 
-use super::replica::{RaftReplica, holds_the_only_copy, since_quorum};
+use super::replica::{RaftReplica, holds_the_only_copy, since_quorum, stays_voter};
 use crate::raft::{RaftMetrics, ReplicaConfig, ReplicaId, next_index};
 use crate::{ClusterStatus, Error, RaftRole, ReplicaStanding, ReplicaStatus};
 
@@ -69,10 +69,8 @@ pub(crate) fn status(local: &RaftReplica) -> ClusterStatus {
     let (view, metrics) = (local.shard.view.borrow().clone(), local.metrics().clone());
     let (membership, leads) = (metrics.membership_config.membership(), view.leader == Some(local.id.node()));
     // A voter that is being removed is left out, since its successor may be listed already.
-    let stays = |id: ReplicaId| {
-        membership.get_joint_config().last().is_some_and(|voters| voters.contains(&id))
-            || membership.non_write_voter_ids().any(|learner| learner == id)
-    };
+    let stays =
+        |id: ReplicaId| stays_voter(membership, id) || membership.non_write_voter_ids().any(|learner| learner == id);
     let end = metrics.last_log_index.map_or(0, |last| last + 1);
     let replica_status = |(&replica, config): (&ReplicaId, &ReplicaConfig)| {
         let id = replica.node();
@@ -92,6 +90,7 @@ pub(crate) fn status(local: &RaftReplica) -> ClusterStatus {
             lag: matched.map(|&matched| end.saturating_sub(next_index(matched))),
             silence: if metrics.state.is_leader() && replica == metrics.id { Some(Duration::ZERO) } else { heard },
             is_answering: leads.then(|| view.answering.contains(&id)),
+            obstacle: None,
         }
     };
     let mut replicas = Vec::from_iter(membership.nodes().filter(|&(&id, _)| stays(id)).map(replica_status));
@@ -106,5 +105,6 @@ pub(crate) fn status(local: &RaftReplica) -> ClusterStatus {
         is_damaged: local.log.damage.is_found(),
         is_verifying: local.shard.verifications.is_requested(),
         members: replicas,
+        is_removed: false,
     }
 }

@@ -80,7 +80,7 @@ impl PeerCredentials {
         fields.put_u16(OLDEST_VERSION);
         fields.put_u64(self.node);
         fields.put_u64(self.cluster.map_or(0, ClusterId::get));
-        fields.put_slice(&crate::random::<32>());
+        (0..4).for_each(|_| fields.put_u64(crate::host::random()));
         hello
     }
 

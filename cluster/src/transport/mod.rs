@@ -8,12 +8,13 @@ mod snapshot;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use openraft::async_runtime::watch::WatchReceiver;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
 pub use self::frames::PeerSocket;
 pub(crate) use self::frames::{receive, send, within};
@@ -51,7 +52,7 @@ impl Transport {
     pub(crate) fn new(settings: ClusterSettings, data_dir: DataDirKind, dialer: Box<dyn PeerDialer>) -> Self {
         Self {
             settings,
-            process: ProcessId::from_le_bytes(crate::random()),
+            process: crate::host::random(),
             data_dir: data_dir.into(),
             unlisted_caller: OnceLock::new(),
             raft_metrics: Mutex::default(),

@@ -191,7 +191,7 @@ impl NetSnapshot<RaftTypes> for RaftClient {
             }
             let (node, stream) = (self.id.node(), self.open(RaftRequest::Snapshot(vote)).await?);
             tracing::info!(node, "sending a snapshot");
-            let sent = send_snapshot(reader, damage, stream).await;
+            let sent = send_snapshot(reader, self.local.transport.settings.part_bytes, damage, stream).await;
             if let Err(error) = &sent {
                 tracing::warn!(node, %error, "a snapshot did not arrive");
                 // A retry is as expensive as this attempt, so it is delayed.

@@ -32,6 +32,8 @@ pub(crate) struct SimBroker {
     pub mqtt: weir_mqtt::Server,
     pub backend: BrokerServices,
     pub gateway_link: DelayingLink,
+    /// False while a leader winds down.
+    pub is_accepting: bool,
 }
 
 pub(crate) struct SimThread {
@@ -48,8 +50,18 @@ impl SimBroker {
         clocks: ClockReadings,
         delays_answers: bool,
     ) -> Result<Self, StorageError> {
-        let (engine, Workers { log, loaders, checkpoints, spills, timers, .. }) = Engine::open(disk, settings, clocks)?;
+        let (engine, workers) = Engine::open(disk, settings, clocks)?;
         let now = engine.started_at();
+        Self::over(engine, workers, now, delays_answers)
+    }
+
+    pub(crate) fn over(
+        engine: Engine,
+        workers: Workers,
+        now: Time,
+        delays_answers: bool,
+    ) -> Result<Self, StorageError> {
+        let Workers { log, loaders, checkpoints, spills, timers, .. } = workers;
         let readers = ViewReaders::default()
             .with(PropertyFormat::Mqtt, weir_mqtt::read_view)
             .with(PropertyFormat::Amqp091, weir_amqp091::read_view)
@@ -68,7 +80,7 @@ impl SimBroker {
         let threads = workers
             .map(|(kind, worker)| SimThread { kind, worker: Some(worker), schedule: WakeSchedule::woken() })
             .collect();
-        Ok(Self { engine, threads, mqtt, backend, gateway_link })
+        Ok(Self { engine, threads, mqtt, backend, gateway_link, is_accepting: true })
     }
 
     pub(crate) fn accept(&self, protocol: Protocol, waker: Waker, now: Time) -> Box<dyn ProtocolConnection> {

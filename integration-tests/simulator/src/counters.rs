@@ -83,6 +83,19 @@ counts! {
     Checkpoint: "checkpoints",
     Compaction: "checkpoints that rewrote blocks",
     Spill: "segments that transient queues spilled",
+    Term: "terms in which a node served",
+    Deposed: "leaders that lost their quorum",
+    StaleLeader: "leaders that were replaced before they noticed",
+    HandOver: "leaders that wound down",
+    CrashInDiskWork: "power losses inside a node's disk work",
+    NodePause: "pauses of one node",
+    SlowDisk: "slow disks",
+    LostDisk: "lost disks",
+    Partition: "partitions",
+    SlowLink: "slow links",
+    PeerReset: "resets of a node's connections",
+    Replaced: "nodes that were removed and added again",
+    Compared: "final comparisons of the replicas",
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,6 +129,9 @@ impl AddAssign<&Self> for Counters {
 
 impl fmt::Display for Counters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Counter::ALL.iter().try_for_each(|&count| writeln!(f, "{:>12}  {}", self[count], count.label()))
+        Counter::ALL
+            .iter()
+            .filter(|&&count| self[count] > 0)
+            .try_for_each(|&count| writeln!(f, "{:>12}  {}", self[count], count.label()))
     }
 }

@@ -3,7 +3,8 @@
 //!
 //! A seed determines a `scenario`. Its `client`s speak the real protocols (`wire`) over `socket`s to the `broker`. The
 //! `scheduler` picks who acts next, and faults are injected between steps (`state`) and in the `disk`. The `oracle`
-//! checks what the clients and the `operator` see, and `run` leads from the first start to the last check.
+//! checks what the clients and the `operator` see, and `run` leads from the first start to the last check. A seed
+//! can also run on a `cluster`, with the real replication in place of the one disk.
 
 #[macro_use]
 mod run_record;
@@ -11,6 +12,7 @@ mod run_record;
 mod broker;
 mod client;
 mod clock;
+mod cluster;
 mod counters;
 mod damage;
 mod disk;
@@ -33,6 +35,13 @@ use std::panic::catch_unwind;
 pub use counters::{Counter, Counters};
 pub use run_record::{Check, Violation};
 
+/// What a seed runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deployment {
+    SingleNode,
+    Cluster,
+}
+
 /// What happened with one seed.
 #[non_exhaustive]
 pub struct SeedOutcome {
@@ -46,21 +55,22 @@ pub struct SeedOutcome {
 }
 
 /// Runs a seed. If it fails, it is run again for its history.
-pub fn simulate(seed: u64) -> SeedOutcome {
-    let outcome = observe(seed, false);
+pub fn simulate(deployment: Deployment, seed: u64) -> SeedOutcome {
+    let outcome = observe(deployment, seed, false);
     if outcome.violation.is_none() {
         return outcome;
     }
-    SeedOutcome { history: replay(seed).history, ..outcome }
+    SeedOutcome { history: replay(deployment, seed).history, ..outcome }
 }
 
 /// Runs a seed, and keeps its history.
-pub fn replay(seed: u64) -> SeedOutcome {
-    observe(seed, true)
+pub fn replay(deployment: Deployment, seed: u64) -> SeedOutcome {
+    observe(deployment, seed, true)
 }
 
-fn observe(seed: u64, keeps_history: bool) -> SeedOutcome {
-    let (result, run_record) = run_record::capture(keeps_history, || catch_unwind(|| run::run(seed)));
+fn observe(deployment: Deployment, seed: u64, keeps_history: bool) -> SeedOutcome {
+    let run = if deployment == Deployment::Cluster { cluster::run } else { run::run };
+    let (result, run_record) = run_record::capture(keeps_history, || catch_unwind(|| run(seed)));
     let violation = result.err().map(Violation::from_panic);
     SeedOutcome {
         seed,

@@ -1,34 +1,37 @@
 //! `simulate SEED` prints one seed's history. `simulate FIRST..END` runs a range, and stops at the first that fails.
+//! With `cluster` in front, the seeds run on a cluster.
 
 use std::env;
 use std::ops::Range;
 use std::process::ExitCode;
 
-use weir_simulator::{Counters, replay, simulate};
+use weir_simulator::{Counters, Deployment, replay, simulate};
 
 /// An interrupted range can be resumed from the last progress report.
 const REPORT_EVERY: u64 = 1000;
 
 fn main() -> ExitCode {
-    let argument = env::args().nth(1).unwrap_or_default();
+    let mut arguments = env::args().skip(1).peekable();
+    let deployment = arguments.next_if_eq("cluster").map_or(Deployment::SingleNode, |_| Deployment::Cluster);
+    let argument = arguments.next().unwrap_or_default();
     let range = argument.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
     let passed = if let Some(seeds) = range {
-        run_all(seeds)
+        run_all(deployment, seeds)
     } else if let Ok(seed) = argument.parse() {
-        let outcome = replay(seed);
+        let outcome = replay(deployment, seed);
         println!("{outcome}");
         outcome.violation.is_none()
     } else {
-        eprintln!("usage: simulate SEED | simulate FIRST..END");
+        eprintln!("usage: simulate [cluster] SEED|FIRST..END");
         return ExitCode::from(2);
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn run_all(seeds: Range<u64>) -> bool {
+fn run_all(deployment: Deployment, seeds: Range<u64>) -> bool {
     let mut counters = Counters::default();
     for seed in seeds.clone() {
-        let outcome = simulate(seed);
+        let outcome = simulate(deployment, seed);
         if outcome.violation.is_some() {
             println!("{outcome}");
             return false;

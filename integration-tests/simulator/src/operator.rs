@@ -67,7 +67,7 @@ fn request(state: &SharedState, run: impl FnOnce(&Operator<'_>) -> Result<(), Ad
     match result.inspect_err(|error| note!("the operator is told: {error}")) {
         Err(AdminError::Storage(StorageError::Damaged { file, .. })) => state.damage.told_operator(&file),
         Err(AdminError::Storage(error)) => {
-            check!(Recovers, step.may_fail, "a read fails, though the disk has not: {error}")
+            check!(Recovers, step.may_fail || state.has_faulty_disk, "a read fails, though the disk has not: {error}")
         }
         _ => {}
     }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 pub(crate) struct Rng(u64);
 
 /// A probability of one in this many. Zero means never.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Odds(pub u64);
 
 impl Odds {
@@ -13,7 +13,7 @@ impl Odds {
 }
 
 impl Rng {
-    pub(crate) fn new(seed: u64) -> Self {
+    pub(crate) const fn new(seed: u64) -> Self {
         Self(seed)
     }
 

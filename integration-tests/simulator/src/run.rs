@@ -25,6 +25,9 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// A checkpoint frees space five seconds after a removal.
 const RECLAIM_MS: u64 = 5100;
 
+/// Runs the machines of a cluster, and returns whether the broker is waiting for them.
+type Machines<'a> = &'a mut dyn FnMut() -> bool;
+
 pub(crate) fn run(seed: u64) {
     let scheduler = Scheduler::new(seed);
     run_with_faults(&scheduler);
@@ -34,18 +37,7 @@ pub(crate) fn run(seed: u64) {
     if scheduler.state().broker.is_none() {
         start(&scheduler);
     }
-    drain(&scheduler);
-    // No report shows the wills and retained messages that are still to be sent.
-    let Features { wills, retained, .. } = scheduler.state().scenario.features;
-    if wills || retained {
-        for wait in [MAX_WILL_DELAY + RETRY_DELAY, RETRY_DELAY, RETRY_DELAY] {
-            scheduler.state().advance_clock(wait.as_millis() as u64);
-            run_until_idle(&scheduler);
-        }
-        drain(&scheduler);
-    }
-    operator::read_archives(&scheduler.0);
-    scheduler.state().oracle.drained();
+    drain_after_faults(&scheduler, &mut || false);
     // A restart could hide space that the running broker never gives back, and a purge could hide a settled message.
     if scheduler.state().rng.chance(Odds(3)) {
         check_space_returns(&scheduler);
@@ -55,11 +47,27 @@ pub(crate) fn run(seed: u64) {
     stop(&scheduler);
     scheduler.state().lose_power();
     start(&scheduler);
-    drain(&scheduler);
+    drain(&scheduler, &mut || false);
     scheduler.state().check_gaps_told();
     scheduler.state().oracle.check_retained_arrived();
     check_space_returns(&scheduler);
     scheduler.state().end_incarnation(false);
+}
+
+/// Delivers all that is left, and has the oracle check the whole run.
+pub(crate) fn drain_after_faults(scheduler: &Scheduler, machines: Machines<'_>) {
+    drain(scheduler, machines);
+    // No report shows the wills and retained messages that are still to be sent.
+    let Features { wills, retained, .. } = scheduler.state().scenario.features;
+    if wills || retained {
+        for _ in 0..MAX_WILL_DELAY.as_secs() + 3 {
+            scheduler.state().advance_clock(RETRY_DELAY.as_millis() as u64);
+            run_until_idle(scheduler, machines);
+        }
+        drain(scheduler, machines);
+    }
+    operator::read_archives(&scheduler.0);
+    scheduler.state().oracle.drained();
 }
 
 fn run_with_faults(scheduler: &Scheduler) {
@@ -156,13 +164,14 @@ fn stop(scheduler: &Scheduler) {
     }
 }
 
-fn drain(scheduler: &Scheduler) {
+pub(crate) fn drain(scheduler: &Scheduler, machines: Machines<'_>) {
     let mut unfinished = None;
     for round in 0..DRAIN_ROUNDS {
         if scheduler.state().scenario.features.redrives {
+            run_until_idle(scheduler, machines);
             operator::redrive_all(&scheduler.0);
         }
-        run_until_idle(scheduler);
+        run_until_idle(scheduler, machines);
         let (engine, now) = scheduler.state().engine();
         let [queues, session_queues] = [engine.admin(), engine.session_queues().admin()]
             .map(|admin| Vec::from_iter(admin.queues().iter().map(|queue| queue.report(now))));
@@ -178,13 +187,8 @@ fn drain(scheduler: &Scheduler) {
     check!(Drains, unfinished.is_none(), "{}", unfinished.unwrap_or_default());
 }
 
-fn run_until_idle(scheduler: &Scheduler) {
-    let is_busy = || {
-        let has_acted = scheduler.state().run_connection();
-        let has_acted = has_acted | scheduler.state().run_client();
-        let has_acted = has_acted | scheduler.state().deliver_answer();
-        has_acted | scheduler.run_worker()
-    };
+fn run_until_idle(scheduler: &Scheduler, machines: Machines<'_>) {
+    let mut is_busy = || machines() | scheduler.run_everyone();
     check!(Drains, (0..MAX_BUSY_STEPS).any(|_| !is_busy()), "the broker is busy for ever");
 }
 
@@ -194,9 +198,9 @@ fn check_space_returns(scheduler: &Scheduler) {
     let keeps_archives = !scheduler.state().has_checkpoint_misread;
     let before = segments(&scheduler.state().memory_disk);
     operator::purge_all(&scheduler.0, keeps_archives);
-    run_until_idle(scheduler);
+    run_until_idle(scheduler, &mut || false);
     scheduler.state().advance_clock(RECLAIM_MS);
-    run_until_idle(scheduler);
+    run_until_idle(scheduler, &mut || false);
     if keeps_archives {
         operator::read_archives(&scheduler.0);
     }

@@ -63,6 +63,9 @@ pub enum Check {
     /// The broker starts and keeps running unless its disk fails. After a failed fsync it must stop.
     Recovers,
     DamageReported,
+    /// No two nodes serve in one term, or at one time.
+    OneLeader,
+    ReplicasAgree,
     Drains,
     NoPanic,
 }
@@ -94,6 +97,8 @@ pub(crate) struct RunRecord {
     hasher: FxHasher,
     elapsed_ms: i64,
     errors: Vec<String>,
+    /// The node of a cluster whose code is running.
+    node: Option<u64>,
 }
 
 impl RunRecord {
@@ -133,6 +138,14 @@ pub(crate) fn set_clock(elapsed_ms: i64) {
     RUN_RECORD.with_borrow_mut(|record| record.elapsed_ms = elapsed_ms);
 }
 
+/// Names the node in what `run` logs.
+pub(crate) fn on_node<T>(node: u64, run: impl FnOnce() -> T) -> T {
+    RUN_RECORD.with_borrow_mut(|record| record.node = Some(node));
+    let result = run();
+    RUN_RECORD.with_borrow_mut(|record| record.node = None);
+    result
+}
+
 /// The errors that the broker has logged since the last call.
 pub(crate) fn take_errors() -> Vec<String> {
     RUN_RECORD.with_borrow_mut(|record| std::mem::take(&mut record.errors))
@@ -142,7 +155,7 @@ struct BrokerLog;
 
 impl tracing::Subscriber for BrokerLog {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() <= Level::INFO
+        *metadata.level() <= if metadata.target().starts_with("openraft") { Level::ERROR } else { Level::INFO }
     }
 
     fn event(&self, event: &Event<'_>) {
@@ -152,7 +165,10 @@ impl tracing::Subscriber for BrokerLog {
         }
         let mut line = String::new();
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| _ = write!(line, " {field}={value:?}"));
-        note!("broker logs {level}{line}");
+        match RUN_RECORD.with_borrow(|record| record.node) {
+            Some(node) => note!("node {node} logs {level}{line}"),
+            None => note!("broker logs {level}{line}"),
+        }
         if level == Level::ERROR {
             RUN_RECORD.with_borrow_mut(|record| record.errors.push(line));
         }

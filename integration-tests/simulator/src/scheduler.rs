@@ -45,6 +45,14 @@ impl Scheduler {
         }
     }
 
+    /// Gives one of each kind of actor a turn. Returns whether any had something to do.
+    pub(crate) fn run_everyone(&self) -> bool {
+        let has_acted = self.state().run_connection();
+        let has_acted = has_acted | self.state().run_client();
+        let has_acted = has_acted | self.state().deliver_answer();
+        has_acted | self.run_worker()
+    }
+
     /// Lets others act while a worker waits for the disk.
     pub(crate) fn overlap(&self) {
         let goes_on = || {
@@ -102,7 +110,7 @@ pub(crate) fn fail(state: &mut SimState, step: &WorkerStep, error: &StorageError
     note!("the broker exits: {error}");
     let has_no_room = matches!(error, StorageError::Io { cause, .. } if cause.kind() == ErrorKind::StorageFull);
     let log_lacks_room = (has_no_room && step.kind == WorkerKind::Log) || matches!(error, StorageError::NoRoomToStart);
-    let may_fail = step.may_fail || log_lacks_room;
+    let may_fail = step.may_fail || log_lacks_room || state.has_faulty_disk;
     check!(Recovers, may_fail, "{:?} fails, though the disk has not: {error}", step.kind);
     state.end_incarnation(false);
     if state.rng.coin_flip() {

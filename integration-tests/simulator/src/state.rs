@@ -19,7 +19,7 @@ use crate::socket::{SimSocket, StepContext};
 use crate::workload::Subscription;
 use crate::{Counter, run_record};
 
-const EPOCH_MS: u64 = 1_800_000_000_000;
+pub(crate) const EPOCH_MS: u64 = 1_800_000_000_000;
 const OVERLAPS_PER_STEP: u64 = 2;
 const MAX_PAUSE_MS: u64 = 3_600_000;
 /// The odds at each step that a full disk gets space back, and that the broker notices a vanished client.
@@ -46,9 +46,13 @@ pub(crate) struct SimState {
     pub rng: Rng,
     /// The true time, which the broker's time must follow.
     pub now: Time,
+    /// How far the clock has been advanced in all. Unlike `now`, this never follows a broker.
+    pub elapsed_ms: u64,
     pub machine: MachineClocks,
     pub memory_disk: MemoryDisk,
     pub capacity: Option<u64>,
+    /// Whether the disk of a cluster's leader may fail any operation.
+    pub has_faulty_disk: bool,
     pub damage: BitFlipInjector,
     /// Whether a checkpoint has met a failed read or a flipped bit.
     pub has_checkpoint_misread: bool,
@@ -95,9 +99,11 @@ impl SimState {
             faults: Some(scenario.faults),
             rng,
             now: Time::from_ms(EPOCH_MS),
+            elapsed_ms: 0,
             machine: MachineClocks::default(),
             memory_disk: MemoryDisk::default(),
             capacity: None,
+            has_faulty_disk: false,
             damage: BitFlipInjector::default(),
             has_checkpoint_misread: false,
             broker: None,
@@ -121,13 +127,14 @@ impl SimState {
     }
 
     pub(crate) fn advance_clock(&mut self, ms: u64) {
+        self.elapsed_ms += ms;
+        run_record::set_clock(self.elapsed_ms as i64);
         self.set_clock(self.now + Duration::from_millis(ms));
     }
 
     fn set_clock(&mut self, now: Time) {
         self.now = now;
         self.oracle.see_clock(now);
-        run_record::set_clock(now.as_ms() as i64 - EPOCH_MS as i64);
     }
 
     fn split(&mut self) -> (StepContext<'_>, &mut Vec<SimClient>, &mut Vec<SimSocket>) {
@@ -226,8 +233,12 @@ impl SimState {
         check!(TimeRunsEvenly, is_right, "the broker's time is wrong by {error:?}");
         self.machine.redefine(self.now, resumed);
         self.machine.recorded(engine.appended());
-        self.set_clock(resumed);
-        self.oracle.clock_set_back(resumed);
+        self.adopt_time(resumed);
+    }
+
+    pub(crate) fn adopt_time(&mut self, time: Time) {
+        self.set_clock(time);
+        self.oracle.clock_set_back(time);
         self.clients.iter_mut().for_each(SimClient::wake_up);
     }
 

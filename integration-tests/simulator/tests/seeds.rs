@@ -3,14 +3,15 @@
 use std::ops::Range;
 use std::thread;
 
+use weir_simulator::Deployment::{self, Cluster, SingleNode};
 use weir_simulator::{Counter, Counters, replay, simulate};
 
-const SEEDS: [Range<u64>; 2] = [0..200, 200..400];
+const SEEDS: [(Deployment, Range<u64>); 2] = [(SingleNode, 0..400), (Cluster, 0..60)];
 
 #[test]
 fn fixed_seeds_pass_and_meet_every_fault() {
-    let run = |seeds: Range<u64>| {
-        seeds.map(simulate).fold(Counters::default(), |mut counters, outcome| {
+    let run = |(deployment, seeds): (Deployment, Range<u64>)| {
+        seeds.map(|seed| simulate(deployment, seed)).fold(Counters::default(), |mut counters, outcome| {
             assert!(outcome.violation.is_none(), "{outcome}");
             counters += &outcome.counters;
             counters
@@ -20,16 +21,16 @@ fn fixed_seeds_pass_and_meet_every_fault() {
     for thread in SEEDS.map(|seeds| thread::spawn(move || run(seeds))) {
         counters += &thread.join().unwrap();
     }
-    assert!(Counter::ALL.iter().all(|&count| counters[count] > 0), "{counters}");
+    assert_eq!(Vec::from_iter(Counter::ALL.iter().filter(|&&count| counters[count] == 0)), [] as [&Counter; 0]);
 }
 
 #[test]
 fn a_seed_replays_exactly() {
     let mut traces = Vec::new();
-    for seed in 0..30 {
-        let (first, again) = (simulate(seed), replay(seed));
-        assert_eq!((first.trace, first.counters), (again.trace, again.counters), "seed {seed}");
-        assert!(!traces.contains(&first.trace) && !again.history.is_empty(), "seed {seed}");
+    for (deployment, seed) in (0..30).map(|seed| (SingleNode, seed)).chain((0..5).map(|seed| (Cluster, seed))) {
+        let (first, again) = (simulate(deployment, seed), replay(deployment, seed));
+        assert_eq!((first.trace, first.counters), (again.trace, again.counters), "{deployment:?} {seed}");
+        assert!(!traces.contains(&first.trace) && !again.history.is_empty(), "{deployment:?} {seed}");
         traces.push(first.trace);
     }
 }

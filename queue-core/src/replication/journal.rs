@@ -9,13 +9,12 @@ use serde::de::DeserializeOwned;
 use weir_model::Time;
 
 use super::directory::restore_checkpoint;
-use super::{NodeFile, ReceivedSnapshot, Replica};
+use super::{NodeFile, ReceivedSnapshot, Replica, SnapshotWriter};
 use crate::engine::{LogCommitter, Worker};
 use crate::settings::StorageSettings;
 use crate::state::{Checkpoint, SegmentPins, recover};
 use crate::storage::{
-    Disk, DiskSpace, Log, LogFiles, LogReader, LogWriter, Lsn, SEGMENT_FILES, StorageError, StorageResult,
-    decode_records, replay,
+    Disk, DiskSpace, Log, LogFiles, LogReader, LogWriter, Lsn, StorageResult, decode_records, replay,
 };
 
 /// The log files of a cluster's node, in which the cluster stores its Raft log.
@@ -118,12 +117,8 @@ impl RaftJournal {
         self.space.is_exhausted()
     }
 
-    /// Stores what another node's [`SnapshotReader`](super::SnapshotReader) gave, and checks it. One can be received at
-    /// a time. This blocks.
-    pub fn receive(&self, reader: impl std::io::Read) -> StorageResult<ReceivedSnapshot> {
-        let received = ReceivedSnapshot::receive(self.disk.clone(), reader);
-        let lacks_room = received.as_ref().is_err_and(StorageError::is_disk_full);
-        self.space.set_exhausted(lacks_room && !SEGMENT_FILES.among(&self.disk.names()?).is_empty());
-        received
+    /// Begins to store another node's snapshot. One can be received at a time.
+    pub fn receive(&self) -> SnapshotWriter {
+        SnapshotWriter::new(self.space.clone())
     }
 }

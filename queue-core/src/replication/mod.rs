@@ -20,6 +20,6 @@ pub use self::extraction::NodeExport;
 pub use self::journal::RaftJournal;
 pub use self::lead::CommitNotifier;
 pub use self::replica::Replica;
-pub use self::snapshot::{ReceivedSnapshot, SnapshotReader};
+pub use self::snapshot::{ReceivedSnapshot, SnapshotReader, SnapshotWriter};
 pub use self::verifier::{ReplicaDigest, ReplicaVerifier};
 pub use crate::engine::{LogBatch, ReplicatedLog};

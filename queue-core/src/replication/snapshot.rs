@@ -5,13 +5,14 @@
 //! ```
 
 use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, ErrorKind, Read};
 use std::sync::Arc;
 
 use super::RaftJournal;
 use crate::state::{BlocksBySegment, Checkpoint};
 use crate::storage::{
-    Disk, IoContext, NumberedFiles, SEGMENT_FILES, Salt, SegmentList, SequentialReader, StorageResult,
+    Disk, DiskFile, DiskSpace, IoContext, NumberedFiles, SEGMENT_FILES, Salt, SegmentList, SequentialReader,
+    StorageError, StorageResult,
 };
 
 const INCOMING_FILES: NumberedFiles = NumberedFiles("incoming");
@@ -54,6 +55,98 @@ impl Read for SnapshotReader {
     }
 }
 
+/// Stores and checks what another node's [`SnapshotReader`] gives, in parts of any size. Its methods block.
+pub struct SnapshotWriter {
+    space: Arc<DiskSpace>,
+    /// The checkpoint and its size, until they are complete.
+    head: Vec<u8>,
+    segments: Option<IncomingSegments>,
+}
+
+struct IncomingSegments {
+    snapshot: ReceivedSnapshot,
+    blocks: BlocksBySegment,
+    /// With their sizes.
+    unwritten: VecDeque<(u64, u64)>,
+    /// The file of the first of them, and how much it has.
+    current: Option<(Box<dyn DiskFile>, u64)>,
+}
+
+impl SnapshotWriter {
+    pub(super) fn new(space: Arc<DiskSpace>) -> Self {
+        Self { space, head: Vec::new(), segments: None }
+    }
+
+    /// After an error, the writer is of no more use.
+    pub fn write(&mut self, bytes: &[u8]) -> StorageResult<()> {
+        let written = self.store(bytes);
+        if written.as_ref().is_err_and(StorageError::is_disk_full) {
+            self.space.set_exhausted(!SEGMENT_FILES.among(&self.space.disk().names()?).is_empty());
+        }
+        written
+    }
+
+    pub fn finish(self) -> StorageResult<ReceivedSnapshot> {
+        self.space.set_exhausted(false);
+        let whole = self.segments.filter(|it| it.unwritten.is_empty()).ok_or(ErrorKind::UnexpectedEof.into());
+        Ok(whole.while_doing("read", IMAGE)?.snapshot)
+    }
+
+    /// Takes a whole snapshot of this node's own.
+    pub fn write_from(mut self, mut reader: SnapshotReader) -> StorageResult<ReceivedSnapshot> {
+        let mut bytes = vec![0; COPY_BYTES];
+        loop {
+            match reader.read(&mut bytes).while_doing("read", IMAGE)? {
+                0 => return self.finish(),
+                len => self.write(&bytes[..len])?,
+            }
+        }
+    }
+
+    fn store(&mut self, bytes: &[u8]) -> StorageResult<()> {
+        if let Some(segments) = &mut self.segments {
+            return segments.write(bytes);
+        }
+        self.head.extend_from_slice(bytes);
+        let sized = self.head.split_first_chunk();
+        let Some((checkpoint, rest)) =
+            sized.and_then(|(size, rest)| rest.split_at_checked(u64::from_le_bytes(*size) as usize))
+        else {
+            return Ok(());
+        };
+        let checkpoint = Checkpoint::decode(IMAGE, checkpoint)?;
+        let (blocks, unwritten) =
+            (BlocksBySegment::of(&checkpoint), checkpoint.segments.sizes.clone().into_iter().collect());
+        let snapshot = ReceivedSnapshot { disk: self.space.disk(), checkpoint };
+        let written = self.segments.insert(IncomingSegments { snapshot, blocks, unwritten, current: None }).write(rest);
+        self.head = Vec::new();
+        written
+    }
+}
+
+impl IncomingSegments {
+    fn write(&mut self, mut bytes: &[u8]) -> StorageResult<()> {
+        while let Some(&(number, size)) = self.unwritten.front() {
+            let name = INCOMING_FILES.name(number);
+            let (file, position) = match self.current.take() {
+                Some(current) => current,
+                None => (self.snapshot.disk.create(&name).while_doing("create", &name)?, 0),
+            };
+            let part;
+            (part, bytes) = bytes.split_at((size - position).min(bytes.len() as u64) as usize);
+            file.write_all_at(part, position).while_doing("write", &name)?;
+            if position + (part.len() as u64) < size {
+                self.current = Some((file, position + part.len() as u64));
+                break;
+            }
+            file.sync().syncing(&name)?;
+            self.blocks.check(number, &*file, IMAGE)?;
+            self.unwritten.pop_front();
+        }
+        Ok(())
+    }
+}
+
 /// A received snapshot, stored beside this node's own data. Dropping it removes its files.
 pub struct ReceivedSnapshot {
     disk: Arc<dyn Disk>,
@@ -61,27 +154,6 @@ pub struct ReceivedSnapshot {
 }
 
 impl ReceivedSnapshot {
-    pub(super) fn receive(disk: Arc<dyn Disk>, mut reader: impl Read) -> StorageResult<Self> {
-        let (mut size, mut bytes) = ([0; 8], Vec::new());
-        reader.read_exact(&mut size).while_doing("read", IMAGE)?;
-        reader.by_ref().take(u64::from_le_bytes(size)).read_to_end(&mut bytes).while_doing("read", IMAGE)?;
-        let incoming = Self { disk, checkpoint: Checkpoint::decode(IMAGE, &bytes)? };
-        let blocks = BlocksBySegment::of(&incoming.checkpoint);
-        bytes.resize(COPY_BYTES, 0);
-        for (&number, &size) in &incoming.checkpoint.segments.sizes {
-            let name = INCOMING_FILES.name(number);
-            let file = incoming.disk.create(&name).while_doing("create", &name)?;
-            for position in (0..size).step_by(COPY_BYTES) {
-                let chunk = &mut bytes[..(size - position).min(COPY_BYTES as u64) as usize];
-                reader.read_exact(chunk).while_doing("read", IMAGE)?;
-                file.write_all_at(chunk, position).while_doing("write", &name)?;
-            }
-            file.sync().syncing(&name)?;
-            blocks.check(number, &*file, IMAGE)?;
-        }
-        Ok(incoming)
-    }
-
     pub fn mark(&self) -> &[u8] {
         self.checkpoint.mark.as_deref().unwrap_or_default()
     }

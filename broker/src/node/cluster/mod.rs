@@ -7,11 +7,11 @@ mod peer_server;
 
 use std::future::pending;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Error, Result};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use weir_cluster::{ClockSource, Cluster, LeaderTerm, ReplicaStanding, TermEnd};
 use weir_core::{Disk, Engine, StorageError, Workers};
 
@@ -35,7 +35,7 @@ pub(crate) struct ClusterNode {
 
 pub(super) fn open(config: &ClusterConfig, disk: Arc<dyn Disk>, metadata: &MetadataStore) -> Result<Cluster> {
     let dialer = Dialer(config.tls_ca.as_deref().map(peer_connector).transpose()?);
-    let clocks = ClockSource { steady: clock::steady, system: clock::read };
+    let clocks = ClockSource { steady: clock::steady, system: SystemTime::now, readings: clock::read };
     Ok(Cluster::new(config.settings.clone(), disk, Box::new(dialer), clocks, metadata.observer())?)
 }
 

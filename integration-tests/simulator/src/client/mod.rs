@@ -183,7 +183,7 @@ impl SimClient {
     }
 
     fn connect(&mut self, context: &mut StepContext<'_>) -> bool {
-        let Some(broker) = context.broker else { return false };
+        let Some(broker) = context.broker.filter(|broker| broker.is_accepting) else { return false };
         note!("{} connects", self.name);
         self.returns = Odds(1);
         self.connection = Some(ConnectionState {

@@ -44,7 +44,7 @@ pub(crate) enum Actor {
     Operator,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct FaultRates {
     // At each step.
     pub crash: Odds,
@@ -127,11 +127,16 @@ impl Scenario {
 }
 
 /// Returns "never" for half of the seeds. For the rest, the odds are between one in `usual / 2` and one in `usual * 3`.
-fn random_odds(rng: &mut Rng, usual: u64) -> Odds {
+pub(crate) fn random_odds(rng: &mut Rng, usual: u64) -> Odds {
     if rng.coin_flip() { Odds(rng.in_range(usual / 2..=usual * 3)) } else { Odds::NEVER }
 }
 
 impl FaultRates {
+    /// For a cluster, whose machines have faults of their own.
+    pub(crate) fn only_pauses(pause: Odds) -> Self {
+        Self { pause, ..Self::default() }
+    }
+
     fn new(rng: &mut Rng) -> Self {
         Self {
             crash: random_odds(rng, 200),
