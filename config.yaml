@@ -23,6 +23,9 @@ listeners:
 #   require_client_certificate: false
 #   max_record_size: 16KiB
 
+# Load balancers that begin each connection with the PROXY protocol.
+# proxy_protocol: { from: [10.0.4.0/24] }
+
 # Without users, any client may do anything. See docs/security.md.
 users:
 # - name: worker
@@ -92,7 +95,7 @@ bridges:
 
 # Makes this broker one node of a cluster. See docs/cluster.md.
 # cluster:
-#   node_id: 1
+#   node_id: 1                  # or ordinal, which makes the host weir-0 node 1
 #   secret: "at least 32 characters, the same on every node"
 #   peers: { 1: "a.example:7400", 2: "b.example:7400", 3: "c.example:7400" }
 

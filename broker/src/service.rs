@@ -52,7 +52,9 @@ pub(crate) async fn run(mut config: Config, source: ConfigSource, log_level: log
     let (for_http, for_peers) = (take(ListenerProtocol::Http), take(ListenerProtocol::Peer));
     let (never_stopping, handshake_timeout) = (watch::Sender::new(false), config.settings.limits.handshake);
     let (has_memory, shutdown) = (Arc::new(|| true), ShutdownSignal::of(&never_stopping));
-    let operators = Acceptor { limiter: http_limiter, tls: tls.clone(), handshake_timeout, has_memory, shutdown };
+    let proxy_protocol = config.proxy_protocol.clone();
+    let operators =
+        Acceptor { limiter: http_limiter, tls: tls.clone(), proxy_protocol, handshake_timeout, has_memory, shutdown };
     operators.clone().open(for_http, move |stream, accepted| net::serve_http(routes, stream, *accepted));
 
     let watched = node.clone();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::de::DeserializeSeed;
 use serde::{Deserialize, Deserializer};
 use weir_cluster::{ClusterSecret, ClusterSettings};
+use weir_metadata::scalars::{number_in, refusal};
 
 use super::scalars::{self, ScalarParser};
 
@@ -25,7 +26,8 @@ pub(crate) struct ClusterConfig {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "keys with values")]
 pub(super) struct ClusterSection {
-    node_id: Option<NodeId>,
+    #[serde(deserialize_with = "own_id")]
+    node_id: Option<u64>,
     #[serde(deserialize_with = "secret")]
     secret: Option<ClusterSecret>,
     peers: Option<BTreeMap<NodeId, PeerAddress>>,
@@ -45,6 +47,24 @@ struct NodeId(#[serde(deserialize_with = "scalars::count")] u64);
 #[serde(transparent)]
 struct PeerAddress(#[serde(deserialize_with = "scalars::peer_address")] String);
 
+fn own_id<'de, D: Deserializer<'de>>(yaml: D) -> Result<Option<u64>, D::Error> {
+    ScalarParser(|text: &str| match text {
+        "ordinal" => id_by_ordinal(&rustix::system::uname().nodename().to_string_lossy()),
+        _ => {
+            number_in(text, 1..=u32::MAX).map(u64::from).ok_or_else(|| refusal(text, "a number from 1 up, or ordinal"))
+        }
+    })
+    .deserialize(yaml)
+    .map(Some)
+}
+
+/// A StatefulSet counts its pods from 0, and ids start at 1.
+fn id_by_ordinal(host_name: &str) -> Result<u64, String> {
+    let ordinal = host_name.split('.').next().and_then(|label| label.rsplit_once('-')?.1.parse::<u16>().ok());
+    let fault = || format!("the host name {host_name:?} does not end in an ordinal, as weir-0 does");
+    ordinal.map(|ordinal| u64::from(ordinal) + 1).ok_or_else(fault)
+}
+
 /// Trims the secret, since a block scalar or a mounted file adds a line break that another node's copy may lack.
 fn secret<'de, D: Deserializer<'de>>(yaml: D) -> Result<Option<ClusterSecret>, D::Error> {
     ScalarParser(|text: &str| match text.trim() {
@@ -59,7 +79,7 @@ fn secret<'de, D: Deserializer<'de>>(yaml: D) -> Result<Option<ClusterSecret>, D
 impl ClusterSection {
     pub(super) fn into_config(self, has_tls: bool) -> Result<ClusterConfig, String> {
         let missing = |key| format!("cluster.{key} is missing");
-        let NodeId(id) = self.node_id.ok_or_else(|| missing("node_id"))?;
+        let id = self.node_id.ok_or_else(|| missing("node_id"))?;
         let secret = self.secret.ok_or_else(|| missing("secret"))?;
         let peers = self.peers.ok_or_else(|| missing("peers"))?;
         let peers = BTreeMap::from_iter(peers.into_iter().map(|(NodeId(id), PeerAddress(address))| (id, address)));
@@ -93,6 +113,15 @@ mod tests {
             plain
         );
         assert_eq!((&*plain.listen, format!("{plain:?}").contains(SECRET)), ("b:7400", false));
+    }
+
+    #[test]
+    fn an_id_is_one_more_than_the_ordinal_of_the_host_name() {
+        for (name, id) in
+            [("weir-0", Some(1)), ("my-weir-12.weir.svc-7", Some(13)), ("weir", None), ("weir-a.b-1", None)]
+        {
+            assert_eq!(super::id_by_ordinal(name).ok(), id, "{name}");
+        }
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod limits;
 mod listeners;
 mod monitoring;
 mod mqtt;
+mod proxy_protocol;
 mod repeats;
 mod restart;
 mod scalars;
@@ -16,6 +17,7 @@ mod source;
 mod tests;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{panic, thread};
 
 use serde::Deserialize;
@@ -32,6 +34,7 @@ use self::limits::LimitsSection;
 pub(crate) use self::listeners::{ListenerKind, ListenerProtocol, Listeners, TlsFiles};
 pub(crate) use self::monitoring::{LogFormat, LogSection, SeriesLimits};
 use self::mqtt::MqttSection;
+pub(crate) use self::proxy_protocol::ProxyProtocol;
 use self::restart::restart_section;
 pub(crate) use self::scalars::is_peer_address;
 use self::scalars::{HostName, Origin};
@@ -43,6 +46,7 @@ pub(crate) struct Config {
     pub data_dir: PathBuf,
     pub listeners: Listeners,
     pub tls: Option<TlsFiles>,
+    pub proxy_protocol: Option<Arc<ProxyProtocol>>,
     pub max_connections: usize,
     /// If unset, it follows from the machine.
     pub max_memory: Option<u64>,
@@ -99,6 +103,7 @@ struct ConfigFile {
     data_dir: Option<PathBuf>,
     listeners: Option<Listeners>,
     tls: Option<TlsFiles>,
+    proxy_protocol: Option<ProxyProtocol>,
     #[serde(deserialize_with = "scalars::flag")]
     allow_anonymous: Option<bool>,
     users: Option<List<User>>,
@@ -143,6 +148,7 @@ impl TryFrom<ConfigFile> for Config {
         let listeners = file.listeners.unwrap_or_default();
         let cluster = file.cluster.map(|cluster| cluster.into_config(file.tls.is_some())).transpose()?;
         listeners.check(file.tls.as_ref(), cluster.as_ref().is_some_and(|it| it.tls_ca.is_some()))?;
+        file.proxy_protocol.iter().try_for_each(|section| section.check(&listeners))?;
         if shared.has(Kind::ClientCertificates) && file.tls.as_ref().is_none_or(|tls| tls.client_ca.is_none()) {
             return Err("client_certificates has no effect without tls.client_ca".into());
         }
@@ -150,6 +156,7 @@ impl TryFrom<ConfigFile> for Config {
             data_dir: file.data_dir.unwrap_or_else(|| "./data".into()),
             listeners,
             tls: file.tls,
+            proxy_protocol: file.proxy_protocol.map(Arc::new),
             max_connections: 250_000,
             max_memory: None,
             shared,

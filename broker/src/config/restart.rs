@@ -31,6 +31,7 @@ impl Config {
     pub(crate) fn needs_restart_for(&self, new: &Self) -> Vec<&'static str> {
         let mut keys = vec![("data_dir", self.data_dir != new.data_dir)];
         keys.extend(self.listeners.compare(&new.listeners));
+        keys.push(("proxy_protocol", self.proxy_protocol != new.proxy_protocol));
         keys.extend(HttpSection::compare(self, new));
         keys.push(("log.format", self.log.format != new.log.format));
         keys.extend(LimitsSection::compare(self, new));
@@ -56,6 +57,7 @@ mod tests {
             ("listeners.amqp", "a:1"),
             ("listeners.http", "a:1"),
             ("listeners.mqtt_ws", "a:1"),
+            ("proxy_protocol", "{ from: [10.0.0.0/8] }"),
             ("http.allowed_hosts", "[a]"),
             ("log.format", "json"),
             ("limits.max_message_size", "1"),

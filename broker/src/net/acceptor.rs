@@ -1,4 +1,4 @@
-//! Accepts connections, applies the connection limit, and does the TLS handshake.
+//! Accepts connections, applies the connection limit, reads a load balancer's header, and does the TLS handshake.
 
 use std::io::ErrorKind;
 use std::pin::Pin;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
+use ipnet::IpNet;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, timeout_at};
@@ -15,10 +16,11 @@ use weir_model::Time;
 
 use super::limiter::{ConnectionLimiter, ConnectionPermit};
 use super::listener::Listener;
+use super::proxy_protocol::client_address;
 use super::shutdown::ShutdownSignal;
 use super::tls::{ServerTls, certified_name};
 use crate::clock;
-use crate::config::ListenerProtocol;
+use crate::config::{ListenerProtocol, ProxyProtocol};
 
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(250);
 /// Without this limit the kernel would buffer megabytes, outside the memory budget, for each client that does not read.
@@ -31,6 +33,7 @@ const PEER_IDLE: Duration = Duration::from_secs(10);
 pub(crate) struct Acceptor {
     pub limiter: Arc<ConnectionLimiter>,
     pub tls: Option<ServerTls>,
+    pub proxy_protocol: Option<Arc<ProxyProtocol>>,
     pub handshake_timeout: Duration,
     /// While this returns false, a new connection is admitted only in place of another.
     pub has_memory: Arc<dyn Fn() -> bool + Send + Sync>,
@@ -61,7 +64,8 @@ impl Acceptor {
         for Listener { kind, sockets, .. } in listeners {
             for socket in sockets {
                 let acceptor = Self { tls: self.tls.clone().filter(|_| kind.tls), ..self.clone() };
-                tokio::spawn(acceptor.run(socket, kind.protocol, serve.clone()));
+                let proxies = self.proxy_protocol.iter().flat_map(|it| it.senders_on(kind)).collect();
+                tokio::spawn(acceptor.run(socket, kind.protocol, proxies, serve.clone()));
             }
         }
     }
@@ -70,6 +74,7 @@ impl Acceptor {
         self,
         listener: TcpListener,
         protocol: ListenerProtocol,
+        proxies: Vec<IpNet>,
         serve: impl FnOnce(Box<dyn ByteStream>, Box<AcceptedConnection>) -> F + Clone + Send + 'static,
     ) {
         let mut shutdown = self.shutdown.clone();
@@ -79,8 +84,9 @@ impl Acceptor {
                 () = shutdown.requested() => return,
             };
             let (permit, address) = (accepted.permit.clone(), accepted.peer.address);
+            let is_proxy = proxies.iter().any(|network| network.contains(&address.ip().to_canonical()));
             // The future is boxed, since a task reserves space for all its nested futures for as long as it lives.
-            let (secured, serve) = (Box::pin(accepted.secure(socket, self.tls.clone())), serve.clone());
+            let (secured, serve) = (Box::pin(accepted.begin(socket, is_proxy, self.tls.clone())), serve.clone());
             tokio::spawn(async move {
                 tokio::select! {
                     () = async {
@@ -149,8 +155,32 @@ impl AcceptedConnection {
         }
     }
 
-    async fn secure(mut self, socket: TcpStream, tls: Option<ServerTls>) -> Option<(Box<dyn ByteStream>, Box<Self>)> {
+    /// Takes the client's address from the header that a load balancer begins with.
+    async fn read_proxy_header(&mut self, socket: &mut TcpStream) -> Option<()> {
+        let proxy = self.peer.address;
+        match self.before_deadline("PROXY header", client_address(socket, proxy)).await? {
+            Ok(client) => self.peer.address = client,
+            Err(error) => {
+                // A health check may only connect and close.
+                if error.kind() == ErrorKind::InvalidData {
+                    tracing::warn!(peer = %proxy, %error, "closed: no valid PROXY header");
+                }
+                return None;
+            }
+        }
+        Some(())
+    }
+
+    async fn begin(
+        mut self,
+        mut socket: TcpStream,
+        is_proxy: bool,
+        tls: Option<ServerTls>,
+    ) -> Option<(Box<dyn ByteStream>, Box<Self>)> {
         tune(&socket, self.protocol);
+        if is_proxy {
+            Box::pin(self.read_proxy_header(&mut socket)).await?;
+        }
         let Some(tls) = tls else { return Some((Box::new(socket), self.into())) };
         // The handshake is boxed, so that its size is not added to the task of every plain connection.
         let handshake = Box::pin(tls.acceptor(self.protocol).accept(socket));

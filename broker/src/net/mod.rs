@@ -8,6 +8,7 @@ mod http;
 mod limiter;
 mod listener;
 mod origin;
+mod proxy_protocol;
 mod relay;
 mod shutdown;
 mod tls;

@@ -5,6 +5,7 @@ mod logs;
 mod metrics;
 mod origins;
 mod packaging;
+mod proxy_protocol;
 mod ready;
 mod reloading;
 mod running;
