@@ -20,6 +20,8 @@ pub struct Cluster {
     pub awaits_copy: bool,
     /// A comparison of the replicas has been asked for, and is not done.
     pub verifying: bool,
+    /// The node that answers is no longer a member.
+    pub removed: bool,
     /// Empty until the node has joined.
     pub members: Vec<ClusterMember>,
 }
@@ -35,6 +37,10 @@ pub struct ClusterMember {
     pub silence_ms: Option<u64>,
     /// Whether that was lately. Unknown without a leader.
     pub answering: Option<bool>,
+    /// Why it cannot lead at present, as when it cannot take a checkpoint or its disk is full.
+    pub problem: Option<String>,
+    /// Whether the cluster would go on without it. Unknown without a leader.
+    pub can_stop: Option<bool>,
     /// What the last comparison of the replicas found, if it took part.
     pub replica: Option<ReplicaState>,
     /// How far its system clock is ahead of the leader's.

@@ -13,7 +13,7 @@ const POLL_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Subcommand)]
 pub enum ClusterCommand {
-    /// Show the leader, and how far behind it each member is
+    /// Show the leader, how each member stands, and whether it can be stopped
     Status,
     /// Add a member, which votes once it runs and has caught up
     Add {
@@ -94,6 +94,7 @@ fn verify(api: &ApiClient, out: OutputFormat, route: ApiPath) -> Result<()> {
 
 fn report(cluster: &Cluster, url: &str) -> TextReport {
     let trouble = match cluster.leader {
+        _ if cluster.removed => Some("This node has been removed from the cluster, and serves no client. Stop it."),
         _ if cluster.members.is_empty() => Some("This node has not joined yet; its log says what it is waiting for."),
         None => Some("No leader is in touch with this node, so it serves no client."),
         Some(_) => cluster.awaits_copy.then_some("Nobody is served until a second node has the data."),
@@ -111,7 +112,7 @@ fn report(cluster: &Cluster, url: &str) -> TextReport {
 
 fn member_row(member: &ClusterMember) -> TableRow {
     let state = member.answering.map(|is_answering| match member.silence_ms {
-        _ if is_answering => "up".to_owned(),
+        _ if is_answering => member.problem.clone().unwrap_or("up".into()),
         Some(ms) => format!("silent for {}", HumanAge(ms)),
         None => "silent".to_owned(),
     });
@@ -122,6 +123,7 @@ fn member_row(member: &ClusterMember) -> TableRow {
         "Role" => member.role,
         "State" => state,
         "Lag" => member.lag,
+        "Can stop" => member.can_stop.map(|can_stop| if can_stop { "yes" } else { "no" }),
         "Replica" => member.replica,
         "Clock" => clock,
         "File" => member.file_differs.map(|differs| if differs { "differs" } else { "same" }),

@@ -181,9 +181,24 @@ fn a_voter_is_not_removed_just_after_another_has_died() {
     let mut cluster = Cluster::start();
     let leader = cluster.settle();
     let [healthy, dead] = cluster.others(leader)[..] else { panic!("not three nodes") };
+    let can_stop = |cluster: &Cluster| {
+        let status = cluster.status(healthy);
+        [leader, healthy, dead].map(|id| status["members"][id as usize - 1]["can_stop"].as_bool().unwrap())
+    };
+    weir_tests::wait_until("every node to be spare", || can_stop(&cluster) == [true; 3]);
     cluster.kill(dead);
+    assert_eq!(can_stop(&cluster), [false, false, true]);
     assert!(cluster.weir(leader, &format!("cluster remove {healthy} --yes")).unwrap_err().1.contains("no majority"));
     cluster.weir(healthy, "publish jobs job").unwrap();
+
+    cluster.run(dead);
+    cluster.settle();
+    cluster.weir(leader, &format!("cluster remove {healthy} --yes")).unwrap();
+    weir_tests::wait_until("the node to lose its leader", || !cluster.is_ready(healthy));
+    weir_tests::wait_until("it to learn why", || {
+        cluster.weir(healthy, "cluster status").unwrap().contains("has been removed")
+    });
+    assert_eq!(cluster.status(leader)["removed"], false);
 }
 
 #[test]
@@ -210,6 +225,10 @@ fn a_node_that_cannot_take_a_checkpoint_is_not_made_the_leader() {
     cluster.bench(leader, "--size 256KiB --messages 160 --window 4 --consumers 0");
     wait_until("it to fall behind", || cluster[stuck].get("/readyz") == (503, "cannot take a checkpoint\n".into()));
     assert!(cluster[stuck].metric("weir_storage_errors_total") > Some(0.0));
+    let status = cluster.status(sound);
+    let member = |id: u64| &status["members"][id as usize - 1];
+    assert_eq!(member(stuck)["problem"], "it cannot take a checkpoint");
+    assert_eq!([stuck, sound].map(|id| member(id)["can_stop"].as_bool().unwrap()), [true, false]);
     let refusal = cluster.weir(leader, &format!("cluster transfer-leader {stuck}")).unwrap_err().1;
     assert!(refusal.contains("it cannot take a checkpoint"), "{refusal}");
     cluster.weir(sound, "publish jobs job").unwrap();

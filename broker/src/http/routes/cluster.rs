@@ -39,8 +39,8 @@ pub(super) async fn show_cluster(
     ClusterAccess(cluster): ClusterAccess,
     State(node): State<Arc<Node>>,
 ) -> Json<Cluster> {
-    let (report, metadata) = (cluster.status().await, node.metadata.current());
-    let members = report.members.into_iter().map(|it| member(it, &metadata)).collect();
+    let (report, metadata) = (Box::pin(cluster.status()).await, node.metadata.current());
+    let members = report.members.iter().map(|it| member(it.clone(), report.can_spare(it.id), &metadata)).collect();
     Json(Cluster {
         node_id: cluster.id(),
         leader: report.leader,
@@ -50,6 +50,7 @@ pub(super) async fn show_cluster(
         last_index: report.last.1,
         awaits_copy: report.awaits_copy,
         verifying: report.is_verifying,
+        removed: report.is_removed,
         members,
     })
 }
@@ -72,7 +73,7 @@ pub(super) async fn show_metadata(
     Ok(Json(Definition(document)))
 }
 
-fn member(member: ReplicaStatus, metadata: &Snapshot) -> ClusterMember {
+fn member(member: ReplicaStatus, can_stop: Option<bool>, metadata: &Snapshot) -> ClusterMember {
     let role = match member.role {
         RaftRole::Leader => ClusterRole::Leader,
         RaftRole::Follower => ClusterRole::Follower,
@@ -85,7 +86,7 @@ fn member(member: ReplicaStatus, metadata: &Snapshot) -> ClusterMember {
         VerificationResult::Damaged => ReplicaState::Damaged,
     });
     let clock_offset_ms = member.clock_offset.map(|seconds| (seconds * 1000.0) as i64);
-    let ReplicaStatus { id, address, lag, .. } = member;
+    let ReplicaStatus { id, address, lag, obstacle, .. } = member;
     ClusterMember {
         id,
         address,
@@ -93,6 +94,8 @@ fn member(member: ReplicaStatus, metadata: &Snapshot) -> ClusterMember {
         lag,
         silence_ms,
         answering,
+        problem: obstacle,
+        can_stop,
         replica,
         clock_offset_ms,
         file_differs: metadata.file_differs_on(id),
