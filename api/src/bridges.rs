@@ -25,7 +25,8 @@ pub struct Bridge {
     pub backlog_bytes: u64,
     /// The messages that its backlog has lost to a bound or to a full disk.
     pub missed: u64,
-    /// Messages that the other broker has confirmed. This and the next two count from when the bridge started or changed.
+    /// Messages that the other broker has confirmed. This and the next two count from when the bridge started or
+    /// changed.
     pub sent: u64,
     pub received: u64,
     /// Messages that could never be sent, and were moved to a queue.

@@ -59,7 +59,8 @@ pub struct ClusterSettings {
     pub election_timeout: Duration,
     /// Every replica keeps this much log, so that one which restarts seldom needs a snapshot.
     pub kept_log_bytes: u64,
-    /// A larger batch or snapshot is sent in parts, so that no request holds a connection for long or needs a large frame.
+    /// A larger batch or snapshot is sent in parts, so that no request holds a connection for long or needs a large
+    /// frame.
     pub part_bytes: usize,
 }
 

@@ -15,8 +15,9 @@ pub const ACK_TIMED_OUT: &str = "a delivery was not settled within the ack_timeo
 /// The version of RabbitMQ whose behaviour Weir follows.
 pub const RABBITMQ_VERSION: &str = "4.2.0";
 
-/// AMQP clients choose their dialect by `product` and `version`. Celery means something else by `basic.qos` when it does
-/// not see RabbitMQ, and RabbitMQ's AMQP 1.0 clients hang up. So those name the dialect, and `platform` names the broker.
+/// AMQP clients choose their dialect by `product` and `version`. Celery means something else by `basic.qos` when it
+/// does not see RabbitMQ, and RabbitMQ's AMQP 1.0 clients hang up. So those name the dialect, and `platform` names the
+/// broker.
 pub const SERVER_PROPERTIES: [(&str, &str); 4] = [
     ("product", "RabbitMQ"),
     ("version", RABBITMQ_VERSION),

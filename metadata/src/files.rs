@@ -1,7 +1,7 @@
 //! What is remembered of the nodes' configuration files, and which parts of a file are news.
 //!
-//! A file is a source of commands, and not a second authority. So only what was edited in it since its node last read it
-//! is applied. A file that nobody has touched then changes nothing, however stale it is.
+//! A file is a source of commands, and not a second authority. So only what was edited in it since its node last read
+//! it is applied. A file that nobody has touched then changes nothing, however stale it is.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! The passwords and tokens that wait to be checked. Each source address has its own queue, and the queues take turns.
 //!
-//! Every login waits, however many there are, since each takes a connection and those are limited. An address that keeps
-//! giving wrong passwords gets its turns more slowly.
+//! Every login waits, however many there are, since each takes a connection and those are limited. An address that
+//! keeps giving wrong passwords gets its turns more slowly.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::IpAddr;

@@ -60,8 +60,8 @@ impl ConfigFile {
 }
 
 impl Config {
-    /// Adds the limits that nodes should agree on. Fails unless the file has all that its objects refer to, since it must
-    /// work on an empty broker too.
+    /// Adds the limits that nodes should agree on. Fails unless the file has all that its objects refer to, since it
+    /// must work on an empty broker too.
     pub(super) fn complete_shared(mut self) -> Result<Self, String> {
         let (mut rest, usual) = (self.mqtt.clone(), weir_mqtt::Settings::default());
         let max_sessions =

@@ -35,7 +35,8 @@ use crate::telemetry::{MetricsExporter, readiness};
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// The API and RabbitMQ's management API alone, behind a login. In a cluster, the leader answers the requests that need the engine.
+/// The API and RabbitMQ's management API alone, behind a login. In a cluster, the leader answers the requests that need
+/// the engine.
 pub(crate) fn api(node: &Arc<Node>) -> Router {
     let api = openapi::described(routes::all())
         .fallback(async || ApiError::not_found("no-such-route", format!("no such route; see {PREFIX}/openapi.json")))

@@ -12,8 +12,8 @@ const MAX_V2_BYTES: usize = 4096;
 /// It ends with the length of the rest.
 const V2_FIXED_BYTES: usize = 16;
 
-/// Returns the client's address, or the proxy's own if the header has none, as in a health check. It reads nothing beyond
-/// the header.
+/// Returns the client's address, or the proxy's own if the header has none, as in a health check. It reads nothing
+/// beyond the header.
 pub(super) async fn client_address(socket: &mut (impl AsyncRead + Unpin), proxy: SocketAddr) -> io::Result<SocketAddr> {
     let mut header = Vec::new();
     extend(socket, &mut header, v1::PROTOCOL_PREFIX.len()).await?;

@@ -87,7 +87,8 @@ impl ServerTls {
     }
 }
 
-/// With revocation lists, a certificate is refused unless its own issuer's list is among them, is current, and does not have it.
+/// With revocation lists, a certificate is refused unless its own issuer's list is among them, is current, and does not
+/// have it.
 fn client_verifier(ca: &Path, files: &TlsFiles) -> Result<Arc<dyn ClientCertVerifier>> {
     let roots = authorities(ca).with_context(|| format!("tls.client_ca: {}", ca.display()))?;
     let crl_name = || format!("tls.crl: {}", files.crl.as_deref().unwrap_or(Path::new("")).display());

@@ -1,4 +1,5 @@
-//! Reads the keys that verify tokens, from a file or a JWKS address. No login waits for this, unless its key is unknown.
+//! Reads the keys that verify tokens, from a file or a JWKS address. No login waits for this, unless its key is
+//! unknown.
 
 use std::fs;
 use std::future::poll_fn;

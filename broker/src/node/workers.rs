@@ -31,8 +31,8 @@ fn niceness(worker: &str) -> i32 {
     }
 }
 
-/// A worker that leaves its core for a moment between steps. The kernel would otherwise let it finish a slice of several
-/// milliseconds, while a thread that serves clients waits.
+/// A worker that leaves its core for a moment between steps. The kernel would otherwise let it finish a slice of
+/// several milliseconds, while a thread that serves clients waits.
 pub(super) struct Interrupted {
     worker: Box<dyn Worker>,
     running_since: Instant,

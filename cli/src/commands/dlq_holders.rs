@@ -23,7 +23,8 @@ pub(super) fn holders(api: &ApiClient, queue: &QueueArg) -> Result<Vec<DeadLette
     Ok(holders)
 }
 
-/// The queue whose offsets a command means. Several may each have a copy of one dead letter, so it never takes them all.
+/// The queue whose offsets a command means. Several may each have a copy of one dead letter, so it never takes them
+/// all.
 pub(super) fn one_holder(api: &ApiClient, queue: &QueueArg, named: Option<QueueArg>) -> Result<String> {
     if let Some(QueueArg(name)) = named {
         return Ok(name);

@@ -192,8 +192,8 @@ impl StateMachine {
         blocking(move || work(&machine, &mut applier)).await
     }
 
-    /// Runs `work` until it says that it has finished. It stops short when a checkpoint is overdue, and goes on once one
-    /// has succeeded.
+    /// Runs `work` until it says that it has finished. It stops short when a checkpoint is overdue, and goes on once
+    /// one has succeeded.
     async fn apply_between_checkpoints(
         &self,
         mut applier: OwnedMutexGuard<Applier>,

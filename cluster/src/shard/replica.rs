@@ -108,8 +108,8 @@ impl RaftReplica {
         _ = self.shard.view.subscribe().wait_for(is_wanted).await;
     }
 
-    /// Waits until the replica's role has changed, or half a heartbeat has passed. While there is no leader, clients are
-    /// waiting, so any news ends the wait.
+    /// Waits until the replica's role has changed, or half a heartbeat has passed. While there is no leader, clients
+    /// are waiting, so any news ends the wait.
     pub(super) async fn role_change_or_tick(&self) {
         let (mut roles, mut news) = (self.raft.server_metrics(), self.metrics.clone());
         roles.borrow_and_update();

@@ -66,8 +66,8 @@ pub trait Object: Checked {
     }
 }
 
-/// A YAML reader gives any value as the text that was typed, and a JSON reader only strings. Arguments keep their types,
-/// and so does the definition of a policy.
+/// A YAML reader gives any value as the text that was typed, and a JSON reader only strings. Arguments keep their
+/// types, and so does the definition of a policy.
 fn quote_scalars(json: &mut Value) {
     match json {
         Value::Bool(_) | Value::Number(_) => *json = json.to_string().into(),

@@ -101,8 +101,8 @@ impl Checked for Policy {
     }
 }
 
-/// Most keys of a definition are queue arguments without their `x-`. The others here are about replicas, which Weir keeps
-/// on every node.
+/// Most keys of a definition are queue arguments without their `x-`. The others here are about replicas, which Weir
+/// keeps on every node.
 pub(crate) fn is_definition_key(key: &str) -> bool {
     (QueueArguments::knows(&format!("x-{key}")) && !ONLY_ARGUMENTS.contains(&key))
         || matches!(key, ALTERNATE | "target-group-size")

@@ -84,7 +84,8 @@ impl Snapshot {
         Ok(Plan { file_rows, ..plan })
     }
 
-    /// Whether it is one of the file's bindings, to a listed queue that has been deleted and is about to be created again.
+    /// Whether it is one of the file's bindings, to a listed queue that has been deleted and is about to be created
+    /// again.
     fn returns_with_its_queue(&self, command: &Command, next: &Self) -> bool {
         let is_missing = command.key.kind == Kind::Binding && self.owner_of(&command.key) == Owner::ChangedSinceFile;
         command.text.as_deref().filter(|_| is_missing).and_then(Binding::read).is_some_and(|binding| {

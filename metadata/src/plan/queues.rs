@@ -24,8 +24,8 @@ pub(super) fn ensure_listed(entry: &str, snapshot: &Snapshot) -> Result<Command,
     Ok(Queue { settings: entry.settings.over(&own), mode, ..entry }.put())
 }
 
-/// Format 1 has no metadata, and there an entry's `retention` lifted the limits that it left out. They stay lifted for a
-/// queue from that time, since an upgrade must drop no message.
+/// Format 1 has no metadata, and there an entry's `retention` lifted the limits that it left out. They stay lifted for
+/// a queue from that time, since an upgrade must drop no message.
 fn keep_limits_lifted(own: &mut QueueOverrides, entry: &QueueOverrides, snapshot: &Snapshot) {
     fn lift<T: Copy>(own: &mut Option<Option<T>>, entry: Option<Option<T>>, default: Option<T>) {
         if entry.is_none() && own.unwrap_or(default).is_some() {

@@ -1,4 +1,5 @@
-//! RabbitMQ's addresses: `/queues/` and `/exchanges/`, and those of RabbitMQ 3. Any other address is passed on as it is.
+//! RabbitMQ's addresses: `/queues/` and `/exchanges/`, and those of RabbitMQ 3. Any other address is passed on as it
+//! is.
 
 use std::borrow::Cow;
 

@@ -73,8 +73,8 @@ impl DirectoryUse {
     }
 }
 
-/// Whether no client or operator has left anything. Every start makes the tables, records the clock, and stores what the
-/// configuration file says.
+/// Whether no client or operator has left anything. Every start makes the tables, records the clock, and stores what
+/// the configuration file says.
 fn is_unused(checkpoint: &Checkpoint, disk: &dyn Disk) -> StorageResult<bool> {
     let is_bare = |host: &Namespace, name: &QueueName, ledger: &Ledger| {
         is_clock_table(host, name)

@@ -93,7 +93,8 @@ impl Settings {
     pub(crate) fn effective(&self, queue: QueueFacts<'_>, own: QueueOverrides) -> EffectiveSettings {
         let mut all = match queue.host.as_str() {
             Namespace::SESSION_QUEUES => self.session_queues.clone(),
-            // A virtual host that is no longer listed has lost its policies, and must not lose messages to the defaults.
+            // A virtual host that is no longer listed has lost its policies, and must not lose messages to the
+            // defaults.
             _ if self.host(queue.host).is_none() => QueueSettings::default(),
             _ => self.defaults.clone(),
         };

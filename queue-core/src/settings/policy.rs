@@ -52,8 +52,8 @@ impl Policy {
         matches!(self.selector, PolicySelector::Regex(..))
     }
 
-    /// A TTL or a limit that is meant for jobs must not take their dead letters too. So a pattern has to ask for a `.dlq`
-    /// queue, and a regular expression reaches one only if a client has declared it.
+    /// A TTL or a limit that is meant for jobs must not take their dead letters too. So a pattern has to ask for a
+    /// `.dlq` queue, and a regular expression reaches one only if a client has declared it.
     pub(super) fn matches_queue(&self, queue: &QueueName, queue_type: QueueType, is_declared: bool) -> bool {
         match &self.selector {
             PolicySelector::Pattern(pattern) => {

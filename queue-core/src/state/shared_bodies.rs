@@ -31,8 +31,8 @@ pub(crate) struct SharedBodies {
     /// The bytes that the bodies take, for each unit of the referrers' weights.
     #[serde(skip)]
     bytes_per_weight: f64,
-    /// The written bodies that are still in memory, by the addresses of their originals. One that reaches further queues
-    /// after a checkpoint, as a retained message does, is not written again.
+    /// The written bodies that are still in memory, by the addresses of their originals. One that reaches further
+    /// queues after a checkpoint, as a retained message does, is not written again.
     #[serde(skip)]
     written: Arc<FxHashMap<usize, (Weak<Message>, Offset)>>,
 }

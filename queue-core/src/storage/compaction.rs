@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::{CheckpointPressure, DiskSpace, SegmentList, SpaceClaim, SpacePurpose};
 use crate::settings::StorageSettings;
 
-/// The size at which a segment ends, so that there is room to compact one on a full disk. What starts a checkpoint fits in one.
+/// The size at which a segment ends, so that there is room to compact one on a full disk. What starts a checkpoint fits
+/// in one.
 pub(crate) fn segment_bytes(settings: &StorageSettings) -> u64 {
     settings.tail_bytes + settings.tail_bytes / 4
 }

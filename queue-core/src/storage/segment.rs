@@ -6,8 +6,8 @@
 //! entry:   offset: u64 | time stored: u64 | length: u32 | message
 //! ```
 //!
-//! If the top bit of the queue is set, the entries are followed by [references](super::BodyReference) to shared bodies, and
-//! then by the length of those as a u32. Both count towards the length of the entries.
+//! If the top bit of the queue is set, the entries are followed by [references](super::BodyReference) to shared bodies,
+//! and then by the length of those as a u32. Both count towards the length of the entries.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -30,7 +30,8 @@ pub(crate) const SEGMENT_MAGIC: [u8; 8] = FileFormat::SEGMENT.magic();
 pub(crate) const BLOCK_HEADER_BYTES: usize = 16;
 const ENTRY_HEADER_BYTES: usize = 20;
 const HAS_REFERENCES: u64 = 1 << 63;
-/// A segment goes to the disk in steps of this size. Left to its fsync, all of it would be ahead of the log's next write.
+/// A segment goes to the disk in steps of this size. Left to its fsync, all of it would be ahead of the log's next
+/// write.
 const WRITEBACK_BYTES: u64 = 128 << 10;
 /// A block with references is decoded again for each part of it that is loaded, so it is kept this short.
 pub(crate) const MAX_MESSAGES_WITH_REFERENCES: u32 = 4096;

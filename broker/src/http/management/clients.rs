@@ -98,7 +98,8 @@ impl Client {
         (json["confirm"], json["transactional"]) = (channel.has_confirms.into(), channel.is_transactional.into());
         (json["consumer_count"], json["prefetch_count"]) =
             (channel.consumers.len().into(), channel.prefetch.unwrap_or(0).into());
-        // A channel's confirms are written as soon as its publishes are handled, and wait for the disk in its socket's buffer.
+        // A channel's confirms are written as soon as its publishes are handled, and wait for the disk in its socket's
+        // buffer.
         (json["messages_unacknowledged"], json["messages_unconfirmed"]) = (channel.unsettled.into(), 0.into());
         json
     }

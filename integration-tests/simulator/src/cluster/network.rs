@@ -76,8 +76,8 @@ impl Network {
         Vec::from_iter(flows).iter().for_each(|flow| flow.pipe.lock().receive(Vec::new()));
     }
 
-    /// Takes what has been written, and delivers what is due. `accept` gets each connection that reaches a node. Returns
-    /// when the next segment is due.
+    /// Takes what has been written, and delivers what is due. `accept` gets each connection that reaches a node.
+    /// Returns when the next segment is due.
     pub(super) fn step(
         &mut self,
         now: u64,

@@ -34,8 +34,8 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    /// A user who exists with the same password and tags keeps what only Weir has, such as roles. Any other is replaced,
-    /// so that the file's password does not gain the rights of a namesake.
+    /// A user who exists with the same password and tags keeps what only Weir has, such as roles. Any other is
+    /// replaced, so that the file's password does not gain the rights of a namesake.
     fn read_user(&mut self, fields: Fields<'_>) -> Result<User, String> {
         let name = fields.required("name")?;
         let (mut user, existing) = (new_user(name)?, self.snapshot.get::<User>(&Key::named(Kind::User, name)));

@@ -161,7 +161,8 @@ impl Bridge {
         state.report.note_problem(&self.settings.name, problem);
     }
 
-    /// Goes on to the next address. After the last it waits, for a random time so that many bridges do not return at once.
+    /// Goes on to the next address. After the last it waits, for a random time so that many bridges do not return at
+    /// once.
     fn move_on(&self, state: &mut BridgeState, now: Time) {
         state.report.address = (state.report.address + 1) % self.settings.addresses.len();
         if state.report.address == 0 {

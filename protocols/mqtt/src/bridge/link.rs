@@ -179,7 +179,8 @@ impl Link {
 
     fn write_connect(&mut self, out: &mut Output) {
         let LinkContext { id, settings, cx, session, .. } = &self.context;
-        // A session of that id may be left from an earlier installation, whose QoS 2 ids would make new messages repeats.
+        // A session of that id may be left from an earlier installation, whose QoS 2 ids would make new messages
+        // repeats.
         let is_first = session.bridge_record().is_none_or(|record| record.remote_filters.is_none());
         let clean_start = settings.clean_session || (is_first && settings.outgoing.iter().any(|route| route.qos == 2));
         // The default client id follows from the record.

@@ -55,8 +55,8 @@ impl SessionQueueSender {
                 }
             }
             if owned.as_delivery().attributes.qos == Qos::ExactlyOnce || writer.cx.peer_kind == PeerKind::WeirBridge {
-                // The end of the packet id's previous use, and the start of this one, must both be durable. And a bridge
-                // knows a repeat only among its last few thousand messages.
+                // The end of the packet id's previous use, and the start of this one, must both be durable. And a
+                // bridge knows a repeat only among its last few thousand messages.
                 writer.out.hold_until(barrier);
             }
             send(next, &owned, session, writer);

@@ -114,7 +114,8 @@ struct BlockLocation {
     bodies: BodyReader,
 }
 
-/// The messages that were read. If the block refers to shared bodies they may be a part of it, and all its items follow.
+/// The messages that were read. If the block refers to shared bodies they may be a part of it, and all its items
+/// follow.
 type LoadedBlock = (BlockEntries, Option<BlockItems>);
 
 impl BlockLocation {

@@ -22,8 +22,8 @@ use crate::{ApiClient, ApiPath, Confirmation, ExitStatus, LoginOptions, OutputFo
 
 #[derive(Args)]
 pub struct RabbitMqArgs {
-    /// A definitions file, or RabbitMQ's management API as http://USER@HOST:15672. The password is in RABBITMQ_PASSWORD,
-    /// or is asked for
+    /// A definitions file, or RabbitMQ's management API as http://USER@HOST:15672. The password is in
+    /// RABBITMQ_PASSWORD, or is asked for
     #[arg(value_name = "FILE|URL")]
     source: String,
     /// Also move the messages. Each is acknowledged at RabbitMQ once Weir has it on disk
