@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use openraft::ReadPolicy;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -91,7 +92,9 @@ impl Verifications {
                 let due = *self.due.lock();
                 _ = timeout_at(due, requested.wait_for(|&count| count > 0)).await.map(drop);
                 let served = *requests.borrow();
-                self.verify(replica).await;
+                while !self.verify(replica).await {
+                    sleep(replica.settings().election_timeout).await;
+                }
                 requests.send_modify(|count| *count -= served);
             };
             tokio::select! {
@@ -101,7 +104,8 @@ impl Verifications {
         }
     }
 
-    async fn verify(&self, replica: &RaftReplica) {
+    /// Returns false if this node cannot confirm that it still leads.
+    async fn verify(&self, replica: &RaftReplica) -> bool {
         let (began, membership) = (Instant::now(), replica.membership());
         let others = membership.nodes().map(|(&id, _)| id).filter(|&id| id != replica.id && id.has_joined());
         let others = others.map(async |id| {
@@ -110,7 +114,11 @@ impl Verifications {
             Some((id, stream))
         });
         let (own, others) = tokio::join!(pin_checkpoint(replica), join_all(others));
-        // A checkpoint holds only committed entries, and the leader's log has all of those.
+        // A checkpoint holds only committed entries. The leader's log has all of those, unless it has been deposed.
+        let confirmation = replica.raft.get_read_linearizer(ReadPolicy::ReadIndex);
+        if !matches!(timeout(replica.settings().rpc_timeout(), confirmation).await, Ok(Ok(_))) {
+            return false;
+        }
         let end = replica.log.end();
         let others = others.into_iter().flatten().map(async |(id, mut stream)| {
             let outcome = async {
@@ -131,6 +139,7 @@ impl Verifications {
             _ = within(replica.settings().rpc_timeout(), send(&mut stream, &results)).await;
         }
         self.record(results, began);
+        true
     }
 
     /// A follower's side of [`verify`](Self::verify).

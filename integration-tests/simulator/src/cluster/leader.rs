@@ -85,7 +85,8 @@ impl Leadership {
         if self.has_skew && (self.has_process_ended || !self.has_committed) {
             self.most_ahead_ms = self.most_ahead_ms.max(ahead_ms);
         }
-        let drift_ms = if self.drifts { now * MAX_DRIFT / 1000 } else { 0 };
+        // One machine's uptime may be measured with a slow clock, and continued with a fast one.
+        let drift_ms = if self.drifts { now * 2 * MAX_DRIFT / 1000 } else { 0 };
         let excess_ms = ahead_ms - self.most_ahead_ms - drift_ms as i64;
         check!(TimeRunsEvenly, excess_ms <= CLOCK_TOLERANCE.as_millis() as i64, "the time is {excess_ms} ms ahead");
     }
