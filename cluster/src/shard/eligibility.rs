@@ -4,9 +4,11 @@
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 
+use openraft::Instant as _;
 use tokio::time::sleep;
 
 use super::{RaftReplica, membership};
+use crate::host::random;
 use crate::protocol::{IneligibleReason, MembershipRequest};
 use crate::raft::nodes_of;
 use crate::{AdminCommand, Error};
@@ -30,9 +32,32 @@ pub(super) async fn stand_while_unique(replica: &RaftReplica) -> Result<Infallib
     if replica.membership().voter_ids().eq([replica.id]) {
         replica.raft.trigger().elect(false).await.map_err(Error::raft)?;
     }
+    let poll = async {
+        loop {
+            sleep(replica.settings().poll_interval()).await;
+            replica.shard.health.check_own_address(&nodes()).await?;
+        }
+    };
+    tokio::select! {
+        failure = poll => failure,
+        failure = stand_when_lease_ends(replica) => failure,
+    }
+}
+
+/// Asks for pre-votes as soon as a silent leader's lease has run out. openraft would first wait for a further election
+/// timeout, and takes over again once half of that has passed.
+async fn stand_when_lease_ends(replica: &RaftReplica) -> Result<Infallible, Error> {
+    let (lease, heartbeat) = (replica.settings().election_timeout, replica.settings().heartbeat());
+    // The margin allows for clocks that run at different rates.
+    let window = lease + heartbeat / 4..lease * 3 / 2;
+    let silence = || replica.metrics().last_leader_contact.map(|at| at.elapsed()).unwrap_or_default();
     loop {
-        sleep(replica.settings().poll_interval()).await;
-        replica.shard.health.check_own_address(&nodes()).await?;
+        // Two followers that stand at the same moment would split the vote.
+        let jitter = heartbeat / 2 * (random() % 1000) as u32 / 1000;
+        sleep(window.start.saturating_sub(silence()).max(heartbeat / 4) + jitter).await;
+        if window.contains(&silence()) && !replica.shard.is_retiring.load(Relaxed) {
+            replica.raft.trigger().elect(true).await.map_err(Error::raft)?;
+        }
     }
 }
 
