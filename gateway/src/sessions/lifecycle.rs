@@ -181,7 +181,8 @@ impl ClientSession {
             // Unsubscribe first, so that neither its own will nor a shared subscription's message is routed to it.
             stored.subscriptions().for_each(|subscription| _ = self.subscriber.unsubscribe(&subscription.filter));
             self.publish_will(now);
-            let session_queue = store.table.remove(*stored, self.unreleased.keys().copied(), now);
+            let session_queue =
+                store.table.remove(*stored, self.unreleased.keys().copied(), self.dedup_ids.is_some(), now);
             if has_shared {
                 store.ended_session_queues.push(session_queue);
             } else {

@@ -206,10 +206,18 @@ impl SessionTable {
     }
 
     /// Removes all of a session but its session queue, which is returned.
-    pub(crate) fn remove(&self, stored: StoredSession, unreleased: impl Iterator<Item = u16>, now: Time) -> QueueRef {
+    pub(crate) fn remove(
+        &self,
+        stored: StoredSession,
+        unreleased: impl Iterator<Item = u16>,
+        has_dedup_ids: bool,
+        now: Time,
+    ) -> QueueRef {
         let StoredSession { key, session_queue, subscriptions, replays, .. } = stored;
         let mut names = vec![key.to_string(), left_share_name(key), bridge_name(key)];
-        names.extend((0..dedup::CHUNKS as u64).map(|number| dedup::chunk_name(key, number)));
+        if has_dedup_ids {
+            names.extend((0..dedup::CHUNKS as u64).map(|number| dedup::chunk_name(key, number)));
+        }
         names.extend(replays.into_names(key));
         names.extend(subscriptions.values().map(|&(number, _)| subscription_name(key, number)));
         names.extend(unreleased.map(|id| unreleased_name(key, id)));
