@@ -1,4 +1,4 @@
-//! What tests of bridges share: a line that can be cut, and a run of numbered messages through faults.
+//! What tests of bridges share: a proxy that can be cut, and a run of numbered messages through faults.
 
 use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -13,29 +13,29 @@ use crate::mqtt::{MqttClient, PubAckReason, QoS};
 use crate::{Broker, wait_until};
 
 /// A proxy whose port stays the same while the broker behind it restarts.
-pub struct Line {
+pub struct TcpProxy {
     port: u16,
-    state: Arc<Mutex<LineState>>,
+    state: Arc<Mutex<ProxyState>>,
 }
 
 #[derive(Default)]
-struct LineState {
+struct ProxyState {
     /// None while it is cut.
     target: Option<u16>,
     sockets: Vec<TcpStream>,
 }
 
-impl Default for Line {
+impl Default for TcpProxy {
     /// It starts out cut.
     fn default() -> Self {
-        let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<LineState>>::default());
-        let line = Self { port: listener.local_addr().unwrap().port(), state: state.clone() };
+        let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<ProxyState>>::default());
+        let proxy = Self { port: listener.local_addr().unwrap().port(), state: state.clone() };
         thread::spawn(move || listener.incoming().flatten().for_each(|caller| _ = state.lock().unwrap().relay(caller)));
-        line
+        proxy
     }
 }
 
-impl LineState {
+impl ProxyState {
     fn relay(&mut self, caller: TcpStream) -> io::Result<()> {
         let callee = TcpStream::connect(("127.0.0.1", self.target.ok_or(io::ErrorKind::NotConnected)?))?;
         for (from, to) in [(&caller, &callee), (&callee, &caller)] {
@@ -48,11 +48,11 @@ impl LineState {
     }
 }
 
-impl Line {
+impl TcpProxy {
     pub fn to(port: u16) -> Self {
-        let line = Self::default();
-        line.connect_to(port);
-        line
+        let proxy = Self::default();
+        proxy.connect_to(port);
+        proxy
     }
 
     pub fn url(&self) -> String {
@@ -107,10 +107,10 @@ pub async fn next_number(subscriber: &mut MqttClient) -> u32 {
     str::from_utf8(&subscriber.next().await.payload).unwrap().parse().unwrap()
 }
 
-/// Carries numbered messages from `edge` over `line`, and breaks something 20 times while the bridge is sending them.
+/// Carries numbered messages from `edge` over `proxy`, and breaks something 20 times while the bridge is sending them.
 /// `restart_centre` returns the centre's new port. Returns how many messages there were, which `BRIDGE_MESSAGES` sets.
 pub async fn carry_through_faults(
-    (edge, line): (&mut Broker, &Line),
+    (edge, proxy): (&mut Broker, &TcpProxy),
     mut centre_port: u16,
     mut restart_centre: impl FnMut() -> u16,
     topic_of: fn(u32) -> &'static str,
@@ -121,19 +121,19 @@ pub async fn carry_through_faults(
     for fault in 0..FAULTS {
         // So that there is something to send whenever the bridge is up, some are published while it is down.
         let (first, half) = (fault * per_fault, per_fault / 2);
-        line.cut();
+        proxy.cut();
         publish_numbers(edge, first..first + half, QoS::AtLeastOnce, topic_of).await;
-        line.connect_to(centre_port);
+        proxy.connect_to(centre_port);
         publish_numbers(edge, first + half..first + per_fault, QoS::AtLeastOnce, topic_of).await;
         let before = lag(edge);
         wait_until("the bridge to send", || before == 0 || lag(edge) < before);
         match fault % 3 {
-            0 => line.cut(),
+            0 => proxy.cut(),
             1 => edge.restart(),
             _ => centre_port = restart_centre(),
         }
     }
-    line.connect_to(centre_port);
+    proxy.connect_to(centre_port);
     while let before @ 1.. = lag(edge) {
         wait_until("the bridge to send", || lag(edge) < before);
     }

@@ -60,7 +60,7 @@ impl CredentialChecker {
 
     fn check_token(&self, check: CredentialCheck, source: IpAddr, now: Time) {
         let (inner, Proof::Token { peer, has_awaited_keys }) = (&self.authenticator.0, &check.proof) else { return };
-        let (policy, keys) = (inner.accounts.read().tokens.clone(), inner.key_ring.lock().current());
+        let (policy, keys) = (inner.accounts.read().tokens.clone(), inner.key_cache.lock().current());
         let verified = policy.map(|policy| policy.verify(&check.secret, &keys.keys, (self.system_clock)()));
         let result = match verified {
             None => Err(LoginError::BadCredentials),

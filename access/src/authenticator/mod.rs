@@ -3,7 +3,7 @@
 mod accounts;
 mod check_queue;
 mod checker;
-mod key_ring;
+mod key_cache;
 mod login;
 mod unlisted;
 
@@ -17,7 +17,7 @@ use weir_model::UnixTime;
 use self::accounts::Accounts;
 use self::check_queue::{CheckQueue, CredentialCheck, Proof};
 use self::checker::CredentialChecker;
-use self::key_ring::KeyRing;
+use self::key_cache::TokenKeyCache;
 pub use self::login::{Credentials, LoginCheck, LoginError};
 use crate::account::{CredentialDigest, IdentitySource};
 use crate::token::{MAX_TOKEN_BYTES, is_token};
@@ -30,7 +30,7 @@ pub struct Authenticator(Arc<AuthenticatorInner>);
 /// Its locks are taken in the order of its fields.
 struct AuthenticatorInner {
     accounts: RwLock<Accounts>,
-    key_ring: Mutex<KeyRing>,
+    key_cache: Mutex<TokenKeyCache>,
     checks: Mutex<CheckQueue>,
     key: [u8; 32],
 }
@@ -48,8 +48,8 @@ impl Authenticator {
         metrics::describe_counter!("weir_password_hashes_total", "Passwords that were hashed to be checked.");
         let mut key = [0; 32];
         getrandom::fill(&mut key).expect("the system has random numbers");
-        let (accounts, key_ring, checks) = Default::default();
-        let authenticator = Self(Arc::new(AuthenticatorInner { accounts, key_ring, checks, key }));
+        let (accounts, key_cache, checks) = Default::default();
+        let authenticator = Self(Arc::new(AuthenticatorInner { accounts, key_cache, checks, key }));
         authenticator.reload(policy);
         authenticator
     }

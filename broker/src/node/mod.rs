@@ -37,7 +37,7 @@ pub(crate) use self::metadata::{AUDIT, ChangeError, ChangeRequest, NodeFile, act
 use self::metadata::{FileOrigin, MetadataStore};
 pub(crate) use self::protocol_servers::ServingEngine;
 pub(crate) use self::workers::WorkerSpawner;
-use self::workers::{CHECKPOINTS, Interrupted, PASSWORDS, WorkerThreads, password_threads};
+use self::workers::{CHECKPOINTS, PASSWORDS, PausingWorker, WorkerThreads, password_threads};
 use crate::clock;
 use crate::config::Config;
 use crate::net::{Listener, OriginGuard, bridge_connector};
@@ -101,7 +101,7 @@ impl Node {
         let metadata = MetadataStore::new(authenticator.clone(), config.has_data());
         let file = NodeFile::at_start(mem::take(&mut config.shared), config.first_administrator.as_ref());
         let checkers =
-            (0..password_threads()).map(|_| (PASSWORDS, Interrupted::boxed(authenticator.checker(clock::system))));
+            (0..password_threads()).map(|_| (PASSWORDS, PausingWorker::boxed(authenticator.checker(clock::system))));
         let follower: Box<dyn Worker> = Box::new(metadata.clone());
         spawner.start(clock::steady, checkers.chain([("metadata", follower)]))?;
         Ok(Self {

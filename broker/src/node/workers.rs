@@ -33,12 +33,12 @@ fn niceness(worker: &str) -> i32 {
 
 /// A worker that leaves its core for a moment between steps. The kernel would otherwise let it finish a slice of
 /// several milliseconds, while a thread that serves clients waits.
-pub(super) struct Interrupted {
+pub(super) struct PausingWorker {
     worker: Box<dyn Worker>,
     running_since: Instant,
 }
 
-impl Interrupted {
+impl PausingWorker {
     const LONGEST_STRETCH: Duration = Duration::from_micros(200);
 
     pub(super) fn boxed(worker: Box<dyn Worker>) -> Box<dyn Worker> {
@@ -46,7 +46,7 @@ impl Interrupted {
     }
 }
 
-impl Worker for Interrupted {
+impl Worker for PausingWorker {
     fn step(&mut self, now: Time, waker: &Waker) -> Result<WorkerProgress, StorageError> {
         let progress = self.worker.step(now, waker)?;
         if self.running_since.elapsed() > Self::LONGEST_STRETCH {

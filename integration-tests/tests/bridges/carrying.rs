@@ -1,6 +1,6 @@
 //! What crosses a bridge, and as what.
 
-use weir_tests::bridging::{Line, bridge_state, bridge_to, wait_for_bridge};
+use weir_tests::bridging::{TcpProxy, bridge_state, bridge_to, wait_for_bridge};
 use weir_tests::mqtt::{MqttClient, PublishProperties, QoS, property, user_properties};
 use weir_tests::{Authority, Broker, wait_until};
 
@@ -49,7 +49,7 @@ async fn prefixes_are_exchanged_and_open_no_queue() {
 #[tokio::test]
 async fn qos_0_waits_out_an_outage_and_a_crash_too() {
     let mut pair = Pair::with("out: [a]");
-    pair.line.cut();
+    pair.proxy.cut();
     let mut sensor = MqttClient::connect(&pair.edge, "sensor").await;
     sensor.raw.publish("a", QoS::AtMostOnce, false, "first").await.unwrap();
     sensor.publish("a", "second").await;
@@ -63,11 +63,11 @@ async fn qos_0_waits_out_an_outage_and_a_crash_too() {
 
 #[tokio::test]
 async fn retained_messages_reach_the_other_side_and_one_that_has_lost_them() {
-    let (mut edge, centre, line) = (Broker::start(), Broker::start(), Line::default());
+    let (mut edge, centre, proxy) = (Broker::start(), Broker::start(), TcpProxy::default());
     retain(&edge, "up/old", "1").await;
     retain(&centre, "down/old", "2").await;
-    line.connect_to(centre.mqtt_port());
-    edge.reload_with(&bridge_to(&line.url(), "out: ['up/#'], in: ['down/#'], state_topic: state"));
+    proxy.connect_to(centre.mqtt_port());
+    edge.reload_with(&bridge_to(&proxy.url(), "out: ['up/#'], in: ['down/#'], state_topic: state"));
     wait_for_bridge(&edge, "sent", 1);
     wait_for_bridge(&edge, "received", 1);
     retain(&edge, "up/new", "3").await;
@@ -77,9 +77,9 @@ async fn retained_messages_reach_the_other_side_and_one_that_has_lost_them() {
     assert_eq!(next(&mut state).await, "state 1");
 
     let new_centre = Broker::start();
-    line.cut();
+    proxy.cut();
     assert_eq!(next(&mut state).await, "state 0");
-    line.connect_to(new_centre.mqtt_port());
+    proxy.connect_to(new_centre.mqtt_port());
     wait_for_bridge(&edge, "sent", 4);
     for broker in [&centre, &new_centre] {
         let mut there = subscriber(broker, "up/#").await;
@@ -111,7 +111,7 @@ async fn the_brokers_own_topics_can_go_out() {
 
 #[tokio::test]
 async fn it_logs_in_over_tls_at_the_first_address_that_answers() {
-    let (ca, dead) = (Authority::default(), Line::default());
+    let (ca, dead) = (Authority::default(), TcpProxy::default());
     let users = "roles: [{ name: edge, permissions: [{ allow: all, topics: ['{user}'] }] }]\n\
                  client_certificates: { roles: [edge] }\n\
                  allow_anonymous: true\nanonymous: { admin: full }\n";

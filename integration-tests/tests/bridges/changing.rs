@@ -10,7 +10,7 @@ use crate::{Pair, next, publish, subscriber, url_of, wait_for_subscriptions};
 async fn a_reload_keeps_the_backlog_and_ends_the_old_subscriptions() {
     let mut pair = Pair::with("out: [a, b], in: [old]");
     wait_for_subscriptions(&pair.centre, 1);
-    pair.line.cut();
+    pair.proxy.cut();
     publish(&pair.edge, "a", "waiting").await;
     let mut there = subscriber(&pair.centre, "+").await;
     pair.edge.reload_with(&bridge_to(&url_of(&pair.centre), "out: [a, c], in: [new/#]"));
@@ -25,7 +25,7 @@ async fn a_reload_keeps_the_backlog_and_ends_the_old_subscriptions() {
 async fn a_removed_bridge_keeps_what_it_had_to_send_and_collects_no_more() {
     for is_by_restart in [false, true] {
         let mut pair = Pair::with("out: [a]");
-        pair.line.cut();
+        pair.proxy.cut();
         publish(&pair.edge, "a", "kept").await;
         if is_by_restart {
             pair.edge.restart_with("")

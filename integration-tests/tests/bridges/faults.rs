@@ -31,14 +31,14 @@ async fn assert_each_once_in_order(broker: &Broker, count: u32) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn what_goes_out_arrives_once_and_in_order_through_twenty_faults() {
-    let Pair { mut edge, mut centre, line } = Pair::with("out: [readings, $queue/jobs]");
+    let Pair { mut edge, mut centre, proxy } = Pair::with("out: [readings, $queue/jobs]");
     leave_session(&centre).await;
     let port = centre.mqtt_port();
     let restart_centre = || {
         centre.restart();
         centre.mqtt_port()
     };
-    let count = carry_through_faults((&mut edge, &line), port, restart_centre, topic_of).await;
+    let count = carry_through_faults((&mut edge, &proxy), port, restart_centre, topic_of).await;
     assert_each_once_in_order(&centre, count).await;
 }
 
@@ -48,7 +48,7 @@ async fn what_comes_in_does_too() {
     let mut pair = Pair::with("in: [readings, $queue/jobs]");
     wait_for_subscriptions(&pair.centre, 2);
     leave_session(&pair.edge).await;
-    pair.line.cut();
+    pair.proxy.cut();
     publish_numbers(&pair.centre, 0..COUNT, QoS::AtLeastOnce, topic_of).await;
     let is_drained = |centre: &Broker| {
         let [sessions, queue] = ["sessions", "queues/jobs"].map(|path| centre.get(&format!("/api/v1/{path}")).1);
@@ -58,7 +58,7 @@ async fn what_comes_in_does_too() {
         let before = bridge_state(&pair.edge)["received"].clone();
         pair.mend();
         wait_until("some to come in", || bridge_state(&pair.edge)["received"] != before || is_drained(&pair.centre));
-        pair.line.cut();
+        pair.proxy.cut();
         match fault % 3 {
             0 => {}
             1 => pair.edge.restart(),

@@ -8,7 +8,7 @@ mod other_brokers;
 mod refusals;
 
 use weir_tests::Broker;
-use weir_tests::bridging::{Line, bridge_to, wait_for_bridge};
+use weir_tests::bridging::{TcpProxy, bridge_to, wait_for_bridge};
 use weir_tests::mqtt::{MqttClient, QoS};
 
 fn url_of(broker: &Broker) -> String {
@@ -19,7 +19,7 @@ fn url_of(broker: &Broker) -> String {
 struct Pair {
     edge: Broker,
     centre: Broker,
-    line: Line,
+    proxy: TcpProxy,
 }
 
 impl Pair {
@@ -29,14 +29,14 @@ impl Pair {
 
     fn with_centre(config: &str, keys: &str) -> Self {
         let centre = Broker::with_config(config);
-        let line = Line::to(centre.mqtt_port());
-        let edge = Broker::with_config(&bridge_to(&line.url(), keys));
+        let proxy = TcpProxy::to(centre.mqtt_port());
+        let edge = Broker::with_config(&bridge_to(&proxy.url(), keys));
         wait_for_bridge(&edge, "connected", true);
-        Self { edge, centre, line }
+        Self { edge, centre, proxy }
     }
 
     fn mend(&self) {
-        self.line.connect_to(self.centre.mqtt_port());
+        self.proxy.connect_to(self.centre.mqtt_port());
     }
 }
 

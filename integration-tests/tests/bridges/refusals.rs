@@ -24,7 +24,7 @@ async fn jobs_wait_in_order_while_the_other_queue_is_full() {
 #[tokio::test(flavor = "multi_thread")]
 async fn they_do_while_this_one_is() {
     let mut pair = Pair::with("in: [$queue/jobs]");
-    pair.edge.reload_with(&(bridge_to(&pair.line.url(), "in: [$queue/jobs]") + SMALL_QUEUE));
+    pair.edge.reload_with(&(bridge_to(&pair.proxy.url(), "in: [$queue/jobs]") + SMALL_QUEUE));
     publish_numbers(&pair.centre, 0..100, QoS::AtLeastOnce, |_| "$queue/jobs").await;
     pair.edge.wait_for_log("there is no room here");
     let mut worker = subscriber(&pair.edge, "$queue/jobs").await;
@@ -57,8 +57,9 @@ async fn what_is_refused_for_good_goes_to_a_queue_and_holds_nothing_up() {
 #[tokio::test]
 async fn a_message_that_is_too_large_to_come_in_is_passed_over() {
     let mut pair = Pair::with("in: [a]");
-    pair.edge
-        .restart_with(&(bridge_to(&pair.line.url(), "protocol: 3.1.1, in: [a]") + "limits: { max_message_size: 100 }"));
+    pair.edge.restart_with(
+        &(bridge_to(&pair.proxy.url(), "protocol: 3.1.1, in: [a]") + "limits: { max_message_size: 100 }"),
+    );
     wait_for_bridge(&pair.edge, "connected", true);
     wait_for_subscriptions(&pair.centre, 1);
     let mut here = subscriber(&pair.edge, "a").await;

@@ -1,6 +1,6 @@
 //! Bridges between Weir and Mosquitto, in both directions.
 
-use weir_tests::bridging::{Line, bridge_to, carry_through_faults, next_number, wait_for_bridge};
+use weir_tests::bridging::{TcpProxy, bridge_to, carry_through_faults, next_number, wait_for_bridge};
 use weir_tests::mqtt::{MqttClient, QoS};
 use weir_tests::{Broker, wait_until};
 
@@ -21,14 +21,14 @@ async fn subscriber(port: u16, filter: &str) -> MqttClient {
 #[tokio::test(flavor = "multi_thread")]
 async fn twenty_faults_lose_nothing_and_keep_the_order() {
     let mut centre = started("persistence true\nmax_queued_messages 0\n");
-    let (port, line) = (centre.port, Line::default());
+    let (port, proxy) = (centre.port, TcpProxy::default());
     drop(subscriber(port, "readings").await);
-    let mut edge = Broker::with_config(&bridge_to(&line.url(), "out: [readings]"));
+    let mut edge = Broker::with_config(&bridge_to(&proxy.url(), "out: [readings]"));
     let restart_centre = || {
         centre.restart();
         port
     };
-    let count = carry_through_faults((&mut edge, &line), port, restart_centre, |_| "readings").await;
+    let count = carry_through_faults((&mut edge, &proxy), port, restart_centre, |_| "readings").await;
     let (mut reader, mut due, mut repeats) = (MqttClient::resume_at(port, "reader").await, 0, 0);
     while due < count {
         let number = next_number(&mut reader).await;
@@ -74,23 +74,23 @@ async fn mosquittos_bridge_connects_as_a_user_who_is_allowed_every_topic() {
     assert_each_once([subscriber(edge.port, "news").await, subscriber(centre.mqtt_port(), "news").await]).await;
 }
 
-fn bridged_to(centre: &Mosquitto, keys: &str) -> (Broker, Line) {
-    let line = Line::to(centre.port);
-    let edge = Broker::with_config(&bridge_to(&line.url(), keys));
+fn bridged_to(centre: &Mosquitto, keys: &str) -> (Broker, TcpProxy) {
+    let proxy = TcpProxy::to(centre.port);
+    let edge = Broker::with_config(&bridge_to(&proxy.url(), keys));
     wait_for_bridge(&edge, "connected", true);
-    (edge, line)
+    (edge, proxy)
 }
 
 #[tokio::test]
 async fn qos_2_over_mqtt_3_stays_within_a_small_window() {
     let centre = started("max_inflight_messages 2\n");
-    let (edge, line) = bridged_to(&centre, "protocol: 3.1.1, qos: 2, out: [a]");
-    line.cut();
+    let (edge, proxy) = bridged_to(&centre, "protocol: 3.1.1, qos: 2, out: [a]");
+    proxy.cut();
     let (mut here, mut there) = (MqttClient::connect(&edge, "here").await, subscriber(centre.port, "a").await);
     for number in 0..30 {
         here.publish("a", number.to_string()).await;
     }
-    line.connect_to(centre.port);
+    proxy.connect_to(centre.port);
     for number in 0..30 {
         assert_eq!(next_number(&mut there).await, number);
     }
@@ -99,7 +99,7 @@ async fn qos_2_over_mqtt_3_stays_within_a_small_window() {
 #[tokio::test]
 async fn a_reconnect_over_mqtt_3_brings_back_no_older_retained_message() {
     let centre = started("");
-    let (edge, line) = bridged_to(&centre, "protocol: 3.1.1, out: [a], in: [a]");
+    let (edge, proxy) = bridged_to(&centre, "protocol: 3.1.1, out: [a], in: [a]");
     let mut here = MqttClient::connect(&edge, "here").await;
     let mut retain = async |number| {
         here.raw.publish("a", QoS::AtLeastOnce, true, number).await.unwrap();
@@ -107,10 +107,10 @@ async fn a_reconnect_over_mqtt_3_brings_back_no_older_retained_message() {
     };
     retain("1").await;
     wait_for_bridge(&edge, "sent", 1);
-    line.cut();
+    proxy.cut();
     wait_for_bridge(&edge, "connected", false);
     retain("2").await;
-    line.connect_to(centre.port);
+    proxy.connect_to(centre.port);
     wait_for_bridge(&edge, "received", 1);
     assert_eq!(next_number(&mut subscriber(edge.mqtt_port(), "a").await).await, 2);
 }
@@ -121,7 +121,7 @@ async fn a_route_within_another_brings_no_second_copy() {
     let mut there = MqttClient::resume_at(centre.port, "there").await;
     there.raw.publish("a/ready", QoS::AtLeastOnce, true, "0").await.unwrap();
     there.reply().await;
-    let (edge, _line) = bridged_to(&centre, "in: ['a/+/t', 'a/#']");
+    let (edge, _proxy) = bridged_to(&centre, "in: ['a/+/t', 'a/#']");
     wait_for_bridge(&edge, "received", 1);
     let mut here = subscriber(edge.mqtt_port(), "a/+/t").await;
     for number in 0..3 {

@@ -8,7 +8,7 @@ use weir_gateway::{BridgeRecord, Output};
 use weir_model::{BridgeRoute, BridgeSettings, QuotedText, Refusal, Time, filter_covers};
 
 use super::remote::{LinkContext, describe};
-use super::requests::{Dialect, Requests};
+use super::requests::{ProtocolVariant, Requests};
 use super::status::BridgeReport;
 use crate::bridge_properties::{put_hop, without_dedup_id};
 use crate::client::{InboundPublishes, has_come_back};
@@ -32,7 +32,7 @@ impl Incoming {
     /// Subscribes, and ends the subscriptions that earlier settings have left at the other broker.
     pub(super) fn new(
         context: &mut LinkContext,
-        (dialect, session_present): (Dialect, bool),
+        (variant, session_present): (ProtocolVariant, bool),
         now: Time,
         out: &mut Output,
     ) -> Self {
@@ -41,12 +41,14 @@ impl Incoming {
         let (kept, stale): (Vec<_>, Vec<_>) = earlier.into_iter().flatten().partition(|filter| wanted.contains(filter));
         // MQTT 3 answers every SUBSCRIBE with the retained messages, and the backlog may have newer ones.
         let can_wait = |(_, route): &(_, BridgeRoute)| {
-            dialect != Dialect::V5 && session_present && kept.iter().any(|filter| filter == route.source_filter())
+            variant != ProtocolVariant::V5
+                && session_present
+                && kept.iter().any(|filter| filter == route.source_filter())
         };
         let (postponed, due): (Vec<_>, Vec<_>) = subscriptions(&context.settings).partition(can_wait);
         let record = BridgeRecord { id: context.id, remote_filters: Some([&wanted[..], &stale].concat()) };
         out.hold_until(context.session.save_bridge_record(record, now));
-        let mut requests = Requests { settings: &context.settings, dialect, out };
+        let mut requests = Requests { settings: &context.settings, variant, out };
         due.iter().for_each(|(id, route)| requests.subscribe(*id, route));
         if !stale.is_empty() {
             requests.unsubscribe(UNSUBSCRIBE_ID, stale);
@@ -128,7 +130,7 @@ impl Incoming {
     pub(super) fn poll(
         &mut self,
         context: &LinkContext,
-        dialect: Dialect,
+        variant: ProtocolVariant,
         is_backlog_sent: impl FnOnce() -> bool,
         now: Time,
         out: &mut Output,
@@ -139,7 +141,7 @@ impl Incoming {
             due.extend(&self.refused);
         }
         if !due.is_empty() {
-            let mut requests = Requests { settings: &context.settings, dialect, out };
+            let mut requests = Requests { settings: &context.settings, variant, out };
             subscriptions(&context.settings)
                 .filter(|(id, _)| due.contains(id))
                 .for_each(|(id, route)| requests.subscribe(id, &route));

@@ -11,7 +11,7 @@ use weir_model::{BridgeAddress, BridgeSettings, Time};
 
 use super::backlog;
 use super::link::{Link, LinkEnd};
-use super::requests::{Dialect, client_id};
+use super::requests::{ProtocolVariant, client_id};
 use super::status::BridgeReport;
 use crate::context::ServerContext;
 
@@ -34,7 +34,7 @@ struct BridgeState {
     /// It has been removed, or replaced by one with other settings.
     is_retired: bool,
     /// The one to try in place of the first, after a broker has refused that.
-    fallback: Option<Dialect>,
+    fallback: Option<ProtocolVariant>,
     /// How often all addresses have failed since a connection last did some good.
     failed_rounds: u32,
     next_attempt: Time,
@@ -111,8 +111,8 @@ impl Bridge {
         let state = &mut *self.state.lock();
         let gateway = backlog::gateway(&self.server, &self.session_name, waker);
         let session = state.session.take().and_then(|it| backlog::attach(&self.server, &gateway, Some(it), now).ok());
-        let dialect = state.fallback.take().unwrap_or_else(|| Dialect::first(&self.settings));
-        state.link = session.map(|it| Link::new(self.settings.clone(), self.server.clone(), gateway, it, dialect, now));
+        let variant = state.fallback.take().unwrap_or_else(|| ProtocolVariant::first(&self.settings));
+        state.link = session.map(|it| Link::new(self.settings.clone(), self.server.clone(), gateway, it, variant, now));
         if state.link.is_none() {
             self.move_on(state, now);
         }
@@ -133,7 +133,7 @@ impl Bridge {
 
     fn end_link(&self, state: &mut BridgeState, end: LinkEnd, now: Time) {
         let Some(link) = state.link.take() else { return };
-        let (dialect, was_useful) = (link.dialect, link.was_useful(now));
+        let (variant, was_useful) = (link.variant, link.was_useful(now));
         state.session = link.close(now);
         let was_connected = std::mem::take(&mut state.report.is_connected);
         if was_connected {
@@ -141,8 +141,8 @@ impl Bridge {
         }
         match end {
             LinkEnd::Stopped => return,
-            LinkEnd::DialectRefused => {
-                state.fallback = dialect.fallback(&self.settings);
+            LinkEnd::VariantRefused => {
+                state.fallback = variant.fallback(&self.settings);
                 if state.fallback.is_some() {
                     return;
                 }

@@ -11,7 +11,7 @@ use super::backlog;
 use super::incoming::Incoming;
 use super::outgoing::Outgoing;
 use super::remote::{LinkContext, RemoteTerms, describe};
-use super::requests::{Dialect, Requests};
+use super::requests::{ProtocolVariant, Requests};
 use super::status::BridgeReport;
 use crate::client::{ConnectionContext, PeerKind};
 use crate::codec::encode::PacketEncoder;
@@ -30,7 +30,7 @@ const UNACCEPTABLE_VERSION: ReasonCode = ReasonCode(1);
 pub(super) enum LinkEnd {
     /// The broker is stopping, or the bridge has been changed.
     Stopped,
-    DialectRefused,
+    VariantRefused,
     Failed(String),
 }
 
@@ -41,7 +41,7 @@ impl From<ProtocolError> for LinkEnd {
 }
 
 pub(super) struct Link {
-    pub dialect: Dialect,
+    pub variant: ProtocolVariant,
     context: LinkContext,
     has_sent_connect: bool,
     /// From CONNACK on.
@@ -68,15 +68,15 @@ impl Link {
         server: Arc<ServerContext>,
         gateway: Gateway,
         session: ClientSession,
-        dialect: Dialect,
+        variant: ProtocolVariant,
         now: Time,
     ) -> Self {
-        let (name, encoder) = (gateway.client().into(), PacketEncoder::new(dialect.version()));
+        let (name, encoder) = (gateway.client().into(), PacketEncoder::new(variant.version()));
         let cx = ConnectionContext::new(server, name, PeerKind::RemoteBroker, gateway, encoder);
-        let remote = RemoteTerms::new(&settings, dialect, Properties::default());
+        let remote = RemoteTerms::new(&settings, variant, Properties::default());
         let id = session.bridge_record().map_or(0, |record| record.id);
         Self {
-            dialect,
+            variant,
             context: LinkContext { id, settings, cx, session, remote },
             has_sent_connect: false,
             open: None,
@@ -148,14 +148,14 @@ impl Link {
             self.last_heard = now;
         }
         let resend_at = outgoing.poll(context, report, now, out)?;
-        let resubscribe_at = incoming.poll(context, self.dialect, || outgoing.has_sent_backlog(context, now), now, out);
+        let resubscribe_at = incoming.poll(context, self.variant, || outgoing.has_sent_backlog(context, now), now, out);
         if !outgoing.is_held_up() && !incoming.is_held_up() {
             report.problem = None;
         }
         let keep_alive = context.remote.keep_alive;
         if now >= self.last_ping + keep_alive {
             self.last_ping = now;
-            Requests { settings: &context.settings, dialect: self.dialect, out }.ping();
+            Requests { settings: &context.settings, variant: self.variant, out }.ping();
         }
         self.unsent_bytes = if out.room() == 0 { out.len() } else { 0 };
         let silent_at = self.last_heard + keep_alive * 2;
@@ -185,7 +185,7 @@ impl Link {
         let clean_start = settings.clean_session || (is_first && settings.outgoing.iter().any(|route| route.qos == 2));
         // The default client id follows from the record.
         out.hold_until(cx.gateway.barrier());
-        Requests { settings, dialect: self.dialect, out }.connect(*id, clean_start, cx.server.max_publish_bytes);
+        Requests { settings, variant: self.variant, out }.connect(*id, clean_start, cx.server.max_publish_bytes);
     }
 
     fn must_pause(&mut self) -> bool {
@@ -216,7 +216,7 @@ impl Link {
             _ if header.packet_len > self.context.cx.server.max_publish_bytes => {
                 Err(ProtocolError::new(ReasonCode::IMPLEMENTATION_SPECIFIC, "a packet is over the size limit"))
             }
-            Some(body) => ServerPacket::decode(header, body, self.dialect.version()),
+            Some(body) => ServerPacket::decode(header, body, self.variant.version()),
             None => return Ok(false),
         };
         match (decoded, &mut self.open) {
@@ -251,7 +251,7 @@ impl Link {
                 self.start(session_present, properties, report, now, out).map_err(LinkEnd::Failed)?;
             }
             (ServerPacket::ConnAck { reason: UNACCEPTABLE_VERSION | ReasonCode::UNSUPPORTED_VERSION, .. }, None) => {
-                return Err(LinkEnd::DialectRefused);
+                return Err(LinkEnd::VariantRefused);
             }
             (ServerPacket::ConnAck { reason, properties, .. }, None) => {
                 return Err(LinkEnd::Failed(format!("the login was refused: {}", describe(reason, properties))));
@@ -283,7 +283,7 @@ impl Link {
         out: &mut Output,
     ) -> Result<(), String> {
         let context = &mut self.context;
-        context.remote = RemoteTerms::new(&context.settings, self.dialect, properties);
+        context.remote = RemoteTerms::new(&context.settings, self.variant, properties);
         context.cx.encoder.max_packet_bytes = context.remote.max_packet_bytes;
         let LinkContext { settings, cx, session, remote, .. } = context;
         // A broker that has lost the session has probably lost its retained messages too.
@@ -301,10 +301,10 @@ impl Link {
         }
         let outgoing = Outgoing::new(context, now)?;
         self.open =
-            Some(OpenLink { outgoing, incoming: Incoming::new(context, (self.dialect, session_present), now, out) });
+            Some(OpenLink { outgoing, incoming: Incoming::new(context, (self.variant, session_present), now, out) });
         (report.is_connected, report.since, report.problem) = (true, now, None);
         let address = &context.settings.addresses[report.address];
-        tracing::info!(bridge = ?context.settings.name, %address, version = ?self.dialect.version(), "a bridge has connected");
+        tracing::info!(bridge = ?context.settings.name, %address, version = ?self.variant.version(), "a bridge has connected");
         context.announce_state("1", now);
         Ok(())
     }

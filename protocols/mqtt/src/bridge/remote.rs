@@ -6,7 +6,7 @@ use std::time::Duration;
 use weir_gateway::ClientSession;
 use weir_model::{BridgeSettings, Time};
 
-use super::requests::{Dialect, MAX_WINDOW};
+use super::requests::{MAX_WINDOW, ProtocolVariant};
 use crate::bridge_properties::GREETING;
 use crate::client::ConnectionContext;
 use crate::codec::properties::{
@@ -38,9 +38,9 @@ pub(super) struct RemoteTerms {
 }
 
 impl RemoteTerms {
-    pub(super) fn new(settings: &BridgeSettings, dialect: Dialect, connack: Properties<'_>) -> Self {
-        let usual_window = match dialect {
-            Dialect::V5 => MAX_WINDOW,
+    pub(super) fn new(settings: &BridgeSettings, variant: ProtocolVariant, connack: Properties<'_>) -> Self {
+        let usual_window = match variant {
+            ProtocolVariant::V5 => MAX_WINDOW,
             // Mosquitto acks and drops the QoS 2 messages that are beyond its own window.
             _ if settings.outgoing.iter().any(|route| route.qos == 2) => 1,
             _ => V311_WINDOW,

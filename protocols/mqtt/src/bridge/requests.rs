@@ -16,14 +16,14 @@ pub(super) const MAX_WINDOW: usize = 1024;
 const BRIDGE_BIT: (usize, u8) = (6, 0x80);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Dialect {
+pub(super) enum ProtocolVariant {
     V5,
     /// The other broker then sends back nothing that the bridge has sent, and passes the retain flag on.
     V311AsBridge,
     V311,
 }
 
-impl Dialect {
+impl ProtocolVariant {
     pub(super) fn first(settings: &BridgeSettings) -> Self {
         if settings.protocol == Some(BridgeProtocol::V311) { Self::of_v311(settings) } else { Self::V5 }
     }
@@ -54,7 +54,7 @@ pub(super) fn client_id(settings: &BridgeSettings, bridge_id: u64) -> String {
 /// Writes one connection's requests.
 pub(super) struct Requests<'a> {
     pub settings: &'a BridgeSettings,
-    pub dialect: Dialect,
+    pub variant: ProtocolVariant,
     pub out: &'a mut Output,
 }
 
@@ -64,7 +64,7 @@ impl Requests<'_> {
         let (client_id, keep_alive) = (client_id(settings, bridge_id), settings.keep_alive.as_secs() as u16);
         let login = (settings.username.is_some() || settings.password.is_some())
             .then(|| [&settings.username, &settings.password].map(|text| text.clone().unwrap_or_default()));
-        if self.dialect == Dialect::V5 {
+        if self.variant == ProtocolVariant::V5 {
             let properties = Some(v5::ConnectProperties {
                 session_expiry_interval: (!settings.clean_session).then_some(u32::MAX),
                 receive_maximum: Some(MAX_WINDOW as u16),
@@ -94,14 +94,14 @@ impl Requests<'_> {
         }));
         let packet = &mut self.out.buffer()[start..];
         let body_len = FixedHeader::peek(packet).ok().flatten().and_then(|header| header.body(packet)).map(<[u8]>::len);
-        if let Some(body_len) = body_len.filter(|_| self.dialect == Dialect::V311AsBridge) {
+        if let Some(body_len) = body_len.filter(|_| self.variant == ProtocolVariant::V311AsBridge) {
             packet[packet.len() - body_len + BRIDGE_BIT.0] |= BRIDGE_BIT.1;
         }
     }
 
     pub(super) fn subscribe(&mut self, pkid: PacketId, route: &BridgeRoute) {
         let path = route.source_filter().to_owned();
-        if self.dialect != Dialect::V5 {
+        if self.variant != ProtocolVariant::V5 {
             let filter = v4::SubscribeFilter::new(path, mqttbytes::qos(route.qos).expect("a route's QoS is valid"));
             return self.write_v311(&v4::Packet::Subscribe(v4::Subscribe { pkid, filters: vec![filter] }));
         }
@@ -120,8 +120,10 @@ impl Requests<'_> {
     }
 
     pub(super) fn unsubscribe(&mut self, pkid: PacketId, filters: Vec<String>) {
-        match self.dialect {
-            Dialect::V5 => self.write_v5(&v5::Packet::Unsubscribe(v5::Unsubscribe { pkid, filters, properties: None })),
+        match self.variant {
+            ProtocolVariant::V5 => {
+                self.write_v5(&v5::Packet::Unsubscribe(v5::Unsubscribe { pkid, filters, properties: None }))
+            }
             _ => self.write_v311(&v4::Packet::Unsubscribe(v4::Unsubscribe { pkid, topics: filters })),
         }
     }

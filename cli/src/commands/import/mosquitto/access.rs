@@ -7,13 +7,18 @@ use weir_access::{AclLine, is_user_name};
 
 use super::access_files::{Acl, read_acl, read_passwords};
 use super::directives::Scope;
-use super::listeners::{Security, Served};
+use super::listeners::{CommonSettings, Security};
 use super::output::{Notes, Section};
 
 const ROLE: &str = "mosquitto";
 
-pub(super) fn translate(global: &mut Scope, served: &Served, config: &mut Section, notes: &mut Notes) -> Result<()> {
-    let Security { password_file, acl_file, has_plugin, uses_name_as_client_id, .. } = &served.security;
+pub(super) fn translate(
+    global: &mut Scope,
+    common: &CommonSettings,
+    config: &mut Section,
+    notes: &mut Notes,
+) -> Result<()> {
+    let Security { password_file, acl_file, has_plugin, uses_name_as_client_id, .. } = &common.security;
     let mut hashes = password_file.as_ref().map(|path| read_passwords(path, notes)).transpose()?.unwrap_or_default();
     let acl = if *has_plugin {
         Some(Acl::default())
@@ -21,8 +26,8 @@ pub(super) fn translate(global: &mut Scope, served: &Served, config: &mut Sectio
         acl_file.as_ref().map(|path| read_acl(path, notes)).transpose()?
     };
     let client_ids = client_id_pattern(global)?;
-    let uses_identity = served.tls.as_ref().is_some_and(|tls| tls.uses_identity);
-    let allows_anonymous = served.security.allows_anonymous && !uses_name_as_client_id;
+    let uses_identity = common.tls.as_ref().is_some_and(|tls| tls.uses_identity);
+    let allows_anonymous = common.security.allows_anonymous && !uses_name_as_client_id;
     if *uses_name_as_client_id {
         notes.add(
             "use_username_as_clientid: clients keep their own ids, which must differ, and %c in the ACL is now %u",
@@ -39,7 +44,7 @@ pub(super) fn translate(global: &mut Scope, served: &Served, config: &mut Sectio
         config.set("anonymous.roles", vec![ROLE]);
         config.set_list("anonymous.mosquitto_acl", texts(acl.as_ref().map(|acl| &acl.anonymous)));
     }
-    if served.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some()) {
+    if common.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some()) {
         config.set("client_certificates.login", if uses_identity { "always" } else { "never" });
         config.set_some("client_certificates.roles", uses_identity.then(|| vec![ROLE]));
     }

@@ -3,14 +3,19 @@
 use anyhow::Result;
 
 use super::directives::{Directive, Scope};
-use super::listeners::Served;
+use super::listeners::CommonSettings;
 use super::output::{Notes, Section};
 
 const MAX_MESSAGE_BYTES: u64 = 256 << 20;
 const MIN_MEMORY_BYTES: u64 = 64 << 20;
 
-pub(super) fn translate(global: &mut Scope, served: &Served, config: &mut Section, notes: &mut Notes) -> Result<()> {
-    let connections = global.limit("global_max_connections")?.into_iter().chain(served.max_connections);
+pub(super) fn translate(
+    global: &mut Scope,
+    common: &CommonSettings,
+    config: &mut Section,
+    notes: &mut Notes,
+) -> Result<()> {
+    let connections = global.limit("global_max_connections")?.into_iter().chain(common.max_connections);
     config.set_some("limits.max_connections", connections.min());
     let sizes = global.take_all(&["message_size_limit", "max_packet_size"]);
     let sizes = sizes.iter().map(|it| Ok(it.limit()?.unwrap_or(MAX_MESSAGE_BYTES))).collect::<Result<Vec<_>>>()?;

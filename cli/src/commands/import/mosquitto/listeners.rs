@@ -33,7 +33,7 @@ pub(super) struct Tls {
 
 /// What the listeners that are carried over have in common.
 #[derive(Default)]
-pub(super) struct Served {
+pub(super) struct CommonSettings {
     pub security: Security,
     pub tls: Option<Tls>,
     pub max_connections: Option<u64>,
@@ -74,38 +74,42 @@ impl Listener {
     }
 }
 
-pub(super) fn translate(source: &mut MosquittoConfig, config: &mut Section, notes: &mut Notes) -> Result<Served> {
+pub(super) fn translate(
+    source: &mut MosquittoConfig,
+    config: &mut Section,
+    notes: &mut Notes,
+) -> Result<CommonSettings> {
     let mut listeners = read_all(source, notes)?;
     // The strictest listener that others can reach decides who may log in.
     listeners.sort_by_key(|it| (it.is_open(), it.is_on_loopback(), it.uses_identity(), it.security.allows_anonymous));
     let Some(first) = listeners.first() else { bail!("no listener can be carried over") };
-    let mut served = Served { security: first.security.clone(), ..Served::default() };
+    let mut common = CommonSettings { security: first.security.clone(), ..CommonSettings::default() };
     let mut kept = Vec::<Listener>::new();
     for listener in listeners {
         let obstacle = match &listener {
-            it if !it.can_have(&served.security) => {
+            it if !it.can_have(&common.security) => {
                 "it has its own users or permissions, and all of Weir's listeners share theirs"
             }
-            it if it.tls.is_some() && served.tls.is_some() && it.tls != served.tls => {
+            it if it.tls.is_some() && common.tls.is_some() && it.tls != common.tls => {
                 "it has its own TLS settings, and all of Weir's listeners share theirs"
             }
             it if kept.iter().any(|other| other.kind == it.kind) => "Weir has one listener of each kind",
             _ => "",
         };
         // Even an open listener on loopback is closed, since a proxy's clients of the others come from there too.
-        if listener.is_open() && listener.security != served.security && obstacle.is_empty() {
+        if listener.is_open() && listener.security != common.security && obstacle.is_empty() {
             notes.add(format_args!("{}: its clients now have to log in as on the other listeners", listener.name));
         }
         if obstacle.is_empty() {
-            served.tls = served.tls.or(listener.tls.clone());
+            common.tls = common.tls.or(listener.tls.clone());
             kept.push(listener);
         } else {
             notes.add(format_args!("{}: left out, since {obstacle}", listener.name));
         }
     }
-    served.max_connections = kept.iter().map(|it| it.max_connections).sum();
-    write(&kept, &served, config, notes);
-    Ok(served)
+    common.max_connections = kept.iter().map(|it| it.max_connections).sum();
+    write(&kept, &common, config, notes);
+    Ok(common)
 }
 
 fn read_all(source: &mut MosquittoConfig, notes: &mut Notes) -> Result<Vec<Listener>> {
@@ -205,7 +209,7 @@ fn read_tls(directives: &mut Scope) -> Result<Result<Option<Tls>, &'static str>>
     })
 }
 
-fn write(kept: &[Listener], served: &Served, config: &mut Section, notes: &mut Notes) {
+fn write(kept: &[Listener], common: &CommonSettings, config: &mut Section, notes: &mut Notes) {
     config.set("listeners.mqtt", "off");
     for Listener { kind, host, port, .. } in kept {
         let host = host.as_deref().unwrap_or("0.0.0.0");
@@ -220,7 +224,7 @@ fn write(kept: &[Listener], served: &Served, config: &mut Section, notes: &mut N
     config.set("listeners.amqp", "off");
     let http_port = (HTTP_PORT..).find(|&port| kept.iter().all(|it| it.port != port)).unwrap_or(HTTP_PORT);
     config.set("listeners.http", format!("localhost:{http_port}"));
-    if let Some(Tls { certificate, key, client_ca, crl, .. }) = served.tls.clone() {
+    if let Some(Tls { certificate, key, client_ca, crl, .. }) = common.tls.clone() {
         config.set("tls.certificate", certificate);
         config.set("tls.key", key);
         if client_ca.is_some() {

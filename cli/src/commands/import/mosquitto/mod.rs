@@ -49,10 +49,10 @@ impl MosquittoArgs {
     pub(super) fn run(self) -> Result<()> {
         let mut source = MosquittoConfig::read(&self.file)?;
         let (mut config, mut notes) = (Section::default(), Notes::default());
-        let served = listeners::translate(&mut source, &mut config, &mut notes)?;
-        limits::translate(&mut source.global, &served, &mut config, &mut notes)?;
+        let common = listeners::translate(&mut source, &mut config, &mut notes)?;
+        limits::translate(&mut source.global, &common, &mut config, &mut notes)?;
         config.set_list("bridges", bridges::translate(&mut source.bridges, &mut notes)?);
-        access::translate(&mut source.global, &served, &mut config, &mut notes)?;
+        access::translate(&mut source.global, &common, &mut config, &mut notes)?;
         report_rest(source, &mut notes)?;
         crate::output::write(config.to_yaml()?.as_bytes())?;
         notes.print();

@@ -10,7 +10,7 @@ use super::check_queue::{CredentialCheck, Proof};
 use crate::TokenKeys;
 
 #[derive(Default)]
-pub(super) struct KeyRing {
+pub(super) struct TokenKeyCache {
     current: Arc<LoadedKeys>,
     /// Their tokens name a key that is not among the current ones.
     waiting: Vec<(CredentialCheck, IpAddr)>,
@@ -26,7 +26,7 @@ pub(super) struct LoadedKeys {
     pub are_stale: bool,
 }
 
-impl KeyRing {
+impl TokenKeyCache {
     pub(super) fn current(&self) -> Arc<LoadedKeys> {
         self.current.clone()
     }
@@ -35,48 +35,48 @@ impl KeyRing {
 impl Authenticator {
     /// Ready while a login waits for the keys to be read again.
     pub fn poll_keys_wanted(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut ring = self.0.key_ring.lock();
-        ring.loader = Some(cx.waker().clone());
-        if ring.waiting.is_empty() { Poll::Pending } else { Poll::Ready(()) }
+        let mut cache = self.0.key_cache.lock();
+        cache.loader = Some(cx.waker().clone());
+        if cache.waiting.is_empty() { Poll::Pending } else { Poll::Ready(()) }
     }
 
     /// Call this before reading the keys, and [`finish_loading_keys`](Self::finish_loading_keys) afterwards.
     pub fn begin_loading_keys(&self) {
-        let KeyRing { waiting, served_by_load, .. } = &mut *self.0.key_ring.lock();
+        let TokenKeyCache { waiting, served_by_load, .. } = &mut *self.0.key_cache.lock();
         served_by_load.append(waiting);
     }
 
     /// Without `keys`, the attempt has failed and the earlier ones stay.
     pub fn finish_loading_keys(&self, keys: Option<TokenKeys>) {
-        let mut ring = self.0.key_ring.lock();
-        let (are_stale, keys) = (keys.is_none(), keys.unwrap_or_else(|| ring.current.keys.clone()));
-        ring.current = LoadedKeys { keys, are_stale }.into();
+        let mut cache = self.0.key_cache.lock();
+        let (are_stale, keys) = (keys.is_none(), keys.unwrap_or_else(|| cache.current.keys.clone()));
+        cache.current = LoadedKeys { keys, are_stale }.into();
         let mut checks = self.0.checks.lock();
-        for (mut check, source) in mem::take(&mut ring.served_by_load) {
+        for (mut check, source) in mem::take(&mut cache.served_by_load) {
             if let Proof::Token { has_awaited_keys, .. } = &mut check.proof {
                 *has_awaited_keys = true;
             }
             checks.enqueue(check, source);
         }
-        ring.waiting.drain(..).for_each(|(check, source)| checks.enqueue(check, source));
+        cache.waiting.drain(..).for_each(|(check, source)| checks.enqueue(check, source));
     }
 
     /// Stops trusting the keys, since they are now to come from elsewhere.
     pub fn forget_keys(&self) {
-        self.0.key_ring.lock().current = Arc::default();
+        self.0.key_cache.lock().current = Arc::default();
     }
 
     /// Sets a check aside until the keys have been read again, unless they have been since it was `tried` with them.
     pub(super) fn await_keys(&self, check: CredentialCheck, source: IpAddr, tried: &Arc<LoadedKeys>) {
-        let mut ring = self.0.key_ring.lock();
+        let mut cache = self.0.key_cache.lock();
         let mut checks = self.0.checks.lock();
-        if !Arc::ptr_eq(tried, &ring.current) {
+        if !Arc::ptr_eq(tried, &cache.current) {
             return checks.enqueue(check, source);
         }
-        if ring.waiting.len() == ring.waiting.capacity() {
-            ring.waiting.retain(|(check, _)| checks.keep_if_awaited(check));
+        if cache.waiting.len() == cache.waiting.capacity() {
+            cache.waiting.retain(|(check, _)| checks.keep_if_awaited(check));
         }
-        ring.waiting.push((check, source));
-        ring.loader.take().into_iter().for_each(Waker::wake);
+        cache.waiting.push((check, source));
+        cache.loader.take().into_iter().for_each(Waker::wake);
     }
 }
