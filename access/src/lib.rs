@@ -13,6 +13,7 @@ mod regex_permissions;
 mod remote_client;
 mod rights;
 mod rule;
+mod summary;
 mod token;
 
 pub use authenticator::{Authenticator, Credentials, LoginCheck, LoginError};
@@ -27,4 +28,5 @@ pub use regex_permissions::{RegexPermissions, TopicPermissions};
 pub use remote_client::RemoteClient;
 pub use rights::{ConsumePermit, ReceiveRights, Rights, RightsChange};
 pub use rule::{Right, Rule, RuleEffect};
+pub use summary::LoginSummary;
 pub use token::TokenKeys;

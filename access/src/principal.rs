@@ -3,10 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use weir_model::{Placeholders, UnixTime};
+use weir_model::{Placeholders, QuotedText, Refusal, UnixTime};
 
 use crate::account::Account;
 use crate::{ADMINISTRATOR_TAG, AdminLevel, RemoteClient, UserPermissions};
+
+pub(crate) const IMPERSONATOR_TAG: &str = "impersonator";
 
 /// A logged-in user or anonymous client. Its checks always follow the current permissions.
 #[derive(Clone)]
@@ -18,6 +20,11 @@ pub struct Principal {
 impl Principal {
     pub(crate) fn of(account: impl Into<Arc<Account>>) -> Self {
         Self { account: account.into(), expires_at: None }
+    }
+
+    /// A client that has not logged in. It may do nothing.
+    pub fn nobody() -> Self {
+        Self::of(Account::default())
     }
 
     /// For what the broker does on its operator's word, such as running a bridge. It may do everything.
@@ -81,7 +88,32 @@ impl Principal {
 
     /// Whether the user may publish with any `user-id`, which takes RabbitMQ's tag for that.
     pub fn may_impersonate(&self) -> bool {
-        self.permissions().is_some_and(|it| it.has_tag("impersonator"))
+        self.permissions().is_some_and(|it| it.has_tag(IMPERSONATOR_TAG))
+    }
+
+    /// Checks a message's `user-id`, which consumers trust to name its publisher.
+    pub fn check_user_id<'a>(&self, user_id: impl FnOnce() -> Option<&'a [u8]>) -> Result<(), Refusal> {
+        let is_forged = |id: &[u8]| !id.is_empty() && Some(id) != self.user().map(str::as_bytes);
+        if !self.is_unrestricted() && user_id().is_some_and(is_forged) && !self.may_impersonate() {
+            return Err(self.denied(format_args!("publish with another's user-id")));
+        }
+        Ok(())
+    }
+
+    /// Takes on the expiry of a new login, which must be the same user's.
+    pub fn renew(&mut self, renewed: &Self) -> Result<(), Refusal> {
+        if self.stored_name() != renewed.stored_name() {
+            return Err(self.denied(format_args!("renew the login with another user's credentials")));
+        }
+        self.expires_at = renewed.expires_at;
+        Ok(())
+    }
+
+    pub(crate) fn denied(&self, what: fmt::Arguments<'_>) -> Refusal {
+        Refusal::Denied(match self.user() {
+            Some(user) => format!("the user {} may not {what}", QuotedText::from(user)),
+            None => format!("an anonymous client may not {what}"),
+        })
     }
 
     pub(crate) fn may_log_in_from(&self, peer: &RemoteClient) -> bool {

@@ -47,6 +47,8 @@ pub struct ClusterMember {
     pub clock_offset_ms: Option<i64>,
     /// Whether the shared sections of its configuration file differ from the cluster's. Null until it has offered them.
     pub file_differs: Option<bool>,
+    /// The version of the protocol between nodes that its release speaks. Null if it has never answered.
+    pub feature_version: Option<u16>,
 }
 
 /// A replica is the `same` if it holds what most of the others do.
@@ -82,4 +84,18 @@ pub struct NewMember {
 pub struct NewLeader {
     /// By default, the voter that is furthest ahead.
     pub to: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewDrain {
+    /// The time over which the member closes its clients, up to a day.
+    #[schema(example = 30_000)]
+    pub period_ms: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DrainProgress {
+    /// How many clients the member still has.
+    pub clients: u64,
 }

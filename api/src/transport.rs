@@ -19,7 +19,7 @@ use tokio_rustls::TlsConnector;
 
 const SLICES_PER_WRITE: usize = 128;
 
-/// Any ordered, two-way flow of bytes: TCP, TLS, a WebSocket or a tunnel.
+/// Any ordered, two-way flow of bytes: TCP, TLS, a WebSocket or a stream between nodes.
 pub trait ByteStream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> ByteStream for S {}

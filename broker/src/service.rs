@@ -25,6 +25,12 @@ use crate::telemetry::{self, MetricsExporter, logging, readiness, systemd};
 /// A stop that takes longer is given up, since a disk that is full or hangs may never take the last changes.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
+#[derive(Default)]
+struct StopSignals {
+    clients: watch::Sender<bool>,
+    term: watch::Sender<bool>,
+}
+
 /// Serves until a signal asks for a stop, or a worker fails.
 pub(crate) async fn run(mut config: Config, source: ConfigSource, log_level: logging::LogLevelHandle) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -59,21 +65,26 @@ pub(crate) async fn run(mut config: Config, source: ConfigSource, log_level: log
 
     let watched = node.clone();
     let has_memory = Arc::new(move || watched.has_memory());
-    let clients = Acceptor { limiter: client_limiter, has_memory, ..operators.clone() };
-    // A stop waits for this node's own clients. Tunnelled ones are closed with the leader's engine.
-    let stopping = watch::Sender::new(false);
-    let own_clients = Acceptor { shutdown: ShutdownSignal::of(&stopping), ..clients.clone() };
+    // A stop closes the clients first, and then ends a leader's term.
+    let stopping = StopSignals::default();
+    let shutdown = ShutdownSignal::of(&stopping.clients);
+    let clients = Acceptor { limiter: client_limiter, has_memory, shutdown, ..operators.clone() };
     if let Some(member) = member.clone() {
-        PeerServer { member: member.clone(), clients, operators, api }.open(for_peers);
-        let offering = member.clone();
+        PeerServer { member: member.clone(), operators, api }.open(for_peers);
+        let (offering, server) = (member.clone(), Arc::new(member.client_server()));
         tokio::spawn(async move { offering.offer_first_file().await });
-        own_clients.open(listeners, |stream, accepted| member.serve(stream, accepted));
+        tokio::spawn(member.clone().drain_when_asked(server.connections.clone()));
+        clients.open(listeners, async move |stream, accepted| {
+            if !member.is_draining() {
+                server.serve(stream, accepted).await;
+            }
+        });
     } else {
-        let serving = recover(&node)?;
+        let server = Arc::new(recover(&node)?.client_server(&node));
         if !node.metadata.current().says_who_may_connect() {
             net::require_loopback(&config)?;
         }
-        own_clients.open(listeners, |stream, accepted| serving.serve(stream, accepted));
+        clients.open(listeners, |stream, accepted| server.serve(stream, accepted));
     }
     tokio::spawn(clock::watch_for_steps());
     *node.phase.lock() = ServicePhase::Serving;
@@ -95,7 +106,7 @@ pub(crate) async fn run(mut config: Config, source: ConfigSource, log_level: log
     tokio::select! {
         stopped = serve_until_signal => stopped,
         Some(failure) = failures.recv() => Err(failure),
-        Some(failure) = OptionFuture::from(member.as_ref().map(|member| member.run(&stopping))) => Err(failure),
+        Some(failure) = OptionFuture::from(member.as_ref().map(|member| member.run(&stopping.term))) => Err(failure),
     }
 }
 
@@ -104,23 +115,26 @@ fn recover(node: &Node) -> Result<Arc<ServingEngine>> {
     let (clocks, read_at) = (clock::read(), Instant::now());
     let (engine, workers) = Engine::open(node.disk.clone(), node.local_settings.clone(), clocks)?;
     clock::attach(&engine, engine.started_at() + read_at.elapsed());
-    let serving = node.start(engine, workers)?.serving;
+    let serving = node.start(engine, workers, |_, sessions| Ok(("sessions", sessions)))?.serving;
     node.note_offered(node.last_file());
     node.set_serving(Some(serving.clone()));
     Ok(serving)
 }
 
 /// Hands over leadership, closes the connections, and waits until their last acks are on disk.
-async fn shut_down(node: &Arc<Node>, stopping: &watch::Sender<bool>) -> Result<()> {
+async fn shut_down(node: &Arc<Node>, stopping: &StopSignals) -> Result<()> {
     systemd::stopping();
     tracing::info!("stopping");
     let (member, disk) = (ClusterNode::of(node), node.disk.clone());
     let steps = async {
         OptionFuture::from(member.as_ref().map(ClusterNode::retire)).await;
-        stopping.send_replace(true);
-        stopping.closed().await;
-        // A leader commits the last acks itself, as it ends its term.
-        if let (None, Some(serving)) = (&member, node.serving()) {
+        stopping.clients.send_replace(true);
+        stopping.clients.closed().await;
+        if let Some(member) = &member {
+            member.leave().await;
+            stopping.term.send_replace(true);
+            stopping.term.closed().await;
+        } else if let Some(serving) = node.serving() {
             serving.stopping.send_replace(true);
             serving.stopping.closed().await;
             committed(&serving.engine, serving.engine.appended()).await;

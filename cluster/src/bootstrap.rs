@@ -139,6 +139,7 @@ mod tests {
 
     fn survey(own: NodeId, data_dir: DataDirKind, others: &[BootstrapState]) -> PeerSurvey {
         let health = |state| HealthReport {
+            feature_version: 0,
             state,
             process: 0,
             finds_caller: Some(true),

@@ -14,7 +14,7 @@ use weir_model::UnixTime;
 
 use crate::protocol::{BootstrapState, HealthReport, LeaderTime, PeerRequest, ProcessId};
 use crate::raft::DataDirKind;
-use crate::transport::Transport;
+use crate::transport::{FEATURE_VERSION, Transport};
 use crate::{ClockSource, Error, NodeId, ReplicaStanding};
 
 /// A larger difference between two nodes' clocks is logged as a warning.
@@ -34,6 +34,7 @@ struct PollResult {
     uptime: Option<Uptime>,
     process: ProcessId,
     clock_offset: f64,
+    feature_version: u16,
 }
 
 impl HealthPoller {
@@ -51,7 +52,8 @@ impl HealthPoller {
             DataDirKind::SingleNode => BootstrapState::SingleNode,
             DataDirKind::Replica(_) => BootstrapState::Replica { has_leader: self.view.borrow().leader.is_some() },
         };
-        HealthReport { state, process: self.transport.process, finds_caller, system_time, uptime, cluster_time }
+        let (process, feature_version) = (self.transport.process, FEATURE_VERSION);
+        HealthReport { state, process, finds_caller, system_time, uptime, cluster_time, feature_version }
     }
 
     /// Polls those of the nodes that are not this one, and returns the reports of those that answer.
@@ -82,6 +84,12 @@ impl HealthPoller {
         self.recent_poll(node).map(|poll| poll.clock_offset).or((node == self.transport.settings.id).then_some(0.0))
     }
 
+    /// As of its last answer, however old that is.
+    pub(crate) fn feature_version_of(&self, node: NodeId) -> Option<u16> {
+        let own = (node == self.transport.settings.id).then_some(FEATURE_VERSION);
+        own.or_else(|| self.last_polls.lock().get(&node).map(|poll| poll.feature_version))
+    }
+
     /// Returns the clock readings that an engine on this node starts from, and when they were taken.
     pub(crate) async fn read_clocks(&self, voters: &BTreeSet<NodeId>) -> (ClockReadings, Instant) {
         let reports = if self.cluster_time.now().is_none() { self.poll_others(voters).await } else { BTreeMap::new() };
@@ -105,7 +113,8 @@ impl HealthPoller {
         let call = self.transport.call::<HealthReport>(node, &PeerRequest::Health);
         let report = timeout(self.transport.settings.rpc_timeout(), call).await.ok()?.ok()?;
         let clock_offset = clock_offset(report.system_time, asked, (self.clocks.system)());
-        let poll = PollResult { asked_at, uptime: report.uptime.clone(), process: report.process, clock_offset };
+        let HealthReport { process, feature_version, .. } = report;
+        let poll = PollResult { asked_at, uptime: report.uptime.clone(), process, clock_offset, feature_version };
         let former = self.last_polls.lock().insert(node, poll);
         log_clock_change(node, former.map_or(0.0, |it| it.clock_offset), clock_offset);
         if let Some(time) = report.cluster_time {

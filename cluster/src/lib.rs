@@ -1,7 +1,7 @@
 //! Replicates a broker's log over several nodes. All consensus is `openraft`'s.
 //!
-//! Only the leader runs an engine, for the length of a [`LeaderTerm`]. The other nodes keep a replica, and pass their
-//! clients on through a [tunnel](Cluster::tunnel). So the protocols see a change of leader as a restart of one broker.
+//! Only the leader runs an engine, for the length of a [`LeaderTerm`]. The other nodes keep a replica. Each node serves
+//! its own clients, over a [link](Cluster::open_uplink) that it keeps connected to whichever node leads.
 //!
 //! This crate opens no socket: the broker [dials](PeerDialer) and [accepts](Cluster::accept) for it.
 //!
@@ -17,11 +17,13 @@
 //! | `health` | Polls the other nodes for their identity and their clocks |
 //! | `bootstrap` | Founds or joins a cluster |
 //! | `shard` | Runs this node's replica of one Raft group. A cluster has one shard |
+//! | `link` | Carries the gateway's link from each node to the leader |
 //! | `node` | [`Cluster`], which joins these for the broker |
 
 mod bootstrap;
 mod health;
 mod host;
+mod link;
 mod node;
 mod protocol;
 mod raft;
@@ -34,16 +36,17 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use weir_core::{ClockReadings, StorageError};
+use weir_gateway::LinkTimeouts;
 use weir_model::Time;
 
 #[cfg(feature = "testing")]
 pub use self::host::SimulatedHost;
-pub use self::node::{Cluster, TunnelRequest};
-pub use self::protocol::{AdminCommand, ClusterChangeError, TunneledClient};
+pub use self::node::{Cluster, ForwardedStream};
+pub use self::protocol::{AdminCommand, ClusterChangeError, ForwardedRequest};
 pub use self::raft::{extract, refound};
 pub use self::shard::{LeaderTerm, TermEnd};
 pub use self::status::{ClusterStatus, RaftRole, ReplicaStanding, ReplicaStatus, VerificationResult};
-pub use self::transport::{PeerDialer, PeerSocket, is_mismatch};
+pub use self::transport::{FEATURE_VERSION, PeerDialer, PeerSocket, is_mismatch};
 
 /// The operator's id for a node. It fits in 32 bits.
 pub type NodeId = u64;
@@ -74,6 +77,10 @@ impl ClusterSettings {
             kept_log_bytes: 64 << 20,
             part_bytes: 1 << 20,
         }
+    }
+
+    fn link_timeouts(&self) -> LinkTimeouts {
+        LinkTimeouts::for_election_timeout(self.election_timeout)
     }
 
     fn heartbeat(&self) -> Duration {

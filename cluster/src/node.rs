@@ -1,15 +1,20 @@
 //! One process's part in a cluster, as the broker sees it.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;
+use weir_access::Authenticator;
 use weir_core::{DefinitionObserver, Disk, Engine, Worker, Workers};
+use weir_gateway::Uplink;
+use weir_model::{Limits, ViewReaders};
 
 use crate::protocol::{IneligibleReason, MembershipRequest, PeerRequest};
 use crate::shard::{
@@ -17,8 +22,8 @@ use crate::shard::{
 };
 use crate::transport::{Transport, send};
 use crate::{
-    AdminCommand, ClockSource, ClusterChangeError, ClusterSettings, ClusterStatus, Error, LeaderTerm, NodeId,
-    PeerDialer, PeerSocket, ReplicaStanding, TunneledClient, raft,
+    AdminCommand, ClockSource, ClusterChangeError, ClusterSettings, ClusterStatus, Error, ForwardedRequest, LeaderTerm,
+    NodeId, PeerDialer, PeerSocket, ReplicaStanding, link, raft,
 };
 
 /// Clones refer to the same node.
@@ -26,6 +31,7 @@ use crate::{
 pub struct Cluster {
     shard: Arc<Shard>,
     running: Arc<Mutex<Option<Arc<RaftReplica>>>>,
+    uplink: Arc<OnceLock<Uplink>>,
 }
 
 impl Cluster {
@@ -38,7 +44,26 @@ impl Cluster {
         observer: Arc<dyn DefinitionObserver>,
     ) -> Result<Self, Error> {
         let transport = Arc::new(Transport::new(settings, raft::identify(&disk)?, dialer));
-        Ok(Self { shard: Shard::new(disk, transport, clocks, observer).into(), running: Arc::default() })
+        Ok(Self {
+            shard: Shard::new(disk, transport, clocks, observer).into(),
+            running: Arc::default(),
+            uplink: Arc::default(),
+        })
+    }
+
+    /// Makes the link over which this node's clients are served. Call it once, and run the future as a task of its own.
+    pub fn open_uplink(
+        &self,
+        limits: Limits,
+        readers: ViewReaders,
+        authenticator: Authenticator,
+    ) -> (Uplink, impl Future<Output = Infallible> + Send + use<>) {
+        let (shard, transport) = (self.shard.clone(), &self.shard.transport);
+        let (timeouts, now) = (transport.settings.link_timeouts(), (shard.health.clocks.steady)());
+        let (uplink, worker) =
+            Uplink::new((self.id(), transport.process), limits, readers, authenticator, timeouts, now);
+        assert!(self.uplink.set(uplink.clone()).is_ok(), "a node has one link");
+        (uplink.clone(), async move { link::run_uplink(&shard, &uplink, worker).await })
     }
 
     /// Founds or joins the cluster, and runs a replica until something fails that no other node can repair.
@@ -67,13 +92,13 @@ impl Cluster {
         }
     }
 
-    /// Serves a connection from another node, or returns it if it tunnels a client. `authenticated` is called once the
+    /// Serves a connection from another node, or returns it if it is for the broker. `authenticated` is called once the
     /// caller has proved that it knows the secret.
     pub async fn accept(
         &self,
         mut stream: Box<dyn PeerSocket>,
         authenticated: impl FnOnce(),
-    ) -> io::Result<Option<TunnelRequest>> {
+    ) -> io::Result<Option<ForwardedStream>> {
         let (from, (process, request)) = self.shard.transport.accept(&mut *stream).await?;
         authenticated();
         match (request, self.running()) {
@@ -85,7 +110,17 @@ impl Cluster {
                 send(&mut stream, &membership::submit(&replica, change).await).await?
             }
             (PeerRequest::Status, Some(replica)) => send(&mut stream, &view::status(&replica)).await?,
-            (PeerRequest::Tunnel(client), _) => return Ok(Some(TunnelRequest { from, client, stream })),
+            (PeerRequest::Forward(request), _) => return Ok(Some(ForwardedStream { from, request, stream })),
+            (PeerRequest::Drain(period), _) => send(&mut stream, &self.drain_here(period).await).await?,
+            (PeerRequest::Link, Some(replica)) => {
+                let is_removed = |_: &_| replica.membership().nodes().all(|(id, _)| id.node() != from);
+                let mut views = self.views();
+                tokio::select! {
+                    biased;
+                    () = async { _ = views.wait_for(is_removed).await } => {}
+                    served = link::serve(&self.shard, from, stream) => served?,
+                }
+            }
             (PeerRequest::Raft(to, request), Some(replica)) => {
                 raft_server::serve(&replica, (from, process), to, request, stream).await?
             }
@@ -93,9 +128,9 @@ impl Cluster {
         Ok(None)
     }
 
-    /// Opens a stream to the leader for a client's bytes. It fails unless the leader is serving.
-    pub async fn tunnel(&self, leader: NodeId, client: TunneledClient) -> io::Result<Box<dyn PeerSocket>> {
-        self.shard.transport.start_call(leader, &PeerRequest::Tunnel(client)).await.map(|((), stream)| stream)
+    /// Opens a stream to the leader's broker. It fails unless the leader is serving.
+    pub async fn forward(&self, leader: NodeId, request: ForwardedRequest) -> io::Result<Box<dyn PeerSocket>> {
+        self.shard.transport.start_call(leader, &PeerRequest::Forward(request)).await.map(|((), stream)| stream)
     }
 
     pub fn id(&self) -> NodeId {
@@ -119,7 +154,12 @@ impl Cluster {
             None => self.local_status(),
         };
         let answering = status.members.iter_mut().filter(|member| member.is_answering == Some(true));
-        join_all(answering.map(async |member| member.obstacle = self.obstacle_of(member.id).await)).await;
+        join_all(answering.map(async |member| {
+            let obstacle = self.obstacle_of(member.id).await;
+            member.is_draining = matches!(obstacle, Some(IneligibleReason::Draining));
+            member.obstacle = obstacle.map(|reason| reason.to_string());
+        }))
+        .await;
         let leaves_out =
             |status: &ClusterStatus| status.leader.is_some() && status.members.iter().all(|it| it.id != self.id());
         // No leader talks to a node that has been removed, so the node has to ask.
@@ -131,12 +171,12 @@ impl Cluster {
         status
     }
 
-    async fn obstacle_of(&self, node: NodeId) -> Option<String> {
+    async fn obstacle_of(&self, node: NodeId) -> Option<IneligibleReason> {
         let eligibility = match self.running().filter(|_| node == self.id()) {
             Some(own) => Some(eligibility::check(&own)),
             None => self.briefly(self.shard.transport.eligibility_of(node)).await,
         };
-        eligibility.unwrap_or(Err(IneligibleReason::Unreachable)).err().map(|reason| reason.to_string())
+        eligibility.unwrap_or(Err(IneligibleReason::Unreachable)).err()
     }
 
     /// A node that hangs must not hold up the status for long.
@@ -156,8 +196,48 @@ impl Cluster {
         if let Some(replica) = self.running() {
             replica.raft.runtime_config().elect(false);
         }
+        self.hand_over().await
+    }
+
+    /// Has a node give up the leadership, and close its clients over this `period`. None has it take clients again.
+    /// Returns how many it still has.
+    pub async fn drain(&self, node: NodeId, period: Option<Duration>) -> Result<u64, ClusterChangeError> {
+        if node == self.id() {
+            return self.drain_here(period).await;
+        } else if self.local_status().members.iter().all(|member| member.id != node) {
+            return Err(ClusterChangeError::NoSuchMember(node));
+        }
+        let answer = self.shard.transport.call(node, &PeerRequest::Drain(period)).await;
+        answer.map_err(|_| ClusterChangeError::Conflict(format!("node {node} does not answer")))?
+    }
+
+    /// The period over which this node is to close its clients, while it is draining.
+    pub fn drains(&self) -> watch::Receiver<Option<Duration>> {
+        self.shard.drain.subscribe()
+    }
+
+    async fn drain_here(&self, period: Option<Duration>) -> Result<u64, ClusterChangeError> {
+        if period.is_some() {
+            self.hand_over().await?;
+        }
+        self.shard.drain.send_if_modified(|known| std::mem::replace(known, period) != period);
+        Ok(self.uplink.get().map_or(0, |uplink| uplink.clients() as u64))
+    }
+
+    async fn hand_over(&self) -> Result<(), ClusterChangeError> {
         let leads = self.shard.view.borrow().leader == Some(self.id());
         if leads { self.execute(AdminCommand::TransferLeader(None)).await } else { Ok(()) }
+    }
+
+    /// Tells the leader that this node stops, once its clients have closed. It gives up if there is no leader.
+    pub async fn leave(&self) {
+        let (Some(uplink), mut views) = (self.uplink.get(), self.views()) else { return };
+        let left = timeout(self.shard.transport.settings.rpc_timeout(), poll_fn(|cx| uplink.poll_leave(cx.waker())));
+        tokio::select! {
+            biased;
+            _ = left => {}
+            _ = views.wait_for(|view| view.leader.is_none() && !uplink.is_served()) => {}
+        }
     }
 
     fn running(&self) -> Option<Arc<RaftReplica>> {
@@ -165,15 +245,15 @@ impl Cluster {
     }
 }
 
-/// Another node's request to pass a client on. Dropping it refuses the client, and that node may try again.
-pub struct TunnelRequest {
+/// Another node's request for this node's broker. Dropping it refuses the request, and that node may try again.
+pub struct ForwardedStream {
     pub from: NodeId,
-    pub client: TunneledClient,
+    pub request: ForwardedRequest,
     stream: Box<dyn PeerSocket>,
 }
 
-impl TunnelRequest {
-    /// Accepts the client. From here on the stream carries the client's bytes.
+impl ForwardedStream {
+    /// From here on the stream is the broker's.
     pub async fn accept(mut self) -> io::Result<Box<dyn PeerSocket>> {
         send(&mut self.stream, &()).await.map(|()| self.stream)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use serde::{Deserialize, Serialize};
@@ -28,10 +28,14 @@ pub(crate) enum PeerRequest {
     Membership(MembershipRequest),
     /// The answer is a [`ClusterStatus`](crate::ClusterStatus).
     Status,
-    /// The leader answers only if it accepts the client.
-    Tunnel(TunneledClient),
+    /// The leader answers only if it takes the request, which the broker then sends.
+    Forward(ForwardedRequest),
     /// Only the named replica answers, and never another incarnation on its node.
     Raft(ReplicaId, RaftRequest),
+    /// The leader answers only if it serves. The frames of the gateway's link follow.
+    Link,
+    /// See [`Cluster::drain`](crate::Cluster::drain). The answer is `Result<u64, ClusterChangeError>`.
+    Drain(Option<Duration>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,13 +59,13 @@ pub(crate) struct AppendFrame {
     pub has_quorum: bool,
 }
 
-/// A client of another node, whose bytes follow.
+/// What one node's broker has for the leader's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TunneledClient {
-    /// The broker's own number for the kind of listener that the client connected to.
-    pub service: u8,
-    pub address: SocketAddr,
-    pub certified_name: Option<String>,
+pub enum ForwardedRequest {
+    /// An operator's request over HTTP.
+    Http { address: SocketAddr, certified_name: Option<String> },
+    /// The shared sections of the node's configuration file.
+    File,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,6 +77,7 @@ pub(crate) struct HealthReport {
     pub system_time: SystemTime,
     pub uptime: Option<Uptime>,
     pub cluster_time: Option<LeaderTime>,
+    pub feature_version: u16,
 }
 
 /// What a node tells the peers that are deciding whether to found a cluster or to join one.
@@ -105,6 +110,8 @@ pub(crate) enum IneligibleReason {
     Damaged,
     #[error("its replica differs from the others")]
     Differs,
+    #[error("it is draining")]
+    Draining,
 }
 
 /// A request that the leader decides. Any replica forwards it there.

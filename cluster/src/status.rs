@@ -53,7 +53,7 @@ impl ClusterStatus {
     /// Whether the other voters would be a majority that can commit. None without a leader.
     pub fn can_spare(&self, id: NodeId) -> Option<bool> {
         let voters = || self.members.iter().filter(|it| it.role != RaftRole::Learner);
-        let is_sound = |it: &&ReplicaStatus| it.is_answering == Some(true) && it.obstacle.is_none();
+        let is_sound = |it: &&ReplicaStatus| it.is_answering == Some(true) && (it.obstacle.is_none() || it.is_draining);
         let others = voters().filter(|it| it.id != id).filter(is_sound).count();
         self.leader.map(|_| 2 * others > voters().count() && !self.awaits_copy)
     }
@@ -70,6 +70,8 @@ pub struct ReplicaStatus {
     pub verification: Option<VerificationResult>,
     /// The seconds by which its system clock is ahead of the reporting node's.
     pub clock_offset: Option<f64>,
+    /// See [`FEATURE_VERSION`](crate::FEATURE_VERSION).
+    pub feature_version: Option<u16>,
     /// How many of the leader's entries it lacks. Only the leader knows this field and those below.
     pub lag: Option<u64>,
     pub silence: Option<Duration>,
@@ -77,6 +79,9 @@ pub struct ReplicaStatus {
     /// Why it cannot lead, in its own words. The node that reports asks it.
     #[serde(skip)]
     pub obstacle: Option<String>,
+    /// That is the only obstacle, so its vote counts as ever.
+    #[serde(skip)]
+    pub is_draining: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,12 @@ use crate::report::ConnectionReport;
 /// What a client is told when [an operator closes](ProtocolConnection::close_by_operator) its connection.
 pub const CLOSED_BY_OPERATOR: &str = "an operator closed the connection";
 
+/// The usual reason to [shut a connection down](ProtocolConnection::shut_down).
+pub const BROKER_STOPPING: &str = "the broker is stopping";
+
+/// Another, for a client whose node has [cut it off](crate::LinkedClient::is_cut_off).
+pub const NO_LEADER: &str = "this node has lost touch with the cluster's leader";
+
 /// What a client is told when it is ended for keeping a delivery past the `ack_timeout`.
 pub const ACK_TIMED_OUT: &str = "a delivery was not settled within the ack_timeout";
 
@@ -46,8 +52,9 @@ pub trait ProtocolConnection: Send {
         None
     }
 
-    /// The broker is stopping. Says goodbye as the protocol does, and blames no message for it.
-    fn shut_down(&mut self, now: Time, out: &mut Output);
+    /// The client cannot be served here any longer, for this `reason`. Says goodbye as the protocol does, and blames no
+    /// message for it.
+    fn shut_down(&mut self, reason: &'static str, now: Time, out: &mut Output);
 
     /// An operator wants the connection closed. Says so as the protocol does.
     fn close_by_operator(&mut self, now: Time, out: &mut Output);

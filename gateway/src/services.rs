@@ -1,15 +1,13 @@
 //! All that lies behind the gateways of one broker.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
-use weir_access::{Authenticator, Credentials, LoginCheck, Principal, RemoteClient};
+use weir_access::{Authenticator, Principal};
 use weir_core::{Engine, StorageError};
 use weir_exchanges::Exchanges;
 use weir_model::{Limits, MemoryLevel, Time, ViewReaders};
 use weir_topics::Topics;
-
-use crate::link::AnswerLink;
 
 /// A broker's queues, exchanges, topics and users. Clones share them.
 #[derive(Clone)]
@@ -22,8 +20,7 @@ pub(crate) struct SharedServices {
     pub exchanges: Exchanges,
     pub readers: ViewReaders,
     pub authenticator: Authenticator,
-    pub link: Box<dyn AnswerLink>,
-    names_made: AtomicU64,
+    pub names_made: AtomicU64,
 }
 
 impl BrokerServices {
@@ -32,13 +29,16 @@ impl BrokerServices {
         engine: &Engine,
         readers: ViewReaders,
         authenticator: Authenticator,
-        link: impl AnswerLink + 'static,
         now: Time,
     ) -> Result<Self, StorageError> {
+        if !engine.logs_transient() {
+            // The data may come from a cluster.
+            engine.delete_transient_queues(now);
+        }
         let topics = Topics::open(engine, now)?;
         let exchanges = Exchanges::open(engine, topics.clone(), readers.clone(), now)?;
-        let (engine, link, names_made) = (engine.clone(), Box::new(link), AtomicU64::default());
-        Ok(Self(Arc::new(SharedServices { engine, topics, exchanges, readers, authenticator, link, names_made })))
+        let (engine, names_made) = (engine.clone(), AtomicU64::default());
+        Ok(Self(Arc::new(SharedServices { engine, topics, exchanges, readers, authenticator, names_made })))
     }
 
     pub fn limits(&self) -> &Limits {
@@ -63,27 +63,8 @@ impl BrokerServices {
         &self.0.exchanges
     }
 
-    /// Never blocks.
-    pub fn log_in(&self, peer: &RemoteClient, credentials: Credentials<'_>) -> LoginCheck {
-        self.0.authenticator.log_in(peer, credentials)
-    }
-
-    pub fn admits_anonymous(&self) -> bool {
-        self.principal_of(None).is_some()
-    }
-
-    /// Whether the client could log in with its certificate alone.
-    pub fn admits_certificate(&self, peer: &RemoteClient) -> bool {
-        self.0.authenticator.admits_certificate(peer)
-    }
-
     /// The user with this [stored name](Principal::stored_name), unless that has been removed.
     pub fn principal_of(&self, stored_name: Option<&str>) -> Option<Principal> {
         self.0.authenticator.principal_of(stored_name)
-    }
-
-    /// A name for a queue. The time keeps it apart from the names of earlier runs, which clients may still reply to.
-    pub fn unique_name(&self, prefix: &str, now: Time) -> String {
-        format!("{prefix}{:x}-{:x}", now.as_ms(), self.0.names_made.fetch_add(1, Ordering::Relaxed))
     }
 }

@@ -6,6 +6,7 @@ mod authority;
 pub mod bridging;
 mod broker;
 pub mod cluster;
+pub mod go;
 pub mod mqtt;
 mod wait;
 

@@ -118,7 +118,7 @@ impl<'a> PublishTarget<'a> {
 }
 
 /// What a consumer reads: `$queue/<name>[/<filter>]`, or a plain AMQP name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueSource {
     pub queue: QueueName,
     pub filter: Filter,

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::option_names::OptionNames;
 use crate::{Message, Mode, Offset, QueueName, Refusal, Time, UnixTime, Value, publish_options};
 
@@ -15,18 +17,18 @@ const DEAD_LETTER_PROPERTIES: [&str; 5] =
     ["dead-letter-reason", "dead-letter-detail", "dead-letter-queue", "dead-letter-group", "dead-letter-offset"];
 
 /// Identifies one delivery of a message, even across restarts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DeliveryReceipt(pub u64);
 
 /// All that a protocol needs to keep in order to settle a delivery.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AckToken {
     pub offset: Offset,
     pub receipt: DeliveryReceipt,
 }
 
 /// How a consumer settles a delivery.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Ack,
     /// The delivery failed, and the message is to be delivered again.
@@ -50,7 +52,7 @@ impl Outcome {
 }
 
 /// What all deliveries to one consumer have in common.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeliveryOrigin {
     pub queue: QueueName,
     pub group_id: String,
@@ -76,6 +78,8 @@ pub struct Delivery {
     pub ack_token: AckToken,
     pub message: Message,
     pub stored_at: Time,
+    /// When its time to live began, by the clock of the node that its consumer is connected to.
+    pub arrived_at: Time,
     pub timestamp: UnixTime,
     pub count: u32,
     pub released: u32,
@@ -107,7 +111,7 @@ impl Delivery {
 
     /// What is left of the message's own time to live.
     pub fn time_left(&self, now: Time) -> Option<Duration> {
-        self.message.time_to_live().map(|ttl| ttl.saturating_sub(now.since(self.message.arrival(self.stored_at))))
+        self.message.time_to_live().map(|ttl| ttl.saturating_sub(now.since(self.arrived_at)))
     }
 
     /// The `delivery-count` property, from 1.

@@ -21,6 +21,7 @@ mod protocol;
 mod publish_options;
 mod refusal;
 mod regex;
+mod static_text;
 mod stream_filter;
 mod subscription;
 mod time;
@@ -48,6 +49,7 @@ pub use protocol::Protocol;
 pub use publish_options::{OptionSpelling, PublishOptions, delay_end};
 pub use refusal::{QuotedText, Refusal};
 pub use regex::Regex;
+pub use static_text::{StaticText, intern};
 pub use stream_filter::StreamFilter;
 pub use subscription::{
     AckSupport, ConsumerOptions, DEFAULT_GROUP, DeliveryCredit, GroupId, GroupNaming, JoinRequest, LeaveReason,

@@ -3,12 +3,16 @@
 //! The whole heap is measured, so nothing can be left out of the count. Each part of the broker asks for the level, and
 //! throttles the clients that use much memory. A client that uses little is served at every level.
 
+use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use crate::Refusal;
 
+/// This many of anything are allowed even when memory is full, so that ordinary clients are served.
+const FEW: usize = 16;
+
 /// Each level begins at the percentage of the budget that is its number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, VariantArray, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum MemoryLevel {
     Ample = 0,
@@ -32,6 +36,20 @@ pub struct MemoryUse {
 impl MemoryLevel {
     pub fn refuse_from(self, level: Self) -> Result<(), Refusal> {
         if self < level { Ok(()) } else { Err(Refusal::MemoryFull) }
+    }
+
+    /// Checks that one more of `what` may be created, given that `count` exist. `level` is asked only if it matters.
+    pub fn check_room(
+        what: &'static str,
+        count: usize,
+        limit: usize,
+        level: impl FnOnce() -> Self,
+    ) -> Result<(), Refusal> {
+        match count {
+            _ if count >= limit => Err(Refusal::TooMany { what, limit }),
+            ..FEW => Ok(()),
+            _ => level().refuse_from(Self::Full),
+        }
     }
 
     /// The level at which `percent` of the budget is in use.

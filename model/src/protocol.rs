@@ -1,7 +1,9 @@
 //! The protocols that clients speak.
 
+use serde::{Deserialize, Serialize};
+
 /// The protocol that a publish came over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Protocol {
     Mqtt,
     Amqp091,

@@ -2,19 +2,33 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
+use crate::{StaticText, intern};
+
 /// Operators filter the log by this name.
 const LOG_TARGET: &str = "weir_core::refusal";
 
 /// A request that was not carried out. Its text is one short line, fit for a client and for the log.
 ///
 /// Each protocol maps these to its protocol's codes in one place.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Refusal {
     #[error("bad address {address}: {reason}")]
-    BadAddress { address: QuotedText, reason: &'static str },
+    BadAddress {
+        address: QuotedText,
+        #[serde(deserialize_with = "intern")]
+        reason: StaticText,
+    },
     #[error("bad {name} {value}: expected {expected}")]
-    BadOption { name: &'static str, value: QuotedText, expected: &'static str },
+    BadOption {
+        #[serde(deserialize_with = "intern")]
+        name: StaticText,
+        value: QuotedText,
+        #[serde(deserialize_with = "intern")]
+        expected: StaticText,
+    },
     /// A command that is incomplete, ambiguous, or names something never delivered.
     #[error("{0}")]
     BadCommand(String),
@@ -34,7 +48,7 @@ pub enum Refusal {
     HeadersTooLarge { size: u64, limit: u64 },
     /// A message that its protocol could not read.
     #[error("a malformed message: {0}")]
-    Malformed(&'static str),
+    Malformed(#[serde(deserialize_with = "intern")] StaticText),
     #[error("the queue {0} is full")]
     QueueFull(QuotedText),
     /// The queue is full, and has asked for `reject-publish`. A publisher without confirms expects to hear nothing.
@@ -56,12 +70,19 @@ pub enum Refusal {
     #[error("{0}")]
     Conflict(String),
     #[error("the limit of {limit} {what} is reached")]
-    TooMany { what: &'static str, limit: usize },
+    TooMany {
+        #[serde(deserialize_with = "intern")]
+        what: StaticText,
+        limit: usize,
+    },
     #[error("{0} is not supported")]
-    Unsupported(&'static str),
+    Unsupported(#[serde(deserialize_with = "intern")] StaticText),
     /// The client's user lacks a right.
     #[error("{0}")]
     Denied(String),
+    /// The client's node has given up waiting for a leader. The request may still have been carried out.
+    #[error("the cluster has no leader that this node can reach")]
+    Unavailable,
 }
 
 impl Refusal {
@@ -82,6 +103,11 @@ impl Refusal {
         matches!(self, QueueFull(_) | RejectPublish(_) | BacklogFull(_) | DiskFull | MemoryFull | TooMany { .. })
     }
 
+    /// Whether a publish was sent where it may not go, which AMQP 0.9.1 treats as an error and not as a refused message.
+    pub fn is_misdirected(&self) -> bool {
+        matches!(self, Self::Denied(_) | Self::NoSuchExchange(_) | Self::ReservedExchange(_))
+    }
+
     fn label(&self) -> &'static str {
         match self {
             Self::BadAddress { .. } => "bad-address",
@@ -98,12 +124,13 @@ impl Refusal {
             Self::TooMany { .. } => "too-many",
             Self::Unsupported(_) => "unsupported",
             Self::Denied(_) => "denied",
+            Self::Unavailable => "unavailable",
         }
     }
 }
 
 /// A client's text, shortened, which displays in quotes with control characters escaped.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QuotedText(String);
 
 impl QuotedText {

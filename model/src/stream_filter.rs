@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{HeaderValue, MessageView, Refusal};
 
 const VALUE_HEADER: &str = "x-stream-filter-value";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StreamFilter {
     values: BTreeSet<String>,
     /// Whether a message without the header matches.

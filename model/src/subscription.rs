@@ -14,7 +14,7 @@ use crate::{Delivery, Filter, Mode, Offset, QueueSource, Refusal, StreamFilter, 
 pub const DEFAULT_GROUP: &str = "default";
 
 /// How a protocol tells the broker what became of a delivery.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AckSupport {
     /// The client sends no acks: MQTT at QoS 0, AMQP 0.9.1 no-ack, AMQP 1.0 pre-settled.
     None,
@@ -65,6 +65,9 @@ pub struct JoinRequest<'a> {
     /// The client fetches single messages, as `basic.get` does, by polling with room for one. It is not counted as a
     /// consumer.
     pub fetches: bool,
+    /// Its deliveries cross a link between nodes. So each stays in flight until the client's node has settled it or
+    /// given it back, even if the client itself sends no acks.
+    pub is_remote: bool,
 }
 
 impl<'a> JoinRequest<'a> {
@@ -89,6 +92,7 @@ impl<'a> JoinRequest<'a> {
             fits: None,
             exclusive: false,
             fetches: false,
+            is_remote: false,
         }
     }
 
@@ -133,7 +137,7 @@ impl<'a> JoinRequest<'a> {
 }
 
 /// What settles a member's deliveries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SettleMode {
     OnSending,
     OnArrival,
@@ -151,7 +155,7 @@ pub struct DeliveryCredit {
 }
 
 /// Why a member leaves its group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LeaveReason {
     /// The client left in good order, so no delivery counts as failed.
     Left,
@@ -195,7 +199,7 @@ impl fmt::Display for GroupId {
 }
 
 /// The options on a SUBSCRIBE, a `basic.consume` or an attach.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsumerOptions {
     pub group: Option<String>,
     pub prefetch: Option<u16>,
@@ -212,7 +216,7 @@ pub struct ConsumerOptions {
 }
 
 /// A position in a queue, such as where a stream consumer asks to begin.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StartPosition {
     First,
     Last,

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Refusal, UnixTime};
 
 /// An MQTT user property, an AMQP 0.9.1 table entry or an AMQP 1.0 map entry, as far as the core cares.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Value<'a> {
     Text(&'a str),
     Integer(i64),

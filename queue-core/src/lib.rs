@@ -27,14 +27,14 @@ pub use admin::{
 };
 pub use clock::{CLOCK_TOLERANCE, ClockReadings, Uptime};
 pub use engine::{
-    BacklogsReport, DeadLetterFanOut, DeadLetterRoute, DeadLetterRouter, Engine, ForwardLimits, PublishResults,
-    QueueConsumer, QueuePublisher, QueueRef, RemovedMessages, Table, Worker, WorkerProgress, Workers,
+    BacklogsReport, DeadLetterFanOut, DeadLetterRoute, DeadLetterRouter, Engine, ForwardLimits, Membership,
+    PublishResults, QueueConsumer, QueuePublisher, QueueRef, RemovedMessages, Table, Worker, WorkerProgress, Workers,
 };
 pub use queue::{
-    BacklogReport, ConsumerReport, DeclaredQueue, GroupReport, Holdup, MemberReport, MessageStatus,
-    MessageStatusReport, MessageTotals, NEARLY_FULL, NEGLECT_TIME, OldestMessage, PendingReport, QueueFill,
-    QueueReport, RATE_WINDOW, SettingsReport, SilenceSymptom, SilentConsumer, UnattendedBacklog, WARNING_FULLNESS,
-    is_large_backlog,
+    BacklogReport, ConsumerReport, DeclaredQueue, GroupReport, HeldDelivery, Holdup, LeaseChange, MemberClaim,
+    MemberReport, MemoryBudget, MessageStatus, MessageStatusReport, MessageTotals, NEARLY_FULL, NEGLECT_TIME,
+    OldestMessage, PendingReport, QueueFill, QueueReport, RATE_WINDOW, SettingsReport, SilenceSymptom, SilentConsumer,
+    UnattendedBacklog, WARNING_FULLNESS, is_large_backlog,
 };
 pub use repair::{DamageReport, DamageScan, DamagedQueueKind, FileDamage, LOST_AND_FOUND, OffsetRanges, QueueDamage};
 pub use settings::{

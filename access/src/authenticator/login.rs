@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use weir_model::{StaticText, intern};
 
 use crate::Principal;
 
@@ -29,14 +31,16 @@ impl<'a> Credentials<'a> {
 }
 
 /// Why a login failed. It does not tell an unknown user from a wrong password.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{}", self.as_str())]
 pub enum LoginError {
     BadCredentials,
     Anonymous,
-    BadToken(&'static str),
+    BadToken(#[serde(deserialize_with = "intern")] StaticText),
     /// The token may be good, so the client should try again.
     KeysUnavailable,
+    /// The client's node has no leader to ask.
+    NoLeader,
 }
 
 impl LoginError {
@@ -46,6 +50,7 @@ impl LoginError {
             Self::Anonymous => "anonymous clients are not allowed",
             Self::BadToken(reason) => reason,
             Self::KeysUnavailable => "the key for the token cannot be read at present",
+            Self::NoLeader => "the cluster has no leader that this node can reach",
         }
     }
 }
@@ -63,12 +68,22 @@ impl LoginResultSlot {
     pub(super) fn complete(&self, outcome: Result<Principal, LoginError>) {
         let result = if outcome.is_ok() { "accepted" } else { "refused" };
         metrics::counter!("weir_logins_total", "result" => result).increment(1);
+        self.set(outcome);
+    }
+
+    fn set(&self, outcome: LoginResult) {
         let (_, waiting) = std::mem::replace(&mut *self.0.lock(), (Some(outcome), None));
         waiting.into_iter().for_each(Waker::wake);
     }
 }
 
 impl LoginCheck {
+    /// A login that another node checks and counts, with the function that takes its result.
+    pub fn elsewhere() -> (Self, impl FnOnce(Result<Principal, LoginError>) + Send) {
+        let slot = Arc::<LoginResultSlot>::default();
+        (Self(slot.clone()), move |outcome| slot.set(outcome))
+    }
+
     /// Returns the result if there is one. Otherwise `waker` is woken when the result is ready.
     pub fn check(&self, waker: &Waker) -> Option<Result<Principal, LoginError>> {
         let (outcome, waiting) = &mut *self.0.0.lock();

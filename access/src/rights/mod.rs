@@ -9,14 +9,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use weir_core::{Engine, QueueRef};
-use weir_model::{Placeholders, QueueSource, QuotedText, Refusal, TOPIC_EXCHANGE, Time};
+use weir_model::{Placeholders, QueueSource, QuotedText, Refusal, StaticText, TOPIC_EXCHANGE, Time, intern};
 
 pub use self::consuming::ConsumePermit;
 use self::publishing::CachedPublishCheck;
 use self::subscribing::CachedReceiveCheck;
 pub use self::subscribing::ReceiveRights;
-use crate::account::Account;
 use crate::regex_permissions::{ExpandedRegexes, RegexCheck, key_of};
 use crate::rule::{GroupScope, Resource};
 use crate::{AdminLevel, Principal, Right, RuleEffect, TopicPermissions, UserPermissions, mosquitto_acl};
@@ -38,13 +38,17 @@ pub struct Rights {
 }
 
 /// How changes to the users have affected a connection's rights.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RightsChange {
     Unchanged,
     /// The connection's consumers must be checked again.
     Changed,
     /// The connection must be closed, and the client be told this.
-    Revoked(&'static str),
+    Revoked(#[serde(deserialize_with = "intern")] StaticText),
+}
+
+impl RightsChange {
+    pub const USER_REMOVED: Self = Self::Revoked(REVOKED);
 }
 
 impl Principal {
@@ -58,7 +62,7 @@ impl Principal {
 impl Rights {
     /// Returns the rights of a connection that has not logged in yet, which allow nothing.
     pub fn none(engine: &Engine) -> Self {
-        Self::new(Principal::of(Account::default()), engine, None)
+        Self::new(Principal::nobody(), engine, None)
     }
 
     fn new(principal: Principal, engine: &Engine, client_id: Option<&str>) -> Self {
@@ -88,7 +92,7 @@ impl Rights {
         } else if version == self.reviewed {
             return RightsChange::Unchanged;
         } else if self.check_entry().is_err() {
-            return RightsChange::Revoked(REVOKED);
+            return RightsChange::USER_REMOVED;
         }
         self.reviewed = version;
         RightsChange::Changed
@@ -100,13 +104,8 @@ impl Rights {
         Some(now + Duration::from_millis(left_ms.min(u32::MAX.into())))
     }
 
-    /// Takes on the expiry of a new login, which must be the same user's.
     pub fn renew(&mut self, renewed: &Principal) -> Result<(), Refusal> {
-        if !Arc::ptr_eq(&self.principal.account, &renewed.account) {
-            return Err(self.denied(format_args!("renew the login with another user's credentials")));
-        }
-        self.principal.expires_at = renewed.expires_at;
-        Ok(())
+        self.principal.renew(renewed)
     }
 
     fn check_entry(&self) -> Result<(), Refusal> {
@@ -217,9 +216,6 @@ impl Rights {
     }
 
     fn denied(&self, what: fmt::Arguments<'_>) -> Refusal {
-        Refusal::Denied(match self.principal.user() {
-            Some(user) => format!("the user {} may not {what}", QuotedText::from(user)),
-            None => format!("an anonymous client may not {what}"),
-        })
+        self.principal.denied(what)
     }
 }

@@ -62,15 +62,6 @@ impl Rights {
         if is_queue_address(address) { self.require_existing(queue) } else { Ok(()) }
     }
 
-    /// Checks a message's `user-id`, which consumers trust to name its publisher.
-    pub fn check_user_id<'a>(&self, user_id: impl FnOnce() -> Option<&'a [u8]>) -> Result<(), Refusal> {
-        let is_forged = |id: &[u8]| !id.is_empty() && Some(id) != self.principal.user().map(str::as_bytes);
-        if !self.principal.is_unrestricted() && user_id().is_some_and(is_forged) && !self.principal.may_impersonate() {
-            return Err(self.denied(format_args!("publish with another's user-id")));
-        }
-        Ok(())
-    }
-
     /// Checks a publish to an ordinary topic.
     pub fn publish_to_topic(&mut self, topic: &str) -> Result<(), Refusal> {
         self.check_cached(TargetKind::Topic, topic, |rights| rights.require(Right::Publish, Resource::Topics(topic)))

@@ -73,7 +73,7 @@ function replicaBadge({ replica }) {
 /** @param {ClusterMember} member */
 function leadButton({ id, role, answering }) {
   const transfer = () =>
-    confirmThen("Hand over to", `node ${id}`, "Every client is disconnected, and may reconnect at once.", async () => {
+    confirmThen("Hand over to", `node ${id}`, "Clients stay connected, and see a short pause.", async () => {
       await send("POST", "/cluster/transfer-leader", { to: id });
       return `Node ${id} leads.`;
     });

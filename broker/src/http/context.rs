@@ -71,7 +71,7 @@ impl ApiRequest {
     pub(super) async fn gateway(&self) -> Result<Gateway> {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let mut gateway = Gateway::new(&self.serving.backend, Protocol::Http, "the HTTP API".into(), waker);
-        match gateway.enter(&self.principal, self.engine.virtual_host(), None) {
+        match gateway.enter(&self.principal, self.engine.virtual_host(), None).into_parts().0 {
             Ok(()) => Ok(gateway),
             Err(VirtualHostError::Denied(refusal)) => Err(self.refused(refusal)),
             Err(VirtualHostError::NoSuchVirtualHost) => {
@@ -100,7 +100,7 @@ impl ApiRequest {
         match confirm.result {
             PublishResult::Accepted => self.commit(confirm.barrier.0).await,
             PublishResult::Unroutable => return Ok(false),
-            PublishResult::Refused(refusal) => return Err(self.refused(refusal)),
+            PublishResult::Refused(refusal) | PublishResult::Misdirected(refusal) => return Err(self.refused(refusal)),
         }
         // Holding back the reply is what slows a publisher that storage or subscribers cannot keep up with.
         loop {

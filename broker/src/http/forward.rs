@@ -12,11 +12,10 @@ use hyper_util::rt::TokioIo;
 use tokio::time::timeout;
 use weir_access::RemoteClient;
 use weir_api::PREFIX;
-use weir_cluster::ClusterChangeError;
+use weir_cluster::{ClusterChangeError, ForwardedRequest};
 
 use super::error::{ApiError, Result};
 use super::login::is_management;
-use crate::config::ListenerProtocol;
 use crate::node::{ClusterNode, LeaderRoute};
 
 /// How long a request waits for a leader. This is enough for an election.
@@ -31,15 +30,16 @@ pub(super) async fn to_leader(
     if !needs_engine(request.uri().path()) {
         return Ok(next.run(request).await);
     }
-    let route = timeout(LEADER_TIME, member.find_route(ListenerProtocol::Http, &peer)).await;
+    let forwarded = ForwardedRequest::Http { address: peer.address, certified_name: peer.certified_name };
+    let route = timeout(LEADER_TIME, member.route_to_leader(forwarded)).await;
     match route.map_err(|_| ClusterChangeError::NoLeader)? {
         LeaderRoute::Local(serving) => tokio::select! {
             response = next.run(request) => Ok(response),
             () = serving.ended() => Err(ApiError::leader_lost()),
         },
-        LeaderRoute::Remote(leader, tunnel) => {
+        LeaderRoute::Remote(leader, stream) => {
             let (mut sender, connection) =
-                http1::handshake(TokioIo::new(tunnel)).await.map_err(|_| ApiError::leader_lost())?;
+                http1::handshake(TokioIo::new(stream)).await.map_err(|_| ApiError::leader_lost())?;
             tokio::spawn(async move {
                 tokio::select! {
                     _ = connection => {}

@@ -19,7 +19,6 @@ use super::listener::Listener;
 use super::proxy_protocol::client_address;
 use super::shutdown::ShutdownSignal;
 use super::tls::{ServerTls, certified_name};
-use crate::clock;
 use crate::config::{ListenerProtocol, ProxyProtocol};
 
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(250);
@@ -140,9 +139,9 @@ impl Acceptor {
 }
 
 impl AcceptedConnection {
-    /// When the connection was accepted, in the engine's time. That may be before the engine started.
-    pub(crate) fn time(&self) -> Time {
-        clock::now().before(self.at.elapsed())
+    /// When the connection was accepted, by the clock that shows `now`. That may be before the engine started.
+    pub(crate) fn time(&self, now: Time) -> Time {
+        now.before(self.at.elapsed())
     }
 
     /// Waits for a step of the handshake. Returns `None` at the handshake's deadline, or if the broker stops.

@@ -36,13 +36,11 @@ pub(crate) struct ConnectionPermit {
 /// Returns one limiter for the messaging protocols and one for HTTP, so that an operator gets in however many clients
 /// there are. It also raises the process's limit on open files to the maximum.
 pub(crate) fn limiters(config: &Config) -> (Arc<ConnectionLimiter>, Arc<ConnectionLimiter>) {
-    // A follower has a second socket for each client.
-    let files_per_client = 1 + usize::from(config.cluster.is_some());
     let maximum = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize);
     let for_http = (files / 16).min(MAX_HTTP_CONNECTIONS);
-    let for_clients = config.max_connections.min(files.saturating_sub(RESERVED_FILES + for_http) / files_per_client);
+    let for_clients = config.max_connections.min(files.saturating_sub(RESERVED_FILES + for_http));
     (ConnectionLimiter::new(for_clients), ConnectionLimiter::new(for_http))
 }
 

@@ -13,7 +13,7 @@ use weir_mqtt::Bridge;
 
 use super::ServingEngine;
 use crate::clock;
-use crate::net::{ConnectionDriver, ShutdownSignal, dial_bridge};
+use crate::net::{ConnectionDriver, ConnectionHost, ShutdownSignal, dial_bridge};
 
 impl ServingEngine {
     /// Gives each bridge a task, and follows their changes until the engine ends.
@@ -54,9 +54,15 @@ impl ServingEngine {
                 Ok((stream, peer)) => {
                     let registration = self.connections.register(Protocol::Mqtt, peer, now, None, waker.clone());
                     let (protocol, permits) = (bridge.connection(waker, now), self.large_permits.clone());
-                    ConnectionDriver::new(stream, protocol, self.engine.clone(), registration, permits)
-                        .run(&mut shutdown)
-                        .await;
+                    ConnectionDriver::new(
+                        stream,
+                        protocol,
+                        ConnectionHost::Engine(self.engine.clone()),
+                        registration,
+                        permits,
+                    )
+                    .run(&mut shutdown)
+                    .await;
                 }
             }
         }

@@ -3,11 +3,12 @@
 //! A single node keeps one engine until it exits. A cluster node starts a new one each time that it becomes leader.
 
 mod bridges;
+mod client_server;
 mod cluster;
 mod findings;
 pub(crate) mod memory;
 mod metadata;
-mod protocol_servers;
+mod serving;
 mod sys_topics;
 mod token_keys;
 mod workers;
@@ -24,8 +25,10 @@ use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 use weir_access::Authenticator;
+use weir_api::Protocol;
 use weir_cluster::Cluster;
 use weir_core::{Disk, Engine, Lsn, Settings, Worker, Workers};
+use weir_gateway::Uplink;
 use weir_metadata::objects::{Bridge, Object, Tokens};
 use weir_metadata::{Document, Kind};
 use weir_model::{MemoryLevel, UnixTime};
@@ -35,12 +38,12 @@ pub(crate) use self::findings::FindingList;
 use self::findings::FindingsCache;
 pub(crate) use self::metadata::{AUDIT, ChangeError, ChangeRequest, NodeFile, action_of};
 use self::metadata::{FileOrigin, MetadataStore};
-pub(crate) use self::protocol_servers::ServingEngine;
+pub(crate) use self::serving::ServingEngine;
 pub(crate) use self::workers::WorkerSpawner;
 use self::workers::{CHECKPOINTS, PASSWORDS, PausingWorker, WorkerThreads, password_threads};
 use crate::clock;
 use crate::config::Config;
-use crate::net::{Listener, OriginGuard, bridge_connector};
+use crate::net::{Listener, OriginGuard, bridge_connector, gauge};
 
 /// What lasts as long as the process, and the engine that is serving at present.
 pub(crate) struct Node {
@@ -51,6 +54,8 @@ pub(crate) struct Node {
     pub listeners: BTreeMap<String, Vec<String>>,
     pub disk: Arc<dyn Disk>,
     pub cluster: Option<Cluster>,
+    /// A cluster node's link to the leader.
+    uplink: Option<Uplink>,
     pub authenticator: Authenticator,
     pub metadata: MetadataStore,
     pub guard: OriginGuard,
@@ -104,13 +109,20 @@ impl Node {
             (0..password_threads()).map(|_| (PASSWORDS, PausingWorker::boxed(authenticator.checker(clock::system))));
         let follower: Box<dyn Worker> = Box::new(metadata.clone());
         spawner.start(clock::steady, checkers.chain([("metadata", follower)]))?;
+        metrics::describe_gauge!("weir_connections", "Open client connections.");
+        [Protocol::Mqtt, Protocol::Amqp091, Protocol::Amqp10].into_iter().for_each(|protocol| gauge(protocol).set(0));
+        let memory_budget = memory::budget(config.max_memory)?;
+        let cluster = config.cluster.as_ref().map(|it| cluster::open(it, disk.clone(), &metadata)).transpose()?;
+        let uplink =
+            cluster.as_ref().map(|it| cluster::start_uplink(it, &config.settings, &authenticator, memory_budget));
         Ok(Self {
             phase: Mutex::new(ServicePhase::Recovering),
             started_at: clock::system(),
             started: Instant::now(),
             listeners: bound.iter().map(|it| (it.kind.name.to_owned(), it.addresses.clone())).collect(),
-            memory_budget: memory::budget(config.max_memory)?,
-            cluster: config.cluster.as_ref().map(|it| cluster::open(it, disk.clone(), &metadata)).transpose()?,
+            memory_budget,
+            cluster,
+            uplink,
             disk,
             authenticator,
             metadata,
@@ -125,9 +137,10 @@ impl Node {
         })
     }
 
-    /// False while the engine's memory is exhausted, which is when new connections are refused.
+    /// False while its memory or the leader's is exhausted, which is when new connections are refused.
     pub(crate) fn has_memory(&self) -> bool {
-        self.serving().is_none_or(|it| it.engine.memory(clock::now()) < MemoryLevel::Exhausted)
+        let linked = self.uplink.as_ref().map(|uplink| uplink.memory(clock::steady()));
+        linked.or_else(|| Some(self.serving()?.engine.memory(clock::now()))) < Some(MemoryLevel::Exhausted)
     }
 
     /// None during recovery, and on a node that does not lead.
@@ -168,12 +181,23 @@ impl Node {
         }
     }
 
-    /// Starts an engine's protocol servers and threads. No client can reach it before [`Self::set_serving`].
-    pub(crate) fn start(&self, engine: Engine, workers: Workers) -> Result<EngineTasks> {
+    /// Starts an engine's protocol servers and threads. `for_clients` is given the worker for MQTT's sessions, and
+    /// returns the one to run in its place.
+    pub(crate) fn start(
+        &self,
+        engine: Engine,
+        workers: Workers,
+        for_clients: impl FnOnce(&ServingEngine, Box<dyn Worker>) -> Result<(&'static str, Box<dyn Worker>)>,
+    ) -> Result<EngineTasks> {
         let (serving, sessions) = ServingEngine::open(engine, self)?;
         let Workers { log, loaders, checkpoints, spills, timers, .. } = workers;
-        let singles =
-            [("log", log), (CHECKPOINTS, checkpoints), ("spills", spills), ("timers", timers), ("sessions", sessions)];
+        let singles = [
+            ("log", log),
+            (CHECKPOINTS, checkpoints),
+            ("spills", spills),
+            ("timers", timers),
+            for_clients(&serving, sessions)?,
+        ];
         let loaders = loaders.into_iter().map(|loader| ("loader", loader));
         let threads = self.spawner.start(clock::now, singles.into_iter().chain(loaders))?;
         serving.engine.set_memory_budget(self.memory_budget, memory::used_bytes);
@@ -181,7 +205,7 @@ impl Node {
         Ok(EngineTasks { serving: serving.into(), threads, sys_topics: tokio::spawn(sys_topics).abort_handle() })
     }
 
-    /// Sets the engine that new connections get. Those that are open keep theirs. Its bridges begin to connect.
+    /// Sets the engine that operators reach. Its bridges begin to connect.
     pub(crate) fn set_serving(&self, serving: Option<Arc<ServingEngine>>) {
         serving.clone().map(|serving| tokio::spawn(serving.run_bridges()));
         self.serving.send_replace(serving);
@@ -189,7 +213,7 @@ impl Node {
 }
 
 impl EngineTasks {
-    /// Cuts off the remaining connections, and returns once the engine no longer writes to the disk.
+    /// Cuts off the remaining bridges and requests, and returns once the engine no longer writes to the disk.
     async fn end(self) {
         self.serving.has_ended.send_replace(true);
         self.sys_topics.abort();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
-use weir_api::{Cluster, ClusterMember, NewLeader, NewMember, ReplicaState};
+use weir_api::{Cluster, ClusterMember, DrainProgress, NewDrain, NewLeader, NewMember, ReplicaState};
 
 use crate::output::{self, HumanAge, TableRow, TextReport, row};
 use crate::{ApiClient, ApiPath, Confirmation, ExitStatus, OutputFormat};
@@ -29,7 +29,18 @@ pub enum ClusterCommand {
         #[command(flatten)]
         confirmation: Confirmation,
     },
-    /// Have another node lead; every client has to reconnect
+    /// Move the leadership and the clients off a member, so that it can be stopped
+    Drain {
+        /// As `weir cluster status` shows it [default: the node that is asked]
+        id: Option<u64>,
+        /// The time over which its clients are closed
+        #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
+        over: Duration,
+        /// Have it take clients again
+        #[arg(long, conflicts_with = "over")]
+        undo: bool,
+    },
+    /// Have another node lead; clients stay connected
     TransferLeader {
         /// The new leader [default: the voter that is furthest ahead]
         id: Option<u64>,
@@ -59,6 +70,19 @@ impl ClusterCommand {
                 confirmation.ask(format!("remove node {id} from the cluster"))?;
                 api.delete::<()>(route.join("members").join(id))?;
                 out.done(format!("Removed node {id}. Stop it, and empty its data directory before it is used again."))
+            }
+            Self::Drain { id, over, undo } => {
+                let id = id.map_or_else(|| api.get(route.clone()).map(|cluster: Cluster| cluster.node_id), Ok)?;
+                let route = route.join("members").join(id).join("drain");
+                if undo {
+                    api.delete::<()>(route)?;
+                    return out.done(format!("Node {id} takes clients again."));
+                }
+                let drain = NewDrain { period_ms: over.as_millis().try_into().unwrap_or(u64::MAX) };
+                while api.put::<DrainProgress>(route.clone(), &drain)?.clients > 0 {
+                    output::idle(POLL_EVERY)?;
+                }
+                out.done(format!("Node {id} has no clients, and takes none until it restarts."))
             }
             Self::TransferLeader { id } => {
                 api.post::<()>(route.join("transfer-leader"), &NewLeader { to: id })?;
@@ -126,6 +150,7 @@ fn member_row(member: &ClusterMember) -> TableRow {
         "Can stop" => member.can_stop.map(|can_stop| if can_stop { "yes" } else { "no" }),
         "Replica" => member.replica,
         "Clock" => clock,
+        "Version" => member.feature_version.map(u64::from),
         "File" => member.file_differs.map(|differs| if differs { "differs" } else { "same" }),
     ]
 }

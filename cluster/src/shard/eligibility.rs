@@ -20,6 +20,7 @@ pub(crate) fn check(replica: &RaftReplica) -> Result<(), IneligibleReason> {
         _ if replica.shard.verifications.is_outvoted(replica.id) => Err(IneligibleReason::Differs),
         _ if replica.machine.is_stuck() => Err(IneligibleReason::Stuck),
         true => Err(IneligibleReason::DiskFull),
+        false if replica.shard.drain.borrow().is_some() => Err(IneligibleReason::Draining),
         false => Ok(()),
     }
 }
@@ -62,10 +63,10 @@ async fn stand_when_lease_ends(replica: &RaftReplica) -> Result<Infallible, Erro
 }
 
 pub(super) async fn hand_over_when_ineligible(replica: &RaftReplica) -> Infallible {
-    use IneligibleReason::{Damaged, Differs, DiskFull, Stuck};
+    use IneligibleReason::{Damaged, Differs, DiskFull, Draining, Stuck};
     loop {
         replica.wait_for_view(|view| view.leader == Some(replica.id.node())).await;
-        if let Err(reason @ (Stuck | DiskFull | Damaged | Differs)) = check(replica)
+        if let Err(reason @ (Stuck | DiskFull | Damaged | Differs | Draining)) = check(replica)
             && membership::submit(replica, MembershipRequest::Admin(AdminCommand::TransferLeader(None))).await.is_ok()
         {
             tracing::warn!(%reason, "this node has handed over");

@@ -9,6 +9,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep};
 use weir_core::replication::LogBatch;
 use weir_core::{Engine, StorageError, Workers};
+use weir_gateway::{LinkEpoch, LinkServer, LinkTimeouts};
 use weir_model::Time;
 
 use super::replica::{RaftReplica, StartMode, holds_the_only_copy, since_quorum, stays_voter};
@@ -26,9 +27,9 @@ pub struct LeaderTerm<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TermEnd {
-    /// Nothing more will commit, so the clients must be disconnected.
+    /// Nothing more will commit.
     Deposed,
-    /// Another node is to lead. The broker stops as a single node does, unless the term [is lost](LeaderTerm::lost)
+    /// Another node is to lead. The broker finishes what it has begun, unless the term [is lost](LeaderTerm::lost)
     /// first.
     HandOver,
 }
@@ -51,6 +52,19 @@ impl LeaderTerm<'_> {
     /// The cluster's time, which the engine uses.
     pub fn now(&self) -> Time {
         self.replica.shard.health.cluster_time.now().expect("it is set before the engine is served").time
+    }
+
+    /// What to open the [`LinkServer`] of this term's engine with.
+    pub fn link_terms(&self, engine: &Engine) -> (LinkEpoch, LinkTimeouts) {
+        (
+            LinkEpoch { term: self.number(), started_ms: engine.started_at().as_ms() },
+            self.replica.settings().link_timeouts(),
+        )
+    }
+
+    /// Connects the nodes' links to `server` from now on.
+    pub fn serve_links(&self, server: Option<LinkServer>) {
+        self.replica.shard.link_server.send_replace(server);
     }
 
     /// Reports damage that keeps the engine from starting. Returns once the node is to hand over, after which it is
@@ -110,6 +124,7 @@ pub(crate) async fn lead_whenever_elected<E: From<Error>>(
             Ok((engine, workers)) => {
                 health.cluster_time.update(LeaderTime { term: leader.term, time: engine.started_at() }, read_at, true);
                 tracing::info!(term = leader.term, "leading the cluster");
+                engine.await_rejoin();
                 let (refused, part_bytes) = (term.refused.clone(), replica.settings().part_bytes);
                 let proposing = tokio::spawn(propose(replica.raft.clone(), leader, refused, batches, part_bytes));
                 serve(engine, workers, &term).await?;

@@ -16,9 +16,11 @@ pub(crate) mod view;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use weir_core::{DefinitionObserver, Disk, StorageSettings, Worker};
+use weir_gateway::LinkServer;
 
 pub(crate) use self::leader_term::lead_whenever_elected;
 pub use self::leader_term::{LeaderTerm, TermEnd};
@@ -37,6 +39,10 @@ pub(crate) struct Shard {
     pub view: watch::Sender<ReplicaStanding>,
     /// Set once the node is stopping, and so must not lead again.
     pub is_retiring: AtomicBool,
+    /// While the node is draining, the time over which it closes its clients.
+    pub drain: watch::Sender<Option<Duration>>,
+    /// Set while this node leads, and has started its engine.
+    pub link_server: watch::Sender<Option<LinkServer>>,
     verifications: Verifications,
     disk: Arc<dyn Disk>,
     observer: Arc<dyn DefinitionObserver>,
@@ -51,7 +57,18 @@ impl Shard {
     ) -> Self {
         let view = watch::Sender::default();
         let health = HealthPoller::new(transport.clone(), clocks, view.subscribe());
-        Self { transport, health, view, is_retiring: false.into(), verifications: Verifications::new(), disk, observer }
+        let (is_retiring, drain, link_server) = Default::default();
+        Self {
+            transport,
+            health,
+            view,
+            is_retiring,
+            drain,
+            link_server,
+            verifications: Verifications::new(),
+            disk,
+            observer,
+        }
     }
 
     /// Opens the replica's files. If there are none that can be used, it first founds or joins a cluster.

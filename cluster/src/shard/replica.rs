@@ -96,7 +96,7 @@ impl RaftReplica {
     }
 
     /// The membership as of the last entry, which may not have committed.
-    pub(super) fn membership(&self) -> Membership {
+    pub(crate) fn membership(&self) -> Membership {
         self.metrics().membership_config.membership().clone()
     }
 

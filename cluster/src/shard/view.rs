@@ -29,7 +29,7 @@ pub(super) async fn keep_current(replica: &RaftReplica) -> Result<Infallible, Er
         goal = goal.or(committed.map(|committed| (committed, Instant::now())));
         let has_changed = replica.shard.view.send_if_modified(|old| log_changes(&std::mem::replace(old, view), old));
         if has_changed && replica.leads() {
-            // The followers send no clients until a heartbeat says that this leader has a quorum.
+            // The followers do not link to this leader until a heartbeat says that it has a quorum.
             replica.raft.trigger().heartbeat().await.map_err(Error::raft)?;
         }
         replica.role_change_or_tick().await;
@@ -91,6 +91,8 @@ pub(crate) fn status(local: &RaftReplica) -> ClusterStatus {
             silence: if metrics.state.is_leader() && replica == metrics.id { Some(Duration::ZERO) } else { heard },
             is_answering: leads.then(|| view.answering.contains(&id)),
             obstacle: None,
+            is_draining: false,
+            feature_version: local.shard.health.feature_version_of(id),
         }
     };
     let mut replicas = Vec::from_iter(membership.nodes().filter(|&(&id, _)| stays(id)).map(replica_status));

@@ -18,8 +18,11 @@ use crate::raft::ClusterId;
 use crate::{ClusterSecret, NodeId};
 
 const MAGIC: &[u8] = b"WEIRPEER";
-const NEWEST_VERSION: u16 = 4;
-const OLDEST_VERSION: u16 = 4;
+/// What this release can speak and read. A release that adds a message or a logged record raises it, and uses the
+/// addition only once every member has that version.
+pub const FEATURE_VERSION: u16 = 5;
+/// Nodes of this version or a later one can be in a cluster with this release.
+const OLDEST_VERSION: u16 = 5;
 const HELLO_BYTES: usize = 60;
 const PROOF_BYTES: usize = 32;
 const CALLER: &[u8] = b"caller";
@@ -76,7 +79,7 @@ impl PeerCredentials {
         let mut hello = [0; HELLO_BYTES];
         let mut fields = &mut hello[..];
         fields.put_slice(MAGIC);
-        fields.put_u16(NEWEST_VERSION);
+        fields.put_u16(FEATURE_VERSION);
         fields.put_u16(OLDEST_VERSION);
         fields.put_u64(self.node);
         fields.put_u64(self.cluster.map_or(0, ClusterId::get));
@@ -130,8 +133,8 @@ async fn read_hello(stream: &mut dyn PeerSocket) -> io::Result<HelloBytes> {
 
 fn check_version(mut fields: &[u8]) -> io::Result<()> {
     let (newest, oldest) = (fields.get_u16(), fields.get_u16());
-    if newest < OLDEST_VERSION || oldest > NEWEST_VERSION {
-        let ours = format!("{OLDEST_VERSION} to {NEWEST_VERSION}");
+    if newest < OLDEST_VERSION || oldest > FEATURE_VERSION {
+        let ours = format!("{OLDEST_VERSION} to {FEATURE_VERSION}");
         return Err(refusal(format!("it speaks peer protocol {oldest} to {newest}, and this release speaks {ours}")));
     }
     Ok(())

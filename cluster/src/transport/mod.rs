@@ -19,7 +19,7 @@ use tokio::time::Instant;
 pub use self::frames::PeerSocket;
 pub(crate) use self::frames::{receive, send, within};
 use self::handshake::PeerCredentials;
-pub use self::handshake::is_mismatch;
+pub use self::handshake::{FEATURE_VERSION, is_mismatch};
 pub(crate) use self::raft_client::RaftClientFactory;
 pub(crate) use self::snapshot::SnapshotReceiver;
 use crate::protocol::{IneligibleReason, MembershipRequest, MembershipResult, PeerRequest, ProcessId};
@@ -85,7 +85,8 @@ impl Transport {
         request: &PeerRequest,
     ) -> io::Result<(T, Box<dyn PeerSocket>)> {
         let mut stream = self.open(to, &self.address_of(to)?, request).await?;
-        let timeout = self.settings.rpc_timeout() * if let PeerRequest::Membership(_) = request { 5 } else { 1 };
+        let timeout = self.settings.rpc_timeout()
+            * if let PeerRequest::Membership(_) | PeerRequest::Drain(_) = request { 5 } else { 1 };
         Ok((within(timeout, receive(&mut stream)).await?, stream))
     }
 

@@ -2,40 +2,12 @@
 
 use weir_access::Rights;
 use weir_core::Lsn;
-use weir_model::{Content, ExchangeRoute, Refusal, ReplyAddress, Time, Value, is_queue_address};
-use weir_topics::{PublishMode, Qos};
+use weir_model::{Content, ExchangeRoute, PropertyFormat, Refusal, ReplyAddress, Time, Value, is_queue_address};
 
-use crate::connection::Gateway;
+use crate::connection::{Gateway, GatewaySide};
 use crate::pending::PendingAnswer;
-
-/// A publish's destination, as its protocol names it.
-#[derive(Clone, Copy, Debug)]
-pub enum Address<'a> {
-    /// A `$queue/` address, which may end in a command, or a queue's plain name.
-    Queue(&'a str),
-    /// The default exchange takes those of [`Queue`](Self::Queue), and `$reply/` addresses.
-    Exchange(ExchangeRoute<'a>),
-    /// An ordinary topic, or a `$queue/` or `$reply/` address.
-    Topic(&'a str),
-}
-
-/// One message, as a client has sent it.
-#[derive(Clone, Copy)]
-pub struct Publish<'a> {
-    pub address: Address<'a>,
-    pub content: Content<'a>,
-    /// Further routing keys: those of `CC`, and then the `blind_keys` of `BCC`.
-    pub more_keys: &'a [&'a str],
-    pub blind_keys: usize,
-    /// MQTT's QoS and retain flag.
-    pub mode: PublishMode,
-}
-
-impl<'a> Publish<'a> {
-    pub fn new(address: Address<'a>, content: Content<'a>) -> Self {
-        Self { address, content, more_keys: &[], blind_keys: 0, mode: Qos::AtLeastOnce.into() }
-    }
-}
+use crate::publish_terms::{Address, Publish};
+use crate::wire::{Request, WirePublish, encode_item};
 
 impl Address<'_> {
     /// The same destination under the variant that handles it. A message with `more_keys` always needs routing.
@@ -73,9 +45,12 @@ impl Address<'_> {
 }
 
 impl Gateway {
-    /// Whether the client may publish to `address`, for asking before a large message is read.
+    /// Fails if the client is known not to be allowed to publish to `address`. Ask before a large message is read.
     pub fn may_publish(&mut self, address: Address<'_>) -> Result<(), Refusal> {
-        address.resolve(&[]).check_rights(&mut self.rights, &[], || [])
+        match &mut self.side {
+            GatewaySide::Local(local) => address.resolve(&[]).check_rights(&mut local.rights, &[], || []),
+            GatewaySide::Remote(_) => Ok(()),
+        }
     }
 
     /// Checks an address ahead of its use, as for a link or a will, and creates its queue as a publish would.
@@ -85,14 +60,25 @@ impl Gateway {
         headers: impl IntoIterator<Item = (&'h str, Value<'h>)>,
         now: Time,
     ) -> PendingAnswer<()> {
+        let local = match &mut self.side {
+            GatewaySide::Local(local) => local,
+            GatewaySide::Remote(remote) => {
+                let (empty, mut encoded) =
+                    (Publish::new(address, Content::new(PropertyFormat::Mqtt, &[], &[])), Vec::new());
+                encode_item(&WirePublish::new(&empty, headers.into_iter().collect()), &mut encoded);
+                return PendingAnswer::awaiting(remote.connection.ask(Request::OpenTarget(encoded.into())), |_| {
+                    Some(())
+                });
+            }
+        };
         let address = address.resolve(&[]);
-        let opened = address.check_rights(&mut self.rights, &[], || headers).and_then(|()| match address {
-            Address::Queue(address) => self.engine.open_target(address, now),
+        let opened = address.check_rights(&mut local.rights, &[], || headers).and_then(|()| match address {
+            Address::Queue(address) => local.engine.open_target(address, now),
             Address::Exchange(route) => {
-                self.backend.exchanges().check_target(&self.engine, route.exchange).map(|()| Lsn::default())
+                local.services.exchanges().check_target(&local.engine, route.exchange).map(|()| Lsn::default())
             }
             Address::Topic(topic) => weir_topics::check_topic(topic).map(|()| Lsn::default()),
         });
-        self.answer(opened.map(|lsn| ((), lsn)))
+        PendingAnswer::new(opened.map(|lsn| ((), lsn)))
     }
 }

@@ -5,8 +5,8 @@ use weir_core::{Engine, Lsn};
 use weir_model::{Protocol, Refusal, Time, Value};
 use weir_topics::{FanOutPolicy, TopicPublish};
 
-use super::address::{Address, Publish};
 use crate::connection::Gateway;
+use crate::publish_terms::{Address, Backpressure, Publish};
 
 /// Gathers a batch, in which each publish has one result.
 pub(crate) struct PublishRouter {
@@ -36,11 +36,12 @@ pub(crate) type BatchResults = weir_core::PublishResults<()>;
 
 impl PublishRouter {
     pub(crate) fn new(gateway: &Gateway, topics: weir_topics::TopicPublisher) -> Self {
-        let (engine, waker) = (gateway.engine.clone(), gateway.waker());
+        let (local, waker) = (gateway.local(), gateway.waker());
+        let engine = local.engine.clone();
         Self {
-            rights: gateway.rights.clone(),
+            rights: local.rights.clone(),
             queues: engine.publisher(waker.clone(), gateway.client()),
-            exchanges: weir_exchanges::ExchangePublisher::new(gateway.backend.exchanges(), &engine, topics),
+            exchanges: weir_exchanges::ExchangePublisher::new(local.services.exchanges(), &engine, topics),
             protocol: gateway.protocol,
             engine,
         }
@@ -123,13 +124,4 @@ impl PublishRouter {
         let retry_at = self.exchanges.topics.blocked_until(now);
         Backpressure { is_blocked: retry_at.is_some() || self.queues.is_blocked(), retry_at }
     }
-}
-
-/// Whether a client has to wait before more of its publishes are handled.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Backpressure {
-    /// If so, ask again when woken.
-    pub is_blocked: bool,
-    /// And by this time at the latest.
-    pub retry_at: Option<Time>,
 }

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 use weir_model::Time;
 
+use super::ClientSession;
 use super::table::SessionTableEntry;
-use super::{ClientSession, SessionRecord};
 use crate::output::CommitBarrier;
+use crate::session_terms::SessionRecord;
 
 /// Such a session is named with this and the bridge's name. No client may have such an id.
 pub const BRIDGE_PREFIX: &str = "$bridge/";

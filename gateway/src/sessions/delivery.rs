@@ -3,33 +3,44 @@
 use std::cell::LazyCell;
 use std::task::Waker;
 
-use weir_core::{QueueConsumer, QueueRef};
-use weir_model::{AckSupport, AckToken, ConsumerOptions, GroupNaming, JoinRequest, LeaveReason, Outcome, Time};
-use weir_topics::{DropReason, LagGauge, OwnedTopicDelivery};
+use weir_core::{MemberClaim, QueueConsumer, QueueRef};
+use weir_model::{AckSupport, ConsumerOptions, GroupNaming, JoinRequest, LeaveReason, Outcome, Time};
+use weir_topics::{DropReason, LagGauge};
 
 use super::handover::HandoverSource;
 use super::table::source_of;
 use super::{ClientSession, SessionStore, label};
 use crate::consumer::Consumer;
-
-/// A message of a shared subscription that the client had not acknowledged when its connection ended. It has a token if
-/// it came from the session queue.
-pub type UnackedSharedDelivery = (OwnedTopicDelivery, Option<AckToken>);
+use crate::session_sink::UnackedSharedDelivery;
 
 impl SessionStore {
     /// A session queue's one consumer. Its group is named, so that it does not expire.
     pub(super) fn join_session_queue(&self, session_queue: &QueueRef, waker: &Waker, now: Time) -> QueueConsumer {
+        self.join_session_queue_as(session_queue, waker, None, now)
+    }
+
+    /// A reader on another node has a `claim`, which is empty unless it has read from an earlier leader.
+    pub(super) fn join_session_queue_as(
+        &self,
+        session_queue: &QueueRef,
+        waker: &Waker,
+        claim: Option<&MemberClaim>,
+        now: Time,
+    ) -> QueueConsumer {
         let (source, options) = (source_of(session_queue), ConsumerOptions::default());
-        let mut subscription = JoinRequest::new(source, options, AckSupport::Settlement, waker.clone(), "a session");
-        subscription.naming = GroupNaming::Share("session");
-        let joined = self.table.session_queues.subscribe(subscription, now);
-        joined.expect("nothing stands in the way of a session queue's reader").0
+        let mut request = JoinRequest::new(source, options, AckSupport::Settlement, waker.clone(), "a session");
+        (request.naming, request.is_remote) = (GroupNaming::Share("session"), claim.is_some());
+        let joined = match claim.filter(|claim| claim.queue == session_queue.id() && claim.last_receipt.0 > 0) {
+            Some(claim) => self.table.session_queues.rejoin(request, claim, now),
+            None => self.table.session_queues.subscribe(request, now).map(|(consumer, _)| consumer),
+        };
+        joined.expect("nothing stands in the way of a session queue's reader")
     }
 }
 
 impl ClientSession {
     /// The consumer of a connected persistent session's queue. Read its deliveries with
-    /// [`OwnedTopicDelivery::from_session_queue`], and ask whether each [is still to be sent](Self::is_to_be_sent).
+    /// [`weir_topics::OwnedTopicDelivery::from_session_queue`], and ask whether each [is still to be sent](Self::is_to_be_sent).
     pub fn session_queue(&mut self) -> Option<&mut Consumer> {
         self.reader.as_mut().map(|reader| &mut reader.consumer)
     }

@@ -45,6 +45,11 @@ impl ClientSession {
         self.reader.iter_mut().for_each(|reader| reader.in_flight.told += missed);
     }
 
+    /// The missed messages that the client has been told of since its session began.
+    pub(super) fn told_gap(&self) -> u64 {
+        self.reader.as_ref().map_or(0, |reader| reader.in_flight.told)
+    }
+
     /// How many more bytes of its session queue may be in flight. One message may go beyond that.
     pub fn room_in_flight(&self) -> usize {
         let limit = self.store.engine().in_flight_limit();

@@ -5,17 +5,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use weir_core::{BacklogReport, Lsn};
+use weir_core::{BacklogReport, Lsn, MemberClaim};
 use weir_model::{Refusal, Time};
 use weir_topics::{Qos, TopicSubscriber};
 
 use super::LOG_TARGET;
 use super::replay::SessionQueueReader;
-use super::table::{RecoveredSession, SessionRecord, StoredSession};
-use super::will::{ClientWill, Will};
+use super::table::{RecoveredSession, StoredSession};
+use super::will::ClientWill;
 use super::{ClientSession, SessionStore, is_queue_filter, label};
 use crate::connection::Gateway;
 use crate::pending::PendingAnswer;
+use crate::session_terms::{SessionRecord, Will};
 
 impl SessionStore {
     /// Gives a connection its session: the `earlier` one of its client id if it `resumes`, and otherwise a new one. The
@@ -48,9 +49,8 @@ impl SessionStore {
         if let Some(will) = &session.record.will {
             self.resolve_wills_on(&will.topic, now);
         }
-        let open = |stored: &StoredSession| SessionQueueReader::open(self, gateway, &stored.session_queue, now).into();
-        session.reader = session.stored.as_deref().map(open);
-        (session, gateway.answer(result.map(|session_present| (session_present, lsn))))
+        session.open_reader(gateway, &MemberClaim::default(), now);
+        (session, PendingAnswer::new(result.map(|session_present| (session_present, lsn))))
     }
 
     /// A session that stores nothing and has no will, for a connection that is not to have its client id.
@@ -121,7 +121,7 @@ impl SessionStore {
         ClientSession { stored: Some(stored.into()), ..self.session(record, subscriber) }
     }
 
-    fn session(self: &Arc<Self>, record: SessionRecord, subscriber: TopicSubscriber) -> ClientSession {
+    pub(super) fn session(self: &Arc<Self>, record: SessionRecord, subscriber: TopicSubscriber) -> ClientSession {
         let (store, unreleased) = (self.clone(), FxHashMap::default());
         ClientSession {
             record,
@@ -218,13 +218,18 @@ impl ClientSession {
         });
     }
 
-    fn save(&self, now: Time) {
+    pub(super) fn open_reader(&mut self, gateway: &Gateway, claim: &MemberClaim, now: Time) {
+        let open = |it: &StoredSession| SessionQueueReader::open(&self.store, gateway, &it.session_queue, claim, now);
+        self.reader = self.stored.as_deref().map(open).map(Box::new);
+    }
+
+    pub(super) fn save(&self, now: Time) {
         if let Some(stored) = &self.stored {
             self.store.table.save(stored, &self.record, now);
         }
     }
 }
 
-fn client_will(record: &SessionRecord, will: Will) -> ClientWill {
+pub(super) fn client_will(record: &SessionRecord, will: Will) -> ClientWill {
     ClientWill { client_id: record.client_id.clone(), user: record.owner.clone(), will }
 }

@@ -4,6 +4,7 @@
 //! pass through. Which connection has a client id, and when a session expires, is up to the protocol.
 
 mod bridge;
+mod connected;
 mod dedup;
 mod delivery;
 mod handover;
@@ -12,6 +13,8 @@ mod lifecycle;
 mod publisher;
 mod replay;
 mod replay_state;
+mod resume;
+mod session_queue;
 mod subscriptions;
 mod table;
 mod will;
@@ -28,19 +31,18 @@ use weir_model::{Protocol, Time};
 use weir_topics::{TopicSubscriber, Topics};
 
 pub use self::bridge::{BRIDGE_PREFIX, BridgeRecord};
+pub use self::connected::ConnectedSession;
 use self::dedup::RecentDedupIds;
-pub use self::delivery::UnackedSharedDelivery;
 pub use self::handover::is_reassignable;
-pub use self::publisher::SessionPublisher;
+pub use self::publisher::{PublishingSession, SessionPublisher};
 use self::replay::SessionQueueReader;
-pub use self::subscriptions::{RetainHandling, is_queue_filter};
-pub use self::table::{SessionRecord, StoredSubscription};
+pub use self::subscriptions::is_queue_filter;
 use self::table::{SessionTable, StoredSession};
-pub use self::will::Will;
 use self::will::{DueWills, WillKey, WillTable};
 use self::worker::EndedSessionQueues;
 use crate::connection::Gateway;
 use crate::services::BrokerServices;
+use crate::session_terms::SessionRecord;
 
 /// Operators know these sessions as MQTT's, and select their log lines with `weir_mqtt`.
 const LOG_TARGET: &str = "weir_mqtt::sessions";
@@ -66,7 +68,7 @@ pub struct ClientSession {
     store: Arc<SessionStore>,
     /// None if the session ends with its first connection, and so is never on disk.
     stored: Option<Box<StoredSession>>,
-    subscriber: TopicSubscriber,
+    pub(crate) subscriber: TopicSubscriber,
     /// While a persistent session is connected.
     reader: Option<Box<SessionQueueReader>>,
     /// The ids of QoS 2 publishes that await their release, with whether each is on disk.
@@ -127,7 +129,7 @@ impl SessionStore {
         let principal = self.backend.principal_of(owner)?;
         let client_id =
             principal.user().and_then(|user| client_id.strip_suffix(&user_suffix(user))).unwrap_or(client_id);
-        gateway.enter(&principal, "/", Some(client_id)).ok().map(|()| gateway)
+        gateway.enter(&principal, "/", Some(client_id)).into_parts().0.ok().map(|()| gateway)
     }
 
     fn engine(&self) -> &Engine {

@@ -6,12 +6,20 @@ use weir_model::{Refusal, Time, Value};
 use super::ClientSession;
 use super::table::SessionTableEntry;
 use crate::connection::Gateway;
-use crate::publish::{Backpressure, Confirm, Publish, Publisher};
+use crate::publish::{LocalPublisher, Publisher, PublisherSide};
+use crate::publish_terms::{Backpressure, Confirm, Publish};
+use crate::wire::{BatchItem, PublishKind};
 
 /// A [`Publisher`] whose batches commit together with their changes to the session's ids. If a crash kept only one
 /// of a message and its id, the client's retry would be stored twice or not at all.
 pub struct SessionPublisher<T> {
-    publisher: Publisher<T>,
+    pub(crate) publisher: Publisher<T>,
+    ids: OpenIds,
+}
+
+/// What the open batch does to the ids of a session in this process.
+#[derive(Default)]
+struct OpenIds {
     /// The ids that the open batch adds, each with the index of its publish.
     added: Vec<(u16, usize)>,
     /// The ids that it removes from the disk.
@@ -24,100 +32,110 @@ pub struct SessionPublisher<T> {
     changes_disk: bool,
 }
 
-impl ClientSession {
-    pub fn publisher<T>(&self, gateway: &Gateway) -> SessionPublisher<T> {
-        let publisher = Publisher::new(gateway, self.subscriber.publisher(gateway.waker().clone()));
-        let (added, released, claimed) = Default::default();
-        SessionPublisher { publisher, added, released, claimed, awaited: None, changes_disk: false }
+/// A session that a client or a bridge publishes in.
+pub trait PublishingSession {
+    fn publisher<T>(&self, gateway: &Gateway) -> SessionPublisher<T>;
+
+    /// How many publishes await their release, and whether the one with this id is among them.
+    fn unreleased(&self, id: u16) -> (usize, bool);
+
+    /// None if it is kept on the leader.
+    fn as_local(&mut self) -> Option<&mut ClientSession>;
+}
+
+impl PublishingSession for ClientSession {
+    fn publisher<T>(&self, gateway: &Gateway) -> SessionPublisher<T> {
+        let local = LocalPublisher::new(gateway, self.subscriber.publisher(gateway.waker().clone()));
+        SessionPublisher::new(Publisher(PublisherSide::Local(local.into())))
     }
 
+    fn unreleased(&self, id: u16) -> (usize, bool) {
+        (self.unreleased.len(), self.unreleased.contains_key(&id))
+    }
+
+    fn as_local(&mut self) -> Option<&mut ClientSession> {
+        Some(self)
+    }
+}
+
+impl ClientSession {
     /// The other side has lost its session, so it will release none of its ids, and may use them again.
     pub fn forget_unreleased(&mut self, now: Time) {
         let ids = std::mem::take(&mut self.unreleased).into_keys();
         self.stored.as_ref().map(|stored| self.store.table.release(stored, ids, now));
     }
-
-    /// How many publishes await their release.
-    pub fn unreleased(&self) -> usize {
-        self.unreleased.len()
-    }
 }
 
 impl<T> SessionPublisher<T> {
-    /// Whether a publish with this id has been accepted, and not released. Then only [`reply`](Self::reply) to it.
-    pub fn is_repeat(&mut self, session: &mut ClientSession, id: u16, now: Time) -> bool {
-        // The earlier one may be in the open batch, and turn out to be refused.
-        if session.unreleased.contains_key(&id) {
-            self.flush(session, now);
-        }
-        session.unreleased.contains_key(&id)
+    pub(crate) fn new(publisher: Publisher<T>) -> Self {
+        Self { publisher, ids: OpenIds::default() }
     }
 
-    /// As [`Publisher::publish`]. An `id` is kept until its release, unless the publish is refused.
+    /// As [`Publisher::publish`]. An `id` is kept until its release, unless the publish is refused. A publish with an id
+    /// that is kept, or with a `dedup_id` that the session has seen, is only confirmed.
     #[inline]
     pub fn publish<'h, H: IntoIterator<Item = (&'h str, Value<'h>)>>(
         &mut self,
-        session: &mut ClientSession,
-        (publish, id): (&Publish<'_>, Option<u16>),
+        session: &mut impl PublishingSession,
+        (publish, id, dedup_id): (&Publish<'_>, Option<u16>, Option<u64>),
         headers: impl Fn() -> H,
         token: T,
         now: Time,
     ) {
-        self.publisher.publish(publish, headers, token, now);
-        if let Some(id) = id
-            && let Some((count, routing)) = self.publisher.last_unsent()
-        {
-            // A message that was not stored reached only clean sessions, so its id need not survive a crash.
-            let is_saved = routing.is_stored && session.is_persistent();
-            session.unreleased.insert(id, is_saved);
-            self.added.push((id, count - 1));
-            self.changes_disk |= is_saved;
+        let (publisher, session) = match (&mut self.publisher.0, session.as_local()) {
+            (PublisherSide::Local(local), Some(session)) => (local, session),
+            (PublisherSide::Remote(remote), _) => {
+                return remote.publish((publish, PublishKind::InSession { id, dedup_id }), headers(), token);
+            }
+            (PublisherSide::Local(_), None) => unreachable!("a publisher is used with the session that made it"),
+        };
+        let is_kept = |session: &ClientSession| id.is_some_and(|id| session.unreleased.contains_key(&id));
+        if is_kept(session) {
+            // The earlier one may be in the open batch, and turn out to be refused.
+            self.ids.flush(publisher, session, now);
+            if is_kept(session) {
+                return publisher.push_reply(token, false);
+            }
         }
-    }
-
-    /// As [`publish`](Self::publish), but one whose `dedup_id` the session has seen is only confirmed.
-    pub fn publish_once<'h, H: IntoIterator<Item = (&'h str, Value<'h>)>>(
-        &mut self,
-        session: &mut ClientSession,
-        (publish, id, dedup_id): (&Publish<'_>, Option<u16>, u64),
-        headers: impl Fn() -> H,
-        token: T,
-        now: Time,
-    ) {
-        self.awaited.take_if(|(awaited, _)| *awaited == dedup_id);
-        if let Some((_, refusal)) = &self.awaited {
-            return self.publisher.refuse(refusal.clone(), token);
-        } else if !session.dedup_ids.get_or_insert_default().claim(dedup_id) {
-            // A CONNACK waits for all that earlier connections have published, so the first copy is on disk.
-            return self.reply(token);
+        if let Some(dedup_id) = dedup_id {
+            self.ids.awaited.take_if(|(awaited, _)| *awaited == dedup_id);
+            if let Some((_, refusal)) = &self.ids.awaited {
+                return publisher.refuse(refusal.clone(), token);
+            } else if !session.dedup_ids.get_or_insert_default().claim(dedup_id) {
+                // A CONNACK waits for all that earlier connections have published, so the first copy is on disk.
+                return publisher.push_reply(token, false);
+            }
         }
-        self.publish(session, (publish, id), headers, token, now);
-        self.claimed.extend(self.publisher.last_unsent().map(|(count, _)| (dedup_id, count - 1)));
-        let refusal = self.publisher.router.queues.refusal().filter(|it| it.is_lack_of_room());
-        self.awaited = refusal.map(|refusal| (dedup_id, refusal.clone()));
-        self.changes_disk |= session.is_persistent();
+        publisher.publish(publish, headers, token, now);
+        if id.is_some() || dedup_id.is_some() {
+            self.ids.add(publisher, session, id, dedup_id);
+        }
     }
 
     /// Releases an id. `token` is told whether it was in use. Its confirm waits until the id is off the disk, since the
     /// client then uses the id again.
-    pub fn release(&mut self, session: &mut ClientSession, id: u16, token: impl FnOnce(bool) -> T) {
-        let found = session.unreleased.remove(&id);
-        let was_saved = found == Some(true);
-        self.released.extend(was_saved.then_some(id));
-        self.changes_disk |= was_saved;
-        self.publisher.push_reply(token(found.is_some()), was_saved);
+    pub fn release(&mut self, session: &mut impl PublishingSession, id: u16, token: impl FnOnce(bool) -> T) {
+        let token = token(session.unreleased(id).1);
+        match &mut self.publisher.0 {
+            PublisherSide::Local(local) => {
+                let was_saved = session.as_local().and_then(|session| session.unreleased.remove(&id)) == Some(true);
+                self.ids.released.extend(was_saved.then_some(id));
+                self.ids.changes_disk |= was_saved;
+                local.push_reply(token, was_saved);
+            }
+            PublisherSide::Remote(remote) => remote.push(&BatchItem::Release(id), token),
+        }
     }
 
     /// Adds a token that comes back in its place among the confirms.
     pub fn reply(&mut self, token: T) {
-        self.publisher.push_reply(token, false);
+        self.publisher.reply(token);
     }
 
-    pub fn flush(&mut self, session: &mut ClientSession, now: Time) {
-        if std::mem::take(&mut self.changes_disk) {
-            session.store.clone().engine().atomically(|| self.flush_with_ids(session, now));
-        } else if self.publisher.last_unsent().is_some() {
-            self.flush_with_ids(session, now);
+    pub fn flush(&mut self, session: &mut impl PublishingSession, now: Time) {
+        match (&mut self.publisher.0, session.as_local()) {
+            (PublisherSide::Local(local), Some(session)) => self.ids.flush(local, session, now),
+            _ => self.publisher.flush(now),
         }
     }
 
@@ -134,12 +152,46 @@ impl<T> SessionPublisher<T> {
     pub fn backpressure(&mut self, now: Time) -> Backpressure {
         self.publisher.backpressure(now)
     }
+}
 
-    fn flush_with_ids(&mut self, session: &mut ClientSession, now: Time) {
+impl OpenIds {
+    /// Notes the ids of the last publish.
+    fn add<T>(
+        &mut self,
+        publisher: &LocalPublisher<T>,
+        session: &mut ClientSession,
+        id: Option<u16>,
+        dedup_id: Option<u64>,
+    ) {
+        let Some((count, routing)) = publisher.last_unsent() else { return };
+        if let Some(id) = id {
+            // A message that was not stored reached only clean sessions, so its id need not survive a crash.
+            let is_saved = routing.is_stored && session.is_persistent();
+            session.unreleased.insert(id, is_saved);
+            self.added.push((id, count - 1));
+            self.changes_disk |= is_saved;
+        }
+        if let Some(dedup_id) = dedup_id {
+            self.claimed.push((dedup_id, count - 1));
+            let refusal = publisher.router.queues.refusal().filter(|it| it.is_lack_of_room());
+            self.awaited = refusal.map(|refusal| (dedup_id, refusal.clone()));
+            self.changes_disk |= session.is_persistent();
+        }
+    }
+
+    fn flush<T>(&mut self, publisher: &mut LocalPublisher<T>, session: &mut ClientSession, now: Time) {
+        if std::mem::take(&mut self.changes_disk) {
+            session.store.clone().engine().atomically(|| self.flush_with(publisher, session, now));
+        } else if publisher.last_unsent().is_some() {
+            self.flush_with(publisher, session, now);
+        }
+    }
+
+    fn flush_with<T>(&mut self, publisher: &mut LocalPublisher<T>, session: &mut ClientSession, now: Time) {
         let ClientSession { store, stored, unreleased, .. } = session;
         let released = stored.as_ref().filter(|_| !self.released.is_empty());
         let released = released.map(|stored| store.table.release(stored, self.released.drain(..), now));
-        let (lsn, results) = self.publisher.router.flush(now);
+        let (lsn, results) = publisher.router.flush(now);
         let mut saved = Vec::new();
         for (id, index) in self.added.drain(..) {
             match results.as_slice()[index] {
@@ -153,7 +205,7 @@ impl<T> SessionPublisher<T> {
         if !self.claimed.is_empty() {
             self.keep_dedup_ids(session, results.as_slice(), now);
         }
-        self.publisher.send_results(lsn.max(released.unwrap_or_default()), results);
+        publisher.finish_batch(lsn.max(released.unwrap_or_default()), results);
     }
 
     fn keep_dedup_ids(&mut self, session: &mut ClientSession, results: &[((), Result<(), Refusal>)], now: Time) {

@@ -5,9 +5,10 @@
 //!
 //! Live messages at QoS 0 wait in memory, and are sent at their places among the session queue's.
 
+use std::collections::VecDeque;
 use std::task::Waker;
 
-use weir_core::{Engine, QueuePublisher, QueueRef};
+use weir_core::{Engine, MemberClaim, QueuePublisher, QueueRef};
 use weir_model::{Delivery, Offset, Time};
 use weir_topics::{DropReason, Qos, SubscriberOverflow, TopicDelivery};
 
@@ -27,8 +28,10 @@ const MAX_FULLNESS: f64 = 0.5;
 pub(super) struct SessionQueueReader {
     pub consumer: Consumer,
     pub in_flight: InFlightMessages,
+    /// Deliveries behind one that cannot go yet.
+    pub waiting: VecDeque<Delivery>,
     publisher: QueuePublisher<()>,
-    waker: Waker,
+    pub waker: Waker,
     batch_bytes: usize,
     /// This connection has been sent all that the session queue has before here.
     sent_end: Offset,
@@ -39,18 +42,26 @@ pub(super) struct SessionQueueReader {
 }
 
 impl SessionQueueReader {
-    pub(super) fn open(store: &SessionStore, gateway: &Gateway, queue: &QueueRef, now: Time) -> Self {
-        let waker = gateway.waker().clone();
-        let consumer = Consumer::new(store.join_session_queue(queue, &waker, now), None, gateway);
-        let publisher = gateway.engine.publisher(waker.clone(), gateway.client());
+    /// `claim` is what the client holds from an earlier leader.
+    pub(super) fn open(
+        store: &SessionStore,
+        gateway: &Gateway,
+        queue: &QueueRef,
+        claim: &MemberClaim,
+        now: Time,
+    ) -> Self {
+        let (local, waker) = (gateway.local(), gateway.waker().clone());
+        let member = store.join_session_queue_as(queue, &waker, local.serves_link.then_some(claim), now);
+        let publisher = local.engine.publisher(waker.clone(), gateway.client());
         let in_flight = InFlightMessages::new(store.engine().acknowledged_missed(queue, now));
         Self {
-            consumer,
+            consumer: Consumer::of_session_queue(member),
             in_flight,
+            waiting: VecDeque::new(),
             publisher,
             waker,
             batch_bytes: 0,
-            sent_end: Offset(0),
+            sent_end: claim.held.iter().map(|held| held.ack_token.offset.next()).max().unwrap_or_default(),
             retry_at: None,
             awaited_end: None,
         }
@@ -142,13 +153,18 @@ impl ClientSession {
 
     /// The offset in the session queue before which the first message in memory belongs. Ask after polling the session
     /// queue, since only then are all messages here that were published before its deliveries.
-    pub fn first_place(&mut self, now: Time) -> Option<Offset> {
+    pub(super) fn first_place(&mut self, now: Time) -> Option<Offset> {
         self.subscriber.first_place(now)
     }
 
     /// Offers the messages in memory that were published before the live one at `offset` in the session queue. They do
     /// not wait for retained messages, which may be behind that one.
-    pub fn poll_topics_before(&mut self, offset: Offset, now: Time, mut send: impl FnMut(TopicDelivery<'_>) -> bool) {
+    pub(super) fn poll_topics_before(
+        &mut self,
+        offset: Offset,
+        now: Time,
+        mut send: impl FnMut(TopicDelivery<'_>) -> bool,
+    ) {
         let Self { store, subscriber, stored: Some(stored), .. } = self else { return };
         subscriber.poll_before(offset, now, |offer| {
             let is_sent = send(offer);

@@ -7,22 +7,14 @@ use weir_model::{JoinRequest, QuotedText, Refusal, Time, is_queue_address};
 use weir_topics::{RetainedCursor, SubscribeError, SubscriptionTerms, split_share};
 
 use super::ClientSession;
-use super::table::StoredSubscription;
 use crate::connection::Gateway;
 use crate::consumer::Consumer;
 use crate::output::CommitBarrier;
 use crate::pending::PendingAnswer;
+use crate::session_terms::{RetainHandling, StoredSubscription};
 
 /// A persistent session keeps the options of each subscription to a queue.
 const MAX_STORED_OPTIONS_BYTES: usize = 4096;
-
-/// When a subscription to ordinary topics is sent the retained messages that match it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RetainHandling {
-    Always,
-    IfNew,
-    Never,
-}
 
 /// Whether an MQTT filter, shared or not, is a `$queue/` address.
 pub fn is_queue_filter(filter: &str) -> bool {
@@ -64,7 +56,7 @@ impl ClientSession {
             Ok((Err(reason), _)) => log_refusal(gateway, filter, reason),
             Ok((Ok(()), _)) => {}
         }
-        gateway.answer(subscribed)
+        PendingAnswer::new(subscribed)
     }
 
     /// Joins a queue's group. A persistent session stores `options`, for the protocol to join with again.
@@ -78,14 +70,14 @@ impl ClientSession {
     ) -> PendingAnswer<Consumer> {
         let joined = self.check_storage(filter, options).and_then(|()| gateway.join(subscription, now));
         let mut store = || self.store_subscription(filter, terms, options, now);
-        gateway.answer(joined.map(|(consumer, lsn)| (consumer, lsn.max(store()))))
+        PendingAnswer::new(joined.map(|(consumer, lsn)| (consumer, lsn.max(store()))))
     }
 
     /// Answers with whether it had a subscription to ordinary topics with this filter. One to a queue is only
     /// removed from the disk: cancel its consumer too.
-    pub fn unsubscribe(&mut self, gateway: &Gateway, filter: &str, now: Time) -> PendingAnswer<bool> {
+    pub fn unsubscribe(&mut self, filter: &str, now: Time) -> PendingAnswer<bool> {
         let CommitBarrier(lsn) = self.forget_subscription(filter, now);
-        gateway.answer(Ok((self.subscriber.unsubscribe(filter), lsn)))
+        PendingAnswer::new(Ok((self.subscriber.unsubscribe(filter), lsn)))
     }
 
     /// Removes a subscription from the disk, so that the next connection does not bring it back.
@@ -116,7 +108,8 @@ impl ClientSession {
 
     fn restrict(&mut self, gateway: &Gateway, filter: &str) {
         let (share, pattern) = split_share(filter);
-        self.subscriber.restrict(filter, gateway.rights.receive_rights(share, pattern).map(|it| Arc::new(it) as _));
+        self.subscriber
+            .restrict(filter, gateway.local().rights.receive_rights(share, pattern).map(|it| Arc::new(it) as _));
     }
 
     fn check_storage(&self, filter: &str, options: &[u8]) -> Result<(), Refusal> {
@@ -143,7 +136,7 @@ impl ClientSession {
 
 fn check_right(gateway: &Gateway, filter: &str) -> Result<(), Refusal> {
     let (share, pattern) = split_share(filter);
-    gateway.rights.subscribe(share, pattern)
+    gateway.local().rights.subscribe(share, pattern)
 }
 
 fn log_refusal(gateway: &Gateway, filter: &str, reason: &dyn std::fmt::Display) {

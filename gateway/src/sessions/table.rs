@@ -10,12 +10,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 use weir_core::{Engine, Lsn, QueueRef, StorageError, Table};
 use weir_model::{Content, Message, Offset, PropertyFormat, QueueArguments, QueueName, QueueSource, Refusal, Time};
-use weir_topics::{RetainedCursor, SubscriptionTerms, split_share};
+use weir_topics::{RetainedCursor, split_share};
 
 use super::bridge::BridgeRecord;
 use super::dedup::{self, RecentDedupIds};
 use super::replay_state::{self, RetainedReplayState};
-use super::will::Will;
+use crate::session_terms::{SessionRecord, StoredSubscription};
 
 /// A disk format: add variants only at the end.
 #[derive(Serialize, Deserialize)]
@@ -76,31 +76,6 @@ fn left_share_name(key: u64) -> String {
 
 fn bridge_name(key: u64) -> String {
     format!("{key}/b")
-}
-
-/// The part of a session that changes only when its client comes or goes.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct SessionRecord {
-    /// It may end in a [`user_suffix`](super::user_suffix).
-    pub client_id: String,
-    pub id_assigned: bool,
-    /// `u32::MAX` is never.
-    pub expiry_secs: u32,
-    /// None while the client is connected.
-    pub left_at: Option<Time>,
-    pub will: Option<Box<Will>>,
-    /// The stored name of the user who connected last, and who alone may have the session. None for an anonymous
-    /// client. On disk, a name follows the rest of the entry.
-    #[serde(skip)]
-    pub owner: Option<String>,
-}
-
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StoredSubscription {
-    pub filter: String,
-    pub terms: SubscriptionTerms,
-    /// For a queue, the properties of its SUBSCRIBE.
-    pub options: Vec<u8>,
 }
 
 pub(crate) struct SessionTable {

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use weir_access::{AccessPolicy, Authenticator};
 use weir_core::{Engine, MemoryDisk, RetryPolicy, Settings, StorageError, Worker, WorkerProgress, Workers};
-use weir_gateway::{BrokerServices, LocalLink, ProtocolConnection};
+use weir_gateway::{Backend, BrokerServices, LinkHost, LinkedClient, ProtocolConnection};
 use weir_model::{Filter, Mode, PropertyFormat, QueueName, Time, ViewReaders};
 
 use crate::clients::Protocol;
+use crate::link::{FuzzLink, FuzzNode};
 use crate::vocabulary::MAX_MESSAGE_BYTES;
 
 pub(crate) const START: Time = Time::from_ms(1_700_000_000_000);
@@ -21,27 +22,59 @@ pub(crate) struct FuzzBroker {
     pub gate: Authenticator,
     pub mqtt: weir_mqtt::Server,
     workers: Workers,
-    other_workers: [Box<dyn Worker>; 2],
+    other_workers: Vec<Box<dyn Worker>>,
+    /// If this is set, the broker is a cluster's leader, and the clients come through it.
+    pub link: Option<FuzzLink>,
     pub now: Time,
 }
 
 impl FuzzBroker {
     pub(crate) fn open(disk: MemoryDisk, now: Time) -> Result<Self, StorageError> {
-        let (engine, workers) = Engine::open(Arc::new(disk.clone()), settings(), now)?;
-        let gate = Authenticator::new(AccessPolicy::default());
-        let backend = BrokerServices::open(&engine, readers(), gate.clone(), LocalLink, now)?;
-        let (mqtt, sessions) = weir_mqtt::Server::open(&backend, Default::default(), now)?;
-        let other_workers = [sessions, gate.checker(Default::default)];
-        Ok(Self { disk, engine, backend, gate, mqtt, workers, other_workers, now })
+        Self::assemble(disk, now, None)
     }
 
-    pub(crate) fn accept(&self, protocol: Protocol, waker: Waker) -> Box<dyn ProtocolConnection> {
-        let peer = ([127, 0, 0, 1], 1).into();
-        match protocol {
-            Protocol::Mqtt => self.mqtt.accept(peer, waker, self.now),
-            Protocol::Amqp091 => weir_amqp091::accept(&self.backend, peer, waker, self.now),
-            Protocol::Amqp10 => weir_amqp10::accept(&self.backend, peer, waker, self.now),
+    /// Without a `node` that has outlasted the last leader, it gets a new one.
+    pub(crate) fn open_leader(disk: MemoryDisk, now: Time, node: Option<FuzzNode>) -> Result<Self, StorageError> {
+        Self::assemble(disk, now, Some(node.unwrap_or_else(|| FuzzNode::new(settings().limits, now))))
+    }
+
+    fn assemble(disk: MemoryDisk, now: Time, node: Option<FuzzNode>) -> Result<Self, StorageError> {
+        let (engine, workers) = Engine::open(Arc::new(disk.clone()), settings(), now)?;
+        node.iter().for_each(|_| engine.await_rejoin());
+        let gate = Authenticator::new(AccessPolicy::default());
+        let backend = BrokerServices::open(&engine, readers(), gate.clone(), now)?;
+        let (mqtt, sessions) = weir_mqtt::Server::open(&backend, Default::default(), now)?;
+        let (mut other_workers, mut link) = (vec![gate.checker(Default::default)], None);
+        if let Some(node) = node {
+            let host = LinkHost { services: backend.clone(), sessions: mqtt.directory(), connections: None };
+            link = Some(FuzzLink::open(node, host, sessions, now)?);
+        } else {
+            other_workers.push(sessions);
         }
+        Ok(Self { disk, engine, backend, gate, mqtt, workers, other_workers, link, now })
+    }
+
+    /// Also returns the connection's place on the link, if there is one.
+    pub(crate) fn accept(
+        &self,
+        protocol: Protocol,
+        waker: Waker,
+    ) -> (Box<dyn ProtocolConnection>, Option<LinkedClient>) {
+        let (peer, node) = (([127, 0, 0, 1], 1), self.link.as_ref().map(|link| &link.node));
+        let name = match protocol {
+            Protocol::Mqtt => weir_model::Protocol::Mqtt,
+            Protocol::Amqp091 => weir_model::Protocol::Amqp091,
+            Protocol::Amqp10 => weir_model::Protocol::Amqp10,
+        };
+        let client = node.map(|node| node.uplink.open(name, peer.into(), waker.clone(), self.now));
+        let backend = client.as_ref().map_or_else(|| Backend::from(&self.backend), Backend::from);
+        let session = match (protocol, node) {
+            (Protocol::Mqtt, Some(node)) => node.mqtt.accept(backend, peer.into(), waker, self.now),
+            (Protocol::Mqtt, None) => self.mqtt.accept(peer.into(), waker, self.now),
+            (Protocol::Amqp091, _) => weir_amqp091::accept(backend, peer.into(), waker, self.now),
+            (Protocol::Amqp10, _) => weir_amqp10::accept(backend, peer.into(), waker, self.now),
+        };
+        (session, client)
     }
 
     /// Does all the background work that is due.
@@ -49,6 +82,10 @@ impl FuzzBroker {
         loop {
             self.workers.run_until_idle(self.now)?;
             let mut is_busy = false;
+            if let Some(link) = &mut self.link {
+                let appended = self.engine.appended();
+                is_busy = link.work(self.now)? || appended < self.engine.appended();
+            }
             for worker in &mut self.other_workers {
                 is_busy |= worker.step(self.now, Waker::noop())? == WorkerProgress::Busy;
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Wake;
 
-use weir_gateway::{ConnectionStatus, Output, ProtocolConnection};
+use weir_gateway::{ConnectionStatus, LinkedClient, Output, ProtocolConnection};
 use weir_model::Time;
 
 use crate::broker::FuzzBroker;
@@ -17,6 +17,7 @@ pub(crate) struct FuzzConnection {
     pub deliveries: usize,
     is_slowed: bool,
     session: Box<dyn ProtocolConnection>,
+    link: Option<LinkedClient>,
     woken: Arc<WakeFlag>,
     status: ConnectionStatus,
     /// What the client has sent, in the pieces in which it will arrive, last first.
@@ -38,12 +39,14 @@ impl Wake for WakeFlag {
 impl FuzzConnection {
     pub(crate) fn open(broker: &FuzzBroker, protocol: Protocol, number: usize) -> Self {
         let woken = Arc::new(WakeFlag(true.into()));
+        let (session, link) = broker.accept(protocol, woken.clone().into());
         Self {
             client: protocol.client(number),
             is_stalled: false,
             deliveries: 0,
             is_slowed: false,
-            session: broker.accept(protocol, woken.clone().into()),
+            session,
+            link,
             woken,
             status: ConnectionStatus::Open { deadline: None, wants_input: true },
             in_transit: Vec::new(),
@@ -70,7 +73,7 @@ impl FuzzConnection {
     }
 
     pub(crate) fn is_closing(&self) -> bool {
-        self.status == ConnectionStatus::Closing
+        self.status == ConnectionStatus::Closing || self.link.as_ref().is_some_and(LinkedClient::is_cut_off)
     }
 
     /// Returns whether there was anything to do.
@@ -88,7 +91,8 @@ impl FuzzConnection {
         }
         let was_full = self.out.room() == 0;
         if !self.is_stalled {
-            let sent = self.out.take_ready(broker.engine.committed());
+            let sent =
+                self.out.take_ready(self.link.as_ref().map_or(broker.engine.committed(), LinkedClient::committed));
             self.deliveries += self.client.count_deliveries(&sent).expect("the broker sends whole frames");
         }
         let ConnectionStatus::Open { deadline, .. } = self.status else { return is_busy };
@@ -106,7 +110,7 @@ impl FuzzConnection {
     }
 
     pub(crate) fn shut_down(mut self) {
-        self.session.shut_down(self.now, &mut self.out);
+        self.session.shut_down(weir_gateway::BROKER_STOPPING, self.now, &mut self.out);
     }
 }
 

@@ -90,6 +90,7 @@ impl Harness {
                 self.connections.iter().flatten().for_each(FuzzConnection::wake);
             }
             10 => self.connections[slot].iter_mut().for_each(FuzzConnection::toggle_memory_throttle),
+            _ if self.broker.link.is_some() => {}
             _ => {
                 self.broker = FuzzBroker::open(self.broker.disk.after_power_loss(|| false), self.broker.now)?;
                 self.connections = Default::default();

@@ -5,6 +5,7 @@ mod choices;
 mod clients;
 mod connection;
 mod harness;
+mod link;
 mod operator;
 mod parsers;
 mod recovery;
@@ -15,6 +16,7 @@ mod vocabulary;
 mod websocket;
 
 pub use choices::rearrange;
+pub use link::link;
 pub use parsers::parsers;
 pub use recovery::recovery;
 

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Wake, Waker};
+use std::time::Duration;
 
 use weir_access::{Authenticator, RemoteClient};
 use weir_core::{ClockReadings, Disk, Engine, Settings, StorageError, Worker, Workers};
-use weir_gateway::{BrokerServices, ProtocolConnection};
+use weir_gateway::{BrokerServices, LinkEpoch, LinkHost, LinkServer, LinkTimeouts, ProtocolConnection};
 use weir_model::{PropertyFormat, Time, ViewReaders};
 
-use crate::gateway_link::DelayingLink;
 use crate::protocol::Protocol;
+
+pub(crate) const CLIENT_ADDRESS: ([u8; 4], u16) = ([127, 0, 0, 1], 1);
 
 /// The background work that has a thread of its own in the real broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +22,7 @@ pub(crate) enum WorkerKind {
     Checkpoints,
     Spills,
     Timers,
+    /// In a cluster, that includes the leader's end of the links.
     Sessions,
     Recovery,
     /// A request to the HTTP API.
@@ -31,9 +34,21 @@ pub(crate) struct SimBroker {
     pub threads: Vec<SimThread>,
     pub mqtt: weir_mqtt::Server,
     pub backend: BrokerServices,
-    pub gateway_link: DelayingLink,
-    /// False while a leader winds down.
-    pub is_accepting: bool,
+    /// In a cluster, it serves the nodes' clients.
+    pub links: Option<LinkServer>,
+}
+
+/// What a leader opens its [`LinkServer`] with.
+pub(crate) struct LinkTerms {
+    pub term: (LinkEpoch, LinkTimeouts),
+    pub last_leader: Option<(u64, Duration)>,
+}
+
+pub(crate) fn view_readers() -> ViewReaders {
+    ViewReaders::default()
+        .with(PropertyFormat::Mqtt, weir_mqtt::read_view)
+        .with(PropertyFormat::Amqp091, weir_amqp091::read_view)
+        .with(PropertyFormat::Amqp10, weir_amqp10::read_view)
 }
 
 pub(crate) struct SimThread {
@@ -44,31 +59,29 @@ pub(crate) struct SimThread {
 }
 
 impl SimBroker {
-    pub(crate) fn start(
-        disk: Arc<dyn Disk>,
-        settings: Settings,
-        clocks: ClockReadings,
-        delays_answers: bool,
-    ) -> Result<Self, StorageError> {
+    pub(crate) fn start(disk: Arc<dyn Disk>, settings: Settings, clocks: ClockReadings) -> Result<Self, StorageError> {
         let (engine, workers) = Engine::open(disk, settings, clocks)?;
         let now = engine.started_at();
-        Self::over(engine, workers, now, delays_answers)
+        Self::over(engine, workers, now, None)
     }
 
     pub(crate) fn over(
         engine: Engine,
         workers: Workers,
         now: Time,
-        delays_answers: bool,
+        link_terms: Option<LinkTerms>,
     ) -> Result<Self, StorageError> {
         let Workers { log, loaders, checkpoints, spills, timers, .. } = workers;
-        let readers = ViewReaders::default()
-            .with(PropertyFormat::Mqtt, weir_mqtt::read_view)
-            .with(PropertyFormat::Amqp091, weir_amqp091::read_view)
-            .with(PropertyFormat::Amqp10, weir_amqp10::read_view);
-        let gateway_link = DelayingLink::new(delays_answers);
-        let backend = BrokerServices::open(&engine, readers, Authenticator::default(), gateway_link.clone(), now)?;
+        let backend = BrokerServices::open(&engine, view_readers(), Authenticator::default(), now)?;
         let (mqtt, sessions) = weir_mqtt::Server::open(&backend, Default::default(), now)?;
+        let (links, sessions) = match link_terms {
+            Some(LinkTerms { term, last_leader }) => {
+                let host = LinkHost { services: backend.clone(), sessions: mqtt.directory(), connections: None };
+                let links = LinkServer::open(host, sessions, term, last_leader, now)?;
+                (Some(links.clone()), Box::new(links) as _)
+            }
+            None => (None, sessions),
+        };
         let workers = [
             (WorkerKind::Log, log),
             (WorkerKind::Checkpoints, checkpoints),
@@ -80,11 +93,16 @@ impl SimBroker {
         let threads = workers
             .map(|(kind, worker)| SimThread { kind, worker: Some(worker), schedule: WakeSchedule::woken() })
             .collect();
-        Ok(Self { engine, threads, mqtt, backend, gateway_link, is_accepting: true })
+        Ok(Self { engine, threads, mqtt, backend, links })
+    }
+
+    /// False while a new leader waits for the nodes.
+    pub(crate) fn is_serving(&self) -> bool {
+        self.links.as_ref().is_none_or(|links| links.poll_serving(Waker::noop()).is_ready())
     }
 
     pub(crate) fn accept(&self, protocol: Protocol, waker: Waker, now: Time) -> Box<dyn ProtocolConnection> {
-        let peer = RemoteClient::from(([127, 0, 0, 1], 1));
+        let peer = RemoteClient::from(CLIENT_ADDRESS);
         match protocol {
             Protocol::Mqtt3 | Protocol::Mqtt5 => self.mqtt.accept(peer, waker, now),
             Protocol::Amqp091 => weir_amqp091::accept(&self.backend, peer, waker, now),

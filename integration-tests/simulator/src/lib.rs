@@ -16,7 +16,7 @@ mod cluster;
 mod counters;
 mod damage;
 mod disk;
-mod gateway_link;
+mod node;
 mod operator;
 mod oracle;
 mod protocol;

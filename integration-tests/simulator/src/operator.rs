@@ -54,7 +54,7 @@ pub(crate) fn read_archives(state: &SharedState) {
 
 fn request(state: &SharedState, run: impl FnOnce(&Operator<'_>) -> Result<(), AdminError>) {
     let mut guard = state.lock();
-    let Some(broker) = &guard.broker else { return };
+    let Some(broker) = guard.broker.as_ref().filter(|broker| broker.is_serving()) else { return };
     let (engine, readers) = (broker.engine.clone(), broker.backend.readers().clone());
     let operator = Operator { state, engine, readers, now: guard.now };
     guard.worker_steps.push(WorkerStep::of(WorkerKind::Operator));

@@ -32,7 +32,7 @@ pub(crate) fn run(seed: u64) {
     let scheduler = Scheduler::new(seed);
     run_with_faults(&scheduler);
     scheduler.state().end_faults();
-    // A log that waits for room tries again only then. Until it does, delayed answers can keep a connection busy.
+    // A log that waits for room tries again only then.
     scheduler.state().advance_clock(RETRY_DELAY.as_millis() as u64);
     if scheduler.state().broker.is_none() {
         start(&scheduler);
@@ -110,10 +110,9 @@ fn start(scheduler: &Scheduler) {
         (state.scenario.settings.clone(), state.machine.clocks(state.now), state.incarnation);
     let disk =
         Arc::new(FaultyDisk { scheduler: scheduler.clone(), memory_disk: state.memory_disk.clone(), incarnation });
-    let delays_answers = state.scenario.delays_answers;
     drop(guard);
 
-    let result = SimBroker::start(disk, settings, clocks, delays_answers);
+    let result = SimBroker::start(disk, settings, clocks);
 
     let state = &mut *scheduler.state();
     state.faults = faults;
@@ -146,7 +145,7 @@ fn stop(scheduler: &Scheduler) {
     note!("the broker is told to stop");
     let mut state = scheduler.state();
     state.oracle.stopping();
-    state.shut_down_sessions();
+    state.shut_down_sessions(None);
     let (engine, _) = state.engine();
     let last = engine.appended();
     engine.wake_at(last, Waker::noop());

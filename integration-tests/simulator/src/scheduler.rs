@@ -1,5 +1,4 @@
-//! Picks who acts in each step of a run: a worker, a connection, a client, the clock, the gateways' link or the
-//! operator.
+//! Picks who acts in each step of a run: a worker, a connection, a client, the clock or the operator.
 
 use std::io::ErrorKind;
 
@@ -29,7 +28,6 @@ impl Scheduler {
         match state.rng.weighted(&state.scenario.actor_weights) {
             Actor::Connection => _ = state.run_connection(),
             Actor::Client => _ = state.run_client(),
-            Actor::Answer => _ = state.deliver_answer(),
             Actor::Clock => {
                 let ms = state.rng.in_range(1..=state.scenario.pace_ms);
                 state.advance_clock(ms);
@@ -49,7 +47,6 @@ impl Scheduler {
     pub(crate) fn run_everyone(&self) -> bool {
         let has_acted = self.state().run_connection();
         let has_acted = has_acted | self.state().run_client();
-        let has_acted = has_acted | self.state().deliver_answer();
         has_acted | self.run_worker()
     }
 

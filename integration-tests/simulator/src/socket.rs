@@ -1,23 +1,27 @@
 //! One simulated socket: the bytes in transit in each direction, and the broker's session at its far end.
 
-use std::collections::VecDeque;
-use std::iter;
+use std::collections::{BTreeMap, VecDeque};
+use std::{iter, mem};
 
+use weir_cluster::NodeId;
 use weir_core::{Engine, Lsn};
-use weir_gateway::{ConnectionStatus, Output, ProtocolConnection};
+use weir_gateway::{BROKER_STOPPING, ConnectionStatus, LinkedClient, NO_LEADER, Output, ProtocolConnection};
 use weir_model::Time;
 
 use crate::broker::{SimBroker, WakeSchedule};
-use crate::oracle::{Oracle, OutputStamp};
+use crate::node::SimNode;
+use crate::oracle::{Moment, Oracle, OutputStamp};
 use crate::protocol::Protocol;
 use crate::rng::Rng;
-use crate::run_record;
 use crate::scenario::{ClientBehavior, Features};
 use crate::workload::MessageCopy;
+use crate::{Counter, run_record};
 
 /// The parts of the simulation that a socket or a client uses during one step.
 pub(crate) struct StepContext<'a> {
     pub broker: Option<&'a SimBroker>,
+    /// The running nodes of a cluster.
+    pub nodes: &'a BTreeMap<NodeId, SimNode>,
     pub rng: &'a mut Rng,
     pub oracle: &'a mut Oracle,
     pub behavior: &'a ClientBehavior,
@@ -32,7 +36,39 @@ impl StepContext<'_> {
     }
 }
 
+/// What serves a socket.
+enum SocketHost {
+    Engine(Engine),
+    Link { node: NodeId, client: LinkedClient, opened: Moment },
+}
+
+impl SocketHost {
+    fn committed(&self) -> Lsn {
+        match self {
+            Self::Engine(engine) => engine.committed(),
+            Self::Link { client, .. } => client.committed(),
+        }
+    }
+
+    fn link(&self) -> Option<&LinkedClient> {
+        if let Self::Link { client, .. } = self { Some(client) } else { None }
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.link().is_some_and(LinkedClient::is_cut_off)
+    }
+
+    /// By the clock of its process, if that is running.
+    fn now(&self, context: &StepContext<'_>) -> Option<Time> {
+        match self {
+            Self::Engine(_) => context.broker.map(|_| context.now),
+            Self::Link { node, .. } => context.nodes.get(node)?.now,
+        }
+    }
+}
+
 pub(crate) struct SimSocket {
+    host: SocketHost,
     /// Sent by the client, and yet to arrive.
     pub upstream: Vec<u8>,
     /// Sent by the broker, and yet to be read.
@@ -52,6 +88,8 @@ pub(crate) struct SimSocket {
     watched: Lsn,
     /// Acks that the session has yet to handle, each with the position where it ends in the client's byte stream.
     acks: VecDeque<(usize, MessageCopy)>,
+    /// Those that the session has handled, and the leader may not have yet.
+    relayed_acks: Vec<MessageCopy>,
     /// The will that the last bytes from the client withdraw.
     withdrawn_will: Option<usize>,
     /// When the session wrote its output: for each turn, the position where its bytes end and its timestamp.
@@ -59,13 +97,26 @@ pub(crate) struct SimSocket {
 }
 
 impl SimSocket {
-    pub(crate) fn open(broker: &SimBroker, protocol: Protocol, now: Time) -> Self {
+    /// Connects to the broker, or to some node of the cluster. Fails if nothing accepts.
+    pub(crate) fn open(protocol: Protocol, context: &mut StepContext<'_>) -> Option<Self> {
         let schedule = WakeSchedule::woken();
-        Self {
+        let (host, session) = if context.oracle.is_cluster {
+            let accepting = context.nodes.iter().filter(|(_, it)| it.is_accepting && it.uplink.is_served());
+            let nodes = Vec::from_iter(accepting.filter_map(|(&id, node)| Some((id, node.now?))));
+            let (node, now) = (!nodes.is_empty()).then(|| context.rng.pick(&nodes))?;
+            let (client, session) = context.nodes[&node].accept(protocol, schedule.waker(), now);
+            note!("node {node} accepts a connection");
+            (SocketHost::Link { node, client, opened: context.oracle.stamp(context.now).decided_since }, session)
+        } else {
+            let broker = context.broker?;
+            (SocketHost::Engine(broker.engine.clone()), broker.accept(protocol, schedule.waker(), context.now))
+        };
+        Some(Self {
+            host,
             upstream: Vec::new(),
             downstream: Vec::new(),
             is_hung_up: false,
-            session: Some(broker.accept(protocol, schedule.waker(), now)),
+            session: Some(session),
             schedule,
             wants_input: true,
             is_finishing: false,
@@ -75,9 +126,15 @@ impl SimSocket {
             sent_bytes: 0,
             watched: Lsn::default(),
             acks: VecDeque::new(),
+            relayed_acks: Vec::new(),
             withdrawn_will: None,
             stamps: VecDeque::new(),
-        }
+        })
+    }
+
+    /// None for a single node.
+    pub(crate) fn node(&self) -> Option<NodeId> {
+        if let SocketHost::Link { node, .. } = self.host { Some(node) } else { None }
     }
 
     /// Records that the bytes just sent ack `copy`. Such an ack gets no reply.
@@ -103,7 +160,7 @@ impl SimSocket {
 
     /// Whether the broker has closed its end.
     pub(crate) fn is_closed(&self) -> bool {
-        self.session.is_none() && self.out.is_empty()
+        self.session.is_none() && self.out.is_empty() && self.withdrawn_will.is_none()
     }
 
     /// Loses some of what the client has sent.
@@ -111,68 +168,67 @@ impl SimSocket {
         self.upstream.truncate(rng.below(self.upstream.len() + 1));
     }
 
-    pub(crate) fn is_due(&mut self, engine: &Engine, behavior: &ClientBehavior, now: Time) -> bool {
+    pub(crate) fn is_due(&mut self, context: &StepContext<'_>) -> bool {
+        let Some(now) = self.host.now(context).filter(|_| !self.is_closed()) else { return false };
         let can_read = self.wants_input && !self.is_finishing && (self.is_hung_up || !self.upstream.is_empty());
-        let has_room = self.is_hung_up || self.downstream.len() < behavior.socket_bytes;
-        let can_send = has_room && self.out.awaited().is_some_and(|lsn| lsn <= engine.committed());
-        can_send || (self.session.is_some() && (can_read || self.schedule.is_due(now)))
+        let has_room = self.is_hung_up || self.downstream.len() < context.behavior.socket_bytes;
+        let can_send = has_room && self.out.awaited().is_some_and(|lsn| lsn <= self.host.committed());
+        can_send || self.schedule.is_due(now) || (self.session.is_some() && can_read)
     }
 
     /// Runs one read, poll and write, as the real broker's connection task does.
-    pub(crate) fn turn(&mut self, engine: &Engine, context: &mut StepContext<'_>) {
+    pub(crate) fn turn(&mut self, context: &mut StepContext<'_>) {
+        let now = self.host.now(context).expect("it is due");
         self.schedule.reset();
-        let is_last = self.wants_input && self.is_hung_up && self.upstream.is_empty();
-        self.is_finishing = is_last && self.finish_input(context.now);
-        if self.is_finishing {
-            self.stamp(context);
-            return self.send(engine, context);
+        if self.host.is_cut_off() && self.session.is_some() {
+            run_record::count(Counter::CutOff);
+            self.shut_down(context);
         }
+        let is_last = self.wants_input && self.is_hung_up && self.upstream.is_empty();
+        self.is_finishing = is_last && self.finish_input(now);
         if self.wants_input {
             let arriving = context.carried(self.upstream.len());
-            self.receive(arriving, context.now);
+            self.receive(arriving, now);
         }
-        match self.session.as_mut().filter(|_| !is_last).map(|session| session.poll(context.now, &mut self.out)) {
+        match self.session.as_mut().filter(|_| !is_last).map(|session| session.poll(now, &mut self.out)) {
             Some(ConnectionStatus::Open { deadline, wants_input }) => {
                 (self.schedule.deadline, self.wants_input) = (deadline, wants_input);
-                if !self.may_defer_input(context) {
-                    self.report_acks(engine, context.oracle);
-                }
+                self.report_acks(context.oracle);
             }
+            _ if self.is_finishing => {}
             _ => {
-                self.disconnect(context.now);
-                if let Some(will) = self.withdrawn_will.take() {
-                    context.oracle.disconnect_handled(will, engine.appended());
-                }
+                self.disconnect(now);
+                self.report_disconnect(context.oracle);
             }
         }
         self.stamp(context);
-        self.send(engine, context);
+        self.send(context);
     }
 
-    pub(crate) fn shut_down(&mut self, engine: &Engine, context: &mut StepContext<'_>) {
-        self.receive(self.upstream.len(), context.now);
-        let deliver_answers = || {
-            context.broker.is_some_and(|it| iter::from_fn(|| it.gateway_link.deliver_one().then_some(())).count() > 0)
-        };
-        while self.finish_input(context.now) && deliver_answers() {}
-        let may_have_deferred = self.may_defer_input(context);
+    pub(crate) fn shut_down(&mut self, context: &mut StepContext<'_>) {
+        let Some(now) = self.host.now(context) else { return };
+        self.receive(self.upstream.len(), now);
+        self.finish_input(now);
         let Some(session) = &mut self.session else { return };
         let was_open = session.identity().is_some();
-        session.shut_down(context.now, &mut self.out);
+        session.shut_down(if self.host.is_cut_off() { NO_LEADER } else { BROKER_STOPPING }, now, &mut self.out);
         self.withdrawn_will = None;
-        self.disconnect(context.now);
-        if was_open && !may_have_deferred {
-            self.report_acks(engine, context.oracle);
+        self.disconnect(now);
+        if self.host.link().is_some() {
+            context.oracle.connection_shut_down();
+        } else if was_open {
+            self.report_acks(context.oracle);
         }
         self.stamp(context);
+        self.schedule.waker().wake();
     }
 
-    /// Ends the connection after the broker has died. Some of what it had sent may still arrive.
-    pub(crate) fn abort(&mut self, engine: &Engine, context: &mut StepContext<'_>) {
-        self.send(engine, context);
+    /// Ends the connection after its process has died. Some of what that had sent may still arrive.
+    pub(crate) fn abort(&mut self, context: &mut StepContext<'_>) {
+        self.send(context);
         self.withdrawn_will = None;
         // The session releases its shared state. None of those changes reach the disk any more.
-        self.disconnect(context.now);
+        self.disconnect(self.host.now(context).unwrap_or(context.now));
         self.out = Output::default();
         if context.rng.coin_flip() {
             self.downstream.truncate(context.rng.below(self.downstream.len() + 1));
@@ -189,35 +245,54 @@ impl SimSocket {
 
     /// Returns whether some of what the client has sent still waits.
     fn finish_input(&mut self, now: Time) -> bool {
-        self.schedule.deadline = self.session.as_mut().and_then(|session| session.finish_input(now, &mut self.out));
-        self.schedule.deadline.is_some()
+        let Some(session) = &mut self.session else { return false };
+        self.schedule.deadline = session.finish_input(now, &mut self.out);
+        self.schedule.deadline.is_some() || !self.host.link().is_none_or(LinkedClient::is_caught_up)
     }
 
-    /// Input may be deferred for as long as an answer is on its way. A session that has waited too long discards it.
-    fn may_defer_input(&self, context: &StepContext<'_>) -> bool {
-        context.broker.is_some_and(|broker| broker.gateway_link.has_answers_for(&self.schedule.waker()))
-    }
-
-    fn report_acks(&mut self, engine: &Engine, oracle: &mut Oracle) {
-        while let Some((_, copy)) = self.acks.pop_front_if(|(end, _)| *end <= self.handled_bytes) {
-            oracle.ack_handled(copy, engine.appended());
+    fn report_acks(&mut self, oracle: &mut Oracle) {
+        let handled = iter::from_fn(|| self.acks.pop_front_if(|(end, _)| *end <= self.handled_bytes));
+        match &self.host {
+            SocketHost::Engine(engine) => handled.for_each(|(_, copy)| oracle.ack_handled(copy, engine.appended())),
+            SocketHost::Link { client, .. } => {
+                self.relayed_acks.extend(handled.map(|(_, copy)| copy));
+                if !self.relayed_acks.is_empty() && client.is_caught_up() {
+                    self.relayed_acks.drain(..).for_each(|copy| oracle.ack_committed(copy));
+                }
+            }
         }
+    }
+
+    fn report_disconnect(&mut self, oracle: &mut Oracle) {
+        let Some(will) = self.withdrawn_will else { return };
+        match &self.host {
+            SocketHost::Engine(engine) => oracle.disconnect_handled(will, engine.appended()),
+            SocketHost::Link { client, .. } if client.is_cut_off() => {}
+            SocketHost::Link { client, .. } if client.is_caught_up() => oracle.disconnect_handled(will, Lsn::default()),
+            SocketHost::Link { .. } => return,
+        }
+        self.withdrawn_will = None;
     }
 
     fn disconnect(&mut self, now: Time) {
         self.session.take().into_iter().for_each(|mut session| session.disconnected(now));
+        self.host.link().inspect(|client| client.close());
     }
 
     fn stamp(&mut self, context: &mut StepContext<'_>) {
-        self.stamps.push_back((self.sent_bytes + self.out.len(), context.oracle.stamp(context.now)));
+        let mut stamp = context.oracle.stamp(context.now);
+        if let SocketHost::Link { client, opened, .. } = &self.host {
+            (stamp.decided_since, stamp.is_cut_off) = (*opened, client.is_cut_off());
+        }
+        self.stamps.push_back((self.sent_bytes + self.out.len(), stamp));
     }
 
-    fn send(&mut self, engine: &Engine, context: &StepContext<'_>) {
+    fn send(&mut self, context: &StepContext<'_>) {
         if self.is_hung_up {
             self.downstream.clear();
         }
         let (before, was_full) = (self.downstream.len(), self.out.room() == 0);
-        for chunk in self.out.ready(engine.committed()) {
+        for chunk in self.out.ready(self.host.committed()) {
             let room = context.behavior.socket_bytes.saturating_sub(self.downstream.len());
             self.downstream.extend_from_slice(&chunk[..chunk.len().min(room)]);
         }
@@ -228,9 +303,12 @@ impl SimSocket {
         if was_full && self.out.room() > 0 {
             self.schedule.waker().wake();
         }
-        if let Some(awaited) = self.out.awaited().filter(|&lsn| lsn > engine.committed() && lsn != self.watched) {
-            self.watched = awaited;
-            engine.wake_at(awaited, &self.schedule.waker());
+        let Some(awaited) = self.out.awaited().filter(|&lsn| lsn > self.host.committed()) else { return };
+        match &self.host {
+            _ if self.host.is_cut_off() && self.session.is_none() => self.out = Output::default(),
+            _ if mem::replace(&mut self.watched, awaited) == awaited => {}
+            SocketHost::Link { client, .. } => client.wake_at(awaited),
+            SocketHost::Engine(engine) => engine.wake_at(awaited, &self.schedule.waker()),
         }
     }
 }

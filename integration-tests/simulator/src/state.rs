@@ -1,9 +1,11 @@
 //! All the state of a run, and the faults that come between steps.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use weir_cluster::NodeId;
 use weir_core::{CLOCK_TOLERANCE, Engine, MemoryDisk, QueueReport};
 use weir_model::Time;
 
@@ -11,6 +13,7 @@ use crate::broker::{SimBroker, WorkerKind};
 use crate::client::SimClient;
 use crate::clock::MachineClocks;
 use crate::damage::BitFlipInjector;
+use crate::node::SimNode;
 use crate::oracle::Oracle;
 use crate::protocol::Protocol;
 use crate::rng::{Odds, Rng};
@@ -57,6 +60,10 @@ pub(crate) struct SimState {
     /// Whether a checkpoint has met a failed read or a flipped bit.
     pub has_checkpoint_misread: bool,
     pub broker: Option<SimBroker>,
+    /// The running nodes of a cluster.
+    pub nodes: BTreeMap<NodeId, SimNode>,
+    /// When a connection last had a turn, as `elapsed_ms` has it.
+    pub last_turn_ms: u64,
     /// How many incarnations of the broker have ended, including those that never finished recovery.
     pub incarnation: u64,
     /// The worker steps in progress. All but the last are waiting for the disk.
@@ -107,6 +114,8 @@ impl SimState {
             damage: BitFlipInjector::default(),
             has_checkpoint_misread: false,
             broker: None,
+            nodes: BTreeMap::new(),
+            last_turn_ms: 0,
             incarnation: 0,
             worker_steps: Vec::new(),
             overlaps_left: OVERLAPS_PER_STEP * scenario.steps,
@@ -126,6 +135,11 @@ impl SimState {
         (self.broker.as_ref().expect("the broker is running").engine.clone(), self.now)
     }
 
+    /// Whether a leader serves every running node of the cluster.
+    pub(crate) fn is_served(&self) -> bool {
+        self.broker.as_ref().is_some_and(SimBroker::is_serving) && self.nodes.values().all(|it| it.uplink.is_served())
+    }
+
     pub(crate) fn advance_clock(&mut self, ms: u64) {
         self.elapsed_ms += ms;
         run_record::set_clock(self.elapsed_ms as i64);
@@ -138,9 +152,9 @@ impl SimState {
     }
 
     fn split(&mut self) -> (StepContext<'_>, &mut Vec<SimClient>, &mut Vec<SimSocket>) {
-        let Self { scenario, rng, now, broker, oracle, clients, abandoned, .. } = self;
+        let Self { scenario, rng, now, broker, nodes, oracle, clients, abandoned, .. } = self;
         let (behavior, features) = (&scenario.behavior, scenario.features);
-        (StepContext { broker: broker.as_ref(), rng, oracle, behavior, features, now: *now }, clients, abandoned)
+        (StepContext { broker: broker.as_ref(), nodes, rng, oracle, behavior, features, now: *now }, clients, abandoned)
     }
 
     /// Lets some client act. Returns whether one had anything to do.
@@ -152,40 +166,35 @@ impl SimState {
     /// Gives some connection a turn. Returns whether one was due.
     pub(crate) fn run_connection(&mut self) -> bool {
         let (mut context, clients, abandoned) = self.split();
-        let Some(SimBroker { engine, .. }) = context.broker else { return false };
         abandoned.retain(|socket| !socket.is_closed());
-        context.rng.rotated_indexes(clients.len() + abandoned.len()).any(|index| {
+        let has_run = context.rng.rotated_indexes(clients.len() + abandoned.len()).any(|index| {
             let socket = match index.checked_sub(clients.len()) {
                 Some(index) => Some(&mut abandoned[index]),
                 None => clients[index].socket(),
             };
             let Some(socket) = socket else { return false };
-            let is_due = socket.is_due(engine, context.behavior, context.now);
-            if is_due {
-                socket.turn(engine, &mut context);
-            }
-            is_due
-        })
-    }
-
-    /// Lets an answer reach its gateway. Returns whether one was on its way.
-    pub(crate) fn deliver_answer(&self) -> bool {
-        self.broker.as_ref().is_some_and(|broker| broker.gateway_link.deliver_one())
-    }
-
-    fn for_each_socket(&mut self, mut visit: impl FnMut(&mut SimSocket, &mut StepContext<'_>)) {
-        let (mut context, clients, abandoned) = self.split();
-        clients
-            .iter_mut()
-            .filter_map(SimClient::socket)
-            .chain(abandoned)
-            .for_each(|socket| visit(socket, &mut context));
-    }
-
-    pub(crate) fn shut_down_sessions(&mut self) {
-        self.for_each_socket(|socket, context| {
-            socket.shut_down(&context.broker.expect("the broker is running").engine, context)
+            socket.is_due(&context).then(|| socket.turn(&mut context)).is_some()
         });
+        self.last_turn_ms = if has_run { self.elapsed_ms } else { self.last_turn_ms };
+        has_run
+    }
+
+    /// Visits the sockets of a cluster's node, or those of the single node.
+    fn for_each_socket(&mut self, node: Option<NodeId>, visit: fn(&mut SimSocket, &mut StepContext<'_>)) {
+        let (mut context, clients, abandoned) = self.split();
+        let sockets = clients.iter_mut().filter_map(SimClient::socket).chain(abandoned);
+        sockets.filter(|socket| socket.node() == node).for_each(|socket| visit(socket, &mut context));
+    }
+
+    pub(crate) fn shut_down_sessions(&mut self, node: Option<NodeId>) {
+        node.and_then(|id| self.nodes.get_mut(&id)).into_iter().for_each(|node| node.is_accepting = false);
+        self.for_each_socket(node, SimSocket::shut_down);
+    }
+
+    /// Ends the connections of a node whose process has ended.
+    pub(crate) fn end_node(&mut self, node: NodeId) {
+        self.for_each_socket(Some(node), SimSocket::abort);
+        self.nodes.remove(&node);
     }
 
     /// Injects the faults that leave the broker running.
@@ -274,7 +283,8 @@ impl SimState {
         if let Some(broker) = self.broker.take() {
             self.machine.broker_ended(broker.engine.committed());
             self.oracle.ended(broker.engine.committed(), is_clean);
-            self.for_each_socket(|socket, context| socket.abort(&broker.engine, context));
+            self.for_each_socket(None, SimSocket::abort);
+            broker.links.inspect(|links| drop(links.close()));
         }
     }
 

@@ -96,6 +96,14 @@ impl Cluster {
         self.network.set_port(id, None);
     }
 
+    /// Cuts every link from and to a node.
+    pub fn isolate(&self, id: u64) {
+        for other in self.others(id) {
+            self.network.cut(id, other);
+            self.network.cut(other, id);
+        }
+    }
+
     pub fn lose_disk(&mut self, id: u64) {
         self.kill(id);
         fs::remove_dir_all(self[id].data_dir()).unwrap();

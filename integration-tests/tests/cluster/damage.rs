@@ -3,7 +3,7 @@
 use std::fs;
 
 use weir_tests::cluster::Cluster;
-use weir_tests::mqtt::{MqttClient, QoS};
+use weir_tests::mqtt::{MqttClient, QoS, property};
 use weir_tests::{wait_until, weir};
 
 use crate::files;
@@ -36,9 +36,11 @@ fn assert_repaired(cluster: &Cluster, node: u64) {
 async fn a_leader_that_cannot_read_a_segment_hands_over_and_is_repaired() {
     let (cluster, leader) = filled();
     files::corrupt(&cluster[leader], "segment");
-    let mut worker =
-        MqttClient::member(&cluster[leader], "worker", "$queue/bench", &[("consumer-group", "early")]).await;
-    worker.closed().await;
+    let options = [("consumer-group", "early"), ("ack-mode", "auto")];
+    let mut worker = MqttClient::member(&cluster[leader], "worker", "$queue/bench", &options).await;
+    for offset in 0..50 {
+        assert_eq!(property(&worker.next().await, "offset"), Some(&*offset.to_string()));
+    }
     cluster[leader].wait_for_log("this node has handed over reason=its data is damaged");
     cluster[leader].wait_for_log(REPAIR_STARTS);
     assert_repaired(&cluster, leader);

@@ -3,6 +3,8 @@
 mod bridges;
 mod damage;
 mod disk;
+mod draining;
+mod failover;
 mod fan_out;
 mod faults;
 mod files;

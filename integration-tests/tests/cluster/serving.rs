@@ -88,7 +88,7 @@ async fn all_durable_state_outlives_the_leader() {
     sleeper.subscribe("alerts", QoS::AtLeastOnce, &[]).await;
     drop(sleeper);
     wait_until("the session to be left", || cluster.json(node, "session list")[0]["connected"] == false);
-    let mut worker = MqttClient::member(&cluster[node], "worker", "$queue/jobs", &WORKERS).await;
+    let mut worker = MqttClient::member(&cluster[leader], "worker", "$queue/jobs", &WORKERS).await;
     let mut publisher = MqttClient::connect(&cluster[node], "publisher").await;
     publisher.raw.publish("state", QoS::AtLeastOnce, true, "on").await.unwrap();
     publisher.reply().await;
@@ -124,7 +124,7 @@ async fn a_stream_group_resumes_after_its_commit_under_the_next_leader() {
     let leader = cluster.settle();
     let node = cluster.others(leader)[0];
     let by_hand = [("consumer-group", "readers"), ("auto-commit", "false")];
-    let mut reader = MqttClient::member(&cluster[node], "reader", "$queue/log", &by_hand).await;
+    let mut reader = MqttClient::member(&cluster[leader], "reader", "$queue/log", &by_hand).await;
     let mut publisher = MqttClient::connect(&cluster[node], "publisher").await;
     for entry in ["first", "second", "third"] {
         publisher.publish("$queue/log", entry).await;
@@ -142,16 +142,16 @@ async fn a_stream_group_resumes_after_its_commit_under_the_next_leader() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_minority_confirms_nothing_and_lets_its_clients_go() {
-    let mut cluster = Cluster::start();
+    let mut cluster = Cluster::planned(3, "").with_default_timeout().started();
     let leader = cluster.settle();
     let mut publisher = MqttClient::connect(&cluster[leader], "publisher").await;
     publisher.publish("$queue/jobs", "before").await;
-    for other in cluster.others(leader) {
-        cluster.network.cut(leader, other);
-        cluster.network.cut(other, leader);
-    }
+    let mut shop = Client::connect(&cluster[leader]).await;
+    cluster.isolate(leader);
     publisher.raw.publish("$queue/jobs", QoS::AtLeastOnce, false, "unknown").await.unwrap();
-    assert!(publisher.try_reply().await.is_err());
+    shop.send("$queue/jobs", Default::default(), "unknown").await;
+    assert!(format!("{:?}", publisher.try_reply().await.unwrap_err()).contains("no leader"));
+    assert!(format!("{:?}", shop.notice().await).contains("Nack"));
     assert!(!cluster.is_ready(leader));
     assert_eq!(cluster.weir(leader, "queue list").unwrap_err().0, 5);
 
@@ -171,7 +171,7 @@ async fn a_leader_that_is_stopped_hands_over_and_says_why_to_its_clients() {
     let mut cluster = Cluster::start();
     let leader = cluster.settle();
     let node = cluster.others(leader)[0];
-    let mut client = MqttClient::connect(&cluster[node], "device").await;
+    let mut client = MqttClient::connect(&cluster[leader], "device").await;
     let term = cluster.status(node)["term"].as_u64().unwrap();
     cluster.stop(leader);
     // No election timeout has had to pass.

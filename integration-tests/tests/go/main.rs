@@ -9,25 +9,14 @@ use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 use weir_tests::amqp091::Client;
 use weir_tests::cluster::{Cluster, alone};
-use weir_tests::{Broker, soon};
+use weir_tests::{Broker, go, soon};
 
 static WORKER: LazyLock<PathBuf> = LazyLock::new(|| build("worker"));
 
-const GOPATH: &str = "/usr/share/gocode";
 const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
 
-fn go() -> std::process::Command {
-    let mut go = std::process::Command::new("go");
-    go.envs([("GO111MODULE", "off"), ("GOPATH", GOPATH), ("CGO_ENABLED", "0")]);
-    go.env("GOCACHE", Path::new(SCRATCH).join("go-cache"));
-    go
-}
-
 fn build(name: &str) -> PathBuf {
-    let program = Path::new(SCRATCH).join(format!("go-{name}"));
-    let source = format!("{}/tests/go/{name}.go", env!("CARGO_MANIFEST_DIR"));
-    assert!(go().args(["build", "-o"]).arg(&program).arg(source).status().expect("go is installed").success());
-    program
+    go::build(&format!("{}/tests/go/{name}.go", env!("CARGO_MANIFEST_DIR")), SCRATCH)
 }
 
 struct Worker {
@@ -69,7 +58,7 @@ fn the_clients_own_tests_pass_against_a_follower() {
 
 fn run_the_clients_own_tests(broker: &Broker) {
     // Its examples are left out, since they ignore `AMQP_URL`. So is `TestTLSHandshake`, which gives a mock 10 ms.
-    let output = go()
+    let output = go::command(SCRATCH)
         .args(["test", "-tags=integration", "-run=^Test([^T]|T[^L])", "-v", "-count=1", "-vet=off", "-timeout=5m"])
         .arg("github.com/rabbitmq/amqp091-go")
         .env("AMQP_URL", format!("amqp://guest:guest@127.0.0.1:{}/", broker.amqp_port()))

@@ -85,7 +85,7 @@ impl DeadLetterExchange {
 }
 
 /// Conditions on deleting a queue.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeleteConditions {
     /// No group has a member.
     pub unused: bool,

@@ -17,7 +17,7 @@ use crate::notes::MessageMetadata;
 use crate::{ExchangeRoute, PublishOptions};
 
 /// The protocol whose encoding a message's properties are in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr, Serialize, Deserialize)]
 #[repr(u8)]
 #[non_exhaustive]
 pub enum PropertyFormat {

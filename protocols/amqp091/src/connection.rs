@@ -106,7 +106,7 @@ impl Connection {
             return true;
         }
         self.was_paused = self.context.publisher.must_pause();
-        self.was_paused || self.context.login.is_some() || self.channels.must_wait(frame, &mut self.context, out)
+        self.was_paused || self.context.is_logging_in() || self.channels.must_wait(frame, &mut self.context, out)
     }
 
     fn handshake_ends(&self) -> Time {
@@ -114,8 +114,11 @@ impl Connection {
     }
 
     fn finish_login(&mut self, out: &mut Output) {
-        if let Err(fault) = login::finish(self.phase == ConnectionPhase::Open, &mut self.context, out) {
-            self.fail(&fault, out);
+        let logged_in = login::finish(self.phase == ConnectionPhase::Open, &mut self.context, out);
+        match logged_in.and_then(|()| handshake::finish(&mut self.context, out)) {
+            Ok(true) => self.phase = ConnectionPhase::Open,
+            Ok(false) => {}
+            Err(fault) => self.fail(&fault, out),
         }
     }
 
@@ -137,7 +140,7 @@ impl Connection {
             self.fail(&fault, out);
         }
         self.finish_login(out);
-        let may_go_on = self.context.login.is_none() && !self.channels.awaits_answers(&self.context);
+        let may_go_on = !self.context.is_logging_in() && !self.channels.awaits_answers(&self.context);
         if !self.deferred.is_empty() && may_go_on && !self.context.publisher.must_pause() {
             let deferred = self.deferred.take();
             self.take_frames(&mut &deferred[..], out);
@@ -171,12 +174,13 @@ impl Connection {
                             _ => self.context.now + CLOSE_TIMEOUT,
                         };
                         self.end(method::leave_reason(frame.payload), out);
+                        out.hold_until(self.context.gateway.caught_up());
                         Reply::Ok.write(id, 0, out);
                         self.phase = ConnectionPhase::Closing { until };
                     }
                     (ConnectionPhase::Closing { .. }, CONNECTION_CLOSE_OK) => self.phase = ConnectionPhase::Closed,
                     (ConnectionPhase::Closing { .. }, _) => {}
-                    _ => self.negotiate(frame.payload, out).map_err(|fault| fault.during(id))?,
+                    _ => self.negotiate(frame.payload).map_err(|fault| fault.during(id))?,
                 }
                 Ok(())
             }
@@ -190,11 +194,10 @@ impl Connection {
         }
     }
 
-    fn negotiate(&mut self, payload: &[u8], out: &mut Output) -> Result<()> {
+    fn negotiate(&mut self, payload: &[u8]) -> Result<()> {
         match (self.phase, ConnectionMethod::parse(payload)?) {
             (ConnectionPhase::Handshake(step), method) => {
-                let next = step.advance(method, &mut self.context, out)?;
-                self.phase = next.map_or(ConnectionPhase::Open, ConnectionPhase::Handshake);
+                self.phase = ConnectionPhase::Handshake(step.advance(method, &mut self.context)?);
             }
             (_, ConnectionMethod::UpdateSecret(secret)) => {
                 self.context.login = Some(login::update(secret, &self.context))
@@ -270,7 +273,7 @@ impl Connection {
         if self.phase == ConnectionPhase::Open {
             self.drain_deferred();
         }
-        (self.context.login, self.deferred) = (None, DeferredInput::default());
+        (self.context.login, self.context.entry, self.deferred) = (None, None, DeferredInput::default());
         self.channels.close_all(leave_reason, self.context.now);
         self.context.gateway.close(self.context.now);
         self.phase = ConnectionPhase::Closed;
@@ -297,7 +300,7 @@ impl ProtocolConnection for Connection {
         self.context.now = now;
         self.review_rights(out);
         // A login waits for its turn for as long as the client does.
-        if self.context.login.is_some() {
+        if self.context.is_logging_in() {
             self.handshake_began = now;
         }
         self.resume(out);
@@ -340,9 +343,9 @@ impl ProtocolConnection for Connection {
         waits(self).then(|| self.handshake_ends())
     }
 
-    fn shut_down(&mut self, now: Time, out: &mut Output) {
+    fn shut_down(&mut self, reason: &'static str, now: Time, out: &mut Output) {
         self.context.now = now;
-        let fault = ReplyCode::ConnectionForced.because("the broker is stopping");
+        let fault = ReplyCode::ConnectionForced.because(reason);
         self.send_close(&fault, LeaveReason::BrokerStopping, out);
     }
 

@@ -45,18 +45,13 @@ pub(crate) enum HandshakeStep {
 }
 
 impl HandshakeStep {
-    /// Returns the next step, unless the connection is now open.
-    pub(crate) fn advance(
-        self,
-        method: ConnectionMethod<'_>,
-        cx: &mut ConnectionContext,
-        out: &mut Output,
-    ) -> Result<Option<Self>> {
+    /// Returns the next step. The last one ends with [`finish`].
+    pub(crate) fn advance(self, method: ConnectionMethod<'_>, cx: &mut ConnectionContext) -> Result<Self> {
         match (self, method) {
             (Self::StartOk, ConnectionMethod::StartOk { properties, mechanism, response }) => {
-                let shown = |name| {
+                let shown = |name: &str| {
                     let text = properties.get(name)?.text()?;
-                    Some((name, text[..text.floor_char_boundary(MAX_NAME_BYTES)].to_owned()))
+                    Some((name.to_owned(), text[..text.floor_char_boundary(MAX_NAME_BYTES)].to_owned()))
                 };
                 cx.client_properties = SHOWN_PROPERTIES.into_iter().filter_map(shown).collect();
                 if let Some((_, name)) = shown(NAME) {
@@ -65,20 +60,28 @@ impl HandshakeStep {
                 cx.login = Some(login::start(mechanism, response, cx)?);
                 cx.tuning.takes_cancel = has_capability(properties, CANCEL_NOTIFY);
                 cx.tuning.takes_blocked = has_capability(properties, BLOCKED);
-                Ok(Some(Self::TuneOk))
+                Ok(Self::TuneOk)
             }
             (Self::TuneOk, ConnectionMethod::TuneOk(requested)) => {
                 cx.tuning = cx.tuning.agree(requested)?;
-                Ok(Some(Self::Open))
+                Ok(Self::Open)
             }
             (Self::Open, ConnectionMethod::Open { virtual_host }) => {
-                cx.enter(virtual_host)?;
-                Reply::ConnectionOpened.write(CONNECTION_OPEN, 0, out);
-                Ok(None)
+                cx.enter(virtual_host);
+                Ok(Self::Open)
             }
             _ => Err(ReplyCode::CommandInvalid.because(format_args!("expected connection.{self}"))),
         }
     }
+}
+
+/// Answers `connection.open` if the gateway has by now, and says whether the connection has just opened.
+pub(crate) fn finish(cx: &mut ConnectionContext, out: &mut Output) -> Result<bool> {
+    let Some(entry) = cx.entry.take_if(|entry| entry.is_ready()) else { return Ok(false) };
+    entry.finish(out).map_err(|fault| fault.during(CONNECTION_OPEN))?;
+    cx.publisher = cx.gateway.publisher();
+    Reply::ConnectionOpened.write(CONNECTION_OPEN, 0, out);
+    Ok(true)
 }
 
 /// Writes the answer to the protocol header.

@@ -20,7 +20,7 @@ use std::task::Waker;
 pub use channel::{BasicMessage, StoredBasicMessage};
 pub use convert::read_view;
 pub use handshake::PROTOCOL_HEADER;
-use weir_gateway::{BrokerServices, ProtocolConnection, RemoteClient};
+use weir_gateway::{Backend, ProtocolConnection, RemoteClient};
 use weir_model::Time;
 pub use wire::exception::Exception;
 
@@ -28,6 +28,6 @@ use crate::connection::Connection;
 use crate::context::ConnectionContext;
 
 /// The session of a new connection. It expects the connection's bytes from the first, protocol header included.
-pub fn accept(backend: &BrokerServices, peer: RemoteClient, waker: Waker, now: Time) -> Box<dyn ProtocolConnection> {
-    Box::new(Connection::new(ConnectionContext::new(backend, peer, waker, now)))
+pub fn accept(backend: impl Into<Backend>, peer: RemoteClient, waker: Waker, now: Time) -> Box<dyn ProtocolConnection> {
+    Box::new(Connection::new(ConnectionContext::new(&backend.into(), peer, waker, now)))
 }

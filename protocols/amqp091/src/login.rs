@@ -1,6 +1,6 @@
 //! SASL, in `connection.start-ok` and `connection.update-secret`.
 
-use weir_gateway::{Credentials, LoginCheck, Output, RemoteClient};
+use weir_gateway::{Credentials, LoginCheck, LoginError, Output, RemoteClient};
 use weir_model::QuotedText;
 
 use crate::context::ConnectionContext;
@@ -49,6 +49,7 @@ pub(crate) fn finish(is_update: bool, cx: &mut ConnectionContext, out: &mut Outp
             cx.principal = Some(principal);
             reply::write_tune(cx.tuning.offer(), out);
         }
+        Err(denial @ LoginError::NoLeader) => return Err(ReplyCode::ConnectionForced.because(denial)),
         Err(denial) if is_update => return Err(ReplyCode::NotAllowed.because(denial)),
         Err(denial) => return Err(ReplyCode::AccessRefused.because(denial)),
     }

@@ -142,8 +142,9 @@ impl Connection {
             Performative::End { .. } if self.ended.remove(&channel) => Ok(()),
             &Performative::End { has_error } => self.end(channel, None, leave_reason(has_error), out),
             &Performative::Close { has_error } => {
-                write_close(None, out);
                 self.close(leave_reason(has_error));
+                out.hold_until(self.context.gateway.caught_up());
+                write_close(None, out);
                 Ok(())
             }
             Performative::Open(_) | Performative::SaslInit { .. } => {
@@ -166,6 +167,7 @@ impl Connection {
     fn end(&mut self, channel: u16, error: Option<&Error>, leave_reason: LeaveReason, out: &mut Output) -> Result<()> {
         let session = self.sessions.remove(&channel).ok_or_else(|| no_session(channel))?;
         session.close(&mut self.context, leave_reason);
+        out.hold_until(self.context.gateway.caught_up());
         frame::write(out, channel, descriptor::END, |fields| _ = error.inspect(|error| error.write(fields)));
         Ok(())
     }
@@ -318,6 +320,7 @@ impl weir_gateway::ProtocolConnection for Connection {
         if self.is_waiting() {
             self.take_deferred(out);
         }
+        self.flush(out);
         let (waits, limit) = (self.is_waiting() && !self.deferred.is_empty(), self.context.gateway.limits().handshake);
         let ConnectionPhase::Opening { deadline, .. } = self.phase else {
             return Some(self.last_heard + limit).filter(|&deadline| waits && now < deadline);
@@ -328,10 +331,11 @@ impl weir_gateway::ProtocolConnection for Connection {
         (waits && now < deadline).then_some(deadline)
     }
 
-    fn shut_down(&mut self, now: Time, out: &mut Output) {
+    fn shut_down(&mut self, reason: &'static str, now: Time, out: &mut Output) {
         self.context.now = now;
         if matches!(self.phase, ConnectionPhase::Open) {
-            write_close(Some(&Condition::Forced.because("the broker is stopping")), out);
+            self.flush(out);
+            write_close(Some(&Condition::Forced.because(reason)), out);
         }
         self.close(LeaveReason::BrokerStopping);
     }

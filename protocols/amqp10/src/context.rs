@@ -2,7 +2,7 @@
 
 use std::task::Waker;
 
-use weir_gateway::{BrokerServices, Consumer, Gateway, PendingAnswer, Publisher, RemoteClient};
+use weir_gateway::{Backend, Consumer, Gateway, PendingAnswer, Publisher, RemoteClient};
 use weir_model::{Protocol, Time};
 
 use crate::codec::error::Error;
@@ -25,7 +25,7 @@ pub(crate) struct ConnectionContext {
 }
 
 impl ConnectionContext {
-    pub(crate) fn new(backend: &BrokerServices, peer: &RemoteClient, waker: Waker, now: Time) -> Self {
+    pub(crate) fn new(backend: &Backend, peer: &RemoteClient, waker: Waker, now: Time) -> Self {
         let gateway = Gateway::new(backend, Protocol::Amqp10, peer.address.to_string().into(), waker);
         let publisher = gateway.publisher();
         Self {

@@ -4,7 +4,8 @@ use std::task::Waker;
 use std::time::Duration;
 
 use weir_gateway::{
-    Credentials, Gateway, LoginCheck, LoginError, Output, Principal, RemoteClient, SERVER_PROPERTIES, VirtualHostError,
+    Credentials, Gateway, LoginCheck, LoginError, Output, PendingAnswer, Principal, RemoteClient, SERVER_PROPERTIES,
+    VirtualHostError,
 };
 use weir_model::QuotedText;
 
@@ -36,8 +37,12 @@ enum HandshakeStep {
     FirstHeader,
     SaslInit,
     Login(LoginCheck),
+    /// A client that skips SASL is anonymous, or known by its certificate. Its header has yet to be answered.
+    LoginWithoutSasl(LoginCheck, [u8; AMQP_HEADER.len()]),
     HeaderAfterSasl(Principal),
     Open(Principal),
+    /// The gateway, which is asked for the virtual host.
+    Entry(Option<PendingAnswer<NegotiatedLimits, Error>>),
 }
 
 /// What the client's open frame asks of the broker.
@@ -53,7 +58,7 @@ impl Handshake {
 
     /// While this is true no input is taken, and a wake says when to [advance](Self::advance) again.
     pub(crate) fn is_logging_in(&self) -> bool {
-        matches!(self.step, HandshakeStep::Login(_))
+        matches!(self.step, HandshakeStep::Login(_) | HandshakeStep::LoginWithoutSasl(..) | HandshakeStep::Entry(_))
     }
 
     /// Goes as far as `input` allows. Returns the terms once the connection is open.
@@ -64,10 +69,26 @@ impl Handshake {
         out: &mut Output,
     ) -> Result<Option<NegotiatedLimits>> {
         loop {
-            self.step = match &self.step {
-                HandshakeStep::FirstHeader | HandshakeStep::HeaderAfterSasl(_) => {
-                    let Some(header) = input.split_off(..AMQP_HEADER.len()) else { return Ok(None) };
-                    self.answer_header(header, gateway, out)?
+            self.step = match &mut self.step {
+                HandshakeStep::FirstHeader => match take_header(input) {
+                    Some(SASL_HEADER) => {
+                        out.buffer().extend_from_slice(SASL_HEADER);
+                        sasl::write_mechanisms(gateway.backend(), &self.peer, out);
+                        HandshakeStep::SaslInit
+                    }
+                    Some(&header) => HandshakeStep::LoginWithoutSasl(
+                        gateway.backend().log_in(&self.peer, Credentials::default()),
+                        header,
+                    ),
+                    None => return Ok(None),
+                },
+                HandshakeStep::LoginWithoutSasl(login, header) => {
+                    let Some(outcome) = login.check(gateway.waker()) else { return Ok(None) };
+                    answer_header(header, outcome, out)?
+                }
+                HandshakeStep::HeaderAfterSasl(principal) => {
+                    let Some(header) = take_header(input) else { return Ok(None) };
+                    answer_header(header, Ok(principal.clone()), out)?
                 }
                 HandshakeStep::SaslInit => match next_performative(input, FrameLayer::Sasl)? {
                     Some(Performative::SaslInit { mechanism, response }) => {
@@ -82,56 +103,56 @@ impl Handshake {
                     HandshakeStep::HeaderAfterSasl(principal)
                 }
                 HandshakeStep::Open(principal) => match next_performative(input, FrameLayer::Amqp)? {
-                    Some(Performative::Open(open)) => {
-                        let terms = NegotiatedLimits::of(&open, gateway, principal)?;
-                        write_open(gateway, out);
-                        return Ok(Some(terms));
-                    }
+                    Some(Performative::Open(open)) => HandshakeStep::Entry(Some(enter(&open, gateway, principal)?)),
                     other => return nothing_yet(other),
                 },
+                HandshakeStep::Entry(entry) => {
+                    let Some(entry) = entry.take_if(|entry| entry.is_ready()) else { return Ok(None) };
+                    return entry.finish(out).inspect(|_| write_open(gateway, out)).map(Some);
+                }
             };
         }
-    }
-
-    /// A header is refused with the one that would do.
-    fn answer_header(&self, header: &[u8], gateway: &Gateway, out: &mut Output) -> Result<HandshakeStep> {
-        let backend = gateway.backend();
-        let principal = match &self.step {
-            HandshakeStep::HeaderAfterSasl(principal) => Ok(principal.clone()),
-            _ if header == SASL_HEADER => {
-                out.buffer().extend_from_slice(SASL_HEADER);
-                sasl::write_mechanisms(backend, &self.peer, out);
-                return Ok(HandshakeStep::SaslInit);
-            }
-            _ => backend
-                .log_in(&self.peer, Credentials::default())
-                .check(gateway.waker())
-                .unwrap_or(Err(LoginError::Anonymous)),
-        };
-        out.buffer().extend_from_slice(if principal.is_ok() { AMQP_HEADER } else { SASL_HEADER });
-        if header != AMQP_HEADER {
-            let description = format!("the protocol header \"{}\" is not supported", header.escape_ascii());
-            return Err(Condition::NotImplemented.because(description));
-        }
-        principal.map(HandshakeStep::Open).map_err(refused)
     }
 
     /// Reports a failure, as far as the protocol allows at this step.
     pub(crate) fn refuse(&self, error: &Error, gateway: &Gateway, out: &mut Output) {
         match &self.step {
-            HandshakeStep::FirstHeader | HandshakeStep::HeaderAfterSasl(_) => {}
+            HandshakeStep::FirstHeader | HandshakeStep::LoginWithoutSasl(..) | HandshakeStep::HeaderAfterSasl(_) => {}
             HandshakeStep::Login(login)
-                if matches!(login.check(Waker::noop()), None | Some(Err(LoginError::KeysUnavailable))) =>
+                if matches!(
+                    login.check(Waker::noop()),
+                    None | Some(Err(LoginError::KeysUnavailable | LoginError::NoLeader))
+                ) =>
             {
                 SaslOutcome::TryLater.write(out);
             }
             HandshakeStep::SaslInit | HandshakeStep::Login(_) => SaslOutcome::Refused.write(out),
-            HandshakeStep::Open(_) => {
+            HandshakeStep::Open(_) | HandshakeStep::Entry(_) => {
                 write_open(gateway, out);
                 write_close(Some(error), out);
             }
         }
     }
+}
+
+fn take_header<'a>(input: &mut &'a [u8]) -> Option<&'a [u8; AMQP_HEADER.len()]> {
+    let header;
+    (header, *input) = input.split_first_chunk()?;
+    Some(header)
+}
+
+/// A header is refused with the one that would do.
+fn answer_header(
+    header: &[u8],
+    login: std::result::Result<Principal, LoginError>,
+    out: &mut Output,
+) -> Result<HandshakeStep> {
+    out.buffer().extend_from_slice(if login.is_ok() { AMQP_HEADER } else { SASL_HEADER });
+    if header != AMQP_HEADER {
+        let description = format!("the protocol header \"{}\" is not supported", header.escape_ascii());
+        return Err(Condition::NotImplemented.because(description));
+    }
+    login.map(HandshakeStep::Open).map_err(refused)
 }
 
 /// Skips empty frames.
@@ -152,25 +173,27 @@ fn refused(denial: LoginError) -> Error {
     Condition::UnauthorizedAccess.because(denial.as_str())
 }
 
-impl NegotiatedLimits {
-    fn of(open: &Open<'_>, gateway: &mut Gateway, principal: &Principal) -> Result<Self> {
-        let frame_bytes = MAX_FRAME_BYTES.min(open.max_frame_size as usize);
-        if frame_bytes < MIN_FRAME_BYTES {
-            return Err(Condition::InvalidField.because(format!("max-frame-size is below {MIN_FRAME_BYTES}")));
-        }
-        if open.idle_time_out_ms.is_some_and(|ms| ms < MIN_IDLE_TIME_OUT_MS) {
-            return Err(Condition::InvalidField.because(format!("idle-time-out is below {MIN_IDLE_TIME_OUT_MS} ms")));
-        }
-        let heartbeat_interval = open.idle_time_out_ms.map(|ms| Duration::from_millis(ms.into()) / 2);
-        let host = open.hostname.and_then(|name| name.strip_prefix(VIRTUAL_HOST_PREFIX)).unwrap_or("/");
-        gateway.enter(principal, host, None).map_err(|error| match error {
-            VirtualHostError::NoSuchVirtualHost => {
-                Condition::NotFound.because(format!("no virtual host {}", QuotedText::from(host)))
-            }
-            VirtualHostError::Denied(refusal) => refusal.into(),
-        })?;
-        Ok(Self { frame_bytes, heartbeat_interval })
+/// Checks an open frame, and asks for its virtual host.
+fn enter(
+    open: &Open<'_>,
+    gateway: &mut Gateway,
+    principal: &Principal,
+) -> Result<PendingAnswer<NegotiatedLimits, Error>> {
+    let frame_bytes = MAX_FRAME_BYTES.min(open.max_frame_size as usize);
+    if frame_bytes < MIN_FRAME_BYTES {
+        return Err(Condition::InvalidField.because(format!("max-frame-size is below {MIN_FRAME_BYTES}")));
     }
+    if open.idle_time_out_ms.is_some_and(|ms| ms < MIN_IDLE_TIME_OUT_MS) {
+        return Err(Condition::InvalidField.because(format!("idle-time-out is below {MIN_IDLE_TIME_OUT_MS} ms")));
+    }
+    let heartbeat_interval = open.idle_time_out_ms.map(|ms| Duration::from_millis(ms.into()) / 2);
+    let host = open.hostname.and_then(|name| name.strip_prefix(VIRTUAL_HOST_PREFIX)).unwrap_or("/");
+    let name = QuotedText::from(host);
+    Ok(gateway.enter(principal, host, None).map_result(move |entered| match entered {
+        Ok(()) => Ok(NegotiatedLimits { frame_bytes, heartbeat_interval }),
+        Err(VirtualHostError::NoSuchVirtualHost) => Err(Condition::NotFound.because(format!("no virtual host {name}"))),
+        Err(VirtualHostError::Denied(refusal)) => Err(refusal.into()),
+    }))
 }
 
 fn write_open(gateway: &Gateway, out: &mut Output) {

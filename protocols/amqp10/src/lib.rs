@@ -21,7 +21,7 @@ use std::task::Waker;
 pub use codec::error::Error;
 pub use handshake::{AMQP_HEADER, SASL_HEADER, VIRTUAL_HOST_PREFIX};
 pub use message::{PublishedMessage, read_view};
-use weir_gateway::{BrokerServices, RemoteClient};
+use weir_gateway::{Backend, RemoteClient};
 use weir_model::Time;
 
 use crate::connection::Connection;
@@ -29,10 +29,10 @@ use crate::context::ConnectionContext;
 
 /// The state machine of a new connection. It expects the connection from its first byte, protocol header included.
 pub fn accept(
-    backend: &BrokerServices,
+    backend: impl Into<Backend>,
     peer: RemoteClient,
     waker: Waker,
     now: Time,
 ) -> Box<dyn weir_gateway::ProtocolConnection> {
-    Box::new(Connection::new(ConnectionContext::new(backend, &peer, waker, now), peer))
+    Box::new(Connection::new(ConnectionContext::new(&backend.into(), &peer, waker, now), peer))
 }

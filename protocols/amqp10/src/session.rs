@@ -89,11 +89,13 @@ impl Session {
     ) -> Result<()> {
         let link = self.links.remove(&handle).ok_or_else(|| unattached(handle))?;
         cx.links -= 1;
-        if !matches!(link, Link::Detached) {
-            write_detach(self.sender.windows.channel(), handle, closed, None, out);
-        }
+        let is_owed_reply = !matches!(link, Link::Detached);
         self.sender.forget(handle);
         link.close(cx, leave_reason);
+        if is_owed_reply {
+            out.hold_until(cx.gateway.caught_up());
+            write_detach(self.sender.windows.channel(), handle, closed, None, out);
+        }
         Ok(())
     }
 

@@ -57,7 +57,7 @@ impl Server {
             let session = persistent(holder)?;
             let backlog = session.backlog(now)?;
             Some(SessionReport {
-                connected: matches!(holder, ClientIdHolder::Connected(..)),
+                connected: !matches!(holder, ClientIdHolder::Offline(_)),
                 left_at: session.record.left_at,
                 expires_at: session.ends_at(),
                 subscriptions: session.stored_subscriptions().map(|it| it.filter.clone()).collect(),
@@ -71,7 +71,7 @@ impl Server {
 
     /// Names at most `count` sessions, and none whose backlog is empty. This locks every backlog in turn.
     pub fn backlogs(&self, count: usize, now: Time) -> BacklogOverview {
-        let report = self.registry.server.sessions.backlogs(count, now);
+        let report = self.registry.server.sessions().backlogs(count, now);
         let with_session = |id: Arc<str>| self.session(&id, now).map(|session| (id, session));
         let furthest_behind = report.furthest_behind.into_iter().filter_map(with_session).collect();
         BacklogOverview { limit_bytes: report.limit_bytes, used_bytes: report.used_bytes, furthest_behind }

@@ -34,9 +34,8 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The Session Expiry Interval that a client gets when it asks for `secs`.
-    pub(crate) fn session_expiry_secs(&self, secs: u32) -> u32 {
-        let max = self.max_session_expiry.and_then(|max| u32::try_from(max.as_millis().div_ceil(1000)).ok());
-        max.map_or(secs, |max| secs.min(max))
+    /// The longest Session Expiry Interval. `u32::MAX` is for ever.
+    pub(crate) fn max_session_expiry_secs(&self) -> u32 {
+        self.max_session_expiry.and_then(|max| u32::try_from(max.as_millis().div_ceil(1000)).ok()).unwrap_or(u32::MAX)
     }
 }

@@ -3,6 +3,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use weir_gateway::MqttTraffic;
+
 /// Traffic is counted since the start, and a message is any packet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -69,6 +71,22 @@ impl Counters {
 
     pub(crate) fn disconnected(&self) {
         self.connected.fetch_sub(1, Relaxed);
+    }
+
+    /// What a cluster's node has to report to the leader.
+    pub(crate) fn take_traffic(&self) -> MqttTraffic {
+        let [received, sent] =
+            [&self.received, &self.sent].map(|it| it.0.each_ref().map(|total| total.swap(0, Relaxed)));
+        MqttTraffic { received, sent, queue_subscriptions: self.queue_subscriptions.load(Relaxed) }
+    }
+
+    /// Counts a node's report, in place of the `earlier` one.
+    pub(crate) fn add_traffic(&self, traffic: MqttTraffic, earlier: MqttTraffic) {
+        for (totals, [packets, publishes, bytes]) in [(&self.received, traffic.received), (&self.sent, traffic.sent)] {
+            totals.add(Traffic { packets, publishes, bytes });
+        }
+        self.queue_subscriptions
+            .fetch_add(traffic.queue_subscriptions.wrapping_sub(earlier.queue_subscriptions), Relaxed);
     }
 
     pub(crate) fn read(&self, topics: weir_gateway::TopicStats, expired: u64) -> Stats {

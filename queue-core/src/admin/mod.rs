@@ -127,7 +127,7 @@ impl QueueAdmin {
 
     /// Whether it survives a restart.
     pub fn is_durable(&self) -> bool {
-        self.queue.durable
+        !self.queue.is_transient
     }
 
     /// `<name>.dlq`, if it exists.

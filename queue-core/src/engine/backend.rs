@@ -107,6 +107,6 @@ pub(crate) struct DataFiles {
 impl DataFiles {
     /// Where the queue's segments and shared bodies are.
     pub(crate) fn of(&self, queue: &Queue) -> (&dyn Disk, &BodyIndex) {
-        if queue.durable { (&*self.disk, &self.bodies) } else { (&self.spill, &self.spilled_bodies) }
+        if queue.is_logged { (&*self.disk, &self.bodies) } else { (&self.spill, &self.spilled_bodies) }
     }
 }

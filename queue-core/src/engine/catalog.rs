@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
 use weir_model::{Mode, PublishAction, PublishTarget, QueueArguments, QueueName, Refusal, Time};
@@ -30,7 +31,7 @@ impl CatalogEntries {
     }
 }
 
-/// The durable queues as they are just before the record `replay_from`.
+/// The logged queues as they are just before the record `replay_from`.
 pub(crate) struct CatalogSnapshot {
     pub replay_from: Lsn,
     pub history: CatalogHistory,
@@ -90,8 +91,15 @@ impl Catalog {
         self.entries.read().count_in_virtual_hosts()
     }
 
-    pub(crate) fn transient(&self) -> Vec<Arc<Queue>> {
-        self.entries.read().hosts.values().flat_map(BTreeMap::values).filter(|queue| !queue.durable).cloned().collect()
+    pub(crate) fn unlogged(&self) -> Vec<Arc<Queue>> {
+        self.entries
+            .read()
+            .hosts
+            .values()
+            .flat_map(BTreeMap::values)
+            .filter(|queue| !queue.is_logged)
+            .cloned()
+            .collect()
     }
 
     /// Finds a queue for a client, or creates it as `template` says.
@@ -133,7 +141,8 @@ impl Catalog {
             let (key, mode, first) = (history.next_key, mode.unwrap_or_default(), history.first_offset(host, name));
             let spec = QueueSpec { host: host.clone(), name: name.clone(), mode, first, arguments: arguments.cloned() };
             let mut created = Lsn::default();
-            if spec.is_durable() {
+            let is_logged = spec.is_durable() || self.services.logs_transient.load(Relaxed);
+            if is_logged {
                 history.created(key, &spec);
                 let record = LogRecord::CreateQueue { queue: key, spec: spec.clone() };
                 created = self.services.log.append(&record);
@@ -142,7 +151,9 @@ impl Catalog {
             } else {
                 history.next_key.0 += 1;
             }
-            Queue::new(key, QueueContents::created(spec, created), owner, &settings, now)
+            let contents =
+                if is_logged { QueueContents::created(spec, created) } else { QueueContents::unlogged(spec) };
+            Queue::new(key, contents, owner, &settings, now)
         });
         if !host.is_internal() {
             self.services.routes_changed();
@@ -167,7 +178,7 @@ impl Catalog {
             let checked = check(groups, txn)?;
             delete_queue(groups, txn);
             entries.hosts.get_mut(&queue.host).and_then(|queues| queues.remove(&queue.name));
-            if queue.durable {
+            if queue.is_logged {
                 let next_offset = txn.contents.ledger.next_offset;
                 entries.history.deleted(queue.key, queue.host.clone(), queue.name.clone(), next_offset);
             }
@@ -185,7 +196,8 @@ impl Catalog {
 
     pub(crate) fn snapshot(&self) -> CatalogSnapshot {
         let entries = self.entries.read();
-        let queues = entries.hosts.values().flat_map(BTreeMap::values).filter(|queue| queue.durable).cloned().collect();
+        let queues =
+            entries.hosts.values().flat_map(BTreeMap::values).filter(|queue| queue.is_logged).cloned().collect();
         CatalogSnapshot { replay_from: self.services.log.appended().next(), history: entries.history.clone(), queues }
     }
 }

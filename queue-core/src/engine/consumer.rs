@@ -1,13 +1,19 @@
 //! A connection's handle on one member of a group.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{mem, thread};
 
-use weir_model::{AckToken, Delivery, DeliveryCredit, LeaveReason, Offset, Outcome, SettleMode, Time};
+use serde::{Deserialize, Serialize};
+use weir_model::{
+    AckToken, Delivery, DeliveryCredit, DeliveryOrigin, DeliveryReceipt, GroupNumber, LeaveReason, Offset, Outcome,
+    SettleMode, Time,
+};
 
 use super::EngineState;
 use crate::queue::{
-    ConsumerReport, Group, MemberHandle, MemberNumber, MemberStatus, Queue, QueueTxn, effective_window, note_use,
+    ConsumerReport, Group, LeaseChange, MemberHandle, MemberNumber, MemberStatus, Queue, QueueTxn, effective_window,
+    note_use,
 };
 use crate::storage::Lsn;
 
@@ -19,6 +25,7 @@ pub struct QueueConsumer {
     handle: MemberHandle,
     buffered: BufferedRequests,
     status: MemberStatus,
+    lease_changes: Vec<LeaseChange>,
     /// The time and reason with which the member leaves when this is dropped.
     leave_reason: (Time, LeaveReason),
 }
@@ -29,20 +36,57 @@ struct BufferedRequests {
     answers: Vec<(AckToken, Outcome)>,
     marks: Vec<Offset>,
     excluded: Vec<Offset>,
+    unseen: Vec<AckToken>,
     credit_is_prefetch: bool,
+}
+
+/// What was decided when a member joined.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Membership {
+    /// The queue's [id](crate::QueueRef::id).
+    pub queue: u64,
+    pub group: GroupNumber,
+    pub origin: Arc<DeliveryOrigin>,
+    pub settling: SettleMode,
+    lease_ms: Option<u64>,
+    /// Where its stream group was, unless that was still seeking a time.
+    start: Option<Offset>,
+}
+
+impl Membership {
+    /// The options that the broker decided and a client library cannot work out: the lease in milliseconds, and the
+    /// offset from which a stream is read.
+    pub fn granted_options(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        let lease = self.lease_ms.map(|ms| ("visibility-timeout", ms));
+        lease.into_iter().chain(self.start.map(|start| ("stream-offset", start.0)))
+    }
 }
 
 impl QueueConsumer {
     pub(crate) fn new(engine: Arc<EngineState>, queue: Arc<Queue>, handle: MemberHandle, now: Time) -> Self {
         let (buffered, status) = (BufferedRequests::default(), MemberStatus::default());
-        Self { engine, queue, handle, buffered, status, leave_reason: (now, LeaveReason::Lost) }
+        Self {
+            engine,
+            queue,
+            handle,
+            buffered,
+            status,
+            lease_changes: Vec::new(),
+            leave_reason: (now, LeaveReason::Lost),
+        }
     }
 
-    /// The options that the broker decided and a client library cannot work out: the lease in milliseconds, and the
-    /// offset from which a stream is read.
-    pub fn granted_options(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
-        let lease = self.handle.settings.lease.map(|lease| ("visibility-timeout", lease.as_millis() as u64));
-        lease.into_iter().chain(self.handle.start.map(|start| ("stream-offset", start.0)))
+    pub fn membership(&self) -> Membership {
+        let MemberHandle { group, ref origin, ref settings, start, .. } = self.handle;
+        let lease_ms = settings.lease.map(|lease| lease.as_millis() as u64);
+        Membership {
+            queue: self.queue.key.0,
+            group,
+            origin: origin.clone(),
+            settling: settings.settling,
+            lease_ms,
+            start,
+        }
     }
 
     /// Buffers the outcome of a delivery, which takes effect at the next call that locks the queue. Call it at most
@@ -50,7 +94,7 @@ impl QueueConsumer {
     ///
     /// The outcome may come after the lease has expired. It is ignored if the member settles by command.
     pub fn settle(&mut self, ack_token: AckToken, outcome: Outcome) {
-        if matches!(self.handle.settings.settling, SettleMode::OnArrival | SettleMode::ByProtocol) {
+        if self.handle.settings.settling != SettleMode::ByCommand && !self.handle.settings.settles_on_collection() {
             self.buffered.answers.push((ack_token, outcome));
         }
     }
@@ -65,6 +109,36 @@ impl QueueConsumer {
     /// the delivery.
     pub fn exclude(&mut self, ack_token: AckToken) {
         self.buffered.excluded.push(ack_token.offset);
+    }
+
+    /// In place of settling it, gives back a delivery that a remote member's client has not seen.
+    pub fn give_back(&mut self, ack_token: AckToken) {
+        self.buffered.unseen.push(ack_token);
+    }
+
+    /// Gives back every delivery after the last one that has reached a remote member's node.
+    pub fn give_back_after(&mut self, last: DeliveryReceipt, now: Time) {
+        self.with_group_locked(now, false, |group, member, txn| {
+            let unseen = group.members[member].in_flight.tokens().rev().take_while(|it| it.receipt > last).collect();
+            group.take_back_unseen(member, unseen, txn);
+        });
+    }
+
+    /// What has happened to a remote member's leases, as of the last poll.
+    pub fn take_lease_changes(&mut self) -> Vec<LeaseChange> {
+        mem::take(&mut self.lease_changes)
+    }
+
+    /// The offset before which its stream group is done with everything. It looks at every delivery in flight.
+    pub fn read_below(&self, now: Time) -> Option<Offset> {
+        self.engine.transact(&self.queue, now, |groups, txn| groups.get(self.handle.group)?.read_below(txn))
+    }
+
+    /// What must commit before the last poll's deliveries leave for another node, so that the next leader can grant the
+    /// [claim](crate::MemberClaim) to them. An ordering key passes on with an ack, which must then commit too.
+    pub fn prerequisite_of(&self, deliveries: &[Delivery]) -> Lsn {
+        let has_keys = deliveries.iter().any(|delivery| delivery.message.ordering_key().is_some());
+        if has_keys { self.status.lsn } else { self.status.last_decision }
     }
 
     /// From the next poll on, the member is sent all that it has credit for, however slowly it settles.
@@ -90,7 +164,7 @@ impl QueueConsumer {
     }
 
     /// Whether a [`poll`](Self::poll) with this much room would have anything to do.
-    pub fn needs_poll(&self, room: DeliveryCredit) -> bool {
+    fn needs_poll(&self, room: DeliveryCredit) -> bool {
         effective_window(room.messages) != self.status.window
             || self.has_settlements()
             || self.buffered.credit_is_prefetch
@@ -111,7 +185,7 @@ impl QueueConsumer {
     }
 
     fn has_settlements(&self) -> bool {
-        !self.buffered.answers.is_empty() || !self.buffered.marks.is_empty()
+        !self.buffered.answers.is_empty() || !self.buffered.marks.is_empty() || !self.buffered.unseen.is_empty()
     }
 
     /// Whether the last poll found nothing more ready or loading. If not, and credit is left, the waker is woken later.
@@ -145,20 +219,16 @@ impl QueueConsumer {
         self.status.finished
     }
 
-    pub fn is_in_group_of(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.queue, &other.queue) && self.handle.group == other.handle.group
-    }
-
     /// Whether the queue has been deleted, which wakes the waker. The caller then tells the client and closes the
     /// consumer.
     pub fn is_deleted(&self) -> bool {
         self.queue.is_deleted()
     }
 
-    /// When to disconnect the client if nothing arrives from it after `last_heard`. This is None until the member lets
-    /// a lease expire, which wakes the waker.
-    pub fn consumer_timeout_at(&self, last_heard: Time) -> Option<Time> {
-        self.status.consumer_timeout.map(|consumer_timeout| last_heard + consumer_timeout)
+    /// How long the client may be silent before it is disconnected. This is None until the member lets a lease expire,
+    /// which wakes the waker.
+    pub fn consumer_timeout(&self) -> Option<Duration> {
+        self.status.consumer_timeout
     }
 
     /// When `ack_timeout` ends the member, unless it settles its oldest delivery first.
@@ -207,7 +277,11 @@ impl QueueConsumer {
                 group.members[member].settings.take_credit_as_prefetch();
             }
             group.answer(member, answers, txn);
+            if !self.buffered.unseen.is_empty() {
+                group.take_back_unseen(member, mem::take(&mut self.buffered.unseen), txn);
+            }
             act(group, member, txn);
+            self.lease_changes.append(&mut group.members[member].lease_changes);
             let status = group.status(member, txn);
             if is_use {
                 note_use(groups, txn);

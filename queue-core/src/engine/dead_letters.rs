@@ -82,9 +82,9 @@ impl<'a> TxnRunner<'a> {
     fn resend(&mut self, resend: &DeadLetterResend, source: &Arc<Queue>) {
         let space = &self.engine.services.space;
         // The letters before this one in the batch may have used up the disk space.
-        let attempt = (!source.durable || space.allows(SpacePurpose::Move))
+        let attempt = (!source.is_logged || space.allows(SpacePurpose::Move))
             .then(|| self.forward(&resend.letter, resend.heeds_limits, source));
-        if source.durable && attempt.as_ref().is_some_and(|it| it.receivers().next().is_some()) {
+        if source.is_logged && attempt.as_ref().is_some_and(|it| it.receivers().next().is_some()) {
             // There is one more copy on the disk until a checkpoint frees the kept one.
             space.claim().grow_anyway(DiskSpace::cost_of(resend.letter.size()));
         }
@@ -105,9 +105,9 @@ impl<'a> TxnRunner<'a> {
             .collect();
         queues.retain(|(queue, _)| !taken.contains(queue.name().as_str()));
         // One copy replaces the original message. Any further copies need disk space outside the reserve.
-        let purpose = if source.durable && letter.is_kept() { SpacePurpose::Resend } else { SpacePurpose::Growth };
-        let mut durable = queues.iter().map(|(QueueRef(queue), _)| queue).filter(|queue| queue.durable);
-        let added = durable.clone().skip(source.durable.into()).count() as u64;
+        let purpose = if source.is_logged && letter.is_kept() { SpacePurpose::Resend } else { SpacePurpose::Growth };
+        let mut durable = queues.iter().map(|(QueueRef(queue), _)| queue).filter(|queue| queue.is_logged);
+        let added = durable.clone().skip(source.is_logged.into()).count() as u64;
         let mut room = engine.services.space.claim();
         if added > 0
             && !room.grow(DiskSpace::cost_of(letter.size()) + added * DiskSpace::cost_of(letter.head().len()), purpose)

@@ -7,6 +7,7 @@ mod consumer;
 mod dead_letters;
 mod publisher;
 mod reconfigure;
+mod rejoin;
 mod routing;
 mod start;
 mod state;
@@ -27,7 +28,7 @@ pub(crate) use self::backend::{LogBackend, LogTarget};
 pub use self::backend::{LogBatch, ReplicatedLog};
 pub use self::backlogs::BacklogsReport;
 pub(crate) use self::catalog::QueueTemplate;
-pub use self::consumer::QueueConsumer;
+pub use self::consumer::{Membership, QueueConsumer};
 pub use self::publisher::{PublishResults, QueuePublisher};
 pub use self::routing::{DeadLetterFanOut, DeadLetterRoute, DeadLetterRouter, ForwardLimits, QueueRef};
 pub(crate) use self::state::EngineState;
@@ -202,6 +203,11 @@ impl Engine {
         self.state.services.log.appended()
     }
 
+    /// Has all that has changed so far commit as soon as it can.
+    pub fn flush(&self) {
+        self.state.services.log.flush(self.appended());
+    }
+
     /// Wakes `waker` once `lsn` is committed, which may be at once.
     pub fn wake_at(&self, lsn: Lsn, waker: &Waker) {
         self.state.services.log.wake_at(lsn, waker);
@@ -313,7 +319,7 @@ impl Engine {
         };
         let queue = self.allowed(queue?)?;
         let (handle, lsn) = engine.transact(&queue, now, |groups, txn| {
-            groups.join(subscription, group, txn).map(|handle| (handle, txn.contents.applied))
+            groups.join(subscription, group, None, txn).map(|handle| (handle, txn.contents.applied))
         })?;
         Ok((QueueConsumer::new(engine.clone(), queue, handle, now), lsn))
     }
@@ -330,7 +336,7 @@ impl Engine {
     }
 
     fn allowed(&self, queue: Arc<Queue>) -> Result<Arc<Queue>, Refusal> {
-        match queue.owner {
+        match queue.owner.as_ref().map(|owner| *owner.lock()) {
             Some(owner) if self.client != Some(owner) => Err(Refusal::Locked(queue.name.as_str().into())),
             _ => Ok(queue),
         }

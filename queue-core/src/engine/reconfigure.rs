@@ -51,7 +51,7 @@ impl Engine {
     /// before the workers start.
     pub fn observe(&self, observer: Arc<dyn DefinitionObserver>, now: Time) -> StorageResult<()> {
         let (engine, mut feed) = (&self.state, DefinitionFeed::new(observer));
-        for queue in engine.catalog.all().iter().filter(|queue| queue.durable) {
+        for queue in engine.catalog.all().iter().filter(|queue| !queue.is_transient) {
             engine.transact(queue, now, |_, txn| feed.add(queue.key, txn.contents, &*engine.files.disk))?;
         }
         feed.send();

@@ -49,7 +49,7 @@ impl QueueRef {
 
     /// Whether it survives a restart.
     pub fn is_durable(&self) -> bool {
-        self.0.durable
+        !self.0.is_transient
     }
 
     /// True from before [`DeadLetterRouter::queue_deleted`] is called.

@@ -16,9 +16,9 @@ use super::{Engine, EngineState, LogBackend, LogTarget, Workers};
 use crate::clock::{Clock, ClockReadings};
 use crate::counters::EngineCounters;
 use crate::namespace::Namespace;
-use crate::queue::{MemoryBudget, Queue, QueueServices};
+use crate::queue::{ExclusiveOwner, MemoryBudget, Queue, QueueServices};
 use crate::settings::Settings;
-use crate::state::{RecoveredState, recover};
+use crate::state::{QueueContents, RecoveredState, recover};
 use crate::storage::{
     BodyIndex, CheckpointPressure, Disk, DiskSpace, Log, LogFiles, LogWriter, SpillDisk, SpillPressure, StorageError,
     StorageResult, remove_spilled,
@@ -71,8 +71,11 @@ impl Engine {
         let now = clock.started_at;
         let pressure = Arc::new(CheckpointPressure::new(&settings.storage));
         recovered.count_shared_in(&pressure);
-        let queues = recovered.queues.into_iter();
-        let queues: Vec<_> = queues.map(|(key, contents)| Queue::new(key, contents, None, &settings, now)).collect();
+        let restore = |(key, contents): (_, QueueContents)| {
+            let is_exclusive = contents.ledger.arguments.as_ref().is_some_and(|it| it.exclusive);
+            Queue::new(key, contents, is_exclusive.then_some(ExclusiveOwner::ABSENT), &settings, now)
+        };
+        let queues = Vec::from_iter(recovered.queues.into_iter().map(restore));
         let services = Arc::new(QueueServices {
             log: Log::new(backend.committed).into(),
             pressure,
@@ -85,6 +88,8 @@ impl Engine {
             definitions: OnceLock::new(),
             counters: EngineCounters::register(),
             route_revision: AtomicU64::new(1),
+            logs_transient: false.into(),
+            awaits_rejoin: false.into(),
         });
         let files = DataFiles {
             disk,

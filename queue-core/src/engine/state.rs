@@ -60,7 +60,7 @@ impl EngineState {
         } else if effects.logged {
             log.flush_lazily();
         }
-        if effects.made_garbage && queue.durable {
+        if effects.made_garbage && queue.is_logged {
             pressure.garbage_made();
         } else if effects.made_garbage {
             spill.garbage_made();
@@ -109,7 +109,7 @@ impl EngineState {
             1.. if only.empty => refuse("not empty"),
             waiting => Ok(waiting),
         })?;
-        if queue.durable && !queue.host.is_internal() {
+        if !queue.is_transient && !queue.host.is_internal() {
             tracing::info!(target: "weir_core::queue", queue = ?queue.name, messages, "deleted a queue");
         }
         Ok(RemovedMessages { messages, lsn })

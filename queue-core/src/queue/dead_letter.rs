@@ -42,7 +42,7 @@ impl NewDeadLetter {
         let settings = &txn.effective.all;
         let exchange = settings.dead_letter_exchange.clone().map(|it| (it, settings.dead_letter_routing_key.clone()));
         let mut room = txn.services.space.claim();
-        room.grow_anyway(if txn.queue.durable { DiskSpace::cost_of(message.size()) } else { 0 });
+        room.grow_anyway(if txn.queue.is_logged { DiskSpace::cost_of(message.size()) } else { 0 });
         Self {
             _room: room,
             message,

@@ -10,7 +10,7 @@ use weir_model::{
 };
 
 use super::group::settings::MemberSettings;
-use super::{DeclaredQueue, Group, Member, MemberNumber, MessageTotals, PollSignal, QueueTxn, note_use};
+use super::{DeclaredQueue, Group, Member, MemberClaim, MemberNumber, MessageTotals, PollSignal, QueueTxn, note_use};
 use crate::state::{FilterIndex, GroupChange, Ledger, QueueChange};
 use crate::storage::OffsetSet;
 
@@ -31,6 +31,7 @@ pub(crate) struct MemberHandle {
     /// Where its stream group was when it joined, unless that was still seeking a time.
     pub start: Option<Offset>,
     pub notifier: Arc<PollSignal>,
+    pub origin: Arc<DeliveryOrigin>,
 }
 
 impl Groups {
@@ -99,6 +100,7 @@ impl Groups {
         &mut self,
         subscription: JoinRequest<'_>,
         (id, named): (GroupId, bool),
+        claim: Option<&MemberClaim>,
         txn: &mut QueueTxn<'_>,
     ) -> Result<MemberHandle, Refusal> {
         let watches = subscription.only_watches(txn.contents.ledger.mode);
@@ -115,8 +117,10 @@ impl Groups {
         }
         let group = self.find_or_create(id, named, asked, txn)?;
         let mode = if group.stream.is_some() { Mode::Stream } else { Mode::Classic };
-        group.admit(&subscription, txn)?;
-        if let Some(stream) = &mut group.stream {
+        if claim.is_none() {
+            group.admit(&subscription, txn)?;
+        }
+        if let Some(stream) = group.stream.as_mut().filter(|_| claim.is_none_or(|it| it.read_below.is_none())) {
             let start = subscription.options.start.or(plain.then_some(StartPosition::Next));
             stream.position_for(&mut group.members, &mut group.dispatcher, start, subscription.client, txn);
         }
@@ -125,9 +129,18 @@ impl Groups {
         let settings = MemberSettings::new(&subscription, mode, txn);
         let start = group.stream.as_ref().filter(|stream| stream.seeking.is_none()).map(|_| group.dispatcher.cursor);
         let member = group.join(Member::new(subscription, origin, settings), txn);
+        claim.into_iter().for_each(|claim| group.grant(member, claim, txn));
         group.dispatch(txn);
         txn.runtime.had_consumer |= settings.is_consumer();
-        Ok(MemberHandle { group: group.key, member, settings, start, notifier: group.members[member].notifier.clone() })
+        let Member { notifier, origin, .. } = &group.members[member];
+        Ok(MemberHandle {
+            group: group.key,
+            member,
+            settings,
+            start,
+            notifier: notifier.clone(),
+            origin: origin.clone(),
+        })
     }
 
     pub(super) fn find_or_create(
@@ -223,7 +236,8 @@ impl Groups {
         txn: &mut QueueTxn<'_>,
     ) {
         let Some(group) = self.get(handle.group) else { return };
-        let was_consuming = group.members[handle.member].is_consuming();
+        let member = &group.members[handle.member];
+        let is_use = member.is_consuming() && !member.stops_with_broker(leave_reason);
         group.answer(handle.member, answers, txn);
         group.leave(handle.member, leave_reason, txn);
         group.last_attended = txn.now;
@@ -231,7 +245,7 @@ impl Groups {
         if group.is_private() {
             self.end(handle.group, "group-deleted", txn);
         }
-        if was_consuming && leave_reason != LeaveReason::BrokerStopping {
+        if is_use {
             note_use(self, txn);
         }
     }

@@ -14,7 +14,7 @@ pub(crate) fn queue_report(groups: &Groups, txn: &mut QueueTxn<'_>) -> QueueRepo
     QueueReport {
         name: txn.queue.name.clone(),
         mode: ledger.mode,
-        durable: txn.queue.durable,
+        durable: !txn.queue.is_transient,
         exclusive: txn.queue.owner.is_some(),
         messages: ledger.held.len(),
         bytes: size.whole,

@@ -12,8 +12,9 @@ const SLACK_PERCENT: u64 = 5;
 /// Gives the bytes that are in use.
 type HeapMeter = Box<dyn Fn() -> u64 + Send + Sync>;
 
+/// Gives the [`MemoryLevel`], which is always ample until a budget is set.
 #[derive(Default)]
-pub(crate) struct MemoryBudget {
+pub struct MemoryBudget {
     watch: OnceLock<(u64, Mutex<HeapMeter>)>,
     measured_ms: AtomicU64,
     used: AtomicU64,
@@ -21,12 +22,13 @@ pub(crate) struct MemoryBudget {
 }
 
 impl MemoryBudget {
-    pub(crate) fn set(&self, bytes: u64, meter: HeapMeter) {
+    /// Call it once at most.
+    pub fn set(&self, bytes: u64, meter: HeapMeter) {
         assert!(self.watch.set((bytes.max(1), meter.into())).is_ok(), "an engine has one memory budget");
     }
 
     /// Measures once a millisecond at most, and never while the broker is idle.
-    pub(crate) fn level(&self, now: Time) -> MemoryLevel {
+    pub fn level(&self, now: Time) -> MemoryLevel {
         if now.as_ms() > self.measured_ms.load(Relaxed)
             && let Some((budget, meter)) = self.watch.get()
             && let Some(meter) = meter.try_lock()
@@ -38,7 +40,7 @@ impl MemoryBudget {
     }
 
     /// None if there is no budget.
-    pub(crate) fn usage(&self, now: Time) -> Option<MemoryUse> {
+    pub fn usage(&self, now: Time) -> Option<MemoryUse> {
         self.level(now);
         self.watch.get().map(|&(budget, _)| MemoryUse { used: self.used.load(Relaxed), budget })
     }

@@ -47,6 +47,7 @@ pub(crate) use self::dead_letter::{DeadLetterMove, ForwardAttempt, ForwardFailur
 pub(crate) use self::expected_drops::DropEstimate;
 pub(crate) use self::group::Group;
 pub(crate) use self::group::member::{Member, MemberNumber, MemberStatus, PollSignal, effective_window};
+pub use self::group::remote::{HeldDelivery, LeaseChange, MemberClaim};
 pub(crate) use self::group::stream::resolve_start;
 pub(crate) use self::groups::{Groups, MemberHandle};
 pub use self::holdups::{
@@ -55,7 +56,7 @@ pub use self::holdups::{
 pub(crate) use self::holdups::{silent_consumers, suspect_backlogs};
 pub(crate) use self::inspect::{member_reports, message_statuses, pending_reports, queue_report};
 pub(crate) use self::kept::DeadLetterResend;
-pub(crate) use self::memory::MemoryBudget;
+pub use self::memory::MemoryBudget;
 pub(crate) use self::operations::{
     become_stream, declare_queue, delete_queue, follow_settings, resume_queue, store_messages, tick_queue,
 };
@@ -68,7 +69,7 @@ pub(crate) use self::retention::purge_queue;
 pub(crate) use self::services::QueueServices;
 use self::txn::QueueRuntime;
 pub(crate) use self::txn::{QueueTxn, TxnEffects};
-pub(crate) use self::usage::{is_abandoned, note_use, set_unused_timer};
+pub(crate) use self::usage::{is_abandoned, note_lost_consumers, note_use, set_unused_timer};
 use crate::namespace::Namespace;
 use crate::settings::{EffectiveSettings, Settings};
 use crate::state::QueueContents;
@@ -77,6 +78,11 @@ use crate::storage::QueueNumber;
 /// The connection that an exclusive queue belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ExclusiveOwner(pub u64);
+
+impl ExclusiveOwner {
+    /// A client of an earlier engine, which has not come back yet.
+    pub(crate) const ABSENT: Self = Self(u64::MAX);
+}
 
 /// A queue: the facts that never change, and its state behind one lock.
 pub(crate) struct Queue {
@@ -89,9 +95,11 @@ pub(crate) struct Queue {
     pub client_id: OnceLock<Arc<str>>,
     /// A copy of the ledger's count of what that session has missed, for reading without the lock.
     pub missed: AtomicU64,
-    /// A transient queue logs nothing and is in no checkpoint.
-    pub durable: bool,
-    pub owner: Option<ExclusiveOwner>,
+    pub is_transient: bool,
+    /// On a single node, a transient queue logs nothing and is in no checkpoint.
+    pub is_logged: bool,
+    /// Set for an exclusive queue. Its client gets a new number from each engine.
+    pub owner: Option<Mutex<ExclusiveOwner>>,
     /// The times of the oldest messages that the last report had to read, so that the next need not.
     pub oldest_on_disk: Mutex<BTreeMap<Offset, Time>>,
     /// What the queue's messages added to the pressure on checkpoints or spills after the last transaction. It leaves
@@ -135,8 +143,9 @@ impl Queue {
             is_backlog: contents.host.as_str() == Namespace::SESSION_QUEUES,
             client_id: OnceLock::new(),
             missed: contents.ledger.gap.missed.into(),
-            durable: contents.durable,
-            owner,
+            is_transient: contents.ledger.is_transient,
+            is_logged: contents.is_logged,
+            owner: owner.map(Mutex::new),
             oldest_on_disk: Mutex::default(),
             tail_bytes: 0.into(),
             spill_bytes: 0.into(),
@@ -159,7 +168,7 @@ impl Queue {
 
     /// Why this queue takes no more messages, if it is transient and has nowhere to keep them.
     pub(crate) fn lack_of_room(&self, services: &QueueServices, memory: MemoryLevel) -> Option<Refusal> {
-        if self.durable {
+        if self.is_logged {
             return None;
         }
         let is_full = services.spill.refuses(self.spill_bytes.load(Ordering::Relaxed));

@@ -37,13 +37,18 @@ pub(crate) fn store_messages(groups: &mut Groups, messages: Vec<Message>, txn: &
 
 /// Continues whatever was waiting for a block to be read.
 pub(crate) fn resume_queue(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
-    apply_deadlines(groups, txn);
+    if !txn.services.awaits_rejoin() {
+        apply_deadlines(groups, txn);
+    }
     groups.dispatch(txn);
 }
 
 pub(crate) fn tick_queue(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
     txn.begin_tick();
     txn.follow_message_rules();
+    if txn.services.awaits_rejoin() {
+        return;
+    }
     forget_old_ids(txn);
     apply_deadlines(groups, txn);
     let expired = groups.iter().filter(|group| group.expiry(txn).is_some_and(|expiry| expiry <= txn.now));

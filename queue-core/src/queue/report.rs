@@ -3,6 +3,7 @@
 use std::ops::AddAssign;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use weir_model::{Mode, Offset, QueueArguments, QueueName, QueueType, Refusal, Time};
 
 use crate::settings::{PlainConsumerSettings, QueueOverrides, QueueSettings, SettingSource};
@@ -123,7 +124,7 @@ pub struct MemberReport {
 }
 
 /// A member as its own connection knows it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConsumerReport {
     pub queue: QueueName,
     /// False while it stands by for a single active consumer.
@@ -188,7 +189,7 @@ pub enum MessageStatus {
 }
 
 /// A queue as its `default` group sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeclaredQueue {
     /// The messages that are waiting, and not in flight.
     pub messages: u64,

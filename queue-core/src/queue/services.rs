@@ -1,6 +1,6 @@
 //! All that the logic of a queue may use outside the queue.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
@@ -12,9 +12,6 @@ use crate::counters::EngineCounters;
 use crate::settings::Settings;
 use crate::state::DefinitionFeed;
 use crate::storage::{CheckpointPressure, DiskSpace, Log, SpillPressure};
-
-/// This many of anything are allowed even when memory is full, so that ordinary clients are served.
-const FEW: usize = 16;
 
 pub(crate) struct QueueServices {
     pub log: Arc<Log>,
@@ -30,6 +27,10 @@ pub(crate) struct QueueServices {
     pub counters: EngineCounters,
     /// Rises whenever a queue, an exchange or a binding is created or deleted.
     pub route_revision: AtomicU64,
+    /// Whether clients outlast this engine, and so transient queues are logged too.
+    pub logs_transient: AtomicBool,
+    /// Set until the members of the last engine have said what they hold. No timer may take that from them meanwhile.
+    pub awaits_rejoin: AtomicBool,
 }
 
 impl QueueServices {
@@ -46,17 +47,17 @@ impl QueueServices {
     }
 
     pub(crate) fn check_room(&self, what: &'static str, count: usize, limit: usize, now: Time) -> Result<(), Refusal> {
-        match count {
-            _ if count >= limit => Err(Refusal::TooMany { what, limit }),
-            ..FEW => Ok(()),
-            _ => self.memory.level(now).refuse_from(MemoryLevel::Full),
-        }
+        MemoryLevel::check_room(what, count, limit, || self.memory.level(now))
     }
 
     /// Whether publishes are accepted. They are refused and not blocked, because the wait might never end and would
     /// hold up the acks behind them.
     pub(crate) fn can_store(&self) -> bool {
         !self.space.is_low() && !self.pressure.is_stuck()
+    }
+
+    pub(crate) fn awaits_rejoin(&self) -> bool {
+        self.awaits_rejoin.load(Ordering::Acquire)
     }
 
     pub(crate) fn route_revision(&self) -> u64 {

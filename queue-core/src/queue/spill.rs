@@ -38,6 +38,6 @@ fn has_backlog(groups: &Groups, txn: &mut QueueTxn<'_>) -> bool {
 pub(super) fn holds_dead_letters(txn: &QueueTxn<'_>) -> bool {
     let (spill, contents) = (&txn.services.spill, &txn.contents);
     let has_spilled = || contents.ledger.held.first().is_some_and(|first| contents.store.block_of(first).is_some());
-    let lacks_room = spill.is_behind() || (!txn.queue.durable && spill.is_full() && has_spilled());
+    let lacks_room = spill.is_behind() || (!txn.queue.is_logged && spill.is_full() && has_spilled());
     lacks_room && txn.effective.has_dead_letter_exchange()
 }

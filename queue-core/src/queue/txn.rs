@@ -34,7 +34,10 @@ pub(crate) struct QueueTxn<'a> {
 /// The state of a queue that lasts between transactions, and is not stored.
 #[derive(Default)]
 pub(super) struct QueueRuntime {
-    last_receipt: DeliveryReceipt,
+    pub last_receipt: DeliveryReceipt,
+    /// The last record that has changed what may be delivered, other than a publish or a [routine](QueueChange::is_routine)
+    /// one.
+    pub last_decision: Lsn,
     /// When the timer will next give the queue a tick.
     next_tick: Option<Time>,
     unreported_drops: u64,
@@ -89,7 +92,7 @@ impl QueueTxn<'_> {
         let result = act(groups, &mut txn);
         queue.next_offset.store(txn.contents.ledger.next_offset.0, Relaxed);
         let store = &mut txn.contents.store;
-        if queue.durable {
+        if queue.is_logged {
             services.pressure.tail_resized(queue.tail_bytes.swap(store.tail_bytes(), Relaxed), store.tail_bytes());
         } else {
             count_backlog(groups, &mut txn);
@@ -101,12 +104,15 @@ impl QueueTxn<'_> {
     pub(crate) fn change(&mut self, change: QueueChange) {
         self.repeat_spec();
         let QueueServices { log, pressure, .. } = self.services;
-        let lsn = if self.queue.durable { change.append(self.queue.key, log, pressure) } else { Lsn::default() };
-        self.effects.logged |= self.queue.durable;
-        if self.queue.durable && !change.is_routine() {
+        let lsn = if self.queue.is_logged { change.append(self.queue.key, log, pressure) } else { Lsn::default() };
+        self.effects.logged |= self.queue.is_logged;
+        if self.queue.is_logged && !change.is_routine() {
             self.effects.urgent = Some(lsn);
+            if !matches!(change, QueueChange::Store { .. } | QueueChange::ForgetIds(_)) {
+                self.runtime.last_decision = lsn;
+            }
         }
-        if self.queue.durable && DefinitionFeed::may_want(&self.queue.host, &change) {
+        if self.queue.is_logged && DefinitionFeed::may_want(&self.queue.host, &change) {
             self.services.feed_definitions(|feed| feed.take_change(lsn, self.queue.key, &change));
         }
         self.contents.apply(change, lsn);
@@ -233,7 +239,7 @@ impl QueueTxn<'_> {
             && (pressure.is_blocking()
                 || log.is_backlogged()
                 || holds_dead_letters(self)
-                || (self.queue.durable && !space.allows(SpacePurpose::Move)))
+                || (self.queue.is_logged && !space.allows(SpacePurpose::Move)))
     }
 
     pub(super) fn dead_letters_at_least_once(&self) -> bool {

@@ -23,8 +23,15 @@ pub(crate) fn set_unused_timer(groups: &Groups, txn: &mut QueueTxn<'_>) {
     }
 }
 
+/// The groups that had members when the last engine ended count as having had consumers under this one.
+pub(crate) fn note_lost_consumers(txn: &mut QueueTxn<'_>) {
+    txn.runtime.had_consumer |= txn.contents.ledger.groups.values().any(|group| group.idle_since.is_none());
+}
+
 pub(crate) fn is_abandoned(groups: &Groups, txn: &QueueTxn<'_>) -> bool {
     let has_expired = txn.effective.all.expires.is_some_and(|expires| txn.runtime.last_used + expires <= txn.now);
     let auto_deletes = txn.contents.ledger.arguments.as_ref().is_some_and(|it| it.auto_delete);
-    (has_expired || (auto_deletes && txn.runtime.had_consumer)) && !groups.has_members()
+    (has_expired || (auto_deletes && txn.runtime.had_consumer))
+        && !groups.has_members()
+        && !txn.services.awaits_rejoin()
 }

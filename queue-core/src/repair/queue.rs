@@ -266,7 +266,7 @@ fn lost_and_found_name(key: QueueNumber) -> (Namespace, QueueName) {
 fn offsets_in(change: &GroupChange) -> &[Offset] {
     use GroupChange::*;
     match change {
-        Deliver(offsets) | Settle(offsets) | Mark(offsets) => offsets,
+        Deliver(offsets) | Undeliver(offsets) | Settle(offsets) | Mark(offsets) => offsets,
         Fail(offset)
         | Pardon(offset)
         | Release(offset)

@@ -33,6 +33,11 @@ type AddedInVersion3 = (SharedBodies, Gaps, StoredGroupNotes);
 
 type AddedInVersion4 = StoredRules;
 
+type AddedInVersion5 = TransientQueues;
+
+/// The places of the transient queues in the checkpoint. Only a cluster has any.
+type TransientQueues = Vec<usize>;
+
 /// The rules of each queue that has any, by its place in the checkpoint.
 type StoredRules = Vec<(usize, MessageRules)>;
 
@@ -71,13 +76,22 @@ impl Checkpoint {
         if version < 4 {
             postcard::to_io(&AddedInVersion4::default(), state.to_mut()).expect("it is plain data");
         }
-        let (mut checkpoint, gaps, notes, rules): (Self, Gaps, StoredGroupNotes, StoredRules) =
-            postcard::from_bytes(&state).map_err(|error| StorageError::damaged(file, error))?;
+        if version < 5 {
+            postcard::to_io(&AddedInVersion5::default(), state.to_mut()).expect("it is plain data");
+        }
+        let (mut checkpoint, gaps, notes, rules, transient): (
+            Self,
+            Gaps,
+            StoredGroupNotes,
+            StoredRules,
+            TransientQueues,
+        ) = postcard::from_bytes(&state).map_err(|error| StorageError::damaged(file, error))?;
         let queues = &mut checkpoint.queues;
         let fits = gaps.into_iter().all(|(at, gap)| queues.get_mut(at).map(|it| it.ledger.gap = gap).is_some())
             && rules
                 .into_iter()
-                .all(|(at, rules)| queues.get_mut(at).map(|it| it.ledger.rules = Some(rules)).is_some());
+                .all(|(at, rules)| queues.get_mut(at).map(|it| it.ledger.rules = Some(rules)).is_some())
+            && transient.into_iter().all(|at| queues.get_mut(at).map(|it| it.ledger.is_transient = true).is_some());
         if !(fits && checkpoint.is_consistent()) {
             return Err(StorageError::damaged(file, "it contradicts itself"));
         }
@@ -96,7 +110,9 @@ impl Checkpoint {
         let gaps: Gaps = gaps.filter(|(_, gap)| *gap != GapCounts::default()).collect();
         let notes = StoredGroupNotes::of(self.queues.iter().map(|queue| (queue.key, &queue.ledger)));
         let rules = self.queues.iter().enumerate().filter_map(|(at, queue)| Some((at, queue.ledger.rules?)));
-        atomic_file::encode(FileFormat::CHECKPOINT, &(self, gaps, notes, StoredRules::from_iter(rules)))
+        let transient =
+            TransientQueues::from_iter((0..self.queues.len()).filter(|&at| self.queues[at].ledger.is_transient));
+        atomic_file::encode(FileFormat::CHECKPOINT, &(self, gaps, notes, StoredRules::from_iter(rules), transient))
     }
 
     /// Replaces the checkpoint in one step. The files that it names must be fsynced; their names need not be.

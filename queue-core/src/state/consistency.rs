@@ -58,7 +58,7 @@ impl LogRecord {
         let (queue, number) = match self {
             Self::CreateQueue { queue, spec } | Self::Reminder { queue, spec } => {
                 let QueueSpec { host, mode, first, arguments, .. } = spec;
-                if !spec.is_durable() || !suits(host, *mode, arguments.as_ref()) {
+                if !suits(host, *mode, arguments.as_ref()) {
                     return false;
                 }
                 (queue, first.0)

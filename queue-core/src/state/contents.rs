@@ -10,7 +10,7 @@ use crate::storage::{Block, BlockItem, Lsn, MessageEntry, MessageStore, QueueNum
 pub(crate) struct QueueContents {
     pub host: Namespace,
     pub name: QueueName,
-    pub durable: bool,
+    pub is_logged: bool,
     pub ledger: Ledger,
     pub store: MessageStore,
     /// The last record that this reflects. A reply about the queue waits until it is committed.
@@ -21,11 +21,17 @@ pub(crate) struct QueueContents {
 
 impl QueueContents {
     pub(crate) fn created(spec: QueueSpec, lsn: Lsn) -> Self {
-        let durable = spec.is_durable();
-        let unrepeated_spec = durable.then(|| Box::new((spec.clone(), lsn)));
+        let unrepeated_spec = Some(Box::new((spec.clone(), lsn)));
+        Self { is_logged: true, applied: lsn, unrepeated_spec, ..Self::unlogged(spec) }
+    }
+
+    /// A transient queue on a single node.
+    pub(crate) fn unlogged(spec: QueueSpec) -> Self {
+        let is_transient = !spec.is_durable();
         let QueueSpec { host, name, mode, first, arguments } = spec;
-        let ledger = Ledger { mode, arguments, next_offset: first, ..Ledger::default() };
-        Self { host, name, durable, ledger, store: MessageStore::new(Vec::new(), first), applied: lsn, unrepeated_spec }
+        let ledger = Ledger { mode, arguments, is_transient, next_offset: first, ..Ledger::default() };
+        let store = MessageStore::new(Vec::new(), first);
+        Self { host, name, is_logged: false, ledger, store, applied: Lsn::default(), unrepeated_spec: None }
     }
 
     pub(crate) fn restore(saved: QueueCheckpoint, bodies: &SharedBodies) -> Self {
@@ -33,7 +39,7 @@ impl QueueContents {
         ledger.kept = ledger.find_kept();
         let mut store = MessageStore::new(blocks, ledger.next_offset);
         store.note_shared_saving(bodies.saving_of(key), &ledger.held);
-        Self { host, name, durable: true, store, ledger, applied, unrepeated_spec: None }
+        Self { host, name, is_logged: true, store, ledger, applied, unrepeated_spec: None }
     }
 
     pub(crate) fn settings_under(&self, settings: &Settings) -> EffectiveSettings {

@@ -101,6 +101,9 @@ impl DefinitionFeed {
     /// Reads the disk if the queue is a watched table.
     pub(crate) fn add(&mut self, key: QueueNumber, contents: &QueueContents, disk: &dyn Disk) -> StorageResult<()> {
         let (QueueContents { host, name, applied, .. }, ledger) = (contents, &contents.ledger);
+        if ledger.is_transient {
+            return Ok(());
+        }
         let (arguments, settings) = (ledger.arguments.clone().map(Arc::new), ledger.settings.clone());
         self.track(key, (host, name), *applied, QueueDefinition { mode: ledger.mode, arguments, settings });
         if let Some(TrackedQueue { rows: Some(rows), .. }) = self.queues.get_mut(&key) {
@@ -118,13 +121,13 @@ impl DefinitionFeed {
 
     pub(crate) fn take(&mut self, lsn: Lsn, record: &LogRecord) {
         match record {
-            LogRecord::CreateQueue { queue, spec } => {
+            LogRecord::CreateQueue { queue, spec } if spec.is_durable() => {
                 let (mode, arguments) = (spec.mode, spec.arguments.clone().map(Arc::new));
                 let definition = QueueDefinition { mode, arguments, settings: Vec::new() };
                 self.track(*queue, (&spec.host, &spec.name), lsn, definition);
             }
             LogRecord::Change { queue, change } => self.take_change(lsn, *queue, change),
-            LogRecord::Reminder { .. } => {}
+            LogRecord::CreateQueue { .. } | LogRecord::Reminder { .. } => {}
         }
     }
 

@@ -27,6 +27,10 @@ pub(crate) struct Ledger {
     /// Set once they differ from what the arguments say. A checkpoint stores these after the queues.
     #[serde(skip)]
     pub rules: Option<MessageRules>,
+    /// The queue does not outlast its broker, or in a cluster a stop of all nodes. A checkpoint stores this after the
+    /// queues.
+    #[serde(skip)]
+    pub is_transient: bool,
     pub deleted: bool,
     pub next_offset: Offset,
     /// When the last message was stored.
@@ -357,6 +361,15 @@ impl GroupProgress {
                 for &offset in offsets {
                     self.delivered_below = self.delivered_below.max(offset.next());
                     self.count(offset, |attempts| &mut attempts.deliveries);
+                }
+            }
+            GroupChange::Undeliver(offsets) => {
+                for offset in offsets {
+                    let Some(attempts) = self.pending.get_mut(offset) else { continue };
+                    attempts.deliveries = attempts.deliveries.saturating_sub(1);
+                    if *attempts == DeliveryAttempts::default() {
+                        self.end_attempts(*offset);
+                    }
                 }
             }
             GroupChange::Settle(offsets) => {

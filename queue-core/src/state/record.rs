@@ -93,8 +93,8 @@ pub(crate) enum QueueChange {
 impl QueueChange {
     /// Whether it is a delivery or ack record. Clients seldom wait for these, so they may share a later fsync.
     pub(crate) fn is_routine(&self) -> bool {
-        use GroupChange::{AdvanceCursor, Deliver, Settle};
-        matches!(self, Self::Group { change: Deliver(_) | Settle(_) | AdvanceCursor(_), .. })
+        use GroupChange::{AdvanceCursor, Deliver, Settle, Undeliver};
+        matches!(self, Self::Group { change: Deliver(_) | Undeliver(_) | Settle(_) | AdvanceCursor(_), .. })
     }
 }
 
@@ -137,4 +137,6 @@ pub(crate) enum GroupChange {
     Pardon(Offset),
     /// Set for a new group that nobody named, and cleared by the first ack from a worker.
     LacksWorkers(bool),
+    /// The last delivery of each never reached its client, and does not count.
+    Undeliver(Vec<Offset>),
 }

@@ -93,8 +93,8 @@ fn a_late_ack_with_its_receipt_shows_that_the_member_is_not_stale() {
     slow.poll(rig.now);
     rig.wait(30);
     rig.deliveries(&mut slow);
-    assert!(slow.consumer.consumer_timeout_at(rig.now).is_some());
+    assert!(slow.consumer.consumer_timeout().is_some());
     rig.command("$queue/q/$ack", &[FIRST[0], FIRST[1], ("receipt", &receipt)]).unwrap();
     rig.deliveries(&mut slow);
-    assert_eq!(slow.consumer.consumer_timeout_at(rig.now), None);
+    assert_eq!(slow.consumer.consumer_timeout(), None);
 }

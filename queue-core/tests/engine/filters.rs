@@ -119,7 +119,7 @@ fn a_stream_group_passes_over_what_it_does_not_match_and_commits_that() {
     rig.crash();
     let resumed = join(&mut rig, "a", &[]);
     assert_eq!(
-        Vec::from_iter(resumed.consumer.granted_options().filter(|it| it.0 == "stream-offset")),
+        Vec::from_iter(resumed.consumer.membership().granted_options().filter(|it| it.0 == "stream-offset")),
         [("stream-offset", 70)]
     );
 }

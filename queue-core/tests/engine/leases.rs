@@ -163,13 +163,13 @@ fn after_a_cancel_deliveries_can_still_be_settled() {
 #[test]
 fn only_a_member_that_let_a_lease_expire_can_go_stale() {
     let mut rig = Rig::new();
-    let (heard, mut worker) = (rig.now, busy_worker(&mut rig, 1));
-    assert_eq!(worker.consumer.consumer_timeout_at(heard), None);
+    let mut worker = busy_worker(&mut rig, 1);
+    assert_eq!(worker.consumer.consumer_timeout(), None);
     rig.wait(30);
     rig.deliveries(&mut worker);
-    assert_eq!(worker.consumer.consumer_timeout_at(heard), Some(heard + Duration::from_secs(120)));
+    assert_eq!(worker.consumer.consumer_timeout(), Some(Duration::from_secs(120)));
     rig.settle(&mut worker, 0, Outcome::Ack);
-    assert_eq!(worker.consumer.consumer_timeout_at(heard), None);
+    assert_eq!(worker.consumer.consumer_timeout(), None);
 }
 
 #[test]

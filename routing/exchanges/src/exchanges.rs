@@ -63,6 +63,15 @@ impl Exchanges {
         self.0.engine.routes_changed();
     }
 
+    /// Deletes the exchanges that are not durable, once no node of a cluster has kept running.
+    pub fn delete_transient(&self, now: Time) {
+        let names = Vec::from_iter(self.0.hosts.read().keys().cloned());
+        for engine in names.iter().filter_map(|name| self.0.engine.in_stored_virtual_host(name)) {
+            let transient = self.list(&engine).into_iter().filter(|exchange| !exchange.spec.durable);
+            transient.for_each(|exchange| _ = self.delete(&engine, &exchange.name, false, now));
+        }
+    }
+
     /// Creates an exchange, or checks that the one with this name is the same.
     pub fn declare(&self, engine: &Engine, name: &str, spec: ExchangeSpec, now: Time) -> Result<Lsn, Refusal> {
         self.0.change(engine, now, |topology, changes| topology.declare(name, spec, changes))

@@ -13,6 +13,11 @@ use crate::{Binding, BindingDestination, ExchangeSpec};
 
 pub const TOPOLOGY_TABLE: &str = "exchanges";
 
+/// In a cluster, what is not durable is in a table of its own, which is no part of the definitions.
+const TRANSIENT_TABLE: &str = "transient-exchanges";
+/// Set in the key of each row there.
+const TRANSIENT_BIT: u64 = 1 << 63;
+
 /// An entry's key. Rows are numbered as they are written, so an exchange comes before its bindings.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct TopologyRowId(u64);
@@ -31,7 +36,8 @@ impl TopologyEntry {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+/// A [`Binding`] that owns its text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoredBinding {
     from: String,
     to: String,
@@ -57,11 +63,21 @@ impl StoredBinding {
     }
 }
 
+impl From<Binding<'_>> for StoredBinding {
+    fn from(Binding { exchange, to, routing_key, arguments }: Binding<'_>) -> Self {
+        let (BindingDestination::Queue(name) | BindingDestination::Exchange(name)) = to;
+        let to_queue = matches!(to, BindingDestination::Queue(_));
+        Self { from: exchange.into(), to: name.into(), to_queue, routing_key: routing_key.into(), arguments }
+    }
+}
+
 /// An entry with its row and its virtual host.
 pub(crate) type TopologyRow = (TopologyRowId, String, TopologyEntry);
 
 pub(crate) struct TopologyTable {
     table: Table,
+    /// None on a single node.
+    transient: Option<Table>,
     next_row: AtomicU64,
     /// The last write, and when it was made.
     last: Mutex<(Lsn, Time)>,
@@ -69,7 +85,10 @@ pub(crate) struct TopologyTable {
 
 impl TopologyTable {
     pub(crate) fn open(engine: &Engine, now: Time) -> Result<(Self, Vec<TopologyRow>), StorageError> {
-        let (table, messages) = engine.open_table(&QueueName::new(TOPOLOGY_TABLE).expect("a valid name"), now)?;
+        let open = |name| engine.open_table(&QueueName::new(name).expect("a valid name"), now);
+        let (table, mut messages) = open(TOPOLOGY_TABLE)?;
+        let (transient, more) = engine.logs_transient().then(|| open(TRANSIENT_TABLE)).transpose()?.unzip();
+        messages.extend(more.into_iter().flatten());
         let read = |(message, _): &(Message, Time)| {
             postcard::from_bytes(message.body()).map_err(|cause| StorageError::Damaged {
                 file: format!("the table of {TOPOLOGY_TABLE}"),
@@ -77,8 +96,8 @@ impl TopologyTable {
             })
         };
         let entries: Vec<TopologyRow> = messages.iter().map(read).collect::<Result<_, _>>()?;
-        let next_row = entries.iter().map(|(TopologyRowId(row), ..)| row.saturating_add(1)).max().unwrap_or(0);
-        Ok((Self { table, next_row: next_row.into(), last: Mutex::new((Lsn::default(), now)) }, entries))
+        let next_row = entries.iter().map(|(TopologyRowId(row), ..)| (row & !TRANSIENT_BIT) + 1).max().unwrap_or(0);
+        Ok((Self { table, transient, next_row: next_row.into(), last: Mutex::new((Lsn::default(), now)) }, entries))
     }
 
     pub(crate) fn begin<'a>(
@@ -105,8 +124,8 @@ pub(crate) struct TopologyChanges<'a> {
     pub virtual_host: &'a str,
     /// The client's engine and the time, if it is a client's request and so may be refused.
     requester: Option<(&'a Engine, Time)>,
-    added: Vec<Message>,
-    removed: Vec<String>,
+    added: Vec<(TopologyRowId, Message)>,
+    removed: Vec<TopologyRowId>,
 }
 
 impl TopologyChanges<'_> {
@@ -123,27 +142,30 @@ impl TopologyChanges<'_> {
         if durable && !engine.has_room_to_declare() { Err(Refusal::DiskFull) } else { Ok(()) }
     }
 
-    pub(crate) fn add(&mut self, entry: TopologyEntry) -> TopologyRowId {
-        let row = TopologyRowId(self.table.next_row.fetch_add(1, Ordering::Relaxed));
-        let body = postcard::to_stdvec(&(row, self.virtual_host, entry)).expect("entries are plain data");
-        self.added.push(Message::new(&row.0.to_string(), Content::new(PropertyFormat::Amqp091, &[], &body)));
-        row
+    /// On a single node, what is not durable has no row.
+    pub(crate) fn add(&mut self, durable: bool, entry: impl FnOnce() -> TopologyEntry) -> Option<TopologyRowId> {
+        let flag = if durable { 0 } else { self.table.transient.as_ref().map(|_| TRANSIENT_BIT)? };
+        let row = TopologyRowId(self.table.next_row.fetch_add(1, Ordering::Relaxed) | flag);
+        let body = postcard::to_stdvec(&(row, self.virtual_host, entry())).expect("entries are plain data");
+        self.added.push((row, Message::new(&row.0.to_string(), Content::new(PropertyFormat::Amqp091, &[], &body))));
+        Some(row)
     }
 
-    /// What is not durable has no row.
     pub(crate) fn remove(&mut self, row: Option<TopologyRowId>) {
-        self.removed.extend(row.map(|TopologyRowId(row)| row.to_string()));
+        self.removed.extend(row);
     }
 
     pub(crate) fn write(self, now: Time) -> Lsn {
-        let TopologyTable { table, last, .. } = self.table;
+        let TopologyTable { table, transient, last, .. } = self.table;
         let mut last = last.lock();
         last.1 = last.1.max(now);
-        if !self.added.is_empty() {
-            last.0 = table.put(self.added, last.1);
-        }
-        if !self.removed.is_empty() {
-            last.0 = table.remove(self.removed.iter().map(String::as_str), last.1);
+        for (table, flag) in [(table, 0)].into_iter().chain(transient.iter().map(|table| (table, TRANSIENT_BIT))) {
+            let is_here = |row: &TopologyRowId| row.0 & TRANSIENT_BIT == flag;
+            let added = Vec::from_iter(self.added.iter().filter(|(row, _)| is_here(row)).map(|(_, it)| it.clone()));
+            let removed = Vec::from_iter(self.removed.iter().filter(|row| is_here(row)).map(|row| row.0.to_string()));
+            if !added.is_empty() || !removed.is_empty() {
+                last.0 = table.write(added, removed.iter().map(String::as_str), last.1);
+            }
         }
         last.0
     }

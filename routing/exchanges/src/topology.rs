@@ -99,8 +99,7 @@ impl Topology {
         }
         check_new_exchange(name, &spec)?;
         changes.check_room("exchanges", self.exchanges.len(), |limits| limits.exchanges, spec.durable)?;
-        let row =
-            spec.durable.then(|| changes.add(TopologyEntry::Exchange { name: name.to_owned(), spec: spec.clone() }));
+        let row = changes.add(spec.durable, || TopologyEntry::Exchange { name: name.to_owned(), spec: spec.clone() });
         self.add_exchange(name, spec, row);
         Ok(())
     }
@@ -133,9 +132,7 @@ impl Topology {
             return Ok(());
         }
         changes.check_room("bindings", self.bindings, |limits| limits.bindings, durable)?;
-        self.add_binding(binding, |binding| {
-            durable.then(|| changes.add(TopologyEntry::Binding(StoredBinding::of(binding))))
-        })
+        self.add_binding(binding, |binding| changes.add(durable, || TopologyEntry::Binding(StoredBinding::of(binding))))
     }
 
     pub(crate) fn restore_binding(&mut self, binding: ResolvedBinding, row: TopologyRowId) -> Result<(), Refusal> {

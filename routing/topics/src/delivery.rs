@@ -114,16 +114,16 @@ impl TopicDelivery<'_> {
 /// A [`TopicDelivery`] to keep. It shares the message.
 #[derive(Clone, Debug)]
 pub struct OwnedTopicDelivery {
-    message: Message,
-    attributes: DeliveryAttributes,
-    since: Time,
+    pub message: Message,
+    pub attributes: DeliveryAttributes,
+    pub since: Time,
 }
 
 impl OwnedTopicDelivery {
     /// Reads a delivery from a session queue.
     pub fn from_session_queue(delivery: &Delivery) -> Self {
         let message = delivery.message().clone();
-        Self { attributes: DeliveryAttributes::of(&message), message, since: delivery.stored_at() }
+        Self { attributes: DeliveryAttributes::of(&message), message, since: delivery.arrived_at }
     }
 
     pub fn as_delivery(&self) -> TopicDelivery<'_> {

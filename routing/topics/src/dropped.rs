@@ -4,11 +4,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use metrics::Counter;
+use serde::{Deserialize, Serialize};
 
 const METRIC: &str = "weir_topic_messages_dropped_total";
 
 /// The `reason` of `weir_topic_messages_dropped_total`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DropReason {
     /// The subscriber read too slowly or not at all, and ran out of room.
     Stalled,

@@ -4,6 +4,8 @@
 //! them all, the one furthest behind runs out first, and together they never use up what is free. The heap is what is
 //! measured, so a message that many subscribers wait for counts once.
 
+use weir_model::MemoryUse;
+
 /// A subscriber with this much waiting is slow: operators are told, and shared subscriptions prefer other members.
 pub const BACKLOG_BYTES: usize = 2 << 20;
 /// A subscriber always has this much room.
@@ -51,4 +53,11 @@ impl Default for SubscriberRoom {
     fn default() -> Self {
         Self(MAX_ROOM_BYTES)
     }
+}
+
+/// How much a node with this use of memory takes from the leader for one subscriber, ahead of what that has read. It is
+/// as much as publishers add before they wait.
+pub fn forwarding_window(memory: Option<MemoryUse>) -> usize {
+    let room = memory.map(|MemoryUse { used, budget }| SubscriberRoom::within(budget, used, usize::MAX));
+    room.unwrap_or_default().behind_bytes().max(MIN_ROOM_BYTES)
 }

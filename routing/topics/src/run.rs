@@ -10,8 +10,9 @@ use crate::subscription::Qos;
 
 /// Messages in a row from one publisher to the same subscribers, who share them for one reference count each.
 #[derive(Clone)]
-pub(crate) struct MessageRun {
+pub struct MessageRun {
     pub messages: Arc<[Message]>,
+    /// The sum of their [weights](weight).
     pub bytes: usize,
     pub attributes: DeliveryAttributes,
     pub since: Time,
@@ -27,7 +28,7 @@ pub(crate) struct WaitingRun {
 }
 
 /// What a message costs in memory, with the most that its bookkeeping can take.
-pub(crate) fn weight(message: &Message) -> usize {
+pub fn weight(message: &Message) -> usize {
     message.size() + size_of::<Message>() + size_of::<WaitingRun>()
 }
 

@@ -135,9 +135,13 @@ pub(super) async fn add(call: Call, ends: Ends) -> Result<Response> {
     let arguments = tables::from_json(&Fields(&body).table("arguments").map_err(ApiError::bad_request)?);
     let (exchange, to) = ends.source.as_deref().zip(ends.destination()).ok_or_else(not_found)?;
     let (binding, gateway) = (Binding { exchange, to, routing_key, arguments }, call.api.gateway().await?);
-    let bound = gateway.bind(binding.clone(), clock::now()).and(gateway.find_bindings(&binding));
-    let is_it = |it: &BindingRef| tables::to_json(&it.arguments()) == tables::to_json(&binding.arguments);
-    let added = ListedBinding::Declared(call.api.answer(bound).await?.into_iter().find(is_it).ok_or_else(not_found)?);
+    call.api.answer(gateway.bind(binding.clone(), clock::now())).await?;
+    let is_it = |it: &BindingRef| {
+        (it.destination(), it.routing_key()) == (to, routing_key)
+            && tables::to_json(&it.arguments()) == tables::to_json(&binding.arguments)
+    };
+    let bindings = call.api.serving.backend.exchanges().bindings_from(&call.api.engine, exchange);
+    let added = ListedBinding::Declared(bindings.into_iter().find(is_it).ok_or_else(not_found)?);
     let (BindingDestination::Queue(name) | BindingDestination::Exchange(name)) = to;
     let location =
         [name, &added.properties_key()].map(|part| utf8_percent_encode(part, RESERVED).to_string()).join("/");

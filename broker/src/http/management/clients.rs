@@ -77,7 +77,7 @@ impl Client {
 
     fn render(&self, call: &Call) -> Value {
         let mut json = self.describe(&self.name, call);
-        let given = self.report.client_properties.iter().map(|(name, text)| ((*name).to_owned(), text.as_str().into()));
+        let given = self.report.client_properties.iter().map(|(name, text)| (name.clone(), text.as_str().into()));
         json["client_properties"] = JsonObject::from_iter(given).into();
         json["protocol"] = match self.info.protocol {
             Protocol::Amqp091 => "AMQP 0-9-1".into(),

@@ -82,7 +82,7 @@ pub(super) async fn show(call: Call, name: &str) -> Result<Response> {
 
 pub(super) async fn put(call: Call, name: &str) -> Result<Response> {
     let arguments = read_queue(Fields(&call.json()?)).map_err(ApiError::bad_request)?;
-    let (mut gateway, existed, now) = (call.api.gateway().await?, find(&call, name).is_ok(), clock::now());
+    let (gateway, existed, now) = (call.api.gateway().await?, find(&call, name).is_ok(), clock::now());
     let name = gateway.name_to_declare(queue_name(name)?.as_str(), now).map_err(|refusal| call.api.refused(refusal))?;
     call.api.answer(gateway.declare_queue(&name, &arguments, now)).await.and_then(|_| stored(existed))
 }

@@ -1,6 +1,7 @@
 //! The cluster. These need no engine, so every node answers them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Path, State};
 use axum::http::request::Parts;
@@ -9,7 +10,9 @@ use axum::{Extension, Json};
 use serde_json::Value;
 use tokio::task::spawn_blocking;
 use weir_access::Principal;
-use weir_api::{Cluster, ClusterMember, ClusterRole, Definition, NewLeader, NewMember, ReplicaState};
+use weir_api::{
+    Cluster, ClusterMember, ClusterRole, Definition, DrainProgress, NewDrain, NewLeader, NewMember, ReplicaState,
+};
 use weir_cluster::{AdminCommand, RaftRole, ReplicaStatus, VerificationResult};
 use weir_metadata::Snapshot;
 
@@ -17,6 +20,8 @@ use super::{ApiError, Result};
 use crate::config::is_peer_address;
 use crate::http::login::{check_administers_everything, check_every_host};
 use crate::node::Node;
+
+const MAX_DRAIN_PERIOD: Duration = Duration::from_hours(24);
 
 /// The cluster, for a user who may enter every virtual host, since the cluster holds them all.
 pub(super) struct ClusterAccess(weir_cluster::Cluster);
@@ -86,7 +91,7 @@ fn member(member: ReplicaStatus, can_stop: Option<bool>, metadata: &Snapshot) ->
         VerificationResult::Damaged => ReplicaState::Damaged,
     });
     let clock_offset_ms = member.clock_offset.map(|seconds| (seconds * 1000.0) as i64);
-    let ReplicaStatus { id, address, lag, obstacle, .. } = member;
+    let ReplicaStatus { id, address, lag, obstacle, feature_version, .. } = member;
     ClusterMember {
         id,
         address,
@@ -99,6 +104,7 @@ fn member(member: ReplicaStatus, can_stop: Option<bool>, metadata: &Snapshot) ->
         replica,
         clock_offset_ms,
         file_differs: metadata.file_differs_on(id),
+        feature_version,
     }
 }
 
@@ -128,11 +134,39 @@ pub(super) async fn remove_member(ClusterAccess(cluster): ClusterAccess, Path(id
 
 /// Have another node lead.
 ///
-/// Every client is disconnected, and nothing that was settled comes again.
+/// Clients stay connected, and see a short pause.
 #[utoipa::path(post, path = "/cluster/transfer-leader", tag = "cluster", request_body = NewLeader,
     responses((status = NO_CONTENT, description = "It leads.")))]
 pub(super) async fn transfer_leader(cluster: ClusterAccess, Json(new): Json<NewLeader>) -> Result<NoContent> {
     cluster.0.execute(AdminCommand::TransferLeader(new.to)).await?;
+    Ok(NoContent)
+}
+
+/// Drain a member.
+///
+/// It gives up the leadership, takes no new clients, and closes its own one after another. It goes on voting. Repeat
+/// the request to see how far it has got.
+#[utoipa::path(put, path = "/cluster/members/{id}/drain", tag = "cluster", params(("id" = u64, Path)), request_body = NewDrain,
+    responses((status = OK, description = "It is draining.", body = DrainProgress)))]
+pub(super) async fn drain_member(
+    ClusterAccess(cluster): ClusterAccess,
+    Path(id): Path<u64>,
+    Json(NewDrain { period_ms }): Json<NewDrain>,
+) -> Result<Json<DrainProgress>> {
+    let period = Duration::from_millis(period_ms);
+    if period > MAX_DRAIN_PERIOD {
+        return Err(ApiError::bad_request("expected a period of at most a day"));
+    }
+    Ok(Json(DrainProgress { clients: Box::pin(cluster.drain(id, Some(period))).await? }))
+}
+
+/// Have a drained member take clients again.
+///
+/// A restart does the same.
+#[utoipa::path(delete, path = "/cluster/members/{id}/drain", tag = "cluster", params(("id" = u64, Path)),
+    responses((status = NO_CONTENT, description = "It takes clients.")))]
+pub(super) async fn undrain_member(ClusterAccess(cluster): ClusterAccess, Path(id): Path<u64>) -> Result<NoContent> {
+    Box::pin(cluster.drain(id, None)).await?;
     Ok(NoContent)
 }
 

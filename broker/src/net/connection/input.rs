@@ -1,7 +1,6 @@
 //! Bytes from a client, read in batches and handed over in place.
 
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -69,17 +68,6 @@ impl InputBuffer {
             self.partial = self.partial[taken..].to_vec();
         }
     }
-}
-
-/// Reads up to `limit` bytes, and returns none at the end of the stream. No buffer is held while it waits.
-pub(crate) async fn next_bytes(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> Vec<u8> {
-    poll_fn(|cx| {
-        BUFFER.with_borrow_mut(|buffer| match fill(&mut buffer[..limit], stream, cx) {
-            (0, ReadOutcome::Drained) => Poll::Pending,
-            (len, _) => Poll::Ready(buffer[..len].to_vec()),
-        })
-    })
-    .await
 }
 
 /// After a short read tokio knows that the socket is empty, so the poll that ends this loop makes no system call.

@@ -1,5 +1,6 @@
 //! Drives one [`ProtocolConnection`] over one stream, in turns: a read, a poll and a write, each a whole batch.
 
+mod host;
 mod input;
 mod registry;
 #[cfg(test)]
@@ -17,17 +18,16 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::task::yield_now;
 use tokio::time::timeout;
 use weir_api::transport::{ByteStream, poll_write_chunks};
-use weir_core::{Engine, Lsn};
-use weir_gateway::{ConnectionStatus, Output, ProtocolConnection};
+use weir_core::Lsn;
+use weir_gateway::{BROKER_STOPPING, ConnectionStatus, LinkedClient, NO_LEADER, Output, ProtocolConnection};
 use weir_model::Time;
 
-pub(super) use self::input::next_bytes;
+pub(crate) use self::host::ConnectionHost;
 use self::input::{BATCH_BYTES, InputBuffer, ReadOutcome};
 pub(crate) use self::registry::{ConnectionInfo, ConnectionRegistry, Registration, gauge};
 pub(crate) use self::throttle::LargeMessagePermits;
 use self::throttle::MemoryThrottle;
 use self::timer::DeadlineTimer;
-use crate::clock;
 use crate::net::shutdown::ShutdownSignal;
 
 /// A client that leaves this much in replies unread is not read from either.
@@ -37,18 +37,20 @@ const REPLY_BACKLOG_BYTES: usize = 1 << 20;
 const LAST_INPUT_BYTES: usize = 16 << 20;
 /// A closing connection that is silent for this long is taken to have no more input.
 const QUIET_TIME: Duration = Duration::from_millis(20);
-/// How long a shutdown waits for a pending login that has packets queued behind it.
-const LAST_LOGIN_TIME: Duration = Duration::from_secs(1);
+/// How long a shutdown waits for a pending login that has packets queued behind it, and for the leader's last answers.
+const LAST_ANSWER_TIME: Duration = Duration::from_secs(1);
 /// How long a closing connection waits for the client to read its last bytes.
 const FLUSH_TIME: Duration = Duration::from_secs(3);
 /// How long a closing connection waits for the client to close its side.
-pub(super) const LINGER_TIME: Duration = Duration::from_secs(1);
+const LINGER_TIME: Duration = Duration::from_secs(1);
+
+const DRAINING: &str = "this node is being drained; connect to another";
 
 /// Moves bytes between a stream and its protocol. It must run on the task whose waker the protocol was made with.
 pub(crate) struct ConnectionDriver {
     stream: Box<dyn ByteStream>,
     protocol: Box<dyn ProtocolConnection>,
-    engine: Engine,
+    host: ConnectionHost,
     registration: Registration,
     input: InputBuffer,
     out: Output,
@@ -72,21 +74,22 @@ enum CloseReason {
     ClosedByOperator,
     /// The connection holds memory that the broker needs.
     Shed(&'static str),
-    BrokerStopping,
+    /// This node serves it no longer, for this reason.
+    ShutDown(&'static str),
 }
 
 impl ConnectionDriver {
     pub(crate) fn new(
         stream: Box<dyn ByteStream>,
         protocol: Box<dyn ProtocolConnection>,
-        engine: Engine,
+        host: ConnectionHost,
         registration: Registration,
         large_permits: LargeMessagePermits,
     ) -> Self {
         Self {
             stream,
             protocol,
-            engine,
+            host,
             registration,
             input: InputBuffer::default(),
             out: Output::default(),
@@ -101,13 +104,13 @@ impl ConnectionDriver {
 
     /// `opening` is what has been read from the stream already.
     pub(crate) fn begin_with(&mut self, opening: &[u8]) {
-        self.input.append(opening, |bytes| self.protocol.receive(bytes, clock::now(), &mut self.out));
+        self.input.append(opening, |bytes| self.protocol.receive(bytes, self.host.now(), &mut self.out));
     }
 
     pub(crate) async fn run(&mut self, shutdown: &mut ShutdownSignal) {
         let end = tokio::select! {
             biased;
-            () = shutdown.requested() => CloseReason::BrokerStopping,
+            () = shutdown.requested() => CloseReason::ShutDown(BROKER_STOPPING),
             end = self.take_turns() => end,
         };
         match end {
@@ -118,12 +121,12 @@ impl ConnectionDriver {
             }
             CloseReason::ClosedByOperator => {
                 self.receive_last_input().await;
-                self.protocol.close_by_operator(clock::now(), &mut self.out);
+                self.protocol.close_by_operator(self.host.now(), &mut self.out);
             }
-            CloseReason::BrokerStopping => {
+            CloseReason::ShutDown(reason) => {
                 self.receive_last_input().await;
-                _ = timeout(LAST_LOGIN_TIME, self.finish_input()).await;
-                self.protocol.shut_down(clock::now(), &mut self.out);
+                _ = timeout(LAST_ANSWER_TIME, self.finish_input()).await;
+                self.protocol.shut_down(reason, self.host.now(), &mut self.out);
             }
         }
         self.end();
@@ -134,7 +137,8 @@ impl ConnectionDriver {
 
     fn end(&mut self) {
         if !mem::replace(&mut self.has_ended, true) {
-            self.protocol.disconnected(clock::now());
+            self.protocol.disconnected(self.host.now());
+            self.host.link().inspect(|link| link.close());
             self.registration.unregister();
             self.input = InputBuffer::default();
             self.throttle.release_permit();
@@ -160,10 +164,16 @@ impl ConnectionDriver {
 
     /// Returns `Pending` until the next wake, or `Ready(None)` if there is more to do after yielding to other tasks.
     fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Option<CloseReason>> {
-        if self.registration.is_closed_by_operator() {
+        if self.registration.is_closed_by_operator()
+            || self.host.link().is_some_and(LinkedClient::is_closed_by_operator)
+        {
             return Poll::Ready(Some(CloseReason::ClosedByOperator));
+        } else if self.host.is_cut_off() {
+            return Poll::Ready(Some(CloseReason::ShutDown(NO_LEADER)));
+        } else if self.registration.is_drained() {
+            return Poll::Ready(Some(CloseReason::ShutDown(DRAINING)));
         }
-        let now = clock::now();
+        let now = self.host.now();
         if !self.registration.leader_lease_holds(now) {
             return Poll::Pending;
         }
@@ -179,6 +189,7 @@ impl ConnectionDriver {
         };
         self.registration.identify(&*self.protocol);
         self.registration.send_reports(&*self.protocol);
+        self.host.link().inspect(|link| link.send_report(|| self.protocol.report()));
         self.wants_input = wants_input;
         if had_room {
             self.delivered_bytes = self.out.len();
@@ -188,7 +199,7 @@ impl ConnectionDriver {
         if let Poll::Ready(Err(_)) = self.poll_send(cx) {
             return Poll::Ready(Some(CloseReason::WriteFailed));
         }
-        let is_write_blocked = self.out.awaited().is_some_and(|awaited| awaited <= self.engine.committed());
+        let is_write_blocked = self.out.awaited().is_some_and(|awaited| awaited <= self.host.committed());
         self.throttle.record_write(self.out.len() < unsent, is_write_blocked, now);
         let throttle_changed = self.update_throttle(now, cx);
         if let Some(reason) = self.throttle.reason_to_close(now) {
@@ -197,7 +208,7 @@ impl ConnectionDriver {
 
         let can_deliver = was_full && self.out.room() > 0;
         let can_read = batch != Some(ReadOutcome::Drained) && self.is_reading();
-        let has_fired = self.timer.has_fired(Time::sooner(deadline, self.throttle.deadline(now)), cx);
+        let has_fired = self.timer.has_fired(Time::sooner(deadline, self.throttle.deadline(now)), now, cx);
         if has_fired || throttle_changed || can_deliver || can_read { Poll::Ready(None) } else { Poll::Pending }
     }
 
@@ -207,7 +218,7 @@ impl ConnectionDriver {
         if !self.wants_input {
             self.throttle.record_read(0, now);
         }
-        self.throttle.update(self.engine.memory(now), self.input.len() + self.protocol.unfinished_bytes(), now, cx);
+        self.throttle.update(self.host.memory(now), self.input.len() + self.protocol.unfinished_bytes(), now, cx);
         self.out.set_memory_short(self.throttle.is_short());
         let has_changed = self.throttle.is_slowed() != was_slowed;
         if has_changed {
@@ -236,11 +247,13 @@ impl ConnectionDriver {
     /// Sends what the log has committed. Ready once nothing is left.
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while let Some(awaited) = self.out.awaited() {
-            let committed = self.engine.committed();
-            if awaited > committed {
+            let committed = self.host.committed();
+            if awaited > committed && self.host.is_cut_off() {
+                return Poll::Ready(Err(io::Error::other(NO_LEADER)));
+            } else if awaited > committed {
                 if self.watched != awaited {
                     self.watched = awaited;
-                    self.engine.wake_at(awaited, cx.waker());
+                    self.host.wake_at(awaited, cx.waker());
                 }
                 ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
                 return Poll::Pending;
@@ -255,7 +268,7 @@ impl ConnectionDriver {
     async fn receive_last_input(&mut self) {
         for _ in 0..LAST_INPUT_BYTES / BATCH_BYTES {
             let next_batch = poll_fn(|cx| {
-                let receive = |bytes: &[u8]| self.protocol.receive(bytes, clock::now(), &mut self.out);
+                let receive = |bytes: &[u8]| self.protocol.receive(bytes, self.host.now(), &mut self.out);
                 let (bytes, batch) = self.input.read(&mut self.stream, cx, BATCH_BYTES, receive);
                 if bytes > 0 || batch == ReadOutcome::Last { Poll::Ready(batch) } else { Poll::Pending }
             });
@@ -269,10 +282,13 @@ impl ConnectionDriver {
     /// decided.
     async fn finish_input(&mut self) {
         poll_fn(|cx| {
-            let Some(deadline) = self.protocol.finish_input(clock::now(), &mut self.out) else {
-                return Poll::Ready(());
+            let (now, is_caught_up) = (self.host.now(), || self.host.link().is_none_or(LinkedClient::is_caught_up));
+            // What has been answered by now is written in this call.
+            let was_caught_up = is_caught_up();
+            let Some(deadline) = self.protocol.finish_input(now, &mut self.out) else {
+                return if was_caught_up && is_caught_up() { Poll::Ready(()) } else { Poll::Pending };
             };
-            if self.timer.has_fired(Some(deadline), cx) {
+            if self.timer.has_fired(Some(deadline), now, cx) {
                 cx.waker().wake_by_ref();
             }
             Poll::Pending

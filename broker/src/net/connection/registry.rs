@@ -1,4 +1,6 @@
 //! The open connections, for operators to list and close. A connection takes the lock only when it opens and closes.
+//!
+//! In a cluster each node has a registry of its own connections, and the leader one of those of all nodes.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -12,7 +14,10 @@ use metrics::Gauge;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use weir_api::Protocol;
-use weir_gateway::{ClientIdentity, ConnectionReport, LagGauge, ProtocolConnection, SubscriberLag};
+use weir_gateway::{
+    ClientIdentity, ConnectionDirectory, ConnectionReport, LagGauge, ListedConnection, ProtocolConnection,
+    SubscriberLag,
+};
 use weir_model::Time;
 
 use crate::net::limiter::ConnectionPermit;
@@ -33,7 +38,10 @@ pub(crate) struct ConnectionInfo {
     pub connected_at: Time,
     identity: OnceLock<KnownClient>,
     lag_gauge: OnceLock<LagGauge>,
+    /// The leader has it from a link, and its driver is elsewhere.
+    is_remote: bool,
     is_closed_by_operator: AtomicBool,
+    is_drained: AtomicBool,
     /// Whether anybody is in `awaiting_report`.
     is_asked: AtomicBool,
     awaiting_report: Mutex<Vec<oneshot::Sender<ConnectionReport>>>,
@@ -70,22 +78,22 @@ impl ConnectionRegistry {
         waker: Waker,
     ) -> Registration {
         gauge(protocol).increment(1);
-        let id = self.last_id.fetch_add(1, Relaxed) + 1;
-        let (identity, lag_gauge, is_closed_by_operator) = (OnceLock::new(), OnceLock::new(), AtomicBool::new(false));
-        let entry = Arc::new(ConnectionInfo {
-            id,
-            protocol,
-            peer,
-            connected_at,
-            identity,
-            lag_gauge,
-            is_closed_by_operator,
-            is_asked: AtomicBool::new(false),
-            awaiting_report: Mutex::default(),
-            waker,
-        });
-        self.entries.send_modify(|entries| _ = entries.insert(id, entry.clone()));
-        Registration { registry: self.clone(), entry, permit }
+        Registration { permit, ..self.add(ConnectionInfo::new(self.next_id(), protocol, peer, connected_at, waker)) }
+    }
+
+    /// For the leader to list the connections of every node.
+    pub(crate) fn directory(self: &Arc<Self>) -> Box<dyn ConnectionDirectory> {
+        Box::new(RemoteConnections(self.clone()))
+    }
+
+    fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed) + 1
+    }
+
+    fn add(self: &Arc<Self>, entry: ConnectionInfo) -> Registration {
+        let entry = Arc::new(entry);
+        self.entries.send_modify(|entries| _ = entries.insert(entry.id, entry.clone()));
+        Registration { registry: self.clone(), entry, permit: None }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -115,8 +123,9 @@ impl ConnectionRegistry {
         }
     }
 
+    /// Waits until it has no connection that is driven here.
     pub(crate) async fn emptied(&self) {
-        _ = self.entries.subscribe().wait_for(BTreeMap::is_empty).await;
+        _ = self.entries.subscribe().wait_for(|entries| entries.values().all(|entry| entry.is_remote)).await;
     }
 
     /// Closes a connection, and waits until it has released its deliveries. Returns false if there is none with this
@@ -130,6 +139,31 @@ impl ConnectionRegistry {
 }
 
 impl ConnectionInfo {
+    fn new(id: u64, protocol: Protocol, peer: SocketAddr, connected_at: Time, waker: Waker) -> Self {
+        let (identity, lag_gauge, is_remote, is_closed_by_operator, is_drained, is_asked, awaiting_report) =
+            <_>::default();
+        Self {
+            id,
+            protocol,
+            peer,
+            connected_at,
+            identity,
+            lag_gauge,
+            is_remote,
+            is_closed_by_operator,
+            is_drained,
+            is_asked,
+            awaiting_report,
+            waker,
+        }
+    }
+
+    /// Has the connection closed, so that its client goes to another node.
+    pub(crate) fn drain(&self) {
+        self.is_drained.store(true, Relaxed);
+        self.waker.wake_by_ref();
+    }
+
     /// Empty until the handshake is done.
     pub(crate) fn identity(&self) -> ClientIdentity<'_> {
         match self.identity.get() {
@@ -161,6 +195,10 @@ impl Registration {
         self.entry.is_closed_by_operator.load(Relaxed)
     }
 
+    pub(super) fn is_drained(&self) -> bool {
+        self.entry.is_drained.load(Relaxed)
+    }
+
     /// Whether the leader's lease holds. If not, the connection is woken when the lease is renewed.
     pub(super) fn leader_lease_holds(&self, now: Time) -> bool {
         let ConnectionRegistry { lease_ends_ms, was_lease_missed, .. } = &*self.registry;
@@ -174,28 +212,90 @@ impl Registration {
     /// Notes who the client is, the first time that its protocol knows.
     pub(super) fn identify(&self, protocol: &dyn ProtocolConnection) {
         if self.entry.identity.get().is_none()
-            && let Some(ClientIdentity { client, virtual_host, user }) = protocol.identity()
+            && let Some(identity) = protocol.identity()
         {
-            self.entry.identity.get_or_init(|| KnownClient {
-                client: client.into(),
-                virtual_host: virtual_host.into(),
-                user: user.map(Box::from),
-            });
-            protocol.lag_gauge().into_iter().for_each(|gauge| _ = self.entry.lag_gauge.set(gauge));
+            self.set_identity(identity, protocol.lag_gauge());
             self.permit.iter().for_each(|permit| permit.mark_established());
         }
     }
 
     pub(super) fn send_reports(&self, protocol: &dyn ProtocolConnection) {
-        if self.entry.is_asked.load(Relaxed) && self.entry.is_asked.swap(false, SeqCst) {
-            let awaiting = mem::take(&mut *self.entry.awaiting_report.lock());
-            awaiting.into_iter().for_each(|sender| _ = sender.send(protocol.report()));
+        if self.take_report_request() {
+            self.answer_report_requests(protocol.report());
         }
     }
 
     pub(super) fn unregister(&self) {
         self.entry.awaiting_report.lock().clear();
-        gauge(self.entry.protocol).decrement(1);
+        if !self.entry.is_remote {
+            gauge(self.entry.protocol).decrement(1);
+        }
         self.registry.entries.send_modify(|entries| _ = entries.remove(&self.entry.id));
+    }
+
+    fn set_identity(
+        &self,
+        ClientIdentity { client, virtual_host, user }: ClientIdentity<'_>,
+        lag_gauge: Option<LagGauge>,
+    ) {
+        let known =
+            || KnownClient { client: client.into(), virtual_host: virtual_host.into(), user: user.map(Box::from) };
+        self.entry.identity.get_or_init(known);
+        lag_gauge.into_iter().for_each(|gauge| _ = self.entry.lag_gauge.set(gauge));
+    }
+
+    fn take_report_request(&self) -> bool {
+        self.entry.is_asked.load(Relaxed) && self.entry.is_asked.swap(false, SeqCst)
+    }
+
+    fn answer_report_requests(&self, report: ConnectionReport) {
+        let awaiting = mem::take(&mut *self.entry.awaiting_report.lock());
+        awaiting.into_iter().for_each(|sender| _ = sender.send(report.clone()));
+    }
+}
+
+struct RemoteConnections(Arc<ConnectionRegistry>);
+
+struct RemoteRegistration(Registration);
+
+impl ConnectionDirectory for RemoteConnections {
+    fn list(
+        &self,
+        protocol: weir_model::Protocol,
+        peer: SocketAddr,
+        opened_at: Time,
+        waker: Waker,
+    ) -> Box<dyn ListedConnection> {
+        let protocol = match protocol {
+            weir_model::Protocol::Amqp091 => Protocol::Amqp091,
+            weir_model::Protocol::Amqp10 => Protocol::Amqp10,
+            weir_model::Protocol::Mqtt | weir_model::Protocol::Http => Protocol::Mqtt,
+        };
+        let entry = ConnectionInfo::new(self.0.next_id(), protocol, peer, opened_at, waker);
+        Box::new(RemoteRegistration(self.0.add(ConnectionInfo { is_remote: true, ..entry })))
+    }
+}
+
+impl ListedConnection for RemoteRegistration {
+    fn identify(&self, identity: ClientIdentity<'_>, lag_gauge: Option<LagGauge>) {
+        self.0.set_identity(identity, lag_gauge);
+    }
+
+    fn is_closed_by_operator(&self) -> bool {
+        self.0.is_closed_by_operator()
+    }
+
+    fn take_report_request(&self) -> bool {
+        self.0.take_report_request()
+    }
+
+    fn send_report(&self, report: ConnectionReport) {
+        self.0.answer_report_requests(report);
+    }
+}
+
+impl Drop for RemoteRegistration {
+    fn drop(&mut self) {
+        self.0.unregister();
     }
 }

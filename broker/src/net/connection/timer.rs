@@ -7,8 +7,6 @@ use std::time::Duration;
 use tokio::time::{Instant, Sleep, sleep};
 use weir_model::Time;
 
-use crate::clock;
-
 /// Every packet moves a keep-alive deadline later. Firing early costs only one idle turn, so the timer is reset only
 /// for an earlier deadline.
 pub(super) struct DeadlineTimer {
@@ -22,11 +20,11 @@ impl DeadlineTimer {
     }
 
     /// Whether the timer has fired. If not, the task is woken no later than `deadline`.
-    pub(super) fn has_fired(&mut self, deadline: Option<Time>, cx: &mut Context<'_>) -> bool {
+    pub(super) fn has_fired(&mut self, deadline: Option<Time>, now: Time, cx: &mut Context<'_>) -> bool {
         if let Some(deadline) = deadline
             && self.set_for.is_none_or(|set_for| deadline < set_for)
         {
-            self.timer.as_mut().reset(Instant::now() + deadline.since(clock::now()));
+            self.timer.as_mut().reset(Instant::now() + deadline.since(now));
             self.set_for = Some(deadline);
         }
         self.set_for.take_if(|_| self.timer.as_mut().poll(cx).is_ready()).is_some()

@@ -8,15 +8,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
-use weir_cluster::{NodeId, TunnelRequest, TunneledClient};
+use weir_cluster::{ForwardedRequest, ForwardedStream, NodeId};
 use weir_metadata::{Command, Key};
 
 use super::ClusterNode;
-use super::leader_router::{LeaderRoute, TUNNEL_PROTOCOLS};
+use super::leader_router::LeaderRoute;
 use crate::node::{NodeFile, ServingEngine};
 
-/// The tunnel's service that follows those of clients.
-pub(super) const FILE_SERVICE: u8 = TUNNEL_PROTOCOLS.len() as u8;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 /// A wire format. The answer is a `Result<(), String>`.
@@ -30,12 +28,11 @@ struct OfferedFile {
 impl ClusterNode {
     /// Returns once a leader has committed the file, or has refused it. Offering one twice changes nothing.
     pub(crate) async fn offer_file(&self, file: &Arc<NodeFile>) -> Result<(), String> {
-        let client = TunneledClient { service: FILE_SERVICE, address: ([0; 4], 0).into(), certified_name: None };
         loop {
-            let answer = match self.route_to_leader(client.clone()).await {
+            let answer = match self.route_to_leader(ForwardedRequest::File).await {
                 LeaderRoute::Local(serving) => self.apply_offered(self.cluster.id(), file.clone(), serving).await,
-                LeaderRoute::Remote(leader, mut tunnel) => tokio::select! {
-                    answer = ask(&mut tunnel, file) => answer.ok(),
+                LeaderRoute::Remote(leader, mut stream) => tokio::select! {
+                    answer = ask(&mut stream, file) => answer.ok(),
                     () = self.leader_changed(leader) => None,
                 },
             };
@@ -47,7 +44,7 @@ impl ClusterNode {
     }
 
     /// Answers another node's offer.
-    pub(super) async fn serve_file_offer(&self, request: TunnelRequest, serving: Arc<ServingEngine>) -> Option<()> {
+    pub(super) async fn serve_file_offer(&self, request: ForwardedStream, serving: Arc<ServingEngine>) -> Option<()> {
         let (from, mut stream) = (request.from, request.accept().await.ok()?);
         let OfferedFile { objects, first_administrator, is_reload } = receive(&mut stream).await.ok()?;
         let first_administrator = first_administrator.map(|(key, text)| Command { key, text, place: None });
@@ -69,11 +66,11 @@ impl ClusterNode {
     }
 }
 
-async fn ask(tunnel: &mut (impl AsyncRead + AsyncWrite + Unpin), file: &NodeFile) -> io::Result<Result<(), String>> {
+async fn ask(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), file: &NodeFile) -> io::Result<Result<(), String>> {
     let objects = file.document.objects().map(|(key, text)| (key.clone(), text.to_owned())).collect();
     let first_administrator = file.first_administrator.clone().map(|user| (user.key, user.text));
-    send(tunnel, &OfferedFile { objects, first_administrator, is_reload: file.is_reload }).await?;
-    receive(tunnel).await
+    send(stream, &OfferedFile { objects, first_administrator, is_reload: file.is_reload }).await?;
+    receive(stream).await
 }
 
 /// The frames between nodes are too small for a file with very many users.

@@ -55,6 +55,17 @@ impl SessionStore {
         state.update_gauge();
     }
 
+    /// Takes back the will of a client that has outlasted the last leader. None if it was not on disk.
+    pub(crate) fn reclaim_will(&self, key: WillKey, client_id: &str, topic: &str) -> Option<WillKey> {
+        let mut state = self.due_wills.0.lock();
+        // It has a later key if a leader in between has had to add it again.
+        let mut from_key = state.wills.range((topic.to_owned(), key)..=(topic.to_owned(), WillKey(u64::MAX)));
+        let position = from_key.find(|(_, (will, _))| will.client_id == client_id)?.0.clone();
+        state.bytes -= state.wills.remove(&position).map_or(0, |(will, _)| weight(&will));
+        state.update_gauge();
+        Some(position.1)
+    }
+
     /// A client has connected with a will on `topic`, and is likely to publish its "online" status there.
     ///
     /// Earlier wills on that topic are published first. A retained one that cannot be is dropped, as it would later

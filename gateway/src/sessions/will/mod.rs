@@ -4,32 +4,21 @@ mod due;
 mod table;
 
 use std::task::Waker;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use weir_model::{Content, HeaderValue, Message, PropertyFormat, Protocol, Refusal, Time, Value};
-use weir_topics::{FanOutPolicy, PublishMode, Qos, TopicSubscriber};
+use weir_topics::{FanOutPolicy, PublishMode, TopicSubscriber};
 
 pub(crate) use self::due::DueWills;
 pub(crate) use self::table::{WillKey, WillTable};
 use super::{SessionStore, label};
 use crate::connection::Gateway;
-use crate::publish::{Address, Publish, PublishRouter};
+use crate::publish::PublishRouter;
+use crate::publish_terms::{Address, Publish};
+use crate::session_terms::Will;
 
 /// About what a will takes besides its text, in memory or in the log.
 const ENTRY_BYTES: usize = 256;
-
-/// A disk format.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Will {
-    pub topic: String,
-    pub qos: Qos,
-    pub retain: bool,
-    pub delay: Duration,
-    /// Those of a message in [`PropertyFormat::Mqtt`].
-    pub properties: Vec<u8>,
-    pub payload: Vec<u8>,
-}
 
 impl Will {
     /// How it is published at the first attempt.

@@ -16,7 +16,7 @@ const RESERVE_BYTES: usize = 1 << 20;
 
 /// Names a will in the table. Later wills have higher keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct WillKey(pub(super) u64);
+pub(crate) struct WillKey(pub u64);
 
 pub(crate) struct WillTable {
     table: Table,

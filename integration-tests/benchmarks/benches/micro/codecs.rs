@@ -8,7 +8,7 @@ use weir_access::Authenticator;
 use weir_api::Protocol;
 use weir_cli::load::{self, ClientError, ClientObserver, ClientRole, ClientSpec, LoadClient};
 use weir_core::{Engine, Lsn, Workers};
-use weir_gateway::{BrokerServices, LocalLink, Output, ProtocolConnection};
+use weir_gateway::{BrokerServices, Output, ProtocolConnection};
 use weir_model::{PropertyFormat, ViewReaders};
 
 use crate::{BATCH, BODY, NOW, engine};
@@ -63,7 +63,7 @@ impl Pipeline {
             .with(PropertyFormat::Mqtt, weir_mqtt::read_view)
             .with(PropertyFormat::Amqp091, weir_amqp091::read_view)
             .with(PropertyFormat::Amqp10, weir_amqp10::read_view);
-        let backend = BrokerServices::open(&engine, readers, Authenticator::default(), LocalLink, NOW).unwrap();
+        let backend = BrokerServices::open(&engine, readers, Authenticator::default(), NOW).unwrap();
         let (mqtt, _) = weir_mqtt::Server::open(&backend, <_>::default(), NOW).unwrap();
 
         let loopback = |protocol, name: &str, role| {

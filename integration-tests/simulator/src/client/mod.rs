@@ -183,11 +183,11 @@ impl SimClient {
     }
 
     fn connect(&mut self, context: &mut StepContext<'_>) -> bool {
-        let Some(broker) = context.broker.filter(|broker| broker.is_accepting) else { return false };
+        let Some(socket) = SimSocket::open(self.spec.protocol, context) else { return false };
         note!("{} connects", self.name);
         self.returns = Odds(1);
         self.connection = Some(ConnectionState {
-            socket: SimSocket::open(broker, self.spec.protocol, context.now),
+            socket,
             opened: context.oracle.tick(),
             input: Vec::new(),
             read_bytes: 0,
@@ -234,6 +234,9 @@ impl SimClient {
             input.drain(..len);
             *read_bytes += len;
             let stamp = socket.stamp_at(*read_bytes);
+            if stamp.has_outlasted_leader() {
+                run_record::count(Counter::OutlastedLeader);
+            }
             for event in events.drain(..) {
                 match event {
                     Event::Ready { has_session } => self.begin(has_session, context),

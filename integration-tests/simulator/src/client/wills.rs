@@ -56,6 +56,7 @@ impl SimClient {
     }
 
     fn may_be_taken_over(&self, context: &StepContext<'_>) -> bool {
-        self.stray_connect == Some(context.oracle.incarnation())
+        // A node's requests outlast the leader.
+        self.stray_connect.is_some_and(|it| context.oracle.is_cluster || it == context.oracle.incarnation())
     }
 }

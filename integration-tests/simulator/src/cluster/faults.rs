@@ -126,13 +126,19 @@ impl FaultInjector {
             }
             Fault::PowerLossEverywhere => return nodes.for_each(|id| cluster.cut_power(id, state)),
             Fault::Terminate => {
+                state.shut_down_sessions(Some(id));
                 let process = cluster.machines[&id].process.as_ref().unwrap();
                 let node = process.cluster.clone();
-                self.terminating.push((id, process.spawn(async move { _ = Box::pin(node.retire()).await })));
+                let stop = async move {
+                    node.leave().await;
+                    _ = Box::pin(node.retire()).await;
+                };
+                self.terminating.push((id, process.spawn(stop)));
                 Counter::CleanStop
             }
             Fault::Pause => {
                 cluster.machine(id).paused_until = until;
+                state.nodes.entry(id).and_modify(|node| node.now = None);
                 Counter::NodePause
             }
             Fault::SlowDisk => {

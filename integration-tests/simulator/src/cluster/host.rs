@@ -41,6 +41,11 @@ pub(super) fn switch_to(machine: MachineView) {
     MACHINE.set(Some(machine));
 }
 
+/// A new process has a runtime with a clock of its own.
+pub(super) fn set_instant(instant: Instant) {
+    switch_to(MachineView { instant, ..machine() });
+}
+
 pub(super) fn random() -> u64 {
     RNG.with_borrow_mut(Rng::next_u64)
 }

@@ -133,11 +133,11 @@ impl SimCluster {
         *(if may_serve { &mut state.broker } else { &mut serving.suspended }) = broker;
         let Some(broker) = state.broker.as_mut().filter(|_| end.is_some() || *is_stopping) else { return };
         let engine = broker.engine.clone();
-        broker.is_accepting = false;
+        if broker.links.as_ref().is_some_and(|links| links.poll_finish(Waker::noop()).is_pending()) {
+            return;
+        }
         let last = *serving.last_record.get_or_insert_with(|| {
             note!("node {} winds down", serving.node);
-            state.oracle.stopping();
-            state.shut_down_sessions();
             engine.wake_at(engine.appended(), Waker::noop());
             engine.appended()
         });
@@ -147,7 +147,8 @@ impl SimCluster {
         }
     }
 
-    fn begin_term(&mut self, node: NodeId, NewTerm { engine, workers, time, term }: NewTerm, state: &mut SimState) {
+    fn begin_term(&mut self, node: NodeId, new: NewTerm, state: &mut SimState) {
+        let NewTerm { engine, workers, time, term, link_terms, serve_links } = new;
         let number = term.number;
         let first = *self.leadership.leaders.entry(number).or_insert(node);
         check!(OneLeader, first == node, "nodes {first} and {node} both lead in term {number}");
@@ -163,8 +164,9 @@ impl SimCluster {
         self.leadership.check_time(time, self.now);
         let machine = &self.machines[&node];
         engine.observe_clock(machine.system_time(self.now), time);
-        match SimBroker::over(engine, workers, time, state.scenario.delays_answers) {
+        match SimBroker::over(engine, workers, time, Some(link_terms)) {
             Ok(broker) => {
+                _ = serve_links.send(broker.links.clone().expect("it has link terms"));
                 let first_records = broker.engine.appended();
                 self.leadership.serving =
                     Some(ServingTerm { node, suspended: None, first_records, last_record: None, term });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use weir_cluster::{Cluster, ClusterSettings, Error, NodeId};
 use weir_core::{MemoryDisk, Settings};
-use weir_model::UnixTime;
+use weir_model::{Time, UnixTime};
 
 use super::host::{self, CLOCKS, MachineView, SeededDisk};
 use super::network::Network;
@@ -16,6 +16,9 @@ use crate::{Counter, run_record};
 
 /// A monotonic clock runs up to this many thousandths fast or slow.
 pub(super) const MAX_DRIFT: u64 = 10;
+
+/// Like the broker's own, a steady clock starts far from zero, so that any age can be taken from it.
+const BOOT_MS: u64 = 1 << 32;
 
 /// All times are true milliseconds since the start of the run.
 pub(super) struct Machine {
@@ -77,7 +80,12 @@ impl Machine {
     }
 
     fn uptime_ms(&self, now: u64) -> u64 {
-        (now - self.booted_at) * self.clock_rate / 1000
+        BOOT_MS + (now - self.booted_at) * self.clock_rate / 1000
+    }
+
+    /// By the steady clock of its process. None while that is paused.
+    pub(super) fn running_time(&self, now: u64) -> Option<Time> {
+        (now >= self.paused_until).then(|| Time::from_ms(self.uptime_ms(now)))
     }
 
     /// What the clock of its process shows, or would if the process were running.
@@ -89,6 +97,7 @@ impl Machine {
         note!("node {} starts", self.id());
         let (disk, dialer) = (Arc::new(SeededDisk(self.disk.clone())), network.dialer(self.id()));
         let open = || Cluster::new(self.settings.clone(), disk, dialer, CLOCKS, Arc::new(NoMetadata));
+        self.switch_to(Instant::now(), now);
         (self.process, self.started_at) = (Some(Process::start(open, settings.clone())?), now);
         Ok(())
     }
@@ -99,15 +108,19 @@ impl Machine {
         else {
             return Ok(());
         };
+        self.switch_to(instant, from);
+        run_record::on_node(self.id(), || self.process.as_mut().unwrap().run(instant, end))
+    }
+
+    fn switch_to(&self, instant: Instant, now: u64) {
         let (slow_until, most_ms) = self.slow_disk_until;
         host::switch_to(MachineView {
             instant,
             boot: self.boot,
-            uptime_ms: self.uptime_ms(from),
-            system_ms: self.system_time(from).as_ms(),
-            most_disk_delay_ms: if from < slow_until { most_ms } else { 1 },
+            uptime_ms: self.uptime_ms(now),
+            system_ms: self.system_time(now).as_ms(),
+            most_disk_delay_ms: if now < slow_until { most_ms } else { 1 },
         });
-        run_record::on_node(self.id(), || self.process.as_mut().unwrap().run(instant, end))
     }
 
     /// Ends its process. `release` drops whatever else of the process there is, which must not reach the disk either.

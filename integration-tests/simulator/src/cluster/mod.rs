@@ -1,5 +1,5 @@
 //! A cluster in place of the single node. The clients and the oracle are the same, and see each term as one incarnation
-//! of the broker.
+//! of the broker. Each connection is to some node, and outlasts the terms.
 //!
 //! Each `machine` runs a `process` with the real cluster code, and they talk over the `network`. The simulator runs the
 //! engine of the `leader`. The `faults` and the operator's changes of `membership` come between steps, and `run` leads
@@ -24,6 +24,7 @@ use self::machine::Machine;
 use self::membership::Operator;
 use self::network::Network;
 pub(crate) use self::run::run;
+use crate::node::SimNode;
 use crate::rng::{Odds, Rng};
 use crate::state::SimState;
 use crate::{Counter, run_record};
@@ -105,6 +106,10 @@ impl SimCluster {
             let started = if is_due { machine.start(from, &state.scenario.settings, &self.network) } else { Ok(()) };
             let result = started.and_then(|()| machine.run(from, self.now));
             check_errors(!machine.is_established);
+            if let Some(process) = &machine.process {
+                let node = state.nodes.entry(id).or_insert_with(|| SimNode::new(process.uplink.clone()));
+                node.now = machine.running_time(self.now);
+            }
             if let Err(error) = result {
                 note!("node {id} exits: {error}");
                 check!(Recovers, machine.has_faulty_disk(), "node {id} exits, though its disk has not failed: {error}");
@@ -121,7 +126,10 @@ impl SimCluster {
     fn kill(&mut self, id: NodeId, state: &mut SimState) {
         let down_until = self.now + self.outage_ms();
         let machine = self.machines.get_mut(&id).unwrap();
-        machine.kill(|| self.leadership.end_on(id, state));
+        machine.kill(|| {
+            state.end_node(id);
+            self.leadership.end_on(id, state);
+        });
         machine.down_until = down_until;
     }
 

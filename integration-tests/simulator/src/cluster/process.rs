@@ -14,20 +14,24 @@ use tokio::runtime::{Builder, RngSeed, Runtime, UnhandledPanic};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, advance, sleep, sleep_until, timeout};
+use weir_access::Authenticator;
 use weir_cluster::{Cluster, ClusterStatus, Error, LeaderTerm, TermEnd};
 use weir_core::{
     DefinitionChange, DefinitionObserver, Engine, Settings, StorageError, Worker, WorkerProgress, Workers,
 };
+use weir_gateway::{LinkServer, Uplink};
 use weir_model::Time;
 
 use super::host;
 use super::network::SimPeerSocket;
+use crate::broker::{LinkTerms, view_readers};
 
 pub(super) struct Process {
     /// It is dropped before its runtime.
     main: Pin<Box<dyn Future<Output = Error>>>,
     runtime: Runtime,
     pub cluster: Cluster,
+    pub uplink: Uplink,
     /// What its runtime's clock showed at its start, and shows now.
     started: Instant,
     pub now: Instant,
@@ -40,6 +44,9 @@ pub(super) struct NewTerm {
     pub workers: Workers,
     pub time: Time,
     pub term: Term,
+    pub link_terms: LinkTerms,
+    /// Connects the nodes to the server.
+    pub serve_links: oneshot::Sender<LinkServer>,
 }
 
 /// Dropping it says that the engine's workers have stopped.
@@ -61,8 +68,12 @@ impl Process {
             .unwrap();
         let (cluster, now) = runtime.block_on(async { (open(), Instant::now()) });
         let (cluster, new_term) = (cluster?, Rc::default());
-        let main = Box::pin(run(cluster.clone(), settings, Rc::clone(&new_term)));
-        Ok(Self { main, runtime, cluster, started: now, now, new_term })
+        host::set_instant(now);
+        let (uplink, link) = runtime
+            .block_on(async { cluster.open_uplink(settings.limits.clone(), view_readers(), Authenticator::default()) });
+        runtime.spawn(link);
+        let main = Box::pin(run(cluster.clone(), uplink.clone(), settings, Rc::clone(&new_term)));
+        Ok(Self { main, runtime, cluster, uplink, started: now, now, new_term })
     }
 
     /// What its clock shows at this age.
@@ -111,7 +122,7 @@ impl Process {
     }
 }
 
-async fn run(cluster: Cluster, settings: Settings, new_term: Rc<RefCell<Option<NewTerm>>>) -> Error {
+async fn run(cluster: Cluster, uplink: Uplink, settings: Settings, new_term: Rc<RefCell<Option<NewTerm>>>) -> Error {
     let (report, mut failures) = mpsc::unbounded_channel();
     let start = |journal| {
         let report = report.clone();
@@ -125,7 +136,14 @@ async fn run(cluster: Cluster, settings: Settings, new_term: Rc<RefCell<Option<N
         let ((_release, released), lease, end) =
             (oneshot::channel(), Rc::new(Cell::new(Instant::now())), Rc::default());
         let term = Term { number: leading.number(), lease: lease.clone(), end: Rc::clone(&end), _release };
-        new_term.replace(Some(NewTerm { engine, workers, time: leading.now(), term }));
+        let link_terms =
+            LinkTerms { term: leading.link_terms(&engine), last_leader: uplink.last_leader(host::steady()) };
+        let (serve_links, links) = oneshot::channel();
+        new_term.replace(Some(NewTerm { engine, workers, time: leading.now(), term, link_terms, serve_links }));
+        let follow_links = async {
+            leading.serve_links(links.await.ok());
+            pending().await
+        };
         let follow_term = async {
             end.set(Some(leading.wait_for_end(|until| lease.set(until)).await));
             if end.get() == Some(TermEnd::HandOver) {
@@ -136,9 +154,12 @@ async fn run(cluster: Cluster, settings: Settings, new_term: Rc<RefCell<Option<N
         };
         tokio::select! {
             biased;
-            _ = released => Ok(()),
-            never = follow_term => never,
+            _ = released => {}
+            () = follow_links => {}
+            () = follow_term => {}
         }
+        leading.serve_links(None);
+        Ok(())
     };
     tokio::select! {
         Some(failure) = failures.recv() => failure.into(),

@@ -12,7 +12,9 @@ use crate::scheduler::Scheduler;
 use crate::{Counter, run_record};
 
 /// A cluster takes more steps than a single node for the same work.
-const STEPS_FACTOR: u64 = 2;
+const STEPS_FACTOR: u64 = 3;
+/// A request has reached the leader, and its answer has come back, within this time unless it waits for a commit.
+const ROUND_TRIP_MS: u64 = 8;
 const TURNS_PER_TICK: usize = 50;
 /// Without faults, whatever the run waits for happens within this time.
 const PATIENCE_MS: u64 = 120_000;
@@ -24,6 +26,7 @@ struct ClusterRun {
 
 pub(crate) fn run(seed: u64) {
     let scheduler = Scheduler::new(seed);
+    scheduler.state().oracle.is_cluster = true;
     let cluster = SimCluster::new(Rng::new(scheduler.state().rng.next_u64()));
     let mut run = ClusterRun { scheduler: scheduler.clone(), cluster };
     let mut faults = FaultInjector::new(&mut run.cluster.rng);
@@ -38,6 +41,11 @@ pub(crate) fn run(seed: u64) {
     drain_after_faults(&scheduler, &mut run.machines());
 
     // Anything that is delivered after this is a settled message that has come back.
+    run.wait_until("the clients have left", |run| {
+        let mut state = run.scheduler.state();
+        run.cluster.machines.keys().for_each(|&id| state.shut_down_sessions(Some(id)));
+        state.nodes.values().all(|node| node.uplink.clients() == 0) && state.is_served()
+    });
     run.cluster.leadership.is_stopping = true;
     run.wait_until("the leader has stopped", |run| run.cluster.leadership.node().is_none());
     (1..=run.cluster.machines.len() as NodeId).for_each(|id| run.cluster.cut_power(id, &mut scheduler.state()));
@@ -64,7 +72,6 @@ impl ClusterRun {
             self.pass(0);
             if self.scheduler.state().broker.is_none() {
                 self.pass(self.cluster.quiet_tick_ms() * 2);
-                continue;
             }
             self.scheduler.step();
             // A commit takes a few milliseconds.
@@ -82,12 +89,18 @@ impl ClusterRun {
     /// Lets the machines catch up, and lets time pass while the clients wait for a leader or for a commit. The function
     /// returns whether they do.
     fn machines(&mut self) -> impl FnMut() -> bool {
-        let mut idle_at = self.cluster.now;
+        let (mut idle_at, mut busy_at) = (self.cluster.now, self.cluster.now);
         move || {
             let was_behind = self.cluster.now < self.scheduler.state().elapsed_ms;
             self.pass(0);
-            let engine = self.scheduler.state().broker.as_ref().map(|broker| broker.engine.clone());
-            let ms = engine.map_or(self.cluster.quiet_tick_ms(), |it| (it.committed() < it.appended()).into());
+            let state = self.scheduler.state();
+            let engine = state.broker.as_ref().map(|broker| &broker.engine);
+            if was_behind || !state.is_served() || engine.is_some_and(|it| it.committed() < it.appended()) {
+                busy_at = state.elapsed_ms;
+            }
+            let is_busy = state.elapsed_ms < busy_at.max(state.last_turn_ms) + ROUND_TRIP_MS;
+            let ms = engine.map_or(self.cluster.quiet_tick_ms(), |_| is_busy.into());
+            drop(state);
             idle_at = if was_behind || ms == 0 { self.cluster.now } else { idle_at };
             check!(Drains, self.cluster.now - idle_at < PATIENCE_MS, "the cluster has no leader that commits");
             self.pass(ms);

@@ -1,6 +1,6 @@
 //! The checks on each delivery, as it arrives.
 
-use super::{Oracle, OutputStamp, Receiver};
+use super::{Moment, Oracle, OutputStamp, Receiver};
 use crate::wire::Delivery;
 use crate::workload::topology::LETTER_TOPIC;
 use crate::workload::{LABEL, Message, MessageCopy, Resend, Subscription};
@@ -29,7 +29,7 @@ impl Oracle {
         // An MQTT session resends the jobs that it had in flight, even if their group has settled them since.
         let is_session_resend = delivery.is_resent && copy.subscription.queue().is_some();
         if !is_session_resend {
-            self.check_unsettled(copy, delivery.offset(), stamp);
+            self.check_unsettled(copy, delivery.offset(), stamp.decided_since);
         }
         let history = self.histories.entry(copy).or_default();
         check!(ExactlyOnce, !history.is_seen || delivery.tag.is_some(), "{copy} came twice at QoS 2");
@@ -45,9 +45,11 @@ impl Oracle {
         let Some(most) = self.max_delivery_count.filter(|_| copy.subscription.may_reject()) else { return };
         let first =
             self.clean_endings[..stamp.incarnation].iter().rposition(|&is_clean| !is_clean).map_or(0, |it| it + 1);
-        let is_counted = |it: &&OutputStamp| !it.is_stopping && (first..=stamp.incarnation).contains(&it.incarnation);
+        let is_counted = |it: &&OutputStamp| {
+            !it.is_stopping && first <= it.decided_since.incarnation && it.incarnation <= stamp.incarnation
+        };
         let count = self.histories[&copy].deliveries.iter().filter(is_counted).count();
-        let stops = stamp.incarnation - first;
+        let stops = stamp.incarnation - first + self.shut_down_connections;
         let steals = if self.steals { stops + 1 } else { 0 };
         check!(DeliveryLimit, count <= most as usize + stops + steals, "{copy} has been delivered {count} times");
     }
@@ -141,7 +143,7 @@ impl Oracle {
         self.settle_durably(job, stamp.tick);
     }
 
-    fn check_unsettled(&self, copy: MessageCopy, offset: Option<u64>, stamp: OutputStamp) {
+    fn check_unsettled(&self, copy: MessageCopy, offset: Option<u64>, stamp: Moment) {
         let settled = self.histories.get(&copy).and_then(|history| history.settled).map(|(tick, _)| tick);
         let is_settled = settled.into_iter().chain(self.drained).any(|tick| tick < stamp.tick);
         check!(NothingSettledReturns, !is_settled, "{copy} was settled, and has come again");
@@ -157,6 +159,10 @@ impl Oracle {
 
         let has_survived =
             copy.subscription == Subscription::TransientWorkers && published.sent.incarnation < stamp.incarnation;
-        check!(NothingSettledReturns, !has_survived, "{copy} was in a transient queue, and has come after a restart");
+        check!(
+            NothingSettledReturns,
+            self.is_cluster || !has_survived,
+            "{copy} was in a transient queue, and has come after a restart"
+        );
     }
 }

@@ -44,10 +44,11 @@ impl Oracle {
         let expiry = published.earliest_expiry().zip(published.latest_expiry());
         // MQTT requires a session to finish a delivery that it has begun.
         let Some((earliest, latest)) = expiry.filter(|_| copy.can_expire() && !delivery.is_resent) else { return };
-        let overdue = stamp.now.since(latest);
+        let decided = stamp.decided_since.now.min(stamp.now);
+        let overdue = decided.since(latest);
         check!(ExpiresOnTime, overdue <= GRACE, "{copy} came {overdue:?} after it had expired");
         if let Some(left) = delivery.time_left {
-            let is_right = (earliest..=latest.max(stamp.now) + ROUNDING).contains(&(stamp.now + left));
+            let is_right = earliest <= stamp.now + left && decided + left <= latest.max(stamp.now) + ROUNDING;
             check!(ExpiresOnTime, is_right, "{copy} came with {left:?} left");
         }
     }

@@ -120,11 +120,13 @@ impl Oracle {
         let (copy, earlier) = (earlier, &self.histories[&earlier]);
         later.deliveries.iter().all(|delivery| {
             // A crash can undo the move to the dead-letter queue, like any settlement.
-            let has_crashed = self.clean_endings.get(delivery.incarnation) == Some(&false);
+            let has_crashed = (delivery.decided_since.incarnation..=delivery.incarnation)
+                .any(|it| self.clean_endings.get(it) == Some(&false));
             let may_be_spent = self.max_delivery_count.is_some() && (earlier.is_dead || has_crashed);
             let may_be_gone = may_be_spent || self.may_have_expired(copy, delivery.clock);
-            let came_after =
-                earlier.deliveries.iter().any(|it| it.incarnation == delivery.incarnation && it.tick > delivery.tick);
+            let came_after = earlier.deliveries.iter().any(|it| {
+                it.incarnation == delivery.decided_since.incarnation && it.decided_since.tick > delivery.tick
+            });
             (earlier.settled_by_client.is_some_and(|tick| tick < delivery.tick) || may_be_gone) && !came_after
         })
     }

@@ -1,7 +1,8 @@
 //! Checks what clients receive against what they have sent and what the broker has confirmed.
 //!
 //! The oracle uses one fact from inside the broker. An ack or a DISCONNECT has no reply, so it counts as durable once
-//! the log has committed everything that had been appended when the session handled it.
+//! the log has committed everything that had been appended when the session handled it, or in a cluster once the leader
+//! has answered all that the session has asked.
 
 mod deliveries;
 mod drops;
@@ -41,6 +42,24 @@ pub(crate) struct OutputStamp {
     now: Time,
     /// Whether the broker had been told to stop.
     is_stopping: bool,
+    /// The engine decided on it at this moment or later. On a cluster, that is when the connection opened, since a
+    /// delivery may be on its way through any number of faults.
+    pub decided_since: Moment,
+    /// Whether its node had given up on the leader, so that a refusal says nothing of what is stored.
+    pub is_cut_off: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Moment {
+    incarnation: usize,
+    tick: u64,
+    now: Time,
+}
+
+impl OutputStamp {
+    pub(crate) fn has_outlasted_leader(&self) -> bool {
+        self.decided_since.incarnation < self.incarnation && !self.is_cut_off
+    }
 }
 
 /// The client that has got a delivery.
@@ -53,6 +72,9 @@ pub(crate) struct Receiver<'a> {
 
 #[derive(Default)]
 pub(crate) struct Oracle {
+    pub is_cluster: bool,
+    /// How many connections the nodes of a cluster have closed themselves.
+    shut_down_connections: usize,
     features: Features,
     block_bytes: usize,
     /// None if a job can fail without end.
@@ -148,7 +170,12 @@ impl Oracle {
     pub(crate) fn stamp(&mut self, now: Time) -> OutputStamp {
         self.see_clock(now);
         let (incarnation, is_stopping) = (self.incarnation(), self.is_stopping);
-        OutputStamp { incarnation, tick: self.tick(), clock: self.clock, now, is_stopping }
+        let decided_since @ Moment { tick, .. } = Moment { incarnation, tick: self.tick(), now };
+        OutputStamp { incarnation, tick, clock: self.clock, now, is_stopping, decided_since, is_cut_off: false }
+    }
+
+    pub(crate) fn connection_shut_down(&mut self) {
+        self.shut_down_connections += 1;
     }
 
     pub(crate) fn stopping(&mut self) {
@@ -197,12 +224,15 @@ impl Oracle {
                 run_record::count(Counter::Refused);
                 // An earlier attempt may have been stored, and one of several queues may have had room.
                 let PublishedMessage { message, is_refused, .. } = &mut self.messages[number];
-                *is_refused = message.resend == Resend::Never && !message.route.has_several_receivers();
+                *is_refused =
+                    message.resend == Resend::Never && !message.route.has_several_receivers() && !stamp.is_cut_off;
             }
+            Request::Transaction(_) if stamp.is_cut_off && !is_success => {}
             Request::Transaction(number) => self.commit_answered(number, is_success, stamp),
             _ if !is_success => {}
             // The queue has gone with the incarnation that answered.
-            Request::Subscribe(Subscription::TransientWorkers) if stamp.incarnation < self.incarnation() => {}
+            Request::Subscribe(Subscription::TransientWorkers)
+                if stamp.decided_since.incarnation < self.incarnation() => {}
             Request::Subscribe(subscription) => _ = self.subscribed.insert(subscription),
             Request::Ack(copy) => self.settle_durably(copy, stamp.tick),
             Request::Commit(offset) => self.commits.push((offset, stamp.incarnation)),
@@ -242,6 +272,11 @@ impl Oracle {
     pub(crate) fn ack_handled(&mut self, copy: MessageCopy, appended: Lsn) {
         self.histories.entry(copy).or_default().settled.get_or_insert((self.tick + 1, false));
         self.handled.push((copy, appended));
+    }
+
+    /// Records that a cluster's leader has answered the request that carried an ack.
+    pub(crate) fn ack_committed(&mut self, copy: MessageCopy) {
+        self.settle_durably(copy, self.tick + 1);
     }
 
     /// Records the end of an incarnation. Acks that were not committed are undone.

@@ -45,7 +45,7 @@ impl Oracle {
     }
 
     fn check_not_replaced(&self, name: &str, reader: &RetainedReader, value: &PublishedMessage) {
-        for later in self.writes_to(value.message.region).filter(|later| replaces(later, value)) {
+        for later in self.writes_to(value.message.region).filter(|later| self.replaces(later, value)) {
             let (value, number) = (value.message.number, later.message.number);
             let is_stale = later.is_confirmed_before(reader.backlog_since) || reader.numbers.contains(&number);
             check!(RetainedIsLatest, !is_stale, "{name} got #{value} as retained, which #{number} had replaced");
@@ -62,7 +62,8 @@ impl Oracle {
             for region in REGIONS {
                 let confirmed = || self.writes_to(region).filter(|it| it.is_confirmed_before(reader.subscribed));
                 let Some(last) = confirmed().last() else { continue };
-                let mut current = self.writes_to(region).filter(|it| !confirmed().any(|later| replaces(later, it)));
+                let mut current =
+                    self.writes_to(region).filter(|it| !confirmed().any(|later| self.replaces(later, it)));
                 let may_be_empty = current.any(|it| {
                     it.message.route == Route::RetainedRemoval
                         || it.earliest_expiry().is_some_and(|at| at <= self.clock)
@@ -83,11 +84,11 @@ impl Oracle {
     fn writes_to(&self, region: &str) -> impl Iterator<Item = &PublishedMessage> {
         self.messages.iter().filter(move |it| it.message.route.is_retained() && it.message.region == region)
     }
-}
 
-/// Whether the write `later`, if it took effect, did so after `earlier`.
-fn replaces(later: &PublishedMessage, earlier: &PublishedMessage) -> bool {
-    earlier.is_confirmed_before(later.sent.tick)
-        || earlier.sent.incarnation < later.sent.incarnation
-        || (earlier.connection == later.connection && earlier.sent.tick < later.sent.tick)
+    /// Whether the write `later`, if it took effect, did so after `earlier`.
+    fn replaces(&self, later: &PublishedMessage, earlier: &PublishedMessage) -> bool {
+        earlier.is_confirmed_before(later.sent.tick)
+            || (!self.is_cluster && earlier.sent.incarnation < later.sent.incarnation)
+            || (earlier.connection == later.connection && earlier.sent.tick < later.sent.tick)
+    }
 }

@@ -79,7 +79,7 @@ impl Oracle {
             check!(AllOrNothing, false, "a transaction took effect, but {copy} never arrived");
         }
         for copy in acks.iter().filter(|copy| copy.subscription.is_classic()) {
-            let is_later = |delivery: &OutputStamp| first_seen.is_some_and(|tick| tick < delivery.tick);
+            let is_later = |delivery: &OutputStamp| first_seen.is_some_and(|tick| tick < delivery.decided_since.tick);
             let has_returned = self.histories[copy].deliveries.iter().any(is_later);
             check!(AllOrNothing, !has_returned, "a transaction took effect, but not its ack of {copy}");
         }

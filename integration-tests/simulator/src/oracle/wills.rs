@@ -49,10 +49,10 @@ impl Oracle {
         self.published(will, connection, now);
     }
 
-    /// A clean session's CONNACK does not wait for the will's fsync.
+    /// A clean session's CONNACK does not wait for the will's fsync, unless it comes from a cluster.
     pub(crate) fn will_accepted(&mut self, number: usize, is_persistent: bool) {
-        let will = self.will(number);
-        (will.is_accepted, will.is_stored) = (true, is_persistent);
+        let (is_stored, will) = (is_persistent || self.is_cluster, self.will(number));
+        (will.is_accepted, will.is_stored) = (true, is_stored);
     }
 
     pub(crate) fn will_stored(&mut self, number: usize) {

@@ -22,9 +22,7 @@ pub(crate) struct Scenario {
     pub client_specs: Vec<ClientSpec>,
     /// The number of steps during which faults are injected.
     pub steps: u64,
-    pub actor_weights: [(Actor, u64); 6],
-    /// Whether every answer reaches its gateway in a later step.
-    pub delays_answers: bool,
+    pub actor_weights: [(Actor, u64); 5],
     /// The most that the clock moves in one step.
     pub pace_ms: u64,
     /// The odds that others act while a worker waits for the disk. They are drawn again after each such step.
@@ -40,7 +38,6 @@ pub(crate) enum Actor {
     Connection,
     Client,
     Clock,
-    Answer,
     Operator,
 }
 
@@ -99,13 +96,12 @@ pub(crate) struct ClientBehavior {
 
 impl Scenario {
     pub(crate) fn new(rng: &mut Rng) -> Self {
-        let (features, delays_answers) = (Features::new(rng), rng.chance(Odds(3)));
+        let features = Features::new(rng);
         let actor_weights = [
             (Actor::Worker, 2..=8),
             (Actor::Connection, 5..=12),
             (Actor::Client, 5..=12),
             (Actor::Clock, 1..=2),
-            (Actor::Answer, if delays_answers { 3..=12 } else { 0..=0 }),
             (Actor::Operator, features.operator_weight()),
         ];
         let settings = settings(features, rng);
@@ -113,7 +109,6 @@ impl Scenario {
         let setup_steps = if features.fan_out.is_some() { 150 } else { 0 };
         Self {
             features,
-            delays_answers,
             client_specs: client_specs(features, rng),
             steps: setup_steps + rng.weighted(&[(300, 25), (500, 20), (1000, 4), (3000, 1)]),
             actor_weights: actor_weights.map(|(turn, weight)| (turn, rng.in_range(weight))),

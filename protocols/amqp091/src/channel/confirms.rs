@@ -24,7 +24,9 @@ impl PublisherConfirms {
         let PublishToken { channel, returned } = confirm.token;
         out.hold_until(confirm.barrier);
         match confirm.result {
-            PublishResult::Refused(Refusal::RejectPublish(_)) if !self.is_enabled => {}
+            PublishResult::Misdirected(refusal) => return Err(refusal.into()),
+            // Without a leader, the whole connection is about to close.
+            PublishResult::Refused(Refusal::RejectPublish(_) | Refusal::Unavailable) if !self.is_enabled => {}
             PublishResult::Refused(refusal) if !self.is_enabled => {
                 return Err(ReplyCode::PreconditionFailed.because(refusal));
             }
@@ -33,7 +35,8 @@ impl PublisherConfirms {
                 self.sent += 1;
                 method::put_confirm(out.buffer(), channel, NACK, self.sent, false);
             }
-            _ => returned.iter().for_each(|message| send_back(message, channel, max, out)),
+            PublishResult::Unroutable => returned.iter().for_each(|message| send_back(message, channel, max, out)),
+            PublishResult::Accepted => {}
         }
         self.decided += u64::from(self.is_enabled);
         Ok(())

@@ -96,7 +96,7 @@ impl ChannelConsumers {
     pub(super) fn subscribe(
         &mut self,
         request: Consume<'_>,
-        cx: &mut ConnectionContext,
+        cx: &ConnectionContext,
     ) -> Result<PendingAnswer<ChannelConsumer>> {
         let (tag, acknowledges) = (self.assign_tag(request.consumer_tag)?, !request.no_ack);
         let mut options = ConsumerOptions::parse(request.arguments.values())?;
@@ -124,7 +124,7 @@ impl ChannelConsumers {
     ) -> PendingAnswer<ChannelConsumer> {
         let (id, acknowledges) = (self.last_id, subscription.ack_support == AckSupport::Settlement);
         let joined = cx.gateway.subscribe(subscription, cx.now);
-        joined.map(|consumer| ChannelConsumer { id, role, acknowledges, prefetched: 0, consumer })
+        joined.map(move |consumer| ChannelConsumer { id, role, acknowledges, prefetched: 0, consumer })
     }
 
     /// Returns a consumer's tag. A fetcher has none, and takes on the waiting `basic.get`.
@@ -139,13 +139,13 @@ impl ChannelConsumers {
         tag
     }
 
-    fn open_replies(&mut self, acknowledges: bool, cx: &mut ConnectionContext) -> Result<(&str, PendingAnswer<()>)> {
+    fn open_replies(&mut self, acknowledges: bool, cx: &ConnectionContext) -> Result<(&str, PendingAnswer<()>)> {
         if acknowledges {
             Err(ReplyCode::PreconditionFailed.because("reply consumer cannot acknowledge"))
         } else if self.replies.is_some() {
             Err(ReplyCode::PreconditionFailed.because("reply consumer already set"))
         } else {
-            let (queue, declared) = reply_to::open(&mut cx.gateway, cx.now);
+            let (queue, declared) = reply_to::open(&cx.gateway, cx.now);
             Ok((&self.replies.insert((self.last_id, queue)).1, declared))
         }
     }

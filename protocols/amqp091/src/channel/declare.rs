@@ -11,7 +11,7 @@ use crate::wire::request::{DeclareExchange, DeclareQueue};
 /// The broker chooses the queue's name if the request has none.
 pub(super) fn queue(
     request: DeclareQueue<'_>,
-    gateway: &mut Gateway,
+    gateway: &Gateway,
     now: Time,
 ) -> Result<PendingAnswer<Reply, Exception>> {
     if request.name.starts_with(reply_to::PSEUDO_QUEUE) {
@@ -32,7 +32,7 @@ pub(super) fn queue(
 pub(super) fn exchange(request: &DeclareExchange<'_>, gateway: &Gateway, now: Time) -> Result<PendingAnswer<()>> {
     let &DeclareExchange { name, kind, passive, durable, auto_delete, internal, arguments } = request;
     if passive {
-        return Ok(gateway.inspect_exchange(name));
+        return Ok(gateway.inspect_exchange(name, now));
     }
     let spec = ExchangeSpec { durable, auto_delete, internal, ..ExchangeSpec::parse(kind, arguments.values())? };
     Ok(gateway.declare_exchange(name, spec, now))

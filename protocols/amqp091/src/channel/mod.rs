@@ -72,6 +72,10 @@ impl Channels {
     /// Writes the confirms that have arrived, and then the answer to the waiting request if that has.
     pub(crate) fn answer(&mut self, cx: &mut ConnectionContext, out: &mut Output) -> Result<()> {
         self.write_confirms(cx, out);
+        // A commit's returns come before its answer.
+        if cx.publisher.awaits_confirms() {
+            return Ok(());
+        }
         let Some(request @ PendingRequest { channel: number, id, .. }) = self.request.take() else { return Ok(()) };
         match self.open.get_mut(&number).map_or(Ok(None), |channel| channel.answer(request, cx, out)) {
             Ok(unanswered) => self.request = unanswered,
@@ -116,6 +120,7 @@ impl Channels {
             (_, CHANNEL_OPEN) => Err(ReplyCode::ChannelError.because("second channel.open")),
             (_, CHANNEL_CLOSE) => {
                 self.close(frame.channel, method::leave_reason(frame.payload), cx.now);
+                out.hold_until(cx.gateway.caught_up());
                 Reply::Ok.write(id, frame.channel, out);
                 Ok(())
             }
@@ -181,7 +186,9 @@ impl Channels {
         let mut faults = Vec::new();
         for confirm in cx.publisher.confirms() {
             let number = confirm.token.channel;
-            if let Some(channel) = self.open.get_mut(&number)
+            // A channel's later confirms would be counted wrongly.
+            if faults.iter().all(|&(failed, _)| failed != number)
+                && let Some(channel) = self.open.get_mut(&number)
                 && let Err(fault) = channel.publishing.confirms.take(confirm, cx.tuning.frame_max, out)
             {
                 faults.push((number, fault.during(PUBLISH)));

@@ -10,7 +10,7 @@ use crate::wire::reply::Reply;
 pub(super) const PSEUDO_QUEUE: &str = "amq.rabbitmq.reply-to";
 
 /// Asks for a requester's queue, and returns its name.
-pub(super) fn open(gateway: &mut Gateway, now: Time) -> (String, PendingAnswer<()>) {
+pub(super) fn open(gateway: &Gateway, now: Time) -> (String, PendingAnswer<()>) {
     let name = gateway.backend().unique_name(&format!("{PSEUDO_QUEUE}."), now);
     let declared = gateway.declare_reply_queue(&name, true, now).map(drop);
     (name, declared)
@@ -18,12 +18,12 @@ pub(super) fn open(gateway: &mut Gateway, now: Time) -> (String, PendingAnswer<(
 
 /// Declaring creates nothing: it is how a responder asks whether the requester is still there.
 pub(super) fn check(name: &str, gateway: &Gateway, now: Time) -> PendingAnswer<Reply, Exception> {
-    gateway
-        .inspect_queue(name, now)
+    let (inspected, name) = (gateway.inspect_queue(name, now), name.to_owned());
+    inspected
         .map_result(|result| match result {
-            Err(Refusal::NoSuchQueue(_)) if name == PSEUDO_QUEUE => Ok(()),
-            Ok(_) | Err(Refusal::Locked(_)) => Ok(()),
+            Err(Refusal::NoSuchQueue(_)) if name == PSEUDO_QUEUE => Ok(name),
+            Ok(_) | Err(Refusal::Locked(_)) => Ok(name),
             Err(refusal) => Err(refusal),
         })
-        .map(|()| Reply::QueueDeclared { name: name.to_owned(), messages: 0, consumers: 1 })
+        .map(|name| Reply::QueueDeclared { name, messages: 0, consumers: 1 })
 }

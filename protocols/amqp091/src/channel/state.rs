@@ -1,7 +1,7 @@
 //! One open channel, and what each method does on it.
 
 use weir_gateway::{Binding, BindingDestination, Output, PendingAnswer};
-use weir_model::Time;
+use weir_model::{Refusal, Time};
 
 use super::consume::{ChannelConsumer, ChannelConsumers};
 use super::declare;
@@ -31,6 +31,8 @@ pub(super) struct PendingRequest {
 
 enum AwaitedAnswer {
     Reply(PendingAnswer<Reply, Exception>),
+    /// A reply from which the client concludes that all it has sent has taken effect.
+    CaughtUp(Reply),
     /// The consumer of a `basic.consume`, or of a queue's first `basic.get`.
     Consumer(PendingAnswer<ChannelConsumer>),
     /// The message of a `basic.get`, or `get-empty`.
@@ -89,6 +91,10 @@ impl Channel {
     ) -> Result<Option<PendingRequest>> {
         let reply = match request.awaited {
             AwaitedAnswer::Reply(reply) if reply.is_ready() => reply.finish(out)?,
+            AwaitedAnswer::CaughtUp(reply) => {
+                out.hold_until(cx.gateway.caught_up());
+                reply
+            }
             AwaitedAnswer::Consumer(member) if member.is_ready() => {
                 match self.consumers.add(member.finish(out)?, cx.now) {
                     Some(tag) => Reply::ConsumerTag(tag),
@@ -109,7 +115,7 @@ impl Channel {
 
     /// Passes a request on to the gateway, unless it is about the channel alone.
     fn request(&mut self, request: Request<'_>, cx: &mut ConnectionContext) -> Result<AwaitedAnswer> {
-        let (gateway, last, ok) = (&mut cx.gateway, &self.last_declared, |()| Reply::Ok);
+        let (gateway, last, ok) = (&cx.gateway, &self.last_declared, |()| Reply::Ok);
         Ok(AwaitedAnswer::Reply(match request {
             Request::DeclareExchange(request) => declare::exchange(&request, gateway, cx.now)?.map(ok),
             Request::DeleteExchange { name, if_unused } => gateway.delete_exchange(name, if_unused, cx.now).map(ok),
@@ -126,7 +132,7 @@ impl Channel {
             Request::Commit => {
                 self.publishing.check_transactional()?;
                 let committed = self.publishing.commit(self.consumers.stage_settlements(), cx)?;
-                committed.map_result(|result| result.map(ok).map_err(|it| ReplyCode::PreconditionFailed.because(it)))
+                committed.map_result(move |result| result.map(ok).map_err(commit_failure))
             }
             Request::Consume(request) => {
                 let request = Consume { queue: last.resolve(request.queue)?, ..request };
@@ -136,7 +142,15 @@ impl Channel {
                 let new_fetcher = self.consumers.begin_fetch(last.resolve(queue)?, no_ack, cx)?;
                 return Ok(new_fetcher.map_or(AwaitedAnswer::Message, AwaitedAnswer::Consumer));
             }
-            own => PendingAnswer::ready(Ok(self.change_state(own, cx.now)?)),
+            own => {
+                let ends_deliveries = matches!(own, Request::Cancel { .. } | Request::Recover { .. });
+                let reply = self.change_state(own, cx.now)?;
+                if ends_deliveries {
+                    self.consumers.send_settlements(cx.now);
+                    return Ok(AwaitedAnswer::CaughtUp(reply));
+                }
+                PendingAnswer::ready(Ok(reply))
+            }
         }))
     }
 
@@ -168,4 +182,11 @@ impl Channel {
         }
         Ok(Reply::Ok)
     }
+}
+
+fn commit_failure(refusal: Refusal) -> Exception {
+    if refusal.is_misdirected() || refusal == Refusal::Unavailable {
+        return refusal.into();
+    }
+    ReplyCode::PreconditionFailed.because(refusal)
 }

@@ -67,6 +67,7 @@ impl From<Refusal> for Exception {
             Refusal::Locked(_) => ReplyCode::ResourceLocked,
             Refusal::InExclusiveUse(_) | Refusal::Denied(_) | Refusal::ReservedExchange(_) => ReplyCode::AccessRefused,
             Refusal::Unsupported(_) => ReplyCode::NotImplemented,
+            Refusal::Unavailable => ReplyCode::ConnectionForced,
             _ => ReplyCode::PreconditionFailed,
         };
         code.because(refusal)

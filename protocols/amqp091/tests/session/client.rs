@@ -14,7 +14,7 @@ pub(crate) use amq_protocol::protocol::{
 use amq_protocol::protocol::{gen_class, parse_class};
 pub(crate) use amq_protocol::types::{AMQPValue, FieldTable};
 use weir_core::{Engine, MemoryDisk, Settings, Workers};
-use weir_gateway::{BrokerServices, ConnectionStatus, LocalLink, Output, ProtocolConnection};
+use weir_gateway::{BrokerServices, ConnectionStatus, Output, ProtocolConnection};
 use weir_model::{PropertyFormat, Time, ViewReaders};
 
 /// `method!(Basic, basic::Ack { delivery_tag: 1 })`, with the other fields at their defaults.
@@ -46,7 +46,7 @@ impl Broker {
         let (engine, workers) = Engine::open(Arc::new(MemoryDisk::default()), settings, now).unwrap();
         let readers = readers.with(PropertyFormat::Amqp091, weir_amqp091::read_view);
         Self {
-            backend: BrokerServices::open(&engine, readers, Default::default(), LocalLink, now).unwrap(),
+            backend: BrokerServices::open(&engine, readers, Default::default(), now).unwrap(),
             engine,
             workers: workers.into(),
             now: now.into(),

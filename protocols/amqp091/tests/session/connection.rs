@@ -231,7 +231,7 @@ fn virtual_hosts_share_no_queue_or_exchange() {
 fn a_stopping_broker_says_so() {
     let broker = Broker::new();
     let mut client = broker.connect();
-    client.session.shut_down(broker.now.get(), &mut client.out);
+    client.session.shut_down(weir_gateway::BROKER_STOPPING, broker.now.get(), &mut client.out);
     assert_eq!(client.closed(), (0, 320));
 }
 

@@ -87,6 +87,7 @@ impl From<Refusal> for Error {
             Refusal::Denied(_) | Refusal::ReservedExchange(_) => Condition::UnauthorizedAccess,
             Refusal::Malformed(_) => Condition::DecodeError,
             Refusal::Unsupported(_) => Condition::NotImplemented,
+            Refusal::Unavailable => Condition::Forced,
             _ => Condition::PreconditionFailed,
         };
         condition.because(refusal.to_string())

@@ -101,7 +101,9 @@ fn ask_gateway(request: &Attach<'_>, gateway: &mut Gateway, now: Time) -> Pendin
             (Role::Sender, Some(Address::BySubject { exchange })) if exchange.is_empty() => {
                 PendingAnswer::ready(Ok(None))
             }
-            (Role::Sender, Some(Address::BySubject { exchange })) => gateway.inspect_exchange(&exchange).map(|()| None),
+            (Role::Sender, Some(Address::BySubject { exchange })) => {
+                gateway.inspect_exchange(&exchange, now).map(|()| None)
+            }
             (Role::Sender, Some(address)) => gateway.open_target(address.for_gateway(|| ""), [], now).map(|()| None),
             (Role::Receiver, Some(Address::Queue(queue))) => {
                 subscribe(&queue, terminus, request, gateway, now)?.map(Some)

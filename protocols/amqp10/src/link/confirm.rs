@@ -18,7 +18,9 @@ pub(crate) fn write_confirms(
         out.hold_until(barrier);
         let mut last = first.delivery_id;
         match result {
-            PublishResult::Refused(refusal) if first.settled => unreported.push((first, refusal.into())),
+            PublishResult::Refused(refusal) | PublishResult::Misdirected(refusal) if first.settled => {
+                unreported.push((first, refusal.into()))
+            }
             _ if first.settled => {}
             PublishResult::Accepted => {
                 while let Some(next) = confirms
@@ -32,9 +34,11 @@ pub(crate) fn write_confirms(
             PublishResult::Unroutable => {
                 write_disposition(first, last, out, |state| _ = state.described(descriptor::RELEASED).empty_list())
             }
-            PublishResult::Refused(refusal) => write_disposition(first, last, out, |state| {
-                state.described(descriptor::REJECTED).list(|fields| Error::from(refusal).write(fields));
-            }),
+            PublishResult::Refused(refusal) | PublishResult::Misdirected(refusal) => {
+                write_disposition(first, last, out, |state| {
+                    state.described(descriptor::REJECTED).list(|fields| Error::from(refusal).write(fields));
+                })
+            }
         }
     }
     unreported

@@ -56,6 +56,9 @@ impl ConsumingLink {
         if flow.drain || (is_first_credit && self.credit <= LARGEST_CHOSEN_CREDIT && self.credit != PROTON_CREDIT) {
             self.consumer.take_credit_as_prefetch();
         }
+        if flow.drain {
+            self.consumer.ask_again();
+        }
         (self.drain, self.owes_drained) = (flow.drain, flow.drain);
         self.owes_echo |= flow.echo;
     }

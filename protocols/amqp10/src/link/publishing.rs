@@ -152,7 +152,7 @@ impl PublishingLink {
         }
         // The request could observe the publishes before it.
         cx.publisher.flush(cx.now);
-        Ok(Some(management::handle(request, &mut cx.gateway, &cx.peer, cx.now)))
+        Ok(Some(management::handle(request, &cx.gateway, &cx.peer, cx.now)))
     }
 
     fn publish(&self, whole: &PartialMessage, payload: &[u8], cx: &mut ConnectionContext) {
@@ -165,7 +165,7 @@ impl PublishingLink {
                 .map_err(|Malformed(reason)| Refusal::Malformed(reason))
         };
         let result = message.and_then(|message| {
-            cx.publisher.check_user_id(|| message.user_id())?;
+            cx.gateway.principal().check_user_id(|| message.user_id())?;
             match &self.target {
                 Target::Address(address) => send(address, &message, whole.token, &mut cx.publisher, cx.now),
                 _ => send(&Address::parse(message.to()?)?, &message, whole.token, &mut cx.publisher, cx.now),

@@ -14,24 +14,25 @@ type Result<T> = std::result::Result<T, Refusal>;
 /// The entries of a request's body, or the parameters in its path.
 struct Fields(Vec<(String, HeaderValue)>);
 
-pub(crate) fn handle(request: Request<'_>, gateway: &mut Gateway, peer: &RemoteClient, now: Time) -> PendingResponse {
+pub(crate) fn handle(request: Request<'_>, gateway: &Gateway, peer: &RemoteClient, now: Time) -> PendingResponse {
+    let id = request.id.encoded().to_vec();
     if (request.method, request.path) == ("PUT", "/auth/tokens") {
         let password = &*request.body.to_bytes().unwrap_or_default();
         let name = gateway.principal().user().unwrap_or_default().as_bytes();
         let login = gateway.backend().log_in(peer, Credentials { name, password });
-        return PendingResponse::Renewal { id: request.id.encoded().to_vec(), login };
+        return PendingResponse::Renewal { id, login };
     }
     let body = Fields(if let HeaderValue::Map(entries) = request.body { entries } else { Vec::new() });
     let answer = ask_gateway(request.method, request.path, &body, gateway, now);
     let answer = answer.unwrap_or_else(|refusal| PendingAnswer::ready(Err(refusal)));
-    PendingResponse::Answer(answer.map_result(|result| Ok(encode_response(request.id, result))))
+    PendingResponse::Answer(answer.map_result(move |result| Ok(encode_response(&id, result))))
 }
 
 fn ask_gateway(
     method: &str,
     address: &str,
     body: &Fields,
-    gateway: &mut Gateway,
+    gateway: &Gateway,
     now: Time,
 ) -> Result<PendingAnswer<Response>> {
     let (path, query) = address.split_once('?').unwrap_or((address, ""));
@@ -55,7 +56,7 @@ fn ask_gateway(
             gateway.bind(body.binding(names)?, now).map(done)
         }
         ("GET", ["", "bindings"]) => {
-            gateway.find_bindings(&Fields::parameters(query, '&')?.binding(IN_PATH)?).map(Response::Bindings)
+            gateway.find_bindings(Fields::parameters(query, '&')?.binding(IN_PATH)?, now).map(Response::Bindings)
         }
         ("DELETE", ["", "bindings", parameters]) => {
             let fields = Fields::parameters(parameters, ';')?;
@@ -75,10 +76,10 @@ fn ask_gateway(
 const IN_PATH: [&str; 4] = ["src", "dstq", "dste", "key"];
 
 fn describe(name: &str, gateway: &Gateway, now: Time) -> PendingAnswer<Response> {
-    let virtual_host = gateway.identity().virtual_host.to_owned();
-    gateway.describe_queue(name, now).map(|(counts, arguments)| Response::Queue {
+    let (virtual_host, name) = (gateway.identity().virtual_host.to_owned(), name.to_owned());
+    gateway.describe_queue(&name, now).map(|(counts, arguments)| Response::Queue {
         virtual_host,
-        name: name.to_owned(),
+        name,
         counts,
         arguments: arguments.into(),
     })

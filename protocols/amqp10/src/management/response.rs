@@ -2,7 +2,9 @@
 
 use std::convert::Infallible;
 
-use weir_gateway::{BindingDestination, BindingRef, DeclaredQueue, Gateway, LoginCheck, Output, PendingAnswer};
+use weir_gateway::{
+    Binding, BindingDestination, DeclaredQueue, Gateway, LoginCheck, Output, PendingAnswer, StoredBinding,
+};
 use weir_model::{HeaderValue, QueueArguments, Refusal};
 
 use crate::address::encode;
@@ -25,7 +27,6 @@ impl PendingResponse {
         {
             let renewed = outcome.map_err(|denial| Refusal::Denied(denial.to_string()));
             let result = renewed.and_then(|principal| gateway.renew_login(&principal)).map(|()| Response::NoContent);
-            let id = EncodedValue::take(&mut &id[..]).unwrap_or_default();
             *self = Self::Answer(PendingAnswer::ready(Ok(encode_response(id, result))));
         }
     }
@@ -46,10 +47,12 @@ pub(super) enum Response {
     NoContent,
     MessageCount(u64),
     Queue { virtual_host: String, name: String, counts: DeclaredQueue, arguments: Box<QueueArguments> },
-    Bindings(Vec<BindingRef>),
+    Bindings(Vec<(u64, StoredBinding)>),
 }
 
-pub(super) fn encode_response(id: EncodedValue<'_>, result: Result<Response, Refusal>) -> Vec<u8> {
+/// `id` is the request's, as it was encoded.
+pub(super) fn encode_response(mut id: &[u8], result: Result<Response, Refusal>) -> Vec<u8> {
+    let id = EncodedValue::take(&mut id).unwrap_or_default();
     let status = match &result {
         Ok(Response::NoContent) => "204",
         Ok(_) => "200",
@@ -74,7 +77,7 @@ pub(super) fn encode_response(id: EncodedValue<'_>, result: Result<Response, Ref
             write_queue(map, counts, &arguments);
         }),
         Ok(Response::Bindings(all)) => {
-            body.list(|list| all.iter().for_each(|it| _ = list.map(|map| write_binding(map, it))))
+            body.list(|list| all.iter().for_each(|(id, it)| _ = list.map(|map| write_binding(map, *id, it.binding()))))
         }
     };
     bytes
@@ -91,15 +94,15 @@ fn write_queue(map: &mut Writer<'_>, counts: DeclaredQueue, arguments: &QueueArg
     map.string("consumer_count").uint(counts.consumers.try_into().unwrap_or(u32::MAX));
 }
 
-fn write_binding(map: &mut Writer<'_>, binding: &BindingRef) {
-    let (field, parameter, destination) = match binding.destination() {
+fn write_binding(map: &mut Writer<'_>, id: u64, Binding { exchange, to, routing_key, arguments }: Binding<'_>) {
+    let (field, parameter, destination) = match to {
         BindingDestination::Queue(name) => ("destination_queue", "dstq", name),
         BindingDestination::Exchange(name) => ("destination_exchange", "dste", name),
     };
-    map.string("source").string(binding.source()).string(field).string(destination);
-    map.string("binding_key").string(binding.routing_key());
-    write_field(map.string("arguments"), &HeaderValue::Map(binding.arguments()));
-    let [source, destination, key] = [binding.source(), destination, binding.routing_key()].map(encode);
-    let location = format!("/bindings/src={source};{parameter}={destination};key={key};args={:x}", binding.id());
+    map.string("source").string(exchange).string(field).string(destination);
+    map.string("binding_key").string(routing_key);
+    write_field(map.string("arguments"), &HeaderValue::Map(arguments));
+    let [source, destination, key] = [exchange, destination, routing_key].map(encode);
+    let location = format!("/bindings/src={source};{parameter}={destination};key={key};args={id:x}");
     map.string("location").string(&location);
 }

@@ -9,7 +9,7 @@ pub(crate) use fe2o3_amqp_types::performatives::*;
 pub(crate) use serde_amqp::Value;
 use weir_core::{Engine, MemoryDisk, Settings, Workers};
 use weir_exchanges::Exchanges;
-use weir_gateway::{BrokerServices, ConnectionStatus, LocalLink, Output, ProtocolConnection};
+use weir_gateway::{BrokerServices, ConnectionStatus, Output, ProtocolConnection};
 use weir_model::{MessageView, PropertyFormat, Time, ViewReaders};
 
 pub(crate) const QUEUE: &str = "$queue/q";
@@ -45,7 +45,7 @@ impl Client {
         let readers = ViewReaders::default()
             .with(PropertyFormat::Mqtt, reader)
             .with(PropertyFormat::Amqp10, weir_amqp10::read_view);
-        let backend = BrokerServices::open(&engine, readers, Default::default(), LocalLink, now).unwrap();
+        let backend = BrokerServices::open(&engine, readers, Default::default(), now).unwrap();
         let exchanges = backend.exchanges().clone();
         let session = weir_amqp10::accept(&backend, ([127, 0, 0, 1], 1).into(), Waker::noop().clone(), now);
         let (out, status) = (Output::default(), ConnectionStatus::Closing);

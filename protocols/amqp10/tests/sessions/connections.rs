@@ -169,7 +169,7 @@ fn a_stopping_broker_says_so_and_blames_no_message() {
             }
         }
         if stops {
-            client.session.shut_down(client.now, &mut client.out);
+            client.session.shut_down(weir_gateway::BROKER_STOPPING, client.now, &mut client.out);
             assert_eq!(client.outcomes(), ["close amqp:connection:forced"]);
             assert_eq!(client.status, ConnectionStatus::Closing);
         }

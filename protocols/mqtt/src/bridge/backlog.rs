@@ -18,8 +18,8 @@ pub(super) fn session_name(bridge: &str) -> String {
 }
 
 pub(super) fn gateway(server: &ServerContext, session_name: &str, waker: Waker) -> Gateway {
-    let mut gateway = Gateway::new(&server.backend, Protocol::Mqtt, session_name.into(), waker);
-    gateway.enter(&Principal::broker(), "/", None).expect("the broker may enter the virtual host /");
+    let mut gateway = Gateway::new(server.services(), Protocol::Mqtt, session_name.into(), waker);
+    gateway.enter(&Principal::broker(), "/", None).into_parts().0.expect("the broker may enter the virtual host /");
     gateway
 }
 
@@ -33,7 +33,7 @@ pub(super) fn attach(
     let client_id = gateway.client().to_owned();
     let record =
         SessionRecord { client_id, id_assigned: false, expiry_secs: u32::MAX, left_at: None, will: None, owner: None };
-    let (mut session, answer) = server.sessions.connect(gateway, record, earlier, true, now);
+    let (mut session, answer) = server.sessions().connect(gateway, record, earlier, true, now);
     answer.into_parts().0?;
     if session.bridge_record().is_none() {
         session.save_bridge_record(
@@ -68,7 +68,7 @@ pub(super) fn subscribe(
         subscribed.map_err(|reason| format!("cannot collect {filter:?}: {reason}"))?;
     }
     for filter in stored.iter().filter(|filter| !wanted.contains(&filter.as_str())) {
-        _ = session.unsubscribe(gateway, filter, now);
+        _ = session.unsubscribe(filter, now);
     }
     Ok(())
 }

@@ -197,7 +197,7 @@ impl ProtocolConnection for BridgeConnection {
     }
 
     /// It sends no DISCONNECT, so that the other broker publishes the will on the `state_topic`.
-    fn shut_down(&mut self, now: Time, _: &mut Output) {
+    fn shut_down(&mut self, _: &'static str, now: Time, _: &mut Output) {
         self.close(LinkEnd::Stopped, now);
     }
 

@@ -66,7 +66,7 @@ impl LinkContext {
     /// Tells this broker's own subscribers.
     pub(super) fn announce_state(&self, state: &str, now: Time) {
         let topic = format!("$SYS/broker/connection/{}/state", self.settings.name);
-        self.cx.server.backend.topics().announce([(topic, state)], now);
+        self.cx.server.services().topics().announce([(topic, state)], now);
     }
 }
 

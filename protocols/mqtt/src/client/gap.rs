@@ -1,6 +1,6 @@
 //! Telling an MQTT 5 client how many messages its session has missed.
 
-use weir_gateway::ClientSession;
+use weir_gateway::ConnectedSession;
 
 use crate::codec::encode::PacketEncoder;
 use crate::codec::properties::{self, PropertyValue, USER_PROPERTY};
@@ -13,7 +13,7 @@ pub(super) fn put_missed(properties: &mut Vec<u8>, missed: u64) {
 }
 
 /// Adds the session's gap to the properties of its CONNACK, if it has one and the client accepts the packet with it.
-pub(crate) fn tell_gap_in_connack(session: &mut ClientSession, encoder: PacketEncoder, properties: &mut Vec<u8>) {
+pub(super) fn tell_gap_in_connack(session: &mut ConnectedSession, encoder: PacketEncoder, properties: &mut Vec<u8>) {
     let (missed, without) = (session.untold_gap(), properties.len());
     if missed > 0 && encoder.is_v5() {
         put_missed(properties, missed);

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use weir_gateway::{
-    Address, ClientSession, Confirm, DropReason, FanOutPolicy, Output, PublishMode, PublishResult, SessionPublisher,
+    Address, Confirm, DropReason, FanOutPolicy, NO_LEADER, Output, PublishMode, PublishResult, PublishingSession,
+    SessionPublisher,
 };
 use weir_model::{Refusal, Time, is_queue_address};
 
@@ -51,7 +52,7 @@ pub(crate) struct InboundPublishes {
 }
 
 impl InboundPublishes {
-    pub(crate) fn new(cx: &ConnectionContext, session: &ClientSession) -> Self {
+    pub(crate) fn new(cx: &ConnectionContext, session: &impl PublishingSession) -> Self {
         Self { publisher: session.publisher(&cx.gateway), delayed: VecDeque::new(), retry_at: None }
     }
 
@@ -60,7 +61,7 @@ impl InboundPublishes {
     pub(crate) fn publish(
         &mut self,
         cx: &ConnectionContext,
-        session: &mut ClientSession,
+        session: &mut impl PublishingSession,
         packet: &Publish<'_>,
         is_early: bool,
         now: Time,
@@ -81,14 +82,13 @@ impl InboundPublishes {
             Some(ack) if is_early => Reply::Early(Acknowledgement { hides_denial, ..ack }),
             Some(ack) => Reply::Ack(Acknowledgement { hides_denial, ..ack }),
         };
-        if once.is_some_and(|id| self.publisher.is_repeat(session, id, now)) {
-            self.publisher.reply(reply);
-            return Ok(());
-        }
         // A QoS 1 publish is answered as it is handled, so only those at QoS 2 are ever unfinished.
-        let is_full = || session.unreleased() >= cx.server.settings.receive_maximum.into();
+        let is_full = || {
+            let (unreleased, has_id) = session.unreleased(packet.id);
+            unreleased >= cx.server.settings.receive_maximum.into() && !(has_id && once.is_some())
+        };
         ProtocolError::new(ReasonCode::RECEIVE_MAXIMUM_EXCEEDED, "more publishes are unfinished than Receive Maximum")
-            .when(packet.qos != Qos::AtMostOnce && is_full() && cx.encoder.is_v5())?;
+            .when(packet.qos != Qos::AtMostOnce && cx.encoder.is_v5() && is_full())?;
         ProtocolError::new(ReasonCode::TOPIC_INVALID, "the topic has a wildcard")
             .unless(is_queue_address(packet.topic) || is_topic_name(packet.topic))?;
 
@@ -98,12 +98,12 @@ impl InboundPublishes {
         } else if is_bridged && let Some(dedup_id) = bridge_properties::number(packet.properties, DEDUP_ID) {
             let properties = bridge_properties::without_dedup_id(packet.properties);
             let packet = Publish { properties: Properties(&properties), ..*packet };
-            let publish = (&for_gateway(&packet, mode), once, dedup_id);
-            self.publisher.publish_once(session, publish, || packet.properties.user(), reply, now);
+            let publish = (&for_gateway(&packet, mode), once, Some(dedup_id));
+            self.publisher.publish(session, publish, || packet.properties.user(), reply, now);
         } else {
             self.publisher.publish(
                 session,
-                (&for_gateway(packet, mode), once),
+                (&for_gateway(packet, mode), once, None),
                 || packet.properties.user(),
                 reply,
                 now,
@@ -120,7 +120,7 @@ impl InboundPublishes {
     }
 
     /// Takes a PUBREL.
-    pub(crate) fn release(&mut self, session: &mut ClientSession, id: PacketId) {
+    pub(crate) fn release(&mut self, session: &mut impl PublishingSession, id: PacketId) {
         let reason = |was_in_use| if was_in_use { ReasonCode::SUCCESS } else { ReasonCode::PACKET_ID_NOT_FOUND };
         let ack = |reason| Acknowledgement { kind: PacketKind::PubComp, id, reason, hides_denial: false };
         self.publisher.release(session, id, |was_in_use| Reply::Ack(ack(reason(was_in_use))));
@@ -135,7 +135,7 @@ impl InboundPublishes {
     pub(crate) fn flush(
         &mut self,
         cx: &mut ConnectionContext,
-        session: &mut ClientSession,
+        session: &mut impl PublishingSession,
         now: Time,
         out: &mut Output,
     ) -> Result<(), ProtocolError> {
@@ -172,8 +172,8 @@ fn for_gateway<'a>(packet: &Publish<'a>, mode: PublishMode) -> weir_gateway::Pub
 /// Whether a message from another broker has been here before, in which case it is counted as dropped. A job is never
 /// dropped for that, since it may have left only to be shared out.
 pub(crate) fn has_come_back(cx: &ConnectionContext, topic: &str, properties: Properties<'_>) -> bool {
-    let has_looped =
-        is_ordinary_topic(topic) && bridge_properties::has_looped(properties, &cx.server.bridge_ids.read(), topic);
+    let has_looped = is_ordinary_topic(topic)
+        && cx.server.with_bridge_ids(|ids| bridge_properties::has_looped(properties, ids, topic));
     cx.gateway.count_dropped(DropReason::Looped, has_looped.into());
     has_looped
 }
@@ -185,7 +185,11 @@ fn write_reply(cx: &mut ConnectionContext, confirm: Confirm<Reply>, out: &mut Ou
     match confirm.result {
         PublishResult::Accepted | PublishResult::Unroutable => cx.ack(kind, id, reason, out),
         PublishResult::Refused(Refusal::Denied(_)) if hides_denial => cx.ack(kind, id, reason, out),
-        PublishResult::Refused(refusal) => {
+        // A client takes any answer as final. Without one, it sends the message again over its next connection.
+        PublishResult::Refused(Refusal::Unavailable) => {
+            return Err(ProtocolError::new(ReasonCode::SHUTTING_DOWN, NO_LEADER));
+        }
+        PublishResult::Refused(refusal) | PublishResult::Misdirected(refusal) => {
             let reason = match (cx.peer_kind, ReasonCode::for_publish(&refusal)) {
                 // A broker takes any answer as final, and sends a message again only over a new connection.
                 (PeerKind::RemoteBroker, reason) if refusal.is_lack_of_room() => {

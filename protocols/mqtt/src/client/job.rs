@@ -32,7 +32,7 @@ pub(crate) struct JobEncoder {
 pub(crate) struct QueueDelivery {
     pub delivery: Delivery,
     pub job_encoder: Arc<JobEncoder>,
-    pub permit: Arc<ConsumePermit>,
+    pub permit: ConsumePermit,
 }
 
 /// Buffers that a batch of deliveries shares.

@@ -11,7 +11,7 @@ const GRACE: Duration = Duration::from_secs(1);
 /// The least time between two lines about one connection.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(super) struct LagLog {
+pub(crate) struct LagLog {
     gauge: Option<LagGauge>,
     /// Set while there may be something to log.
     due_at: Option<Time>,
@@ -20,12 +20,12 @@ pub(super) struct LagLog {
 }
 
 impl LagLog {
-    pub(super) fn new(gauge: Option<LagGauge>) -> Self {
+    pub(crate) fn new(gauge: Option<LagGauge>) -> Self {
         Self { gauge, due_at: None, quiet_until: Time::default(), reported_missed: 0 }
     }
 
     /// Logs what is due, and returns when to call it again at the latest.
-    pub(super) fn poll(&mut self, client: &str, now: Time) -> Option<Time> {
+    pub(crate) fn poll(&mut self, client: &str, now: Time) -> Option<Time> {
         let gauge = self.gauge.as_ref()?;
         if gauge.has_worsened() {
             self.due_at.get_or_insert(self.quiet_until.max(now + GRACE));
@@ -45,7 +45,7 @@ impl LagLog {
     }
 
     /// Logs what the subscriber has missed since the last such line, and says whether it has.
-    pub(super) fn report_missed(&mut self, client: &str) -> bool {
+    pub(crate) fn report_missed(&mut self, client: &str) -> bool {
         let total = self.gauge.as_ref().map_or(0, |gauge| gauge.read().missed);
         let missed = total - std::mem::replace(&mut self.reported_missed, total);
         if missed > 0 {

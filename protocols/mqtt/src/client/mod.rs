@@ -18,29 +18,37 @@ mod takeover;
 mod window;
 mod writer;
 
+use std::collections::VecDeque;
 use std::mem;
+use std::task::Waker;
 
-use weir_gateway::{ACK_TIMED_OUT, ClientSession, ConnectionStatus, Output, PendingAnswer, RightsChange};
-use weir_model::{LeaveReason, MemoryLevel, Time, is_command_address};
+use weir_gateway::{
+    ACK_TIMED_OUT, ConnectedSession, ConnectionStatus, NO_LEADER, Output, PendingAnswer, RightsChange, SessionEnd,
+};
+use weir_model::{LeaveReason, MemoryLevel, Refusal, Time, is_command_address};
 
 use self::aliases::InboundAliases;
 pub(crate) use self::aliases::{MAX_ALIASES, OutboundAliases};
 pub(crate) use self::context::{ConnectionContext, PeerKind};
-pub(crate) use self::gap::tell_gap_in_connack;
+use self::gap::tell_gap_in_connack;
 pub(crate) use self::inbound::{InboundPublishes, has_come_back};
-use self::lag::LagLog;
+pub(crate) use self::lag::LagLog;
 use self::outbound::OutboundDeliveries;
 use self::parked::{BATCH_BYTES, ParkedItem, ParkedPackets};
+use self::queue_subscription::UnackedJob;
 pub(crate) use self::reauthentication::{Reauthentication, put_method, token_in};
 pub(crate) use self::session::MqttSession;
 use self::subscribe::{SubscribeHandler, SubscribeSteps};
-pub(crate) use self::takeover::ClientIdRequest;
+pub(crate) use self::takeover::{ClientIdRequest, MAX_TAKEOVER_WAIT};
 pub(crate) use self::window::{FIRST_SESSION_QUEUE_ID, session_queue_id};
 use crate::codec::properties::{SESSION_EXPIRY, TOPIC_ALIAS};
 use crate::codec::{FixedHeader, Packet, PacketKind, Properties, ProtocolError, Publish, Qos, ReasonCode};
 use crate::context::MAX_CONTROL_PACKET_BYTES;
 
-pub(crate) const NO_ROOM_FOR_SESSION: ProtocolError =
+pub(crate) const ANOTHER_USERS_SESSION: ProtocolError =
+    ProtocolError::new(ReasonCode::NOT_AUTHORIZED, "the client id has another user's session");
+pub(crate) const NO_LEADER_FOR_CONNECT: ProtocolError = ProtocolError::new(ReasonCode::SERVER_UNAVAILABLE, NO_LEADER);
+const NO_ROOM_FOR_SESSION: ProtocolError =
     ProtocolError::new(ReasonCode::QUOTA_EXCEEDED, "there is no room for another persistent session");
 
 /// Why a client's connection ends.
@@ -51,11 +59,21 @@ pub(crate) enum CloseReason {
     /// Its socket closed, or its DISCONNECT reported an error.
     Lost,
     Fault(ProtocolError),
+    /// It cannot have its session, which CONNACK is to say.
+    Refused(ProtocolError),
 }
 
-impl CloseReason {
-    pub(crate) const TAKEN_OVER: Self =
-        Self::Fault(ProtocolError::new(ReasonCode::TAKEN_OVER, "another connection has this client id"));
+impl From<SessionEnd> for CloseReason {
+    fn from(end: SessionEnd) -> Self {
+        Self::Fault(match end {
+            SessionEnd::TakenOver => {
+                ProtocolError::new(ReasonCode::TAKEN_OVER, "another connection has this client id")
+            }
+            SessionEnd::Deleted => {
+                ProtocolError::new(ReasonCode::ADMINISTRATIVE_ACTION, "an operator deleted the session")
+            }
+        })
+    }
 }
 
 impl From<ProtocolError> for CloseReason {
@@ -77,7 +95,9 @@ pub(crate) struct ClientHandler {
     pub reauthentication: Option<Box<Reauthentication>>,
     subscribe_steps: SubscribeSteps,
     pub cx: ConnectionContext,
-    pub session: MqttSession,
+    pub session: ConnectedSession,
+    /// Deliveries from queues that an earlier connection left in flight, oldest first.
+    pub unacked_jobs: VecDeque<UnackedJob>,
     /// Allocated at the first publish: it is half of a connection's memory, and many clients never publish.
     inbound: Option<Box<InboundPublishes>>,
     outbound: OutboundDeliveries,
@@ -92,7 +112,12 @@ pub(crate) struct ClientHandler {
 
 impl ClientHandler {
     /// Without a `connack` it is sent no CONNACK.
-    pub(crate) fn new(cx: ConnectionContext, session: MqttSession, connack: Option<PendingConnack>, now: Time) -> Self {
+    pub(crate) fn new(
+        cx: ConnectionContext,
+        session: ConnectedSession,
+        connack: Option<PendingConnack>,
+        now: Time,
+    ) -> Self {
         if connack.is_none() {
             cx.server.counters.connected();
         }
@@ -101,8 +126,9 @@ impl ClientHandler {
             reauthentication: None,
             subscribe_steps: SubscribeSteps::default(),
             inbound: None,
-            outbound: OutboundDeliveries::new(&session.state, &cx),
-            lag_log: LagLog::new(session.state.lag_gauge()),
+            outbound: OutboundDeliveries::new(&session, &cx),
+            lag_log: LagLog::new(session.lag_gauge()),
+            unacked_jobs: VecDeque::new(),
             cx,
             session,
             aliases: InboundAliases::default(),
@@ -137,7 +163,7 @@ impl ClientHandler {
         }
         // No delivery may come before the CONNACK or SUBACK that it follows from.
         if !self.awaits_answers() {
-            self.outbound.deliver(&mut self.cx, &mut self.session, now, out)?;
+            self.outbound.deliver(&mut self.cx, &mut self.session, &mut self.unacked_jobs, now, out)?;
         }
 
         // Time in which the broker did not read the socket does not count against the keep-alive.
@@ -145,7 +171,7 @@ impl ClientHandler {
             self.last_heard = now;
         }
         let owes_answers = self.outbound.awaits_answers() || self.successor.is_some();
-        let reads_ahead = match self.cx.server.backend.memory(now) {
+        let reads_ahead = match self.cx.gateway.backend().memory(now) {
             // Many clients stop reading while a write blocks, so one that subscribes to itself would deadlock.
             MemoryLevel::Ample => owes_answers || out.room() == 0,
             memory => owes_answers && memory < MemoryLevel::Exhausted,
@@ -163,10 +189,10 @@ impl ClientHandler {
 
         let yields_at = self.successor.as_ref().map(|id_request| id_request.granted_at(self.last_heard));
         if is_due(yields_at) {
-            return Err(CloseReason::TAKEN_OVER);
+            return Err(SessionEnd::TakenOver.into());
         }
 
-        let retry_at = Time::sooner(self.inbound.as_ref().and_then(|it| it.retry_at), self.session.state.retry_at());
+        let retry_at = Time::sooner(self.inbound.as_ref().and_then(|it| it.retry_at), self.session.retry_at());
         let log_at = self.lag_log.poll(self.cx.gateway.client(), now);
         let expires_at = self.cx.gateway.login_expires_at(now);
         let deadlines = [silent_at, consumer_timeout_at, ack_deadline, yields_at, retry_at, log_at, expires_at];
@@ -180,21 +206,38 @@ impl ClientHandler {
     }
 
     /// Writes the answers that have arrived.
-    pub(crate) fn take_answers(&mut self, now: Time, out: &mut Output) -> Result<(), ProtocolError> {
-        if let Some(Err(_)) = self.connecting.as_ref().and_then(|it| it.session_present.peek()) {
-            self.parked = ParkedPackets::default();
-            return Err(NO_ROOM_FOR_SESSION);
-        }
-        if let Some(connack) = self.connecting.take_if(|it| matches!(it.session_present.peek(), Some(Ok(_)))) {
-            let session_present = connack.session_present.finish(out) == Ok(true);
-            self.cx.reply().accept(out.buffer(), session_present, &connack.properties);
-            self.cx.server.counters.connected();
-            self.subscriptions(now, out).rejoin()?;
-        }
+    pub(crate) fn take_answers(&mut self, now: Time, out: &mut Output) -> Result<(), CloseReason> {
+        self.answer_connect(now, out)?;
         self.flush(now, out)?;
+        if self.session.is_wanted()? && self.successor.is_none() {
+            self.successor = Some(ClientIdRequest { serial: 0, made_at: now, waker: Waker::noop().clone() });
+        }
         self.subscriptions(now, out).take_answers()?;
         self.reauthentication.as_mut().map_or(Ok(()), |it| it.finish(&mut self.cx, out))?;
-        self.review_rights(now, out)
+        Ok(self.review_rights(now, out)?)
+    }
+
+    /// Writes CONNACK, if the client has just been given its session.
+    fn answer_connect(&mut self, now: Time, out: &mut Output) -> Result<(), CloseReason> {
+        let Some(answer) = self.connecting.as_mut().and_then(|it| it.session_present.peek()) else { return Ok(()) };
+        if let Err(refusal) = answer {
+            self.parked = ParkedPackets::default();
+            return Err(CloseReason::Refused(match refusal {
+                Refusal::Denied(_) => ANOTHER_USERS_SESSION,
+                Refusal::Unavailable => NO_LEADER_FOR_CONNECT,
+                _ => NO_ROOM_FOR_SESSION,
+            }));
+        }
+        let Some(PendingConnack { session_present, mut properties }) = self.connecting.take().map(|it| *it) else {
+            return Ok(());
+        };
+        let session_present = session_present.finish(out) == Ok(true);
+        self.session.begin();
+        self.outbound = OutboundDeliveries::new(&self.session, &self.cx);
+        tell_gap_in_connack(&mut self.session, self.cx.encoder, &mut properties);
+        self.cx.reply().accept(out.buffer(), session_present, &properties);
+        self.cx.server.counters.connected();
+        Ok(self.subscriptions(now, out).rejoin()?)
     }
 
     /// Handles what is parked, unless a wide fan-out makes the client pause. Says whether any is left.
@@ -239,14 +282,14 @@ impl ClientHandler {
             _ => leave_reason,
         };
         self.report_traffic();
-        let Self { cx, mut session, outbound, mut lag_log, successor, .. } = self;
+        let Self { cx, session, mut unacked_jobs, outbound, mut lag_log, successor, .. } = self;
         successor.into_iter().for_each(|id_request| id_request.waker.wake());
-        outbound.close(&cx, &mut session, leave_reason, now);
+        let session = outbound.close(&cx, session, &mut unacked_jobs, leave_reason, now);
         lag_log.report_missed(cx.gateway.client());
         if was_accepted {
             cx.server.counters.disconnected();
         }
-        Some(MqttSession { state: session.state.leave(now)?, ..session })
+        Some(MqttSession { state: session?.leave(now)?, unacked_jobs })
     }
 
     /// Handles all that is parked, without waiting for subscribers or the disk.
@@ -382,9 +425,7 @@ impl ClientHandler {
                 let (inbound, _, session) = self.inbound();
                 inbound.release(session, ack.id);
             }
-            Packet::Ack(kind, ack) => {
-                self.outbound.acknowledge(&mut self.cx, &mut self.session.state, kind, ack, out)?
-            }
+            Packet::Ack(kind, ack) => self.outbound.acknowledge(&mut self.cx, &mut self.session, kind, ack, out)?,
             Packet::Subscribe(subscribe) => {
                 self.flush(now, out)?;
                 self.subscriptions(now, out).subscribe(&subscribe)?;
@@ -407,18 +448,18 @@ impl ClientHandler {
     }
 
     fn take_disconnect(&mut self, reason: ReasonCode, properties: Properties<'_>) -> Result<(), ProtocolError> {
-        let record = &mut self.session.state.record;
+        let record = self.session.record();
         if let Some(secs) = properties.number(SESSION_EXPIRY) {
             ProtocolError::protocol("DISCONNECT extends a session that CONNECT did not ask to keep")
                 .when(secs > 0 && record.expiry_secs == 0)?;
-            record.expiry_secs = self.cx.server.settings.session_expiry_secs(secs as u32);
+            record.expiry_secs = self.cx.server.session_expiry_secs(secs as u32);
         }
         record.will.take_if(|_| reason == ReasonCode::SUCCESS);
         Ok(())
     }
 
     fn flush(&mut self, now: Time, out: &mut Output) -> Result<(), ProtocolError> {
-        self.inbound.as_mut().map_or(Ok(()), |it| it.flush(&mut self.cx, &mut self.session.state, now, out))
+        self.inbound.as_mut().map_or(Ok(()), |it| it.flush(&mut self.cx, &mut self.session, now, out))
     }
 
     fn must_pause(&mut self) -> bool {
@@ -429,13 +470,13 @@ impl ClientHandler {
         self.inbound.as_mut().is_some_and(|it| it.is_blocked(now))
     }
 
-    fn inbound(&mut self) -> (&mut InboundPublishes, &mut ConnectionContext, &mut ClientSession) {
+    fn inbound(&mut self) -> (&mut InboundPublishes, &mut ConnectionContext, &mut ConnectedSession) {
         let Self { inbound, cx, session, .. } = self;
-        (inbound.get_or_insert_with(|| InboundPublishes::new(cx, &session.state).into()), cx, &mut session.state)
+        (inbound.get_or_insert_with(|| InboundPublishes::new(cx, session).into()), cx, session)
     }
 
     fn subscriptions<'a>(&'a mut self, now: Time, out: &'a mut Output) -> SubscribeHandler<'a> {
         let Self { cx, session, outbound, subscribe_steps, .. } = self;
-        SubscribeHandler { cx, session: &mut session.state, outbound, waiting: subscribe_steps, now, out }
+        SubscribeHandler { cx, session, outbound, waiting: subscribe_steps, now, out }
     }
 }

@@ -1,16 +1,15 @@
 //! A client's deliveries: from queues, ordinary topics and its session queue, which take turns at its window.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use weir_gateway::{ClientSession, Consumer, DropReason, Output, SubscriberOverflow};
+use weir_gateway::{ClientSession, ConnectedSession, Consumer, DropReason, Output, SubscriberOverflow};
 use weir_model::{LeaveReason, Outcome, Time};
 
 use super::context::{ConnectionContext, PeerKind};
 use super::queue_subscription::{QueueSubscription, UnackedJob};
-use super::session::MqttSession;
-use super::session_queue::SessionQueueSender;
 use super::window::{DeliverySource, InFlightWindow};
 use super::writer::DeliveryWriter;
 use crate::codec::properties::REASON_STRING;
@@ -24,7 +23,9 @@ const QUEUE_DELETED: ProtocolError =
 #[derive(Default)]
 pub(crate) struct OutboundDeliveries {
     window: InFlightWindow,
-    session_queue: SessionQueueSender,
+    /// The PUBRELs to send once their marks are in the log. The client may forget an id after PUBREL, so from then on
+    /// its PUBLISH must never be sent again.
+    releases: Vec<PacketId>,
     /// In order of id. Includes those that were ended and still hold deliveries.
     members: Vec<QueueSubscription>,
     next_member_id: u64,
@@ -38,7 +39,7 @@ pub(crate) struct OutboundDeliveries {
 }
 
 impl OutboundDeliveries {
-    pub(crate) fn new(session: &ClientSession, cx: &ConnectionContext) -> Self {
+    pub(crate) fn new(session: &ConnectedSession, cx: &ConnectionContext) -> Self {
         // An MQTT 3 client cannot say how much it can take.
         let topic_size = if cx.encoder.is_v5() { cx.receive_maximum } else { cx.server.settings.max_inflight.into() };
         Self { window: InFlightWindow::new(cx.receive_maximum, topic_size, session.is_persistent()), ..Self::default() }
@@ -87,7 +88,7 @@ impl OutboundDeliveries {
     pub(crate) fn acknowledge(
         &mut self,
         cx: &mut ConnectionContext,
-        session: &mut ClientSession,
+        session: &mut ConnectedSession,
         kind: PacketKind,
         ack: Ack<'_>,
         out: &mut Output,
@@ -117,22 +118,22 @@ impl OutboundDeliveries {
     fn release(
         &mut self,
         cx: &mut ConnectionContext,
-        session: &mut ClientSession,
+        session: &mut ConnectedSession,
         id: PacketId,
         out: &mut Output,
     ) -> Result<(), ProtocolError> {
         let is_session_queue_id = self.window.is_session_queue_id(id);
         let source = self.window.receive(id)?;
         self.was_answered |= source.is_some();
-        match (source, session.session_queue()) {
-            (Some(&DeliverySource::SessionQueue(ack_token, _)), Some(session_queue)) => {
-                session_queue.mark(ack_token);
-                self.session_queue.releases.push(id);
+        match source {
+            Some(&DeliverySource::SessionQueue(ack_token, _)) => {
+                session.mark(ack_token);
+                self.releases.push(id);
             }
-            (Some(_), _) => cx.ack(PacketKind::PubRel, id, ReasonCode::SUCCESS, out),
+            Some(_) => cx.ack(PacketKind::PubRel, id, ReasonCode::SUCCESS, out),
             // Its PUBLISH may be about to be sent again, which after a PUBREL would be a second message.
-            (None, _) if is_session_queue_id => {}
-            (None, _) => cx.ack(PacketKind::PubRel, id, ReasonCode::PACKET_ID_NOT_FOUND, out),
+            None if is_session_queue_id => {}
+            None => cx.ack(PacketKind::PubRel, id, ReasonCode::PACKET_ID_NOT_FOUND, out),
         }
         Ok(())
     }
@@ -141,30 +142,35 @@ impl OutboundDeliveries {
     pub(crate) fn deliver(
         &mut self,
         cx: &mut ConnectionContext,
-        session: &mut MqttSession,
+        session: &mut ConnectedSession,
+        unacked_jobs: &mut VecDeque<UnackedJob>,
         now: Time,
         out: &mut Output,
     ) -> Result<(), ProtocolError> {
         // A socket's buffers hold megabytes, so a client can read for long before there is room for a delivery.
         let was_answered = mem::take(&mut self.was_answered);
         if was_answered || out.len() < self.unsent_bytes {
-            session.state.note_progress(now);
+            session.note_progress(self.window.reassignable(), now);
+        }
+        if !self.releases.is_empty() {
+            out.hold_until(session.send_settlements(now));
+            self.releases.drain(..).for_each(|id| cx.ack(PacketKind::PubRel, id, ReasonCode::SUCCESS, out));
         }
         let writer = &mut DeliveryWriter { cx, window: &mut self.window, now, out };
         // These go first. If any are left there is no room, so nothing new takes their ids.
-        while let Some(job) = session.unacked_jobs.pop_front_if(|job| writer.window.has_room_for(job.id)) {
+        while let Some(job) = unacked_jobs.pop_front_if(|job| writer.window.has_room_for(job.id)) {
             let member = self.members.iter_mut().find(|member| member.filter.is_some() && member.filter == job.filter);
             job.resend(member, writer);
         }
-        let (members, session) = (self.members.len(), &mut session.state);
+        let members = self.members.len();
         for index in (self.turn..self.turn + members + 2).map(|turn| turn % (members + 2)) {
             let written = writer.out.len();
             match self.members.get_mut(index) {
                 Some(member) => member.deliver(writer, session.is_persistent()),
                 None if index == members => session
-                    .poll_topics(now, |it| writer.send_from_memory(it))
+                    .poll_topics(now, |it| writer.send_unstored(it))
                     .map_err(|SubscriberOverflow| TOO_FAR_BEHIND)?,
-                None => self.session_queue.deliver(session, writer),
+                None => session.poll_session_queue(now, writer),
             }
             if writer.out.len() > written {
                 self.turn = index + 1;
@@ -201,7 +207,15 @@ impl OutboundDeliveries {
     }
 
     /// Gives what the client has not acknowledged back to its groups, to its shared subscriptions and to its session.
-    pub(crate) fn close(self, cx: &ConnectionContext, session: &mut MqttSession, leave_reason: LeaveReason, now: Time) {
+    /// Returns that, unless the leader has it.
+    pub(crate) fn close(
+        self,
+        cx: &ConnectionContext,
+        session: ConnectedSession,
+        unacked_jobs: &mut VecDeque<UnackedJob>,
+        leave_reason: LeaveReason,
+        now: Time,
+    ) -> Option<ClientSession> {
         let Self { window, members, .. } = self;
         cx.gateway.count_dropped(DropReason::Disconnected, window.unconfirmed_and_unkept());
         let (mut shared, mut jobs) = (Vec::new(), Vec::new());
@@ -215,16 +229,17 @@ impl OutboundDeliveries {
                 _ => {}
             }
         }
-        jobs.into_iter().rev().for_each(|job| session.unacked_jobs.push_front(job));
-        UnackedJob::drop_copies(&mut session.unacked_jobs);
-        session.state.detach(shared, leave_reason, now);
+        jobs.into_iter().rev().for_each(|job| unacked_jobs.push_front(job));
+        UnackedJob::drop_copies(unacked_jobs);
 
         let subscriptions = members.iter().filter(|member| member.filter.is_some()).count();
         cx.server.counters.queue_subscriptions.fetch_sub(subscriptions as u64, Relaxed);
         // No job is to blame when the link to a bridge breaks, and counting failures would change their order.
-        let leave_reason =
+        let members_reason =
             if cx.peer_kind == PeerKind::WeirBridge { LeaveReason::BrokerStopping } else { leave_reason };
-        members.into_iter().for_each(|member| member.consumer.close(now, leave_reason));
+        // The client id's next connection may begin as soon as the session is free, and must find these jobs ready.
+        members.into_iter().for_each(|member| member.consumer.close(now, members_reason));
+        session.detach(shared, leave_reason, now)
     }
 }
 

@@ -73,7 +73,7 @@ impl QueueSubscription {
     /// Writes as many deliveries as there is room for. A persistent session `keeps` them, to send them again.
     pub(super) fn deliver(&mut self, writer: &mut DeliveryWriter<'_>, keeps: bool) {
         let (mut deliveries, mut scratch, qos) = (Vec::new(), PublishBuffers::default(), self.job_encoder.terms.qos);
-        self.consumer.poll(writer.now, writer.credit(qos), &mut deliveries);
+        self.consumer.poll(writer.now, writer.job_credit(qos), &mut deliveries);
         let (job_encoder, permit) = (&self.job_encoder, self.consumer.permit());
         if job_encoder.is_for_bridge && !deliveries.is_empty() {
             // A bridge knows a repeat only among its last few thousand messages, so its acks must be durable first.

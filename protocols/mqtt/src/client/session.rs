@@ -1,4 +1,4 @@
-//! What MQTT calls the session: the state that belongs to a client id and not to a connection.
+//! What MQTT calls the session, while it has no connection.
 
 use std::collections::VecDeque;
 

@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 
 use weir_gateway::{
-    ClientSession, Output, PendingAnswer, StoredSubscription, SubscribeError, SubscriptionTerms, is_queue_filter,
+    ConnectedSession, Output, PendingAnswer, StoredSubscription, SubscribeError, SubscriptionTerms, is_queue_filter,
 };
 use weir_model::{ConsumerOptions, QuotedText, Refusal, Time};
 
@@ -56,7 +56,7 @@ impl SubscribeStep {
 /// The parts of a client that subscriptions change.
 pub(crate) struct SubscribeHandler<'a> {
     pub cx: &'a mut ConnectionContext,
-    pub session: &'a mut ClientSession,
+    pub session: &'a mut ConnectedSession,
     pub outbound: &'a mut OutboundDeliveries,
     pub waiting: &'a mut SubscribeSteps,
     pub now: Time,
@@ -84,7 +84,7 @@ impl SubscribeHandler<'_> {
 
     pub(crate) fn unsubscribe(&mut self, packet: &Unsubscribe<'_>) -> Result<(), ProtocolError> {
         for &filter in &packet.filters {
-            let answer = self.session.unsubscribe(&self.cx.gateway, filter, self.now);
+            let answer = self.session.unsubscribe(filter, self.now);
             self.add(SubscribeStep::Unsubscribe(answer, filter.to_owned()))?;
         }
         self.add(SubscribeStep::UnsubAck(packet.id))
@@ -93,8 +93,7 @@ impl SubscribeHandler<'_> {
     /// Joins a resumed session's groups again, where they are now.
     pub(crate) fn rejoin(&mut self) -> Result<(), ProtocolError> {
         self.drop_denied_topics();
-        let stored = self.session.stored_subscriptions().filter(|it| is_queue_filter(&it.filter));
-        for StoredSubscription { filter, terms, options } in Vec::from_iter(stored.cloned()) {
+        for StoredSubscription { filter, terms, options } in self.session.stored_queue_subscriptions() {
             let options = ConsumerOptions::resumed(Properties(&options).user());
             let step = self.join_queue((&filter, terms), options, None);
             self.add(step)?;
@@ -141,14 +140,15 @@ impl SubscribeHandler<'_> {
         // The count includes those that were ended and still hold deliveries.
         let (gateway, count) = (&self.cx.gateway, self.outbound.member_count() + self.waiting.steps.len());
         let room = gateway.check_room("subscriptions to queues", count, gateway.limits().consumers, self.now);
-        let (filter, id_assigned) = (Arc::<str>::from(asked.0), self.session.record.id_assigned);
+        let (filter, id_assigned) = (Arc::<str>::from(asked.0), self.session.record().id_assigned);
         let joined = match room.and_then(|()| queue_subscription::subscription(self.cx, id_assigned, asked, options)) {
             Ok((subscription, job_encoder)) => {
                 let joined = match properties {
                     Some(stored) => self.session.subscribe_to_queue(gateway, asked, stored.0, subscription, self.now),
                     None => gateway.subscribe(subscription, self.now),
                 };
-                joined.map(|consumer| QueueSubscription::new(filter.clone(), consumer, job_encoder))
+                let filter = filter.clone();
+                joined.map(|consumer| QueueSubscription::new(filter, consumer, job_encoder))
             }
             Err(reason) => PendingAnswer::ready(Err(reason)),
         };
@@ -172,7 +172,7 @@ impl SubscribeHandler<'_> {
                     tracing::warn!(?client, filter = %QuotedText::from(&*filter), %reason, "subscription refused");
                     if granted.is_some() {
                         self.refuse(code, &reason);
-                    } else if code != ReasonCode::QUOTA_EXCEEDED {
+                    } else if code != ReasonCode::QUOTA_EXCEEDED && reason != Refusal::Unavailable {
                         // A stored subscription that only lacks room is tried again at the next connection.
                         self.out.hold_until(self.session.forget_subscription(&filter, self.now));
                     }

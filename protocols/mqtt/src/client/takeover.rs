@@ -11,7 +11,7 @@ use weir_model::Time;
 /// An old connection that stays silent for this long counts as drained.
 const QUIET_TIME: Duration = Duration::from_millis(20);
 /// The longest that a newcomer waits.
-const MAX_WAIT: Duration = Duration::from_secs(1);
+pub(crate) const MAX_TAKEOVER_WAIT: Duration = Duration::from_secs(1);
 
 /// A connection's request for its client id.
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(crate) struct ClientIdRequest {
 impl ClientIdRequest {
     /// When it takes the id, whatever the old connection is doing.
     pub(crate) fn due_at(&self) -> Time {
-        self.made_at + MAX_WAIT
+        self.made_at + MAX_TAKEOVER_WAIT
     }
 
     /// When the old connection gives way, unless more arrives on it.

@@ -34,6 +34,10 @@ impl DeliverySource {
         !matches!(self, Self::Job { .. })
     }
 
+    fn is_reassignable(&self) -> bool {
+        matches!(self, Self::Memory(Some(_)))
+    }
+
     fn kept_bytes(&self) -> usize {
         match self {
             Self::Memory(Some(owned)) | Self::SessionQueue(_, Some(owned)) => owned.as_delivery().message.size(),
@@ -59,6 +63,8 @@ pub(crate) struct InFlightWindow {
     /// How many of the deliveries may be on ordinary topics, and how many are. Jobs have their prefetch instead.
     topic_size: usize,
     topics_in_flight: usize,
+    /// How many of those came from memory, and can go to another member of their shared subscription.
+    reassignable: usize,
     /// The highest id that [`open`](Self::open) gives.
     max_id: PacketId,
     last_id: PacketId,
@@ -74,6 +80,10 @@ impl InFlightWindow {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.in_flight.is_empty()
+    }
+
+    pub(crate) fn reassignable(&self) -> usize {
+        self.reassignable
     }
 
     pub(crate) fn is_session_queue_id(&self, id: PacketId) -> bool {
@@ -124,6 +134,7 @@ impl InFlightWindow {
     pub(crate) fn insert(&mut self, id: PacketId, awaits: PacketKind, source: DeliverySource) {
         self.opened += 1;
         self.topics_in_flight += usize::from(source.is_topic());
+        self.reassignable += usize::from(source.is_reassignable());
         self.kept_bytes += source.kept_bytes();
         self.in_flight.insert(id, InFlightDelivery { awaits, serial: self.opened, source });
     }
@@ -145,6 +156,7 @@ impl InFlightWindow {
             return Err(WRONG_ACK);
         }
         self.topics_in_flight -= usize::from(delivery.source.is_topic());
+        self.reassignable -= usize::from(delivery.source.is_reassignable());
         self.kept_bytes -= delivery.source.kept_bytes();
         Ok(Some(delivery.source))
     }

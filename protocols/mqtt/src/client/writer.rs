@@ -26,17 +26,12 @@ pub(super) struct DeliveryWriter<'a> {
 
 impl DeliveryWriter<'_> {
     /// The jobs that the window and the output have room for.
-    pub(super) fn credit(&self, qos: Qos) -> DeliveryCredit {
+    pub(super) fn job_credit(&self, qos: Qos) -> DeliveryCredit {
         DeliveryCredit { messages: self.window.room(qos), bytes: self.out.room() }
     }
 
-    /// The same for messages from a session queue.
-    pub(super) fn topic_credit(&self) -> DeliveryCredit {
-        DeliveryCredit { messages: self.window.topic_room(Qos::AtLeastOnce), bytes: self.out.room() }
-    }
-
     /// Writes a message that did not come through a session queue, and says whether there was room.
-    pub(super) fn send_from_memory(&mut self, delivery: TopicDelivery<'_>) -> bool {
+    pub(super) fn send_unstored(&mut self, delivery: TopicDelivery<'_>) -> bool {
         let qos = delivery.attributes.qos;
         let has_room = self.out.room() > 0 && self.window.topic_room(qos) > 0;
         let source = || DeliverySource::Memory(is_reassignable(delivery).then(|| delivery.to_owned_delivery().into()));
@@ -74,7 +69,7 @@ impl DeliveryWriter<'_> {
         }
         // One of this broker's own bridges may fetch the message back, and must know it then.
         if self.cx.peer_kind == PeerKind::WeirBridge
-            && let Some(&id) = self.cx.server.bridge_ids.read().first()
+            && let Some(id) = self.cx.server.with_bridge_ids(|ids| ids.first().copied())
         {
             bridge_properties::put_hop(&mut scratch, id, &topic);
         }

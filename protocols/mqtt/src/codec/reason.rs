@@ -67,7 +67,7 @@ impl ReasonCode {
     pub(crate) fn for_login(denial: LoginError) -> Self {
         match denial {
             LoginError::BadCredentials | LoginError::BadToken(_) => Self::BAD_CREDENTIALS,
-            LoginError::KeysUnavailable => Self::SERVER_UNAVAILABLE,
+            LoginError::KeysUnavailable | LoginError::NoLeader => Self::SERVER_UNAVAILABLE,
             LoginError::Anonymous => Self::NOT_AUTHORIZED,
         }
     }

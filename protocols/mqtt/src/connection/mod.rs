@@ -2,7 +2,6 @@
 
 mod displaced;
 mod handshake;
-mod ownership;
 
 use std::mem;
 use std::net::SocketAddr;
@@ -11,14 +10,14 @@ use std::task::Waker;
 
 use tracing::{debug, info, warn};
 use weir_gateway::{
-    CLOSED_BY_OPERATOR, ClientIdentity, ConnectionStatus, DeferredInput, LagGauge, Output, ProtocolConnection,
+    Backend, CLOSED_BY_OPERATOR, ClientIdentity, ConnectionStatus, DeferredInput, LagGauge, Output, ProtocolConnection,
     RemoteClient, label,
 };
 use weir_model::{LeaveReason, Time};
 
 use self::displaced::DisplacedClient;
 use self::handshake::{Admission, ClientIdLease, Handshake};
-use crate::client::{ClientHandler, ClientIdRequest, CloseReason, NO_ROOM_FOR_SESSION};
+use crate::client::{ClientHandler, ClientIdRequest, CloseReason};
 use crate::codec::encode::PacketEncoder;
 use crate::codec::{Connect, FixedHeader, PacketKind, ProtocolError, ReasonCode, Version, whole_packets};
 use crate::context::MAX_CONTROL_PACKET_BYTES;
@@ -27,6 +26,7 @@ use crate::stats::Traffic;
 
 pub(crate) struct Connection {
     registry: Arc<ClientRegistry>,
+    backend: Backend,
     peer: RemoteClient,
     waker: Waker,
     phase: ConnectionPhase,
@@ -44,9 +44,15 @@ enum ConnectionPhase {
 }
 
 impl Connection {
-    pub(crate) fn new(registry: Arc<ClientRegistry>, peer: RemoteClient, waker: Waker, now: Time) -> Self {
-        let deadline = now + registry.server.backend.limits().handshake;
-        Self { registry, peer, waker, phase: ConnectionPhase::AwaitingConnect(deadline) }
+    pub(crate) fn new(
+        registry: Arc<ClientRegistry>,
+        backend: Backend,
+        peer: RemoteClient,
+        waker: Waker,
+        now: Time,
+    ) -> Self {
+        let deadline = now + backend.limits().handshake;
+        Self { registry, backend, peer, waker, phase: ConnectionPhase::AwaitingConnect(deadline) }
     }
 
     /// Handles the CONNECT at the start of `input` and what follows it, and returns how many bytes that took.
@@ -70,7 +76,7 @@ impl Connection {
             _ => {
                 let (serial, waker) = (self.registry.next_serial(), self.waker.clone());
                 let id_request = ClientIdRequest { serial, made_at: now, waker };
-                Handshake::new(self.registry.clone(), &self.peer, connect, id_request)?
+                Handshake::new(self.registry.clone(), (&self.backend, &self.peer), connect, id_request)?
             }
         };
         let taken;
@@ -128,13 +134,14 @@ impl Connection {
         let with_slot = |holder: &mut ClientIdHolder| {
             let client = match holder {
                 ClientIdHolder::Connected(serial, client) if *serial == lease.serial => client,
-                _ => return Err(lease.slot.close_reason()),
+                _ => return Err(lease.slot.end().into()),
             };
             let written = out.len();
             let result = act(client, out);
             client.cx.sent.bytes += (out.len() - written) as u64;
             client.report_traffic();
             lease.is_accepted = !client.is_connecting();
+            lease.place.take_if(|_| lease.is_accepted);
             if let Err(end) = result
                 && let ClientIdHolder::Connected(_, client) = mem::take(holder)
                 && let Some(session) = client.close(leave_reason(end), now, out)
@@ -143,14 +150,14 @@ impl Connection {
             }
             result
         };
-        let end = match registry.with_slot(&lease.slot, with_slot).unwrap_or_else(|| Err(lease.slot.close_reason())) {
+        let end = match registry.with_slot(&lease.slot, with_slot).unwrap_or_else(|| Err(lease.slot.end().into())) {
             Ok(result) => return Some(result),
             Err(end) => end,
         };
         log_end(self.peer.address, label(&lease.slot.id), end);
         match end {
             CloseReason::Fault(fault) if lease.is_accepted => lease.encoder.disconnect(out.buffer(), fault),
-            CloseReason::Fault(fault) if fault == NO_ROOM_FOR_SESSION => lease.encoder.refuse(out.buffer(), fault),
+            CloseReason::Refused(fault) => lease.encoder.refuse(out.buffer(), fault),
             CloseReason::Fault(_) | CloseReason::Left | CloseReason::Lost => {}
         }
         self.phase = ConnectionPhase::Closed;
@@ -200,7 +207,7 @@ fn leave_reason(end: CloseReason) -> LeaveReason {
     match end {
         CloseReason::Fault(ProtocolError { reason: ReasonCode::SHUTTING_DOWN, .. }) => LeaveReason::BrokerStopping,
         CloseReason::Left => LeaveReason::Left,
-        CloseReason::Lost | CloseReason::Fault(_) => LeaveReason::Lost,
+        CloseReason::Lost | CloseReason::Fault(_) | CloseReason::Refused(_) => LeaveReason::Lost,
     }
 }
 
@@ -211,7 +218,8 @@ fn log_end(peer: SocketAddr, client: &str, end: CloseReason) {
         CloseReason::Fault(ProtocolError { reason: ReasonCode::TAKEN_OVER, .. }) => {
             info!(%peer, ?client, "MQTT client id taken over")
         }
-        CloseReason::Fault(ProtocolError { reason, detail }) => {
+        CloseReason::Fault(ProtocolError { reason, detail })
+        | CloseReason::Refused(ProtocolError { reason, detail }) => {
             let code = format!("{:#04x}", reason.0);
             warn!(%peer, ?client, %code, reason = detail, "MQTT connection closed");
         }
@@ -262,7 +270,7 @@ impl ProtocolConnection for Connection {
         if let ConnectionPhase::Waiting(handshake, packets) = &self.phase
             && has_effects(packets.bytes())
         {
-            let (request, limit) = (&handshake.id_request, self.registry.server.backend.limits().handshake);
+            let (request, limit) = (&handshake.id_request, self.backend.limits().handshake);
             return Some(if handshake.is_checked() { request.due_at() } else { request.made_at + limit })
                 .filter(|&it| now < it);
         }
@@ -271,11 +279,11 @@ impl ProtocolConnection for Connection {
             // What came behind CONNECT counts only if that is accepted.
             if client.is_connecting() { Ok(true) } else { client.resume_until_paused(now, out) }
         };
-        self.serve(now, out, finish)?.then(|| now + self.registry.server.backend.limits().handshake)
+        self.serve(now, out, finish)?.then(|| now + self.backend.limits().handshake)
     }
 
-    fn shut_down(&mut self, now: Time, out: &mut Output) {
-        self.close(ProtocolError::new(ReasonCode::SHUTTING_DOWN, "the broker is stopping").into(), now, out);
+    fn shut_down(&mut self, reason: &'static str, now: Time, out: &mut Output) {
+        self.close(ProtocolError::new(ReasonCode::SHUTTING_DOWN, reason).into(), now, out);
     }
 
     fn close_by_operator(&mut self, now: Time, out: &mut Output) {

@@ -17,7 +17,7 @@ impl ClientRegistry {
     /// client id's lock.
     pub(crate) fn make_room_for(&self, client_id: &str, now: Time) {
         let has_session = |holder: &ClientIdHolder| holder.session().is_some_and(|session| session.is_persistent());
-        if !self.server.sessions.needs_eviction() || self.with(client_id, |_, holder| has_session(holder)) {
+        if !self.server.sessions().needs_eviction() || self.with(client_id, |_, holder| has_session(holder)) {
             return;
         }
         let longest_absent = self.absences.lock().first().cloned();

@@ -29,10 +29,18 @@ pub(crate) struct LoginQueuePlace {
 }
 
 impl LoginOrder {
-    /// None if the login takes no time, or the client has no id.
-    pub(crate) fn join(self: &Arc<Self>, connect: &Connect<'_>, request: &ClientIdRequest) -> Option<LoginQueuePlace> {
-        let password = connect.password.filter(|_| !connect.client_id.is_empty())?;
-        let key = (self.hasher.hash_one((connect.client_id, connect.user_name, password.0)), request.serial);
+    /// None if the login takes no time, or the client has no id. Any login takes time if it `is_remote`.
+    pub(crate) fn join(
+        self: &Arc<Self>,
+        connect: &Connect<'_>,
+        request: &ClientIdRequest,
+        is_remote: bool,
+    ) -> Option<LoginQueuePlace> {
+        let password = connect.password.map(|password| password.0);
+        if connect.client_id.is_empty() || (password.is_none() && !is_remote) {
+            return None;
+        }
+        let key = (self.hasher.hash_one((connect.client_id, connect.user_name, password)), request.serial);
         self.waiting.lock().insert(key, request.waker.clone());
         Some(LoginQueuePlace { order: self.clone(), key })
     }

@@ -7,6 +7,8 @@ mod deadlines;
 mod eviction;
 mod expiry;
 mod login_order;
+mod ownership;
+mod remote;
 
 use std::collections::{BTreeSet, HashMap};
 use std::mem;
@@ -14,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use weir_gateway::{ClientSession, Output};
+use weir_gateway::{ClientSession, Output, SessionEnd};
 use weir_model::{LeaveReason, Time};
 
 use self::deadlines::SessionDeadlines;
@@ -22,8 +24,9 @@ pub(crate) use self::eviction::EVICTIONS;
 pub(crate) use self::expiry::ExpiryWorker;
 use self::login_order::LoginOrder;
 pub(crate) use self::login_order::LoginQueuePlace;
-use crate::client::{ClientHandler, CloseReason, MqttSession};
-use crate::codec::{ProtocolError, ReasonCode};
+use self::remote::RemoteHolder;
+pub(crate) use self::remote::RemoteSessions;
+use crate::client::{ClientHandler, MqttSession};
 use crate::context::ServerContext;
 
 pub(crate) struct ClientRegistry {
@@ -45,10 +48,14 @@ pub(crate) struct ClientIdSlot {
 }
 
 impl ClientIdSlot {
+    /// Outside the registry, it is for a client whose id the leader has.
+    pub(crate) fn new(id: Arc<str>, holder: ClientIdHolder) -> Arc<Self> {
+        Arc::new(Self { id, holder: Mutex::new(Some(holder)), is_deleted: false.into() })
+    }
+
     /// Why a connection no longer finds its client in this slot.
-    pub(crate) fn close_reason(&self) -> CloseReason {
-        let deleted = ProtocolError::new(ReasonCode::ADMINISTRATIVE_ACTION, "an operator deleted the session");
-        if self.is_deleted.load(Ordering::Relaxed) { deleted.into() } else { CloseReason::TAKEN_OVER }
+    pub(crate) fn end(&self) -> SessionEnd {
+        if self.is_deleted.load(Ordering::Relaxed) { SessionEnd::Deleted } else { SessionEnd::TakenOver }
     }
 }
 
@@ -58,6 +65,8 @@ pub(crate) enum ClientIdHolder {
     Nobody,
     /// With a number that tells its connection from the id's others.
     Connected(u64, Box<ClientHandler>),
+    /// A client that is connected through a link.
+    Remote(Box<RemoteHolder>),
     Offline(Box<MqttSession>),
 }
 
@@ -65,7 +74,8 @@ impl ClientIdHolder {
     pub(crate) fn session(&self) -> Option<&ClientSession> {
         match self {
             Self::Nobody => None,
-            Self::Connected(_, client) => Some(&client.session.state),
+            Self::Connected(_, client) => client.session.local(),
+            Self::Remote(remote) => Some(&remote.session),
             Self::Offline(session) => Some(&session.state),
         }
     }
@@ -93,17 +103,25 @@ impl ClientRegistry {
         ClientIdHolder::Offline(session.into())
     }
 
+    fn unlist_offline(&self, session: &ClientSession) {
+        self.server.counters.offline.fetch_sub(1, Ordering::Relaxed);
+        self.absences.lock().remove(&absence(session));
+        if let Some(deadline) = session.deadline() {
+            self.deadlines.clear(deadline, &session.record.client_id);
+        }
+    }
+
     /// Frees a client id, closing its client if that is connected. Returns the session, unless it has ended.
     pub(crate) fn take_session(&self, holder: &mut ClientIdHolder, now: Time) -> Option<MqttSession> {
         match mem::take(holder) {
             ClientIdHolder::Nobody => None,
             ClientIdHolder::Offline(session) => {
-                self.server.counters.offline.fetch_sub(1, Ordering::Relaxed);
-                self.absences.lock().remove(&absence(&session.state));
-                if let Some(deadline) = session.state.deadline() {
-                    self.deadlines.clear(deadline, &session.state.record.client_id);
-                }
+                self.unlist_offline(&session.state);
                 Some(MqttSession { state: session.state.catch_up(now)?, ..*session })
+            }
+            ClientIdHolder::Remote(mut remote) => {
+                remote.session.detach(Vec::new(), LeaveReason::Lost, now);
+                remote.leave(&self.server, now).map(MqttSession::from)
             }
             ClientIdHolder::Connected(_, client) => {
                 client.cx.gateway.waker().wake_by_ref();
@@ -116,21 +134,13 @@ impl ClientRegistry {
         self.last_serial.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// A client that connects again with this id as its own stays in the group `default`, by the prefix rule.
-    pub(crate) fn assign_id(&self, now: Time) -> String {
-        format!("default-{:x}-{}", now.as_ms(), self.next_serial())
-    }
-
     pub(crate) fn slots(&self) -> Vec<Arc<ClientIdSlot>> {
         self.slots.lock().values().cloned().collect()
     }
 
     /// Runs `act` under the lock of `id`.
     pub(crate) fn with<T>(&self, id: &str, act: impl FnOnce(&Arc<ClientIdSlot>, &mut ClientIdHolder) -> T) -> T {
-        let empty = |id: &Arc<str>| {
-            let holder = Mutex::new(Some(ClientIdHolder::Nobody));
-            Arc::new(ClientIdSlot { id: id.clone(), holder, is_deleted: false.into() })
-        };
+        let empty = |id: &Arc<str>| ClientIdSlot::new(id.clone(), ClientIdHolder::Nobody);
         loop {
             let slot = self.slots.lock().entry(id.into()).or_insert_with_key(empty).clone();
             let mut guard = slot.holder.lock();

@@ -147,7 +147,7 @@ fn only_a_normal_disconnect_withdraws_the_will() {
 fn a_stopping_broker_says_so() {
     let rig = Rig::new();
     let mut peer = rig.client("c");
-    peer.session.shut_down(rig.now.get(), &mut peer.out);
+    peer.session.shut_down(weir_gateway::BROKER_STOPPING, rig.now.get(), &mut peer.out);
     assert_eq!(peer.closed_with(), 0x8B);
 }
 

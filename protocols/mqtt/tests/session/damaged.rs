@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use weir_core::{Engine, MemoryDisk, StorageError};
-use weir_gateway::{BrokerServices, LocalLink};
+use weir_gateway::BrokerServices;
 use weir_model::{Content, Message, PropertyFormat, QueueArguments, QueueName, QueueSource, Time};
 use weir_mqtt::Server;
 
@@ -18,7 +18,7 @@ fn open_with(table: &str, entries: &[&[u8]]) -> Result<Server, StorageError> {
     let entry =
         |(key, body): (usize, &&[u8])| Message::new(&key.to_string(), Content::new(PropertyFormat::Mqtt, &[], body));
     engine.open_table(&QueueName::new(table).unwrap(), NOW)?.0.put(entries.iter().enumerate().map(entry), NOW);
-    let backend = BrokerServices::open(&engine, Default::default(), Default::default(), LocalLink, NOW).unwrap();
+    let backend = BrokerServices::open(&engine, Default::default(), Default::default(), NOW).unwrap();
     Server::open(&backend, Default::default(), NOW).map(|(server, _)| server)
 }
 

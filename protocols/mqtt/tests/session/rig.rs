@@ -11,7 +11,7 @@ use bytes::BytesMut;
 use mqttbytes::v5;
 use weir_access::Authenticator;
 use weir_core::{Engine, MemoryDisk, Settings, Worker, WorkerProgress, Workers};
-use weir_gateway::{BrokerServices, ConnectionStatus, LocalLink, Output, ProtocolConnection};
+use weir_gateway::{BrokerServices, ConnectionStatus, Output, ProtocolConnection};
 use weir_model::{Overflow, PropertyFormat, Time, ViewReaders};
 use weir_mqtt::Server;
 use weir_topics::{BACKLOG_BYTES, Topics};
@@ -69,7 +69,7 @@ impl Rig {
         let (engine, workers) = Engine::open(disk.clone(), settings.0.clone(), now).unwrap();
         let (gate, readers) =
             (Authenticator::default(), ViewReaders::default().with(PropertyFormat::Mqtt, weir_mqtt::read_view));
-        let backend = BrokerServices::open(&engine, readers, gate.clone(), LocalLink, now).unwrap();
+        let backend = BrokerServices::open(&engine, readers, gate.clone(), now).unwrap();
         let (server, sessions) = Server::open(&backend, settings.1.clone(), now).unwrap();
         let topics = backend.topics().clone();
         Rc::new(Self {

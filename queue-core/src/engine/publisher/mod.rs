@@ -230,7 +230,7 @@ impl<T> QueuePublisher<T> {
             txn.contents.applied
         });
         drop(open);
-        if stores && !queue.durable {
+        if stores && !queue.is_logged {
             let added = queue.spill_bytes.load(Relaxed).saturating_sub(backlog);
             self.engine.services.spill.add_to(&mut self.spill_share, added);
         }
@@ -238,7 +238,7 @@ impl<T> QueuePublisher<T> {
             refusal.report_publish(&self.client);
             self.results[index].1 = Err(refusal);
         }
-        self.last_stored = self.last_stored.max((stores && queue.durable).then_some(applied));
+        self.last_stored = self.last_stored.max((stores && queue.is_logged).then_some(applied));
         applied
     }
 
@@ -313,7 +313,7 @@ impl<T> QueuePublisher<T> {
             self.added_bytes += tail_bytes_of(&message);
         }
         let batch = &mut self.batches[batch];
-        if batch.queue.durable {
+        if batch.queue.is_logged {
             self.last_cost += self.fan_out.disk_cost_of(&message);
         }
         batch.results.push(self.results.len() - 1);

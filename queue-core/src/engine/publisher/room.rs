@@ -137,7 +137,7 @@ impl<T> QueuePublisher<T> {
         } else if self.is_last_exempt() {
             self.claim.grow_anyway(cost - mem::take(&mut self.credit));
         } else if !self.claim.grow(cost, self.purpose) {
-            self.withdraw_from(|queue| queue.durable, Refusal::DiskFull);
+            self.withdraw_from(|queue| queue.is_logged, Refusal::DiskFull);
         }
     }
 
@@ -169,7 +169,7 @@ impl<T> QueuePublisher<T> {
     }
 
     pub(super) fn check_space(&self, queue: &Queue) -> Result<(), Refusal> {
-        if queue.durable {
+        if queue.is_logged {
             return self.can_store().then_some(()).ok_or(Refusal::DiskFull);
         }
         let services = &self.engine.services;

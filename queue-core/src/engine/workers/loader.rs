@@ -218,7 +218,7 @@ impl Worker for BlockLoader {
             tracing::error!(queue = ?queue.name, %error, "messages cannot be read, and their consumers wait");
             self.0.services.counters.storage_errors.increment(1);
             // No other node has a transient queue's messages.
-            self.0.files.log_target.cluster().filter(|_| queue.durable).inspect(|cluster| cluster.unreadable(&error));
+            self.0.files.log_target.cluster().filter(|_| queue.is_logged).inspect(|cluster| cluster.unreadable(&error));
             jobs.lock().failed.push_back((now + RETRY_AFTER, request));
         }
         self.evict(now);

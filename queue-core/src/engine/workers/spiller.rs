@@ -52,7 +52,7 @@ impl Spiller {
         let engine = &*self.engine;
         let (QueueServices { space, spill, counters, .. }, files) = (&*engine.services, &engine.files);
         let (mut queues, mut snapshots) = (Vec::new(), Vec::new());
-        for queue in engine.catalog.transient() {
+        for queue in engine.catalog.unlogged() {
             if let Some((snapshot, has_tail)) = self.snapshot(&queue, room.is_some(), now) {
                 queues.push((queue, has_tail));
                 snapshots.push(snapshot);

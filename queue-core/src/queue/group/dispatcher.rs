@@ -29,6 +29,8 @@ pub(crate) struct Dispatcher {
     pub stream_filter: Option<Filter>,
     /// A stream group has yet to offer the messages from here on.
     pub cursor: Offset,
+    /// A stream group passes over these, which its members had from an earlier leader.
+    pub already_read: OffsetSet,
     /// A stream group's filter matches no message from here on, so it need not look at them.
     unmatched_from: Option<Offset>,
     ready: ReadySet,
@@ -212,7 +214,8 @@ impl Dispatcher {
         while let Some(offset) = txn.contents.ledger.held.first_from(self.cursor) {
             self.cursor = offset;
             let ledger = &txn.contents.ledger;
-            if (!ledger.reserved.contains(offset) || (self.has_watcher && !ledger.kept.contains(offset)))
+            if !self.already_read.remove(offset)
+                && (!ledger.reserved.contains(offset) || (self.has_watcher && !ledger.kept.contains(offset)))
                 && (filter.pattern().is_none() || filter.matches(txn.fetch(offset).ok_or(NotLoaded)?.message.key()))
             {
                 return Ok(Some(offset));

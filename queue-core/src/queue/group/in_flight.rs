@@ -86,6 +86,10 @@ impl InFlight {
         self.leases.back().map(|lease| lease.ack_token.receipt)
     }
 
+    pub(crate) fn tokens(&self) -> impl DoubleEndedIterator<Item = AckToken> {
+        self.leases.iter().map(|lease| lease.ack_token)
+    }
+
     pub(crate) fn offsets(&self) -> impl Iterator<Item = Offset> {
         self.leases.iter().map(|lease| lease.ack_token.offset)
     }

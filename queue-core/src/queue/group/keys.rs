@@ -19,8 +19,7 @@ pub(crate) struct OrderingKeys {
 }
 
 impl OrderingKeys {
-    /// Whether the message is the first of its key. If not, it is queued behind the others. New offsets must come in
-    /// order.
+    /// Whether the message is the first of its key. If not, it is queued behind the others.
     pub(crate) fn claim(&mut self, key: &str, offset: Offset) -> bool {
         if self.is_head(offset) {
             return true;
@@ -85,7 +84,7 @@ impl KeyBacklog {
     }
 
     fn push(&mut self, offset: Offset) {
-        let step = offset.0 - self.last_pushed.0;
+        let step = offset.0.wrapping_sub(self.last_pushed.0);
         if self.back.len > 0 && self.back.step != step {
             postcard::to_io(&self.back, &mut self.closed).expect("writing to memory cannot fail");
             self.back.len = 0;
@@ -100,7 +99,7 @@ impl KeyBacklog {
             self.front = closed.map_or_else(|_| std::mem::take(&mut self.back), |(run, _)| run);
         }
         self.front.len = self.front.len.checked_sub(1)?;
-        self.last_popped.0 += self.front.step;
+        self.last_popped.0 = self.last_popped.0.wrapping_add(self.front.step);
         Some(self.last_popped)
     }
 }

@@ -13,6 +13,7 @@ use weir_model::{
 use super::in_flight::InFlight;
 use super::leaving::Departure;
 use super::pace::Pace;
+use super::remote::LeaseChange;
 use super::settings::MemberSettings;
 use crate::queue::QueueTxn;
 use crate::state::FailureKind;
@@ -92,6 +93,8 @@ pub(crate) struct Member {
     pub fits: Option<SizeCheck>,
     /// What the member has asked not to be offered again.
     pub excluded: OffsetSet,
+    /// What the node of a remote member has yet to be told.
+    pub lease_changes: Vec<LeaseChange>,
     /// Whether it is in the group's rotation.
     pub queued: bool,
     pub notifier: Arc<PollSignal>,
@@ -138,6 +141,7 @@ impl Member {
             untried: OffsetSet::default(),
             fits: subscription.fits,
             excluded: OffsetSet::default(),
+            lease_changes: Vec::new(),
             queued: false,
             notifier: Arc::new(PollSignal { is_set: true.into(), waker: subscription.waker.clone() }),
             outbox: VecDeque::new(),
@@ -362,4 +366,6 @@ pub(crate) struct MemberStatus {
     /// When its oldest delivery reaches the `ack_timeout`.
     pub ack_deadline: Option<Time>,
     pub lsn: Lsn,
+    /// The queue's last record, other than a publish, that a delivery may follow from.
+    pub last_decision: Lsn,
 }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use weir_model::{AckToken, DeliveryReceipt, Offset, SettleMode, Time};
 
 use super::in_flight::Turnaround;
+use super::remote::LeaseChange;
 use crate::queue::{Member, MemberNumber, QueueTxn};
 
 #[derive(Default)]
@@ -169,6 +170,7 @@ impl Members {
         // A plain consumer's lease has no end, and extending it must not give it one.
         let length = member.settings.lease.map_or(Duration::MAX, |usual| length.unwrap_or(usual));
         member.in_flight.extend(holder.receipt, length, txn.now);
+        member.report_lease(LeaseChange::Extended(holder.receipt, length), txn);
         txn.tick_by(txn.now + length);
     }
 
@@ -228,7 +230,7 @@ impl Members {
         });
     }
 
-    fn end_lease_and(
+    pub(super) fn end_lease_and(
         &mut self,
         offset: Offset,
         txn: &mut QueueTxn<'_>,
@@ -239,6 +241,7 @@ impl Members {
         if let Some(turnaround) = member.in_flight.remove(holder.receipt, txn.now) {
             note(member, holder.receipt, turnaround);
         }
+        member.report_lease(LeaseChange::Ended(holder.receipt), txn);
         if member.cancelled && member.in_flight.is_empty() {
             member.notify(txn);
         }

@@ -14,6 +14,7 @@ mod offer;
 mod pace;
 mod ready;
 mod redeliveries;
+pub(super) mod remote;
 pub(super) mod settings;
 pub(super) mod settler;
 mod stealer;
@@ -28,8 +29,8 @@ use weir_model::{
 };
 
 use self::dispatcher::Dispatcher;
-use self::in_flight::InFlight;
 use self::members::{LeaseHolder, Members};
+use self::remote::LeaseChange;
 use self::settler::DeliverySettler;
 use self::stealer::WorkStealer;
 use self::stream::StreamPosition;
@@ -117,7 +118,7 @@ impl Group {
         let member = &mut self.members[key];
         member.unanswered = member.unanswered.saturating_sub(answers.len());
         if self.stream.is_some() {
-            self.totals.acknowledged += answers.len() as u64;
+            self.totals.acknowledged += if member.settings.watches { 0 } else { answers.len() as u64 };
             answers.for_each(|(ack_token, _)| _ = member.in_flight.remove(ack_token.receipt, txn.now));
         } else {
             let (mut settler, mut acks) = (self.settler(), Vec::with_capacity(answers.len()));
@@ -203,9 +204,10 @@ impl Group {
         } else {
             self.settler().take_back(key, leave_reason, txn);
         }
+        let stops_with_broker = self.members[key].stops_with_broker(leave_reason);
         self.members.remove(key);
         // The time for which the broker is down does not count against a group that was in use.
-        if leave_reason != LeaveReason::BrokerStopping {
+        if !stops_with_broker {
             self.start_idling(txn);
         }
     }
@@ -299,17 +301,16 @@ impl Group {
     }
 
     fn hand_over(&mut self, key: MemberNumber, deliveries: &[Delivery], txn: &mut QueueTxn<'_>) {
-        if self.dispatcher.has_watcher {
-            return;
+        if !self.dispatcher.has_watcher {
+            txn.services.counters.delivered.increment(deliveries.len() as u64);
+            self.totals.delivered += deliveries.len() as u64;
+            self.totals.redelivered += deliveries.iter().filter(|delivery| delivery.count > 1).count() as u64;
         }
-        txn.services.counters.delivered.increment(deliveries.len() as u64);
-        self.totals.delivered += deliveries.len() as u64;
-        self.totals.redelivered += deliveries.iter().filter(|delivery| delivery.count > 1).count() as u64;
         if self.stream.is_some() {
             return self.hand_over_to_reader(key, deliveries, txn);
         }
         let member = &mut self.members[key];
-        if member.settings.settling == SettleMode::OnSending {
+        if member.settings.settles_on_collection() {
             return self.settler().record_acks(deliveries.iter().map(Delivery::offset).collect(), txn);
         }
         member.unanswered += deliveries.len();
@@ -322,8 +323,8 @@ impl Group {
 
     fn hand_over_to_reader(&mut self, key: MemberNumber, deliveries: &[Delivery], txn: &mut QueueTxn<'_>) {
         let member = &mut self.members[key];
-        if member.settings.settling == SettleMode::OnSending {
-            self.totals.acknowledged += deliveries.len() as u64;
+        if member.settings.settles_on_collection() {
+            self.totals.acknowledged += if member.settings.watches { 0 } else { deliveries.len() as u64 };
         } else {
             member.unanswered += deliveries.len();
             deliveries.iter().for_each(|delivery| member.in_flight.push(delivery.ack_token, txn.now));
@@ -347,6 +348,7 @@ impl Group {
             ack_timeout: member.settings.ack_timeout,
             ack_deadline: member.settings.ack_timeout.and_then(|limit| Some(member.in_flight.oldest_sent()? + limit)),
             lsn: txn.contents.applied,
+            last_decision: txn.runtime.last_decision,
         }
     }
 
@@ -373,7 +375,9 @@ impl Group {
         self.members.leases.clear();
         self.members.set_draining(None);
         for member in self.members.iter_mut() {
-            (member.in_flight, member.untried) = (InFlight::default(), OffsetSet::default());
+            let taken_back = std::mem::take(&mut member.in_flight);
+            taken_back.tokens().for_each(|it| member.report_lease(LeaseChange::Ended(it.receipt), txn));
+            member.untried = OffsetSet::default();
             member.notify(txn);
         }
         self.members.unassign(|_| true);

@@ -70,6 +70,7 @@ impl UnassignedDelivery {
         Delivery {
             origin: member.origin.clone(),
             ack_token: self.ack_token,
+            arrived_at: self.stored.message.arrival(self.stored.at),
             message: self.stored.message,
             stored_at: self.stored.at,
             timestamp: self.timestamp,

@@ -40,6 +40,8 @@ pub(crate) struct MemberSettings {
     pub fetches: bool,
     /// It only watches a classic queue, through a private cursor.
     pub watches: bool,
+    /// See [`JoinRequest::is_remote`].
+    pub is_remote: bool,
     /// Only one member of the group is served at a time.
     pub single_active: bool,
     /// How many unsettled deliveries the member may hold.
@@ -82,6 +84,7 @@ impl MemberSettings {
             exclusive: subscription.exclusive,
             fetches: subscription.fetches,
             watches,
+            is_remote: subscription.is_remote,
             single_active: false,
             prefetch: usize::MAX,
             asked: RequestedSettings {
@@ -102,6 +105,11 @@ impl MemberSettings {
         !self.fetches && !self.watches
     }
 
+    /// Whether a delivery is settled as soon as the member's connection collects it.
+    pub(crate) fn settles_on_collection(&self) -> bool {
+        self.settling == SettleMode::OnSending && !self.is_remote
+    }
+
     pub(crate) fn requested_prefetch(&self) -> Option<u16> {
         self.asked.prefetch.filter(|&limit| limit != UNLIMITED_PREFETCH)
     }
@@ -120,6 +128,10 @@ impl MemberSettings {
             let usual =
                 if asked.ack_support == AckSupport::Settlement { UNLIMITED_PREFETCH } else { all.default_prefetch };
             self.prefetch = asked.prefetch.unwrap_or(usual).into();
+        }
+        // Its node settles each delivery as it sends it, so no timer is to take one back.
+        if self.settling == SettleMode::OnSending && self.is_remote {
+            return;
         }
         self.ack_timeout = asked.ack_timeout.or(all.ack_timeout);
         if asked.mode == Mode::Stream {

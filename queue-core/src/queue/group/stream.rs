@@ -69,6 +69,7 @@ impl StreamPosition {
         let (cursor, seeking) = (resolved.unwrap_or(committed), resolved.err());
         (dispatcher.cursor, dispatcher.retries, dispatcher.oversized) =
             (cursor, Redeliveries::default(), OffsetSet::default());
+        dispatcher.already_read = OffsetSet::default();
         (self.seeking, self.has_moved) = (seeking, start.is_some());
     }
 
@@ -102,11 +103,12 @@ impl StreamPosition {
         key: MemberNumber,
         txn: &mut QueueTxn<'_>,
     ) {
+        members[key].in_flight.offsets().for_each(|offset| _ = dispatcher.already_read.remove(offset));
         if let Some(first) = members[key].in_flight.offsets().min().filter(|&first| first < dispatcher.cursor) {
             for member in members.keys() {
                 dispatcher.empty_outbox(members, member);
             }
-            dispatcher.cursor = first;
+            (dispatcher.cursor, dispatcher.already_read) = (first, OffsetSet::default());
             dispatcher.retries.retain(|offset| offset < first);
         }
         self.auto_commit(members, dispatcher, txn);
@@ -133,7 +135,16 @@ impl StreamPosition {
         txn: &QueueTxn<'_>,
     ) -> Option<Offset> {
         let commits_by_hand = members.values().any(|member| !member.settings.auto_commit);
-        if self.private || self.seeking.is_some() || members.is_empty() || commits_by_hand {
+        if self.private || members.is_empty() || commits_by_hand {
+            None
+        } else {
+            self.read_below(members, dispatcher, txn)
+        }
+    }
+
+    /// The position below which all has been delivered and acknowledged. None while it seeks a time.
+    pub(super) fn read_below(&self, members: &Members, dispatcher: &Dispatcher, txn: &QueueTxn<'_>) -> Option<Offset> {
+        if self.seeking.is_some() {
             return None;
         }
         let outstanding = members.values().flat_map(Member::outstanding);

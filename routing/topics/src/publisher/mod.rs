@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
 
+use serde::{Deserialize, Serialize};
 use weir_core::{Lsn, QueuePublisher, QueueRef};
 use weir_model::{Content, Message, MessageBuffer, PropertyFormat, PublishOptions, Refusal, Time};
 
@@ -58,7 +59,7 @@ pub struct TopicPublisher {
 }
 
 /// Who gets a publish that one of its queues has no room for, or that there is no room to retain.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FanOutPolicy {
     /// All the others.
     WhoeverHasRoom,
@@ -72,7 +73,7 @@ pub enum FanOutPolicy {
 }
 
 /// How a message is published.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PublishMode {
     pub qos: Qos,
     pub retain: bool,

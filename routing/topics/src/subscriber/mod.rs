@@ -1,5 +1,6 @@
 //! One client's subscriptions, and the messages that they bring.
 
+mod forwarding;
 mod gauge;
 mod polling;
 
@@ -9,8 +10,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
 
+use serde::{Deserialize, Serialize};
 use weir_core::QueueRef;
-use weir_model::{Filter, Refusal, Time};
+use weir_model::{Filter, Refusal, StaticText, Time, intern};
 
 pub use self::gauge::LagGauge;
 use crate::buffer::SubscriberBuffer;
@@ -26,10 +28,10 @@ const MAX_FILTERS_BYTES: usize = 256 << 20;
 /// About what a node of the tree takes.
 const LEVEL_BYTES: usize = 512;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum SubscribeError {
     #[error("bad filter: {0}")]
-    BadFilter(&'static str),
+    BadFilter(#[serde(deserialize_with = "intern")] StaticText),
     #[error("too many subscriptions")]
     TooMany,
 }
@@ -200,8 +202,8 @@ impl TopicSubscriber {
     /// The filters of a persistent subscriber whose cursor has changed since the last call. One that has had all its
     /// retained messages has none.
     pub fn take_cursors(&mut self) -> Vec<(Box<str>, Option<RetainedCursor>)> {
-        let moved = self.moved_replays.iter_mut().flat_map(mem::take);
-        moved.map(|filter| (filter.clone(), self.replays.get(&filter).map(|it| it.cursor.clone()))).collect()
+        let moved = self.moved_replays.as_mut().map(mem::take).unwrap_or_default();
+        moved.into_iter().map(|filter| (filter.clone(), self.cursor_of(&filter))).collect()
     }
 
     /// The client is reading, although it may have no room for another message yet.

@@ -95,7 +95,7 @@ impl TopicSubscriber {
     }
 
     /// Says whether the replays have finished.
-    fn offer_retained(&mut self, now: Time, mut take: impl FnMut(TopicDelivery<'_>) -> bool) -> bool {
+    pub(super) fn offer_retained(&mut self, now: Time, mut take: impl FnMut(TopicDelivery<'_>) -> bool) -> bool {
         let Self { topics, buffer: Some(buffer), filters, replays, moved_replays, .. } = self else { return false };
         let (mut has_moved, mut steps) = (false, REPLAY_STEPS);
         while let Some(mut first) = replays.first_entry() {

@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use tokio::io::{AsyncReadExt, DuplexStream};
 use tokio::sync::{mpsc, watch};
 use weir_api::Protocol;
-use weir_core::{MemoryDisk, Settings, Workers};
+use weir_core::{Engine, MemoryDisk, Settings, Workers};
 use weir_gateway::ClientIdentity;
 use weir_model::{QueueSource, Time};
 
 use super::*;
+use crate::clock;
 use crate::net::ConnectionLimiter;
 
 const OPEN: ConnectionStatus = ConnectionStatus::Open { deadline: None, wants_input: true };
@@ -38,7 +39,7 @@ where
         (self.poll)(now, out)
     }
 
-    fn shut_down(&mut self, _: Time, out: &mut Output) {
+    fn shut_down(&mut self, _: &'static str, _: Time, out: &mut Output) {
         out.buffer().extend(b" bye");
         self.calls.send("shut_down").unwrap();
     }
@@ -85,8 +86,11 @@ impl Rig {
         let stopping = watch::Sender::new(false);
         let mut shutdown = ShutdownSignal::of(&stopping);
         let registry = Arc::new(ConnectionRegistry::default());
-        let (session, engine, listed) =
-            (Box::new(Scripted { receive, poll, calls: report }), engine.clone(), registry.clone());
+        let (session, engine, listed) = (
+            Box::new(Scripted { receive, poll, calls: report }),
+            ConnectionHost::Engine(engine.clone()),
+            registry.clone(),
+        );
         tokio::spawn(async move {
             let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
             let permit = Some(ConnectionLimiter::new(1).admit(true).await.unwrap().into());
