@@ -29,7 +29,7 @@ impl From<LoginSummary> for Principal {
             Some((source, name)) => (source.parse().ok(), Some(name)),
             None => (None, stored_name.as_deref()),
         };
-        let mut account = Account::new(name.map(Into::into), is_unrestricted);
+        let mut account = Account::new(name, is_unrestricted);
         account.source = source;
         let tags = may_impersonate.then(|| IMPERSONATOR_TAG.into()).into_iter().collect();
         account.set_profile(Some(UserPermissions { tags, ..Default::default() }.into()));

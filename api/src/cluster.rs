@@ -96,6 +96,6 @@ pub struct NewDrain {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct DrainProgress {
-    /// How many clients the member still has.
-    pub clients: u64,
+    /// How many clients the member still has. Null if it is not draining.
+    pub clients: Option<u64>,
 }

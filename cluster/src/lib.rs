@@ -42,7 +42,7 @@ use weir_model::Time;
 #[cfg(feature = "testing")]
 pub use self::host::SimulatedHost;
 pub use self::node::{Cluster, ForwardedStream};
-pub use self::protocol::{AdminCommand, ClusterChangeError, ForwardedRequest};
+pub use self::protocol::{AdminCommand, ClusterChangeError, DrainCommand, DrainResult, ForwardedRequest};
 pub use self::raft::{extract, refound};
 pub use self::shard::{LeaderTerm, TermEnd};
 pub use self::status::{ClusterStatus, RaftRole, ReplicaStanding, ReplicaStatus, VerificationResult};

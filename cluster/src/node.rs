@@ -16,7 +16,7 @@ use weir_core::{DefinitionObserver, Disk, Engine, Worker, Workers};
 use weir_gateway::Uplink;
 use weir_model::{Limits, ViewReaders};
 
-use crate::protocol::{IneligibleReason, MembershipRequest, PeerRequest};
+use crate::protocol::{DrainCommand, DrainResult, IneligibleReason, MembershipRequest, PeerRequest};
 use crate::shard::{
     RaftReplica, Shard, StartMode, eligibility, lead_whenever_elected, membership, raft_server, run_tasks, view,
 };
@@ -111,7 +111,7 @@ impl Cluster {
             }
             (PeerRequest::Status, Some(replica)) => send(&mut stream, &view::status(&replica)).await?,
             (PeerRequest::Forward(request), _) => return Ok(Some(ForwardedStream { from, request, stream })),
-            (PeerRequest::Drain(period), _) => send(&mut stream, &self.drain_here(period).await).await?,
+            (PeerRequest::Drain(command), _) => send(&mut stream, &self.drain_here(command).await).await?,
             (PeerRequest::Link, Some(replica)) => {
                 let is_removed = |_: &_| replica.membership().nodes().all(|(id, _)| id.node() != from);
                 let mut views = self.views();
@@ -199,15 +199,14 @@ impl Cluster {
         self.hand_over().await
     }
 
-    /// Has a node give up the leadership, and close its clients over this `period`. None has it take clients again.
-    /// Returns how many it still has.
-    pub async fn drain(&self, node: NodeId, period: Option<Duration>) -> Result<u64, ClusterChangeError> {
+    /// Passes the command to the node that it is for.
+    pub async fn drain(&self, node: NodeId, command: DrainCommand) -> DrainResult {
         if node == self.id() {
-            return self.drain_here(period).await;
+            return self.drain_here(command).await;
         } else if self.local_status().members.iter().all(|member| member.id != node) {
             return Err(ClusterChangeError::NoSuchMember(node));
         }
-        let answer = self.shard.transport.call(node, &PeerRequest::Drain(period)).await;
+        let answer = self.shard.transport.call(node, &PeerRequest::Drain(command)).await;
         answer.map_err(|_| ClusterChangeError::Conflict(format!("node {node} does not answer")))?
     }
 
@@ -216,12 +215,14 @@ impl Cluster {
         self.shard.drain.subscribe()
     }
 
-    async fn drain_here(&self, period: Option<Duration>) -> Result<u64, ClusterChangeError> {
-        if period.is_some() {
-            self.hand_over().await?;
-        }
+    async fn drain_here(&self, command: DrainCommand) -> DrainResult {
+        let period = match command {
+            DrainCommand::Start(period) => self.hand_over().await.map(|()| Some(period))?,
+            DrainCommand::Undo => None,
+            DrainCommand::Show => *self.shard.drain.borrow(),
+        };
         self.shard.drain.send_if_modified(|known| std::mem::replace(known, period) != period);
-        Ok(self.uplink.get().map_or(0, |uplink| uplink.clients() as u64))
+        Ok(period.map(|_| self.uplink.get().map_or(0, |uplink| uplink.clients() as u64)))
     }
 
     async fn hand_over(&self) -> Result<(), ClusterChangeError> {

@@ -34,9 +34,20 @@ pub(crate) enum PeerRequest {
     Raft(ReplicaId, RaftRequest),
     /// The leader answers only if it serves. The frames of the gateway's link follow.
     Link,
-    /// See [`Cluster::drain`](crate::Cluster::drain). The answer is `Result<u64, ClusterChangeError>`.
-    Drain(Option<Duration>),
+    /// See [`Cluster::drain`](crate::Cluster::drain). The answer is a [`DrainResult`].
+    Drain(DrainCommand),
 }
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum DrainCommand {
+    /// Give up the leadership, and close the clients over this period.
+    Start(Duration),
+    Undo,
+    Show,
+}
+
+/// How many clients a node still has. None if it is not draining.
+pub type DrainResult = Result<Option<u64>, ClusterChangeError>;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum RaftRequest {

@@ -103,7 +103,8 @@ impl Refusal {
         matches!(self, QueueFull(_) | RejectPublish(_) | BacklogFull(_) | DiskFull | MemoryFull | TooMany { .. })
     }
 
-    /// Whether a publish was sent where it may not go, which AMQP 0.9.1 treats as an error and not as a refused message.
+    /// Whether a publish was sent where it may not go, which AMQP 0.9.1 treats as an error and not as a refused
+    /// message.
     pub fn is_misdirected(&self) -> bool {
         matches!(self, Self::Denied(_) | Self::NoSuchExchange(_) | Self::ReservedExchange(_))
     }

@@ -83,7 +83,8 @@ impl ClientServer {
         accepted: &mut AcceptedConnection,
         backend: &Backend,
     ) -> Option<Box<dyn ByteStream>> {
-        // A foreign web page cannot know a password, so its origin matters only if this client could log in without one.
+        // A foreign web page cannot know a password, so its origin matters only if this client could log in without
+        // one.
         let login = backend.log_in(&accepted.peer, Credentials::default());
         let upgrade = async { WebSocket::accept(stream, login.await.is_ok().then_some(&self.guard)).await };
         let (upgraded, peer) = (accepted.before_deadline("WebSocket request", upgrade).await?, accepted.peer.address);

@@ -79,8 +79,12 @@ impl ClusterCommand {
                     return out.done(format!("Node {id} takes clients again."));
                 }
                 let drain = NewDrain { period_ms: over.as_millis().try_into().unwrap_or(u64::MAX) };
-                while api.put::<DrainProgress>(route.clone(), &drain)?.clients > 0 {
+                let mut progress: DrainProgress = api.put(route.clone(), &drain)?;
+                while progress.clients != Some(0) {
                     output::idle(POLL_EVERY)?;
+                    progress = api.get(route.clone())?;
+                    ExitStatus::Refused
+                        .fail_if(progress.clients.is_none(), format!("node {id} has stopped draining"))?;
                 }
                 out.done(format!("Node {id} has no clients, and takes none until it restarts."))
             }

@@ -160,7 +160,10 @@ async fn choose_target(replica: &RaftReplica, wanted: Option<NodeId>) -> ChangeR
     for id in voters {
         match replica.shard.transport.eligibility_of(id.node()).await {
             Ok(()) => return Ok(id),
-            Err(cause) => reason = format!("node {} cannot lead: {cause}", id.node()),
+            Err(cause) => {
+                let context = if wanted.is_none() { "no other node can take over, and " } else { "" };
+                reason = format!("{context}node {} cannot lead: {cause}", id.node());
+            }
         }
     }
     Err(Conflict(reason))

@@ -177,7 +177,7 @@ mod tests {
             let refusal = node("a", 2, 0).answer(&mut ours).await.unwrap_err().to_string();
             assert_eq!(
                 refusal,
-                format!("it speaks peer protocol {oldest} to {newest}, and this release speaks 4 to 4")
+                format!("it speaks peer protocol {oldest} to {newest}, and this release speaks 5 to 5")
             );
         }
     }

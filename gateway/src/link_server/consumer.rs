@@ -31,9 +31,9 @@ impl ServedConsumer {
         Self { consumer, credit: Credit::default(), sent: received, fetches, told: None, last_frame: 0, position }
     }
 
-    pub(super) fn joined(&self) -> Joined {
+    pub(super) fn joined(&self, joined_at: Time) -> Joined {
         let read_below = self.position.map(|(below, _)| below);
-        Joined { membership: self.consumer.membership(), report: self.consumer.report(), read_below }
+        Joined { membership: self.consumer.membership(), report: self.consumer.report(), joined_at, read_below }
     }
 
     pub(super) fn settle(&mut self, settlements: Vec<Settlement>, now: Time) {

@@ -53,6 +53,7 @@ impl Executor {
 
     fn greet(&mut self, id: u64, port: PortEnd, hello: Hello, now: Time) {
         let is_known = self.nodes.get(&id).is_some_and(|node| node.incarnation == hello.incarnation);
+        self.has_survivors |= hello.is_survivor;
         if hello.epoch > self.epoch {
             // The node has been with a later leader.
             return;
@@ -66,7 +67,6 @@ impl Executor {
         let node = self.nodes.entry(id).or_insert_with(|| ServedNode::new(id, stored, now));
         node.deadline = now + self.timeouts.silence;
         node.accept(port, hello, self.epoch);
-        self.has_survivors |= hello.was_welcomed;
     }
 
     /// A node closes its clients when it hears this, so it must hold for every later leader too.

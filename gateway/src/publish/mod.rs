@@ -74,6 +74,12 @@ impl<T> Publisher<T> {
         Ok(())
     }
 
+    /// Whether only the confirm tells that a publish is misdirected. The protocol then has to hold back what must not
+    /// take effect after such a publish.
+    pub fn fails_late(&self) -> bool {
+        matches!(self.0, Remote(_))
+    }
+
     /// Fails if [`try_publish`](Self::try_publish) would now.
     pub fn check<'h, H: IntoIterator<Item = (&'h str, Value<'h>)>>(
         &mut self,

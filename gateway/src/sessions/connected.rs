@@ -17,6 +17,7 @@ use crate::wire::{Answer, Request, SessionRequest};
 /// [`ClientSession`] describes the methods that it has too.
 pub struct ConnectedSession(SessionSide);
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost a single node an allocation for each client")]
 enum SessionSide {
     Local(ClientSession),
     Remote(RemoteSession),

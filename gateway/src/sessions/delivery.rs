@@ -40,7 +40,8 @@ impl SessionStore {
 
 impl ClientSession {
     /// The consumer of a connected persistent session's queue. Read its deliveries with
-    /// [`weir_topics::OwnedTopicDelivery::from_session_queue`], and ask whether each [is still to be sent](Self::is_to_be_sent).
+    /// [`weir_topics::OwnedTopicDelivery::from_session_queue`], and ask whether each [is still to be
+    /// sent](Self::is_to_be_sent).
     pub fn session_queue(&mut self) -> Option<&mut Consumer> {
         self.reader.as_mut().map(|reader| &mut reader.consumer)
     }

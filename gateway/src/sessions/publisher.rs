@@ -71,8 +71,8 @@ impl<T> SessionPublisher<T> {
         Self { publisher, ids: OpenIds::default() }
     }
 
-    /// As [`Publisher::publish`]. An `id` is kept until its release, unless the publish is refused. A publish with an id
-    /// that is kept, or with a `dedup_id` that the session has seen, is only confirmed.
+    /// As [`Publisher::publish`]. An `id` is kept until its release, unless the publish is refused. A publish with an
+    /// id that is kept, or with a `dedup_id` that the session has seen, is only confirmed.
     #[inline]
     pub fn publish<'h, H: IntoIterator<Item = (&'h str, Value<'h>)>>(
         &mut self,

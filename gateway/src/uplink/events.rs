@@ -11,7 +11,7 @@ use weir_model::{Message, Time};
 use super::connection::{ConnectionState, RemoteConnection, Unanswered};
 use super::consumer::{note_lease_change, note_settlement};
 use super::session::SessionInbox;
-use crate::wire::{Answer, ConsumerClaim, Event, MemberRequest, Request, SessionRequest, Settlement};
+use crate::wire::{Answer, ConsumerClaim, Event, Joined, MemberRequest, Request, SessionRequest, Settlement};
 
 /// The messages on ordinary topics in the frame that is being read, by their numbers.
 pub(super) type FrameMessages = FxHashMap<u32, Arc<[Message]>>;
@@ -76,6 +76,7 @@ impl RemoteConnection {
             if let Some(claim) = &mut state.claim.session {
                 for &(id, is_unreleased) in &published.ids {
                     _ = if is_unreleased { claim.unreleased.insert(id) } else { claim.unreleased.remove(&id) };
+                    state.session.iter_mut().for_each(|inbox| inbox.note_id(id, is_unreleased));
                 }
             }
             results.append(&mut published.results);
@@ -119,8 +120,9 @@ impl ConnectionState {
                 }
             }
             (Request::Subscribe(id, terms, _), Answer::Joined(joined)) => {
-                let (queue, read_below) = (joined.membership.queue, joined.read_below);
-                let member = MemberClaim { queue, read_below, is_active: joined.report.is_active, ..<_>::default() };
+                let (queue, is_active, &Joined { read_below, joined_at, .. }) =
+                    (joined.membership.queue, joined.report.is_active, &**joined);
+                let member = MemberClaim { queue, read_below, is_active, joined_at, ..<_>::default() };
                 let (terms, received) = (*terms, Default::default());
                 let joined_claim =
                     ConsumerClaim { terms, member, credit_is_prefetch: false, is_leaving: None, received };

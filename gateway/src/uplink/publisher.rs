@@ -35,6 +35,10 @@ impl<T> RemotePublisher<T> {
     }
 
     pub(crate) fn push(&mut self, item: &BatchItem<'_>, token: T) {
+        if let BatchItem::Publish(_, PublishKind::InSession { id: Some(id), .. }) | BatchItem::Release(id) = *item {
+            let is_in_use = !matches!(item, BatchItem::Release(_));
+            self.connection.lock().session.iter_mut().for_each(|inbox| inbox.note_id(id, is_in_use));
+        }
         encode_item(item, &mut self.batch);
         self.tokens.push(token);
     }

@@ -1,6 +1,6 @@
 //! An MQTT session that is kept on the leader, as its client's node sees it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,6 +34,8 @@ pub(super) struct SessionInbox {
     /// Of its session queue, if it is persistent.
     origin: Option<Arc<DeliveryOrigin>>,
     id_assigned: bool,
+    /// The QoS 2 ids that are in use. Unlike the claim's, they include the requests that have no answer yet.
+    unreleased: BTreeSet<u16>,
     queue_subscriptions: Vec<StoredSubscription>,
     /// The missed messages that the client has yet to be told of.
     gap: u64,
@@ -107,8 +109,7 @@ impl RemoteSession {
 
     /// How many publishes await their release, and whether `id` is among them.
     pub(crate) fn unreleased(&self, id: u16) -> (usize, bool) {
-        let state = self.connection.lock();
-        state.claim.session.as_ref().map_or((0, false), |it| (it.unreleased.len(), it.unreleased.contains(&id)))
+        self.with_inbox(|inbox| (inbox.unreleased.len(), inbox.unreleased.contains(&id)))
     }
 
     pub(crate) fn note_progress(&self, unacknowledged_shared: usize) {
@@ -246,7 +247,12 @@ impl RemoteSession {
 impl SessionInbox {
     pub(super) fn new(SessionOpened { claim, origin, gap, queue_subscriptions, .. }: &SessionOpened) -> Self {
         let (origin, queue_subscriptions) = (origin.clone(), queue_subscriptions.clone());
-        Self { origin, id_assigned: claim.record.id_assigned, queue_subscriptions, gap: *gap, ..Self::default() }
+        let (id_assigned, unreleased) = (claim.record.id_assigned, claim.unreleased.iter().copied().collect());
+        Self { origin, id_assigned, unreleased, queue_subscriptions, gap: *gap, ..Self::default() }
+    }
+
+    pub(super) fn note_id(&mut self, id: u16, is_in_use: bool) {
+        _ = if is_in_use { self.unreleased.insert(id) } else { self.unreleased.remove(&id) };
     }
 
     pub(super) fn add(&mut self, claim: &mut SessionClaim, event: SessionEvent, frame: &FrameMessages, now: Time) {

@@ -51,7 +51,14 @@ impl UplinkWorker {
             timeouts,
             connections: BTreeMap::new(),
             senders: VecDeque::new(),
-            hello: Hello { incarnation, was_welcomed: false, epoch: LinkEpoch::default(), received: 0, logged: 0 },
+            hello: Hello {
+                incarnation,
+                was_welcomed: false,
+                is_survivor: false,
+                epoch: LinkEpoch::default(),
+                received: 0,
+                logged: 0,
+            },
             leader: 0,
             greeting: None,
             stream: FrameStream::default(),
@@ -163,7 +170,8 @@ impl UplinkWorker {
 
     /// Sends every claim at once, since the leader serves nobody until it has them.
     fn rejoin(&mut self, now: Time) {
-        (self.hello.was_welcomed, self.has_rejoined, self.last_report) = (true, true, None);
+        (self.hello.was_welcomed, self.hello.is_survivor, self.has_rejoined, self.last_report) =
+            (true, true, true, None);
         let mut items = Vec::new();
         for connection in self.connections.values() {
             connection.put_claim(&mut items, now);
@@ -181,8 +189,9 @@ impl UplinkWorker {
         self.take_senders();
         self.senders.clear();
         mem::take(&mut self.connections).into_values().for_each(|connection| connection.cut_off());
-        let incarnation = self.hello.incarnation.wrapping_add(1);
-        *self = Self::new(self.link.clone(), incarnation, self.timeouts, now);
+        let Hello { incarnation, is_survivor, .. } = self.hello;
+        *self = Self::new(self.link.clone(), incarnation.wrapping_add(1), self.timeouts, now);
+        self.hello.is_survivor = is_survivor;
     }
 
     fn take_senders(&mut self) {

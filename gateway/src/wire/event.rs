@@ -80,6 +80,8 @@ pub(crate) struct Published {
 pub(crate) struct Joined {
     pub membership: Membership,
     pub report: ConsumerReport,
+    /// By the cluster's time.
+    pub joined_at: Time,
     pub read_below: Option<Offset>,
 }
 

@@ -1,4 +1,5 @@
-//! A frame is its length as a big-endian `u32`, a [`Frame`], and for some a series of items, all in postcard's encoding.
+//! A frame is its length as a big-endian `u32`, a [`Frame`], and for some a series of items, all in postcard's
+//! encoding.
 
 use std::collections::VecDeque;
 use std::iter;
@@ -39,6 +40,8 @@ pub(crate) struct Hello {
     pub incarnation: u64,
     /// Whether a leader has welcomed this incarnation, which the cluster's log must then know.
     pub was_welcomed: bool,
+    /// Whether a leader has welcomed any incarnation in this process, so that the cluster has not restarted as a whole.
+    pub is_survivor: bool,
     /// The last epoch that it was accepted in, and the numbered frames that it has had in that.
     pub epoch: LinkEpoch,
     pub received: u64,

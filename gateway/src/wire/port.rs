@@ -53,7 +53,8 @@ impl LinkPort {
         if state.is_closed { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    /// Carries a connection within one process: moves what each end has sent to the other. Ready once either has closed.
+    /// Carries a connection within one process: moves what each end has sent to the other. Ready once either has
+    /// closed.
     pub fn poll_exchange(&self, other: &Self, waker: &Waker) -> Poll<()> {
         let mut is_closed = false;
         for (from, to) in [(self, other), (other, self)] {

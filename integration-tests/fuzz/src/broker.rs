@@ -15,6 +15,9 @@ use crate::vocabulary::MAX_MESSAGE_BYTES;
 
 pub(crate) const START: Time = Time::from_ms(1_700_000_000_000);
 
+/// With the clock stopped and nothing more sent, a broker that is still busy after this many turns is spinning.
+pub(crate) const MAX_TURNS: usize = 20_000;
+
 pub(crate) struct FuzzBroker {
     pub disk: MemoryDisk,
     pub engine: Engine,
@@ -35,7 +38,7 @@ impl FuzzBroker {
 
     /// Without a `node` that has outlasted the last leader, it gets a new one.
     pub(crate) fn open_leader(disk: MemoryDisk, now: Time, node: Option<FuzzNode>) -> Result<Self, StorageError> {
-        Self::assemble(disk, now, Some(node.unwrap_or_else(|| FuzzNode::new(settings().limits, now))))
+        Self::assemble(disk, now, Some(node.unwrap_or_else(|| FuzzNode::new(settings().limits, readers(), now))))
     }
 
     fn assemble(disk: MemoryDisk, now: Time, node: Option<FuzzNode>) -> Result<Self, StorageError> {
@@ -79,7 +82,7 @@ impl FuzzBroker {
 
     /// Does all the background work that is due.
     pub(crate) fn work(&mut self) -> Result<(), StorageError> {
-        loop {
+        for _ in 0..MAX_TURNS {
             self.workers.run_until_idle(self.now)?;
             let mut is_busy = false;
             if let Some(link) = &mut self.link {
@@ -93,6 +96,7 @@ impl FuzzBroker {
                 return Ok(());
             }
         }
+        panic!("the background work never ends");
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use weir_core::{MemoryDisk, StorageError};
 
-use crate::broker::{FuzzBroker, START};
+use crate::broker::{FuzzBroker, MAX_TURNS, START};
 use crate::choices::{ChoiceReader, steps};
 use crate::clients::Protocol;
 use crate::connection::FuzzConnection;
@@ -12,8 +12,6 @@ use crate::{operator, users};
 
 /// Keeps an input fast, and bounds the memory that the broker legitimately needs for it.
 const MAX_SENT_BYTES: usize = 128 << 10;
-/// With the clock stopped and nothing more sent, a broker that is still busy after this many turns is spinning.
-const MAX_TURNS: usize = 20_000;
 /// The connection slots that a step picks from. Slots 0 to 2 speak one protocol each. Slots 3 and 4 speak the protocol
 /// under test, and are picked most often.
 const WEIGHTED_SLOTS: [usize; 8] = [3, 4, 3, 4, 3, 0, 1, 2];

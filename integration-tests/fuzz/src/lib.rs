@@ -6,6 +6,7 @@ mod clients;
 mod connection;
 mod harness;
 mod link;
+mod linked_clients;
 mod operator;
 mod parsers;
 mod recovery;
@@ -16,7 +17,7 @@ mod vocabulary;
 mod websocket;
 
 pub use choices::rearrange;
-pub use link::link;
+pub use linked_clients::link;
 pub use parsers::parsers;
 pub use recovery::recovery;
 

@@ -1,46 +1,21 @@
-//! The clients are on a cluster's node. Its link to the leader is reset or corrupted, and the leader is replaced.
+//! The link between a cluster's node and its leader, without a socket.
 
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use weir_access::Authenticator;
-use weir_core::{MemoryDisk, StorageError, Worker, WorkerProgress};
+use weir_core::{StorageError, Worker, WorkerProgress};
 use weir_gateway::{LinkEpoch, LinkHost, LinkPort, LinkServer, LinkTimeouts, Uplink};
-use weir_model::{Limits, Time};
+use weir_model::{Limits, Time, ViewReaders};
 
-use crate::broker::{FuzzBroker, START, readers};
 use crate::choices::steps;
-use crate::clients::Protocol;
-use crate::harness::Harness;
 
 const NODE: u64 = 1;
 /// Most of the clock's steps are too short for either end to give up.
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(20);
+const ATTEMPTS_PER_STEP: u32 = 4;
 /// A frame begins with its length.
 const LENGTH_BYTES: usize = 4;
-
-pub fn link(input: &[u8]) {
-    run(input).expect("the disk is sound");
-}
-
-pub(crate) fn run(input: &[u8]) -> Result<Harness, StorageError> {
-    let mut steps = steps(input);
-    let target = steps.next().unwrap_or_default().pick(&Protocol::ALL);
-    let mut harness = Harness::open(FuzzBroker::open_leader(MemoryDisk::default(), START, None)?, target)?;
-    for mut step in steps {
-        let FuzzBroker { disk, now, link, .. } = &mut harness.broker;
-        match (step.below(16), link) {
-            (12 | 13, Some(link)) => link.node.corruption = Some((step.below(8), step.rest())),
-            (14, Some(link)) => link.ports = None,
-            (15, link) => {
-                let (disk, node) = (disk.after_power_loss(|| false), link.take().map(FuzzLink::into_node));
-                harness.broker = FuzzBroker::open_leader(disk, *now, node)?;
-            }
-            _ => harness.act(&mut step)?,
-        }
-    }
-    harness.run_until_idle().map(|()| harness)
-}
 
 /// Both ends of the link, and the connection between them.
 pub(crate) struct FuzzLink {
@@ -48,6 +23,8 @@ pub(crate) struct FuzzLink {
     server: LinkServer,
     /// The node's and the leader's.
     ports: Option<[LinkPort; 2]>,
+    /// A real node waits between attempts, so one that is turned away again and again is not spinning.
+    attempts_left: u32,
 }
 
 /// The end that outlasts a leader.
@@ -61,9 +38,9 @@ pub(crate) struct FuzzNode {
 }
 
 impl FuzzNode {
-    pub(crate) fn new(limits: Limits, now: Time) -> Self {
+    pub(crate) fn new(limits: Limits, readers: ViewReaders, now: Time) -> Self {
         let timeouts = LinkTimeouts::for_election_timeout(ELECTION_TIMEOUT);
-        let (uplink, worker) = Uplink::new((NODE, 1), limits, readers(), Authenticator::default(), timeouts, now);
+        let (uplink, worker) = Uplink::new((NODE, 1), limits, readers, Authenticator::default(), timeouts, now);
         let mqtt = weir_mqtt::LinkedServer::new(&uplink, Default::default());
         Self { uplink, mqtt, worker, term: 0, corruption: None }
     }
@@ -94,17 +71,37 @@ impl FuzzLink {
         node.term += 1;
         let epoch = LinkEpoch { term: node.term, started_ms: now.as_ms() };
         let timeouts = LinkTimeouts::for_election_timeout(ELECTION_TIMEOUT);
-        Ok(Self { node, server: LinkServer::open(host, sessions, (epoch, timeouts), None, now)?, ports: None })
+        Ok(Self {
+            node,
+            server: LinkServer::open(host, sessions, (epoch, timeouts), None, now)?,
+            ports: None,
+            attempts_left: ATTEMPTS_PER_STEP,
+        })
     }
 
-    fn into_node(self) -> FuzzNode {
+    pub(crate) fn allow_attempts(&mut self) {
+        self.attempts_left = ATTEMPTS_PER_STEP;
+    }
+
+    /// Corrupts the frame that comes after so many others, in either direction.
+    pub(crate) fn corrupt(&mut self, after_frames: usize, choices: Vec<u8>) {
+        self.node.corruption = Some((after_frames, choices));
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.ports = None;
+    }
+
+    pub(crate) fn into_node(self) -> FuzzNode {
         drop(self.server.close());
         self.node
     }
 
     /// Steps both ends, and moves the frames. Returns whether there is more to do.
     pub(crate) fn work(&mut self, now: Time) -> Result<bool, StorageError> {
-        let Self { node, server, ports } = self;
+        let Self { node, server, ports, attempts_left } = self;
+        let Some(left) = attempts_left.checked_sub(ports.is_none().into()) else { return Ok(false) };
+        *attempts_left = left;
         let [own, served] = &*ports.get_or_insert_with(|| [node.uplink.connect(NODE), server.accept(NODE)]);
         node.worker.step(now, Waker::noop())?;
         let (mut is_busy, mut is_closed) = (server.step(now, Waker::noop())? == WorkerProgress::Busy, false);

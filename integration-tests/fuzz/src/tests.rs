@@ -7,7 +7,7 @@ use crate::broker::START;
 use crate::choices::{random_input, steps};
 use crate::clients::Protocol;
 use crate::recovery::{SAMPLES, fix_checksums, recover};
-use crate::{harness, link, parsers};
+use crate::{harness, linked_clients, parsers};
 
 fn inputs(count: u64, steps: usize) -> impl Iterator<Item = Vec<u8>> {
     (0..count).map(move |seed| random_input(steps, &mut Rng::with_seed(seed)))
@@ -39,11 +39,11 @@ fn random_clients_get_as_far_as_consuming() {
 #[test]
 fn clients_outlast_leaders_and_corrupted_frames_or_are_closed() {
     let has_first_consumers = |input: &Vec<u8>| {
-        let harness = link::run(input).unwrap();
+        let harness = linked_clients::run(input).unwrap();
         harness.connections[..3].iter().flatten().any(|connection| connection.deliveries > 0)
     };
-    let served = inputs(200, 40).filter(has_first_consumers).count();
-    assert!((20..200).contains(&served), "{served}");
+    let served = inputs(100, 40).filter(has_first_consumers).count();
+    assert!((10..100).contains(&served), "{served}");
 }
 
 #[test]

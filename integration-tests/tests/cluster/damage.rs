@@ -36,7 +36,7 @@ fn assert_repaired(cluster: &Cluster, node: u64) {
 async fn a_leader_that_cannot_read_a_segment_hands_over_and_is_repaired() {
     let (cluster, leader) = filled();
     files::corrupt(&cluster[leader], "segment");
-    let options = [("consumer-group", "early"), ("ack-mode", "auto")];
+    let options = [("consumer-group", "early"), ("prefetch", "50")];
     let mut worker = MqttClient::member(&cluster[leader], "worker", "$queue/bench", &options).await;
     for offset in 0..50 {
         assert_eq!(property(&worker.next().await, "offset"), Some(&*offset.to_string()));

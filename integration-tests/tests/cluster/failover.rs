@@ -1,5 +1,6 @@
 //! What the clients of the other nodes keep when the leader is killed.
 
+use amqprs::FieldTable;
 use amqprs::channel::QueueDeclareArguments;
 use rumqttc::v5::mqttbytes::v5::LastWill;
 use weir_tests::Broker;
@@ -120,4 +121,27 @@ async fn subscriptions_and_sessions_go_on_without_a_gap_or_a_repeat() {
             assert_eq!(subscriber.next().await.payload, number.to_string());
         }
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn waiting_consumers_keep_their_order_and_an_old_connection_id_closes_nobody() {
+    let (cluster, _, [node, next_leader]) = start();
+    let mut clients = Vec::new();
+    for _ in 0..3 {
+        clients.push(Client::connect(&cluster[node]).await);
+    }
+    let mut arguments = FieldTable::new();
+    arguments.insert("x-single-active-consumer".try_into().unwrap(), true.into());
+    clients[0].declare_with("jobs", arguments).await;
+    let mut consumers = Vec::new();
+    for client in clients.iter().rev() {
+        consumers.push(client.consume("jobs", &[]).await);
+    }
+    let old_id = cluster.json(node, "connection list")[0]["id"].clone();
+
+    cluster.make_leader(next_leader);
+    clients.pop().unwrap().close().await;
+    clients[0].publish("jobs", "job").await;
+    assert_eq!(consumers[1].next().await.text(), "job");
+    assert!(cluster.weir(node, &format!("connection close {old_id} --yes")).is_err());
 }

@@ -1,5 +1,7 @@
 //! The leader loses contact with the majority, or the majority is lost for good.
 
+use amqprs::channel::QueueDeclareArguments;
+use weir_tests::amqp091::Client;
 use weir_tests::cluster::Cluster;
 use weir_tests::mqtt::MqttClient;
 use weir_tests::{Broker, wait_until, weir};
@@ -109,6 +111,22 @@ async fn a_leader_replaces_silent_connections_before_its_lease_ends() {
     cluster.network.silence_connections();
     // The entry waits for a new connection too, for longer than a lease lasts.
     publisher.publish("$queue/jobs", "job").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_transient_queue_outlasts_a_long_loss_of_the_quorum() {
+    let mut cluster = Cluster::planned(3, "").with_default_timeout().started();
+    let mut client = Client::connect(&cluster[1]).await;
+    client.channel.queue_declare(QueueDeclareArguments::new("jobs")).await.unwrap();
+    client.publish("jobs", "job").await;
+    (2..=3).for_each(|id| cluster.kill(id));
+    assert_eq!(client.try_notice().await, None);
+    (2..=3).for_each(|id| cluster.run(id));
+    assert_eq!(cluster.json(cluster.settle(), "queue show jobs")["messages"], 1);
+
+    (1..=3).for_each(|id| cluster.kill(id));
+    (1..=3).for_each(|id| cluster.run(id));
+    assert!(cluster.weir(cluster.settle(), "queue show jobs").is_err());
 }
 
 #[test]

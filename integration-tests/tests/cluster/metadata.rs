@@ -107,6 +107,7 @@ fn a_node_with_a_tighter_file_is_named_and_drops_nothing_when_it_leads() {
     cluster.bench(leader, "--to $queue/jobs --consumers 0 --messages 1000");
     cluster.kill(stale);
     cluster.run(stale);
+    cluster.settle();
     cluster.make_leader(stale);
     assert_eq!(cluster.json(stale, "queue show jobs")["messages"], 1000);
 

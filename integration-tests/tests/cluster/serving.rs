@@ -1,11 +1,13 @@
 //! What clients see of a cluster, on any node and across a change of leader.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::process::Stdio;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::runtime::Runtime;
-use weir_tests::amqp091::Client;
+use weir_tests::amqp091::{Client, Notice};
 use weir_tests::mqtt::{MqttClient, MqttOptions, PubAckReason, QoS, SubscribeReasonCode, property, user_properties};
 use weir_tests::{Authority, Broker, wait_until, weir};
 
@@ -73,6 +75,34 @@ async fn topics_and_client_ids_span_the_nodes() {
     assert_eq!([first.next().await.payload, reader.next().await.payload], ["hello"; 2]);
     let _second = MqttClient::connect(&cluster[3], "device").await;
     assert!(format!("{:?}", first.closed().await).contains("SessionTakenOver"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_ack_behind_a_misdirected_publish_does_not_count() {
+    let cluster = Cluster::start();
+    let mut worker = Client::connect(&cluster[1]).await;
+    worker.declare("jobs").await;
+    let mut jobs = worker.consume("jobs", &[]).await;
+    worker.publish("jobs", "done").await;
+    worker.publish("jobs", "failed").await;
+    for (exchange, job) in [("amq.fanout", jobs.next().await), ("missing", jobs.next().await)] {
+        worker.route((exchange, ""), Default::default(), "result").await;
+        worker.ack(&job).await;
+    }
+    while worker.notice().await != Notice::Closed(404) {}
+    assert_eq!(Client::connect(&cluster[2]).await.consume("jobs", &[]).await.next().await.text(), "failed");
+}
+
+#[test]
+fn publishes_that_the_leader_has_yet_to_answer_count_towards_receive_maximum() {
+    let cluster = Cluster::planned(3, "mqtt: { receive_maximum: 2 }").started();
+    let mut socket = TcpStream::connect(("127.0.0.1", cluster[1].mqtt_port())).unwrap();
+    socket.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+    socket.write_all(b"\x10\x0e\0\x04MQTT\x05\x02\0\0\0\0\x01c").unwrap();
+    socket.write_all(&[1, 2, 3].map(|id| [0x34, 6, 0, 1, b't', 0, id, 0]).concat()).unwrap();
+    let mut replies = Vec::new();
+    socket.read_to_end(&mut replies).unwrap();
+    assert!(String::from_utf8_lossy(&replies).contains("Receive Maximum"), "{replies:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -150,7 +180,7 @@ async fn a_minority_confirms_nothing_and_lets_its_clients_go() {
     cluster.isolate(leader);
     publisher.raw.publish("$queue/jobs", QoS::AtLeastOnce, false, "unknown").await.unwrap();
     shop.send("$queue/jobs", Default::default(), "unknown").await;
-    assert!(format!("{:?}", publisher.try_reply().await.unwrap_err()).contains("no leader"));
+    assert!(format!("{:?}", publisher.try_reply().await.unwrap_err()).contains("lost touch with the cluster"));
     assert!(format!("{:?}", shop.notice().await).contains("Nack"));
     assert!(!cluster.is_ready(leader));
     assert_eq!(cluster.weir(leader, "queue list").unwrap_err().0, 5);

@@ -20,7 +20,8 @@ impl Engine {
         self.state.services.logs_transient.load(Ordering::Relaxed)
     }
 
-    /// Makes this client the owner of an exclusive queue again. None if the queue with this [id](QueueRef::id) has gone.
+    /// Makes this client the owner of an exclusive queue again. None if the queue with this [id](QueueRef::id) has
+    /// gone.
     pub fn reclaim_queue(&self, name: &QueueName, id: u64) -> Option<QueueRef> {
         let queue = self.state.catalog.find(&self.host, name.as_str()).ok().filter(|queue| queue.key.0 == id)?;
         *queue.owner.as_ref()?.lock() = self.client?;

@@ -35,8 +35,8 @@ pub(crate) struct QueueTxn<'a> {
 #[derive(Default)]
 pub(super) struct QueueRuntime {
     pub last_receipt: DeliveryReceipt,
-    /// The last record that has changed what may be delivered, other than a publish or a [routine](QueueChange::is_routine)
-    /// one.
+    /// The last record that has changed what may be delivered, other than a publish or a
+    /// [routine](QueueChange::is_routine) one.
     pub last_decision: Lsn,
     /// When the timer will next give the queue a tick.
     next_tick: Option<Time>,

@@ -13,7 +13,7 @@ use weir_access::Principal;
 use weir_api::{
     Cluster, ClusterMember, ClusterRole, Definition, DrainProgress, NewDrain, NewLeader, NewMember, ReplicaState,
 };
-use weir_cluster::{AdminCommand, RaftRole, ReplicaStatus, VerificationResult};
+use weir_cluster::{AdminCommand, DrainCommand, RaftRole, ReplicaStatus, VerificationResult};
 use weir_metadata::Snapshot;
 
 use super::{ApiError, Result};
@@ -144,8 +144,7 @@ pub(super) async fn transfer_leader(cluster: ClusterAccess, Json(new): Json<NewL
 
 /// Drain a member.
 ///
-/// It gives up the leadership, takes no new clients, and closes its own one after another. It goes on voting. Repeat
-/// the request to see how far it has got.
+/// It gives up the leadership, takes no new clients, and closes its own one after another. It goes on voting.
 #[utoipa::path(put, path = "/cluster/members/{id}/drain", tag = "cluster", params(("id" = u64, Path)), request_body = NewDrain,
     responses((status = OK, description = "It is draining.", body = DrainProgress)))]
 pub(super) async fn drain_member(
@@ -157,7 +156,17 @@ pub(super) async fn drain_member(
     if period > MAX_DRAIN_PERIOD {
         return Err(ApiError::bad_request("expected a period of at most a day"));
     }
-    Ok(Json(DrainProgress { clients: Box::pin(cluster.drain(id, Some(period))).await? }))
+    Ok(Json(DrainProgress { clients: Box::pin(cluster.drain(id, DrainCommand::Start(period))).await? }))
+}
+
+/// Show how far a member's drain has got.
+#[utoipa::path(get, path = "/cluster/members/{id}/drain", tag = "cluster", params(("id" = u64, Path)),
+    responses((status = OK, description = "Its progress.", body = DrainProgress)))]
+pub(super) async fn show_drain(
+    ClusterAccess(cluster): ClusterAccess,
+    Path(id): Path<u64>,
+) -> Result<Json<DrainProgress>> {
+    Ok(Json(DrainProgress { clients: Box::pin(cluster.drain(id, DrainCommand::Show)).await? }))
 }
 
 /// Have a drained member take clients again.
@@ -166,7 +175,7 @@ pub(super) async fn drain_member(
 #[utoipa::path(delete, path = "/cluster/members/{id}/drain", tag = "cluster", params(("id" = u64, Path)),
     responses((status = NO_CONTENT, description = "It takes clients.")))]
 pub(super) async fn undrain_member(ClusterAccess(cluster): ClusterAccess, Path(id): Path<u64>) -> Result<NoContent> {
-    Box::pin(cluster.drain(id, None)).await?;
+    Box::pin(cluster.drain(id, DrainCommand::Undo)).await?;
     Ok(NoContent)
 }
 

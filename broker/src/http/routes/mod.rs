@@ -86,7 +86,7 @@ pub(super) fn all() -> OpenApiRouter<Arc<Node>> {
         .routes(routes!(cluster::show_metadata))
         .routes(routes!(cluster::add_member))
         .routes(routes!(cluster::remove_member))
-        .routes(routes!(cluster::drain_member, cluster::undrain_member))
+        .routes(routes!(cluster::show_drain, cluster::drain_member, cluster::undrain_member))
         .routes(routes!(cluster::transfer_leader))
         .routes(routes!(cluster::verify_replicas))
 }

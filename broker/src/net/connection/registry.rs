@@ -22,6 +22,8 @@ use weir_model::Time;
 
 use crate::net::limiter::ConnectionPermit;
 
+const IDS_PER_TERM: u64 = 1_000_000_000;
+
 #[derive(Default)]
 pub(crate) struct ConnectionRegistry {
     entries: watch::Sender<BTreeMap<u64, Arc<ConnectionInfo>>>,
@@ -84,6 +86,11 @@ impl ConnectionRegistry {
     /// For the leader to list the connections of every node.
     pub(crate) fn directory(self: &Arc<Self>) -> Box<dyn ConnectionDirectory> {
         Box::new(RemoteConnections(self.clone()))
+    }
+
+    /// Keeps the ids apart from those of other terms, so that an operator's old list closes nobody else.
+    pub(crate) fn number_for_term(&self, term: u64) {
+        self.last_id.store(term * IDS_PER_TERM, Relaxed);
     }
 
     fn next_id(&self) -> u64 {

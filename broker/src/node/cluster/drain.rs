@@ -1,4 +1,5 @@
-//! Draining a node: it takes no new clients, and closes its own a few at a time, so that they do not all reconnect at once.
+//! Draining a node: it takes no new clients, and closes its own a few at a time, so that they do not all reconnect at
+//! once.
 
 use std::future::pending;
 use std::sync::Arc;

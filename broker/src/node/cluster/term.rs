@@ -85,6 +85,7 @@ impl ClusterNode {
         let start = move || {
             let mut links = None;
             let tasks = node.start(engine, workers, |serving, sessions| {
+                serving.connections.number_for_term(terms.0.term);
                 let server = LinkServer::open(serving.link_host(), sessions, terms, last_leader, clock::now())?;
                 Ok(("links", Box::new(links.insert(server).clone())))
             })?;

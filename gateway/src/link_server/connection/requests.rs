@@ -165,7 +165,7 @@ impl ServedConnection {
             }
         };
         let served = ServedConsumer::new(joined.into_parts().0?, terms.fetches, Amount::default(), now);
-        let joined = served.joined();
+        let joined = served.joined(now);
         self.consumers.insert(id, served.into());
         Ok(Answer::Joined(joined.into()))
     }

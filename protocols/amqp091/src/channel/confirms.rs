@@ -16,6 +16,9 @@ pub(super) struct PublisherConfirms {
     pub is_enabled: bool,
     decided: u64,
     sent: u64,
+    /// In any mode: the publishes that may yet close the channel are those after `passed`, up to `late`.
+    late: u64,
+    passed: u64,
 }
 
 impl PublisherConfirms {
@@ -39,7 +42,22 @@ impl PublisherConfirms {
             PublishResult::Accepted => {}
         }
         self.decided += u64::from(self.is_enabled);
+        self.passed = self.late.min(self.passed + 1);
         Ok(())
+    }
+
+    /// Counts a publish whose result has yet to show whether it closes the channel.
+    pub(super) fn expect_late_result(&mut self) {
+        self.late += 1;
+    }
+
+    /// The number of the last such publish, if it has no result yet.
+    pub(super) fn awaited(&self) -> Option<u64> {
+        (self.passed < self.late).then_some(self.late)
+    }
+
+    pub(super) fn passed(&self) -> u64 {
+        self.passed
     }
 
     pub(super) fn send_acks(&mut self, channel: u16, out: &mut Output) {

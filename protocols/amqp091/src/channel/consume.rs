@@ -1,6 +1,6 @@
 //! A channel's consumers, those behind `basic.get` included.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use weir_gateway::{ChannelReport, Consumer, Output, PendingAnswer, RoundRobin};
 use weir_model::{
@@ -59,6 +59,8 @@ pub(super) struct ChannelConsumers {
     turns: RoundRobin<ConsumerId>,
     last_id: ConsumerId,
     pub tags: DeliveryTags,
+    /// Settlements, each with the number of the publish that it waits for.
+    held_back: VecDeque<(u64, UnsettledDelivery, Outcome)>,
     /// `basic.qos`: the limit of each consumer that starts from now on.
     consumer_prefetch: Option<u16>,
     /// `basic.qos` with `global`: the limit of all together.
@@ -226,8 +228,19 @@ impl ChannelConsumers {
         true
     }
 
-    pub(super) fn settle(&mut self, method: Settle) -> Result<()> {
-        self.tags.settle(method, |held, outcome| pass_on(&mut self.members, held, outcome))
+    /// It waits for an `awaited` publish, because a worker's ack must not count if its result has closed the channel.
+    pub(super) fn settle(&mut self, method: Settle, awaited: Option<u64>) -> Result<()> {
+        self.tags.settle(method, |held, outcome| match awaited {
+            Some(publish) => self.held_back.push_back((publish, held, outcome)),
+            None => pass_on(&mut self.members, held, outcome),
+        })
+    }
+
+    /// Passes on the settlements that have waited for this publish or an earlier one.
+    pub(super) fn release_settlements(&mut self, passed: u64) {
+        while let Some((_, held, outcome)) = self.held_back.pop_front_if(|(awaited, ..)| *awaited <= passed) {
+            pass_on(&mut self.members, held, outcome);
+        }
     }
 
     pub(super) fn requeue_all(&mut self) {

@@ -194,7 +194,10 @@ impl Channels {
                 faults.push((number, fault.during(PUBLISH)));
             }
         }
-        self.open.iter_mut().for_each(|(&number, channel)| channel.publishing.confirms.send_acks(number, out));
+        for (&number, channel) in &mut self.open {
+            channel.publishing.confirms.send_acks(number, out);
+            channel.consumers.release_settlements(channel.publishing.confirms.passed());
+        }
         faults.into_iter().for_each(|(number, fault)| self.fail(number, &fault, cx, out));
     }
 

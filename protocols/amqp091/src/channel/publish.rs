@@ -128,6 +128,7 @@ impl ChannelPublisher {
             (size, limit) if size > limit => {
                 cx.publisher
                     .refuse(Refusal::TooLarge { size, limit }, PublishToken { channel: self.channel, returned: None });
+                self.note_sent(cx);
                 self.reset(ExpectedFrame::Discard { left: size });
             }
             (size, _) => self.awaiting = ExpectedFrame::Body { size: size as usize, received: Vec::new() },
@@ -167,7 +168,10 @@ impl ChannelPublisher {
 
     fn finish(&mut self, body: &[u8], cx: &mut ConnectionContext) -> Result<()> {
         match &mut self.transaction {
-            None => self.head.send(body, self.channel, &mut cx.publisher, cx.now)?,
+            None => {
+                self.head.send(body, self.channel, &mut cx.publisher, cx.now)?;
+                self.note_sent(cx);
+            }
             Some(transaction) => {
                 self.head.check_route(&mut cx.publisher)?;
                 transaction.bytes += self.head.bytes() + body.len();
@@ -176,6 +180,12 @@ impl ChannelPublisher {
         }
         self.reset(ExpectedFrame::Method);
         Ok(())
+    }
+
+    fn note_sent(&mut self, cx: &ConnectionContext) {
+        if cx.publisher.fails_late() {
+            self.confirms.expect_late_result();
+        }
     }
 
     fn reset(&mut self, awaiting: ExpectedFrame) {

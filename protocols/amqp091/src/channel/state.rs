@@ -75,7 +75,9 @@ impl Channel {
         self.publishing.check_between_messages()?;
         match method {
             ChannelMethod::Publish(publish) => self.publishing.begin(&publish).map(|()| None),
-            ChannelMethod::Settle(settle) => self.consumers.settle(settle).map(|()| None),
+            ChannelMethod::Settle(settle) => {
+                self.consumers.settle(settle, self.publishing.confirms.awaited()).map(|()| None)
+            }
             ChannelMethod::Request(request, no_wait) => {
                 Ok(Some(PendingRequest { channel: self.number, id, no_wait, awaited: self.request(request, cx)? }))
             }

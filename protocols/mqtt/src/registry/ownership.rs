@@ -5,8 +5,8 @@ use weir_gateway::{Gateway, user_suffix};
 use super::{ClientIdHolder, ClientRegistry};
 
 impl ClientRegistry {
-    /// The client id, unless an absent client of another user has the session of that name. The user then gets a session
-    /// beside it, so that a device with new credentials connects, and a stranger cannot clear its backlog.
+    /// The client id, unless an absent client of another user has the session of that name. The user then gets a
+    /// session beside it, so that a device with new credentials connects, and a stranger cannot clear its backlog.
     pub(crate) fn session_name(&self, client_id: &str, gateway: &Gateway) -> String {
         let Some(user) = gateway.principal().user() else { return client_id.to_owned() };
         let own_name = client_id.to_owned() + &user_suffix(user);

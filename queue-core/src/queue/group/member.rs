@@ -70,6 +70,8 @@ pub(crate) struct Member {
     pub(super) departure: Departure,
     /// The member waits for the single active consumer to leave.
     pub standby: bool,
+    /// Set if it joined under an earlier leader. Such members come back in any order.
+    pub(super) first_joined_at: Option<Time>,
     /// The member has settled something, or the log has already warned that it does not.
     pub knows_how_to_settle: bool,
     /// It has settled or extended a delivery.
@@ -129,6 +131,7 @@ impl Member {
             cancelled: false,
             departure: Departure::default(),
             standby: settings.single_active,
+            first_joined_at: None,
             knows_how_to_settle: false,
             has_answered: false,
             overdue_since: None,

@@ -90,7 +90,8 @@ impl Members {
     /// quorum queue that one also takes over from one of a lower priority, once that holds nothing.
     pub(super) fn activate_one(&mut self) {
         let candidates = || self.iter().filter(|(_, member)| member.settings.single_active && member.is_consuming());
-        let Some((key, best)) = candidates().min_by_key(|(_, member)| Reverse(member.settings.priority)) else {
+        let rank = |it: &Member| (Reverse(it.settings.priority), it.first_joined_at.is_none(), it.first_joined_at);
+        let Some((key, best)) = candidates().min_by_key(|(_, member)| rank(member)) else {
             return;
         };
         let active = candidates().find(|(_, member)| !member.standby);

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use weir_model::{AckToken, DeliveryReceipt, LeaveReason, Offset, SettleMode};
+use weir_model::{AckToken, DeliveryReceipt, LeaveReason, Offset, SettleMode, Time};
 
 use super::Group;
 use super::redeliveries::Redelivery;
@@ -25,6 +25,7 @@ pub struct MemberClaim {
     pub last_receipt: DeliveryReceipt,
     /// False if it stood by for a single active consumer.
     pub is_active: bool,
+    pub joined_at: Time,
     /// A stream group was done with everything before this.
     pub read_below: Option<Offset>,
     /// What the member has acknowledged beyond that.
@@ -105,6 +106,7 @@ impl Group {
             self.members.iter_mut().for_each(|member| member.standby = member.settings.single_active);
             self.members[key].standby = false;
         }
+        self.members[key].first_joined_at = Some(claim.joined_at);
         self.members[key].unanswered = claim.held.len();
         if self.stream.is_some() { self.grant_position(key, claim, txn) } else { self.grant_leases(key, claim, txn) }
     }
