@@ -146,6 +146,12 @@ impl Cluster {
         self.running().map(|replica| view::status(&replica)).unwrap_or_default()
     }
 
+    /// The id under which it votes, while it runs a replica.
+    #[cfg(feature = "testing")]
+    pub fn replica_id(&self) -> Option<String> {
+        self.running().map(|replica| replica.id.to_string())
+    }
+
     /// The status as the leader knows it, or as this node does if the leader does not answer.
     pub async fn status(&self) -> ClusterStatus {
         let (leader, transport) = (self.shard.view.borrow().leader, &self.shard.transport);

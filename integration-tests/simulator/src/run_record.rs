@@ -66,6 +66,8 @@ pub enum Check {
     /// No two nodes serve in one term, or at one time.
     OneLeader,
     ReplicasAgree,
+    /// A node that has lost its disk never votes under an id that it had before.
+    FreshReplica,
     Drains,
     NoPanic,
 }

@@ -1,5 +1,6 @@
 //! One node's machine: its disk, its clocks, the process on it, and the faults that it is suffering.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -42,6 +43,9 @@ pub(super) struct Machine {
     pub full_until: Option<u64>,
     /// It has been ready since it last lost its replica, so an operator would count on it.
     pub is_established: bool,
+    /// The ids under which it has voted with the disks that it has lost, and with this one.
+    lost_replicas: BTreeSet<String>,
+    replicas: BTreeSet<String>,
 }
 
 impl Machine {
@@ -62,6 +66,8 @@ impl Machine {
             fails_until: None,
             full_until: None,
             is_established: false,
+            lost_replicas: BTreeSet::new(),
+            replicas: BTreeSet::new(),
         };
         machine.reboot(0, rng);
         machine
@@ -123,6 +129,12 @@ impl Machine {
         });
     }
 
+    pub(super) fn check_replica_id(&mut self) {
+        let Some(id) = self.process.as_ref().and_then(|process| process.cluster.replica_id()) else { return };
+        check!(FreshReplica, !self.lost_replicas.contains(&id), "replica {id} is back without its votes and entries");
+        self.replicas.insert(id);
+    }
+
     /// Ends its process. `release` drops whatever else of the process there is, which must not reach the disk either.
     pub(super) fn kill(&mut self, release: impl FnOnce()) {
         self.disk.fail_after(Some(0));
@@ -143,6 +155,7 @@ impl Machine {
     /// Call it once the process has ended.
     pub(super) fn lose_disk(&mut self) {
         note!("node {} gets an empty disk", self.id());
+        self.lost_replicas.append(&mut self.replicas);
         (self.disk, self.full_until, self.is_established) = (MemoryDisk::default(), None, false);
     }
 

@@ -92,6 +92,7 @@ impl SimCluster {
             self.tick(self.next_arrival.map_or(most, |due| due.saturating_sub(self.now).clamp(1, most)), state);
         }
         run_record::set_clock(self.now as i64);
+        self.machines.values_mut().for_each(Machine::check_replica_id);
         self.operate();
     }
 
