@@ -103,6 +103,9 @@ pub struct MessageInGroup {
 pub enum MessageState {
     #[default]
     Waiting,
+    /// It waits, and the group or its fairness key is at a `rate_limit` or a `max_in_flight`.
+    #[serde(rename = "rate-limited")]
+    RateLimited,
     Delayed,
     Blocked,
     Held,
@@ -114,4 +117,5 @@ pub enum MessageState {
     Filtered,
     /// It went, as by a purge or by retention, before the group had it.
     Removed,
+    Cancelled,
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::de::{DeserializeSeed, Deserializer, Error, Visitor};
-use weir_core::{DeadLetterStrategy, PolicyTarget};
+use weir_core::{DeadLetterStrategy, PolicyTarget, Rate};
 use weir_exchanges::ExchangeKind;
 use weir_model::{Filter, Mode, Overflow, QueueName, QueueType, QuotedText, Regex, is_queue_address};
 
@@ -104,6 +104,8 @@ scalars! {
     size_limit -> Option<u64>, "a size of at least 1B, such as 10GiB, or none", |text| or_none(text, bytes_in(text, 1..));
     length_limit -> Option<u64>, "a number from 1 up, or none", |text| or_none(text, number_in(text, 1..));
     delivery_limit -> Option<u32>, "a number from 0 up, or none", |text| or_none(text, number_in(text, 0..));
+    count_limit -> Option<u32>, "a number from 1 up, or none", |text| or_none(text, number_in(text, 1..));
+    rate_limit -> Option<Rate>, "a rate such as 20/s, 600/m, 1000/h or 5/10s, or none", |text| or_none(text, rate(text));
     max_priority -> Option<u8>, "a number from 0 to 255, or none", |text| or_none(text, number_in(text, 0..));
     route_name -> Option<String>, "a name of at most 255 bytes, or none", |text| {
         or_none(text, (text.len() <= 255 && !matches!(text, "~" | "null")).then(|| text.to_owned()))
@@ -131,6 +133,16 @@ values! {
 
 fn path(text: &str) -> Option<PathBuf> {
     (!matches!(text, "" | "~" | "null")).then(|| text.into())
+}
+
+/// A count for each period of up to a year. A unit alone stands for one of it.
+fn rate(text: &str) -> Option<Rate> {
+    let (count, period) = text.split_once('/')?;
+    let period =
+        humantime::parse_duration(period).or_else(|_| humantime::parse_duration(&format!("1{period}"))).ok()?;
+    let is_in_range = (Duration::from_millis(1)..=Duration::from_hours(366 * 24)).contains(&period);
+    (is_in_range && period.subsec_nanos() % 1_000_000 == 0)
+        .then_some(Rate { count: number_in(count.trim(), 1..)?, period })
 }
 
 /// Some(None) for `none`, and otherwise what the text was read as.

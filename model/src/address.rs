@@ -91,6 +91,8 @@ pub enum CommandVerb {
     Reject,
     Extend,
     Commit,
+    Defer,
+    Cancel,
 }
 
 impl<'a> PublishTarget<'a> {
@@ -191,7 +193,9 @@ fn check_key_length(key: &str) -> Result<(), &'static str> {
 fn check_levels(levels: &str) -> Result<(), &'static str> {
     check_key_length(levels)?;
     if levels.split('/').any(|level| level.starts_with('$')) {
-        Err("only a publish's last level may start with $, as $ack, $nack, $reject, $extend or $commit")
+        Err(
+            "only a publish's last level may start with $, as $ack, $nack, $reject, $defer, $extend, $commit or $cancel",
+        )
     } else {
         Ok(())
     }

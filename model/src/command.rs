@@ -1,12 +1,19 @@
-//! Publishes to `$ack`, `$nack`, `$reject`, `$extend` and `$commit`.
+//! Publishes to `$ack`, `$nack`, `$reject`, `$defer`, `$extend`, `$commit` and `$cancel`.
 
 use std::time::Duration;
 
 use crate::option_names::OptionNames;
-use crate::{CommandVerb, DeliveryReceipt, Offset, Outcome, Refusal, Value, publish_options};
+use crate::{CancelId, CommandVerb, DeliveryReceipt, Offset, Outcome, Refusal, Value, publish_options};
 
 #[derive(Debug)]
-pub struct QueueCommand {
+pub enum QueueCommand {
+    Group(GroupCommand),
+    Cancel(CancelTarget),
+}
+
+/// A command about one message in one group.
+#[derive(Debug)]
+pub struct GroupCommand {
     pub offset: Offset,
     pub group: String,
     pub order: CommandAction,
@@ -21,6 +28,14 @@ pub enum CommandAction {
     Commit,
 }
 
+/// The messages that are to be cancelled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CancelTarget {
+    Offset(Offset),
+    /// All that were published with this id.
+    Id(CancelId),
+}
+
 impl QueueCommand {
     pub fn parse<'a>(
         verb: CommandVerb,
@@ -31,11 +46,14 @@ impl QueueCommand {
             CommandVerb::Ack => &["message-id", "group-id", "receipt"],
             CommandVerb::Nack => &["message-id", "group-id", "receipt", "reason", "delay"],
             CommandVerb::Reject => &["message-id", "group-id", "receipt", "reason"],
+            CommandVerb::Defer => &["message-id", "group-id", "receipt", "delay"],
             CommandVerb::Extend => &["message-id", "group-id", "receipt", "visibility-timeout"],
             CommandVerb::Commit => &["offset", "group-id"],
+            CommandVerb::Cancel => &["message-id", "cancel-id"],
         };
         let (position, mut names) = (known[0], OptionNames::new(known));
         let (mut offset, mut group, mut receipt, mut reason, mut duration) = (None, None, None, None, None);
+        let mut cancel_id = None;
         for option in properties.into_iter().filter_map(|property| names.recognise(property)) {
             let text = || option.text().ok_or_else(|| option.refuse("text"));
             match option.name {
@@ -49,20 +67,28 @@ impl QueueCommand {
                 }
                 "delay" => duration = Some(publish_options::delay(option)?),
                 "visibility-timeout" => duration = Some(option.duration()?),
+                "cancel-id" => cancel_id = Some(CancelId::of(&publish_options::identifier(option)?)),
                 _ => reason = Some(text()?.to_owned()),
             }
         }
         names.check_spelling()?;
+        let missing = |name| Refusal::BadCommand(format!("the command needs the property {name}"));
         let order = match verb {
             CommandVerb::Ack => CommandAction::Settle(Outcome::Ack, receipt),
             CommandVerb::Nack => CommandAction::Settle(duration.map_or(Outcome::Nack, Outcome::Postpone), receipt),
             CommandVerb::Reject => CommandAction::Settle(Outcome::Reject(reason.take()), receipt),
+            CommandVerb::Defer => {
+                CommandAction::Settle(Outcome::Defer(duration.ok_or_else(|| missing("delay"))?), receipt)
+            }
             CommandVerb::Commit => CommandAction::Commit,
             CommandVerb::Extend => CommandAction::Extend(duration, receipt),
+            CommandVerb::Cancel => {
+                let target = offset.map(CancelTarget::Offset).xor(cancel_id.map(CancelTarget::Id));
+                return target.map(Self::Cancel).ok_or_else(|| missing("message-id or cancel-id, and not both"));
+            }
         };
-        let missing = |name| Refusal::BadCommand(format!("the command needs the property {name}"));
         let offset = offset.ok_or_else(|| missing(position))?;
-        Ok(Self { offset, group: group.ok_or_else(|| missing("group-id"))?, order, reason })
+        Ok(Self::Group(GroupCommand { offset, group: group.ok_or_else(|| missing("group-id"))?, order, reason }))
     }
 }
 

@@ -39,6 +39,8 @@ pub enum Outcome {
     Postpone(Duration),
     /// Dead-letter the message, with the client's reason if it gave one.
     Reject(Option<String>),
+    /// Hands the message back for this long, as if it had not been delivered.
+    Defer(Duration),
 }
 
 impl Outcome {

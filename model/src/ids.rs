@@ -1,4 +1,4 @@
-//! The numbers that identify a message, a group and a `dedup-id`. All are stored.
+//! The numbers that identify a message, a group, and a publisher's keys and ids. All are stored.
 
 use std::fmt;
 
@@ -37,4 +37,48 @@ impl DedupId {
     pub fn short(text: &str) -> u64 {
         xxhash_rust::xxh3::xxh3_64(text.as_bytes())
     }
+}
+
+/// The hash of a `fairness-key`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FairnessKey(#[serde(with = "postcard::fixint::le")] u64);
+
+impl FairnessKey {
+    pub fn of(text: &str) -> Self {
+        Self(DedupId::short(text))
+    }
+}
+
+/// The hash of a `cancel-id`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CancelId(#[serde(with = "postcard::fixint::le")] u64);
+
+impl CancelId {
+    pub fn of(text: &str) -> Self {
+        Self(DedupId::short(text))
+    }
+}
+
+/// Identifies the messages that are kept in order: those with the same `ordering-key` and the same `fairness-key`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct OrderingId {
+    hash: DedupId,
+    pub fairness_key: Option<FairnessKey>,
+}
+
+impl OrderingId {
+    pub(crate) fn new(ordering_key: &str, fairness_key: Option<FairnessKey>) -> Self {
+        Self { hash: DedupId::of(ordering_key), fairness_key }
+    }
+}
+
+/// What a queue has to know about a message without reading it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MessageTags {
+    pub fairness_key: Option<FairnessKey>,
+    pub cancel_id: Option<CancelId>,
+}
+
+impl MessageTags {
+    pub const NONE: Self = Self { fairness_key: None, cancel_id: None };
 }

@@ -1,9 +1,10 @@
-//! What a publisher can ask for a message: its order among others, a delay, and that it be stored only once.
+//! What a publisher can ask for a message: its order and its turn among others, a delay, a name to cancel it by, and
+//! that it be stored only once.
 
 use std::time::Duration;
 
 use crate::address::MAX_NAME_BYTES;
-use crate::ids::DedupId;
+use crate::ids::{CancelId, DedupId, FairnessKey, MessageTags};
 use crate::notes::MessageMetadata;
 use crate::option_names::OptionNames;
 use crate::value::NamedOption;
@@ -31,6 +32,7 @@ pub struct PublishOptions {
     deliver_at: Option<(UnixTime, Time)>,
     arrives_when_due: bool,
     dedup_id: Option<DedupId>,
+    tags: MessageTags,
     /// Notes of the further routing keys, as they are stored.
     more_keys: Option<Vec<u8>>,
 }
@@ -42,6 +44,7 @@ impl PublishOptions {
         deliver_at: None,
         arrives_when_due: false,
         dedup_id: None,
+        tags: MessageTags::NONE,
         more_keys: None,
     };
 
@@ -53,7 +56,7 @@ impl PublishOptions {
         now: Time,
         system: UnixTime,
     ) -> Result<Self, Refusal> {
-        const NAMES: &[&str] = &["ordering-key", "delay", "deliver-at", "dedup-id"];
+        const NAMES: &[&str] = &["ordering-key", "delay", "deliver-at", "dedup-id", "fairness-key", "cancel-id"];
         let counts = |name: &str| match spelling {
             OptionSpelling::Any => true,
             OptionSpelling::Prefixed => name.starts_with("x-") && name != "x-delay",
@@ -64,6 +67,8 @@ impl PublishOptions {
             match option.name {
                 "ordering-key" => options.ordering_key = Some(identifier(option)?),
                 "dedup-id" => options.dedup_id = Some(DedupId::of(&identifier(option)?)),
+                "fairness-key" => options.tags.fairness_key = Some(FairnessKey::of(&identifier(option)?)),
+                "cancel-id" => options.tags.cancel_id = Some(CancelId::of(&identifier(option)?)),
                 // RabbitMQ's plug-in negates the header of a message that it has delayed, and clients pass that on.
                 "delay"
                     if spelling == OptionSpelling::PrefixedWithDelay
@@ -105,6 +110,8 @@ impl PublishOptions {
             MessageMetadata::ArrivesWhenDue.put(notes);
         }
         self.dedup_id.iter().for_each(|&id| MessageMetadata::DedupId(id).put(notes));
+        self.tags.fairness_key.iter().for_each(|&key| MessageMetadata::FairnessKey(key).put(notes));
+        self.tags.cancel_id.iter().for_each(|&id| MessageMetadata::CancelId(id).put(notes));
     }
 }
 
@@ -133,7 +140,7 @@ fn deliver_at(option: NamedOption<'_>, now: Time, system: UnixTime) -> Result<Op
 }
 
 /// A number is the same as its digits, so that a key means the same on every protocol.
-fn identifier(option: NamedOption<'_>) -> Result<Box<str>, Refusal> {
+pub(crate) fn identifier(option: NamedOption<'_>) -> Result<Box<str>, Refusal> {
     let text = match option.value {
         Value::Integer(number) => Some(number.to_string().into()),
         _ => option.text().filter(|text| (1..=MAX_NAME_BYTES).contains(&text.len())).map(Box::from),
@@ -193,6 +200,8 @@ mod tests {
             ("deliver-at", Value::Text("2100-01-01T00:00:00Z")),
             ("ordering-key", Value::Text("")),
             ("dedup-id", Value::Text(&long)),
+            ("fairness-key", Value::Text("")),
+            ("cancel-id", Value::Bool(true)),
         ] {
             assert!(
                 due(name, value, OptionSpelling::Any).unwrap_err().to_string().starts_with(&format!("bad {name} "))

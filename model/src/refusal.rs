@@ -83,12 +83,17 @@ pub enum Refusal {
     /// The client's node has given up waiting for a leader. The request may still have been carried out.
     #[error("the cluster has no leader that this node can reach")]
     Unavailable,
+    /// A `$cancel` found no message that no group had started.
+    #[error("too late to cancel: {0}")]
+    TooLate(String),
 }
 
 impl Refusal {
     /// Logs and counts a refused publish. `QueuePublisher` does so for those that reach it.
     pub fn report_publish(&self, client: &str) {
         match self {
+            // It is an answer, and shows no fault.
+            Self::TooLate(_) => return,
             Self::BacklogFull(queue) => {
                 tracing::warn!(target: LOG_TARGET, ?client, reason = %self, %queue, "publish refused")
             }
@@ -113,7 +118,7 @@ impl Refusal {
         match self {
             Self::BadAddress { .. } => "bad-address",
             Self::BadOption { .. } => "bad-option",
-            Self::BadCommand(_) => "bad-command",
+            Self::BadCommand(_) | Self::TooLate(_) => "bad-command",
             Self::NoSuchQueue(_) | Self::Unroutable(_) => "no-such-queue",
             Self::TooLarge { .. } | Self::HeadersTooLarge { .. } => "too-large",
             Self::Malformed(_) => "malformed",

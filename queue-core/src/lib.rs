@@ -38,8 +38,8 @@ pub use queue::{
 };
 pub use repair::{DamageReport, DamageScan, DamagedQueueKind, FileDamage, LOST_AND_FOUND, OffsetRanges, QueueDamage};
 pub use settings::{
-    DeadLetterStrategy, PlainConsumerSettings, Policy, PolicySelector, PolicyTarget, QueueOverrides, QueueSettings,
-    RetryPolicy, SettingSource, Settings, StorageSettings, VirtualHostSettings,
+    DeadLetterStrategy, DeliveryLimits, PlainConsumerSettings, Policy, PolicySelector, PolicyTarget, QueueOverrides,
+    QueueSettings, Rate, RetryPolicy, SettingSource, Settings, StorageSettings, VirtualHostSettings,
 };
 pub use state::{DefinitionChange, DefinitionObserver, EDITED_ROW, METADATA_TABLE, QueueDefinition};
 pub use storage::{CHECKPOINT_FILE, Disk, DiskFile, FileDisk, Lsn, StorageError};

@@ -126,6 +126,7 @@ pub(super) fn message_in_group(report: MessageStatusReport, engine: &Engine) -> 
     let plain = |state| MessageInGroup { group, state, delivery_count: deliveries, ..MessageInGroup::default() };
     match status {
         MessageStatus::Waiting => plain(MessageState::Waiting),
+        MessageStatus::RateLimited => plain(MessageState::RateLimited),
         MessageStatus::Delayed { until } => {
             MessageInGroup { until_at: Some(shown(until)), ..plain(MessageState::Delayed) }
         }
@@ -140,6 +141,7 @@ pub(super) fn message_in_group(report: MessageStatusReport, engine: &Engine) -> 
         MessageStatus::Kept => plain(MessageState::Kept),
         MessageStatus::Filtered => plain(MessageState::Filtered),
         MessageStatus::Removed => plain(MessageState::Removed),
+        MessageStatus::Cancelled => plain(MessageState::Cancelled),
     }
 }
 

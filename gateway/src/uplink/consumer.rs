@@ -260,8 +260,9 @@ impl ConsumerInbox {
 }
 
 pub(super) fn note_delivery(claim: &mut MemberClaim, delivery: &Delivery) {
-    let (ack_token, ordering_key) = (delivery.ack_token, delivery.message.ordering_key().map(Box::from));
-    claim.held.push_back(HeldDelivery { ack_token, count: delivery.count, ordering_key, extension: None });
+    let Delivery { ack_token, count, ref message, .. } = *delivery;
+    let (ordering_id, fairness_key) = (message.ordering_id(), message.tags().fairness_key);
+    claim.held.push_back(HeldDelivery { ack_token, count, ordering_id, fairness_key, extension: None });
     claim.last_receipt = ack_token.receipt;
 }
 

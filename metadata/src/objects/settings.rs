@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
-use weir_core::{QueueOverrides, QueueSettings, RetryPolicy};
+use weir_core::{QueueOverrides, QueueSettings, Rate, RetryPolicy};
 use weir_model::{Filter, Mode, Overflow, QuotedText, Retention};
 
 use super::{Checked, JsonObject};
@@ -71,6 +71,24 @@ impl RetrySection {
     }
 }
 
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "keys with values")]
+pub(super) struct PerKeySection {
+    #[serde(deserialize_with = "scalars::rate_limit")]
+    rate_limit: Option<Option<Rate>>,
+    #[serde(deserialize_with = "scalars::count")]
+    burst: Option<u32>,
+    #[serde(deserialize_with = "scalars::count_limit")]
+    max_in_flight: Option<Option<u32>>,
+}
+
+impl PerKeySection {
+    pub(super) fn write_to(self, overrides: &mut QueueOverrides) {
+        (overrides.key_rate_limit, overrides.key_burst) = (self.rate_limit, self.burst);
+        overrides.key_max_in_flight = self.max_in_flight;
+    }
+}
+
 /// Declares a section that has a queue's settings besides its own keys. `#[serde(flatten)]` would do the same, but
 /// it loses the key and line of a fault.
 macro_rules! with_queue_settings {
@@ -98,6 +116,9 @@ macro_rules! with_queue_settings {
             max_priority: Option<u8> = "scalars::max_priority",
             single_active_consumer: bool = "scalars::flag",
             ack_timeout: Option<std::time::Duration> = "scalars::age_limit",
+            rate_limit: Option<weir_core::Rate> = "scalars::rate_limit",
+            burst: u32 = "scalars::count",
+            max_in_flight: Option<u32> = "scalars::count_limit",
         }
     };
     ($section:ident { $($own:tt)* } $($key:ident: $type:ty = $reader:literal,)*) => {
@@ -108,6 +129,7 @@ macro_rules! with_queue_settings {
             $($own)*
             retention: Option<$crate::objects::settings::RetentionSection>,
             retry: Option<$crate::objects::settings::RetrySection>,
+            per_key: Option<$crate::objects::settings::PerKeySection>,
             $(#[serde(default, deserialize_with = $reader)] $key: Option<$type>,)*
         }
 
@@ -117,6 +139,7 @@ macro_rules! with_queue_settings {
                 $(overrides.$key = self.$key.take();)*
                 self.retention.map_or(Ok(()), |section| section.write_to(&mut overrides))?;
                 self.retry.map_or(Ok(()), |section| section.write_to(&mut overrides))?;
+                self.per_key.into_iter().for_each(|section| section.write_to(&mut overrides));
                 $crate::objects::settings::check_route(&overrides).map(|()| overrides)
             }
         }
@@ -224,9 +247,10 @@ fn nested(flat: impl IntoIterator<Item = (&'static str, Value)>) -> JsonObject {
 
 /// The keys that are set.
 pub fn flat(overrides: &QueueOverrides) -> FlatSettings {
+    // A key is written under the name in front of it, or else under that of its field.
     macro_rules! keys {
-        ($($($section:literal)? $key:ident: $write:expr,)*) => {
-            [$(overrides.$key.clone().map(|value| (concat!($($section, ".",)? stringify!($key)), $write(value))),)*]
+        ($($($name:literal)? $key:ident: $write:expr,)*) => {
+            [$(overrides.$key.clone().map(|value| ([$($name,)? stringify!($key)][0], $write(value))),)*]
         };
     }
     let duration_or_null = |value: Option<Duration>| value.map(duration).into();
@@ -239,13 +263,13 @@ pub fn flat(overrides: &QueueOverrides) -> FlatSettings {
         steal_interval: duration,
         default_prefetch: Value::from,
         group_expiry: duration,
-        "retention" max_age: duration_or_null,
-        "retention" max_bytes: |bytes: Option<u64>| bytes.map(size).into(),
-        "retention" max_messages: Value::from,
+        "retention.max_age" max_age: duration_or_null,
+        "retention.max_bytes" max_bytes: |bytes: Option<u64>| bytes.map(size).into(),
+        "retention.max_messages" max_messages: Value::from,
         overflow: |overflow| word_for(&overflow, OVERFLOWS).into(),
-        "retry" initial_backoff: duration,
-        "retry" multiplier: Value::from,
-        "retry" max_backoff: duration,
+        "retry.initial_backoff" initial_backoff: duration,
+        "retry.multiplier" multiplier: Value::from,
+        "retry.max_backoff" max_backoff: duration,
         dedup_window: duration,
         dedup_max_ids: Value::from,
         message_ttl: duration_or_null,
@@ -258,6 +282,12 @@ pub fn flat(overrides: &QueueOverrides) -> FlatSettings {
         max_priority: Value::from,
         single_active_consumer: Value::from,
         ack_timeout: duration_or_null,
+        rate_limit: rate_or_null,
+        burst: Value::from,
+        max_in_flight: Value::from,
+        "per_key.rate_limit" key_rate_limit: rate_or_null,
+        "per_key.burst" key_burst: Value::from,
+        "per_key.max_in_flight" key_max_in_flight: Value::from,
         topics: topics,
     };
     entries.into_iter().flatten().collect()
@@ -265,6 +295,16 @@ pub fn flat(overrides: &QueueOverrides) -> FlatSettings {
 
 fn topics(filters: Vec<Filter>) -> Value {
     (!filters.is_empty()).then(|| Value::from_iter(filters.iter().map(|it| it.pattern().unwrap_or("#")))).into()
+}
+
+fn rate_or_null(rate: Option<Rate>) -> Value {
+    let written = rate.map(|Rate { count, period }| {
+        let period = duration(period);
+        let period = period.as_str().unwrap_or_default();
+        let unit = period.strip_prefix('1').filter(|unit| unit.bytes().all(|byte| byte.is_ascii_alphabetic()));
+        format!("{count}/{}", unit.unwrap_or(period))
+    });
+    written.into()
 }
 
 fn size(bytes: u64) -> Value {

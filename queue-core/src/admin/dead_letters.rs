@@ -8,7 +8,7 @@ use weir_model::{
 };
 
 use super::{AdminResult, MessagePage, QueueAdmin, StoredMessage};
-use crate::queue::{admit_messages, store_messages};
+use crate::queue::{LeftOut, admit_messages, store_messages};
 use crate::state::Ledger;
 use crate::storage::{DiskSpace, Lsn, OffsetSet, SpacePurpose, StorageResult};
 
@@ -168,14 +168,20 @@ impl QueueAdmin {
             };
             let mut messages = vec![restored(letter, &queue, group.as_deref().map(find).transpose()?)];
             let mut admitted = Ok(());
-            admit_messages(groups, &mut messages, txn, |_| false, |_, refusal| admitted = Err(refusal));
+            let note_refusal = |_, why| {
+                if let LeftOut::Refused(refusal) = why {
+                    admitted = Err(refusal);
+                }
+            };
+            admit_messages(groups, &mut messages, txn, |_| false, note_refusal);
             store_messages(groups, messages, txn);
             admitted
         })
     }
 }
 
-/// The message as it was in its queue, without the delay, time to live and `dedup-id`, which have already applied.
+/// The message as it was in its queue, without the delay, time to live, `dedup-id` and `cancel-id`, which have already
+/// applied.
 fn restored(letter: &Message, queue: &QueueName, group: Option<GroupNumber>) -> Message {
     // A dead-letter exchange replaced its route and its key.
     let death = letter.deaths().into_iter().next().filter(|death| death.queue == *queue);
@@ -183,7 +189,8 @@ fn restored(letter: &Message, queue: &QueueName, group: Option<GroupNumber>) -> 
     let key = route.map_or_else(|| letter.key().to_owned(), |route| route.key());
     let ordering_key = letter.dead_letter().and_then(|it| it.ordering_key);
     let notes = (letter.notes().filter(|note| {
-        matches!(note, MessageMetadata::Priority(_) | MessageMetadata::Death(_) | MessageMetadata::DeathDetail(_))
+        use MessageMetadata::{Death, DeathDetail, FairnessKey, Priority};
+        matches!(note, Priority(_) | FairnessKey(_) | Death(_) | DeathDetail(_))
     }))
     .chain(route.or(letter.route()).map(MessageMetadata::Route))
     .chain(ordering_key.as_deref().map(MessageMetadata::OrderingKey))

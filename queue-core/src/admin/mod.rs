@@ -7,6 +7,7 @@ mod backup;
 mod browse;
 mod dead_letters;
 mod groups;
+mod jobs;
 mod settings;
 
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use super::backend::DataFiles;
 use super::catalog::Catalog;
 use super::dead_letters::TxnRunner;
 use super::routing::TopicQueues;
-use super::workers::loader::LoaderQueue;
+use super::workers::loader::{BlockPart, LoaderQueue};
 use super::workers::timers::QueueTimers;
 use super::{DeadLetterRouter, RemovedMessages};
 use crate::clock::ClockReadings;
@@ -69,7 +69,8 @@ impl EngineState {
             self.timers.set(queue, deadline);
         }
         effects.wakes.iter().for_each(|(lsn, waker)| log.wake_at(*lsn, waker));
-        effects.loads.into_iter().for_each(|block| self.loads.request(queue, block));
+        effects.loads.into_iter().for_each(|block| self.loads.request(queue, block, BlockPart::Messages));
+        effects.tags_load.into_iter().for_each(|block| self.loads.request(queue, block, BlockPart::Tags));
         if effects.request_deletion {
             let used_again = || Refusal::Conflict("the queue is in use again".into());
             _ = self

@@ -25,8 +25,8 @@ impl PublishAdmission {
         Self { loads, ids: HashSet::new() }
     }
 
-    fn is_repeat(&self, message: &Message, txn: &QueueTxn<'_>) -> bool {
-        message.dedup_id().is_some_and(|id| self.ids.contains(&id) || txn.contents.ledger.recent_ids.contains(id))
+    fn repeated_id(&self, message: &Message, txn: &QueueTxn<'_>) -> Option<DedupId> {
+        message.dedup_id().filter(|&id| self.ids.contains(&id) || txn.contents.ledger.recent_ids.contains(id))
     }
 
     fn fits(&self, message: &Message) -> bool {
@@ -53,20 +53,27 @@ fn make_room(groups: &mut Groups, messages: u64, size: impl Fn() -> MessageBytes
     }
 }
 
+/// Why a queue does not store a message.
+pub(crate) enum LeftOut {
+    Repeat(DedupId),
+    Refused(Refusal),
+}
+
 /// Removes duplicates from `messages`, and those that a full queue has no room for unless their index `is_exempt`.
-/// Calls `refuse` with the index of each message that did not fit.
+/// Calls `left_out` with the index of each.
 pub(crate) fn admit_messages(
     groups: &mut Groups,
     messages: &mut Vec<Message>,
     txn: &mut QueueTxn<'_>,
     is_exempt: impl Fn(usize) -> bool,
-    mut refuse: impl FnMut(usize, Refusal),
+    mut left_out: impl FnMut(usize, LeftOut),
 ) {
     let (mut admission, mut indexes) = (PublishAdmission::begin(groups, messages, txn), 0..);
     messages.retain(|message| {
         let index = indexes.next().unwrap_or_default();
-        if admission.is_repeat(message, txn) {
+        if let Some(id) = admission.repeated_id(message, txn) {
             txn.services.counters.repeats.increment(1);
+            left_out(index, LeftOut::Repeat(id));
             return false;
         }
         let fits = admission.fits(message) || is_exempt(index);
@@ -79,7 +86,7 @@ pub(crate) fn admit_messages(
                 dead.may_wait = false;
                 dead.send(txn);
             }
-            refuse(index, full(txn));
+            left_out(index, LeftOut::Refused(full(txn)));
         }
         fits
     });
@@ -93,7 +100,7 @@ pub(crate) fn check_admission(
 ) -> Result<(), Refusal> {
     let mut admission = PublishAdmission::begin(groups, messages, txn);
     for message in messages {
-        if !admission.is_repeat(message, txn) {
+        if admission.repeated_id(message, txn).is_none() {
             admission.fits(message).then(|| admission.add(message)).ok_or_else(|| full(txn))?;
         }
     }

@@ -1,14 +1,14 @@
-//! Carries out `$ack`, `$nack`, `$reject`, `$extend` and `$commit`.
+//! Carries out `$ack`, `$nack`, `$reject`, `$defer`, `$extend` and `$commit`.
 
 use std::collections::BTreeMap;
 
-use weir_model::{CommandAction, GroupNumber, Mode, QueueCommand, QuotedText, Refusal};
+use weir_model::{CommandAction, GroupCommand, GroupNumber, Mode, Outcome, QuotedText, Refusal};
 
 use super::{Groups, QueueTxn};
 use crate::state::{GroupChange, Ledger};
 
 /// The group that a command acts on, or None if its message is settled already. Fails if it cannot be carried out now.
-pub(crate) fn check_command(command: &QueueCommand, ledger: &Ledger) -> Result<Option<GroupNumber>, Refusal> {
+pub(crate) fn check_command(command: &GroupCommand, ledger: &Ledger) -> Result<Option<GroupNumber>, Refusal> {
     let group = match command.order {
         CommandAction::Commit => group_to_commit(command, ledger).map(Some),
         CommandAction::Settle(..) | CommandAction::Extend(..) => group_to_settle(command, ledger),
@@ -18,7 +18,7 @@ pub(crate) fn check_command(command: &QueueCommand, ledger: &Ledger) -> Result<O
 }
 
 /// The group that has the message pending, or none if it is settled already.
-fn group_to_settle(command: &QueueCommand, ledger: &Ledger) -> Result<Option<GroupNumber>, &'static str> {
+fn group_to_settle(command: &GroupCommand, ledger: &Ledger) -> Result<Option<GroupNumber>, &'static str> {
     let mut named = ledger.named(&command.group);
     let mut classic = named.clone().filter(|(_, progress)| progress.mode == Mode::Classic);
     let mut pending = classic.clone().filter(|(_, progress)| progress.is_pending(command.offset));
@@ -31,7 +31,7 @@ fn group_to_settle(command: &QueueCommand, ledger: &Ledger) -> Result<Option<Gro
     }
 }
 
-fn group_to_commit(command: &QueueCommand, ledger: &Ledger) -> Result<GroupNumber, &'static str> {
+fn group_to_commit(command: &GroupCommand, ledger: &Ledger) -> Result<GroupNumber, &'static str> {
     let mut streams = ledger.named(&command.group).filter(|(_, progress)| progress.mode == Mode::Stream);
     match (streams.next(), streams.next()) {
         (Some((&key, progress)), None) if command.offset < progress.delivered_below => Ok(key),
@@ -44,7 +44,7 @@ fn group_to_commit(command: &QueueCommand, ledger: &Ledger) -> Result<GroupNumbe
 /// Carries out commands, and calls `refuse` with the tag of each that cannot be.
 pub(crate) fn run_commands<T>(
     groups: &mut Groups,
-    commands: Vec<(T, QueueCommand)>,
+    commands: Vec<(T, GroupCommand)>,
     txn: &mut QueueTxn<'_>,
     mut refuse: impl FnMut(T, Refusal),
 ) {
@@ -68,6 +68,9 @@ pub(crate) fn run_commands<T>(
             }
             CommandAction::Settle(outcome, receipt) => {
                 group.members.note_command(offset, receipt, txn);
+                if matches!(outcome, Outcome::Defer(_)) {
+                    group.members.note_deferral(offset, receipt);
+                }
                 command.reason.into_iter().for_each(|reason| group.settler().explain(offset, receipt, reason, txn));
                 group.settler().settle(offset, receipt, outcome, acks.entry(key).or_default(), txn);
             }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use weir_model::Time;
+use weir_model::{Message, Offset, Refusal, Time};
 
 use super::{Groups, QueueTxn};
 use crate::state::QueueChange;
@@ -41,6 +41,30 @@ pub(super) fn end_due_delays(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
         txn.change(QueueChange::DelayElapsed(elapsed));
     }
     set_delay_timer(txn);
+}
+
+/// Ends the delay of the held `message`, and its backoff in every group.
+pub(crate) fn make_due(
+    groups: &mut Groups,
+    offset: Offset,
+    message: Option<&Message>,
+    txn: &mut QueueTxn<'_>,
+) -> Result<(), Refusal> {
+    let ledger = &txn.contents.ledger;
+    let message = message.filter(|_| ledger.held.contains(offset));
+    let delay_end = message.and_then(|message| txn.delay_end(offset, message));
+    let backoff_ends = ledger.owing().map(|(_, progress)| progress.attempts(offset).not_before);
+    if !backoff_ends.chain(delay_end).any(|end| end > txn.now) {
+        return Err(Refusal::Conflict(format!("the message at offset {offset} is not delayed")));
+    }
+    if ledger.delayed.contains(offset) {
+        let elapsed = [offset].into_iter().collect();
+        groups.iter_mut().for_each(|group| group.dispatcher.end_delays(&elapsed, ledger));
+    }
+    txn.change(QueueChange::MakeDue(offset));
+    groups.iter_mut().for_each(|group| group.dispatcher.end_postponement(offset, txn));
+    groups.dispatch(txn);
+    Ok(())
 }
 
 pub(super) fn set_delay_timer(txn: &mut QueueTxn<'_>) {

@@ -117,8 +117,12 @@ fn message_status(group: &Group, offset: Offset, message: Option<&Message>, txn:
         Mode::Classic => progress.owed.contains(offset),
         Mode::Stream => txn.contents.ledger.held.contains(offset) && offset >= group.position(txn),
     };
+    let is_limited = message.is_some_and(|message| group.is_limited(message, txn));
+    let waiting = if is_limited { MessageStatus::RateLimited } else { MessageStatus::Waiting };
     if txn.contents.ledger.kept.contains(offset) {
         MessageStatus::Kept
+    } else if txn.contents.ledger.was_cancelled(offset) {
+        MessageStatus::Cancelled
     } else if message.is_some_and(is_for_others) {
         MessageStatus::Filtered
     } else if progress.dead.contains_key(&offset) {
@@ -128,13 +132,13 @@ fn message_status(group: &Group, offset: Offset, message: Option<&Message>, txn:
     } else if !is_due {
         if offset < progress.delivered_below { MessageStatus::Settled } else { MessageStatus::Removed }
     } else if let Some(message) = message.filter(|_| progress.mode == Mode::Classic) {
-        let until = progress.attempts(offset).not_before.max(txn.services.clock.due(message).unwrap_or_default());
-        match message.ordering_key().and_then(|key| group.dispatcher.keys.head_of(key)) {
+        let until = progress.attempts(offset).not_before.max(txn.delay_end(offset, message).unwrap_or_default());
+        match message.ordering_id().and_then(|key| group.dispatcher.keys.head_of(key)) {
             Some(head) if head < offset => MessageStatus::Blocked { by: head },
             _ if until > txn.now => MessageStatus::Delayed { until },
-            _ => MessageStatus::Waiting,
+            _ => waiting,
         }
     } else {
-        MessageStatus::Waiting
+        waiting
     }
 }

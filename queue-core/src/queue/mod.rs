@@ -6,6 +6,8 @@
 
 mod admission;
 mod backlog;
+mod cancel;
+mod cancel_index;
 mod command;
 mod dead_letter;
 mod dedup;
@@ -38,12 +40,15 @@ use parking_lot::Mutex;
 use weir_model::{MemoryLevel, Offset, QueueName, Refusal, Time};
 
 pub(crate) use self::admission::{
-    admit_messages, backlog_with, check_admission, check_import, has_room_for_dead_letter,
+    LeftOut, admit_messages, backlog_with, check_admission, check_import, has_room_for_dead_letter,
 };
 pub use self::backlog::{BacklogReport, WARNING_FULLNESS};
 pub(crate) use self::backlog::{WARNING_INTERVAL, acknowledge_missed, backlog_report, cap_backlog, miss_messages};
+pub(crate) use self::cancel::{Cancellation, cancel_messages};
+use self::cancel_index::CancelIndex;
 pub(crate) use self::command::{check_command, run_commands};
 pub(crate) use self::dead_letter::{DeadLetterMove, ForwardAttempt, ForwardFailure, NewDeadLetter, SUBSCRIBERS};
+pub(crate) use self::delay::make_due;
 pub(crate) use self::expected_drops::DropEstimate;
 pub(crate) use self::group::Group;
 pub(crate) use self::group::member::{Member, MemberNumber, MemberStatus, PollSignal, effective_window};
@@ -73,7 +78,7 @@ pub(crate) use self::usage::{is_abandoned, note_lost_consumers, note_use, set_un
 use crate::namespace::Namespace;
 use crate::settings::{EffectiveSettings, Settings};
 use crate::state::QueueContents;
-use crate::storage::QueueNumber;
+use crate::storage::{Disk, QueueNumber};
 
 /// The connection that an exclusive queue belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,6 +160,12 @@ impl Queue {
             is_declared: contents.ledger.arguments.is_some().into(),
             state: QueueState { contents, groups, effective, totals: MessageTotals::default(), runtime }.into(),
         })
+    }
+
+    /// Call it for a queue that has been recovered, before it is in use. This blocks.
+    pub(crate) fn index_cancel_ids(&self, disk: &dyn Disk) {
+        let QueueState { contents, runtime, .. } = &mut *self.state.lock();
+        runtime.cancel_index = CancelIndex::read(contents, disk).map(Box::new);
     }
 
     pub(crate) fn name_in_log(&self) -> Cow<'_, str> {

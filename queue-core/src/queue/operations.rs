@@ -50,6 +50,7 @@ pub(crate) fn tick_queue(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
         return;
     }
     forget_old_ids(txn);
+    txn.runtime.cancel_index.iter_mut().for_each(|index| index.sweep_if_sparse(&txn.contents.ledger.held));
     apply_deadlines(groups, txn);
     let expired = groups.iter().filter(|group| group.expiry(txn).is_some_and(|expiry| expiry <= txn.now));
     for key in expired.map(|group| group.key).collect::<Vec<_>>() {

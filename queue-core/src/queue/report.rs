@@ -161,6 +161,8 @@ pub struct MessageStatusReport {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MessageStatus {
     Waiting,
+    /// It waits, and the group or its fairness key is at a `rate_limit` or a `max_in_flight`.
+    RateLimited,
     /// Delayed by its publisher, or by a backoff.
     Delayed {
         until: Time,
@@ -186,6 +188,8 @@ pub enum MessageStatus {
     Filtered,
     /// It was never delivered to the group, and will not be.
     Removed,
+    /// It is one of the messages that were last cancelled.
+    Cancelled,
 }
 
 /// A queue as its `default` group sees it.

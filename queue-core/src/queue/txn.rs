@@ -4,9 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Duration;
 
-use weir_model::{DeliveryReceipt, GroupNumber, Message, Mode, Offset, Time};
+use weir_model::{DeliveryReceipt, FairnessKey, GroupNumber, Message, Mode, Offset, Time};
 
 use super::backlog::BacklogRuntime;
+use super::cancel_index::CancelIndex;
 use super::kept::DeadLetterResendSchedule;
 use super::rates::RateMeter;
 use super::spill::{count_backlog, holds_dead_letters};
@@ -35,8 +36,7 @@ pub(crate) struct QueueTxn<'a> {
 #[derive(Default)]
 pub(super) struct QueueRuntime {
     pub last_receipt: DeliveryReceipt,
-    /// The last record that has changed what may be delivered, other than a publish or a
-    /// [routine](QueueChange::is_routine) one.
+    /// The last record that [is a decision](QueueChange::is_decision).
     pub last_decision: Lsn,
     /// When the timer will next give the queue a tick.
     next_tick: Option<Time>,
@@ -50,6 +50,7 @@ pub(super) struct QueueRuntime {
     pub spill_counted_below: Offset,
     pub backlog: BacklogRuntime,
     pub rates: RateMeter,
+    pub cancel_index: Option<Box<CancelIndex>>,
 }
 
 impl QueueRuntime {
@@ -69,6 +70,8 @@ pub(crate) struct TxnEffects {
     pub next_tick: Option<Time>,
     pub wakes: Vec<(Lsn, Waker)>,
     pub loads: Vec<Offset>,
+    /// A message whose block's tags are wanted.
+    pub tags_load: Option<Offset>,
     pub dead_letters: Vec<DeadLetterMove>,
     /// Keeps the log from committing until the dead letters have been moved.
     pub hold: Option<CommitHold>,
@@ -108,7 +111,7 @@ impl QueueTxn<'_> {
         self.effects.logged |= self.queue.is_logged;
         if self.queue.is_logged && !change.is_routine() {
             self.effects.urgent = Some(lsn);
-            if !matches!(change, QueueChange::Store { .. } | QueueChange::ForgetIds(_)) {
+            if change.is_decision() {
                 self.runtime.last_decision = lsn;
             }
         }
@@ -141,8 +144,15 @@ impl QueueTxn<'_> {
 
     pub(crate) fn store(&mut self, messages: Vec<Message>) {
         let ledger = &self.contents.ledger;
+        let offsets = (ledger.next_offset.0..).map(Offset);
+        let ids = Vec::from_iter(
+            messages.iter().zip(offsets).filter_map(|(it, offset)| Some((it.tags().cancel_id?, offset))),
+        );
         // Seeking needs times in order, and neither two threads nor two runs of the broker share a clock exactly.
         self.change(QueueChange::Store { first: ledger.next_offset, at: self.now.max(ledger.newest), messages });
+        if !ids.is_empty() {
+            self.runtime.cancel_index.get_or_insert_default().add(ids, &self.contents.ledger.held);
+        }
     }
 
     pub(super) fn progress(&self, group: GroupNumber) -> &GroupProgress {
@@ -160,6 +170,23 @@ impl QueueTxn<'_> {
     pub(crate) fn load(&mut self, offset: Offset) -> NotLoaded {
         self.effects.loads.extend(self.contents.store.request(offset));
         NotLoaded
+    }
+
+    /// A held message's fairness key. If that is not in memory, this asks the loader for the tags of its block.
+    pub(super) fn fairness_key(&mut self, offset: Offset) -> Result<Option<FairnessKey>, NotLoaded> {
+        if offset >= self.contents.ledger.keyed_below() {
+            return Ok(None);
+        }
+        let tags = self.contents.store.tags_of(offset);
+        if tags.is_none() && !std::mem::replace(&mut self.contents.store.awaits_tags, true) {
+            self.effects.tags_load = Some(offset);
+        }
+        tags.map(|tags| tags.fairness_key).ok_or(NotLoaded)
+    }
+
+    /// When the delay that its publisher gave a message is over, unless an operator has ended it.
+    pub(super) fn delay_end(&self, offset: Offset, message: &Message) -> Option<Time> {
+        self.services.clock.due(message).filter(|_| !self.contents.ledger.was_made_due(offset))
     }
 
     /// The first offset from which every message was stored at `time` or later.

@@ -107,12 +107,17 @@ impl ReplicaDigest {
         let Ledger { mode, arguments, settings, rules, next_offset, recent_ids, .. } = ledger;
         self.add(&(mode, arguments, settings, rules, next_offset, recent_ids));
         [&ledger.held, &ledger.unclaimed, &ledger.delayed].into_iter().for_each(|set| self.add_offsets(set));
+        if let Some(marks) = &ledger.marks {
+            self.add(&(marks.keyed_below, marks.cancellable_below, &marks.cancelled));
+            self.add_offsets(&marks.made_due);
+        }
         for (key, progress) in &ledger.groups {
             let GroupProgress { id, mode, paused, committed, owed, pending, dead, failure_notes, .. } = &**progress;
             let mut pending = Vec::from_iter(pending);
             pending.sort_by_key(|&(offset, _)| offset);
             self.add(&(key, id, mode, paused, committed, pending, dead, failure_notes, progress.lacks_workers));
             self.add_offsets(owed);
+            progress.rates.iter().for_each(|rates| self.add(rates));
         }
     }
 

@@ -1,5 +1,6 @@
 //! What an operator can set. The broker fills these in from its configuration and its metadata.
 
+mod limits;
 mod merge;
 mod policy;
 mod queue;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 
 use weir_model::{Limits, Overflow, QueueName, QueueType};
 
+pub use self::limits::{DeliveryLimits, Rate};
 pub(crate) use self::merge::{EffectiveSettings, MessageRules, QueueFacts};
 pub use self::merge::{PlainConsumerSettings, SettingSource};
 pub use self::policy::{Policy, PolicySelector, PolicyTarget};

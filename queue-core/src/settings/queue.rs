@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use weir_model::{Filter, Mode, Overflow, Retention};
 
-use super::RetryPolicy;
+use super::{DeliveryLimits, Rate, RetryPolicy};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -39,6 +39,8 @@ pub struct QueueSettings {
     pub topics: Vec<Filter>,
     /// A consumer that keeps a delivery unsettled for this long is ended.
     pub ack_timeout: Option<Duration>,
+    pub per_group: DeliveryLimits,
+    pub per_key: DeliveryLimits,
 }
 
 impl Default for QueueSettings {
@@ -68,6 +70,8 @@ impl Default for QueueSettings {
             single_active_consumer: false,
             topics: Vec::new(),
             ack_timeout: None,
+            per_group: DeliveryLimits::NONE,
+            per_key: DeliveryLimits::NONE,
         }
     }
 }
@@ -168,6 +172,12 @@ keys! {
     single_active_consumer: bool => single_active_consumer,
     topics: Vec<Filter> => topics,
     ack_timeout: Option<Duration> => ack_timeout,
+    rate_limit: Option<Rate> => per_group.rate_limit,
+    burst: u32 => per_group.burst,
+    max_in_flight: Option<u32> => per_group.max_in_flight,
+    key_rate_limit: Option<Rate> => per_key.rate_limit,
+    key_burst: u32 => per_key.burst,
+    key_max_in_flight: Option<u32> => per_key.max_in_flight,
 }
 
 impl QueueOverrides {

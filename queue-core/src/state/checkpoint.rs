@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use weir_model::QueueName;
 
 use super::failure_note::StoredGroupNotes;
+use super::job_marks::StoredJobState;
 use super::{CatalogHistory, GapCounts, Ledger, SharedBodies};
 use crate::namespace::Namespace;
 use crate::settings::MessageRules;
@@ -34,6 +35,11 @@ type AddedInVersion3 = (SharedBodies, Gaps, StoredGroupNotes);
 type AddedInVersion4 = StoredRules;
 
 type AddedInVersion5 = TransientQueues;
+
+type AddedInVersion6 = JobStates;
+
+/// For each queue that has any, by its place in the checkpoint.
+type JobStates = Vec<(usize, StoredJobState)>;
 
 /// The places of the transient queues in the checkpoint. Only a cluster has any.
 type TransientQueues = Vec<usize>;
@@ -79,19 +85,24 @@ impl Checkpoint {
         if version < 5 {
             postcard::to_io(&AddedInVersion5::default(), state.to_mut()).expect("it is plain data");
         }
-        let (mut checkpoint, gaps, notes, rules, transient): (
+        if version < 6 {
+            postcard::to_io(&AddedInVersion6::default(), state.to_mut()).expect("it is plain data");
+        }
+        let (mut checkpoint, gaps, notes, rules, transient, jobs): (
             Self,
             Gaps,
             StoredGroupNotes,
             StoredRules,
             TransientQueues,
+            JobStates,
         ) = postcard::from_bytes(&state).map_err(|error| StorageError::damaged(file, error))?;
         let queues = &mut checkpoint.queues;
         let fits = gaps.into_iter().all(|(at, gap)| queues.get_mut(at).map(|it| it.ledger.gap = gap).is_some())
             && rules
                 .into_iter()
                 .all(|(at, rules)| queues.get_mut(at).map(|it| it.ledger.rules = Some(rules)).is_some())
-            && transient.into_iter().all(|at| queues.get_mut(at).map(|it| it.ledger.is_transient = true).is_some());
+            && transient.into_iter().all(|at| queues.get_mut(at).map(|it| it.ledger.is_transient = true).is_some())
+            && jobs.into_iter().all(|(at, jobs)| queues.get_mut(at).map(|it| jobs.restore(&mut it.ledger)).is_some());
         if !(fits && checkpoint.is_consistent()) {
             return Err(StorageError::damaged(file, "it contradicts itself"));
         }
@@ -112,7 +123,9 @@ impl Checkpoint {
         let rules = self.queues.iter().enumerate().filter_map(|(at, queue)| Some((at, queue.ledger.rules?)));
         let transient =
             TransientQueues::from_iter((0..self.queues.len()).filter(|&at| self.queues[at].ledger.is_transient));
-        atomic_file::encode(FileFormat::CHECKPOINT, &(self, gaps, notes, StoredRules::from_iter(rules), transient))
+        let jobs = self.queues.iter().enumerate().filter_map(|(at, it)| Some((at, StoredJobState::of(&it.ledger)?)));
+        let (rules, jobs) = (StoredRules::from_iter(rules), JobStates::from_iter(jobs));
+        atomic_file::encode(FileFormat::CHECKPOINT, &(self, gaps, notes, rules, transient, jobs))
     }
 
     /// Replaces the checkpoint in one step. The files that it names must be fsynced; their names need not be.

@@ -81,6 +81,7 @@ impl Ledger {
             QueueChange::Rules(_) => !host.is_internal(),
             QueueChange::BecomeStream => suits(host, Mode::Stream, None),
             QueueChange::Drop(offsets) => self.has_used(offsets),
+            QueueChange::MakeDue(offset) => *offset < self.next_offset,
             QueueChange::ForgetIds(count) => *count <= self.recent_ids.len(),
             QueueChange::Group { change: GroupChange::Deliver(offsets) | GroupChange::Settle(offsets), .. } => {
                 offsets.iter().all(|&offset| offset < self.next_offset)

@@ -13,7 +13,7 @@ use weir_model::{DeadLetterReason, GroupId, GroupNumber, Message, Mode, Offset, 
 
 use super::group_index::GroupIndex;
 use super::recent_ids::RecentIds;
-use super::{FailureNote, GapCounts, GroupChange, QueueChange};
+use super::{FailureNote, GapCounts, GroupChange, JobMarks, QueueChange, RateBuckets};
 use crate::settings::{MessageRules, StoredSetting};
 use crate::storage::{BlockItem, BodyReference, Deadlines, MessageEntry, MessageStore, OffsetSet};
 
@@ -52,6 +52,9 @@ pub(crate) struct Ledger {
     /// Only a session's backlog has a gap. A checkpoint stores it after the queues.
     #[serde(skip)]
     pub gap: GapCounts,
+    /// A checkpoint stores these after the queues.
+    #[serde(skip)]
+    pub marks: Option<Box<JobMarks>>,
     pub recent_ids: RecentIds,
     pub next_group: GroupNumber,
     /// Boxed, since a node of the tree has room for eleven and most queues have one.
@@ -85,6 +88,9 @@ pub(crate) struct GroupProgress {
     /// this with the notes, and it is false for a group from a release that did not record it.
     #[serde(skip)]
     pub lacks_workers: bool,
+    /// Set once the group has delivered under a rate limit. A checkpoint stores these after the queues.
+    #[serde(skip)]
+    pub rates: Option<Box<RateBuckets>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,6 +136,8 @@ impl Ledger {
             }
             QueueChange::Gap(counts) => self.gap = *counts,
             QueueChange::DelayElapsed(offsets) => self.delayed.subtract(offsets),
+            QueueChange::MakeDue(offset) => self.make_due(*offset),
+            QueueChange::NoteCancelled(offsets) => self.marks.get_or_insert_default().note_cancelled(offsets),
             QueueChange::ForgetIds(count) => self.recent_ids.forget_oldest(*count),
             QueueChange::BecomeStream => {
                 // A stream never forwards kept dead letters, so they become visible to its readers.
@@ -242,7 +250,8 @@ impl Ledger {
             if message.not_before().is_some() && message.ordering_key().is_none() {
                 self.delayed.insert(offset);
             }
-            message.dedup_id().inspect(|&id| self.recent_ids.add(id, self.newest));
+            message.dedup_id().inspect(|&id| self.recent_ids.add(id, offset, self.newest));
+            self.note_tags(offset, message.tags());
         }
         self.next_offset = offset.next();
         self.held.insert(offset);
@@ -271,6 +280,7 @@ impl Ledger {
             dead: BTreeMap::new(),
             failure_notes: BTreeMap::new(),
             lacks_workers: false,
+            rates: None,
         }
     }
 
@@ -305,6 +315,7 @@ impl Ledger {
         if !is_wanted && self.held.remove(offset) {
             self.by_priority.values_mut().any(|level| level.remove(offset));
             self.reserved.remove(offset);
+            self.marks.iter_mut().for_each(|marks| _ = marks.made_due.remove(offset));
             store.release(offset);
         }
     }
@@ -320,7 +331,8 @@ impl Ledger {
 
     fn release(&mut self, offsets: &OffsetSet, store: &mut MessageStore) {
         let sets = [&mut self.held, &mut self.unclaimed, &mut self.delayed, &mut self.reserved, &mut self.kept];
-        sets.into_iter().chain(self.by_priority.values_mut()).for_each(|set| set.subtract(offsets));
+        let made_due = self.marks.as_mut().map(|marks| &mut marks.made_due);
+        sets.into_iter().chain(self.by_priority.values_mut()).chain(made_due).for_each(|set| set.subtract(offsets));
         store.release_all(offsets);
     }
 }
@@ -397,6 +409,14 @@ impl GroupProgress {
                 self.pending.entry(*offset).and_modify(|it| it.failures = it.failures.saturating_sub(1));
             }
             GroupChange::LacksWorkers(lacks) => self.lacks_workers = *lacks,
+            GroupChange::UseRate { group, key } => {
+                let rates = self.rates.get_or_insert_default();
+                rates.group = group.unwrap_or(rates.group);
+                rates.keys.extend(*key);
+            }
+            GroupChange::ForgetRates(time) => {
+                self.rates.iter_mut().for_each(|rates| rates.keys.retain(|_, bucket| bucket.filled_at >= *time));
+            }
         }
     }
 

@@ -4,9 +4,9 @@
 //! same state on recovery as it did live.
 
 use serde::{Deserialize, Serialize};
-use weir_model::{GroupId, GroupNumber, Message, Mode, Offset, QueueArguments, QueueName, Time};
+use weir_model::{FairnessKey, GroupId, GroupNumber, Message, Mode, Offset, QueueArguments, QueueName, Time};
 
-use super::{FailureNote, GapCounts, PendingDeadLetter};
+use super::{FailureNote, GapCounts, LeakyBucket, PendingDeadLetter};
 use crate::namespace::Namespace;
 use crate::settings::{MessageRules, StoredSetting};
 use crate::storage::{OffsetSet, QueueNumber};
@@ -88,6 +88,10 @@ pub(crate) enum QueueChange {
     Gap(GapCounts),
     /// The TTL from now on, for held messages too, and the highest priority of those to come.
     Rules(MessageRules),
+    /// These messages, which have just been dropped, were cancelled.
+    NoteCancelled(Vec<Offset>),
+    /// This held message waits for no delay or backoff any more.
+    MakeDue(Offset),
 }
 
 impl QueueChange {
@@ -95,6 +99,12 @@ impl QueueChange {
     pub(crate) fn is_routine(&self) -> bool {
         use GroupChange::{AdvanceCursor, Deliver, Settle, Undeliver};
         matches!(self, Self::Group { change: Deliver(_) | Undeliver(_) | Settle(_) | AdvanceCursor(_), .. })
+    }
+
+    /// Whether it changes what may be delivered, in a way that the deliveries do not wait for by themselves.
+    pub(crate) fn is_decision(&self) -> bool {
+        let is_awaited = matches!(self, Self::Store { .. } | Self::Group { change: GroupChange::UseRate { .. }, .. });
+        !(is_awaited || self.is_routine() || matches!(self, Self::ForgetIds(_)))
     }
 }
 
@@ -137,6 +147,13 @@ pub(crate) enum GroupChange {
     Pardon(Offset),
     /// Set for a new group that nobody named, and cleared by the first ack from a worker.
     LacksWorkers(bool),
-    /// The last delivery of each never reached its client, and does not count.
+    /// The last delivery of each never reached its client or was deferred, and does not count.
     Undeliver(Vec<Offset>),
+    /// A delivery is about to start, and leaves these buckets so.
+    UseRate {
+        group: Option<LeakyBucket>,
+        key: Option<(FairnessKey, LeakyBucket)>,
+    },
+    /// The keys' buckets that were last filled before this time are empty.
+    ForgetRates(Time),
 }

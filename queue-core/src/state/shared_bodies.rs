@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use weir_model::{Message, Offset, Time};
+use weir_model::{Message, MessageTags, Offset, Time};
 
 use super::body_share::BodyShare;
 use super::{Ledger, QueueCheckpoint};
@@ -62,13 +62,13 @@ impl NewBodies {
         let stored = entry.borrow();
         let Some((body, _)) = self.find(&stored.message) else { return BlockItem::Message(entry) };
         let (size, deadlines) = (MessageBytes::of(&stored.message), ledger.deadlines_of(offset, stored));
-        let own_head = stored.message.own_head().cloned();
-        BlockItem::Reference(BodyReference { body, own_head, at: stored.at, size, deadlines })
+        let (own_head, tags) = (stored.message.own_head().cloned(), stored.message.tags());
+        BlockItem::Reference(BodyReference { body, own_head, at: stored.at, size, deadlines, tags })
     }
 
     /// About what that takes in the block.
     pub(crate) fn stored_bytes(&self, message: &Message) -> u64 {
-        self.find(message).map_or_else(|| entry_bytes(message), |_| reference_bytes(message.own_head()))
+        self.find(message).map_or_else(|| entry_bytes(message), |_| reference_bytes(message.own_head(), message.tags()))
     }
 
     fn find(&self, message: &Message) -> Option<(Offset, u64)> {
@@ -204,7 +204,7 @@ impl SharedBodies {
     /// estimates together account for all bodies.
     pub(crate) fn saving_of(&self, queue: QueueNumber) -> u64 {
         let Some(Referrer { offsets, share, .. }) = self.referrers.get(&queue) else { return 0 };
-        share.saving(self.bytes_per_weight).saturating_sub(offsets.len() * reference_bytes(None))
+        share.saving(self.bytes_per_weight).saturating_sub(offsets.len() * reference_bytes(None, MessageTags::NONE))
     }
 }
 

@@ -15,7 +15,7 @@ pub(crate) struct FileFormat {
 impl FileFormat {
     /// A start reads the checkpoint first. So its version also stands for the records and messages that the log and the
     /// segments may hold, and rises when those gain a variant.
-    pub(crate) const CHECKPOINT: Self = Self { kind: *b"CKP", version: 5 };
+    pub(crate) const CHECKPOINT: Self = Self { kind: *b"CKP", version: 6 };
     pub(crate) const LOG: Self = Self { kind: *b"LOG", version: 1 };
     pub(crate) const WATERMARK: Self = Self { kind: *b"END", version: 1 };
     pub(crate) const SEGMENT: Self = Self { kind: *b"SEG", version: 1 };

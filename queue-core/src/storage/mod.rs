@@ -26,6 +26,7 @@ mod space;
 mod spill_disk;
 mod spill_pressure;
 mod store;
+mod tags;
 mod tail;
 
 pub(crate) use self::backlog_space::BacklogSpace;
@@ -63,6 +64,7 @@ pub(crate) use self::space::{DiskSpace, SpaceClaim, SpacePurpose};
 pub(crate) use self::spill_disk::{SpillDisk, remove_spilled};
 pub(crate) use self::spill_pressure::{SpillPressure, SpillShare};
 pub(crate) use self::store::{MessageEntry, MessageStore, NeedsBlockRead};
+pub(crate) use self::tags::BlockTags;
 pub(crate) use self::tail::tail_bytes_of;
 
 /// Files are named by a kind and a number, never by anything that a client chose.

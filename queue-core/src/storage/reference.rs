@@ -4,16 +4,17 @@ use std::borrow::Borrow;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use weir_model::{Offset, Time};
+use weir_model::{MessageTags, Offset, Time};
 
+use super::tags::tag_bytes;
 use super::{COUNT_LIMIT, Deadlines, MessageBytes, MessageEntry, entry_bytes};
 
 /// No message is this large, with all its notes.
 pub(crate) const MAX_MESSAGE_BYTES: u64 = 1 << 30;
 
 /// About what a reference takes in a block.
-pub(crate) fn reference_bytes(own_head: Option<&Bytes>) -> u64 {
-    8 + own_head.map_or(0, |head| head.len() as u64)
+pub(crate) fn reference_bytes(own_head: Option<&Bytes>, tags: MessageTags) -> u64 {
+    8 + own_head.map_or(0, |head| head.len() as u64) + tag_bytes(tags)
 }
 
 /// One of a block's messages, before any shared body is read. A checkpoint only borrows those that it writes.
@@ -32,6 +33,8 @@ pub(crate) struct BodyReference {
     pub at: Time,
     pub size: MessageBytes,
     pub deadlines: Deadlines,
+    /// Stored with the other tags of the block.
+    pub tags: MessageTags,
 }
 
 impl<M: Borrow<MessageEntry>> BlockItem<M> {
@@ -54,7 +57,14 @@ impl<M: Borrow<MessageEntry>> BlockItem<M> {
     pub(crate) fn stored_bytes(&self) -> u64 {
         match self {
             Self::Message(stored) => entry_bytes(&stored.borrow().message),
-            Self::Reference(it) => reference_bytes(it.own_head.as_ref()),
+            Self::Reference(it) => reference_bytes(it.own_head.as_ref(), it.tags),
+        }
+    }
+
+    pub(super) fn tags(&self) -> MessageTags {
+        match self {
+            Self::Message(stored) => stored.borrow().message.tags(),
+            Self::Reference(reference) => reference.tags,
         }
     }
 
@@ -85,7 +95,7 @@ pub(super) struct ReferenceWriter {
 
 impl ReferenceWriter {
     pub(super) fn add(&mut self, offset: Offset, reference: &BodyReference) {
-        let BodyReference { body, ref own_head, at, size, deadlines } = *reference;
+        let BodyReference { body, ref own_head, at, size, deadlines, .. } = *reference;
         let numbers = [offset.0, at.as_ms(), body.0];
         let stored = StoredReference {
             steps: [0, 1, 2].map(|index| numbers[index].wrapping_sub(self.previous[index]).cast_signed()),
@@ -99,7 +109,11 @@ impl ReferenceWriter {
 }
 
 /// Adds the references in `bytes` to `items`. Returns None if they are malformed.
-pub(super) fn decode_references(mut bytes: &[u8], items: &mut Vec<(Offset, BlockItem)>) -> Option<()> {
+pub(super) fn decode_references(
+    mut bytes: &[u8],
+    tags_of: impl Fn(Offset) -> MessageTags,
+    items: &mut Vec<(Offset, BlockItem)>,
+) -> Option<()> {
     let mut numbers = [0u64; 3];
     while !bytes.is_empty() {
         let (StoredReference { steps, body_bytes, other_bytes, details }, rest) =
@@ -110,7 +124,8 @@ pub(super) fn decode_references(mut bytes: &[u8], items: &mut Vec<(Offset, Block
         if body >= COUNT_LIMIT || size.whole >= MAX_MESSAGE_BYTES {
             return None;
         }
-        let reference = BodyReference { body: Offset(body), own_head, at: Time::from_ms(at), size, deadlines };
+        let (at, tags) = (Time::from_ms(at), tags_of(Offset(offset)));
+        let reference = BodyReference { body: Offset(body), own_head, at, size, deadlines, tags };
         items.push((Offset(offset), BlockItem::Reference(reference)));
         bytes = rest;
     }

@@ -7,7 +7,8 @@
 //! ```
 //!
 //! If the top bit of the queue is set, the entries are followed by [references](super::BodyReference) to shared bodies,
-//! and then by the length of those as a u32. Both count towards the length of the entries.
+//! and then by the length of those as a u32. If the next bit is set, the block ends with its [tags](super::tags). All of
+//! that counts towards the length of the entries.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use weir_model::{Message, Offset, Time};
 
 use super::reference::{ReferenceWriter, decode_references};
+use super::tags::{self, BlockTags, TagWriter, decode_tags, tag_bytes, tags_at};
 use super::{
     BlockItem, COUNT_LIMIT, Deadlines, Disk, DiskFile, FileFormat, IoContext, Lsn, MessageBytes, MessageEntry,
     NumberedFiles, OffsetSet, QueueNumber, StorageError, StorageResult,
@@ -30,6 +32,7 @@ pub(crate) const SEGMENT_MAGIC: [u8; 8] = FileFormat::SEGMENT.magic();
 pub(crate) const BLOCK_HEADER_BYTES: usize = 16;
 const ENTRY_HEADER_BYTES: usize = 20;
 const HAS_REFERENCES: u64 = 1 << 63;
+const HAS_TAGS: u64 = 1 << 62;
 /// A segment goes to the disk in steps of this size. Left to its fsync, all of it would be ahead of the log's next
 /// write.
 const WRITEBACK_BYTES: u64 = 128 << 10;
@@ -111,6 +114,23 @@ impl Block {
         entries.filter(|entries| self.spans(entries)).ok_or_else(|| self.damaged(name))
     }
 
+    /// Reads only the ends of the block.
+    pub(crate) fn read_tags(&self, disk: &dyn Disk) -> StorageResult<BlockTags> {
+        let name = SEGMENT_FILES.name(self.segment);
+        let segment = disk.open(&name).while_doing("read", &name)?;
+        let read = |start: usize, len: usize| {
+            let mut bytes = vec![0; len];
+            segment.read_exact_at(&mut bytes, self.position + start as u64).while_doing("read", &name).map(|()| bytes)
+        };
+        let read_last =
+            |len: usize| read((self.len as usize).checked_sub(len).ok_or_else(|| self.damaged(&name))?, len);
+        if (&read(0, BLOCK_HEADER_BYTES)?[8..]).get_u64_le() & HAS_TAGS == 0 {
+            return Ok(BlockTags::new());
+        }
+        let stored = tags::stored_len(&read_last(tags::FOOTER_BYTES)?).map(read_last).transpose()?;
+        stored.and_then(|stored| decode_tags(&stored)).ok_or_else(|| self.damaged(&name))
+    }
+
     fn damaged(&self, name: &str) -> StorageError {
         let what = format!("offsets {} to {} at byte {} cannot be read", self.first, self.last, self.position);
         StorageError::damaged(name, what)
@@ -128,11 +148,15 @@ pub(crate) fn decode_block(mut bytes: Bytes, expected: u32) -> Option<(QueueNumb
         return None;
     }
     let (_len, owner) = (bytes.try_get_u32_le().ok()?, bytes.try_get_u64_le().ok()?);
-    let (queue, mut entries) = (QueueNumber(owner & !HAS_REFERENCES), Vec::with_capacity(expected as usize));
+    let (queue, mut entries) =
+        (QueueNumber(owner & !(HAS_REFERENCES | HAS_TAGS)), Vec::with_capacity(expected as usize));
+    let tag_len = if owner & HAS_TAGS == 0 { 0 } else { tags::stored_len(&bytes)? };
+    let stored_tags = bytes.split_off(bytes.len().checked_sub(tag_len)?);
     if owner & HAS_REFERENCES != 0 {
         let (rest, &len) = bytes.split_last_chunk()?;
         let start = rest.len().checked_sub(u32::from_le_bytes(len) as usize)?;
-        decode_references(&rest[start..], &mut entries)?;
+        let tags = if tag_len == 0 { BlockTags::new() } else { decode_tags(&stored_tags)? };
+        decode_references(&rest[start..], |offset| tags_at(&tags, offset), &mut entries)?;
         bytes.truncate(start);
     }
     let references = entries.len();
@@ -153,7 +177,7 @@ pub(crate) fn decode_block(mut bytes: Bytes, expected: u32) -> Option<(QueueNumb
 
 /// The bytes that a message takes in a block.
 pub(crate) fn entry_bytes(message: &Message) -> u64 {
-    (ENTRY_HEADER_BYTES + message.size()) as u64
+    (ENTRY_HEADER_BYTES + message.size()) as u64 + tag_bytes(message.tags())
 }
 
 /// Writes one segment, block by block.
@@ -168,6 +192,7 @@ pub(crate) struct SegmentWriter {
     open: Option<(QueueNumber, Block)>,
     buffer: Vec<u8>,
     references: ReferenceWriter,
+    tags: TagWriter,
 }
 
 impl SegmentWriter {
@@ -175,8 +200,9 @@ impl SegmentWriter {
         let name = SEGMENT_FILES.name(number);
         let file = disk.create(&name).while_doing("create", &name)?;
         file.write_all_at(&SEGMENT_MAGIC, 0).while_doing("write", &name)?;
-        let (position, references) = (SEGMENT_MAGIC.len() as u64, ReferenceWriter::default());
-        Ok(Self { file, name, number, position, written_back: 0, open: None, buffer: Vec::new(), references })
+        let (position, references, tags) =
+            (SEGMENT_MAGIC.len() as u64, ReferenceWriter::default(), TagWriter::default());
+        Ok(Self { file, name, number, position, written_back: 0, open: None, buffer: Vec::new(), references, tags })
     }
 
     /// The bytes written so far, without the block being filled.
@@ -192,7 +218,7 @@ impl SegmentWriter {
     /// itself, so that a small one that is stuck cannot pin it.
     pub(crate) fn has_room_for(&self, item: &BlockItem<impl Borrow<MessageEntry>>, block_bytes: u64) -> bool {
         let has_references = item.reference().is_some() || !self.references.bytes.is_empty();
-        (self.buffer.len() + self.references.bytes.len()) as u64 + item.stored_bytes() <= block_bytes
+        (self.buffer.len() + self.references.bytes.len() + self.tags.len()) as u64 + item.stored_bytes() <= block_bytes
             && !(has_references && self.open.is_some_and(|(_, block)| block.messages >= MAX_MESSAGES_WITH_REFERENCES))
     }
 
@@ -209,6 +235,7 @@ impl SegmentWriter {
             (queue, Block::starting(offset, item, self.number, self.position))
         });
         block.count(offset, item, deadlines);
+        self.tags.add(offset, item.tags());
         match item {
             BlockItem::Reference(reference) => self.references.add(offset, reference),
             BlockItem::Message(stored) => {
@@ -230,6 +257,10 @@ impl SegmentWriter {
             owner |= HAS_REFERENCES;
             self.buffer.extend_from_slice(&references);
             self.buffer.put_u32_le(references.len() as u32);
+        }
+        if self.tags.len() > 0 {
+            owner |= HAS_TAGS;
+            mem::take(&mut self.tags).append_to(&mut self.buffer);
         }
         let len = self.buffer.len() as u32;
         let (mut checksum, rest) = self.buffer.split_at_mut(4);

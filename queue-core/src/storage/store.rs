@@ -6,12 +6,13 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use weir_model::{Message, Offset, Time};
+use weir_model::{Message, MessageTags, Offset, Time};
 
 use super::deadlines::ImminentDelays;
 use super::sealed::index_of;
+use super::tags::tags_at;
 use super::tail::MemoryTail;
-use super::{Block, BlockEntries, DeadlineKind, Deadlines, Lsn, MessageBytes, OffsetSet};
+use super::{Block, BlockEntries, BlockTags, DeadlineKind, Deadlines, Lsn, MessageBytes, OffsetSet};
 
 #[derive(Clone, Debug)]
 pub(crate) struct MessageEntry {
@@ -50,6 +51,10 @@ pub(crate) struct MessageStore {
     cached: BTreeMap<Offset, Vec<(Offset, MessageEntry)>>,
     /// The offsets that the loader has been asked for, one for each block.
     requested: BTreeSet<Offset>,
+    /// The tags of one block and its offsets, for the transaction in which a loader has brought them.
+    pub loaded_tags: Option<Box<(RangeInclusive<Offset>, BlockTags)>>,
+    /// Whether the loader has been asked for tags. It is asked for one block's at a time.
+    pub awaits_tags: bool,
     has_new_garbage: bool,
     block_sizes: BlockSizes,
     oldest_time: Time,
@@ -181,6 +186,12 @@ impl MessageStore {
         }
         let (_, entries) = self.cached.range(..=offset).next_back()?;
         index_of(entries, offset).map(|index| &entries[index].1)
+    }
+
+    /// A message's tags, if they are in memory.
+    pub(crate) fn tags_of(&self, offset: Offset) -> Option<MessageTags> {
+        let loaded = self.loaded_tags.as_deref().filter(|(offsets, _)| offsets.contains(&offset));
+        loaded.map(|(_, all)| tags_at(all, offset)).or_else(|| Some(self.get(offset)?.message.tags()))
     }
 
     /// The first offset from which every message was stored at `time` or later. It takes at most one block to tell.

@@ -11,14 +11,17 @@ use std::{mem, vec};
 
 use rustc_hash::FxHashMap;
 use weir_model::{
-    Content, Message, OptionSpelling, PublishAction, PublishOptions, PublishTarget, QueueCommand, Refusal, Time, Value,
+    CancelTarget, Content, GroupCommand, MemoryLevel, Message, MessageTags, OptionSpelling, PublishAction,
+    PublishOptions, PublishReceipt, PublishTarget, QueueCommand, Refusal, Time, Value,
 };
 
 use self::copies::FanOut;
-use self::places::OffsetRequests;
+use self::places::{OffsetCallback, Placement, Receipts};
 use super::{EngineState, QueueRef};
 use crate::namespace::Namespace;
-use crate::queue::{Queue, QueueServices, admit_messages, miss_messages, run_commands, store_messages};
+use crate::queue::{
+    LeftOut, Queue, QueueServices, admit_messages, cancel_messages, miss_messages, run_commands, store_messages,
+};
 use crate::storage::{
     Lsn, MessageBytes, PublisherAllowance, QueueNumber, SpaceClaim, SpacePurpose, SpillShare, tail_bytes_of,
 };
@@ -38,6 +41,8 @@ pub struct QueuePublisher<T> {
     waker: Waker,
     client: Box<str>,
     results: Vec<(T, Result<(), Refusal>)>,
+    receipts: Receipts,
+    flushed_receipts: Vec<(usize, PublishReceipt)>,
     batches: Vec<QueueBatch>,
     batch_of: FxHashMap<QueueNumber, usize>,
     /// The batch that an address last led to.
@@ -75,10 +80,19 @@ struct QueueBatch {
     /// The index of each message's result.
     results: Vec<usize>,
     /// The commands, each with the index of its result.
-    commands: Vec<(usize, QueueCommand)>,
+    commands: Vec<(usize, GroupCommand)>,
+    cancels: Vec<BatchedCancel>,
     /// How many publishes a backlog misses for a full disk.
     missed: u64,
-    offset_requests: OffsetRequests,
+    /// Each with the number of the batch's messages that come before it.
+    offset_requests: Vec<(usize, OffsetCallback)>,
+}
+
+struct BatchedCancel {
+    result: usize,
+    target: CancelTarget,
+    /// How many of the batch's messages come before it. It leaves the later ones alone.
+    earlier: usize,
 }
 
 impl<T> QueuePublisher<T> {
@@ -93,6 +107,8 @@ impl<T> QueuePublisher<T> {
             waker,
             client: client.into(),
             results: Vec::new(),
+            receipts: Receipts::default(),
+            flushed_receipts: Vec::new(),
             batches: Vec::new(),
             batch_of: FxHashMap::default(),
             latest: 0,
@@ -125,7 +141,13 @@ impl<T> QueuePublisher<T> {
                 PublishAction::Command(verb) => {
                     let command = QueueCommand::parse(verb, target.queue, headers)?;
                     let batch = self.batch_for(target, now)?;
-                    self.batches[batch].commands.push((self.results.len() - 1, command));
+                    let (batch, result) = (&mut self.batches[batch], self.results.len() - 1);
+                    match command {
+                        QueueCommand::Group(command) => batch.commands.push((result, command)),
+                        QueueCommand::Cancel(target) => {
+                            batch.cancels.push(BatchedCancel { result, target, earlier: batch.messages.len() });
+                        }
+                    }
                     return Ok(());
                 }
                 PublishAction::Store(_) => OptionSpelling::Any,
@@ -205,28 +227,43 @@ impl<T> QueuePublisher<T> {
         }
         self.claim.release();
         self.credit = 0;
+        self.flushed_receipts = self.receipts.finish(|result| self.results[result].1.is_ok());
         (last, mem::take(&mut self.results).into_iter())
     }
 
     /// Returns the last record that the queue reflects.
     fn carry_out(&mut self, batch: QueueBatch, exempt: &[usize], now: Time) -> Lsn {
-        let QueueBatch { queue, open, mut messages, results, commands, missed, mut offset_requests, .. } = batch;
+        let QueueBatch { queue, open, mut messages, results, commands, cancels, missed, offset_requests, .. } = batch;
         let (stores, mut refused) = (!messages.is_empty() || missed > 0, Vec::new());
         let backlog = queue.spill_bytes.load(Relaxed);
         let applied = self.engine.transact(&queue, now, |groups, txn| {
             run_commands(groups, commands, txn, |index, refusal| refused.push((index, refusal)));
+            let mut left_out = Vec::new();
             if stores {
                 miss_messages(missed, txn);
                 let is_exempt = |index: usize| exempt.binary_search(&results[index]).is_ok();
-                admit_messages(groups, &mut messages, txn, is_exempt, |index, refusal| {
-                    offset_requests.note_refused(index);
-                    refused.push((results[index], refusal))
-                });
+                admit_messages(groups, &mut messages, txn, is_exempt, |index, why| left_out.push((index, why)));
             }
-            offset_requests.answer(txn.contents.ledger.next_offset);
+            let placement = Placement { first: txn.contents.ledger.next_offset, left_out };
+            offset_requests.into_iter().for_each(|(earlier, callback)| callback(placement.offset_after(earlier)));
             if stores {
                 store_messages(groups, messages, txn);
             }
+            if self.receipts.are_asked() && !queue.is_backlog && !txn.contents.ledger.deleted {
+                for (index, &result) in results.iter().enumerate() {
+                    self.receipts.give(result, || placement.receipt(index, txn));
+                }
+            }
+            for BatchedCancel { result, target, earlier } in cancels {
+                match cancel_messages(groups, target, placement.offset_after(earlier), txn) {
+                    Ok(receipt) => self.receipts.give(result, || Some(receipt)),
+                    Err(refusal) => refused.push((result, refusal)),
+                }
+            }
+            refused.extend(placement.left_out.into_iter().filter_map(|(index, why)| match why {
+                LeftOut::Refused(refusal) => Some((results[index], refusal)),
+                LeftOut::Repeat(_) => None,
+            }));
             txn.contents.applied
         });
         drop(open);
@@ -247,6 +284,7 @@ impl<T> QueuePublisher<T> {
         (self.results, self.batches, self.exempt) = (Vec::new(), Vec::new(), Vec::new());
         self.batch_of = FxHashMap::default();
         (self.last_cost, self.credit, self.fan_out) = (0, 0, FanOut::default());
+        self.receipts = Receipts::default();
         self.claim.release();
     }
 
@@ -303,6 +341,10 @@ impl<T> QueuePublisher<T> {
         }
         if !self.is_last_exempt() {
             self.check_space(&self.batches[batch].queue)?;
+            // A fairness key or a cancel id takes some memory for as long as its message waits.
+            if message.tags() != MessageTags::NONE {
+                self.engine.services.memory.last_level().refuse_from(MemoryLevel::Full)?;
+            }
         }
         if self.fan_out.is_first_copy() {
             self.check_copies()?;
@@ -349,8 +391,9 @@ impl<T> QueuePublisher<T> {
                 measured: (0, MessageBytes::default()),
                 results: Vec::new(),
                 commands: Vec::new(),
+                cancels: Vec::new(),
                 missed: 0,
-                offset_requests: OffsetRequests::default(),
+                offset_requests: Vec::new(),
             });
             self.batches.len() - 1
         })

@@ -1,33 +1,69 @@
-//! Telling a publisher where a point in its batch falls among a queue's offsets.
+//! Telling a publisher where its messages, or a point in its batch, fall among a queue's offsets.
 
-use weir_model::Offset;
+use std::mem;
+
+use weir_model::{Offset, PublishReceipt};
 
 use crate::engine::{QueuePublisher, QueueRef};
+use crate::queue::{LeftOut, QueueTxn};
 
-type OffsetCallback = Box<dyn FnOnce(Offset) + Send + Sync>;
+pub(super) type OffsetCallback = Box<dyn FnOnce(Offset) + Send + Sync>;
 
-/// What has been asked of one queue's batch.
-#[derive(Default)]
-pub(super) struct OffsetRequests {
-    /// Each with the number of the batch's messages that come before it, in order.
-    callbacks: Vec<(usize, OffsetCallback)>,
-    /// The indexes of the messages that the queue has refused, in order.
-    refused: Vec<usize>,
+/// What a queue has done with the messages of one batch.
+pub(super) struct Placement {
+    /// The offset of the first that it stores.
+    pub first: Offset,
+    /// By their indexes in the batch, in order.
+    pub left_out: Vec<(usize, LeftOut)>,
 }
 
-impl OffsetRequests {
-    pub(super) fn note_refused(&mut self, index: usize) {
-        if !self.callbacks.is_empty() {
-            self.refused.push(index);
+impl Placement {
+    /// The offset that follows the first `count` of the batch's messages.
+    pub(super) fn offset_after(&self, count: usize) -> Offset {
+        Offset(self.first.0 + (count - self.left_out.partition_point(|&(index, _)| index < count)) as u64)
+    }
+
+    /// Call it once the batch is stored, since a message may repeat an earlier one of it.
+    pub(super) fn receipt(&self, index: usize, txn: &QueueTxn<'_>) -> Option<PublishReceipt> {
+        let queue = txn.queue.name.clone();
+        match self.left_out.binary_search_by_key(&index, |&(index, _)| index).map(|at| &self.left_out[at].1) {
+            Err(_) => Some(PublishReceipt::Stored { queue, offset: self.offset_after(index) }),
+            Ok(&LeftOut::Repeat(id)) => {
+                Some(PublishReceipt::Repeat { queue, offset: txn.contents.ledger.recent_ids.offset_of(id) })
+            }
+            Ok(LeftOut::Refused(_)) => None,
+        }
+    }
+}
+
+/// The receipts of one batch, by the indexes of their results.
+#[derive(Default)]
+pub(super) struct Receipts {
+    /// In order.
+    asked: Vec<usize>,
+    /// A publish has one for each of its queues.
+    given: Vec<(usize, PublishReceipt)>,
+}
+
+impl Receipts {
+    pub(super) fn are_asked(&self) -> bool {
+        !self.asked.is_empty()
+    }
+
+    pub(super) fn give(&mut self, result: usize, receipt: impl FnOnce() -> Option<PublishReceipt>) {
+        // Most publishers ask for all or for none.
+        if self.asked.get(result) == Some(&result) || self.asked.binary_search(&result).is_ok() {
+            self.given.extend(receipt().map(|receipt| (result, receipt)));
         }
     }
 
-    /// The batch's first message is about to be stored at `first`.
-    pub(super) fn answer(self, first: Offset) {
-        for (earlier, callback) in self.callbacks {
-            let stored = earlier - self.refused.partition_point(|&index| index < earlier);
-            callback(Offset(first.0 + stored as u64));
-        }
+    /// Those of the publishes that `is_accepted` and that went to one queue, in order.
+    pub(super) fn finish(&mut self, is_accepted: impl Fn(usize) -> bool) -> Vec<(usize, PublishReceipt)> {
+        let Self { mut given, .. } = mem::take(self);
+        given.sort_by_key(|&(result, _)| result);
+        let several = Vec::from_iter(given.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| pair[0].0));
+        given.retain(|(result, _)| is_accepted(*result) && several.binary_search(result).is_err());
+        given
     }
 }
 
@@ -37,13 +73,23 @@ impl<T> QueuePublisher<T> {
         self.batch_of.get(&queue.0.key).is_some_and(|&batch| !self.batches[batch].messages.is_empty())
     }
 
-    /// Has the flush call back with the offset that follows the batch's messages for `queue` so far. None of them may
-    /// have a `dedup-id`.
+    /// Has the flush call back with the offset that follows the batch's messages for `queue` so far.
     ///
     /// The call is made under the queue's lock, before any consumer can see the batch, so it must lock no queue.
     pub fn at_next_offset(&mut self, queue: &QueueRef, callback: impl FnOnce(Offset) + Send + Sync + 'static) {
         let batch = self.batch_of(&queue.0);
         let batch = &mut self.batches[batch];
-        batch.offset_requests.callbacks.push((batch.messages.len(), Box::new(callback)));
+        batch.offset_requests.push((batch.messages.len(), Box::new(callback)));
+    }
+
+    /// Asks for the [receipt](Self::take_receipts) of the last publish.
+    pub fn ask_for_receipt(&mut self) {
+        self.receipts.asked.extend(self.results.len().checked_sub(1));
+    }
+
+    /// The receipts that were asked of the last flush, each with the index of its result, in order. A publish has one
+    /// if it was accepted, and was a `$cancel` or went to exactly one queue. The backlogs of sessions do not count.
+    pub fn take_receipts(&mut self) -> Vec<(usize, PublishReceipt)> {
+        mem::take(&mut self.flushed_receipts)
     }
 }

@@ -2,12 +2,13 @@
 
 use std::mem;
 
-use weir_model::{Message, Refusal, Time};
+use weir_model::{CancelTarget, Message, Refusal, Time};
 
-use super::{MAX_COPIES, QueueBatch};
+use super::{BatchedCancel, MAX_COPIES, QueueBatch};
 use crate::engine::{EngineState, ForwardLimits, QueuePublisher, QueueRef};
 use crate::queue::{
-    Groups, Queue, QueueFill, QueueServices, QueueTxn, backlog_with, check_admission, check_command, check_import,
+    Cancellation, Groups, Queue, QueueFill, QueueServices, QueueTxn, backlog_with, check_admission, check_command,
+    check_import,
 };
 use crate::storage::{DiskSpace, MessageBytes, SpacePurpose};
 
@@ -70,9 +71,10 @@ impl<T> QueuePublisher<T> {
         if let Some(refusal) = refusals.find(|refusal| !matches!(refusal, Refusal::Unroutable(_))) {
             return Err(refusal.clone());
         }
-        for QueueBatch { queue, messages, commands, .. } in &self.batches {
+        for QueueBatch { queue, messages, commands, cancels, .. } in &self.batches {
             let checked = self.engine.transact(queue, now, |groups, txn| {
                 commands.iter().try_for_each(|(_, command)| check_command(command, &txn.contents.ledger).map(drop))?;
+                cancels.iter().try_for_each(|cancel| cancel.check(groups, messages, txn))?;
                 check_room(groups, messages, txn)
             });
             checked.inspect_err(|refusal| refusal.report_publish(&self.client))?;
@@ -174,6 +176,17 @@ impl<T> QueuePublisher<T> {
         }
         let services = &self.engine.services;
         queue.lack_of_room(services, services.memory.last_level()).map_or(Ok(()), Err)
+    }
+}
+
+impl BatchedCancel {
+    /// Whether it would stop a message in time, if the batch with these `messages` were carried out now.
+    fn check(&self, groups: &Groups, messages: &[Message], txn: &QueueTxn<'_>) -> Result<(), Refusal> {
+        let plan = Cancellation::plan(groups, self.target, txn.contents.ledger.next_offset, txn)?;
+        let is_target = |message: &Message| message.tags().cancel_id.map(CancelTarget::Id) == Some(self.target);
+        plan.receipt()
+            .map(drop)
+            .or_else(|late| messages[..self.earlier].iter().any(is_target).then_some(()).ok_or(late))
     }
 }
 

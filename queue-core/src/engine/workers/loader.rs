@@ -50,18 +50,26 @@ struct BlockRequest {
     key: QueueNumber,
     queue: Weak<Queue>,
     block: Offset,
+    part: BlockPart,
+}
+
+/// What is to be read of a block.
+#[derive(Clone, Copy)]
+pub(crate) enum BlockPart {
+    Messages,
+    Tags,
 }
 
 impl BlockRequest {
-    fn new(queue: &Arc<Queue>, block: Offset) -> Self {
-        Self { key: queue.key, queue: Arc::downgrade(queue), block }
+    fn new(queue: &Arc<Queue>, block: Offset, part: BlockPart) -> Self {
+        Self { key: queue.key, queue: Arc::downgrade(queue), block, part }
     }
 }
 
 impl LoaderQueue {
-    pub(crate) fn request(&self, queue: &Arc<Queue>, block: Offset) {
+    pub(crate) fn request(&self, queue: &Arc<Queue>, block: Offset, part: BlockPart) {
         let mut jobs = self.jobs.lock();
-        jobs.requests.push_back(BlockRequest::new(queue, block));
+        jobs.requests.push_back(BlockRequest::new(queue, block, part));
         jobs.wake_another();
     }
 }
@@ -134,7 +142,33 @@ impl BlockLocation {
 }
 
 impl BlockLoader {
-    fn load(&self, queue: &Arc<Queue>, request: Offset, now: Time) -> StorageResult<()> {
+    fn load(&self, queue: &Arc<Queue>, request: &BlockRequest, now: Time) -> StorageResult<()> {
+        match request.part {
+            BlockPart::Messages => self.load_messages(queue, request.block, now),
+            BlockPart::Tags => self.load_tags(queue, request.block, now),
+        }
+    }
+
+    /// The groups take what they need of the tags at once, so these are not cached.
+    fn load_tags(&self, queue: &Arc<Queue>, request: Offset, now: Time) -> StorageResult<()> {
+        let loaded = {
+            let _segments_stay = self.0.files.segment_gate.read();
+            let block = self.0.transact(queue, now, |_, txn| txn.contents.store.stored_block_of(request));
+            block
+                .map(|block| block.read_tags(self.0.files.of(queue).0).map(|tags| (block.offsets(), tags)))
+                .transpose()?
+        };
+        self.0.transact(queue, now, |groups, txn| {
+            let store = &mut txn.contents.store;
+            (store.loaded_tags, store.awaits_tags) =
+                (Some(loaded.unwrap_or((request..=request, Vec::new())).into()), false);
+            groups.dispatch(txn);
+            txn.contents.store.loaded_tags = None;
+        });
+        Ok(())
+    }
+
+    fn load_messages(&self, queue: &Arc<Queue>, request: Offset, now: Time) -> StorageResult<()> {
         let (engine, (disk, bodies)) = (&*self.0, self.0.files.of(queue));
         let locate = || engine.transact(queue, now, |_, txn| BlockLocation::of(request, txn.contents, bodies));
         let mut location = locate();
@@ -174,7 +208,7 @@ impl BlockLoader {
             resume_queue(groups, txn);
         });
         if let Some(first) = first {
-            self.count(BlockRequest::new(queue, first), bytes, now);
+            self.count(BlockRequest::new(queue, first, BlockPart::Messages), bytes, now);
         }
         Ok(())
     }
@@ -212,7 +246,7 @@ impl Worker for BlockLoader {
         let key = request.key;
         // A checkpoint removes a deleted queue's segments without telling it, even during a read.
         if let Some(queue) = request.queue.upgrade().filter(|queue| !queue.is_deleted())
-            && let Err(error) = self.load(&queue, request.block, now)
+            && let Err(error) = self.load(&queue, &request, now)
             && !queue.is_deleted()
         {
             tracing::error!(queue = ?queue.name, %error, "messages cannot be read, and their consumers wait");

@@ -6,6 +6,7 @@ use std::time::Duration;
 use weir_model::{Filter, GroupNumber, Offset, Time};
 
 use super::keys::OrderingKeys;
+use super::limits::{DeliveryLimiter, KeyRoom};
 use super::members::Members;
 use super::offer::UnassignedDelivery;
 use super::ready::ReadySet;
@@ -35,6 +36,7 @@ pub(crate) struct Dispatcher {
     unmatched_from: Option<Offset>,
     ready: ReadySet,
     pub keys: OrderingKeys,
+    pub(super) limiter: DeliveryLimiter,
     /// Messages that wait for a backoff or a delay to end, each with the member that held it last.
     postponed: BTreeMap<(Time, Offset), Option<MemberNumber>>,
     /// How far the system clock had been set forward at the last tick.
@@ -52,7 +54,11 @@ pub(crate) struct Dispatcher {
 
 impl Dispatcher {
     pub(crate) fn new(key: GroupNumber, stream_filter: Option<Filter>) -> Self {
-        Self { key, stream_filter, ..Self::default() }
+        Self { key, stream_filter, limiter: DeliveryLimiter::new(key), ..Self::default() }
+    }
+
+    pub(super) fn note_watcher(&mut self) {
+        (self.has_watcher, self.limiter.is_exempt) = (true, true);
     }
 
     /// Adds to the ready set what has been stored or filtered since the last call.
@@ -70,19 +76,50 @@ impl Dispatcher {
     }
 
     pub(crate) fn offer(&mut self, members: &mut Members, txn: &mut QueueTxn<'_>) -> Result<(), NotLoaded> {
-        if self.paused {
+        self.wake_keys(members, txn);
+        if self.paused || members.is_empty() {
             return Ok(());
         }
+        // While the keys of a backlog are being read, the next turn may belong to one that has not been found yet.
+        let sorted = self.ready.sort(txn);
+        if sorted.is_err() && self.ready.keyed.as_ref().is_some_and(|keyed| keyed.is_behind()) {
+            return sorted;
+        }
+        let offered = self.offer_while_room(members, txn);
+        if let Some(keyed) = &self.ready.keyed {
+            txn.tick_by(keyed.next_wake());
+        }
+        offered.and(sorted)
+    }
+
+    /// Gives turns again to the fairness keys that were at a limit and may have room now.
+    fn wake_keys(&mut self, members: &mut Members, txn: &QueueTxn<'_>) {
+        let freed = members.keys_in_flight.take_freed();
+        let Some(keyed) = &mut self.ready.keyed else { return freed.for_each(drop) };
+        freed.filter(|_| txn.effective.all.per_key.max_in_flight.is_some()).for_each(|key| keyed.wake(key));
+        keyed.wake_rested(txn.now);
+    }
+
+    /// The queue's limits may have changed.
+    pub(super) fn recheck_key_limits(&mut self) {
+        self.ready.keyed.iter_mut().for_each(|keyed| keyed.wake_all());
+    }
+
+    fn offer_while_room(&mut self, members: &mut Members, txn: &mut QueueTxn<'_>) -> Result<(), NotLoaded> {
+        self.limiter.count_places(members, txn);
         if !self.unanswered.is_empty() {
             self.offer_unanswered(members, txn)?;
         }
         self.offer_oversized(members, txn)?;
         while members.any_has_room()
-            && let Some((offset, retry)) = self.next_ready(txn)?
+            && let Some((offset, retry)) = self.next_ready(members, txn)?
+            && self.limiter.has_room(txn)
         {
             let is_due = self.is_due(offset, retry, txn)?;
-            if !self.retries.remove(offset) && !self.ready.remove(offset) {
-                self.cursor = offset.next();
+            match (self.retries.remove(offset), &self.stream_filter) {
+                (true, _) => {}
+                (false, Some(_)) => self.cursor = offset.next(),
+                (false, None) => self.ready.take_first(offset, retry.priority),
             }
             if !is_due {
                 continue;
@@ -92,8 +129,7 @@ impl Dispatcher {
                 self.add_unanswered(&offer, retry, members, txn);
                 self.offer_unanswered(members, txn)?;
             } else if let Some(key) = members.pick(retry.last_holder, |member| offer.fits(member)) {
-                offer.assign(&mut members[key], txn);
-                members.enqueue(key);
+                self.assign(offer, key, members, txn);
             } else {
                 self.oversized.insert(offset);
                 members.iter_mut().filter(|member| offer.fits(member)).for_each(|member| member.untried.insert(offset));
@@ -102,20 +138,58 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// The message to offer next: of those with the highest priority, retries first.
-    fn next_ready(&mut self, txn: &mut QueueTxn<'_>) -> Result<Option<(Offset, Redelivery)>, NotLoaded> {
+    /// Puts a delivery in a member's outbox. Every delivery goes through here, so that the limits count it.
+    pub(super) fn assign(
+        &mut self,
+        offer: UnassignedDelivery,
+        key: MemberNumber,
+        members: &mut Members,
+        txn: &mut QueueTxn<'_>,
+    ) {
+        let counted = self.limiter.count_delivery(offer.fairness_key, txn);
+        members.keys_in_flight.add(offer.offset(), offer.fairness_key);
+        offer.assign(&mut members[key], counted, txn);
+        members.enqueue(key);
+    }
+
+    /// If the fairness key of a message that was set aside is at a limit, puts the message back in the key's line.
+    pub(super) fn leave_to_its_key(
+        &mut self,
+        offer: &UnassignedDelivery,
+        retry: Redelivery,
+        members: &Members,
+        txn: &QueueTxn<'_>,
+    ) -> bool {
+        let limited = offer.fairness_key.filter(|&key| self.limiter.room_of(key, members, txn) != KeyRoom::Now);
+        limited.inspect(|&key| self.ready.give_back(key, offer.offset(), retry)).is_some()
+    }
+
+    /// The message to offer next: of those with the highest priority, retries first. A retry that has a fairness key
+    /// waits for that key's turn.
+    fn next_ready(
+        &mut self,
+        members: &Members,
+        txn: &mut QueueTxn<'_>,
+    ) -> Result<Option<(Offset, Redelivery)>, NotLoaded> {
         // A stream group does not keep messages alive, so retention may have dropped one that it has yet to offer.
         while let Some((gone, _)) = self.retries.first().filter(|&(it, _)| !txn.contents.ledger.held.contains(it)) {
             self.retries.remove(gone);
         }
+        while let Some((offset, retry)) = self.retries.first().filter(|_| self.stream_filter.is_none())
+            && let Some(key) = txn.fairness_key(offset)?
+        {
+            self.retries.remove(offset);
+            self.ready.give_back(key, offset, retry);
+        }
         let retry = self.retries.first();
         let ready = match self.stream_filter {
-            Some(_) if retry.is_none() => self.next_to_read(txn)?.map(|offset| (offset, 0)),
-            None if self.postponed.len() < MAX_POSTPONED => self.ready.first(),
+            Some(_) if retry.is_none() => self.next_to_read(txn)?.map(|offset| (offset, Redelivery::default())),
+            None if self.postponed.len() < MAX_POSTPONED => {
+                self.ready.first(|key| self.limiter.room_of(key, members, txn), txn)
+            }
             _ => None,
         };
-        let ahead = ready.filter(|&(_, priority)| retry.is_none_or(|(_, retry)| priority > retry.priority));
-        Ok(ahead.map(|(offset, _)| (offset, Redelivery::default())).or(retry))
+        Ok(ready.filter(|(_, ready)| retry.is_none_or(|(_, retry)| ready.priority > retry.priority)).or(retry))
     }
 
     /// Whether a message may go out now. If not, it has been postponed, queued behind its ordering key, or left to
@@ -131,13 +205,13 @@ impl Dispatcher {
             return Ok(true);
         }
         let DeliveryAttempts { not_before: mut due, deliveries, .. } = txn.progress(self.key).attempts(offset);
-        if let Some(key) = stored.message.ordering_key() {
+        if let Some(key) = stored.message.ordering_id() {
             if !self.keys.claim(key, offset) {
                 return Ok(false);
             }
             // A delay that has ended stays so, even if the clock is set back.
             if deliveries == 0 {
-                due = due.max(txn.services.clock.due(&stored.message).unwrap_or_default());
+                due = due.max(txn.delay_end(offset, &stored.message).unwrap_or_default());
             }
         }
         // The message outlived `max_age` while in flight, so it is held back until the timer has dropped it.
@@ -171,9 +245,16 @@ impl Dispatcher {
             {
                 if self.oversized.contains(offset) && txn.contents.ledger.held.contains(offset) {
                     let offer = UnassignedDelivery::new(offset, self.classic_key(), false, txn)?;
+                    let retry =
+                        Redelivery { priority: txn.contents.ledger.priority_of(offset), ..Redelivery::default() };
                     if offer.fits(&members[key]) {
+                        if !self.limiter.has_room(txn) {
+                            return Ok(());
+                        }
                         self.oversized.remove(offset);
-                        offer.assign(&mut members[key], txn);
+                        if !self.leave_to_its_key(&offer, retry, members, txn) {
+                            self.assign(offer, key, members, txn);
+                        }
                     }
                 }
                 members[key].untried.remove(offset);
@@ -257,12 +338,25 @@ impl Dispatcher {
         while let Some(delivery) = members[key].take_surplus() {
             let retry = Redelivery { last_holder: None, stolen: delivery.stolen, priority: delivery.priority };
             self.retries.insert(delivery.offset(), retry);
+            members.keys_in_flight.remove(delivery.offset());
         }
         members.enqueue(key);
     }
 
+    pub(super) fn tick(&mut self, txn: &mut QueueTxn<'_>) {
+        self.retry_postponed(txn);
+        self.limiter.forget_quiet_keys(txn);
+        self.ready.keyed.iter_mut().for_each(|keyed| keyed.compact_if_sparse());
+    }
+
+    /// Offers a message again at once, if it is postponed.
+    pub(crate) fn end_postponement(&mut self, offset: Offset, txn: &QueueTxn<'_>) {
+        let postponed = self.postponed.extract_if(.., |&(_, postponed), _| postponed == offset).next();
+        postponed.into_iter().for_each(|(_, last_holder)| self.retry(offset, last_holder, txn));
+    }
+
     /// Offers again the postponed messages that are due.
-    pub(super) fn retry_postponed(&mut self, txn: &QueueTxn<'_>) {
+    fn retry_postponed(&mut self, txn: &QueueTxn<'_>) {
         // If the system clock was set forward, any of them may be due. Those that are not get postponed again.
         let stepped_forward = txn.services.clock.stepped_forward();
         let has_stepped = std::mem::replace(&mut self.clock_stepped_forward, stepped_forward) != stepped_forward;
@@ -284,7 +378,7 @@ impl Dispatcher {
 
     /// Unblocks the next message with the ordering key of `offset` for which `is_owed` holds.
     pub(super) fn release_key(&mut self, offset: Offset, is_owed: impl Fn(Offset) -> bool) {
-        self.keys.release(offset, is_owed).inspect(|&next| self.ready.unblocked(next));
+        self.keys.release(offset, is_owed).inspect(|&(next, key)| self.ready.unblocked(next, key));
     }
 
     /// Removes one message, and returns whether it was waiting here.
@@ -301,8 +395,9 @@ impl Dispatcher {
     pub(crate) fn forget(&mut self, dropped: &OffsetSet, txn: &QueueTxn<'_>) -> OffsetSet {
         let owed = &txn.progress(self.key).owed;
         let mut offered = dropped.shared_with(owed);
+        offered.subtract(&txn.contents.ledger.delayed);
         self.ready.retain_offered(&mut offered);
-        for head in Vec::from_iter(self.keys.heads().filter(|&offset| dropped.contains(offset))) {
+        for head in self.keys.heads_among(dropped) {
             self.release_key(head, |offset| owed.contains(offset) && !dropped.contains(offset));
         }
         if !offered.is_empty() {

@@ -1,6 +1,6 @@
 //! One consumer in a group, as the queue sees it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
@@ -65,6 +65,8 @@ pub(crate) struct Member {
     pub in_flight: InFlight,
     /// Deliveries that the client has not settled, including those whose leases have ended.
     pub unanswered: usize,
+    /// Those of them that it has deferred by command. Settling one only frees its prefetch slot.
+    deferred: BTreeSet<DeliveryReceipt>,
     pub pace: Pace,
     pub cancelled: bool,
     pub(super) departure: Departure,
@@ -127,6 +129,7 @@ impl Member {
             settings,
             in_flight: InFlight::default(),
             unanswered: 0,
+            deferred: BTreeSet::new(),
             pace,
             cancelled: false,
             departure: Departure::default(),
@@ -195,6 +198,17 @@ impl Member {
     pub(super) fn claim_late(&mut self, offset: Offset, receipt: Option<DeliveryReceipt>) -> Option<DeliveryReceipt> {
         let is_meant = |it: &AckToken| it.offset == offset && receipt.is_none_or(|receipt| receipt == it.receipt);
         Some(self.taken_back.remove(self.taken_back.iter().position(is_meant)?)?.receipt)
+    }
+
+    pub(super) fn note_deferred(&mut self, receipt: DeliveryReceipt) {
+        if self.settings.settling == SettleMode::ByProtocol {
+            self.deferred.insert(receipt);
+        }
+    }
+
+    /// Whether the delivery that it is settling has been deferred.
+    pub(super) fn take_deferred(&mut self, receipt: DeliveryReceipt) -> bool {
+        self.deferred.remove(&receipt)
     }
 
     pub(crate) fn is_consuming(&self) -> bool {
@@ -316,7 +330,11 @@ impl Member {
         self.in_flight.offsets().chain(self.outbox.iter().map(|(delivery, _)| delivery.offset()))
     }
 
-    pub(super) fn unassign(&mut self, is_unwanted: impl Fn(Offset) -> bool) {
+    pub(super) fn outstanding_count(&self) -> usize {
+        self.in_flight.len() + self.outbox.len()
+    }
+
+    pub(super) fn unassign(&mut self, mut is_unwanted: impl FnMut(Offset) -> bool) {
         self.outbox.retain(|(delivery, _)| !is_unwanted(delivery.offset()));
         self.outbox_bytes = self.outbox.iter().map(|(delivery, _)| delivery.message.size()).sum();
     }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use weir_model::{AckToken, DeliveryReceipt, Offset, SettleMode, Time};
 
 use super::in_flight::Turnaround;
+use super::keys_in_flight::KeysInFlight;
 use super::remote::LeaseChange;
 use crate::queue::{Member, MemberNumber, QueueTxn};
 
@@ -26,6 +27,7 @@ pub(crate) struct Members {
     handing_over: Option<MemberNumber>,
     /// The holder of each unsettled delivery. A stream group has no leases.
     pub leases: FxHashMap<Offset, LeaseHolder>,
+    pub keys_in_flight: KeysInFlight,
 }
 
 #[derive(Clone, Copy)]
@@ -238,6 +240,7 @@ impl Members {
         note: impl FnOnce(&mut Member, DeliveryReceipt, Turnaround),
     ) -> Option<MemberNumber> {
         let holder = self.leases.remove(&offset)?;
+        self.keys_in_flight.remove(offset);
         let member = &mut self[holder.member];
         if let Some(turnaround) = member.in_flight.remove(holder.receipt, txn.now) {
             note(member, holder.receipt, turnaround);
@@ -285,9 +288,21 @@ impl Members {
     }
 
     pub(super) fn unassign(&mut self, is_unwanted: impl Fn(Offset) -> bool) {
-        for key in self.keys() {
-            self[key].unassign(&is_unwanted);
-            self.enqueue(key);
+        for member in self.all.values_mut() {
+            member.unassign(|offset| is_unwanted(offset).then(|| self.keys_in_flight.remove(offset)).is_some());
+        }
+        self.keys().into_iter().for_each(|key| self.enqueue(key));
+    }
+
+    /// How many deliveries are unsettled or in an outbox.
+    pub(super) fn outstanding_count(&self) -> usize {
+        self.values().map(Member::outstanding_count).sum()
+    }
+
+    /// A command is about to defer a delivery.
+    pub(crate) fn note_deferral(&mut self, offset: Offset, receipt: Option<DeliveryReceipt>) {
+        if let Some(holder) = self.current(offset, receipt) {
+            self[holder.member].note_deferred(holder.receipt);
         }
     }
 

@@ -5,12 +5,16 @@
 //! dead.
 
 mod dispatcher;
+mod fairness;
 mod in_flight;
 mod keys;
+mod keys_in_flight;
 mod leaving;
+mod limits;
 pub(super) mod member;
 mod members;
 mod offer;
+mod offset_queue;
 mod pace;
 mod ready;
 mod redeliveries;
@@ -19,16 +23,19 @@ pub(super) mod settings;
 pub(super) mod settler;
 mod stealer;
 pub(super) mod stream;
+mod turn_length;
+mod turns;
 mod unanswered;
 
 use std::collections::BTreeSet;
 
 use weir_model::{
-    AckToken, Delivery, DeliveryCredit, Filter, GroupNumber, JoinRequest, LeaveReason, Mode, Offset, Outcome, Refusal,
-    SettleMode, Time,
+    AckToken, Delivery, DeliveryCredit, Filter, GroupNumber, JoinRequest, LeaveReason, Message, Mode, Offset, Outcome,
+    Refusal, SettleMode, Time,
 };
 
 use self::dispatcher::Dispatcher;
+use self::keys_in_flight::KeysInFlight;
 use self::members::{LeaseHolder, Members};
 use self::remote::LeaseChange;
 use self::settler::DeliverySettler;
@@ -124,7 +131,9 @@ impl Group {
             let (mut settler, mut acks) = (self.settler(), Vec::with_capacity(answers.len()));
             for (AckToken { offset, receipt }, outcome) in answers {
                 settler.members.note_activity(LeaseHolder { member: key, receipt }, txn);
-                settler.settle(offset, Some(receipt), outcome, &mut acks, txn);
+                if !settler.members[key].take_deferred(receipt) {
+                    settler.settle(offset, Some(receipt), outcome, &mut acks, txn);
+                }
             }
             if settler.members[key].settings.settling == SettleMode::ByProtocol {
                 settler.record_workers_acks(acks, txn);
@@ -138,11 +147,11 @@ impl Group {
     /// Lets go of messages that the queue is about to drop. A stream group checks each message as it offers it.
     pub(super) fn forget(&mut self, dropped: &OffsetSet, txn: &mut QueueTxn<'_>) {
         self.unsent_dead.retain(|&offset| !dropped.contains(offset));
+        self.stealer.stolen.retain(|&offset| !dropped.contains(offset));
         if self.stream.is_none()
             && let offered = self.dispatcher.forget(dropped, txn)
             && !offered.is_empty()
         {
-            self.stealer.stolen.retain(|&offset| !offered.contains(offset));
             let leased: Vec<_> =
                 self.members.leases.keys().copied().filter(|&offset| offered.contains(offset)).collect();
             leased.into_iter().for_each(|offset| _ = self.members.end_lease(offset, txn));
@@ -167,7 +176,9 @@ impl Group {
             self.attendance.begin(txn.now);
         }
         member.untried = self.dispatcher.oversized.clone();
-        self.dispatcher.has_watcher |= member.settings.watches;
+        if member.settings.watches {
+            self.dispatcher.note_watcher();
+        }
         let key = self.members.add(member);
         self.members.activate_one();
         key
@@ -182,6 +193,7 @@ impl Group {
             member.standby = member.settings.single_active && (member.standby || !was_single_active);
         }
         self.members.activate_one();
+        self.dispatcher.recheck_key_limits();
         for key in self.members.keys() {
             self.dispatcher.fit_outbox(&mut self.members, key);
             self.members[key].notify(txn);
@@ -241,9 +253,9 @@ impl Group {
                 self.dispatcher.fit_outbox(&mut self.members, key);
             }
         }
-        self.dispatcher.retry_postponed(txn);
+        self.dispatcher.tick(txn);
         self.dispatch(txn);
-        let stolen = self.stealer.steal_from_stalled(&mut self.members, &self.dispatcher, txn);
+        let stolen = self.stealer.steal_from_stalled(&mut self.members, &mut self.dispatcher, txn);
         self.count_stolen(stolen, txn);
         if let Some(stream) = &mut self.stream {
             stream.commit_if_due(&self.members, &self.dispatcher, txn);
@@ -311,6 +323,7 @@ impl Group {
         }
         let member = &mut self.members[key];
         if member.settings.settles_on_collection() {
+            deliveries.iter().for_each(|delivery| self.members.keys_in_flight.remove(delivery.offset()));
             return self.settler().record_acks(deliveries.iter().map(Delivery::offset).collect(), txn);
         }
         member.unanswered += deliveries.len();
@@ -352,6 +365,12 @@ impl Group {
         }
     }
 
+    /// Whether a `rate_limit` or a `max_in_flight` keeps a message waiting.
+    pub(super) fn is_limited(&self, message: &Message, txn: &QueueTxn<'_>) -> bool {
+        let key = self.dispatcher.classic_key().and(message.tags().fairness_key);
+        self.dispatcher.limiter.holds_back(key, &self.members, txn)
+    }
+
     pub(crate) fn pause(&mut self, paused: bool, txn: &mut QueueTxn<'_>) -> Lsn {
         txn.change_group(self.key, GroupChange::Pause(paused));
         self.dispatcher.paused = paused;
@@ -373,6 +392,7 @@ impl Group {
         (self.dispatcher, self.stream, self.stealer) = (fresh.dispatcher, fresh.stream, fresh.stealer);
         self.dispatcher.cursor = to;
         self.members.leases.clear();
+        self.members.keys_in_flight = KeysInFlight::default();
         self.members.set_draining(None);
         for member in self.members.iter_mut() {
             let taken_back = std::mem::take(&mut member.in_flight);

@@ -1,12 +1,12 @@
 //! A message that is ready to be given to some member.
 
-use weir_model::{AckToken, Delivery, GroupNumber, Offset, UnixTime};
+use weir_model::{AckToken, Delivery, FairnessKey, GroupNumber, Offset, UnixTime};
 
 use crate::queue::expiry::deliver_by;
 use crate::queue::txn::NotLoaded;
 use crate::queue::{Member, QueueTxn};
 use crate::state::DeliveryAttempts;
-use crate::storage::MessageEntry;
+use crate::storage::{Lsn, MessageEntry};
 
 /// All of a [`Delivery`] that does not depend on who gets it.
 #[derive(Clone)]
@@ -17,6 +17,7 @@ pub(crate) struct UnassignedDelivery {
     attempts: DeliveryAttempts,
     priority: u8,
     stolen: bool,
+    pub(super) fairness_key: Option<FairnessKey>,
 }
 
 impl UnassignedDelivery {
@@ -30,6 +31,7 @@ impl UnassignedDelivery {
         let stored = txn.contents.store.keep(offset).ok_or_else(|| txn.load(offset))?;
         Ok(Self {
             timestamp: txn.services.clock.system_time(stored.at),
+            fairness_key: group.and_then(|_| stored.message.tags().fairness_key),
             stored,
             ack_token: AckToken { offset, receipt: txn.next_receipt() },
             attempts: group.map(|group| txn.progress(group).attempts(offset)).unwrap_or_default(),
@@ -61,8 +63,9 @@ impl UnassignedDelivery {
             && member.fits.as_ref().is_none_or(|fits| fits(&self.clone().into_delivery(member)))
     }
 
-    pub(super) fn assign(self, member: &mut Member, txn: &mut QueueTxn<'_>) {
-        let (visible_at, expiry) = (self.stored.lsn, deliver_by(self.ack_token.offset, &self.stored, txn));
+    /// The member can collect it once the message and the record `after` are committed.
+    pub(super) fn assign(self, member: &mut Member, after: Lsn, txn: &mut QueueTxn<'_>) {
+        let (visible_at, expiry) = (self.stored.lsn.max(after), deliver_by(self.ack_token.offset, &self.stored, txn));
         member.assign(self.into_delivery(member), visible_at, expiry, txn);
     }
 

@@ -8,12 +8,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use weir_model::{AckToken, DeliveryReceipt, LeaveReason, Offset, SettleMode, Time};
+use weir_model::{AckToken, DeliveryReceipt, FairnessKey, LeaveReason, Offset, OrderingId, SettleMode, Time};
 
 use super::Group;
 use super::redeliveries::Redelivery;
 use crate::queue::{Member, MemberNumber, QueueTxn};
-use crate::state::GroupChange;
+use crate::state::{DeliveryAttempts, GroupChange};
 
 /// What a member had from an earlier leader, as its node remembers it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,7 +37,8 @@ pub struct HeldDelivery {
     pub ack_token: AckToken,
     /// Its `delivery-count`.
     pub count: u32,
-    pub ordering_key: Option<Box<str>>,
+    pub ordering_id: Option<OrderingId>,
+    pub fairness_key: Option<FairnessKey>,
     pub extension: Option<Duration>,
 }
 
@@ -131,12 +132,18 @@ impl Group {
         let mut uncounted = Vec::new();
         for held in &claim.held {
             let AckToken { offset, receipt } = held.ack_token;
+            let DeliveryAttempts { deliveries, not_before, .. } = txn.progress(self.key).attempts(offset);
+            if not_before > txn.now && deliveries < held.count {
+                self.members[key].note_deferred(receipt);
+                self.members[key].report_lease(LeaseChange::Ended(receipt), txn);
+                continue;
+            }
             // Two members claim a message if a lease on it has expired. The later delivery stands.
             let is_granted = match self.members.current(offset, None) {
                 Some(other) => other.receipt < receipt && self.members.end_lease(offset, txn).is_some(),
                 None => {
                     self.dispatcher.withdraw(offset, txn)
-                        && held.ordering_key.as_ref().is_none_or(|it| self.dispatcher.keys.claim(it, offset))
+                        && held.ordering_id.is_none_or(|it| self.dispatcher.keys.claim(it, offset))
                 }
             };
             if !is_granted {
@@ -144,8 +151,9 @@ impl Group {
                 continue;
             }
             self.members.start_lease(key, held.ack_token, txn.now);
+            self.members.keys_in_flight.add(offset, held.fairness_key);
             held.extension.into_iter().for_each(|length| self.members[key].in_flight.extend(receipt, length, txn.now));
-            uncounted.extend((txn.progress(self.key).attempts(offset).deliveries < held.count).then_some(offset));
+            uncounted.extend((deliveries < held.count).then_some(offset));
         }
         if !uncounted.is_empty() {
             txn.change_group(self.key, GroupChange::Deliver(uncounted));

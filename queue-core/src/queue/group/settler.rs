@@ -1,4 +1,4 @@
-//! How a delivery ends: by an ack, a nack or a reject, on time or late, or by losing its lease.
+//! How a delivery ends: by an ack, a nack, a reject or a deferral, on time or late, or by losing its lease.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -57,6 +57,10 @@ impl DeliverySettler<'_> {
             Outcome::Release => {
                 txn.change_group(self.key, GroupChange::Release(offset));
                 self.nack(offset, holder.member, was_oldest, txn);
+            }
+            Outcome::Defer(delay) => {
+                self.retry_after(delay, offset, holder.member, txn);
+                txn.change_group(self.key, GroupChange::Undeliver(vec![offset]));
             }
             Outcome::Reject(reason) => {
                 let reason = reason.map(shortened).or_else(|| self.note_on(offset, txn).reason);

@@ -33,9 +33,11 @@ struct Silence {
 }
 
 impl Silence {
-    /// None for a member that holds only the job it is working on, or that has asked for more time.
+    /// None for a member that holds only the job it is working on, or that has asked for more time. Also none under a
+    /// limit, which a job that runs twice would pass.
     fn of(member: &Member, txn: &QueueTxn<'_>) -> Option<Self> {
-        if !member.settings.stealing || member.in_flight.len() < 2 || member.in_flight.has_extension() {
+        let is_limited = txn.effective.all.per_group.is_any() || txn.effective.all.per_key.is_any();
+        if !member.settings.stealing || is_limited || member.in_flight.len() < 2 || member.in_flight.has_extension() {
             return None;
         }
         let longest = member.settings.lease.unwrap_or(txn.effective.all.visibility_timeout) / 4 * 3;
@@ -56,7 +58,7 @@ impl WorkStealer {
     pub(super) fn steal_from_stalled(
         &mut self,
         members: &mut Members,
-        dispatcher: &Dispatcher,
+        dispatcher: &mut Dispatcher,
         txn: &mut QueueTxn<'_>,
     ) -> u64 {
         self.hung.clear();
@@ -80,7 +82,7 @@ impl WorkStealer {
     pub(super) fn steal_from_hung(
         &mut self,
         members: &mut Members,
-        dispatcher: &Dispatcher,
+        dispatcher: &mut Dispatcher,
         txn: &mut QueueTxn<'_>,
     ) -> u64 {
         let mut count = 0;
@@ -105,7 +107,7 @@ impl WorkStealer {
         victim: MemberNumber,
         is_hung: bool,
         members: &mut Members,
-        dispatcher: &Dispatcher,
+        dispatcher: &mut Dispatcher,
         txn: &mut QueueTxn<'_>,
     ) -> bool {
         let may_steal = |member: &Member| {
@@ -127,8 +129,7 @@ impl WorkStealer {
         if members[victim].suspect.is_some_and(|suspect| suspect.offset == offset) {
             members[thief].suspect = Some(offer.ack_token());
         }
-        offer.assign(&mut members[thief], txn);
-        members.enqueue(thief);
+        dispatcher.assign(offer, thief, members, txn);
         true
     }
 

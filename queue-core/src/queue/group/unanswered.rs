@@ -91,11 +91,14 @@ impl Dispatcher {
             let suits = members.suited_to(&offer);
             let can_take = move |member: &Member| suits(member) && member.can_give(member.isolation(kind, failures));
 
-            if let Some(key) = members.pick(retry.last_holder, can_take) {
-                let (member, ack_token) = (&mut members[key], offer.ack_token());
-                offer.assign(member, txn);
-                member.isolate(ack_token, member.isolation(kind, failures));
-                members.enqueue(key);
+            if self.leave_to_its_key(&offer, retry, members, txn) {
+                // It comes back here when its key has room.
+            } else if self.limiter.has_room(txn)
+                && let Some(key) = members.pick(retry.last_holder, can_take)
+            {
+                let (ack_token, isolation) = (offer.ack_token(), members[key].isolation(kind, failures));
+                self.assign(offer, key, members, txn);
+                members[key].isolate(ack_token, isolation);
             } else if members.any_has_room() && !members.values().any(|member| offer.fits(member)) {
                 self.oversized.insert(offset);
             } else {

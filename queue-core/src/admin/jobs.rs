@@ -1,0 +1,29 @@
+//! What an operator can do to a job that waits.
+
+use weir_model::{CancelTarget, Offset, PublishReceipt, Refusal, Time};
+
+use super::{AdminError, AdminResult, QueueAdmin};
+use crate::queue::{cancel_messages, make_due};
+use crate::storage::Lsn;
+
+impl QueueAdmin {
+    /// As `$cancel`. A cancel that is too late for one group still takes the message from the others, so the record
+    /// must commit before either result is told.
+    pub fn cancel(&self, target: CancelTarget, now: Time) -> (Result<PublishReceipt, Refusal>, Lsn) {
+        self.txn(now, |groups, txn| {
+            (cancel_messages(groups, target, txn.contents.ledger.next_offset, txn), txn.contents.applied)
+        })
+    }
+
+    /// Ends a message's delay, and its backoff in every group. This blocks.
+    pub fn make_due(&self, offset: Offset, now: Time) -> AdminResult<Lsn> {
+        let stored = self.stored(offset, now)?;
+        self.txn(now, |groups, txn| {
+            if offset >= txn.contents.ledger.next_offset {
+                return Err(AdminError::NoSuchMessage(offset));
+            }
+            make_due(groups, offset, stored.as_ref().map(|stored| &stored.message), txn)?;
+            Ok(txn.contents.applied)
+        })
+    }
+}

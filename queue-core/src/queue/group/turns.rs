@@ -1,0 +1,186 @@
+//! The order in which the fairness keys of one priority are served.
+//!
+//! Each key has a line of messages, and gets one turn in each round. The messages without a key count as one more line.
+//! A round goes by the lines' first offsets, so that it reads each block from disk once. A line that is new does not
+//! wait for the next round: new lines and the round take every other turn.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::{iter, mem};
+
+use foldhash::HashMap;
+use weir_model::{FairnessKey, Offset};
+
+use super::offset_queue::OffsetQueue;
+use super::redeliveries::Redelivery;
+use crate::storage::OffsetSet;
+
+/// None stands for the messages without a key.
+type LineId = Option<FairnessKey>;
+
+/// Each line is parked, has the turn, or is in one of the three lists.
+#[derive(Default)]
+pub(super) struct Turns {
+    lines: HashMap<FairnessKey, Line>,
+    has_unkeyed_line: bool,
+    /// How many offsets the lines have, of messages that wait or that have gone.
+    entries: u64,
+    /// The line that is being served, and how many messages have been taken from it.
+    turn: Option<(LineId, u32)>,
+    /// Served from the end.
+    round: Vec<(Offset, LineId)>,
+    next_round: Vec<(Offset, LineId)>,
+    newcomers: VecDeque<(Offset, LineId)>,
+    last_was_newcomer: bool,
+}
+
+#[derive(Default)]
+struct Line {
+    /// Retries, and messages whose ordering key has become free. They go before the rest.
+    returned: VecDeque<(Offset, Redelivery)>,
+    rest: OffsetQueue,
+    /// Its key is at a limit, so it gets no turn until it is [woken](Turns::wake).
+    is_parked: bool,
+}
+
+impl Line {
+    fn peek(&mut self) -> Option<(Offset, Redelivery)> {
+        self.returned.front().copied().or_else(|| Some((self.rest.peek()?, Redelivery::default())))
+    }
+
+    fn pop(&mut self) {
+        if self.returned.pop_front().is_none() {
+            self.rest.pop();
+        }
+    }
+}
+
+impl Turns {
+    pub(super) fn key_count(&self) -> usize {
+        self.lines.len()
+    }
+
+    pub(super) fn entries(&self) -> u64 {
+        self.entries
+    }
+
+    pub(super) fn push(&mut self, key: FairnessKey, offset: Offset) {
+        self.line_for(key, offset).rest.push(offset);
+    }
+
+    pub(super) fn give_back(&mut self, key: FairnessKey, offset: Offset, retry: Redelivery) {
+        self.line_for(key, offset).returned.push_back((offset, retry));
+    }
+
+    fn line_for(&mut self, key: FairnessKey, offset: Offset) -> &mut Line {
+        self.entries += 1;
+        self.lines.entry(key).or_insert_with(|| {
+            self.newcomers.push_back((offset, Some(key)));
+            Line::default()
+        })
+    }
+
+    /// The message whose turn it is. `unkeyed` is the first without a key, and `waiting` has those with one. A line
+    /// keeps its turn for `turn_length` messages, and is parked unless its key `has_room`.
+    pub(super) fn first(
+        &mut self,
+        unkeyed: Option<Offset>,
+        waiting: &OffsetSet,
+        turn_length: u32,
+        mut has_room: impl FnMut(FairnessKey) -> bool,
+    ) -> Option<(Offset, Redelivery)> {
+        if let Some(offset) = unkeyed.filter(|_| !self.has_unkeyed_line) {
+            self.newcomers.push_back((offset, None));
+            self.has_unkeyed_line = true;
+        }
+        loop {
+            let (id, taken) = self.turn.take().or_else(|| Some((self.next_turn()?, 0)))?;
+            let first = match id {
+                Some(key) => self.first_of(key, waiting),
+                None => unkeyed.map(|offset| (offset, Redelivery::default())),
+            };
+            match (first, id) {
+                (None, Some(key)) => _ = self.lines.remove(&key),
+                (None, None) => self.has_unkeyed_line = false,
+                (Some((offset, _)), _) if taken >= turn_length => self.next_round.push((offset, id)),
+                (Some(_), Some(key)) if !has_room(key) => {
+                    _ = self.lines.entry(key).and_modify(|it| it.is_parked = true)
+                }
+                (Some(_), _) => {
+                    self.turn = Some((id, taken));
+                    return first;
+                }
+            }
+        }
+    }
+
+    /// Takes what [`first`](Self::first) has just returned.
+    pub(super) fn take_first(&mut self) {
+        let Some((id, taken)) = &mut self.turn else { return };
+        *taken += 1;
+        if let Some(line) = id.and_then(|key| self.lines.get_mut(&key)) {
+            line.pop();
+            self.entries -= 1;
+        }
+    }
+
+    /// A message that has gone stays in its line until it reaches the front.
+    fn first_of(&mut self, key: FairnessKey, waiting: &OffsetSet) -> Option<(Offset, Redelivery)> {
+        let line = self.lines.get_mut(&key)?;
+        loop {
+            let first = line.peek()?;
+            if waiting.contains(first.0) {
+                return Some(first);
+            }
+            line.pop();
+            self.entries -= 1;
+        }
+    }
+
+    fn next_turn(&mut self) -> Option<LineId> {
+        if self.round.is_empty() {
+            mem::swap(&mut self.round, &mut self.next_round);
+            self.round.extend(self.newcomers.drain(..));
+            self.round.sort_unstable_by_key(|&(offset, _)| Reverse(offset));
+        }
+        let newcomer = self.newcomers.pop_front_if(|_| !self.last_was_newcomer);
+        self.last_was_newcomer = newcomer.is_some();
+        newcomer.or_else(|| self.round.pop()).map(|(_, id)| id)
+    }
+
+    /// The key may have room again.
+    pub(super) fn wake(&mut self, key: FairnessKey) {
+        if let Some(line) = self.lines.get_mut(&key).filter(|line| line.is_parked) {
+            line.is_parked = false;
+            self.newcomers.push_back((line.peek().unwrap_or_default().0, Some(key)));
+        }
+    }
+
+    pub(super) fn wake_all(&mut self) {
+        let parked = self.lines.iter().filter(|(_, line)| line.is_parked);
+        let mut keys = Vec::from_iter(parked.map(|(&key, _)| key));
+        // The order of the map differs from run to run.
+        keys.sort_unstable();
+        keys.into_iter().for_each(|key| self.wake(key));
+    }
+
+    /// Frees the memory of the messages that are not `waiting` any more. The keys keep their places.
+    pub(super) fn compact(&mut self, waiting: &OffsetSet) {
+        self.entries = 0;
+        self.lines.retain(|_, line| {
+            line.returned.retain(|&(offset, _)| waiting.contains(offset));
+            self.entries += line.returned.len() as u64;
+            let mut rest = mem::take(&mut line.rest);
+            for offset in iter::from_fn(|| rest.pop()).filter(|&offset| waiting.contains(offset)) {
+                line.rest.push(offset);
+                self.entries += 1;
+            }
+            line.peek().is_some()
+        });
+        let is_left = |id: LineId| id.is_none_or(|key| self.lines.contains_key(&key));
+        self.turn.take_if(|&mut (id, _)| !is_left(id));
+        self.round.retain(|&(_, id)| is_left(id));
+        self.next_round.retain(|&(_, id)| is_left(id));
+        self.newcomers.retain(|&(_, id)| is_left(id));
+    }
+}

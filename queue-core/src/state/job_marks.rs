@@ -1,0 +1,90 @@
+//! What a ledger knows of fairness keys, cancel ids, and jobs that were cancelled or made due.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use weir_model::{GroupNumber, MessageTags, Offset, Time};
+
+use super::{Ledger, RateBuckets};
+use crate::storage::OffsetSet;
+
+/// A queue remembers this many of the messages that were last cancelled.
+pub(crate) const REMEMBERED_CANCELS: usize = 10_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct JobMarks {
+    /// No message from here on has a fairness key.
+    pub keyed_below: Offset,
+    /// No message from here on has a cancel id.
+    pub cancellable_below: Offset,
+    /// Oldest first.
+    pub cancelled: VecDeque<Offset>,
+    /// The held messages whose publisher's delay an operator has ended.
+    pub made_due: OffsetSet,
+}
+
+impl JobMarks {
+    pub(super) fn note_cancelled(&mut self, offsets: &[Offset]) {
+        self.cancelled.extend(offsets);
+        self.cancelled.drain(..self.cancelled.len().saturating_sub(REMEMBERED_CANCELS));
+    }
+}
+
+impl Ledger {
+    pub(crate) fn keyed_below(&self) -> Offset {
+        self.marks.as_ref().map_or(Offset(0), |marks| marks.keyed_below)
+    }
+
+    pub(crate) fn cancellable_below(&self) -> Offset {
+        self.marks.as_ref().map_or(Offset(0), |marks| marks.cancellable_below)
+    }
+
+    pub(crate) fn was_cancelled(&self, offset: Offset) -> bool {
+        self.marks.as_ref().is_some_and(|marks| marks.cancelled.contains(&offset))
+    }
+
+    pub(crate) fn was_made_due(&self, offset: Offset) -> bool {
+        self.marks.as_ref().is_some_and(|marks| marks.made_due.contains(offset))
+    }
+
+    pub(super) fn note_tags(&mut self, offset: Offset, tags: MessageTags) {
+        if tags.fairness_key.is_some() {
+            self.marks.get_or_insert_default().keyed_below = self.keyed_below().max(offset.next());
+        }
+        if tags.cancel_id.is_some() {
+            self.marks.get_or_insert_default().cancellable_below = self.cancellable_below().max(offset.next());
+        }
+    }
+
+    /// Ends a message's delay, and its backoff in every group.
+    pub(super) fn make_due(&mut self, offset: Offset) {
+        self.delayed.remove(offset);
+        self.marks.get_or_insert_default().made_due.insert(offset);
+        let attempts = self.groups.values_mut().filter_map(|progress| progress.pending.get_mut(&offset));
+        attempts.for_each(|attempts| attempts.not_before = Time::default());
+    }
+}
+
+/// What a checkpoint stores of one queue's jobs after the ledgers, since a ledger's stored layout is fixed.
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredJobState {
+    marks: Option<Box<JobMarks>>,
+    rates: BTreeMap<GroupNumber, Box<RateBuckets>>,
+    dedup_offsets: Vec<Offset>,
+}
+
+impl StoredJobState {
+    /// None if the queue has nothing to store.
+    pub(super) fn of(ledger: &Ledger) -> Option<Self> {
+        let rates = ledger.groups.iter().filter_map(|(&key, progress)| Some((key, progress.rates.clone()?)));
+        let (rates, dedup_offsets) = (BTreeMap::from_iter(rates), ledger.recent_ids.offsets());
+        let is_any = ledger.marks.is_some() || !rates.is_empty() || !dedup_offsets.is_empty();
+        is_any.then(|| Self { marks: ledger.marks.clone(), rates, dedup_offsets })
+    }
+
+    pub(super) fn restore(mut self, ledger: &mut Ledger) {
+        ledger.marks = self.marks;
+        ledger.groups.iter_mut().for_each(|(key, progress)| progress.rates = self.rates.remove(key));
+        ledger.recent_ids.restore_offsets(self.dedup_offsets);
+    }
+}
