@@ -3,7 +3,7 @@
 use weir_model::{CancelTarget, Mode, Offset, PublishReceipt, Refusal};
 
 use super::{Group, Groups, QueueTxn};
-use crate::state::{QueueChange, REMEMBERED_CANCELS};
+use crate::state::{FailureKind, GroupProgress, QueueChange, REMEMBERED_CANCELS};
 use crate::storage::OffsetSet;
 
 /// What a cancel would do.
@@ -11,8 +11,8 @@ use crate::storage::OffsetSet;
 pub(crate) struct Cancellation {
     /// No group has started these.
     in_time: OffsetSet,
-    /// A group has settled these, and no other is working on them.
-    settled: OffsetSet,
+    /// No member holds these, but a group has settled them or a delivery has got no answer.
+    started: OffsetSet,
     /// A group is working on these, or is moving them to the dead letters.
     running: OffsetSet,
     /// The message has been cancelled before.
@@ -48,12 +48,14 @@ impl Cancellation {
         offsets.subtract(&ledger.kept);
         let mut plan = Self::default();
         for offset in offsets.iter() {
-            if ledger.owing().any(|(&key, _)| has_started(&groups[key], offset, txn)) {
+            if ledger.owing().any(|(&key, _)| is_running(&groups[key], offset, txn)) {
                 plan.running.insert(offset);
-            } else if ledger.unclaimed.contains(offset) || ledger.reserved.contains(offset) {
-                plan.in_time.insert(offset);
+            } else if ledger.owing().any(|(_, progress)| may_still_run(progress, offset))
+                || !(ledger.unclaimed.contains(offset) || ledger.reserved.contains(offset))
+            {
+                plan.started.insert(offset);
             } else {
-                plan.settled.insert(offset);
+                plan.in_time.insert(offset);
             }
         }
         Ok(plan)
@@ -62,22 +64,22 @@ impl Cancellation {
     /// Fails if no message is stopped in time.
     pub(crate) fn receipt(&self) -> Result<PublishReceipt, Refusal> {
         let (count, too_late) =
-            (self.in_time.len() + u64::from(self.is_repeat), self.settled.len() + self.running.len());
+            (self.in_time.len() + u64::from(self.is_repeat), self.started.len() + self.running.len());
         let reason = match count {
             1.. => return Ok(PublishReceipt::Cancelled { count, too_late }),
             _ if !self.running.is_empty() => "a worker has the message",
-            _ if !self.settled.is_empty() => "a group has settled the message",
+            _ if !self.started.is_empty() => "a worker has had the message",
             _ => "no such message is waiting",
         };
         Err(Refusal::TooLate(reason.into()))
     }
 
     fn carry_out(self, groups: &mut Groups, txn: &mut QueueTxn<'_>) {
-        let Self { in_time, settled: mut dropped, running, .. } = self;
+        let Self { in_time, started: mut dropped, running, .. } = self;
         let owing = txn.contents.ledger.owing().map(|(&key, progress)| (key, running.shared_with(&progress.owed)));
         for (key, owed) in Vec::from_iter(owing.filter(|(_, owed)| !owed.is_empty())) {
             let group = &mut groups[key];
-            let waiting: OffsetSet = owed.iter().filter(|&offset| !has_started(group, offset, txn)).collect();
+            let waiting: OffsetSet = owed.iter().filter(|&offset| !is_running(group, offset, txn)).collect();
             group.forget(&waiting, txn);
             group.settler().finish(waiting.iter().collect(), txn);
             group.dispatch(txn);
@@ -105,6 +107,13 @@ pub(crate) fn cancel_messages(
     receipt
 }
 
-fn has_started(group: &Group, offset: Offset, txn: &QueueTxn<'_>) -> bool {
+fn is_running(group: &Group, offset: Offset, txn: &QueueTxn<'_>) -> bool {
     group.members.leases.contains_key(&offset) || txn.progress(group.key).dead.contains_key(&offset)
+}
+
+/// Whether a delivery ended by a lost lease or connection. Its worker may not know that.
+fn may_still_run(progress: &GroupProgress, offset: Offset) -> bool {
+    let attempts = progress.attempts(offset);
+    attempts.deliveries > attempts.failures
+        || progress.failure_notes.get(&offset).is_some_and(|note| note.kind != FailureKind::Nacked)
 }

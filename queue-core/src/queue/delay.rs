@@ -57,12 +57,12 @@ pub(crate) fn make_due(
     if !backoff_ends.chain(delay_end).any(|end| end > txn.now) {
         return Err(Refusal::Conflict(format!("the message at offset {offset} is not delayed")));
     }
+    let elapsed = [offset].into_iter().collect();
     if ledger.delayed.contains(offset) {
-        let elapsed = [offset].into_iter().collect();
         groups.iter_mut().for_each(|group| group.dispatcher.end_delays(&elapsed, ledger));
     }
     txn.change(QueueChange::MakeDue(offset));
-    groups.iter_mut().for_each(|group| group.dispatcher.end_postponement(offset, txn));
+    groups.iter_mut().for_each(|group| group.dispatcher.end_postponements(&elapsed, txn));
     groups.dispatch(txn);
     Ok(())
 }

@@ -13,6 +13,12 @@ pub struct DeliveryLimits {
     pub max_in_flight: Option<u32>,
 }
 
+impl Default for DeliveryLimits {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
 impl DeliveryLimits {
     pub const NONE: Self = Self { rate_limit: None, burst: 1, max_in_flight: None };
 

@@ -1,26 +1,31 @@
 //! The engine through its public interface, in virtual time and on a disk in memory.
 
 mod admin;
+mod cancelling;
 mod clock;
 mod commands;
 mod counters;
 mod damage;
 mod dead_letters;
 mod declaring;
+mod deferring;
 mod disk_space;
 mod drops;
 mod exchanges;
 mod failures;
+mod fairness;
 mod filters;
 mod groups;
 mod jobs;
 mod kept;
 mod kinds;
 mod leases;
+mod limits;
 mod loading;
 mod model;
 mod pools;
 mod power_loss;
+mod receipts;
 mod retention;
 mod rig;
 mod sharing;

@@ -87,6 +87,56 @@ impl Rig {
         self.run();
     }
 
+    pub(crate) fn pass(&mut self, ms: u64) {
+        self.now = self.now + Duration::from_millis(ms);
+        self.run();
+    }
+
+    /// Publishes to `q` with these options.
+    pub(crate) fn publish_job(&mut self, options: &[(&str, &str)]) {
+        self.send("$queue/q", b"job", options).unwrap();
+        self.run();
+    }
+
+    /// Publishes a job for each letter, with that as its body and its fairness key. `-` stands for no key.
+    pub(crate) fn publish_keyed(&mut self, keys: &str) {
+        for key in keys.split_inclusive(|_| true) {
+            let options = [("fairness-key", key)];
+            self.send("$queue/q", key.as_bytes(), if key == "-" { &[] } else { &options }).unwrap();
+            self.run();
+        }
+    }
+
+    /// Has the member ack what it is delivered, until it has had `most` or all goes quiet. Returns the bodies.
+    pub(crate) fn work(&mut self, member: &mut Member, most: usize) -> String {
+        let mut done = String::new();
+        while done.len() < most
+            && let deliveries = self.deliveries(member)
+            && !deliveries.is_empty()
+        {
+            for delivery in deliveries {
+                done.push_str(str::from_utf8(delivery.message().body()).unwrap());
+                self.settle(member, delivery.offset().0, Outcome::Ack);
+            }
+        }
+        done
+    }
+
+    /// Sends publishes with their options as one batch, and asks for their receipts.
+    pub(crate) fn receipts(
+        &mut self,
+        batch: &[(&str, &[(&str, &str)])],
+    ) -> Vec<Result<Option<PublishReceipt>, Refusal>> {
+        let mut publisher = self.engine.publisher(Waker::noop().clone(), "test");
+        for (address, headers) in batch {
+            publisher.push(address, Content::new(PropertyFormat::Mqtt, b"", b"job"), texts(headers), (), self.now);
+            publisher.ask_for_receipt();
+        }
+        let (results, mut receipts) = (publisher.flush(self.now).1, BTreeMap::from_iter(publisher.take_receipts()));
+        self.run();
+        results.enumerate().map(|(index, ((), result))| result.map(|()| receipts.remove(&index))).collect()
+    }
+
     /// Publishes without running the workers, so nothing is committed yet.
     pub(crate) fn send(&mut self, address: &str, body: &[u8], headers: &[(&str, &str)]) -> Result<Lsn, Refusal> {
         let mut publisher = self.engine.publisher(Waker::noop().clone(), "test");

@@ -1,6 +1,5 @@
 //! Decides which message a group offers next, and puts it in a member's outbox.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use weir_model::{Filter, GroupNumber, Offset, Time};
@@ -9,6 +8,7 @@ use super::keys::OrderingKeys;
 use super::limits::{DeliveryLimiter, KeyRoom};
 use super::members::Members;
 use super::offer::UnassignedDelivery;
+use super::postponed::{Postponed, Postponement};
 use super::ready::ReadySet;
 use super::redeliveries::{Redeliveries, Redelivery};
 use super::unanswered::Unanswered;
@@ -19,8 +19,8 @@ use crate::queue::{MemberNumber, QueueTxn};
 use crate::state::{DeliveryAttempts, FailureKind, GroupChange, Ledger};
 use crate::storage::OffsetSet;
 
-/// Each postponed message takes memory, so a group with this many offers no new messages.
-const MAX_POSTPONED: usize = 200_000;
+/// A key that has too many postponed messages is looked at again after this long.
+const POSTPONED_RECHECK: Duration = Duration::from_millis(100);
 
 /// The messages that a group has yet to deliver, and the order in which it offers them.
 #[derive(Default)]
@@ -37,8 +37,7 @@ pub(crate) struct Dispatcher {
     ready: ReadySet,
     pub keys: OrderingKeys,
     pub(super) limiter: DeliveryLimiter,
-    /// Messages that wait for a backoff or a delay to end, each with the member that held it last.
-    postponed: BTreeMap<(Time, Offset), Option<MemberNumber>>,
+    postponed: Postponed,
     /// How far the system clock had been set forward at the last tick.
     clock_stepped_forward: Duration,
     pub retries: Redeliveries,
@@ -184,8 +183,12 @@ impl Dispatcher {
         let retry = self.retries.first();
         let ready = match self.stream_filter {
             Some(_) if retry.is_none() => self.next_to_read(txn)?.map(|offset| (offset, Redelivery::default())),
-            None if self.postponed.len() < MAX_POSTPONED => {
-                self.ready.first(|key| self.limiter.room_of(key, members, txn), txn)
+            None if !self.postponed.is_full() => {
+                let room_of = |key| match self.postponed.has_room_for(key) {
+                    true => self.limiter.room_of(key, members, txn),
+                    false => KeyRoom::At(txn.now + POSTPONED_RECHECK),
+                };
+                self.ready.first(room_of, txn)
             }
             _ => None,
         };
@@ -219,19 +222,14 @@ impl Dispatcher {
             due = due.max(txn.now + 2 * EXPIRY_GRAIN);
         }
         if due > txn.now {
-            self.postpone(offset, due, retry.last_holder, txn);
+            let fairness_key = stored.message.tags().fairness_key;
+            self.postpone(offset, due, Postponement { last_holder: retry.last_holder, fairness_key }, txn);
         }
         Ok(due <= txn.now)
     }
 
-    pub(super) fn postpone(
-        &mut self,
-        offset: Offset,
-        due: Time,
-        last_holder: Option<MemberNumber>,
-        txn: &mut QueueTxn<'_>,
-    ) {
-        self.postponed.insert((due, offset), last_holder);
+    pub(super) fn postpone(&mut self, offset: Offset, due: Time, postponement: Postponement, txn: &mut QueueTxn<'_>) {
+        self.postponed.insert(due, offset, postponement);
         txn.tick_by(due);
     }
 
@@ -349,10 +347,9 @@ impl Dispatcher {
         self.ready.keyed.iter_mut().for_each(|keyed| keyed.compact_if_sparse());
     }
 
-    /// Offers a message again at once, if it is postponed.
-    pub(crate) fn end_postponement(&mut self, offset: Offset, txn: &QueueTxn<'_>) {
-        let postponed = self.postponed.extract_if(.., |&(_, postponed), _| postponed == offset).next();
-        postponed.into_iter().for_each(|(_, last_holder)| self.retry(offset, last_holder, txn));
+    /// Offers again at once those of `offsets` that are postponed.
+    pub(crate) fn end_postponements(&mut self, offsets: &OffsetSet, txn: &QueueTxn<'_>) {
+        self.postponed.extract(offsets).into_iter().for_each(|(offset, it)| self.retry(offset, it.last_holder, txn));
     }
 
     /// Offers again the postponed messages that are due.
@@ -360,14 +357,13 @@ impl Dispatcher {
         // If the system clock was set forward, any of them may be due. Those that are not get postponed again.
         let stepped_forward = txn.services.clock.stepped_forward();
         let has_stepped = std::mem::replace(&mut self.clock_stepped_forward, stepped_forward) != stepped_forward;
-        while let Some(due) = self.postponed.first_entry().filter(|entry| has_stepped || entry.key().0 <= txn.now) {
-            let ((_, offset), last_holder) = due.remove_entry();
-            self.retry(offset, last_holder, txn);
+        while let Some((offset, postponement)) = self.postponed.pop_if(|due| has_stepped || due <= txn.now) {
+            self.retry(offset, postponement.last_holder, txn);
         }
     }
 
     pub(super) fn next_postponed(&self) -> Option<Time> {
-        self.postponed.keys().next().map(|&(due, _)| due)
+        self.postponed.next_due()
     }
 
     pub(crate) fn end_delays(&mut self, due: &OffsetSet, ledger: &Ledger) {
@@ -386,7 +382,7 @@ impl Dispatcher {
         let due = txn.progress(self.key).attempts(offset).not_before;
         self.retries.remove(offset)
             || self.unanswered.remove(offset)
-            || self.postponed.remove(&(due, offset)).is_some()
+            || self.postponed.remove(due, offset).is_some()
             || self.oversized.remove(offset)
             || self.ready.remove(offset)
     }
@@ -404,7 +400,7 @@ impl Dispatcher {
             self.oversized.subtract(&offered);
             self.retries.retain(|offset| !offered.contains(offset));
             self.unanswered.retain(|offset| !offered.contains(offset));
-            self.postponed.retain(|&(_, offset), _| !offered.contains(offset));
+            self.postponed.extract(&offered);
         }
         offered
     }

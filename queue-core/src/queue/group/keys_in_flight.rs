@@ -13,8 +13,8 @@ pub(crate) struct KeysInFlight(Option<Box<KeyCounts>>);
 struct KeyCounts {
     keys: FxHashMap<Offset, FairnessKey>,
     counts: HashMap<FairnessKey, u32>,
-    /// The keys whose count has fallen since the last dispatch.
-    freed: Vec<FairnessKey>,
+    /// What has been removed since the last dispatch.
+    freed: Vec<(Offset, FairnessKey)>,
 }
 
 impl KeysInFlight {
@@ -36,7 +36,7 @@ impl KeysInFlight {
             && let Some(key) = keys.remove(&offset)
             && let Entry::Occupied(mut count) = counts.entry(key)
         {
-            freed.push(key);
+            freed.push((offset, key));
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();
@@ -44,7 +44,12 @@ impl KeysInFlight {
         }
     }
 
+    /// The key of a message whose lease has just ended. The message itself may be on disk.
+    pub(super) fn key_of_ended(&self, offset: Offset) -> Option<FairnessKey> {
+        self.0.as_ref()?.freed.last().filter(|&&(last, _)| last == offset).map(|&(_, key)| key)
+    }
+
     pub(super) fn take_freed(&mut self) -> impl Iterator<Item = FairnessKey> {
-        self.0.iter_mut().flat_map(|it| it.freed.drain(..))
+        self.0.iter_mut().flat_map(|it| it.freed.drain(..)).map(|(_, key)| key)
     }
 }

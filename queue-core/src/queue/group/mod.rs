@@ -16,6 +16,7 @@ mod members;
 mod offer;
 mod offset_queue;
 mod pace;
+mod postponed;
 mod ready;
 mod redeliveries;
 pub(super) mod remote;

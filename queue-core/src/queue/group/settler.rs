@@ -11,6 +11,7 @@ use weir_model::{
 
 use super::dispatcher::Dispatcher;
 use super::members::Members;
+use super::postponed::Postponement;
 use super::settings::MemberSettings;
 use crate::queue::retention::EXPIRY_GRAIN;
 use crate::queue::spill::holds_dead_letters;
@@ -175,7 +176,8 @@ impl DeliverySettler<'_> {
     ) {
         let Some(due) = delay_end(delay, txn.now) else { return self.dispatcher.retry(offset, Some(member), txn) };
         txn.change_group(self.key, GroupChange::Postpone(offset, due));
-        self.dispatcher.postpone(offset, due, Some(member), txn);
+        let fairness_key = self.members.keys_in_flight.key_of_ended(offset);
+        self.dispatcher.postpone(offset, due, Postponement { last_holder: Some(member), fairness_key }, txn);
     }
 
     fn give_up(&mut self, offset: Offset, member: MemberNumber, cause: DeadLetterReason, txn: &mut QueueTxn<'_>) {

@@ -16,20 +16,20 @@ use crate::rig::{Rig, tiny_storage};
 const EVERYTHING: std::ops::Range<Offset> = Offset(0)..Offset(u64::MAX);
 
 /// An engine whose messages stay in memory, and one whose messages are soon on disk.
-fn both_rigs() -> [Rig; 2] {
+pub(crate) fn both_rigs() -> [Rig; 2] {
     [Rig::new(), Rig::with(tiny_storage)]
 }
 
 impl Rig {
     /// Gives the running engine the rig's settings.
-    fn follow_settings(&mut self) {
+    pub(crate) fn follow_settings(&mut self) {
         self.engine.replace_settings(&self.settings);
         self.engine.create_listed_queues(self.now).unwrap();
         self.engine.follow_settings(self.now);
         self.run();
     }
 
-    fn admin(&self, queue: &str) -> QueueAdmin {
+    pub(crate) fn admin(&self, queue: &str) -> QueueAdmin {
         self.engine.admin().queue(queue).unwrap()
     }
 
@@ -52,7 +52,7 @@ impl Rig {
         self.admin(queue).browse(EVERYTHING, 1000, self.now).unwrap().messages
     }
 
-    fn statuses(&mut self, offset: u64) -> Vec<MessageStatus> {
+    pub(crate) fn statuses(&mut self, offset: u64) -> Vec<MessageStatus> {
         self.run();
         self.admin("q").trace(Offset(offset), self.now).unwrap().1.into_iter().map(|report| report.status).collect()
     }

@@ -310,8 +310,8 @@ fn a_flipped_bit_in_the_version_of_a_members_file_is_damage() {
 #[test]
 fn the_next_version_is_refused_by_name_even_if_it_has_the_same_layout() {
     let rig = Rig::new();
-    set_version(&rig.disk, 6);
-    let expected = "checkpoint is in format 6, of a later release; this one reads up to format 5";
+    set_version(&rig.disk, 7);
+    let expected = "checkpoint is in format 7, of a later release; this one reads up to format 6";
     assert_eq!(rig.on(&rig.disk).err().unwrap().to_string(), expected);
     assert_eq!(survey(&rig.disk, rig.now).err().unwrap().to_string(), expected);
 }

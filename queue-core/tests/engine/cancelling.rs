@@ -1,0 +1,181 @@
+//! `$cancel`, and making a delayed job due.
+
+use std::task::Waker;
+use std::time::Duration;
+
+use weir_core::{AdminError, MessageStatus};
+use weir_model::*;
+
+use crate::admin::both_rigs;
+use crate::counters::counting;
+use crate::rig::{NONE, Rig, tiny_storage};
+
+const CANCEL: &str = "$queue/q/$cancel";
+
+/// How many were cancelled, and for how many it was too late.
+fn cancel(rig: &mut Rig, name: &str, value: &str) -> Result<(u64, u64), String> {
+    match rig.receipts(&[(CANCEL, &[(name, value)])]).remove(0) {
+        Ok(Some(PublishReceipt::Cancelled { count, too_late })) => Ok((count, too_late)),
+        Ok(other) => panic!("{other:?}"),
+        Err(refusal) => Err(refusal.to_string()),
+    }
+}
+
+fn too_late(reason: &str) -> Result<(u64, u64), String> {
+    Err(format!("too late to cancel: {reason}"))
+}
+
+#[test]
+fn a_cancelled_job_leaves_every_group_for_good_wherever_it_waited() {
+    for mut rig in both_rigs() {
+        let (mut worker, other) = (rig.worker(1), rig.join("q", &[]));
+        rig.leave(other);
+        rig.publish_job(&[]);
+        rig.offsets(&mut worker);
+        rig.settle(&mut worker, 0, Outcome::Postpone(Duration::from_mins(1)));
+        let in_order = ("ordering-key", "k");
+        let options: [&[_]; 6] =
+            [&[], &[("delay", "1m")], &[("fairness-key", "a")], &[in_order, ("delay", "1m")], &[in_order], &[in_order]];
+        options.into_iter().for_each(|options| rig.publish_job(options));
+        // The worker has not collected 1 yet.
+        for offset in 0..6 {
+            assert_eq!(cancel(&mut rig, "message-id", &format!("q:{offset}")), Ok((1, 0)), "{offset}");
+        }
+        assert_eq!(rig.offsets(&mut worker), [6]);
+        rig.publish("$queue/other", 30);
+        rig.crash();
+        rig.wait(61);
+        let (mut worker, mut other) = (rig.worker(10), rig.join("q", &[]));
+        assert_eq!((rig.offsets(&mut worker), rig.offsets(&mut other)), (vec![6], vec![6]));
+        assert_eq!(rig.statuses(2), [MessageStatus::Cancelled, MessageStatus::Cancelled]);
+        assert_eq!(cancel(&mut rig, "message-id", "q:2"), Ok((1, 0)), "a cancel may be sent again");
+    }
+}
+
+#[test]
+fn it_is_too_late_once_a_group_has_started_and_the_other_groups_still_lose_the_job() {
+    let mut rig = Rig::new();
+    let (mut worker, other) = (rig.worker(10), rig.join("q", &[]));
+    rig.leave(other);
+    rig.publish("$queue/q", 2);
+    assert_eq!(rig.offsets(&mut worker), [0, 1]);
+    rig.settle(&mut worker, 1, Outcome::Ack);
+    assert_eq!(cancel(&mut rig, "message-id", "q:0"), too_late("a worker has the message"));
+    assert_eq!(cancel(&mut rig, "message-id", "q:1"), too_late("a worker has had the message"));
+    let mut other = rig.join("q", &[]);
+    assert_eq!(rig.offsets(&mut other), NONE);
+    rig.settle(&mut worker, 0, Outcome::Ack);
+    assert_eq!(cancel(&mut rig, "message-id", "q:0"), too_late("no such message is waiting"));
+    assert_eq!(rig.admin("q").message_count(rig.now), 0);
+}
+
+#[test]
+fn it_is_too_late_for_a_job_whose_worker_never_answered_and_that_is_not_tried_again() {
+    let mut rig = Rig::new();
+    let mut worker = rig.worker(10);
+    rig.publish("$queue/q", 1);
+    assert_eq!(rig.offsets(&mut worker), [0]);
+    rig.lose(worker);
+    assert_eq!(cancel(&mut rig, "message-id", "q:0"), too_late("a worker has had the message"));
+    assert_eq!(rig.admin("q").message_count(rig.now), 0);
+}
+
+#[test]
+fn a_cancel_id_finds_all_its_jobs_after_a_crash_without_reading_any() {
+    counting(|counter| {
+        let mut rig = Rig::with(tiny_storage);
+        (0..90).for_each(|index| rig.publish_job(&[("cancel-id", &(index % 30).to_string()), ("delay", "1h")]));
+        rig.crash();
+        rig.publish_job(&[("cancel-id", "7")]);
+        let mut worker = rig.worker(10);
+        assert_eq!(rig.offsets(&mut worker), [90]);
+        assert_eq!(cancel(&mut rig, "cancel-id", "7"), Ok((3, 1)));
+        assert_eq!(cancel(&mut rig, "x-cancel-id", "nobody"), too_late("no such message is waiting"));
+        assert_eq!(counter("weir_blocks_read_total"), 0);
+        rig.settle(&mut worker, 90, Outcome::Ack);
+        rig.wait(3601);
+        let mut rest = rig.worker(100);
+        let mut offsets = [rig.offsets(&mut worker), rig.offsets(&mut rest)].concat();
+        offsets.sort_unstable();
+        assert_eq!(offsets, Vec::from_iter((0..90).filter(|offset| offset % 30 != 7)));
+    });
+}
+
+#[test]
+fn cancel_ids_are_found_among_many_of_which_most_have_gone() {
+    let mut rig = Rig::with_queue(false, |queue| {
+        (queue.max_messages, queue.overflow) = (Some(Some(10_000)), Some(Overflow::DropOldest));
+    });
+    for batch in 0..70 {
+        let ids = Vec::from_iter((0..1000).map(|index| (batch * 1000 + index).to_string()));
+        let options = Vec::from_iter(ids.iter().map(|id| [("cancel-id", id.as_str())]));
+        rig.receipts(&Vec::from_iter(options.iter().map(|options| ("$queue/q", &options[..]))));
+    }
+    let results = ["59999", "60000", "65535", "69999"].map(|id| cancel(&mut rig, "cancel-id", id).is_ok());
+    assert_eq!(results, [false, true, true, true]);
+}
+
+#[test]
+fn a_cancel_takes_what_was_published_before_it_in_its_batch_and_nothing_after() {
+    let mut rig = Rig::new();
+    let (mut worker, id): (_, &[_]) = (rig.worker(10), &[("cancel-id", "reminder")]);
+    let results = rig.receipts(&[("$queue/q", id), (CANCEL, id), ("$queue/q", id)]);
+    assert_eq!(results[1], Ok(Some(PublishReceipt::Cancelled { count: 1, too_late: 0 })));
+    assert_eq!(rig.offsets(&mut worker), [1]);
+}
+
+#[test]
+fn a_transaction_whose_cancel_is_too_late_is_refused() {
+    let mut rig = Rig::new();
+    rig.publish_job(&[("cancel-id", "there")]);
+    let prepares = |id| {
+        let mut publisher = rig.engine.publisher(Waker::noop().clone(), "test");
+        publisher.push(
+            CANCEL,
+            Content::new(PropertyFormat::Mqtt, b"", b""),
+            [("cancel-id", Value::Text(id))],
+            (),
+            rig.now,
+        );
+        publisher.prepare(rig.now).is_ok()
+    };
+    assert_eq!(["there", "gone"].map(prepares), [true, false]);
+}
+
+#[test]
+fn a_cancel_that_names_nothing_is_refused() {
+    let mut rig = Rig::new();
+    rig.publish_job(&[]);
+    rig.declare("$queue/s", &[("x-queue-type", "stream")]).unwrap();
+    let refusal = |rig: &mut Rig, address, options: &[_]| rig.command(address, options).unwrap_err().to_string();
+    assert!(refusal(&mut rig, CANCEL, &[]).contains("message-id or cancel-id"));
+    assert!(refusal(&mut rig, CANCEL, &[("message-id", "q:0"), ("cancel-id", "x")]).contains("not both"));
+    assert!(refusal(&mut rig, CANCEL, &[("cancelId", "x")]).contains("expected cancel-id"));
+    assert!(refusal(&mut rig, CANCEL, &[("message-id", "q:1")]).contains("no message has had the offset 1"));
+    assert!(refusal(&mut rig, "$queue/s/$cancel", &[("cancel-id", "x")]).contains("stream"));
+}
+
+#[test]
+fn a_job_that_is_made_due_goes_out_at_once_and_stays_due_after_a_crash() {
+    for crashes in [false, true] {
+        for mut rig in both_rigs() {
+            let mut worker = rig.worker(10);
+            rig.publish_job(&[]);
+            rig.offsets(&mut worker);
+            rig.settle(&mut worker, 0, Outcome::Postpone(Duration::from_hours(1)));
+            let (later, in_order) = (("delay", "1h"), ("ordering-key", "k"));
+            let options: [&[_]; 4] = [&[later], &[later, in_order], &[later, in_order], &[later]];
+            options.into_iter().for_each(|options| rig.publish_job(options));
+            (0..4).for_each(|offset| _ = rig.admin("q").make_due(Offset(offset), rig.now).unwrap());
+            rig.publish("$queue/other", 30);
+            if crashes {
+                rig.crash();
+                worker = rig.worker(10);
+            }
+            assert_eq!(rig.work(&mut worker, 99), "job".repeat(4));
+            assert!(matches!(rig.statuses(4)[..], [MessageStatus::Delayed { .. }]));
+            let again = [1, 9].map(|offset| rig.admin("q").make_due(Offset(offset), rig.now));
+            assert!(matches!(again, [Err(AdminError::Refused(_)), Err(AdminError::NoSuchMessage(_))]));
+        }
+    }
+}
