@@ -1,6 +1,6 @@
 //! An operator, who looks into queues, redrives dead letters and finally purges the queues, as the HTTP API does.
 
-use weir_core::{AdminError, DeadLetterSelection, Engine, QueueAdmin, StorageError, StoredMessage};
+use weir_core::{AdminError, DeadLetterSelection, Engine, QueueAdmin, QueueOverrides, StorageError, StoredMessage};
 use weir_model::{Offset, StartPosition, Time, ViewReaders};
 
 use crate::broker::WorkerKind;
@@ -31,6 +31,22 @@ pub(crate) fn act(state: &SharedState) {
 
 pub(crate) fn redrive_all(state: &SharedState) {
     request(state, |operator| operator.redrive(usize::MAX));
+}
+
+/// A backlog would take too many rounds to drain under them.
+pub(crate) fn lift_rate_limits(state: &SharedState) {
+    request(state, |Operator { state, engine, now, .. }| {
+        let mut lifted = QueueOverrides::default();
+        (lifted.rate_limit, lifted.key_rate_limit) = (Some(None), Some(None));
+        for queue in engine.admin().queues() {
+            let settings = queue.settings(*now).in_effect;
+            if settings.per_group.rate_limit.or(settings.per_key.rate_limit).is_some() {
+                state.lock().oracle.lifting_rates();
+                queue.set_settings(&lifted, *now);
+            }
+        }
+        Ok(())
+    });
 }
 
 pub(crate) fn purge_all(state: &SharedState, keeps_archives: bool) {

@@ -16,6 +16,7 @@ use crate::{Counter, operator, run_record};
 
 /// How often the clock may advance, each time further, before everything must have drained.
 const DRAIN_ROUNDS: u32 = 1000;
+const RATE_LIMITED_ROUNDS: u32 = 6;
 const SHORT_ROUND_MS: u64 = 20;
 const MAX_ROUND_MS: u64 = 3_600_000;
 /// Far more than any run needs while its clock stands still.
@@ -166,6 +167,9 @@ fn stop(scheduler: &Scheduler) {
 pub(crate) fn drain(scheduler: &Scheduler, machines: Machines<'_>) {
     let mut unfinished = None;
     for round in 0..DRAIN_ROUNDS {
+        if round >= RATE_LIMITED_ROUNDS {
+            operator::lift_rate_limits(&scheduler.0);
+        }
         if scheduler.state().scenario.features.redrives {
             run_until_idle(scheduler, machines);
             operator::redrive_all(&scheduler.0);

@@ -52,6 +52,10 @@ pub enum Check {
     AllOrNothing,
     RedrivesOnce,
     DeliveryLimit,
+    /// No group or key passes a `rate_limit` or a `max_in_flight`.
+    WithinLimits,
+    CancelledNeverStarts,
+    KeysTakeTurns,
     /// Every message that a session loses at a bound is counted, and an MQTT 5 client is told.
     GapsAreTold,
     /// The segments have one copy of a large body, however many queues hold it.

@@ -68,7 +68,9 @@ impl SimClient {
     }
 
     pub(super) fn take_delivery(&mut self, delivery: Delivery, stamp: OutputStamp, context: &mut StepContext<'_>) {
-        let receiver = Receiver { name: &self.name, gets_properties: self.spec.protocol != Protocol::Mqtt3 };
+        let connection = self.connection().opened;
+        let receiver =
+            Receiver { name: &self.name, connection, gets_properties: self.spec.protocol != Protocol::Mqtt3 };
         if let (Subscription::RetainedReader(_), Some(tag)) = (delivery.subscription, delivery.tag) {
             context.oracle.reader_got(receiver, &delivery, stamp);
             return self.send(|codec, out| codec.settle(tag, Settlement::Ack, out));
@@ -150,6 +152,11 @@ impl SimClient {
             }
             SettleBy::Command(properties) => match settlement {
                 Settlement::Ack => self.command(Request::Ack(copy), copy.subscription, "$ack", properties),
+                Settlement::Nack if context.rng.chance(context.features.jobs.defer) => {
+                    context.oracle.deferral_sent(copy);
+                    let delay = ("delay", context.rng.pick(&[0, 300, 5000]).to_string());
+                    self.command(Request::Hint, copy.subscription, "$defer", [properties, vec![delay]].concat());
+                }
                 Settlement::Nack => self.command(Request::Hint, copy.subscription, "$nack", properties),
                 Settlement::Reject => self.command(Request::Hint, copy.subscription, "$reject", properties),
             },
@@ -168,7 +175,7 @@ impl SimClient {
         true
     }
 
-    fn command(&mut self, request: Request, subscription: Subscription, verb: &str, properties: Properties) {
+    pub(super) fn command(&mut self, request: Request, subscription: Subscription, verb: &str, properties: Properties) {
         let address = format!("$queue/{}/{verb}", subscription.queue().unwrap());
         let publish = Publish {
             request,

@@ -35,6 +35,8 @@ pub(crate) struct SimClient {
     progress: CommitProgress,
     /// The messages that it still expects a reply to.
     unconfirmed: Vec<Message>,
+    /// The numbers of the jobs that it may yet cancel.
+    cancellable: Vec<usize>,
     /// The client must get one more publish confirmed, to show that the broker accepts publishes after the faults.
     needs_final_publish: bool,
     /// The odds of connecting again, at each opportunity.
@@ -80,6 +82,7 @@ impl SimClient {
             unsettled: Vec::new(),
             progress: CommitProgress::default(),
             unconfirmed: Vec::new(),
+            cancellable: Vec::new(),
             needs_final_publish: false,
             returns: Odds(1),
             leaves_for_good: false,
@@ -160,7 +163,11 @@ impl SimClient {
             return true;
         };
         let has_sent = self.connection().is_ready
-            && (self.settle(context) | self.commit(context) | self.publish(context) | self.end_transaction(context));
+            && (self.settle(context)
+                | self.commit(context)
+                | self.publish(context)
+                | self.cancel(context)
+                | self.end_transaction(context));
         has_read || has_sent
     }
 

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::{RETRY_AFTER, SimClient};
 use crate::protocol::Protocol;
-use crate::rng::Rng;
+use crate::rng::{Odds, Rng};
 use crate::socket::StepContext;
 use crate::wire::{Publish, Request};
 use crate::workload::topology::{self, Declaration, SCRATCH};
-use crate::workload::{Message, Origin, REGIONS, Resend, Route};
+use crate::workload::{Message, Origin, PLAIN_KEY, REGIONS, Resend, Route, Subscription};
 use crate::{Counter, run_record};
 
 impl SimClient {
@@ -46,6 +46,26 @@ impl SimClient {
         true
     }
 
+    /// Cancels a job whose publish has been confirmed, and which may have been done since. Returns whether it did.
+    pub(super) fn cancel(&mut self, context: &mut StepContext<'_>) -> bool {
+        if self.cancellable.is_empty() || !context.rng.chance(context.features.jobs.cancel) {
+            return false;
+        }
+        let number = self.cancellable.swap_remove(context.rng.below(self.cancellable.len()));
+        // Most jobs are left to be done.
+        if context.rng.chance(Odds(3)) {
+            note!("{} cancels #{number}", self.name);
+            context.oracle.cancel_sent(number);
+            self.command(
+                Request::Cancel(number),
+                Subscription::Workers,
+                "$cancel",
+                vec![("cancel-id", number.to_string())],
+            );
+        }
+        true
+    }
+
     /// Purges or deletes the scratch queue.
     fn remove_scratch(&mut self, context: &mut StepContext<'_>) {
         let (request, removal) = match context.rng.coin_flip() {
@@ -68,7 +88,9 @@ impl SimClient {
         if let Some(will) = self.connection().will.filter(|_| is_confirmed) {
             context.oracle.will_stored(will);
         }
-        self.unconfirmed.retain(|message| message.number != number);
+        let published = Vec::from_iter(self.unconfirmed.extract_if(.., |message| message.number == number));
+        let may_cancel = is_confirmed && !self.spec.is_transactional && self.spec.will_delay.is_none();
+        self.cancellable.extend(published.iter().any(|message| may_cancel && message.has_cancel_id).then_some(number));
         if self.connection().awaits_final_confirm {
             self.connection().awaits_final_confirm = false;
             self.needs_final_publish &= !is_confirmed;
@@ -76,7 +98,7 @@ impl SimClient {
         }
     }
 
-    fn compose(&self, StepContext { rng, oracle, behavior, .. }: &mut StepContext<'_>) -> Message {
+    fn compose(&self, StepContext { rng, oracle, behavior, features, .. }: &mut StepContext<'_>) -> Message {
         let route = Some(rng.pick(&self.spec.routes)).filter(|&route| route.exchange().is_none() || oracle.is_bound());
         let (route, has_options) = (route.unwrap_or(Route::Jobs), self.spec.protocol != Protocol::Mqtt3);
         let resend = match route {
@@ -89,6 +111,10 @@ impl SimClient {
             _ => Resend::Never,
         };
         let is_job = matches!(route, Route::Jobs | Route::Exchange | Route::Fanout);
+        let fairness_key = (has_options && is_job && features.jobs.has_fairness_keys)
+            .then(|| rng.weighted(&[(Some(1), 7), (Some(PLAIN_KEY), 1), (Some(2), 1), (None, 1)]))
+            .flatten();
+        let has_options = has_options && fairness_key != Some(PLAIN_KEY);
         let has_key = has_options && is_job && rng.chance(behavior.ordering_key);
         let has_delay = has_options && route == Route::Jobs && rng.chance(behavior.delay);
         // The oracle cannot know which attempt of a resent message was stored, and so when that expires.
@@ -99,6 +125,8 @@ impl SimClient {
             route,
             region: rng.pick(&REGIONS),
             ordering_key: has_key.then(|| rng.in_range(1..=3)),
+            fairness_key,
+            has_cancel_id: has_options && route == Route::Jobs && features.jobs.cancel.0 > 0,
             delay_ms: has_delay.then(|| rng.in_range(1..=20_000)),
             time_to_live: expires.then(|| self.time_to_live(rng)),
             has_label: has_options && rng.coin_flip(),

@@ -19,6 +19,8 @@ impl SimClient {
             route: if !may_be_refused && context.rng.coin_flip() { Route::Topic } else { Route::Jobs },
             region: context.rng.pick(&REGIONS),
             ordering_key: None,
+            fairness_key: None,
+            has_cancel_id: false,
             delay_ms: None,
             time_to_live: None,
             has_label: false,

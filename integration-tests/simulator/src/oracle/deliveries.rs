@@ -30,6 +30,7 @@ impl Oracle {
         let is_session_resend = delivery.is_resent && copy.subscription.queue().is_some();
         if !is_session_resend {
             self.check_unsettled(copy, delivery.offset(), stamp.decided_since);
+            self.note_job_delivery(copy, receiver, delivery, stamp);
         }
         let history = self.histories.entry(copy).or_default();
         check!(ExactlyOnce, !history.is_seen || delivery.tag.is_some(), "{copy} came twice at QoS 2");
@@ -48,7 +49,8 @@ impl Oracle {
         let is_counted = |it: &&OutputStamp| {
             !it.is_stopping && first <= it.decided_since.incarnation && it.incarnation <= stamp.incarnation
         };
-        let count = self.histories[&copy].deliveries.iter().filter(is_counted).count();
+        let history = &self.histories[&copy];
+        let count = history.deliveries.iter().filter(is_counted).count().saturating_sub(history.deferrals);
         let stops = stamp.incarnation - first + self.shut_down_connections;
         let steals = if self.steals { stops + 1 } else { 0 };
         check!(DeliveryLimit, count <= most as usize + stops + steals, "{copy} has been delivered {count} times");

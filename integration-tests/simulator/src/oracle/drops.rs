@@ -94,6 +94,7 @@ impl Oracle {
             Subscription::CappedWorkers if capped_messages.is_some_and(|most| self.may_be_pushed_out(copy, most)) => {
                 Some(Counter::PushedOut)
             }
+            _ if self.may_be_cancelled(copy) => Some(Counter::RemovedCopy),
             _ if self.may_have_expired(copy, gone_by) => Some(Counter::Expired),
             subscription => (self.missed_by(subscription) > 0).then_some(Counter::Missed),
         }

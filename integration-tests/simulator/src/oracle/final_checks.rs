@@ -21,6 +21,9 @@ impl Oracle {
         self.check_nothing_lost();
         self.check_publish_order();
         self.check_key_order();
+        self.check_cancels();
+        self.check_limits();
+        self.check_turns();
         self.count_shared_bodies();
     }
 
@@ -101,8 +104,9 @@ impl Oracle {
         for (&copy, history) in
             self.histories.iter().filter(|(copy, _)| Subscription::ON_JOBS.contains(&copy.subscription))
         {
-            if let Some((key, offset)) = self.messages[copy.number].message.ordering_key.zip(self.offset_of(copy)) {
-                by_key.entry((copy.subscription, key)).or_default().push((offset, copy, history));
+            let message = &self.messages[copy.number].message;
+            if let Some((key, offset)) = message.ordering_key.zip(self.offset_of(copy)) {
+                by_key.entry((copy.subscription, message.fairness_key, key)).or_default().push((offset, copy, history));
             }
         }
         for mut copies in by_key.into_values() {
@@ -123,7 +127,8 @@ impl Oracle {
             let has_crashed = (delivery.decided_since.incarnation..=delivery.incarnation)
                 .any(|it| self.clean_endings.get(it) == Some(&false));
             let may_be_spent = self.max_delivery_count.is_some() && (earlier.is_dead || has_crashed);
-            let may_be_gone = may_be_spent || self.may_have_expired(copy, delivery.clock);
+            let may_be_gone =
+                may_be_spent || self.may_be_cancelled(copy) || self.may_have_expired(copy, delivery.clock);
             let came_after = earlier.deliveries.iter().any(|it| {
                 it.incarnation == delivery.decided_since.incarnation && it.decided_since.tick > delivery.tick
             });

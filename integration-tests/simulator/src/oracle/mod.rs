@@ -4,10 +4,13 @@
 //! the log has committed everything that had been appended when the session handled it, or in a cluster once the leader
 //! has answered all that the session has asked.
 
+mod cancels;
 mod deliveries;
 mod drops;
+mod fairness;
 mod final_checks;
 mod gaps;
+mod limits;
 mod redrives;
 mod retained;
 mod shared_bodies;
@@ -15,11 +18,14 @@ mod transactions;
 mod wills;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use weir_core::Lsn;
 use weir_model::Time;
 
+use self::cancels::Cancel;
 use self::gaps::Gap;
+use self::limits::JobDelivery;
 use self::redrives::Redrive;
 use self::retained::RetainedReader;
 use self::transactions::Transaction;
@@ -66,6 +72,8 @@ impl OutputStamp {
 #[derive(Clone, Copy)]
 pub(crate) struct Receiver<'a> {
     pub name: &'a str,
+    /// The tick at which its connection opened.
+    pub connection: u64,
     /// False for MQTT 3.
     pub gets_properties: bool,
 }
@@ -80,6 +88,7 @@ pub(crate) struct Oracle {
     /// None if a job can fail without end.
     max_delivery_count: Option<u32>,
     steals: bool,
+    lease: Duration,
     has_disk_filled: bool,
     is_stopping: bool,
     tick: u64,
@@ -105,6 +114,13 @@ pub(crate) struct Oracle {
     wills: BTreeMap<usize, WillHistory>,
     transactions: Vec<Transaction>,
     redrives: Vec<Redrive>,
+    /// By the number of the job.
+    cancels: BTreeMap<usize, Cancel>,
+    job_deliveries: Vec<JobDelivery>,
+    /// The tick and the time at which each engine began.
+    engine_starts: Vec<(u64, Time)>,
+    /// The tick at which the operator began to lift the rate limits.
+    rates_lifted: Option<u64>,
     /// The tick from which nothing is left to deliver.
     drained: Option<u64>,
 }
@@ -139,6 +155,10 @@ struct DeliveryHistory {
     is_seen: bool,
     is_acked: bool,
     is_rejected: bool,
+    is_nacked: bool,
+    deferrals: usize,
+    /// The tick at which a client first sent any settlement.
+    answered: Option<u64>,
     is_dead: bool,
     /// The tick at which it was first acknowledged or rejected.
     settled_by_client: Option<u64>,
@@ -152,6 +172,7 @@ impl Oracle {
             features: scenario.features,
             block_bytes: scenario.behavior.block_bytes,
             max_delivery_count: Some(scenario.settings.defaults.max_delivery_count).filter(|&most| most < u32::MAX),
+            lease: scenario.settings.defaults.visibility_timeout,
             steals: scenario.settings.defaults.steal_enabled,
             ..Self::default()
         }
@@ -212,6 +233,8 @@ impl Oracle {
 
     /// The delay of a resent message may count from the new, earlier time.
     pub(crate) fn clock_set_back(&mut self, now: Time) {
+        let tick = self.tick();
+        self.engine_starts.push((tick, now));
         for sent in self.messages.iter_mut().filter(|sent| sent.confirmed.is_none()) {
             sent.due = sent.due.min(now + sent.message.delay());
         }
@@ -229,6 +252,7 @@ impl Oracle {
             }
             Request::Transaction(_) if stamp.is_cut_off && !is_success => {}
             Request::Transaction(number) => self.commit_answered(number, is_success, stamp),
+            Request::Cancel(number) => self.cancel_answered(number, is_success, stamp),
             _ if !is_success => {}
             // The queue has gone with the incarnation that answered.
             Request::Subscribe(Subscription::TransientWorkers)
@@ -265,7 +289,14 @@ impl Oracle {
             run_record::count(Counter::SettledLate);
         }
         history.is_rejected |= settlement == Settlement::Reject;
+        history.is_nacked |= settlement == Settlement::Nack;
+        history.answered.get_or_insert(tick);
         history.settled_by_client = history.settled_by_client.or((settlement != Settlement::Nack).then_some(tick));
+    }
+
+    pub(crate) fn deferral_sent(&mut self, copy: MessageCopy) {
+        run_record::count(Counter::Deferred);
+        self.histories.entry(copy).or_default().deferrals += 1;
     }
 
     /// Records that a session has handled an ack. Call it before the turn gets its timestamp.

@@ -219,6 +219,11 @@ fn settings(features: Features, rng: &mut Rng) -> Settings {
     queues.steal_enabled = rng.coin_flip();
     queues.max_delivery_count = rng.pick(&[1, 3, u32::MAX, u32::MAX]);
     queues.retry = rng.pick(&[RetryPolicy::IMMEDIATE, RetryPolicy::BACKOFF]);
+    (queues.per_group, queues.per_key) = (features.jobs.per_group, features.jobs.per_key);
+    if features.jobs.has_fairness_keys {
+        // Every message is then over an eighth of a block, so a key's turn stays at one message.
+        settings.storage.block_bytes = settings.storage.block_bytes.min(160);
+    }
 
     settings.session_queues.retention.max_messages = features.backlog_messages;
     settings.session_queues.overflow = overflow(features.backlogs_refuse);

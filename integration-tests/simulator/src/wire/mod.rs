@@ -21,6 +21,8 @@ pub(crate) enum Request {
     /// A request that is allowed to have no effect, such as `$nack`.
     Hint,
     Commit(u64),
+    /// Cancels the job with this number.
+    Cancel(usize),
     /// Commits the transaction with this number.
     Transaction(usize),
     /// Declares the exchanges and binds their queues.

@@ -9,6 +9,9 @@ pub(crate) const REGIONS: [&str; 2] = ["eu", "us"];
 /// The name of a property that means nothing to the broker.
 pub(crate) const LABEL: &str = "label";
 
+/// The jobs of this fairness key have no other option, so only their turn keeps them waiting.
+pub(crate) const PLAIN_KEY: u64 = 0;
+
 /// Where a message is published.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Route {
@@ -71,6 +74,8 @@ pub(crate) struct Message {
     pub route: Route,
     pub region: &'static str,
     pub ordering_key: Option<u64>,
+    pub fairness_key: Option<u64>,
+    pub has_cancel_id: bool,
     pub delay_ms: Option<u64>,
     pub time_to_live: Option<Duration>,
     pub has_label: bool,
@@ -112,7 +117,13 @@ impl Message {
 
     pub(crate) fn properties(&self) -> Vec<(&'static str, String)> {
         let dedup_id = (self.resend == Resend::WithDedupId).then_some(self.number as u64);
-        let options = [("x-ordering-key", self.ordering_key), ("delay", self.delay_ms), ("x-dedup-id", dedup_id)];
+        let options = [
+            ("x-ordering-key", self.ordering_key),
+            ("delay", self.delay_ms),
+            ("x-dedup-id", dedup_id),
+            ("x-fairness-key", self.fairness_key),
+            ("cancel-id", self.has_cancel_id.then_some(self.number as u64)),
+        ];
         let options = options.into_iter().filter_map(|(name, value)| Some((name, value?.to_string())));
         options.chain(self.label().map(|label| (LABEL, label))).collect()
     }

@@ -4,5 +4,5 @@ mod message;
 mod subscription;
 pub(crate) mod topology;
 
-pub(crate) use self::message::{LABEL, Message, Origin, REGIONS, Resend, Route};
+pub(crate) use self::message::{LABEL, Message, Origin, PLAIN_KEY, REGIONS, Resend, Route};
 pub(crate) use self::subscription::{MessageCopy, Subscription};
