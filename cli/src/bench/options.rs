@@ -31,6 +31,9 @@ pub struct BenchOptions {
     /// AMQP 0.9.1: the x-queue-type to declare, such as quorum or stream
     #[arg(long, value_name = "TYPE")]
     queue_type: Option<String>,
+    /// AMQP 0.9.1: give each message one of this many fairness keys, at random
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    fairness_keys: Option<u32>,
     /// Publishing connections; with 0, what an earlier run left is consumed
     #[arg(long, value_name = "N", default_value_t = 4)]
     pub(super) publishers: u16,
@@ -78,6 +81,8 @@ impl BenchOptions {
             (self.qos.is_some() && !is_mqtt, "--qos is for MQTT"),
             (vhost.is_some() && is_mqtt, "MQTT has no virtual hosts"),
             (self.queue_type.is_some() && protocol != Protocol::Amqp091, "--queue-type is for AMQP 0.9.1"),
+            (self.fairness_keys.is_some() && protocol != Protocol::Amqp091, "--fairness-keys is for AMQP 0.9.1"),
+            (self.fairness_keys.is_some() && self.publishers == 0, "--fairness-keys needs publishers"),
             (self.publishers == 0 && self.consumers == 0, "there are neither publishers nor consumers"),
             (self.publishers == 0 && self.rate.is_some(), "--rate needs publishers"),
             (self.groups.is_some_and(|groups| groups > self.consumers), "there are more groups than consumers"),
@@ -112,7 +117,8 @@ impl BenchOptions {
         let address = self.address(protocol);
         let name = |n| if self.queues == 1 { address.clone() } else { format!("{address}-{n}") };
         let (addresses, queue_type) = ((0..self.queues).map(name).collect(), self.queue_type.clone());
-        ClientSpec { addresses, queue_type, is_reliable: self.is_reliable(), ..ClientSpec::default() }
+        let (fairness_keys, is_reliable) = (self.fairness_keys, self.is_reliable());
+        ClientSpec { addresses, queue_type, fairness_keys, is_reliable, ..ClientSpec::default() }
     }
 
     /// How many times each message must arrive. Consumers are assigned to the groups round-robin.

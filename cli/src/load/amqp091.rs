@@ -1,13 +1,14 @@
 //! The client's side of AMQP 0.9.1, for `weir bench`.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
 
 use bytes::{BufMut, Bytes};
 use weir_amqp091::wire::frame::{self, ContentHeader, Frame, FrameKind, FrameMax};
 use weir_amqp091::wire::method::{
     self, ACK, CHANNEL_CLOSE, CONFIRM, CONNECTION_CLOSE, CONSUME, DELIVER, NACK, PUBLISH, RETURN,
 };
-use weir_amqp091::wire::table::TableValue;
+use weir_amqp091::wire::table::{TableValue, put_entry};
 use weir_amqp091::wire::{Malformed, MethodId, Reader, put_short};
 use weir_amqp091::{Exception, PROTOCOL_HEADER};
 use weir_gateway::Output;
@@ -23,8 +24,10 @@ const SELECT_OK: MethodId = (CONFIRM, 11);
 
 const DURABLE: u8 = 0b10;
 const MANDATORY: u8 = 0b1;
-/// The property flags for a delivery mode alone, and the mode.
-const PERSISTENT: [u8; 3] = [0x10, 0, 2];
+const HAS_HEADERS: u16 = 0x2000;
+const HAS_DELIVERY_MODE: u16 = 0x1000;
+const PERSISTENT: u8 = 2;
+const FAIRNESS_KEY: &str = "x-fairness-key";
 
 #[derive(Default)]
 struct Amqp091Client {
@@ -40,6 +43,7 @@ struct Amqp091Client {
     tag: u64,
     body_size: u64,
     body: Vec<u8>,
+    hasher: RandomState,
 }
 
 pub(super) fn connect(spec: ClientSpec, out: &mut Output) -> Box<dyn LoadClient> {
@@ -152,7 +156,10 @@ impl LoadClient for Amqp091Client {
             put_short(buffer, self.spec.addresses[address].as_bytes());
             buffer.push(MANDATORY);
         });
-        frame::put_header(out.buffer(), ONLY_CHANNEL, body.len(), |buffer| buffer.put_slice(&PERSISTENT));
+        // Each body has a stamp of its own.
+        let key =
+            self.spec.fairness_keys.map(|keys| self.hasher.hash_one(&body[..body.len().min(32)]) % u64::from(keys));
+        frame::put_header(out.buffer(), ONLY_CHANNEL, body.len(), |buffer| put_properties(buffer, key));
         frame::put_body(out, ONLY_CHANNEL, self.frame_max.unwrap_or(FrameMax::OFFERED), body, Bytes::copy_from_slice);
         true
     }
@@ -164,6 +171,18 @@ impl LoadClient for Amqp091Client {
     fn disconnect(&self, out: &mut Output) {
         put_close(out.buffer());
     }
+}
+
+fn put_properties(buffer: &mut Vec<u8>, fairness_key: Option<u64>) {
+    buffer.put_u16(HAS_DELIVERY_MODE | fairness_key.map_or(0, |_| HAS_HEADERS));
+    if let Some(key) = fairness_key {
+        let mut digits = itoa::Buffer::new();
+        let digits = digits.format(key).as_bytes();
+        // The name has its length in one byte, and the value its type in one and its length in four.
+        buffer.put_u32((FAIRNESS_KEY.len() + digits.len() + 6) as u32);
+        put_entry(buffer, FAIRNESS_KEY, TableValue::String(digits));
+    }
+    buffer.push(PERSISTENT);
 }
 
 fn argument<'a>(name: &'a str, text: &'a Option<String>) -> Option<(&'a str, TableValue<'a>)> {

@@ -63,6 +63,8 @@ pub struct ClientSpec {
     pub virtual_host: Option<String>,
     /// The `x-queue-type` to declare, where the protocol declares queues.
     pub queue_type: Option<String>,
+    /// Each publish gets one of this many fairness keys, at random. Only AMQP 0.9.1 does that.
+    pub fairness_keys: Option<u32>,
     /// If false, nothing is confirmed or acked. Only MQTT allows that, as QoS 0.
     pub is_reliable: bool,
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -52,6 +53,10 @@ class Broker:
     def start_load(self, protocol: str, options: str) -> Load:
         url = f"{protocol}://{HOST}:{self.ports[protocol]}"
         return Load([str(self.program), "bench", url, "--json", *options.split()])
+
+    def process_figure(self, file: str, name: str) -> int:
+        (figure,) = re.findall(rf"^{name}:\s+(\d+)", Path(f"/proc/{self.pid}/{file}").read_text(), re.MULTILINE)
+        return int(figure)
 
     def api(self, path: str, body: object = None, method: str = "POST") -> Any:
         """A GET, or else `method` if there is a body."""

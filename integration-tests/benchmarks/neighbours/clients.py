@@ -1,4 +1,4 @@
-"""The few packets of MQTT 3.1.1 and AMQP 0.9.1 that the neighbours send, and that `weir bench` cannot."""
+"""The few packets of MQTT and AMQP 0.9.1 that the neighbours send, and that `weir bench` cannot."""
 
 import socket
 import struct
@@ -30,13 +30,52 @@ def read(connection: socket.socket, size: int) -> bytes:
     return data
 
 
-def ask(connection: socket.socket, kind: int, body: bytes, expected: bytes) -> None:
-    """Sends an MQTT packet, and waits for its answer."""
+def packet(kind: int, body: bytes) -> bytes:
     header, length = bytearray([kind]), len(body)
     while length >= 128:
         header.append(length & 127 | 128)
         length >>= 7
-    connection.sendall(header + bytes([length]) + body)
+    return bytes(header) + bytes([length]) + body
+
+
+def read_packet(connection: socket.socket) -> bytes:
+    """The body of the next MQTT packet."""
+    read(connection, 1)
+    length, shift = 0, 0
+    while True:
+        (byte,) = read(connection, 1)
+        length, shift = length | (byte & 127) << shift, shift + 7
+        if byte < 128:
+            return read(connection, length)
+
+
+def text(value: str) -> bytes:
+    return struct.pack(">H", len(value)) + value.encode()
+
+
+def log_in_v5(port: int) -> socket.socket:
+    connection = connect(port)
+    connection.sendall(packet(0x10, text("MQTT") + b"\x05\x02\0\0\0" + text("")))
+    read_packet(connection)
+    return connection
+
+
+def publish_packet_v5(topic: str, properties: dict[str, str], body: bytes, *, qos: int) -> bytes:
+    """The user properties must take under 128 bytes."""
+    encoded = b"".join(b"\x26" + text(name) + text(value) for name, value in properties.items())
+    return packet(0x30 | qos << 1, text(topic) + b"\0\x01" * qos + bytes([len(encoded)]) + encoded + body)
+
+
+def publish_v5(connection: socket.socket, topic: str, properties: dict[str, str], body: bytes = b"") -> None:
+    """Publishes at QoS 1, and waits for a PUBACK that reports success."""
+    connection.sendall(publish_packet_v5(topic, properties, body, qos=1))
+    if (answer := read_packet(connection))[2:3] not in (b"", b"\0"):
+        raise ConnectionError(f"the broker refused the publish: {answer!r}")
+
+
+def ask(connection: socket.socket, kind: int, body: bytes, expected: bytes) -> None:
+    """Sends an MQTT packet, and waits for its answer."""
+    connection.sendall(packet(kind, body))
     if (answer := read(connection, len(expected))) != expected:
         raise ConnectionError(f"the broker answered {answer.hex()} in place of {expected.hex()}")
 

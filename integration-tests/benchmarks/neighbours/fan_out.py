@@ -2,7 +2,6 @@
 """Measures what a publish to many receivers costs, and how long it holds up another. See docs/performance.md."""
 
 import argparse
-import re
 import sys
 import threading
 import time
@@ -46,11 +45,6 @@ class Cost:
     peak_memory_bytes: float
 
 
-def process_figure(broker: Broker, file: str, name: str) -> int:
-    (figure,) = re.findall(rf"^{name}:\s+(\d+)", Path(f"/proc/{broker.pid}/{file}").read_text(), re.MULTILINE)
-    return int(figure)
-
-
 def segment_bytes(broker: Broker) -> int:
     return sum(file.stat().st_size for file in broker.data.glob("segment-*"))
 
@@ -91,7 +85,7 @@ def measure(program: Path, case: Case, *, is_alone: bool) -> Cost:
             has_ended.set()
         other = pool.submit(longest_wait_ms, broker, has_ended)
         try:
-            written, start = process_figure(broker, "io", "wchar"), time.perf_counter()
+            written, start = broker.process_figure("io", "wchar"), time.perf_counter()
             for _ in range(case.publishes):
                 clients.publish(publisher, TOPIC, body)
             publish_ms = 1000 * (time.perf_counter() - start) / case.publishes
@@ -102,7 +96,7 @@ def measure(program: Path, case: Case, *, is_alone: bool) -> Cost:
             time.sleep(0.5)
         finally:
             has_ended.set()
-        written, peak = process_figure(broker, "io", "wchar") - written, process_figure(broker, "status", "VmHWM")
+        written, peak = broker.process_figure("io", "wchar") - written, broker.process_figure("status", "VmHWM")
         return Cost(written / case.publishes, segment_bytes(broker), publish_ms, other.result(), peak << 10)
 
 
