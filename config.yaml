@@ -118,6 +118,7 @@ queue_manager:
   dedup_window: "5m"            # a publish that repeats a dedup-id within this time is not stored
   dedup_max_ids: 250000         # the most dedup-ids that a queue remembers
   # retry: { initial_backoff: 0s, multiplier: 2, max_backoff: 5m }   # retry at once, then after 1s, 2s, 4s
+  # rate_limit: 20/s, max_in_flight: 50 and per_key: { rate_limit: 600/m } limit each group; none by default
   # message_ttl, dead_letter_exchange and the other things that AMQP's x- arguments set are off by default
 
 # Settings for the queues whose names match. See docs/administration.md.

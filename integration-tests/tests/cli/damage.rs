@@ -195,7 +195,7 @@ fn only_a_stopped_brokers_directory_in_a_known_format_is_looked_at() {
     assert_eq!(serde_json::from_str::<Value>(&by_config).unwrap()["messages"], 2);
     assert!(fails(USAGE, &mut on_data(&broker, "check --vhost shop")).contains("--vhost"));
 
-    let newer = "checkpoint is in format 9, of a later release; this one reads up to format 5";
+    let newer = "checkpoint is in format 9, of a later release; this one reads up to format 6";
     fs::write(broker.data_dir().join("checkpoint"), b"WEIRCKP\x09 and whatever comes next").unwrap();
     let before = files(&broker);
     statuses(&broker, REFUSED, newer);
