@@ -5,7 +5,11 @@ use std::env;
 use std::ops::Range;
 use std::process::ExitCode;
 
+use mimalloc::MiMalloc;
 use weir_simulator::{Counters, Deployment, replay, simulate};
+
+#[global_allocator]
+static HEAP: MiMalloc = MiMalloc;
 
 /// An interrupted range can be resumed from the last progress report.
 const REPORT_EVERY: u64 = 1000;

@@ -87,12 +87,15 @@ impl SimCluster {
         if state.elapsed_ms - self.now > LONGEST_RUN_MS {
             self.now = state.elapsed_ms - 1;
         }
+        let has_run = self.now < state.elapsed_ms;
         while self.now < state.elapsed_ms {
             let most = self.quiet_tick_ms().min(state.elapsed_ms - self.now);
             self.tick(self.next_arrival.map_or(most, |due| due.saturating_sub(self.now).clamp(1, most)), state);
         }
         run_record::set_clock(self.now as i64);
-        self.machines.values_mut().for_each(Machine::check_replica_id);
+        if has_run {
+            self.machines.values_mut().for_each(Machine::check_replica_id);
+        }
         self.operate();
     }
 

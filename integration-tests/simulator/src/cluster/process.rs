@@ -10,6 +10,8 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::runtime::{Builder, RngSeed, Runtime, UnhandledPanic};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -27,8 +29,8 @@ use super::network::SimPeerSocket;
 use crate::broker::{LinkTerms, view_readers};
 
 pub(super) struct Process {
-    /// It is dropped before its runtime.
-    main: Pin<Box<dyn Future<Output = Error>>>,
+    /// It is dropped before its runtime. The set polls it only when it has been woken, and not in every turn.
+    main: FuturesUnordered<Pin<Box<dyn Future<Output = Error>>>>,
     runtime: Runtime,
     pub cluster: Cluster,
     pub uplink: Uplink,
@@ -73,7 +75,15 @@ impl Process {
             .block_on(async { cluster.open_uplink(settings.limits.clone(), view_readers(), Authenticator::default()) });
         runtime.spawn(link);
         let main = Box::pin(run(cluster.clone(), uplink.clone(), settings, Rc::clone(&new_term)));
-        Ok(Self { main, runtime, cluster, uplink, started: now, now, new_term })
+        Ok(Self {
+            main: FuturesUnordered::from_iter([main as _]),
+            runtime,
+            cluster,
+            uplink,
+            started: now,
+            now,
+            new_term,
+        })
     }
 
     /// What its clock shows at this age.
@@ -91,7 +101,7 @@ impl Process {
             }
             tokio::select! {
                 biased;
-                error = main => Err(error),
+                Some(error) = main.next() => Err(error),
                 () = sleep_until(until) => Ok(()),
             }
         })
