@@ -140,3 +140,7 @@ exchanges:
 # - { name: failed, type: fanout }
 bindings:
 # - { source: failed, destination: reports }
+
+# Jobs that Weir stores at the times of a cron expression. See docs/schedules.md.
+schedules:
+# - { name: nightly, cron: "0 3 * * *", timezone: Europe/Paris, queue: reports, body: "run" }

@@ -13,7 +13,7 @@ pub struct Finding {
     pub queue: Option<String>,
     /// The group's `id`.
     pub group: Option<String>,
-    /// An MQTT client id, or the `client` of a connection.
+    /// An MQTT client id, the `client` of a connection, or the name of a bridge or a schedule.
     pub client: Option<String>,
     /// The messages that wait for it, or that it holds.
     pub messages: Option<u64>,
@@ -47,10 +47,12 @@ pub enum FindingKind {
     FileDiffers,
     /// A bridge that is not connected, or whose messages or subscriptions are refused.
     BridgeHeldUp,
+    /// A schedule whose job is refused.
+    ScheduleRefused,
 }
 
 impl FindingKind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::SessionBehind,
         Self::SlowSubscriber,
         Self::AbandonedQueue,
@@ -58,6 +60,7 @@ impl FindingKind {
         Self::ConsumerNotSettling,
         Self::FileDiffers,
         Self::BridgeHeldUp,
+        Self::ScheduleRefused,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -69,6 +72,7 @@ impl FindingKind {
             Self::ConsumerNotSettling => "consumer_not_settling",
             Self::FileDiffers => "file_differs",
             Self::BridgeHeldUp => "bridge_held_up",
+            Self::ScheduleRefused => "schedule_refused",
         }
     }
 }

@@ -12,6 +12,7 @@ mod imports;
 mod messages;
 mod metadata;
 mod queues;
+mod schedules;
 pub mod transport;
 
 use std::collections::BTreeMap;
@@ -31,6 +32,7 @@ pub use self::imports::*;
 pub use self::messages::*;
 pub use self::metadata::*;
 pub use self::queues::*;
+pub use self::schedules::*;
 
 /// Every route is under this path.
 pub const PREFIX: &str = "/api/v1";

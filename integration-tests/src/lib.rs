@@ -8,6 +8,7 @@ mod broker;
 pub mod cluster;
 pub mod go;
 pub mod mqtt;
+pub mod schedules;
 mod wait;
 
 pub use authority::Authority;

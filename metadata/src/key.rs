@@ -35,6 +35,7 @@ pub enum Kind {
     Queue,
     Exchange,
     Binding,
+    Schedule,
 }
 
 impl Kind {
@@ -44,7 +45,7 @@ impl Kind {
 
     /// Whether the engine or the exchanges store it. All other kinds are rows of the metadata's own table.
     pub fn is_topology(self) -> bool {
-        self >= Self::Queue
+        (Self::Queue..=Self::Binding).contains(&self)
     }
 
     /// Whether it bears on who may log in.

@@ -1,4 +1,4 @@
-//! The metadata: users, roles, bridges, virtual hosts, policies, queue definitions, exchanges and bindings.
+//! The metadata: users, roles, bridges, virtual hosts, policies, queue definitions, exchanges, bindings and schedules.
 //!
 //! It is one deterministic state machine, with no I/O and no clock. Its input is the log, which the core stores, backs
 //! up and replicates. A [`SnapshotBuilder`] folds the log's definitions into an immutable [`Snapshot`], on the leader
@@ -33,4 +33,4 @@ pub use document::{Document, List};
 pub use files::{FileOffer, Owner};
 pub use key::{Command, DEFAULT_HOST, Key, Kind};
 pub use plan::{Change, Plan, PlanError};
-pub use snapshot::{Snapshot, SnapshotBuilder};
+pub use snapshot::{ScheduleChanges, Snapshot, SnapshotBuilder};

@@ -60,7 +60,7 @@ impl UnixTime {
 
     /// Rounds up to a millisecond.
     pub(crate) fn parse_rfc3339(text: &str) -> Option<Self> {
-        let since_epoch = SystemTime::from(text.parse::<jiff::Timestamp>().ok()?).duration_since(UNIX_EPOCH);
+        let since_epoch = SystemTime::try_from(text.parse::<jiff::Timestamp>().ok()?).ok()?.duration_since(UNIX_EPOCH);
         Some(Self(since_epoch.unwrap_or_default().as_nanos().div_ceil(1_000_000) as u64))
     }
 }

@@ -24,7 +24,7 @@ use serde::Deserialize;
 use weir_core::Settings;
 use weir_metadata::objects::{
     Anonymous, Binding, Bridge, ClientCertificates, Exchange, HostSettings, Policy, Queue, QueueManagerSection, Role,
-    Tokens, User, Valid, VirtualHost, without_secrets,
+    Schedule, Tokens, User, Valid, VirtualHost, without_secrets,
 };
 use weir_metadata::{Document, Kind, List};
 
@@ -124,6 +124,7 @@ struct ConfigFile {
     queues: Option<List<Queue>>,
     exchanges: Option<List<Exchange>>,
     bindings: Option<List<Binding>>,
+    schedules: Option<List<Schedule>>,
     cluster: Option<ClusterSection>,
 }
 

@@ -55,6 +55,7 @@ impl ConfigFile {
         document.add_list("queues", self.queues.take());
         document.add_list("exchanges", self.exchanges.take());
         document.add_list("bindings", self.bindings.take());
+        document.add_list("schedules", self.schedules.take());
         Ok(document)
     }
 }

@@ -196,6 +196,7 @@ impl Node {
             (CHECKPOINTS, checkpoints),
             ("spills", spills),
             ("timers", timers),
+            ("schedules", Box::new(serving.schedules.clone())),
             for_clients(&serving, sessions)?,
         ];
         let loaders = loaders.into_iter().map(|loader| ("loader", loader));

@@ -1,4 +1,5 @@
-//! An engine with all that is built on it: the gateway's services, MQTT's sessions and the metadata's editor.
+//! An engine with all that is built on it: the gateway's services, MQTT's sessions, the schedules and the metadata's
+//! editor.
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use weir_cluster::Cluster;
 use weir_core::{Engine, Worker};
 use weir_gateway::{BrokerServices, LinkHost};
 use weir_metadata::{Key, Kind};
+use weir_schedules::Schedules;
 
 use super::client_server::{ClientBackend, ClientServer, view_readers};
 use super::metadata::{FileOrigin, MetadataEditor, NodeFile};
@@ -24,6 +26,7 @@ pub(crate) struct ServingEngine {
     pub backend: BrokerServices,
     pub editor: MetadataEditor,
     pub mqtt_server: weir_mqtt::Server,
+    pub schedules: Schedules,
     /// Tells the bridges to close.
     pub stopping: watch::Sender<bool>,
     pub(super) has_ended: watch::Sender<bool>,
@@ -45,7 +48,9 @@ impl ServingEngine {
         mqtt.max_sessions = limits.max_sessions.unwrap_or(weir_mqtt::Settings::default().max_sessions);
         mqtt.max_session_expiry = limits.max_session_expiry;
         let (mqtt_server, sessions) = weir_mqtt::Server::open(&backend, mqtt, clock::now())?;
-        let editor = MetadataEditor::open(&engine, backend.exchanges(), mqtt_server.bridges(), &node.metadata)?;
+        let schedules = Schedules::open(&engine, stored.schedules(), clock::now())?;
+        let editor =
+            MetadataEditor::open(&engine, backend.exchanges(), mqtt_server.bridges(), &schedules, &node.metadata)?;
         let applied = file.map_or(Ok(()), |file| editor.apply_file(&file, &origin).map(drop));
         // A cluster that has metadata goes on without this node's file, and the node reports that when it offers it.
         if node.cluster.is_none() || !stored.is_initialised() {
@@ -60,6 +65,7 @@ impl ServingEngine {
             connections: Arc::default(),
             large_permits: LargeMessagePermits::default(),
             mqtt_server,
+            schedules,
             backend,
             editor,
             stopping: watch::Sender::new(false),

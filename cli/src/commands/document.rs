@@ -14,9 +14,9 @@ use crate::terminal::spinner;
 use crate::{ApiClient, ApiPath, Confirmation, OutputFormat};
 
 /// Keys come in this order, and then by name. What is referred to comes before what refers to it.
-const FIRST_KEYS: &str = "name vhost source destination type pattern regex apply_to priority allow deny \
+const FIRST_KEYS: &str = "name vhost cron timezone queue source destination type pattern regex apply_to priority allow deny \
     allow_anonymous anonymous roles users virtual_hosts virtual_host_settings queue_manager mqtt \
-    policies topics queues exchanges bindings";
+    policies topics queues exchanges bindings schedules";
 
 pub(super) fn export(api: &ApiClient, out: OutputFormat) -> Result<()> {
     refuse_vhost(api)?;

@@ -16,6 +16,7 @@ mod publish;
 mod queue;
 mod role;
 mod routing;
+mod schedule;
 mod session;
 mod settings;
 mod status;
@@ -52,6 +53,9 @@ pub enum RemoteCommand {
     Publish(publish::PublishArgs),
     /// Follow a queue's messages, without consuming them
     Tail(tail::TailArgs),
+    /// Store a job in a queue at the times of a cron expression
+    #[command(subcommand)]
+    Schedule(schedule::ScheduleCommand),
     /// List and close client connections
     #[command(subcommand)]
     Connection(clients::ConnectionCommand),
@@ -79,7 +83,7 @@ pub enum RemoteCommand {
     /// Give settings to all queues and exchanges whose names match
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
-    /// Print the users, virtual hosts, policies and topology as one document
+    /// Print the users, virtual hosts, policies, topology and schedules as one document
     Export,
     /// Make the broker match such a document
     Apply(document::ApplyArgs),
@@ -108,6 +112,7 @@ impl RemoteCommand {
             Self::Dlq(command) => command.run(&connect()?, out),
             Self::Publish(command) => command.run(&connect()?, out),
             Self::Tail(command) => command.run(&connect()?, out),
+            Self::Schedule(command) => command.run(&connect()?, out),
             Self::Connection(command) => command.run(&connect()?, out),
             Self::Session(command) => command.run(&connect()?, out),
             Self::Bridge(command) => command.run(&connect()?, out),

@@ -9,6 +9,7 @@ mod http;
 mod messages;
 mod publishing;
 mod queues;
+mod schedules;
 mod settings;
 mod shape;
 

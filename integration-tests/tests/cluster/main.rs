@@ -15,4 +15,5 @@ mod membership;
 mod metadata;
 mod misconfiguration;
 mod rejoining;
+mod schedules;
 mod serving;

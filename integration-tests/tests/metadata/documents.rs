@@ -25,6 +25,8 @@ queues:
 exchanges: [{ name: "null", vhost: "1.10", type: headers, delayed: true, alternate: amq.direct }]
 bindings:
   - { vhost: "1.10", source: "null", destination: log, arguments: { a: 1, b: "1", c: 1.5, d: { $binary: /w== }, name: [x] } }
+schedules:
+  - { name: "1", vhost: "1.10", cron: "0 3 29 2 *", timezone: Europe/Paris, queue: "2", key: "3", body: "null", headers: { n: 1.10 } }
 "#;
 
 #[tokio::test]
@@ -76,6 +78,9 @@ fn a_bad_document_changes_nothing_and_the_error_names_its_place() {
         ("bindings: [{ source: events, destination: nowhere }]", r#"bindings[0]: no queue "nowhere""#),
         ("users: [{ name: a, admin: full, roles: [b] }]", r#"users[0]: no role "b""#),
         ("users: [{ name: a }]", "no user who may administer"),
+        ("schedules: [{ name: a, cron: 0 3, queue: a }]", "line 3: schedules[0].cron: expected five fields"),
+        ("schedules: [{ name: a, cron: 0 3 31 4 *, queue: a }]", "line 3: schedules[0]: cron: no time ever"),
+        ("schedules: [{ name: a, vhost: b, cron: 0 3 * * *, queue: a }]", r#"schedules[0]: no virtual host "b""#),
         ("user: []", "line 3: unknown field `user`"),
         ("\tqueues: []", "line 3: found a tab"),
     ] {
@@ -95,6 +100,7 @@ fn a_dry_run_shows_the_difference_and_pruning_removes_the_rest() {
     broker.fill("kept.dlq", 1);
     broker.fill("extra", 4);
     broker.run("policy set old * max_priority=3");
+    broker.run(["schedule", "set", "leap", "0 0 29 2 *", "kept"]);
     let before = broker.run("export");
     let file =
         file_with("log: { level: warn }\nvirtual_hosts: [shop]\nqueues: [{ name: kept, retention: { max_age: 1d } }]");
@@ -104,7 +110,8 @@ fn a_dry_run_shows_the_difference_and_pruning_removes_the_rest() {
 - queue "extra"
 ~ queue "kept"
     retention.max_age: 7d -> 1d
-This would add 1, change 1 and remove 2, and drop 4 messages.
+- schedule "leap"
+This would add 1, change 1 and remove 3, and drop 4 messages.
 "#;
     assert!(difference.starts_with(expected) && difference.ends_with("own file: log\n"), "{difference}");
     broker.fails(NOT_CONFIRMED, ["apply", path_of(&file), "--prune"]);

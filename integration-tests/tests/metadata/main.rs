@@ -6,6 +6,7 @@ mod policies;
 #[allow(dead_code)]
 #[path = "../cli/runner.rs"]
 mod runner;
+mod schedules;
 mod topology;
 mod users;
 

@@ -11,9 +11,13 @@ use crate::users::{PASSWORD, config, may, user};
 
 /// The status and the whole response. `who` is a name, or a name and a password with a colon between.
 fn ask(broker: &Broker, who: &str, request: &str) -> (u16, String) {
+    ask_with(broker, who, request, r#"{"body":""}"#)
+}
+
+fn ask_with(broker: &Broker, who: &str, request: &str, body: &str) -> (u16, String) {
     let credentials = if who.is_empty() || who.contains(':') { who.to_owned() } else { format!("{who}:{PASSWORD}") };
     let login = format!("Authorization: Basic {}\r\n", BASE64.encode(credentials.as_bytes()));
-    let (login, body) = (if who.is_empty() { "" } else { &login }, r#"{"body":""}"#);
+    let login = if who.is_empty() { "" } else { &login };
     let mut socket = TcpStream::connect(("127.0.0.1", broker.http_port())).unwrap();
     let head = format!("{request} HTTP/1.0\r\n{login}Content-Type: application/json\r\nContent-Length: {}", body.len());
     socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
@@ -56,7 +60,7 @@ fn every_route_requires_its_admin_level() {
             request.starts_with("GET") && !["backup", "export", "metadata"].iter().any(|it| request.ends_with(it));
         assert_eq!(status("viewer") == 403, !only_reads, "{request}");
         let shows_more_than_counts =
-            ["/messages", "/dead-letters", "/users", "/roles"].iter().any(|it| request.contains(it));
+            ["/messages", "/dead-letters", "/users", "/roles", "/schedules"].iter().any(|it| request.contains(it));
         assert_eq!(status("watcher") == 403, !only_reads || shows_more_than_counts, "{request}");
         // These two show only what is in the user's virtual hosts.
         let spans_hosts = request.contains("/connections") || request == "GET /api/v1/vhosts";
@@ -87,6 +91,14 @@ fn publishing_follows_the_rules_of_any_protocol() {
     let publish = |who, queue| ask(&broker, who, &format!("POST /api/v1/queues/{queue}/messages")).0;
     assert_eq!([publish("worker", "mine"), publish("worker", "other")], [204, 403]);
     assert_eq!([publish("barred", "mine"), publish("barred", "other")], [403, 204]);
+}
+
+#[test]
+fn setting_a_schedule_needs_the_right_to_publish_to_its_queue() {
+    let broker = broker();
+    let keys = |queue| serde_json::json!({ "cron": "@daily", "queue": queue }).to_string();
+    let set = |who, queue| ask_with(&broker, who, "PUT /api/v1/schedules/s", &keys(queue)).0;
+    assert_eq!([set("worker", "mine"), set("barred", "mine"), set("barred", "other")], [403, 403, 200]);
 }
 
 #[tokio::test]

@@ -14,7 +14,7 @@ use crate::document::Document;
 use crate::files::{FileOffer, Owner, Rows};
 use crate::key::{Command, Key, Kind};
 use crate::objects::{Binding, Object};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{ScheduleChanges, Snapshot};
 
 /// What some commands change.
 pub struct Plan {
@@ -135,6 +135,12 @@ impl Plan {
     /// Whether the engine's settings change, or those of some queue.
     pub fn changes_settings(&self) -> bool {
         self.changes.iter().any(|change| (Kind::VirtualHost..=Kind::Queue).contains(&change.key.kind))
+    }
+
+    /// None if it cannot bear on any schedule.
+    pub fn schedule_changes(&self, before: &Snapshot) -> Option<ScheduleChanges> {
+        let bears_on_them = self.changes.iter().any(|it| matches!(it.key.kind, Kind::Schedule | Kind::VirtualHost));
+        bears_on_them.then(|| self.next.schedule_changes_since(before))
     }
 
     /// Whether somebody could administer everything in `before`, and afterwards nobody can, or everybody.

@@ -5,7 +5,7 @@ use weir_model::QuotedText;
 
 use super::{Change, Plan, PlanError};
 use crate::key::{Key, Kind};
-use crate::objects::{Anonymous, Binding, Exchange, MONITOR_ROLE, Object, Role, User};
+use crate::objects::{Anonymous, Binding, Exchange, MONITOR_ROLE, Object, QueueManager, Role, Schedule, User};
 use crate::snapshot::Snapshot;
 
 pub(super) fn check(plan: &Plan) -> Result<(), PlanError> {
@@ -33,6 +33,7 @@ fn check_one(Change { key, before, after, .. }: &Change, next: &Snapshot) -> Res
             Err(format!("the {key} exists with other properties, which only deleting it can change"))
         }
         Kind::Binding => Binding::read(text).map_or(Ok(()), |binding| check_binding(&binding, next)),
+        Kind::Schedule => check_schedule(text, next),
         _ => Ok(()),
     }
 }
@@ -63,6 +64,20 @@ fn check_unused(role: &Key, next: &Snapshot) -> Result<(), String> {
     holder.map_or(Ok(()), |(holder, _)| Err(format!("the {role} cannot be removed, since {holder} has it")))
 }
 
+fn has_queue(queue: &Key, next: &Snapshot) -> bool {
+    [Kind::Queue, Kind::ListedQueue].iter().any(|&kind| next.text(&queue.with_kind(kind)).is_some())
+}
+
+/// Its first job creates its queue, if a publish would.
+fn check_schedule(text: &str, next: &Snapshot) -> Result<(), String> {
+    if next.get(&Key::only(Kind::QueueManager)).is_none_or(|it: QueueManager| it.auto_create_queues) {
+        return Ok(());
+    }
+    let queue = Schedule::read(text).map(|it| Key::new(Kind::Queue, &it.virtual_host, it.queue.as_str()));
+    let missing = queue.filter(|queue| !has_queue(queue, next));
+    missing.map_or(Ok(()), |queue| Err(format!("queue: no {queue}, and auto_create_queues is off")))
+}
+
 fn check_binding(binding: &Binding, next: &Snapshot) -> Result<(), String> {
     let spec = |key: &Key| -> Option<ExchangeSpec> {
         built_in_exchange(&key.name).or_else(|| next.get::<Exchange>(key).map(|exchange| exchange.spec))
@@ -71,7 +86,7 @@ fn check_binding(binding: &Binding, next: &Snapshot) -> Result<(), String> {
     let kind = spec(&source).ok_or_else(|| format!("no {source}"))?.kind;
     let exists = match destination.kind {
         Kind::Exchange => spec(&destination).is_some(),
-        _ => [Kind::Queue, Kind::ListedQueue].iter().any(|&kind| next.text(&destination.with_kind(kind)).is_some()),
+        _ => has_queue(&destination, next),
     };
     if !exists {
         return Err(format!("no {destination}"));

@@ -31,6 +31,7 @@ impl Snapshot {
             ("queues", unless_empty(self.queues().map(|queue| queue.to_json()).collect())),
             ("exchanges", list(Kind::Exchange)),
             ("bindings", list(Kind::Binding)),
+            ("schedules", list(Kind::Schedule)),
         ];
         sections.into_iter().filter_map(|(name, section)| Some((name.to_owned(), section?))).collect()
     }

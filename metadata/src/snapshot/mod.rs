@@ -3,6 +3,7 @@
 mod access;
 mod builder;
 mod export;
+mod schedules;
 mod settings;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use imbl::OrdMap;
 use weir_model::BridgeSettings;
 
 pub use self::builder::SnapshotBuilder;
+pub use self::schedules::ScheduleChanges;
 use crate::files::{Files, Owner};
 use crate::key::{DEFAULT_HOST, Key, Kind};
 use crate::objects::{Bridge, HostSettings, Object};

@@ -16,6 +16,7 @@ mod publish;
 mod queue_settings;
 mod queues;
 mod roles;
+mod schedules;
 mod sessions;
 mod status;
 mod users;
@@ -77,6 +78,8 @@ pub(super) fn all() -> OpenApiRouter<Arc<Node>> {
         .routes(routes!(virtual_hosts::delete_virtual_host))
         .routes(routes!(policies::list_policies))
         .routes(routes!(policies::show_policy, policies::set_policy, policies::delete_policy))
+        .routes(routes!(schedules::list_schedules))
+        .routes(routes!(schedules::show_schedule, schedules::set_schedule, schedules::delete_schedule))
         .routes(routes!(documents::export))
         .routes(routes!(documents::apply))
         .routes(routes!(imports::import_definitions))

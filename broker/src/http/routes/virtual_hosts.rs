@@ -39,7 +39,7 @@ pub(super) async fn create_virtual_host(api: ApiRequest, Json(new): Json<NewVirt
     Ok((StatusCode::CREATED, Json(api.blocking(move |api| shown(api, &next, &new.name)).await)))
 }
 
-/// Delete a virtual host with its queues, exchanges and policies, and close its connections.
+/// Delete a virtual host with its queues, exchanges, policies and schedules, and close its connections.
 #[utoipa::path(delete, path = "/vhosts/{name}", tag = "virtual hosts", params(("name" = String, Path), ConfirmQuery),
     responses((status = NO_CONTENT, description = "It is deleted.")))]
 pub(super) async fn delete_virtual_host(

@@ -6,6 +6,7 @@ mod bridges;
 mod files;
 mod list;
 mod queues;
+mod schedules;
 mod sessions;
 mod subscribers;
 mod wording;
@@ -52,6 +53,7 @@ fn collect(node: &Node) -> FindingList {
         sessions::offer(&serving.mqtt_server, &backlog_settings, huge_bytes, now, &mut list);
         subscribers::offer(&serving.connections, now, &mut list);
         bridges::offer(&serving.bridge_reports(now), &mut list);
+        schedules::offer(&serving.schedules.reports(), serving.engine.system_time(now), &mut list);
         files::offer(&node.metadata.latest(), &node.file_origin(0).members, &mut list);
     }
     list

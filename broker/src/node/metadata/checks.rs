@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 
 use weir_core::{Engine, ExpectedDrop, QueueAdmin, Settings};
 use weir_exchanges::Exchanges;
-use weir_metadata::objects::{Object, Queue};
+use weir_metadata::objects::{Object, Queue, Schedule};
 use weir_metadata::{Change, Key, Kind, Plan, Snapshot};
 use weir_model::{QueueArguments, QuotedText, Refusal};
 
 use super::topology::{existing_queue, host_of, removed_hosts};
 use super::{ChangeError, ChangeRequest};
 use crate::clock;
+
+/// In all virtual hosts together.
+const MAX_SCHEDULES: usize = 10_000;
 
 pub(super) fn check(
     plan: &Plan,
@@ -80,6 +83,21 @@ fn check_room(plan: &Plan, engine: &Engine, exchanges: &Exchanges, request: &Cha
         }
         (_, host) => host.check_room("bindings", exchanges.bindings(&host).len() + count - 1, limits.bindings, now),
     })
+}
+
+/// Checks the schedules that the plan sets against this node's limits.
+pub(super) fn check_schedules(plan: &Plan, set: &[Schedule], engine: &Engine) -> Result<(), ChangeError> {
+    if added(plan, Kind::Schedule).next().is_some() {
+        engine.check_room("schedules", plan.next.entries(Kind::Schedule).count() - 1, MAX_SCHEDULES, clock::now())?;
+    }
+    for schedule in set {
+        let Err(refusal) = weir_schedules::check_job(schedule, engine.limits()) else { continue };
+        let (key, part) = (schedule.key(), if let Refusal::TooLarge { .. } = refusal { "body" } else { "headers" });
+        if let Some(change) = plan.changes.iter().find(|change| change.key == key) {
+            return Err(change.error(format!("{part}: {refusal}")).into());
+        }
+    }
+    Ok(())
 }
 
 /// The messages in queues that go, and those that `settings` take from the others.

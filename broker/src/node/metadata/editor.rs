@@ -8,6 +8,7 @@ use weir_exchanges::Exchanges;
 use weir_metadata::{Change, Kind, Plan, PlanError, Snapshot};
 use weir_model::{QueueName, Refusal};
 use weir_mqtt::Bridges;
+use weir_schedules::Schedules;
 
 use super::{MetadataStore, audit, checks, topology};
 use crate::clock;
@@ -18,6 +19,7 @@ pub(crate) struct MetadataEditor {
     exchanges: Exchanges,
     bridges: Arc<Bridges>,
     bridges_changed: Notify,
+    schedules: Schedules,
     table: Table,
     pub(super) store: MetadataStore,
 }
@@ -63,11 +65,20 @@ impl MetadataEditor {
         engine: &Engine,
         exchanges: &Exchanges,
         bridges: &Arc<Bridges>,
+        schedules: &Schedules,
         store: &MetadataStore,
     ) -> Result<Self, StorageError> {
         let (table, _) = engine.open_table(&QueueName::new(METADATA_TABLE).expect("a valid name"), clock::now())?;
         let (engine, exchanges, bridges, store) = (engine.clone(), exchanges.clone(), bridges.clone(), store.clone());
-        Ok(Self { engine, exchanges, bridges, bridges_changed: Notify::new(), table, store })
+        Ok(Self {
+            engine,
+            exchanges,
+            bridges,
+            bridges_changed: Notify::new(),
+            schedules: schedules.clone(),
+            table,
+            store,
+        })
     }
 
     /// Makes the running bridges those of `metadata`.
@@ -107,6 +118,8 @@ impl MetadataEditor {
     fn carry_out(&self, plan: Plan, before: &Snapshot, request: &ChangeRequest) -> Result<ChangeOutcome, ChangeError> {
         let Self { engine, exchanges, table, .. } = self;
         checks::check(&plan, before, engine, exchanges, request)?;
+        let schedule_changes = plan.schedule_changes(before);
+        schedule_changes.iter().try_for_each(|changes| checks::check_schedules(&plan, &changes.set, engine))?;
         let settings = plan.changes_settings().then(|| plan.next.engine_settings());
         let drops = settings.as_ref().map(|it| checks::expected_drops(&plan, it, engine, request)).transpose()?;
         let drops = drops.unwrap_or_default();
@@ -116,9 +129,15 @@ impl MetadataEditor {
             return Err(ChangeError::WouldDrop(drops));
         }
 
+        // A job would create its queue ahead of the plan, or bring back one that the plan deletes.
+        let schedules = schedule_changes.map(|changes| (self.schedules.lock(), changes));
         let ((set, removed), now) = (plan.rows(request.is_from_file), clock::now());
         let written = engine.atomically(|| {
             table.write(set, removed.iter().map(String::as_str), now);
+            let _no_jobs_meanwhile = schedules.map(|(mut schedules, changes)| {
+                schedules.change(changes, now);
+                schedules
+            });
             settings.iter().for_each(|settings| engine.replace_settings(settings));
             if request.is_from_file {
                 engine.create_listed_queues(now)?;
