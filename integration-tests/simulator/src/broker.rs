@@ -24,6 +24,7 @@ pub(crate) enum WorkerKind {
     Timers,
     /// In a cluster, that includes the leader's end of the links.
     Sessions,
+    Schedules,
     Recovery,
     /// A request to the HTTP API.
     Operator,

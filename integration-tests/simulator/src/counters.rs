@@ -44,6 +44,8 @@ counts! {
     Pause: "long pauses",
     StepForward: "steps forward of the system clock",
     StepBack: "steps back of the system clock",
+    Tick: "ticks of a schedule",
+    TickUndone: "ticks whose jobs a crash undid",
     Cut: "connections cut",
     Vanished: "clients that vanished",
     Stalled: "clients that stalled",

@@ -26,6 +26,7 @@ mod scenario;
 mod scheduler;
 mod socket;
 mod state;
+mod ticks;
 mod wire;
 mod workload;
 

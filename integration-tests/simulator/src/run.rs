@@ -110,9 +110,10 @@ fn start(scheduler: &Scheduler) {
         (state.scenario.settings.clone(), state.machine.clocks(state.now), state.incarnation);
     let disk =
         Arc::new(FaultyDisk { scheduler: scheduler.clone(), memory_disk: state.memory_disk.clone(), incarnation });
+    let ticks = state.ticks.clone();
     drop(guard);
 
-    let result = SimBroker::start(disk, settings, clocks);
+    let result = SimBroker::start(disk, settings, clocks).and_then(|it| ticks.attach(it.engine.started_at(), it));
 
     let state = &mut *scheduler.state();
     state.faults = faults;

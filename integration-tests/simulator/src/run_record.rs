@@ -51,6 +51,8 @@ pub enum Check {
     /// A transaction takes effect entirely or not at all.
     AllOrNothing,
     RedrivesOnce,
+    /// Each tick of a schedule has one job, and a recovered schedule goes on from its last.
+    TicksOnce,
     DeliveryLimit,
     /// Every message that a session loses at a bound is counted, and an MQTT 5 client is told.
     GapsAreTold,

@@ -19,6 +19,7 @@ use crate::protocol::Protocol;
 use crate::rng::{Odds, Rng};
 use crate::scenario::{ClientSpec, FaultRates, Scenario};
 use crate::socket::{SimSocket, StepContext};
+use crate::ticks::TickHistory;
 use crate::workload::Subscription;
 use crate::{Counter, run_record};
 
@@ -71,6 +72,7 @@ pub(crate) struct SimState {
     /// How many more steps may overlap disk operations. Each can cause more of them, so a run needs a limit.
     pub overlaps_left: u64,
     pub oracle: Oracle,
+    pub ticks: TickHistory,
     clients: Vec<SimClient>,
     /// Sockets that their clients have abandoned.
     abandoned: Vec<SimSocket>,
@@ -120,6 +122,7 @@ impl SimState {
             worker_steps: Vec::new(),
             overlaps_left: OVERLAPS_PER_STEP * scenario.steps,
             oracle: Oracle::new(&scenario),
+            ticks: TickHistory::for_seed(seed),
             clients: scenario
                 .client_specs
                 .iter()

@@ -164,7 +164,7 @@ impl SimCluster {
         self.leadership.check_time(time, self.now);
         let machine = &self.machines[&node];
         engine.observe_clock(machine.system_time(self.now), time);
-        match SimBroker::over(engine, workers, time, Some(link_terms)) {
+        match SimBroker::over(engine, workers, time, Some(link_terms)).and_then(|it| state.ticks.attach(time, it)) {
             Ok(broker) => {
                 _ = serve_links.send(broker.links.clone().expect("it has link terms"));
                 let first_records = broker.engine.appended();
