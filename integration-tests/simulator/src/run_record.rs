@@ -51,6 +51,8 @@ pub enum Check {
     /// A transaction takes effect entirely or not at all.
     AllOrNothing,
     RedrivesOnce,
+    /// Each tick of a schedule has one job, and a recovered schedule goes on from its last.
+    TicksOnce,
     DeliveryLimit,
     /// No group or key passes a `rate_limit` or a `max_in_flight`.
     WithinLimits,
