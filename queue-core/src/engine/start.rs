@@ -76,7 +76,7 @@ impl Engine {
             Queue::new(key, contents, is_exclusive.then_some(ExclusiveOwner::ABSENT), &settings, now)
         };
         let queues = Vec::from_iter(recovered.queues.into_iter().map(restore));
-        queues.iter().for_each(|queue| queue.index_cancel_ids(&*disk));
+        queues.iter().try_for_each(|queue| queue.index_cancel_ids(&*disk))?;
         let services = Arc::new(QueueServices {
             log: Log::new(backend.committed).into(),
             pressure,

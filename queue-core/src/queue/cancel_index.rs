@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use weir_model::{CancelId, Offset};
 
 use crate::state::QueueContents;
-use crate::storage::{Disk, OffsetSet};
+use crate::storage::{Disk, OffsetSet, StorageResult};
 
 /// A sorted list takes half the memory of a tree. Lists of this length are quick to sort, and few enough to search.
 const RUN_ENTRIES: usize = 1 << 16;
@@ -21,7 +21,7 @@ type Entry = (CancelId, Offset);
 pub(super) struct CancelIndex {
     runs: Vec<SortedRun>,
     recent: BTreeSet<Entry>,
-    /// The tags of some block could not be read.
+    /// The tags of some block are damaged.
     pub is_incomplete: bool,
 }
 
@@ -32,19 +32,25 @@ struct SortedRun {
 
 impl CancelIndex {
     /// None if no held message can have a cancel id. This blocks.
-    pub(super) fn read(contents: &QueueContents, disk: &dyn Disk) -> Option<Self> {
+    pub(super) fn read(contents: &QueueContents, disk: &dyn Disk) -> StorageResult<Option<Self>> {
         let (held, end) = (&contents.ledger.held, contents.ledger.cancellable_below());
-        held.first().filter(|&first| first < end)?;
+        if held.first().is_none_or(|first| first >= end) {
+            return Ok(None);
+        }
         let (mut index, mut entries, (blocks, tail)) = (Self::default(), Vec::new(), contents.store.snapshot());
         let in_tail = tail.iter().map(|(offset, stored)| (*offset, stored.message.tags())).collect();
         for tags in
             blocks.iter().filter(|block| block.first < end).map(|block| block.read_tags(disk)).chain([Ok(in_tail)])
         {
-            let tags = tags.unwrap_or_else(|error| {
-                tracing::error!(queue = ?contents.name, %error, "cancel ids cannot be read");
-                index.is_incomplete = true;
-                Vec::new()
-            });
+            let tags = match tags {
+                // A damaged block does not keep a broker from starting.
+                Err(error) if error.is_damage() => {
+                    tracing::error!(queue = ?contents.name, %error, "cancel ids cannot be read");
+                    index.is_incomplete = true;
+                    continue;
+                }
+                tags => tags?,
+            };
             let ids = tags.into_iter().filter_map(|(offset, tags)| Some((tags.cancel_id?, offset)));
             entries.extend(ids.filter(|&(_, offset)| held.contains(offset)));
             if entries.len() >= RUN_ENTRIES {
@@ -52,7 +58,7 @@ impl CancelIndex {
             }
         }
         index.add_run(entries);
-        Some(index)
+        Ok(Some(index))
     }
 
     /// `held` must have the new messages already.

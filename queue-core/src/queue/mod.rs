@@ -78,7 +78,7 @@ pub(crate) use self::usage::{is_abandoned, note_lost_consumers, note_use, set_un
 use crate::namespace::Namespace;
 use crate::settings::{EffectiveSettings, Settings};
 use crate::state::QueueContents;
-use crate::storage::{Disk, QueueNumber};
+use crate::storage::{Disk, QueueNumber, StorageResult};
 
 /// The connection that an exclusive queue belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -163,9 +163,10 @@ impl Queue {
     }
 
     /// Call it for a queue that has been recovered, before it is in use. This blocks.
-    pub(crate) fn index_cancel_ids(&self, disk: &dyn Disk) {
+    pub(crate) fn index_cancel_ids(&self, disk: &dyn Disk) -> StorageResult<()> {
         let QueueState { contents, runtime, .. } = &mut *self.state.lock();
-        runtime.cancel_index = CancelIndex::read(contents, disk).map(Box::new);
+        runtime.cancel_index = CancelIndex::read(contents, disk)?.map(Box::new);
+        Ok(())
     }
 
     pub(crate) fn name_in_log(&self) -> Cow<'_, str> {

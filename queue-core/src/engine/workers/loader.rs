@@ -149,38 +149,25 @@ impl BlockLoader {
         }
     }
 
-    /// The groups take what they need of the tags at once, so these are not cached.
-    fn load_tags(&self, queue: &Arc<Queue>, request: Offset, now: Time) -> StorageResult<()> {
-        let loaded = {
-            let _segments_stay = self.0.files.segment_gate.read();
-            let block = self.0.transact(queue, now, |_, txn| txn.contents.store.stored_block_of(request));
-            block
-                .map(|block| block.read_tags(self.0.files.of(queue).0).map(|tags| (block.offsets(), tags)))
-                .transpose()?
-        };
-        self.0.transact(queue, now, |groups, txn| {
-            let store = &mut txn.contents.store;
-            (store.loaded_tags, store.awaits_tags) =
-                (Some(loaded.unwrap_or((request..=request, Vec::new())).into()), false);
-            groups.dispatch(txn);
-            txn.contents.store.loaded_tags = None;
-        });
-        Ok(())
-    }
-
-    fn load_messages(&self, queue: &Arc<Queue>, request: Offset, now: Time) -> StorageResult<()> {
-        let (engine, (disk, bodies)) = (&*self.0, self.0.files.of(queue));
-        let locate = || engine.transact(queue, now, |_, txn| BlockLocation::of(request, txn.contents, bodies));
+    /// Reads from the block that has `request`, unless the queue no longer has one.
+    fn read<T>(
+        &self,
+        queue: &Arc<Queue>,
+        request: Offset,
+        now: Time,
+        read: impl Fn(&BlockLocation, &dyn Disk) -> StorageResult<T>,
+    ) -> StorageResult<Option<(Block, T)>> {
+        let (disk, bodies) = self.0.files.of(queue);
+        let locate = || self.0.transact(queue, now, |_, txn| BlockLocation::of(request, txn.contents, bodies));
         let mut location = locate();
-        let (entries, items) = loop {
-            let Some(tried) = &location else { break Default::default() };
-            let error = match tried.read(disk, engine.files.settings.block_bytes) {
-                Ok(loaded) => break loaded,
+        while let Some(tried) = location {
+            let error = match read(&tried, disk) {
+                Ok(loaded) => return Ok(Some((tried.block, loaded))),
                 Err(error) => error,
             };
             // A checkpoint does not wait for this read. It may have moved the block or a body, and removed its file.
-            let moved = locate();
-            if moved
+            location = locate();
+            if location
                 .as_ref()
                 .is_some_and(|it| it.block.place() == tried.block.place() && it.bodies.is_same_as(&tried.bodies))
             {
@@ -190,10 +177,27 @@ impl BlockLoader {
             if matches!(error, StorageError::Damaged { .. }) {
                 tracing::error!(queue = ?queue.name, %error, "a block that has just been freed cannot be read");
             }
-            location = moved;
-        };
+        }
+        Ok(None)
+    }
 
-        let block = location.map(|it| it.block);
+    /// The groups take what they need of the tags at once, so these are not cached.
+    fn load_tags(&self, queue: &Arc<Queue>, request: Offset, now: Time) -> StorageResult<()> {
+        let loaded = self.read(queue, request, now, |location, disk| location.block.read_tags(disk))?;
+        let loaded = loaded.map_or((request..=request, Vec::new()), |(block, tags)| (block.offsets(), tags));
+        self.0.transact(queue, now, |groups, txn| {
+            (txn.contents.store.loaded_tags, txn.contents.store.awaits_tags) = (Some(loaded.into()), false);
+            groups.dispatch(txn);
+            txn.contents.store.loaded_tags = None;
+        });
+        Ok(())
+    }
+
+    fn load_messages(&self, queue: &Arc<Queue>, request: Offset, now: Time) -> StorageResult<()> {
+        let engine = &*self.0;
+        let read = |location: &BlockLocation, disk: &dyn Disk| location.read(disk, engine.files.settings.block_bytes);
+        let (block, loaded) = self.read(queue, request, now, read)?.unzip();
+        let (entries, items) = loaded.unwrap_or_default();
         let shared_bytes =
             entries.iter().filter(|(_, it)| it.message.original().is_some()).map(|it| it.1.message.size());
         let bytes =
