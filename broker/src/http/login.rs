@@ -61,6 +61,7 @@ fn has_only_counts(route: &[&str]) -> bool {
         ] | ["", "queues" | "policies"]
             | ["", "queues" | "policies", _]
             | ["", "queues", _, "groups" | "dead-letter-queues", ..]
+            | ["", "cluster", "members", _, "drain"]
     )
 }
 
