@@ -117,7 +117,9 @@ impl BitFlipInjector {
     /// Returns whether the bytes include a flipped bit of a segment.
     pub(crate) fn read(&mut self, file: &str, bytes: Range<u64>) -> bool {
         let is_hit = |flip: &BitFlip| flip.is_in_segment() && flip.file == file && bytes.contains(&flip.byte);
-        let is_damaged = self.flip.as_ref().is_some_and(is_hit);
+        // A read of one byte is for the flag of a block's tags, and ignores the top bit.
+        let is_ignored = |flip: &BitFlip| bytes.end - bytes.start == 1 && flip.mask == 0x80;
+        let is_damaged = self.flip.as_ref().is_some_and(|flip| is_hit(flip) && !is_ignored(flip));
         self.was_read |= is_damaged;
         is_damaged
     }

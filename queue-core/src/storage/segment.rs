@@ -7,7 +7,7 @@
 //! ```
 //!
 //! If the top bit of the queue is set, the entries are followed by [references](super::BodyReference) to shared bodies,
-//! and then by the length of those as a u32. If the next bit is set, the block ends with its [tags](super::tags). All of
+//! and then by the length of those as a u32. If the next two bits are set, the block ends with its [tags](super::tags). All of
 //! that counts towards the length of the entries.
 
 use std::borrow::Borrow;
@@ -32,7 +32,8 @@ pub(crate) const SEGMENT_MAGIC: [u8; 8] = FileFormat::SEGMENT.magic();
 pub(crate) const BLOCK_HEADER_BYTES: usize = 16;
 const ENTRY_HEADER_BYTES: usize = 20;
 const HAS_REFERENCES: u64 = 1 << 63;
-const HAS_TAGS: u64 = 1 << 62;
+/// Two bits, since they are also read without the block's checksum.
+const HAS_TAGS: u64 = 0b11 << 61;
 /// A segment goes to the disk in steps of this size. Left to its fsync, all of it would be ahead of the log's next
 /// write.
 const WRITEBACK_BYTES: u64 = 128 << 10;
@@ -124,8 +125,10 @@ impl Block {
         };
         let read_last =
             |len: usize| read((self.len as usize).checked_sub(len).ok_or_else(|| self.damaged(&name))?, len);
-        if (&read(0, BLOCK_HEADER_BYTES)?[8..]).get_u64_le() & HAS_TAGS == 0 {
-            return Ok(BlockTags::new());
+        match u64::from(read(BLOCK_HEADER_BYTES - 1, 1)?[0]) << 56 & !HAS_REFERENCES {
+            0 => return Ok(BlockTags::new()),
+            HAS_TAGS => {}
+            _ => return Err(self.damaged(&name)),
         }
         let stored = tags::stored_len(&read_last(tags::FOOTER_BYTES)?).map(read_last).transpose()?;
         stored.and_then(|stored| decode_tags(&stored)).ok_or_else(|| self.damaged(&name))

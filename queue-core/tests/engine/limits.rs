@@ -186,3 +186,18 @@ fn nothing_is_stolen_under_a_limit() {
     (0..29).for_each(|_| rig.wait(1));
     assert_eq!(rig.offsets(&mut idle), NONE);
 }
+
+#[test]
+fn a_retry_that_waits_for_the_rate_does_not_keep_the_loader_busy() {
+    let mut rig = Rig::with_queue(true, |queue| queue.rate_limit = per_hour(1));
+    rig.publish_keyed("-a");
+    let mut worker = rig.worker(1);
+    assert_eq!(rig.offsets(&mut worker), [0]);
+    rig.publish("$queue/other", 30);
+    rig.settle(&mut worker, 0, Outcome::Nack);
+    let polls = (0..100).take_while(|_| {
+        rig.run();
+        worker.poll_if_woken(rig.now)
+    });
+    assert!(polls.count() < 5);
+}

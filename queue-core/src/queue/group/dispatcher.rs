@@ -174,11 +174,15 @@ impl Dispatcher {
         while let Some((gone, _)) = self.retries.first().filter(|&(it, _)| !txn.contents.ledger.held.contains(it)) {
             self.retries.remove(gone);
         }
-        while let Some((offset, retry)) = self.retries.first().filter(|_| self.stream_filter.is_none())
-            && let Some(key) = txn.fairness_key(offset)?
+        while self.stream_filter.is_none()
+            && let Some((offset, retry)) = self.retries.first().filter(|(_, retry)| !retry.is_unkeyed)
         {
+            let key = txn.fairness_key(offset)?;
             self.retries.remove(offset);
-            self.ready.give_back(key, offset, retry);
+            match key {
+                Some(key) => self.ready.give_back(key, offset, retry),
+                None => self.retries.insert(offset, Redelivery { is_unkeyed: true, ..retry }),
+            }
         }
         let retry = self.retries.first();
         let ready = match self.stream_filter {
@@ -319,7 +323,7 @@ impl Dispatcher {
 
     pub(super) fn retry(&mut self, offset: Offset, last_holder: Option<MemberNumber>, txn: &QueueTxn<'_>) {
         let priority = txn.contents.ledger.priority_of(offset);
-        self.retries.insert(offset, Redelivery { last_holder, stolen: false, priority });
+        self.retries.insert(offset, Redelivery { last_holder, priority, ..Redelivery::default() });
     }
 
     pub(super) fn empty_outbox(&mut self, members: &mut Members, key: MemberNumber) {
@@ -334,7 +338,7 @@ impl Dispatcher {
     /// Takes back what no longer fits a member's outbox, and puts the member in the rotation if it has room.
     pub(super) fn fit_outbox(&mut self, members: &mut Members, key: MemberNumber) {
         while let Some(delivery) = members[key].take_surplus() {
-            let retry = Redelivery { last_holder: None, stolen: delivery.stolen, priority: delivery.priority };
+            let retry = Redelivery { stolen: delivery.stolen, priority: delivery.priority, ..Redelivery::default() };
             self.retries.insert(delivery.offset(), retry);
             members.keys_in_flight.remove(delivery.offset());
         }

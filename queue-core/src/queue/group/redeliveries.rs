@@ -14,6 +14,8 @@ pub(crate) struct Redelivery {
     /// A stolen message carries on as the same delivery.
     pub stolen: bool,
     pub priority: u8,
+    /// It has been found to have no fairness key, which may have taken a read from disk.
+    pub is_unkeyed: bool,
 }
 
 #[derive(Default)]

@@ -85,7 +85,7 @@ impl Group {
                 self.members.end_lease_and(offset, txn, |_, _, _| {});
                 let (stolen, priority) =
                     (self.stealer.stolen.contains(&offset), txn.contents.ledger.priority_of(offset));
-                self.dispatcher.retries.insert(offset, Redelivery { last_holder: None, stolen, priority });
+                self.dispatcher.retries.insert(offset, Redelivery { stolen, priority, ..Redelivery::default() });
                 uncounted.extend((!stolen).then_some(offset));
             }
         }
