@@ -4,7 +4,10 @@ use std::iter;
 
 use weir_core::QueueRef;
 use weir_exchanges::DotMatching;
-use weir_model::{ExchangeRoute, QUEUE_PREFIX, Refusal, ReplyAddress, Value, is_command_address, is_queue_address};
+use weir_model::{
+    CommandVerb, ExchangeRoute, PublishAction, PublishTarget, QUEUE_PREFIX, Refusal, ReplyAddress, Value,
+    is_command_address, is_queue_address,
+};
 
 use super::Rights;
 use crate::Right;
@@ -43,7 +46,10 @@ impl Rights {
             return Ok(());
         }
         let queue = queue_in(address);
-        if is_command_address(address) {
+        if let Ok(PublishTarget { action: PublishAction::Command(verb), .. }) = PublishTarget::parse(address) {
+            if verb == CommandVerb::Cancel {
+                return self.check_cancel(queue, headers.into_iter().map(|(name, _)| option_name(name)));
+            }
             let mut groups = headers.into_iter().filter_map(group_of_command).peekable();
             if groups.peek().is_none() {
                 return self.check_queue_publish(address);
@@ -52,6 +58,24 @@ impl Rights {
         }
         let kind = if is_queue_address(address) { TargetKind::AddressedQueue } else { TargetKind::PlainQueue };
         self.check_cached(kind, queue, |rights| rights.check_queue_publish(address))
+    }
+
+    /// A `cancel-id` is a publisher's own name for its messages. Anyone can guess a `message-id`, so cancelling by that
+    /// amounts to a purge. Without either option, as when a link is attached, one of the two rights will do.
+    fn check_cancel<'a>(&self, queue: &str, options: impl Iterator<Item = &'a str>) -> Result<(), Refusal> {
+        let publish = || self.require(Right::Publish, Resource::Queue(queue, GroupScope::Any));
+        // Nothing in a stream can be cancelled.
+        let purge = || self.purge_queue(queue, false);
+        let (by_cancel_id, by_message_id) = options.fold((false, false), |(by_cancel_id, by_message_id), name| {
+            (by_cancel_id || name == "cancel-id", by_message_id || name == "message-id")
+        });
+        match (by_cancel_id, by_message_id) {
+            (true, true) => publish().and_then(|()| purge()),
+            (true, false) => publish(),
+            (false, true) => purge(),
+            (false, false) => purge().or_else(|_| publish()),
+        }?;
+        self.require_existing(queue)
     }
 
     /// Checks a publish to a queue without the cache, and without looking at a command's group.
@@ -157,8 +181,12 @@ pub(super) fn queue_in(address: &str) -> &str {
     address.strip_prefix(QUEUE_PREFIX).map_or(address, |path| path.split('/').next().unwrap_or(path))
 }
 
+fn option_name(header: &str) -> &str {
+    header.strip_prefix("x-").unwrap_or(header)
+}
+
 fn group_of_command<'a>((name, value): (&str, Value<'a>)) -> Option<GroupScope<'a>> {
-    (name.strip_prefix("x-").unwrap_or(name) == "group-id").then(|| match value {
+    (option_name(name) == "group-id").then(|| match value {
         Value::Text(id) => GroupScope::Named(id.split_once('@').map_or(id, |(name, _filter)| name)),
         _ => GroupScope::Every,
     })

@@ -1,3 +1,4 @@
+mod cancelling;
 mod certificates;
 mod clients;
 mod closing;

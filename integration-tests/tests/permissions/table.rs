@@ -48,6 +48,8 @@ const TABLE: &[(Operation, &[Protocol], &[&str])] = &[
     (Command("$queue/jobs/$ack", JOB), WITH_PROPERTIES, WORKER),
     (Command("$queue/jobs/$nack", JOB), WITH_PROPERTIES, WORKER),
     (Command("$queue/jobs/eu/$reject", JOB), WITH_PROPERTIES, WORKER),
+    (Command("$queue/jobs/$defer", &[("message-id", "jobs:0"), ("group-id", "workers"), ("delay", "1s")]),
+        WITH_PROPERTIES, WORKER),
     (Command("$queue/jobs/$extend", JOB), WITH_PROPERTIES, WORKER),
     (Command("$queue/log/$commit", &[("offset", "0"), ("x-group-id", "readers")]), WITH_PROPERTIES,
         &["consume, queues: [log], groups: [readers]"]),
