@@ -93,6 +93,32 @@ pub struct Publish {
     pub headers: Option<BTreeMap<String, String>>,
 }
 
+/// What a queue has done with a message.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Published {
+    /// For a duplicate, the original's. Null if the queue no longer knows that.
+    pub message_id: Option<String>,
+    /// Whether it repeats a `dedup-id`, and so was not stored again.
+    pub duplicate: bool,
+}
+
+/// The messages to cancel.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Cancel {
+    /// The `cancel-id` that they were published with.
+    pub cancel_id: String,
+}
+
+/// What a cancel has achieved.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Cancellation {
+    /// How many messages it has removed.
+    pub cancelled: u64,
+    /// How many more had started.
+    pub too_late: u64,
+}
+
 /// Some dead letters. It needs either `offsets` or `all`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

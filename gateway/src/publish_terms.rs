@@ -1,7 +1,7 @@
 //! A publish as a protocol hands it over, and what the protocol gets back.
 
 use serde::{Deserialize, Serialize};
-use weir_model::{Content, ExchangeRoute, Refusal, Time};
+use weir_model::{Content, ExchangeRoute, PublishReceipt, Refusal, Time};
 use weir_topics::{PublishMode, Qos};
 
 use crate::output::CommitBarrier;
@@ -27,11 +27,13 @@ pub struct Publish<'a> {
     pub blind_keys: usize,
     /// MQTT's QoS and retain flag.
     pub mode: PublishMode,
+    /// Whether its confirm can carry a [receipt](PublishResult::AcceptedAs).
+    pub wants_receipt: bool,
 }
 
 impl<'a> Publish<'a> {
     pub fn new(address: Address<'a>, content: Content<'a>) -> Self {
-        Self { address, content, more_keys: &[], blind_keys: 0, mode: Qos::AtLeastOnce.into() }
+        Self { address, content, more_keys: &[], blind_keys: 0, mode: Qos::AtLeastOnce.into(), wants_receipt: false }
     }
 }
 
@@ -52,6 +54,9 @@ pub enum PublishResult {
     Refused(Refusal),
     /// What [`try_publish`](crate::Publisher::try_publish) would have failed with, had it known at once.
     Misdirected(Refusal),
+    /// Accepted, for a publish that [wants a receipt](Publish::wants_receipt) and has one: a message that went to a
+    /// single queue, or a `$cancel`.
+    AcceptedAs(PublishReceipt),
 }
 
 /// Whether a client has to wait before more of its publishes are handled.

@@ -137,12 +137,28 @@ export interface MessagePage extends Page<Message> {
 
 export interface Standing {
   group: string;
-  state: "waiting" | "delayed" | "blocked" | "held" | "settled" | "dead" | "kept" | "filtered" | "removed";
+  state:
+    | "waiting"
+    | "delayed"
+    | "blocked"
+    | "rate-limited"
+    | "held"
+    | "settled"
+    | "cancelled"
+    | "dead"
+    | "kept"
+    | "filtered"
+    | "removed";
   holder: string | null;
   until_at: string | null;
   blocked_by: number | null;
   dead_letter_offset: number | null;
   delivery_count: number;
+}
+
+export interface Published {
+  message_id: string | null;
+  duplicate: boolean;
 }
 
 export interface MessageDetail {

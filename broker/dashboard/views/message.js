@@ -23,8 +23,10 @@ const TONES = {
   waiting: "plain",
   delayed: "plain",
   blocked: "warn",
+  "rate-limited": "warn",
   held: "info",
   settled: "good",
+  cancelled: "plain",
   dead: "bad",
   kept: "bad",
   filtered: "plain",
@@ -81,6 +83,8 @@ function explain(queue, { state, holder, until_at, blocked_by, dead_letter_offse
   if (blocked_by !== null) return ["Behind ", messageLink(queue, blocked_by), ", which has the same ordering key"];
   if (dead_letter_offset !== null) return ["See why in ", messageLink(`${queue}.dlq`, dead_letter_offset)];
   if (until_at !== null) return ["Due ", time(until_at)];
+  if (state === "rate-limited") return "It waits for a limit of the group or of its fairness key";
+  if (state === "cancelled") return "It was cancelled before it started";
   if (state === "kept") return "It is a dead letter that waits for a route with room";
   if (state === "removed") return "It was purged or dropped before the group had it";
   return state === "filtered" ? "Its key does not match the group's filter" : null;

@@ -1,5 +1,6 @@
 // The form that publishes a message, on a page of its own or on a queue's tab.
 
+/** @import { Published } from "../core/model.js" */
 /** @import { Fields } from "../parts/controls.js" */
 
 import { path, send } from "../core/api.js";
@@ -35,7 +36,8 @@ export function publishTo(name) {
 function publishForm(queue) {
   /** @type {(name: string, rows: number, placeholder?: string) => import("../core/markup.js").Child} */
   const lines = (name, rows, placeholder) => h("textarea", { name, rows, placeholder, spellcheck: "false" });
-  const options = "One a line. The headers ordering-key, delay, deliver-at and dedup-id are publisher options.";
+  const options =
+    "One a line. The publisher options are ordering-key, fairness-key, delay, deliver-at, dedup-id and cancel-id.";
   return form(
     (fields) => act(() => submit(queue ?? fields("queue"), fields)),
     { class: "panel form", "aria-label": "Publish a message" },
@@ -64,13 +66,16 @@ function publishForm(queue) {
  */
 async function submit(queue, fields) {
   const optional = ["key", "content_type", "correlation_id"].map((name) => [name, fields(name) || undefined]);
-  await send("POST", path`/queues/${queue}/messages`, {
+  const message = {
     ...Object.fromEntries(optional),
     body: fields("body"),
     encoding: fields("encoding"),
     headers: parseHeaders(fields("headers")),
-  });
-  return `Published to ${queue} at ${new Date().toLocaleTimeString()}.`;
+  };
+  /** @type {Published} */
+  const { message_id, duplicate } = await send("POST", path`/queues/${queue}/messages`, message, { return_id: true });
+  if (duplicate) return `It is a duplicate of ${message_id ?? "an earlier message"}, and was not stored again.`;
+  return `Published to ${queue}${message_id ? ` as ${message_id}` : ""} at ${new Date().toLocaleTimeString()}.`;
 }
 
 /** @param {string} text */

@@ -93,19 +93,19 @@ impl ApiRequest {
         result.map_err(|refusal| self.refused(refusal))
     }
 
-    /// Sends a publisher's one message, and waits until it is on disk. Returns false if it is unroutable.
-    pub(super) async fn confirm(&self, mut publisher: Publisher<()>) -> Result<bool> {
+    /// Sends a publisher's one message, and waits until it is on disk. A refusal is returned as an error.
+    pub(super) async fn confirm(&self, mut publisher: Publisher<()>) -> Result<PublishResult> {
         publisher.flush(clock::now());
         let confirm = poll_fn(|_| publisher.confirms().next().map_or(Poll::Pending, Poll::Ready)).await;
         match confirm.result {
-            PublishResult::Accepted => self.commit(confirm.barrier.0).await,
-            PublishResult::Unroutable => return Ok(false),
+            PublishResult::Accepted | PublishResult::AcceptedAs(_) => self.commit(confirm.barrier.0).await,
+            PublishResult::Unroutable => return Ok(confirm.result),
             PublishResult::Refused(refusal) | PublishResult::Misdirected(refusal) => return Err(self.refused(refusal)),
         }
         // Holding back the reply is what slows a publisher that storage or subscribers cannot keep up with.
         loop {
             let Backpressure { is_blocked: true, retry_at } = publisher.backpressure(clock::now()) else {
-                return Ok(true);
+                return Ok(confirm.result);
             };
             let wait = retry_at.map_or(Duration::MAX, |time| time.since(clock::now()));
             _ = timeout(wait, next_wake()).await;

@@ -108,6 +108,7 @@ impl From<Refusal> for ApiError {
             Refusal::NoSuchExchange(_) => (StatusCode::NOT_FOUND, "no-such-exchange"),
             Refusal::Conflict(_) | Refusal::ReservedExchange(_) => (StatusCode::CONFLICT, "conflict"),
             Refusal::Locked(_) | Refusal::InExclusiveUse(_) => (StatusCode::CONFLICT, "exclusive"),
+            Refusal::TooLate(_) => (StatusCode::CONFLICT, "too-late"),
             Refusal::TooMany { .. } => (StatusCode::CONFLICT, "too-many"),
             Refusal::QueueFull(_) | Refusal::RejectPublish(_) => (StatusCode::CONFLICT, "queue-full"),
             Refusal::TooLarge { .. } | Refusal::HeadersTooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),

@@ -27,7 +27,7 @@ pub struct MessageArgs {
     view: MessageViewArgs,
 }
 
-fn message_id(given: &str) -> Result<(QueueArg, u64), &'static str> {
+pub(super) fn message_id(given: &str) -> Result<(QueueArg, u64), &'static str> {
     let parse = |(queue, offset): (&str, &str)| Some((queue.into(), offset.parse().ok()?));
     given.rsplit_once(':').and_then(parse).ok_or("expected QUEUE:OFFSET, such as orders:42")
 }
@@ -113,6 +113,7 @@ pub(super) fn origin(cause: &DeadLetter) -> Option<String> {
 fn group_state_row(entry: &MessageInGroup) -> TableRow {
     let detail = match entry.state {
         MessageState::Blocked => entry.blocked_by.map(|offset| format!("behind offset {offset}")),
+        MessageState::RateLimited => Some("waits for a limit of the group or of its fairness key".to_owned()),
         MessageState::Dead => entry.dead_letter_offset.map(|offset| format!("dead letter {offset}")),
         _ => entry.until_at.map(|end| format!("until {end}")),
     };

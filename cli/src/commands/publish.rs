@@ -12,7 +12,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use data_encoding::BASE64;
 use serde_json::json;
-use weir_api::{Encoding, Publish};
+use weir_api::{Encoding, Publish, Published};
 use weir_model::QUEUE_PREFIX;
 
 use super::message::MAX_BODY_BYTES;
@@ -48,6 +48,9 @@ pub struct PublishArgs {
     /// Messages with the same one are handled one at a time, in order
     #[arg(long, value_name = "KEY")]
     ordering_key: Option<String>,
+    /// Groups take these keys in turn, and the queue's per_key limits apply to each
+    #[arg(long, value_name = "KEY")]
+    fairness_key: Option<String>,
     /// Hold it back for this long, such as 30s
     #[arg(long, value_name = "DURATION", value_parser = delay)]
     delay: Option<String>,
@@ -57,6 +60,9 @@ pub struct PublishArgs {
     /// A repeat with the same id is confirmed and not stored
     #[arg(long, value_name = "ID")]
     dedup_id: Option<String>,
+    /// What `weir cancel --cancel-id` finds it by; messages may share one
+    #[arg(long, value_name = "ID")]
+    cancel_id: Option<String>,
 }
 
 /// Requires a unit. The broker reads a bare number as milliseconds, but in a shell people expect seconds.
@@ -74,14 +80,32 @@ impl PublishArgs {
             headers: Some(self.headers()?),
             ..Publish::default()
         };
-        let send = |body| api.post::<()>(queue.route().join("messages"), &with_body(envelope.clone(), body)?);
+        let route = queue.route().join("messages").with("return_id", true);
+        let send = |body| {
+            let answer: Option<Published> = api.post(route.clone(), &with_body(envelope.clone(), body)?)?;
+            Ok(answer.unwrap_or_default())
+        };
         let is_typed = self.body.is_none() && self.file.is_none() && io::stdin().is_terminal();
         if is_typed {
             output::note("Reading from the terminal. End with Ctrl-D.");
         }
         let input = self.input()?;
-        let published = if self.lines { each_line(input, is_typed, send)? } else { send(whole(input)?).map(|()| 1)? };
-        out.tell(&json!({ "published": published }), format!("Published {} to {queue}.", counted(published, "message")))
+        if self.lines {
+            let (count, ids) = each_line(input, is_typed, send)?;
+            let (first, last) = ids.unzip();
+            let range = first.iter().zip(&last).map(|(first, last)| format!(", from {first} to {last}"));
+            let sentence = format!("Published {} to {queue}{}.", counted(count, "message"), String::from_iter(range));
+            return out
+                .tell(&json!({ "published": count, "first_message_id": first, "last_message_id": last }), sentence);
+        }
+        let Published { message_id, duplicate } = send(whole(input)?)?;
+        let sentence = match (&message_id, duplicate) {
+            (Some(id), false) => format!("Published 1 message to {queue}, as {id}."),
+            (None, false) => format!("Published 1 message to {queue}."),
+            (Some(id), true) => format!("It is a duplicate of {id}, and was not stored again."),
+            (None, true) => "It is a duplicate, and was not stored again.".to_owned(),
+        };
+        out.tell(&json!({ "published": 1, "message_id": message_id, "duplicate": duplicate }), sentence)
     }
 
     fn destination(&self) -> Result<(QueueArg, Option<String>)> {
@@ -98,6 +122,8 @@ impl PublishArgs {
             ("delay", &self.delay),
             ("deliver-at", &self.deliver_at),
             ("dedup-id", &self.dedup_id),
+            ("fairness-key", &self.fairness_key),
+            ("cancel-id", &self.cancel_id),
         ];
         let options = options.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value.clone()?)));
         let mut headers = BTreeMap::new();
@@ -125,7 +151,13 @@ fn whole(input: impl Read) -> Result<Vec<u8>> {
     Ok(body)
 }
 
-fn each_line(mut input: impl BufRead, is_typed: bool, send: impl Fn(Vec<u8>) -> Result<()>) -> Result<u64> {
+/// Returns how many messages it has published, and the ids of the first and the last.
+fn each_line(
+    mut input: impl BufRead,
+    is_typed: bool,
+    send: impl Fn(Vec<u8>) -> Result<Published>,
+) -> Result<(u64, Option<(String, String)>)> {
+    let mut ids = None;
     let bar = if is_typed { indicatif::ProgressBar::hidden() } else { count_bar("Publishing", None) };
     for number in 1_u64.. {
         let stopped = || format!("line {number}, after {}", counted(bar.position(), "message"));
@@ -137,11 +169,13 @@ fn each_line(mut input: impl BufRead, is_typed: bool, send: impl Fn(Vec<u8>) -> 
             line.pop_if(|last| *last == b'\r');
         }
         if !line.is_empty() {
-            send(line).with_context(stopped)?;
+            if let Some(id) = send(line).with_context(stopped)?.message_id {
+                ids = Some((ids.map_or_else(|| id.clone(), |(first, _)| first), id));
+            }
             bar.inc(1);
         }
     }
-    Ok(bar.position())
+    Ok((bar.position(), ids))
 }
 
 fn with_body(envelope: Publish, body: Vec<u8>) -> Result<Publish> {

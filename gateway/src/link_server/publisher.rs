@@ -9,7 +9,7 @@ use crate::consumer::Consumer;
 use crate::publish::Publisher;
 use crate::publish_terms::{Backpressure, PublishResult};
 use crate::sessions::{ClientSession, PublishingSession, SessionPublisher};
-use crate::wire::{BatchItem, PublishKind, Published};
+use crate::wire::{BatchItem, PublishKind, Published, ResultRun, into_runs};
 
 /// The result of an item that was never routed.
 type EarlyResult = Option<Box<PublishResult>>;
@@ -95,15 +95,8 @@ impl ServedPublisher {
         Ok(Published { results: self.take_results(), ..Published::default() })
     }
 
-    fn take_results(&mut self) -> Vec<(u32, PublishResult)> {
-        let mut results = Vec::<(u32, PublishResult)>::new();
-        for result in self.0.confirms().map(|confirm| confirm.token.map_or(confirm.result, |early| *early)) {
-            match results.last_mut() {
-                Some((count, last)) if *last == result => *count += 1,
-                _ => results.push((1, result)),
-            }
-        }
-        results
+    fn take_results(&mut self) -> Vec<ResultRun> {
+        into_runs(self.0.confirms().map(|confirm| confirm.token.map_or(confirm.result, |early| *early)))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{iter, mem, vec};
 
 use weir_core::Lsn;
-use weir_model::{Refusal, Time, Value};
+use weir_model::{PublishReceipt, Refusal, Time, Value};
 
 use super::router::{BatchResults, PublishRouter, RoutingState};
 use crate::connection::Gateway;
@@ -28,6 +28,8 @@ pub(crate) struct LocalPublisher<T> {
 struct PublishBatch<T> {
     publishes: vec::IntoIter<(T, RoutingState)>,
     results: BatchResults,
+    /// Each with the index of its result, in order.
+    receipts: Vec<(usize, PublishReceipt)>,
     barrier: CommitBarrier,
 }
 
@@ -130,13 +132,15 @@ impl<T> LocalPublisher<T> {
     }
 
     pub(crate) fn confirms(&mut self) -> impl Iterator<Item = Confirm<T>> {
-        iter::from_fn(|| self.done.pop_front()).flat_map(|PublishBatch { publishes, results, barrier }| {
-            publishes.zip(results).map(move |((token, routing), ((), result))| Confirm {
+        iter::from_fn(|| self.done.pop_front()).flat_map(|PublishBatch { publishes, results, receipts, barrier }| {
+            let mut receipts = receipts.into_iter().peekable();
+            publishes.zip(results).enumerate().map(move |(index, ((token, routing), ((), result)))| Confirm {
                 token,
-                result: match result {
+                result: match (result, receipts.next_if(|(of, _)| *of == index)) {
                     _ if routing.is_unroutable => PublishResult::Unroutable,
-                    Ok(()) => PublishResult::Accepted,
-                    Err(refusal) => PublishResult::Refused(refusal),
+                    (Ok(()), None) => PublishResult::Accepted,
+                    (Ok(()), Some((_, receipt))) => PublishResult::AcceptedAs(receipt),
+                    (Err(refusal), _) => PublishResult::Refused(refusal),
                 },
                 barrier: if routing.awaits_disk { barrier } else { CommitBarrier::default() },
             })
@@ -156,6 +160,7 @@ impl<T> LocalPublisher<T> {
     pub(crate) fn finish_batch(&mut self, lsn: Lsn, results: BatchResults) {
         self.unsent.iter().for_each(|&(_, routing)| self.router.count_unroutable(routing));
         let publishes = mem::take(&mut self.unsent).into_iter();
-        self.done.push_back(PublishBatch { publishes, results, barrier: CommitBarrier(lsn) });
+        let receipts = self.router.queues.take_receipts();
+        self.done.push_back(PublishBatch { publishes, results, receipts, barrier: CommitBarrier(lsn) });
     }
 }

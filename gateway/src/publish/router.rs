@@ -55,14 +55,14 @@ impl PublishRouter {
         headers: impl Fn() -> H,
         now: Time,
     ) -> Result<RoutingState, Refusal> {
-        let Publish { address, content, more_keys, blind_keys, mode } = *publish;
+        let Publish { address, content, more_keys, blind_keys, mode, wants_receipt } = *publish;
         let address = address.resolve(more_keys);
         address.check_rights(&mut self.rights, more_keys, &headers)?;
-        match address {
+        let routing = match address {
             Address::Queue(address) => {
                 self.queues.push(address, content, headers(), (), now);
                 let is_unroutable = matches!(self.queues.refusal(), Some(Refusal::Unroutable(_)));
-                Ok(RoutingState { awaits_disk: true, is_unroutable, ..self.note_stored() })
+                RoutingState { awaits_disk: true, is_unroutable, ..self.note_stored() }
             }
             Address::Exchange(route) => {
                 let (cc, bcc) = more_keys.split_at(more_keys.len() - blind_keys);
@@ -72,7 +72,7 @@ impl PublishRouter {
                 if is_routed && mode.fan_out == FanOutPolicy::AllOrNone {
                     self.queues.make_all_or_nothing(now);
                 }
-                Ok(RoutingState { is_unroutable: !is_routed && self.queues.refusal().is_none(), ..self.note_stored() })
+                RoutingState { is_unroutable: !is_routed && self.queues.refusal().is_none(), ..self.note_stored() }
             }
             Address::Topic(topic) => {
                 let options = self.exchanges.topic_options(topic, content, headers(), now)?;
@@ -85,9 +85,13 @@ impl PublishRouter {
                 let reached_topic = topics.publish(TopicPublish { topic, content, mode }, &mut self.queues, now);
                 let is_stored = mode.retain || self.queues.last_is_stored();
                 let is_unroutable = !reached_topic && self.queues.refusal().is_none();
-                Ok(RoutingState { is_stored, awaits_disk: is_stored, is_unroutable, reached_topic })
+                RoutingState { is_stored, awaits_disk: is_stored, is_unroutable, reached_topic }
             }
+        };
+        if wants_receipt && routing.awaits_disk {
+            self.queues.ask_for_receipt();
         }
+        Ok(routing)
     }
 
     /// A publisher that stores messages in queues must not be held up by a slow subscriber to its topics.

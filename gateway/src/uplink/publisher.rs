@@ -10,7 +10,9 @@ use weir_model::{AckToken, Outcome, Refusal, Value};
 use super::connection::{Arrival, RemoteConnection};
 use crate::output::CommitBarrier;
 use crate::publish_terms::{Backpressure, Confirm, Publish, PublishResult};
-use crate::wire::{Answer, BatchItem, ConsumerId, PublishKind, Published, Request, WirePublish, encode_item};
+use crate::wire::{
+    Answer, BatchItem, ConsumerId, PublishKind, Published, Request, WirePublish, encode_item, from_runs,
+};
 
 pub(crate) struct RemotePublisher<T> {
     pub connection: Arc<RemoteConnection>,
@@ -81,8 +83,7 @@ impl<T> RemotePublisher<T> {
                 Answer::Published(published) => published.results,
                 _ => vec![(u32::MAX, PublishResult::Refused(Refusal::Unavailable))],
             };
-            let results = results.into_iter().flat_map(|(count, result)| iter::repeat_n(result, count as usize));
-            iter::zip(tokens, results).map(|(token, result)| Confirm {
+            iter::zip(tokens, from_runs(results)).map(|(token, result)| Confirm {
                 token,
                 result,
                 barrier: CommitBarrier::default(),

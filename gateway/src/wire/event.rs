@@ -11,9 +11,8 @@ use weir_model::{
 };
 use weir_topics::{DeliveryAttributes, OwnedTopicDelivery, RetainedCursor, SubscribeError, TopicDelivery};
 
-use super::{ConnectionId, ConsumerId, SessionClaim};
+use super::{ConnectionId, ConsumerId, ResultRun, SessionClaim};
 use crate::operation::{OperationResult, VirtualHostError};
-use crate::publish_terms::PublishResult;
 use crate::session_terms::{SessionEnd, SessionRules, StoredSubscription};
 
 #[derive(Serialize, Deserialize)]
@@ -68,8 +67,7 @@ pub(crate) enum Answer {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Published {
-    /// Each with the number of items in a row that have it.
-    pub results: Vec<(u32, PublishResult)>,
+    pub results: Vec<ResultRun>,
     /// The QoS 2 ids in the batch, each with whether it now awaits its release.
     pub ids: Vec<(u16, bool)>,
     /// The bytes at the end of the batch that have had to wait. If there are any, a further answer follows.

@@ -7,6 +7,7 @@ mod frames;
 mod port;
 mod publish;
 mod request;
+mod results;
 
 use std::time::Duration;
 
@@ -26,6 +27,7 @@ pub(crate) use self::request::{
     Credit, Detachment, Entry, JoinTerms, MemberRequest, NodeReport, Notice, Opening, Progress, Request,
     SessionRequest, Settlement, Upward,
 };
+pub(crate) use self::results::{ResultRun, from_runs, into_runs};
 
 /// A node's number for one of its clients' connections.
 pub(crate) type ConnectionId = u64;

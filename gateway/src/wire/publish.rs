@@ -42,6 +42,7 @@ pub(crate) struct WirePublish<'a> {
     more_keys: Vec<&'a str>,
     blind_keys: usize,
     mode: PublishMode,
+    wants_receipt: bool,
     /// The leader knows no protocol's encoding of them.
     pub headers: Vec<(&'a str, Value<'a>)>,
 }
@@ -52,15 +53,27 @@ fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Erro
 
 impl<'a> WirePublish<'a> {
     pub(crate) fn new(publish: &Publish<'a>, headers: Vec<(&'a str, Value<'a>)>) -> Self {
-        let Publish { address, content, more_keys, blind_keys, mode } = *publish;
+        let Publish { address, content, more_keys, blind_keys, mode, wants_receipt } = *publish;
         let Content { format, properties, body, time_to_live, priority, .. } = content;
         let more_keys = more_keys.to_vec();
-        Self { address, format, properties, body, time_to_live, priority, more_keys, blind_keys, mode, headers }
+        Self {
+            address,
+            format,
+            properties,
+            body,
+            time_to_live,
+            priority,
+            more_keys,
+            blind_keys,
+            mode,
+            wants_receipt,
+            headers,
+        }
     }
 
     pub(crate) fn publish(&self) -> Publish<'_> {
-        let Self { address, time_to_live, priority, ref more_keys, blind_keys, mode, .. } = *self;
+        let Self { address, time_to_live, priority, ref more_keys, blind_keys, mode, wants_receipt, .. } = *self;
         let content = Content { time_to_live, priority, ..Content::new(self.format, self.properties, self.body) };
-        Publish { address, content, more_keys, blind_keys: blind_keys.min(more_keys.len()), mode }
+        Publish { address, content, more_keys, blind_keys: blind_keys.min(more_keys.len()), mode, wants_receipt }
     }
 }

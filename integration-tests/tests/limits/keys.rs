@@ -19,8 +19,9 @@ fn broker(limits: &str) -> Broker {
 /// Returns the reason why the publish is refused, or an empty string.
 async fn publish(client: &mut MqttClient, topic: &str, header: &str) -> String {
     let puback = client.publish_with(topic, "", user_properties(&[("h", header)])).await;
-    assert_eq!(puback.reason == PubAckReason::Success, puback.properties.is_none());
-    puback.properties.and_then(|it| it.reason_string).unwrap_or_default()
+    let reason = puback.properties.and_then(|it| it.reason_string);
+    assert_eq!(puback.reason == PubAckReason::Success, reason.is_none());
+    reason.unwrap_or_default()
 }
 
 /// Returns the reason why the subscription is refused, or an empty string.

@@ -8,6 +8,7 @@ use data_encoding::BASE64;
 use serde_json::{Value, json};
 use weir_amqp091::BasicMessage;
 use weir_gateway::Consumer;
+use weir_gateway::PublishResult;
 use weir_metadata::objects::tables;
 use weir_metadata::rabbitmq::Fields;
 use weir_model::{AckSupport, Delivery, DeliveryCredit, LeaveReason, Outcome, ViewReaders};
@@ -30,7 +31,7 @@ pub(super) async fn publish(call: Call, exchange: &str) -> Result<Response> {
     let message = message.encode(user, call.api.engine.limits()).map_err(ApiError::bad_request)?;
     let mut publisher = call.api.gateway().await?.publisher();
     message.publish(&mut publisher, clock::now());
-    reply(json!({ "routed": call.api.confirm(publisher).await? }))
+    reply(json!({ "routed": call.api.confirm(publisher).await? != PublishResult::Unroutable }))
 }
 
 fn read_message(fields: Fields<'_>, exchange: &str) -> Result<BasicMessage, String> {

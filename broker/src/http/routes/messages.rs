@@ -116,7 +116,7 @@ fn browse(
 #[into_params(parameter_in = Path)]
 pub(super) struct OffsetPath {
     /// What follows the last colon of a `message-id`.
-    offset: u64,
+    pub offset: u64,
 }
 
 /// Show a message, and its state in each group.

@@ -30,6 +30,8 @@ impl PublisherConfirms {
             PublishResult::Misdirected(refusal) => return Err(refusal.into()),
             // Without a leader, the whole connection is about to close.
             PublishResult::Refused(Refusal::RejectPublish(_) | Refusal::Unavailable) if !self.is_enabled => {}
+            // A `$cancel` that has lost its race is no mistake of the client's.
+            PublishResult::Refused(Refusal::TooLate(_)) if !self.is_enabled => {}
             PublishResult::Refused(refusal) if !self.is_enabled => {
                 return Err(ReplyCode::PreconditionFailed.because(refusal));
             }
@@ -39,7 +41,7 @@ impl PublisherConfirms {
                 method::put_confirm(out.buffer(), channel, NACK, self.sent, false);
             }
             PublishResult::Unroutable => returned.iter().for_each(|message| send_back(message, channel, max, out)),
-            PublishResult::Accepted => {}
+            PublishResult::Accepted | PublishResult::AcceptedAs(_) => {}
         }
         self.decided += u64::from(self.is_enabled);
         self.passed = self.late.min(self.passed + 1);

@@ -1,6 +1,7 @@
 //! Tells publishers what became of their messages.
 
 use weir_gateway::{Confirm, Output, PublishResult};
+use weir_model::Refusal;
 
 use crate::codec::error::Error;
 use crate::codec::{Writer, descriptor, frame};
@@ -18,11 +19,13 @@ pub(crate) fn write_confirms(
         out.hold_until(barrier);
         let mut last = first.delivery_id;
         match result {
+            // A `$cancel` that has lost its race is no reason to end the link.
+            PublishResult::Refused(Refusal::TooLate(_)) if first.settled => {}
             PublishResult::Refused(refusal) | PublishResult::Misdirected(refusal) if first.settled => {
                 unreported.push((first, refusal.into()))
             }
             _ if first.settled => {}
-            PublishResult::Accepted => {
+            PublishResult::Accepted | PublishResult::AcceptedAs(_) => {
                 while let Some(next) = confirms
                     .next_if(|next| next.result == PublishResult::Accepted && next.token.continues(&first, last))
                 {

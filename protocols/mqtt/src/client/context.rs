@@ -36,7 +36,7 @@ pub(crate) struct ConnectionContext {
     /// The traffic that has yet to be added to the server's counters.
     pub received: Traffic,
     pub sent: Traffic,
-    /// For the properties of a delivery.
+    /// For the properties of a delivery or a receipt.
     pub scratch: Vec<u8>,
 }
 
@@ -64,6 +64,11 @@ impl ConnectionContext {
             sent,
             scratch,
         }
+    }
+
+    /// Whether its PUBACKs and PUBRECs may say what became of a publish. Another broker has no use for that.
+    pub(crate) fn takes_receipts(&self) -> bool {
+        self.peer_kind == PeerKind::Client && self.encoder.is_v5() && self.encoder.explains
     }
 
     /// The encoder, for writing one packet.

@@ -6,10 +6,11 @@ use weir_gateway::{
     Address, Confirm, DropReason, FanOutPolicy, NO_LEADER, Output, PublishMode, PublishResult, PublishingSession,
     SessionPublisher,
 };
-use weir_model::{Refusal, Time, is_queue_address};
+use weir_model::{PublishReceipt, Refusal, Time, is_queue_address};
 
 use super::context::{ConnectionContext, PeerKind};
 use crate::bridge_properties::{self, DEDUP_ID};
+use crate::codec::properties::{self, PropertyValue, USER_PROPERTY};
 use crate::codec::{PacketId, PacketKind, Properties, ProtocolError, Publish, Qos, ReasonCode, is_topic_name};
 use crate::content::{content_of, is_ordinary_topic};
 
@@ -101,13 +102,9 @@ impl InboundPublishes {
             let publish = (&for_gateway(&packet, mode), once, Some(dedup_id));
             self.publisher.publish(session, publish, || packet.properties.user(), reply, now);
         } else {
-            self.publisher.publish(
-                session,
-                (&for_gateway(packet, mode), once, None),
-                || packet.properties.user(),
-                reply,
-                now,
-            );
+            let wants_receipt = packet.qos != Qos::AtMostOnce && cx.takes_receipts();
+            let publish = weir_gateway::Publish { wants_receipt, ..for_gateway(packet, mode) };
+            self.publisher.publish(session, (&publish, once, None), || packet.properties.user(), reply, now);
         }
         Ok(())
     }
@@ -184,6 +181,11 @@ fn write_reply(cx: &mut ConnectionContext, confirm: Confirm<Reply>, out: &mut Ou
     out.hold_until(confirm.barrier);
     match confirm.result {
         PublishResult::Accepted | PublishResult::Unroutable => cx.ack(kind, id, reason, out),
+        PublishResult::AcceptedAs(receipt) => {
+            put_receipt(&mut cx.scratch, &receipt);
+            cx.reply().ack_with(out.buffer(), kind, id, &cx.scratch);
+            cx.scratch.clear();
+        }
         PublishResult::Refused(Refusal::Denied(_)) if hides_denial => cx.ack(kind, id, reason, out),
         // A client takes any answer as final. Without one, it sends the message again over its next connection.
         PublishResult::Refused(Refusal::Unavailable) => {
@@ -207,4 +209,19 @@ fn write_reply(cx: &mut ConnectionContext, confirm: Confirm<Reply>, out: &mut Ou
         }
     }
     Ok(())
+}
+
+fn put_receipt(buffer: &mut Vec<u8>, receipt: &PublishReceipt) {
+    let mut put = |name, value: &str| properties::put(buffer, USER_PROPERTY, PropertyValue::Pair(name, value));
+    if let Some(message_id) = receipt.message_id() {
+        put("message-id", &message_id);
+    }
+    match receipt {
+        PublishReceipt::Stored { .. } => {}
+        PublishReceipt::Repeat { .. } => put("duplicate", "true"),
+        PublishReceipt::Cancelled { count, too_late } => {
+            put("cancelled", &count.to_string());
+            put("too-late", &too_late.to_string());
+        }
+    }
 }

@@ -70,6 +70,12 @@ impl PacketEncoder {
         }
     }
 
+    /// A successful PUBACK or PUBREC, for a client that takes properties in one.
+    pub(crate) fn ack_with(self, buffer: &mut Vec<u8>, kind: PacketKind, id: PacketId, properties: &[u8]) {
+        let [high, low] = id.to_be_bytes();
+        self.annotated(buffer, kind, &[high, low, ReasonCode::SUCCESS.0], properties, &[]);
+    }
+
     pub(crate) fn suback(self, buffer: &mut Vec<u8>, id: PacketId, reasons: &[ReasonCode], properties: &[u8]) {
         let code = |reason: &ReasonCode| if self.is_v5() { reason.0 } else { reason.0.min(ReasonCode::UNSPECIFIED.0) };
         let codes: Vec<u8> = reasons.iter().map(code).collect();

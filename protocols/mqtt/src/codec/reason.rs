@@ -49,6 +49,8 @@ impl ReasonCode {
             Refusal::BadAddress { .. } | Refusal::NoSuchQueue(_) | Refusal::Unroutable(_) => Self::TOPIC_INVALID,
             Refusal::TooLarge { .. } | Refusal::HeadersTooLarge { .. } => Self::QUOTA_EXCEEDED,
             _ if refusal.is_lack_of_room() => Self::QUOTA_EXCEEDED,
+            // Nothing else gets this code, so a program need not read the reason string.
+            Refusal::TooLate(_) => Self::UNSPECIFIED,
             Refusal::Denied(_) => Self::NOT_AUTHORIZED,
             _ => Self::IMPLEMENTATION_SPECIFIC,
         }

@@ -104,7 +104,8 @@ fn a_qos_2_publish_is_stored_once_wherever_the_power_fails() {
         }
         let rig = rig.after_power_loss();
         let mut publisher = rig.resume("p").0;
-        assert_eq!(publisher.ask(&publish_as(0x34 | DUP, topic, 1, b"", b"first")), [ack(0x50, 1)]);
+        let pubrec = if topic == "$queue/q" && !is_synced { stored_as(0x50, 1, "q:0") } else { ack(0x50, 1) };
+        assert_eq!(publisher.ask(&publish_as(0x34 | DUP, topic, 1, b"", b"first")), [pubrec]);
         publisher.send(&ack(0x62, 1));
         assert_eq!((publisher.ready(), publisher.read()), (vec![], vec![ack(0x70, 1)]));
 

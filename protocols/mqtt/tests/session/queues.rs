@@ -15,7 +15,7 @@ fn confirms_wait_for_the_disk_and_keep_their_order() {
     let mut client = Rig::new().client("p");
     client.send(&[publish("a", 1, 1, &[], b""), job(2, b""), publish("a", 1, 3, &[], b"")].concat());
     assert_eq!(client.ready(), ack(0x40, 1));
-    assert_eq!(client.read(), [ack(0x40, 2), ack(0x40, 3)]);
+    assert_eq!(client.read(), [stored_as(0x40, 2, "q:0"), ack(0x40, 3)]);
 }
 
 #[test]
@@ -84,7 +84,10 @@ fn a_repeated_qos_2_publish_is_stored_once() {
     let rig = Rig::new();
     let (mut worker, mut publisher) = (rig.client("w"), rig.client("p"));
     worker.subscribe("$queue/q", 1, &[]);
-    assert_eq!(publisher.ask(&publish("$queue/q", 2, 1, &[], b"").repeat(2)), [ack(0x50, 1), ack(0x50, 1)]);
+    assert_eq!(
+        publisher.ask(&publish("$queue/q", 2, 1, &[], b"").repeat(2)),
+        [stored_as(0x50, 1, "q:0"), ack(0x50, 1)]
+    );
     assert_eq!(worker.deliveries().len(), 1);
     let refusals = publisher.ask(&publish("$queue/q/$typo", 2, 2, &[], b"").repeat(2));
     let code = |pubrec: &Vec<u8>| match mqttbytes::v5::read(&mut pubrec[..].into(), usize::MAX) {
@@ -175,7 +178,7 @@ fn only_an_ordinary_publish_that_is_stored_waits_for_the_disk() {
     assert_eq!(client.ready(), ack(0x40, 1));
     client.send(&publish("stored/a", 1, 2, &[], b""));
     assert_eq!(client.ready(), b"");
-    assert_eq!(client.read(), [ack(0x40, 2)]);
+    assert_eq!(client.read(), [stored_as(0x40, 2, "q:0")]);
 }
 
 #[test]

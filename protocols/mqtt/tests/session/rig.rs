@@ -311,6 +311,11 @@ pub(crate) fn ack(first: u8, id: u16) -> Vec<u8> {
     packet(first, &[&id.to_be_bytes()])
 }
 
+/// The PUBACK or PUBREC of a message that a queue has stored.
+pub(crate) fn stored_as(first: u8, id: u16, message_id: &str) -> Vec<u8> {
+    packet(first, &[&id.to_be_bytes(), &[0], &user_properties(&[("message-id", message_id)])])
+}
+
 /// A PUBLISH by its first byte, with any id and properties.
 pub(crate) fn publish_as(first: u8, topic: &str, id: u16, properties: &[u8], payload: &[u8]) -> Vec<u8> {
     let id = if first & 0b110 == 0 { &[][..] } else { &id.to_be_bytes() };

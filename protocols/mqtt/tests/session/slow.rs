@@ -89,7 +89,8 @@ fn a_slow_subscriber_delays_nothing_that_its_publisher_sends_to_others() {
             assert_eq!(publisher.ask(&publish("a", 1, 1, &[], &vec![0; BACKLOG_BYTES])), [ack(0x40, 1)], "{filter}");
             other.read();
         }
-        assert_eq!(publisher.ask(&publish(topic, 1, 2, &[], b"last")), [ack(0x40, 2)], "{filter}");
+        let confirm = if topic == "$queue/q" { stored_as(0x40, 2, "q:1") } else { ack(0x40, 2) };
+        assert_eq!(publisher.ask(&publish(topic, 1, 2, &[], b"last")), [confirm], "{filter}");
         assert_eq!(payloads(&other.read()), ["last"], "{filter}");
     }
 }
