@@ -29,7 +29,7 @@ fn least_level(method: &Method, path: &str) -> AdminLevel {
         // It has its own levels, as a user's tags give them.
         None if is_management(path) => AdminLevel::None,
         // The route checks the right to publish instead.
-        Some(["", "queues", _, "messages"]) if method == Method::POST => AdminLevel::None,
+        Some(["", "queues", _, "messages" | "cancel"]) if method == Method::POST => AdminLevel::None,
         Some(_) if !method.is_safe() => AdminLevel::Full,
         Some(route) if !has_only_counts(route) => AdminLevel::ReadOnly,
         // Nothing outside the API changes anything, or shows a message.

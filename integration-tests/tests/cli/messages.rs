@@ -78,7 +78,9 @@ fn publisher_options_have_their_effect() {
 #[test]
 fn lines_become_messages_and_browsing_leaves_them_there() {
     let broker = Broker::start();
-    assert_eq!(broker.run_with_input("publish orders --lines --json", "a\r\n\nb\nc"), "{\"published\":3}\n");
+    let said: Value =
+        serde_json::from_str(&broker.run_with_input("publish orders --lines --json", "a\r\n\nb\nc")).unwrap();
+    assert_eq!(said, json!({ "published": 3, "first_message_id": "orders:0", "last_message_id": "orders:2" }));
     let start = broker.run("queue browse orders -n 2");
     assert_row(&start, &["orders:1", "b"]);
     assert!(start.ends_with("There are more: --from 2\n"));
@@ -148,4 +150,37 @@ fn tail_says_what_it_missed() {
     assert_eq!(tail.status(), Some(0));
     assert!(tail.read("err").ends_with("(2 messages came and went unseen)\n"));
     assert_row(&tail.read("out"), &["orders:2", "seen"]);
+}
+
+#[test]
+fn a_publish_says_the_id_and_whether_it_is_a_duplicate() {
+    let broker = Broker::start();
+    assert_eq!(broker.run("publish orders a --dedup-id once"), "Published 1 message to \"orders\", as orders:0.\n");
+    assert!(broker.run("publish orders a --dedup-id once").contains("duplicate of orders:0"));
+    let said = |id, duplicate| json!({ "published": 1, "message_id": id, "duplicate": duplicate });
+    assert_eq!(broker.json("publish orders a --dedup-id once"), said("orders:0", true));
+    assert_eq!(broker.json("publish orders b"), said("orders:1", false));
+    assert!(broker.run_with_input("publish orders --lines", "c\nd\ne").contains("from orders:2 to orders:4"));
+    assert!(broker.fails(REFUSED, ["publish", "orders", "f", "--fairness-key", ""]).contains("bad fairness-key"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn jobs_are_cancelled_made_due_and_shown_as_limited() {
+    let broker = Broker::with_config("queues: [{ name: orders, per_key: { max_in_flight: 1 } }]");
+    let mut worker = worker(&broker, "w", "workers").await;
+    broker.run_with_input("publish orders --lines --fairness-key acme --cancel-id batch", "a\nb\nc");
+    broker.run_with_input("publish orders --lines --delay 1h", "d\ne");
+    assert_eq!(worker.next().await.payload, "a");
+    assert_row(&broker.run("message orders:1"), &["workers", "rate-limited"]);
+
+    assert_eq!(broker.run("cancel orders --cancel-id batch"), "Cancelled 2 messages. It was too late for 1 more.\n");
+    assert_eq!(broker.json("cancel orders:3"), json!({ "cancelled": 1, "too_late": 0 }));
+    assert_row(&broker.run("message orders:3"), &["workers", "cancelled"]);
+    assert!(broker.fails(REFUSED, "cancel orders:0").contains("too late"));
+    assert!(broker.fails(USAGE, "cancel orders").contains("--cancel-id"));
+    broker.fails(NOT_FOUND, "cancel absent:0");
+
+    broker.fails(REFUSED, "make-due orders:0");
+    broker.run("make-due orders:4");
+    assert_eq!(worker.next().await.payload, "e");
 }

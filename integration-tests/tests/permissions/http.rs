@@ -91,6 +91,12 @@ fn publishing_follows_the_rules_of_any_protocol() {
     let publish = |who, queue| ask(&broker, who, &format!("POST /api/v1/queues/{queue}/messages")).0;
     assert_eq!([publish("worker", "mine"), publish("worker", "other")], [204, 403]);
     assert_eq!([publish("barred", "mine"), publish("barred", "other")], [403, 204]);
+
+    // 409 says that there was nothing to cancel.
+    let cancel =
+        |who, queue| ask_with(&broker, who, &format!("POST /api/v1/queues/{queue}/cancel"), r#"{"cancel_id":"a"}"#).0;
+    assert_eq!([cancel("worker", "mine"), cancel("worker", "other")], [409, 403]);
+    assert_eq!([cancel("barred", "mine"), cancel("barred", "other"), cancel("viewer", "mine")], [403, 409, 403]);
 }
 
 #[test]
