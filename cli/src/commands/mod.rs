@@ -9,6 +9,7 @@ mod dlq_holders;
 mod document;
 mod group;
 mod import;
+mod job_control;
 mod message;
 mod permissions;
 mod policy;
@@ -51,6 +52,10 @@ pub enum RemoteCommand {
     Dlq(dlq::DlqCommand),
     /// Store a message in a queue
     Publish(publish::PublishArgs),
+    /// Remove jobs that have not started
+    Cancel(job_control::CancelArgs),
+    /// End a job's delay or backoff now
+    MakeDue(job_control::MakeDueArgs),
     /// Follow a queue's messages, without consuming them
     Tail(tail::TailArgs),
     /// Store a job in a queue at the times of a cron expression
@@ -111,6 +116,8 @@ impl RemoteCommand {
             Self::Message(command) => command.run(&connect()?, out),
             Self::Dlq(command) => command.run(&connect()?, out),
             Self::Publish(command) => command.run(&connect()?, out),
+            Self::Cancel(command) => command.run(&connect()?, out),
+            Self::MakeDue(command) => command.run(&connect()?, out),
             Self::Tail(command) => command.run(&connect()?, out),
             Self::Schedule(command) => command.run(&connect()?, out),
             Self::Connection(command) => command.run(&connect()?, out),

@@ -10,6 +10,7 @@ mod exchanges;
 mod group_control;
 mod groups;
 mod imports;
+mod job_control;
 mod messages;
 mod policies;
 mod publish;
@@ -49,6 +50,9 @@ pub(super) fn all() -> OpenApiRouter<Arc<Node>> {
         .routes(routes!(queues::purge_queue))
         .routes(routes!(messages::list_messages, publish::publish))
         .routes(routes!(messages::show_message))
+        .routes(routes!(job_control::cancel_by_id))
+        .routes(routes!(job_control::cancel_message))
+        .routes(routes!(job_control::make_due))
         .routes(routes!(groups::list_all_groups))
         .routes(routes!(groups::list_groups, group_control::create_group))
         .routes(routes!(groups::show_group, group_control::delete_group))
