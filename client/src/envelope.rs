@@ -29,7 +29,8 @@ pub(crate) fn find<'a>(pairs: &'a [(String, String)], name: &str) -> Option<&'a 
 
 /// Whether a property is a publish option that the broker interprets.
 pub(crate) fn is_option(name: &str) -> bool {
-    ["ordering-key", "delay", "deliver-at", "dedup-id"].contains(&name.strip_prefix("x-").unwrap_or(name))
+    const OPTIONS: [&str; 6] = ["ordering-key", "fairness-key", "delay", "deliver-at", "dedup-id", "cancel-id"];
+    OPTIONS.contains(&name.strip_prefix("x-").unwrap_or(name))
 }
 
 /// Rounds up, so that no delay ends early.

@@ -84,6 +84,8 @@ pub enum RefusalKind {
     TooLarge,
     /// Anything else, such as a bad option or offset.
     BadRequest,
+    /// There was nothing left to cancel. [`Client::cancel`](crate::Client::cancel) returns that as an outcome.
+    TooLate,
 }
 
 impl Error {

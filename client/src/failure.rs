@@ -34,9 +34,15 @@ pub enum Failure {
     TimedOut(Duration),
 }
 
-fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+type AnyError = dyn std::error::Error + 'static;
+
+/// The error itself, and then its causes.
+pub(crate) fn causes(error: &AnyError) -> impl Iterator<Item = &AnyError> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+fn with_causes(error: &AnyError) -> String {
+    causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 /// The application's callback for a failure to handle an `M`.

@@ -8,6 +8,7 @@
 //! | To | Use |
 //! |---|---|
 //! | send a job or an event | [`Client::publish`] |
+//! | take back a job that has not started | [`Client::cancel`] |
 //! | work on jobs from durable queues | a [`Bus`] of [`Worker`]s |
 //! | hear what is published to ordinary topics | a [`Subscriber`] |
 //! | replay a stream | a [`Reader`] |
@@ -16,6 +17,7 @@
 
 #![warn(missing_docs)]
 
+mod cancel;
 mod client;
 mod codec;
 mod consumers;
@@ -34,13 +36,14 @@ mod task_scope;
 mod tls;
 
 pub use bytes::Bytes;
+pub use cancel::Cancellation;
 pub use client::{Client, ClientBuilder};
 pub use codec::{Codec, Json, Raw};
-pub use consumers::{Bus, BusBuilder, Consumer, Exhausted, Worker};
+pub use consumers::{Bus, BusBuilder, Consumer, Defer, Exhausted, Worker};
 pub use envelope::Message;
 pub use error::{BoxError, Error, HandlerResult, Refusal, RefusalKind};
 pub use failure::Failure;
-pub use publish::Publish;
+pub use publish::{Confirmation, Publish};
 pub use reader::{Entry, Position, Reader, ReaderBuilder};
 pub use retry::Retry;
 pub use subscriber::{Context, Event, Subscriber};

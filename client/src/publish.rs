@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use rumqttc::v5::mqttbytes::v5::PublishProperties;
 use serde::Serialize;
 
-use crate::envelope::{MESSAGE_ID, MESSAGE_TYPE, TIMESTAMP, UserProperties, is_option, millis, since_epoch};
+use crate::envelope::{MESSAGE_ID, MESSAGE_TYPE, TIMESTAMP, UserProperties, find, is_option, millis, since_epoch};
 use crate::naming::TypeName;
 use crate::{BoxError, Client, Codec, Error, Json, syntax};
 
@@ -35,7 +35,8 @@ impl Client {
     }
 }
 
-/// A message that is ready to send. Awaiting it sends it, and returns its id once the broker has confirmed it.
+/// A message that is ready to send. Awaiting it sends it, and returns its [id](Self::id) once the broker has confirmed
+/// it. For the id that its queue gives it, await [`confirmation`](Self::confirmation) instead.
 ///
 /// If the connection is lost before the confirm, the message is resent, so it may be stored twice unless it has a
 /// [`dedup_id`](Self::dedup_id). Awaiting many at once is much faster than awaiting them one by one.
@@ -51,6 +52,19 @@ pub struct Publish {
     correlation_id: Option<String>,
     headers: UserProperties,
     options: UserProperties,
+}
+
+/// What the broker has said about a message that it has confirmed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Confirmation {
+    /// The [id](Publish::id) in the message's envelope.
+    pub id: String,
+    /// Its queue and offset, such as `orders:42`, which [`Client::cancel_message`] and `weir message` take. For a
+    /// duplicate this is the original's. A message on a channel has one only if exactly one queue stores it.
+    pub message_id: Option<String>,
+    /// Whether it repeats a [`dedup_id`](Publish::dedup_id), and so was not stored again.
+    pub is_duplicate: bool,
 }
 
 #[derive(Debug)]
@@ -111,6 +125,17 @@ impl Publish {
         self.option("x-ordering-key", key.into())
     }
 
+    /// Sets the fairness key, such as a tenant's name. Each group takes the keys in turn, and the queue's `per_key`
+    /// limits apply to each.
+    pub fn fairness_key(self, key: impl Into<String>) -> Self {
+        self.option("x-fairness-key", key.into())
+    }
+
+    /// Sets the id by which [`Client::cancel`] finds the message. Several messages may share one.
+    pub fn cancel_id(self, id: impl Into<String>) -> Self {
+        self.option("x-cancel-id", id.into())
+    }
+
     /// Delays delivery by this long, which may be up to a year.
     pub fn delay(self, delay: Duration) -> Self {
         self.option("x-delay", millis(delay))
@@ -132,10 +157,11 @@ impl Publish {
         self
     }
 
-    async fn send(self) -> Result<String, Error> {
+    /// Sends the message as awaiting it does, and returns all that the broker's confirm says.
+    pub async fn confirmation(self) -> Result<Confirmation, Error> {
         let address = match self.destination {
             Destination::Topic(topic) => self.type_name.topic(topic, self.client.namer())?.address()?,
-            Destination::Channel(_) if crate::envelope::find(&self.options, "x-delay").is_some() => {
+            Destination::Channel(_) if find(&self.options, "x-delay").is_some() => {
                 return Err(Error::Invalid("a delay needs a queue, and this is published to a channel".into()));
             }
             Destination::Channel(channel) => syntax::check_topic("channel", &channel).map(|()| channel)?,
@@ -159,8 +185,9 @@ impl Publish {
 
         let (content_type, correlation_data) = (self.content_type, self.correlation_id.map(Bytes::from));
         let properties = PublishProperties { content_type, correlation_data, user_properties, ..Default::default() };
-        self.client.publishing()?.publish(address, self.payload.map_err(Error::Encode)?, properties).await?;
-        Ok(id)
+        let said = self.client.publishing()?.publish(address, self.payload.map_err(Error::Encode)?, properties).await?;
+        let message_id = find(&said, MESSAGE_ID).map(str::to_owned);
+        Ok(Confirmation { id, message_id, is_duplicate: find(&said, "duplicate") == Some("true") })
     }
 }
 
@@ -169,6 +196,6 @@ impl IntoFuture for Publish {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.send())
+        Box::pin(async { Ok(self.confirmation().await?.id) })
     }
 }

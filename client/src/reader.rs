@@ -191,7 +191,7 @@ impl<T> Reader<T> {
         let id =
             topic.clone().simplified().0.split_once('/').map_or(group.clone(), |(_, keys)| format!("{group}@{keys}"));
         let properties = pairs([("group-id", &id), ("offset", &offset.to_string())]);
-        client.publishing()?.command(topic.command("$commit"), properties).await
+        client.publishing()?.command(topic.command("$commit"), properties).await.map(drop)
     }
 }
 

@@ -11,7 +11,7 @@ use super::pool::WorkerPool;
 use crate::envelope::{MESSAGE_TYPE, ReceivedPublish, millis, pairs};
 use crate::failure::catch_panic;
 use crate::link::Delivery;
-use crate::{Error, Exhausted, Failure};
+use crate::{Defer, Error, Exhausted, Failure};
 
 /// The broker truncates a longer reason.
 const MAX_REASON_BYTES: usize = 256;
@@ -21,6 +21,7 @@ enum Settlement {
     /// Carries the reason, and the rest of this worker's backoff if a stop interrupted it.
     Nack(String, Option<Duration>),
     Reject(String),
+    Defer(Duration),
 }
 
 pub(super) async fn work(pool: Arc<WorkerPool>, delivery: Delivery) {
@@ -56,7 +57,9 @@ async fn attempt(pool: &WorkerPool, received: &ReceivedPublish) -> Option<Settle
         let Err(failure) = catch_panic((pool.config.handler)(message.clone())).await else {
             return Some(Settlement::Ack);
         };
-        if pool.scope.cancelled.is_cancelled() {
+        if let Some(Defer(delay)) = Defer::within(&failure) {
+            return Some(Settlement::Defer(delay));
+        } else if pool.scope.cancelled.is_cancelled() {
             return None;
         }
         failure.report(&message, pool.config.hook.as_ref());
@@ -109,17 +112,28 @@ async fn copy_to(address: &str, pool: &WorkerPool, received: &ReceivedPublish, r
     user_properties.extend(received.as_published().filter(|(name, _)| !name.starts_with("dead-letter-")));
     let properties =
         PublishProperties { user_properties, message_expiry_interval: None, ..received.properties.clone() };
-    pool.client.publishing()?.publish(address.to_owned(), received.payload.clone(), properties).await
+    pool.client.publishing()?.publish(address.to_owned(), received.payload.clone(), properties).await.map(drop)
 }
 
 async fn settle(pool: &WorkerPool, target: DeliveryRef, settlement: Settlement) {
-    let (verb, target) = match settlement {
-        Settlement::Ack => ("$ack", target),
-        Settlement::Nack(reason, None) => ("$nack", target.with("reason", reason)),
-        Settlement::Nack(reason, Some(delay)) => ("$nack", target.with("reason", reason).with("delay", millis(delay))),
-        Settlement::Reject(reason) => ("$reject", target.with("reason", reason)),
+    let send = |verb, target: DeliveryRef| pool.link.command(pool.config.topic.command(verb), target.0);
+    let sent = match settlement {
+        Settlement::Ack => send("$ack", target).await,
+        Settlement::Nack(reason, None) => send("$nack", target.with("reason", reason)).await,
+        Settlement::Nack(reason, Some(delay)) => {
+            send("$nack", target.with("reason", reason).with("delay", millis(delay))).await
+        }
+        Settlement::Reject(reason) => send("$reject", target.with("reason", reason)).await,
+        Settlement::Defer(delay) => match send("$defer", target.clone().with("delay", millis(delay))).await {
+            // The job would otherwise keep its place in the prefetch until its lease ends.
+            Err(Error::Refused(refusal)) => {
+                tracing::warn!(reason = ?refusal.reason, "cannot defer the message, so it counts as failed");
+                send("$nack", target.with("reason", refusal.reason)).await
+            }
+            sent => sent,
+        },
     };
-    if let Err(error) = pool.link.command(pool.config.topic.command(verb), target.0).await {
-        tracing::warn!(error = ?error.to_string(), verb, "cannot settle the message, so it may come again");
+    if let Err(error) = sent {
+        tracing::warn!(error = ?error.to_string(), "cannot settle the message, so it may come again");
     }
 }

@@ -1,17 +1,20 @@
 //! Typed consumers of durable queues.
 
 mod bus;
+mod defer;
 mod job;
 mod lease;
 mod pool;
 mod worker;
 
 pub use bus::{Bus, BusBuilder};
+pub use defer::Defer;
 pub use worker::{Exhausted, Worker};
 
 use crate::{HandlerResult, Message};
 
-/// Handles messages of one type. `Ok` acknowledges the message, and `Err` or a panic enters the retry policy.
+/// Handles messages of one type. `Ok` acknowledges the message, and `Err` or a panic enters the retry policy. The
+/// error [`Defer`] hands the message back for later instead.
 ///
 /// A message can be delivered more than once, so make the handler idempotent. Move blocking work to `spawn_blocking`,
 /// because the lease is renewed from the same task.

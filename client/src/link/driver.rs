@@ -14,7 +14,7 @@ use super::connection::Connection;
 use super::error::{ConnectionError, reason};
 use super::packets::PacketStream;
 use super::subscriptions::{SubscriptionCommand, SubscriptionTable};
-use super::{Delivery, ResultSender, WINDOW};
+use super::{Delivery, PublishRequest, WINDOW};
 use crate::endpoint::ConnectOptions;
 use crate::{Error, RefusalKind, Retry};
 
@@ -27,9 +27,9 @@ pub(super) struct ConnectionTask {
     failures: u32,
     last_error: Arc<Mutex<Option<String>>>,
     /// Publishes that await a PUBACK, oldest first, which is the order of PUBACKs. While connected, all have been sent.
-    unconfirmed: VecDeque<(Publish, ResultSender)>,
+    unconfirmed: VecDeque<PublishRequest>,
     /// Publishes that wait for room in the window.
-    waiting: VecDeque<(Publish, ResultSender)>,
+    waiting: VecDeque<PublishRequest>,
     subscriptions: SubscriptionTable,
     /// Nothing more is read while a delivery waits for room in an inbox. Pings and requests still go out.
     undelivered: VecDeque<(mpsc::Sender<Delivery>, Delivery)>,
@@ -51,7 +51,7 @@ impl ConnectionTask {
 
     pub(super) async fn run(
         mut self,
-        mut publishes: mpsc::UnboundedReceiver<(Publish, ResultSender)>,
+        mut publishes: mpsc::UnboundedReceiver<PublishRequest>,
         mut commands: mpsc::UnboundedReceiver<SubscriptionCommand>,
         closing: CancellationToken,
     ) {
@@ -86,7 +86,7 @@ impl ConnectionTask {
         self.unconfirmed.iter().chain(&self.waiting).any(|(_, reply)| !reply.is_closed())
     }
 
-    fn send(&mut self, (publish, reply): (Publish, ResultSender)) {
+    fn send(&mut self, (publish, reply): PublishRequest) {
         if reply.is_closed() {
             return;
         }
@@ -130,10 +130,13 @@ impl ConnectionTask {
             PubAckReason::NotAuthorized => Some(RefusalKind::NotAuthorized),
             PubAckReason::TopicNameInvalid => Some(RefusalKind::BadAddress),
             PubAckReason::QuotaExceeded => Some(RefusalKind::QuotaExceeded),
+            PubAckReason::UnspecifiedError => Some(RefusalKind::TooLate),
             _ => Some(RefusalKind::BadRequest),
         };
-        let reason_string = puback.properties.and_then(|it| it.reason_string);
-        _ = reply.send(refusal.map_or(Ok(()), |kind| Err(Error::refused(kind, reason(reason_string, puback.reason)))));
+        let (reason_string, said) =
+            puback.properties.map(|it| (it.reason_string, it.user_properties)).unwrap_or_default();
+        _ = reply
+            .send(refusal.map_or(Ok(said), |kind| Err(Error::refused(kind, reason(reason_string, puback.reason)))));
     }
 
     fn on_publish(&mut self, publish: Publish) {
@@ -155,10 +158,10 @@ impl ConnectionTask {
         self.unconfirmed.retain(|(_, reply)| !reply.is_closed());
 
         if let Some(kind) = refusal {
-            let publishes = self.unconfirmed.drain(..).chain(self.waiting.drain(..)).map(|(_, reply)| reply);
-            publishes
-                .chain(self.subscriptions.take_starting())
-                .for_each(|reply| _ = reply.send(Err(Error::refused(kind, reason.clone()))));
+            let refused = || Error::refused(kind, reason.clone());
+            let publishes = self.unconfirmed.drain(..).chain(self.waiting.drain(..));
+            publishes.for_each(|(_, reply)| _ = reply.send(Err(refused())));
+            self.subscriptions.take_starting().for_each(|reply| _ = reply.send(Err(refused())));
         }
         if self.last_error.lock().replace(reason.clone()).as_ref() != Some(&reason) {
             tracing::warn!(?reason, "no connection to the broker; trying again");

@@ -33,13 +33,15 @@ const WINDOW: usize = 512;
 /// The most deliveries that wait for one subscription. Beyond that the link stops reading.
 pub(crate) const INBOX_MESSAGES: usize = 256;
 
-type ResultSender = oneshot::Sender<Result<(), Error>>;
+type ResultSender<T = ()> = oneshot::Sender<Result<T, Error>>;
+/// A publish, and the caller who waits for the user properties of its PUBACK.
+type PublishRequest = (Publish, ResultSender<UserProperties>);
 
 /// A handle on the driver task. Dropping it closes the connection.
 pub(crate) struct BrokerConnection {
     /// The channel is unbounded, because waiting for room would let publishes overtake each other. Each publish has a
     /// waiting caller, which bounds their number.
-    publishes: UnboundedSender<(Publish, ResultSender)>,
+    publishes: UnboundedSender<PublishRequest>,
     commands: UnboundedSender<SubscriptionCommand>,
     /// Why the last connection failed, until a new one is open.
     last_error: Arc<Mutex<Option<String>>>,
@@ -57,12 +59,21 @@ impl BrokerConnection {
         Self { publishes, commands, last_error, timeout, closing: closing.drop_guard() }
     }
 
-    /// Resolves on the broker's confirm. If this is dropped first, the message is not sent again.
-    pub(crate) async fn publish(&self, topic: String, payload: Bytes, with: PublishProperties) -> Result<(), Error> {
+    /// Resolves to the properties of the broker's confirm. If this is dropped first, the message is not sent again.
+    pub(crate) async fn publish(
+        &self,
+        topic: String,
+        payload: Bytes,
+        with: PublishProperties,
+    ) -> Result<UserProperties, Error> {
         self.request(&self.publishes, |reply| (Publish::new(topic, QoS::AtLeastOnce, payload, Some(with)), reply)).await
     }
 
-    pub(crate) async fn command(&self, address: String, user_properties: UserProperties) -> Result<(), Error> {
+    pub(crate) async fn command(
+        &self,
+        address: String,
+        user_properties: UserProperties,
+    ) -> Result<UserProperties, Error> {
         self.publish(address, Bytes::new(), PublishProperties { user_properties, ..Default::default() }).await
     }
 
@@ -84,7 +95,11 @@ impl BrokerConnection {
     }
 
     /// Sends the driver what `make` returns, and waits for the reply until the client's timeout.
-    async fn request<T>(&self, to: &UnboundedSender<T>, make: impl FnOnce(ResultSender) -> T) -> Result<(), Error> {
+    async fn request<T, A>(
+        &self,
+        to: &UnboundedSender<T>,
+        make: impl FnOnce(ResultSender<A>) -> T,
+    ) -> Result<A, Error> {
         let (reply, answer) = oneshot::channel();
         if self.closing.token().is_cancelled() || to.send(make(reply)).is_err() {
             return Err(Error::Stopped);

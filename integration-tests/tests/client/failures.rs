@@ -12,7 +12,7 @@ async fn by_default_one_failure_makes_a_dead_letter_with_its_reason() {
     let (harness, mut jobs) = (Harness::new().await, Jobs::new());
     _ = harness.start(jobs.worker()).await;
     harness.publish([1, 2]).await;
-    jobs.next().await.fail(&format!("no such\0customer {}", "é".repeat(50_000)));
+    jobs.next().await.fail(format!("no such\0customer {}", "é".repeat(50_000)));
     assert_eq!(jobs.next().await.body.0, 2);
     let letter = harness.first_in("Order.dlq").await;
     assert!(property(&letter, "dead-letter-detail").unwrap().starts_with("no such customer é"));

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
-use weir_client::{Bus, Client, ClientBuilder, Context, Event, HandlerResult, Message, Worker};
+use weir_client::{BoxError, Bus, Client, ClientBuilder, Context, Event, HandlerResult, Message, Worker};
 use weir_tests::mqtt::{MqttClient, Publish};
 use weir_tests::{Broker, soon};
 
@@ -121,7 +121,7 @@ pub(crate) struct HandlerCall<M> {
 }
 
 impl<M> HandlerCall<M> {
-    pub(crate) fn fail(self, error: &str) {
+    pub(crate) fn fail(self, error: impl Into<BoxError>) {
         self.outcome.send(Err(error.into())).unwrap();
     }
 

@@ -4,6 +4,7 @@ mod connections;
 mod consumers;
 mod failures;
 mod harness;
+mod job_control;
 mod leases;
 mod proxy;
 mod publishing;
