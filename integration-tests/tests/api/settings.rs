@@ -38,7 +38,8 @@ fn every_setting_is_shown_as_it_can_be_written() {
         "dedup_window": "1d", "dedup_max_ids": 11, "message_ttl": "0s", "expires": "9h", "dead_letter_exchange": "1.10",
         "dead_letter_routing_key": "", "dead_letter_strategy": "at-least-once", "dead_letter_refused": true,
         "delivery_limit": 0, "max_priority": 255, "single_active_consumer": true, "topics": ["#", "a/+"],
-        "ack_timeout": "30m",
+        "ack_timeout": "30m", "rate_limit": "5/10s", "burst": 3, "max_in_flight": 4,
+        "per_key": { "rate_limit": "600/m", "burst": 2, "max_in_flight": 1 },
     });
     api.post("/queues", json!({ "name": "orders", "settings": settings })).ok();
     assert_has(&api.patch(PATH, json!({})).ok(), json!({ "settings": settings, "own_settings": settings }));

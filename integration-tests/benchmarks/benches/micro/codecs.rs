@@ -74,6 +74,7 @@ impl Pipeline {
                 addresses,
                 login: None,
                 virtual_host: None,
+                fairness_keys: None,
                 queue_type: None,
                 is_reliable: true,
             };
