@@ -76,6 +76,9 @@ pub struct MessageDetail {
     pub message_id: String,
     /// Null once the queue no longer holds it.
     pub message: Option<Message>,
+    /// Whether it is one of the latest messages that were cancelled in time.
+    #[serde(default)]
+    pub cancelled: bool,
     pub groups: Vec<MessageInGroup>,
 }
 

@@ -164,6 +164,7 @@ export interface Published {
 export interface MessageDetail {
   message_id: string;
   message: Message | null;
+  cancelled: boolean;
   groups: Standing[];
 }
 

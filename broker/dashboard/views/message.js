@@ -45,16 +45,17 @@ export function message(queue, offset) {
     title: `${queue}:${offset}`,
     section: "queues",
     load: () => read(SHOWN_BYTES),
-    render({ message_id, message, groups }) {
+    render({ message_id, message, cancelled, groups }) {
       const trail = [link("Queues", ["queues"]), queueLink(queue), link("Messages", ["queues", queue, "messages"])];
       const letter = message?.dead_letter;
+      const gone = cancelled ? "This message was cancelled." : "The queue no longer holds this message.";
       return [
         heading({ trail, title: name(message_id) }),
         letter && deadLetterPanel(queue, message, letter),
         (!letter || groups.length > 0) && panel({ title: "In each group" }, standingTable(queue, groups)),
         message
           ? [body(message), properties(message)]
-          : panel({ title: "Body" }, empty("The queue no longer holds this message.")),
+          : panel({ title: "Body" }, empty(gone)),
       ];
     },
   });

@@ -53,8 +53,13 @@ impl MessageViewArgs {
         let gone = format!("the queue no longer holds {}", detail.message_id);
         let report = match &detail.message {
             Some(message) if self.body => return print_body(message),
-            None if self.body || detail.groups.is_empty() => return Err(ExitStatus::NotFound.because(gone)),
+            None if self.body || (detail.groups.is_empty() && !detail.cancelled) => {
+                return Err(ExitStatus::NotFound.because(gone));
+            }
             Some(message) => describe(message),
+            None if detail.cancelled => {
+                TextReport::fields(row!["Message" => detail.message_id, "State" => "cancelled"])
+            }
             None => TextReport::fields(row!["Message" => detail.message_id, "Stored" => "no longer"]),
         };
         let has_died = detail.groups.iter().any(|entry| entry.dead_letter_offset.is_some());

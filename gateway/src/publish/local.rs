@@ -119,7 +119,8 @@ impl<T> LocalPublisher<T> {
         let commits = is_whole && prepared.is_ok();
         if commits {
             self.router.exchanges.commit(now);
-            // What was checked a moment ago can only fail now as a command whose group has just gone, which is moot.
+            // What has been prepared can only fail now as a command whose group has just gone, or as a second cancel of
+            // one job. Both are moot.
             let (lsn, results) = self.router.flush(now);
             self.finish_batch(lsn, Vec::from_iter(results.map(|_| ((), Ok(())))).into_iter());
         } else {

@@ -183,4 +183,9 @@ async fn jobs_are_cancelled_made_due_and_shown_as_limited() {
     broker.fails(REFUSED, "make-due orders:0");
     broker.run("make-due orders:4");
     assert_eq!(worker.next().await.payload, "e");
+
+    broker.run("queue create unattended");
+    broker.run("publish unattended job");
+    broker.run("cancel unattended:0");
+    assert_row(&broker.run("message unattended:0"), &["State", "cancelled"]);
 }

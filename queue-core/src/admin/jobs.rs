@@ -3,7 +3,7 @@
 use weir_model::{CancelTarget, Offset, PublishReceipt, Refusal, Time};
 
 use super::{AdminError, AdminResult, QueueAdmin};
-use crate::queue::{cancel_messages, make_due};
+use crate::queue::{CancelCounts, cancel_messages, make_due};
 use crate::storage::Lsn;
 
 impl QueueAdmin {
@@ -11,8 +11,13 @@ impl QueueAdmin {
     /// must commit before either result is told.
     pub fn cancel(&self, target: CancelTarget, now: Time) -> (Result<PublishReceipt, Refusal>, Lsn) {
         self.txn(now, |groups, txn| {
-            (cancel_messages(groups, target, txn.contents.ledger.next_offset, txn), txn.contents.applied)
+            (cancel_messages(groups, target, txn).and_then(CancelCounts::receipt), txn.contents.applied)
         })
+    }
+
+    /// Whether it is one of the latest messages that were cancelled in time.
+    pub fn was_cancelled(&self, offset: Offset, now: Time) -> bool {
+        self.txn(now, |_, txn| txn.contents.ledger.was_cancelled(offset, None))
     }
 
     /// Ends a message's delay, and its backoff in every group. This blocks.

@@ -70,7 +70,7 @@ impl EngineState {
         }
         effects.wakes.iter().for_each(|(lsn, waker)| log.wake_at(*lsn, waker));
         effects.loads.into_iter().for_each(|block| self.loads.request(queue, block, BlockPart::Messages));
-        effects.tags_load.into_iter().for_each(|block| self.loads.request(queue, block, BlockPart::Tags));
+        effects.tags_loads.into_iter().for_each(|block| self.loads.request(queue, block, BlockPart::Tags));
         if effects.request_deletion {
             let used_again = || Refusal::Conflict("the queue is in use again".into());
             _ = self

@@ -8,7 +8,7 @@ use super::dedup::forget_old_ids;
 use super::limit::{QueueLimit, QueueSize, measure_load};
 use super::unused::{drop_for_unused_groups, has_claimed_messages};
 use super::{Groups, NewDeadLetter, QueueFill, QueueTxn};
-use crate::storage::MessageBytes;
+use crate::storage::{MessageBytes, OffsetSet};
 
 /// A queue's size against each of its limits, while a batch of publishes is admitted.
 struct PublishAdmission {
@@ -92,13 +92,16 @@ pub(crate) fn admit_messages(
     });
 }
 
-/// Whether [`admit_messages`] would refuse none of `messages`.
+/// Whether [`admit_messages`] would refuse none of `messages`, once the waiting messages `freed` have gone.
 pub(crate) fn check_admission(
     groups: &mut Groups,
     messages: &[Message],
+    freed: &OffsetSet,
     txn: &mut QueueTxn<'_>,
 ) -> Result<(), Refusal> {
     let mut admission = PublishAdmission::begin(groups, messages, txn);
+    let size = freed.iter().filter_map(|offset| txn.contents.store.size_of_message(offset)).sum();
+    admission.loads.iter_mut().for_each(|(limit, load)| *load = load.minus(freed.len(), limit.bytes(size)));
     for message in messages {
         if admission.repeated_id(message, txn).is_none() {
             admission.fits(message).then(|| admission.add(message)).ok_or_else(|| full(txn))?;

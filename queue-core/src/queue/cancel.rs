@@ -1,16 +1,18 @@
 //! Cancelling: taking messages from every group in which they wait. A worker that has one keeps it.
 
+use std::ops::{Add, Range};
+
 use weir_model::{CancelTarget, Mode, Offset, PublishReceipt, Refusal};
 
 use super::{Group, Groups, QueueTxn};
-use crate::state::{FailureKind, GroupProgress, QueueChange, REMEMBERED_CANCELS};
+use crate::state::{CancelledMessage, QueueChange, REMEMBERED_CANCELS};
 use crate::storage::OffsetSet;
 
 /// What a cancel would do.
 #[derive(Default)]
-pub(crate) struct Cancellation {
+pub(crate) struct CancelPlan {
     /// No group has started these.
-    in_time: OffsetSet,
+    pub in_time: OffsetSet,
     /// No member holds these, but a group has settled them or a delivery has got no answer.
     started: OffsetSet,
     /// A group is working on these, or is moving them to the dead letters.
@@ -19,101 +21,126 @@ pub(crate) struct Cancellation {
     is_repeat: bool,
 }
 
-impl Cancellation {
-    /// A cancel id stands only for the messages below `end`, which were published before the cancel.
-    pub(crate) fn plan(
-        groups: &Groups,
-        target: CancelTarget,
-        end: Offset,
-        txn: &QueueTxn<'_>,
-    ) -> Result<Self, Refusal> {
-        let (ledger, index) = (&txn.contents.ledger, txn.runtime.cancel_index.as_deref());
-        let mut offsets: OffsetSet = match target {
-            _ if ledger.mode == Mode::Stream => return Err(Refusal::Unsupported("cancelling in a stream")),
-            CancelTarget::Offset(offset) if offset >= end => {
-                return Err(Refusal::BadCommand(format!("no message has had the offset {offset} yet")));
+/// How many messages a cancel has found in each state of a [`CancelPlan`].
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CancelCounts {
+    in_time: u64,
+    started: u64,
+    running: u64,
+}
+
+impl CancelPlan {
+    /// For the messages that the queue has so far.
+    pub(crate) fn new(groups: &Groups, target: CancelTarget, txn: &QueueTxn<'_>) -> Result<Self, Refusal> {
+        let ledger = &txn.contents.ledger;
+        match target {
+            _ if ledger.mode == Mode::Stream => Err(Refusal::Unsupported("cancelling in a stream")),
+            CancelTarget::Offset(offset) if offset >= ledger.next_offset => {
+                Err(Refusal::BadCommand(format!("no message has had the offset {offset} yet")))
             }
             CancelTarget::Offset(offset) if !ledger.held.contains(offset) => {
-                return Ok(Self { is_repeat: ledger.was_cancelled(offset), ..Self::default() });
+                Ok(Self { is_repeat: ledger.was_cancelled(offset, None), ..Self::default() })
             }
-            CancelTarget::Offset(offset) => [offset].into_iter().collect(),
-            CancelTarget::Id(_) if index.is_some_and(|index| index.is_incomplete) => {
-                return Err(Refusal::Conflict("the cancel ids of some of the queue's messages cannot be read".into()));
+            CancelTarget::Id(_) if txn.runtime.cancel_index.as_ref().is_some_and(|index| index.is_incomplete) => {
+                Err(Refusal::Conflict("the cancel ids of some of the queue's messages cannot be read".into()))
             }
-            CancelTarget::Id(id) => {
-                let all = index.into_iter().flat_map(|index| index.offsets_of(id));
-                all.filter(|&offset| offset < end && ledger.held.contains(offset)).collect()
-            }
+            _ => Ok(Self::among(Offset(0)..ledger.next_offset, groups, target, txn)),
+        }
+    }
+
+    pub(crate) fn among(range: Range<Offset>, groups: &Groups, target: CancelTarget, txn: &QueueTxn<'_>) -> Self {
+        let ledger = &txn.contents.ledger;
+        let offsets = match target {
+            CancelTarget::Offset(offset) => vec![offset],
+            CancelTarget::Id(id) => txn.runtime.cancel_index.iter().flat_map(|index| index.offsets_of(id)).collect(),
         };
-        offsets.subtract(&ledger.kept);
+        let is_target =
+            |&offset: &Offset| range.contains(&offset) && ledger.held.contains(offset) && !ledger.kept.contains(offset);
         let mut plan = Self::default();
-        for offset in offsets.iter() {
+        for offset in offsets.into_iter().filter(is_target) {
+            let is_settled = !ledger.unclaimed.contains(offset) && !ledger.reserved.contains(offset);
             if ledger.owing().any(|(&key, _)| is_running(&groups[key], offset, txn)) {
                 plan.running.insert(offset);
-            } else if ledger.owing().any(|(_, progress)| may_still_run(progress, offset))
-                || !(ledger.unclaimed.contains(offset) || ledger.reserved.contains(offset))
-            {
+            } else if is_settled || ledger.owing().any(|(_, progress)| progress.is_unanswered(offset)) {
                 plan.started.insert(offset);
             } else {
                 plan.in_time.insert(offset);
             }
         }
-        Ok(plan)
+        plan
     }
 
+    pub(crate) fn counts(&self) -> CancelCounts {
+        let in_time = self.in_time.len() + u64::from(self.is_repeat);
+        CancelCounts { in_time, started: self.started.len(), running: self.running.len() }
+    }
+
+    pub(crate) fn carry_out(self, groups: &mut Groups, txn: &mut QueueTxn<'_>) -> CancelCounts {
+        let counts = self.counts();
+        let Self { in_time, started: mut dropped, running, .. } = self;
+        let mut noted = Vec::from_iter(
+            in_time.iter().take(REMEMBERED_CANCELS).map(|offset| CancelledMessage { offset, only_in: None }),
+        );
+        for key in Vec::from_iter(txn.contents.ledger.owing().map(|(&key, _)| key)) {
+            let (group, owed) = (&mut groups[key], &txn.progress(key).owed);
+            let waiting: OffsetSet =
+                running.iter().filter(|&it| owed.contains(it) && !is_running(group, it, txn)).collect();
+            let lost = waiting.iter().chain(dropped.iter().filter(|&offset| owed.contains(offset)));
+            noted.extend(
+                lost.take(REMEMBERED_CANCELS - noted.len())
+                    .map(|offset| CancelledMessage { offset, only_in: Some(key) }),
+            );
+            if !waiting.is_empty() {
+                group.forget(&waiting, txn);
+                group.settler().finish(waiting.iter().collect(), txn);
+                group.dispatch(txn);
+            }
+        }
+        dropped.absorb(in_time);
+        txn.count_dropped(dropped.len(), "cancelled");
+        groups.remove(dropped, txn);
+        if !noted.is_empty() {
+            txn.change(QueueChange::NoteCancelled(noted));
+        }
+        counts
+    }
+}
+
+impl CancelCounts {
     /// Fails if no message is stopped in time.
-    pub(crate) fn receipt(&self) -> Result<PublishReceipt, Refusal> {
-        let (count, too_late) =
-            (self.in_time.len() + u64::from(self.is_repeat), self.started.len() + self.running.len());
-        let reason = match count {
-            1.. => return Ok(PublishReceipt::Cancelled { count, too_late }),
-            _ if !self.running.is_empty() => "a worker has the message",
-            _ if !self.started.is_empty() => "a worker has had the message",
+    pub(crate) fn receipt(self) -> Result<PublishReceipt, Refusal> {
+        let reason = match self {
+            Self { in_time: count @ 1.., started, running } => {
+                return Ok(PublishReceipt::Cancelled { count, too_late: started + running });
+            }
+            Self { running: 1.., .. } => "a worker has the message",
+            Self { started: 1.., .. } => "a worker has had the message",
             _ => "no such message is waiting",
         };
         Err(Refusal::TooLate(reason.into()))
     }
+}
 
-    fn carry_out(self, groups: &mut Groups, txn: &mut QueueTxn<'_>) {
-        let Self { in_time, started: mut dropped, running, .. } = self;
-        let owing = txn.contents.ledger.owing().map(|(&key, progress)| (key, running.shared_with(&progress.owed)));
-        for (key, owed) in Vec::from_iter(owing.filter(|(_, owed)| !owed.is_empty())) {
-            let group = &mut groups[key];
-            let waiting: OffsetSet = owed.iter().filter(|&offset| !is_running(group, offset, txn)).collect();
-            group.forget(&waiting, txn);
-            group.settler().finish(waiting.iter().collect(), txn);
-            group.dispatch(txn);
-        }
-        let remembered = Vec::from_iter(in_time.iter().take(REMEMBERED_CANCELS));
-        dropped.absorb(in_time);
-        txn.count_dropped(dropped.len(), "cancelled");
-        groups.remove(dropped, txn);
-        if !remembered.is_empty() {
-            txn.change(QueueChange::NoteCancelled(remembered));
+impl Add for CancelCounts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            in_time: self.in_time + other.in_time,
+            started: self.started + other.started,
+            running: self.running + other.running,
         }
     }
 }
 
-/// See [`Cancellation::plan`] for `end`.
 pub(crate) fn cancel_messages(
     groups: &mut Groups,
     target: CancelTarget,
-    end: Offset,
     txn: &mut QueueTxn<'_>,
-) -> Result<PublishReceipt, Refusal> {
-    let plan = Cancellation::plan(groups, target, end, txn)?;
-    let receipt = plan.receipt();
-    plan.carry_out(groups, txn);
-    receipt
+) -> Result<CancelCounts, Refusal> {
+    Ok(CancelPlan::new(groups, target, txn)?.carry_out(groups, txn))
 }
 
 fn is_running(group: &Group, offset: Offset, txn: &QueueTxn<'_>) -> bool {
     group.members.leases.contains_key(&offset) || txn.progress(group.key).dead.contains_key(&offset)
-}
-
-/// Whether a delivery ended by a lost lease or connection. Its worker may not know that.
-fn may_still_run(progress: &GroupProgress, offset: Offset) -> bool {
-    let attempts = progress.attempts(offset);
-    attempts.deliveries > attempts.failures
-        || progress.failure_notes.get(&offset).is_some_and(|note| note.kind != FailureKind::Nacked)
 }

@@ -121,7 +121,7 @@ fn message_status(group: &Group, offset: Offset, message: Option<&Message>, txn:
     let waiting = if is_limited { MessageStatus::RateLimited } else { MessageStatus::Waiting };
     if txn.contents.ledger.kept.contains(offset) {
         MessageStatus::Kept
-    } else if txn.contents.ledger.was_cancelled(offset) {
+    } else if txn.contents.ledger.was_cancelled(offset, Some(group.key)) {
         MessageStatus::Cancelled
     } else if message.is_some_and(is_for_others) {
         MessageStatus::Filtered

@@ -14,7 +14,7 @@ use super::spill::{count_backlog, holds_dead_letters};
 use super::{DeadLetterMove, Groups, MessageTotals, Queue, QueueServices, QueueState};
 use crate::settings::EffectiveSettings;
 use crate::state::{DefinitionFeed, GroupChange, GroupProgress, LogRecord, QueueChange, QueueContents};
-use crate::storage::{CommitHold, Lsn, MessageEntry, NeedsBlockRead, SpacePurpose};
+use crate::storage::{CommitHold, Lsn, MessageEntry, NeedsBlockRead, SpacePurpose, TagsRequest};
 
 /// A queue that keeps dropping messages logs a warning this often.
 const REPORT_DROPS_EVERY: Duration = Duration::from_secs(10);
@@ -70,8 +70,8 @@ pub(crate) struct TxnEffects {
     pub next_tick: Option<Time>,
     pub wakes: Vec<(Lsn, Waker)>,
     pub loads: Vec<Offset>,
-    /// A message whose block's tags are wanted.
-    pub tags_load: Option<Offset>,
+    /// The messages whose blocks' tags are wanted.
+    pub tags_loads: Vec<Offset>,
     pub dead_letters: Vec<DeadLetterMove>,
     /// Keeps the log from committing until the dead letters have been moved.
     pub hold: Option<CommitHold>,
@@ -178,8 +178,9 @@ impl QueueTxn<'_> {
             return Ok(None);
         }
         let tags = self.contents.store.tags_of(offset);
-        if tags.is_none() && !std::mem::replace(&mut self.contents.store.awaits_tags, true) {
-            self.effects.tags_load = Some(offset);
+        if tags.is_none() && self.contents.store.tags_request(offset).is_none() {
+            self.contents.store.tags_requests.insert(offset, TagsRequest::Sent);
+            self.effects.tags_loads.push(offset);
         }
         tags.map(|tags| tags.fairness_key).ok_or(NotLoaded)
     }

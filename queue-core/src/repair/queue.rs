@@ -274,6 +274,7 @@ fn offsets_in(change: &GroupChange) -> &[Offset] {
         Fail(offset)
         | Pardon(offset)
         | Release(offset)
+        | HandBack(offset)
         | MarkDead(offset, _)
         | Postpone(offset, _)
         | NoteFailure(offset, _) => slice::from_ref(offset),

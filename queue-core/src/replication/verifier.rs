@@ -118,6 +118,7 @@ impl ReplicaDigest {
             self.add(&(key, id, mode, paused, committed, pending, dead, failure_notes, progress.lacks_workers));
             self.add_offsets(owed);
             progress.rates.iter().for_each(|rates| self.add(rates));
+            progress.handed_back.iter().for_each(|offset| self.add(offset));
         }
     }
 

@@ -76,6 +76,12 @@ impl Default for QueueSettings {
     }
 }
 
+impl QueueSettings {
+    pub(crate) fn has_delivery_limits(&self) -> bool {
+        self.per_group.is_any() || self.per_key.is_any()
+    }
+}
+
 /// Stored: add variants only at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DeadLetterStrategy {

@@ -1,6 +1,6 @@
 //! What a ledger knows of fairness keys, cancel ids, and jobs that were cancelled or made due.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use weir_model::{GroupNumber, MessageTags, Offset, Time};
@@ -18,14 +18,21 @@ pub(crate) struct JobMarks {
     /// No message from here on has a cancel id.
     pub cancellable_below: Offset,
     /// Oldest first.
-    pub cancelled: VecDeque<Offset>,
+    pub cancelled: VecDeque<CancelledMessage>,
     /// The held messages whose publisher's delay an operator has ended.
     pub made_due: OffsetSet,
 }
 
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct CancelledMessage {
+    pub offset: Offset,
+    /// Set if the cancel was too late, and took the message from this group all the same.
+    pub only_in: Option<GroupNumber>,
+}
+
 impl JobMarks {
-    pub(super) fn note_cancelled(&mut self, offsets: &[Offset]) {
-        self.cancelled.extend(offsets);
+    pub(super) fn note_cancelled(&mut self, messages: &[CancelledMessage]) {
+        self.cancelled.extend(messages);
         self.cancelled.drain(..self.cancelled.len().saturating_sub(REMEMBERED_CANCELS));
     }
 }
@@ -39,8 +46,10 @@ impl Ledger {
         self.marks.as_ref().map_or(Offset(0), |marks| marks.cancellable_below)
     }
 
-    pub(crate) fn was_cancelled(&self, offset: Offset) -> bool {
-        self.marks.as_ref().is_some_and(|marks| marks.cancelled.contains(&offset))
+    /// Whether it was cancelled in time, or else in `group`.
+    pub(crate) fn was_cancelled(&self, offset: Offset, group: Option<GroupNumber>) -> bool {
+        let mut cancelled = self.marks.iter().flat_map(|marks| &marks.cancelled);
+        cancelled.any(|it| it.offset == offset && (it.only_in.is_none() || it.only_in == group))
     }
 
     pub(crate) fn was_made_due(&self, offset: Offset) -> bool {
@@ -70,6 +79,7 @@ impl Ledger {
 pub(super) struct StoredJobState {
     marks: Option<Box<JobMarks>>,
     rates: BTreeMap<GroupNumber, Box<RateBuckets>>,
+    handed_back: BTreeMap<GroupNumber, BTreeSet<Offset>>,
     dedup_offsets: Vec<Offset>,
 }
 
@@ -78,13 +88,19 @@ impl StoredJobState {
     pub(super) fn of(ledger: &Ledger) -> Option<Self> {
         let rates = ledger.groups.iter().filter_map(|(&key, progress)| Some((key, progress.rates.clone()?)));
         let (rates, dedup_offsets) = (BTreeMap::from_iter(rates), ledger.recent_ids.offsets());
-        let is_any = ledger.marks.is_some() || !rates.is_empty() || !dedup_offsets.is_empty();
-        is_any.then(|| Self { marks: ledger.marks.clone(), rates, dedup_offsets })
+        let handed_back = ledger.groups.iter().filter(|(_, progress)| !progress.handed_back.is_empty());
+        let handed_back = BTreeMap::from_iter(handed_back.map(|(&key, progress)| (key, progress.handed_back.clone())));
+        let is_any =
+            ledger.marks.is_some() || !rates.is_empty() || !handed_back.is_empty() || !dedup_offsets.is_empty();
+        is_any.then(|| Self { marks: ledger.marks.clone(), rates, handed_back, dedup_offsets })
     }
 
     pub(super) fn restore(mut self, ledger: &mut Ledger) {
         ledger.marks = self.marks;
-        ledger.groups.iter_mut().for_each(|(key, progress)| progress.rates = self.rates.remove(key));
+        for (key, progress) in &mut ledger.groups {
+            progress.rates = self.rates.remove(key);
+            progress.handed_back = self.handed_back.remove(key).unwrap_or_default();
+        }
         ledger.recent_ids.restore_offsets(self.dedup_offsets);
     }
 }

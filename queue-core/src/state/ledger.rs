@@ -3,7 +3,7 @@
 //! Only [`Ledger::apply`] changes it, and checkpoints store it as it is.
 
 use std::borrow::Borrow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -91,6 +91,9 @@ pub(crate) struct GroupProgress {
     /// Set once the group has delivered under a rate limit. A checkpoint stores these after the queues.
     #[serde(skip)]
     pub rates: Option<Box<RateBuckets>>,
+    /// The `pending` messages whose last delivery was answered. A checkpoint stores these with the rates.
+    #[serde(skip)]
+    pub handed_back: BTreeSet<Offset>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -281,6 +284,7 @@ impl Ledger {
             failure_notes: BTreeMap::new(),
             lacks_workers: false,
             rates: None,
+            handed_back: BTreeSet::new(),
         }
     }
 
@@ -353,6 +357,11 @@ impl GroupProgress {
         self.pending.contains_key(&offset)
     }
 
+    /// Whether a worker may be running the message, even if it has lost its lease or its connection.
+    pub(crate) fn is_unanswered(&self, offset: Offset) -> bool {
+        self.attempts(offset).deliveries > 0 && !self.handed_back.contains(&offset)
+    }
+
     pub(crate) fn attempts(&self, offset: Offset) -> DeliveryAttempts {
         let known = if offset < self.delivered_below { self.pending.get(&offset) } else { None };
         known.copied().unwrap_or_default()
@@ -373,6 +382,7 @@ impl GroupProgress {
                 for &offset in offsets {
                     self.delivered_below = self.delivered_below.max(offset.next());
                     self.count(offset, |attempts| &mut attempts.deliveries);
+                    self.handed_back.remove(&offset);
                 }
             }
             GroupChange::Undeliver(offsets) => {
@@ -414,6 +424,7 @@ impl GroupProgress {
                 rates.group = group.unwrap_or(rates.group);
                 rates.keys.extend(*key);
             }
+            GroupChange::HandBack(offset) => self.handed_back.extend(self.is_pending(*offset).then_some(offset)),
             GroupChange::ForgetRates(time) => {
                 self.rates.iter_mut().for_each(|rates| rates.keys.retain(|_, bucket| bucket.filled_at >= *time));
             }
@@ -423,6 +434,7 @@ impl GroupProgress {
     fn end_attempts(&mut self, offset: Offset) {
         self.pending.remove(&offset);
         self.failure_notes.remove(&offset);
+        self.handed_back.remove(&offset);
     }
 
     pub(super) fn forget(&mut self, dropped: &OffsetSet) {

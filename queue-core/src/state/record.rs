@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use weir_model::{FairnessKey, GroupId, GroupNumber, Message, Mode, Offset, QueueArguments, QueueName, Time};
 
-use super::{FailureNote, GapCounts, LeakyBucket, PendingDeadLetter};
+use super::{CancelledMessage, FailureNote, GapCounts, LeakyBucket, PendingDeadLetter};
 use crate::namespace::Namespace;
 use crate::settings::{MessageRules, StoredSetting};
 use crate::storage::{OffsetSet, QueueNumber};
@@ -88,8 +88,8 @@ pub(crate) enum QueueChange {
     Gap(GapCounts),
     /// The TTL from now on, for held messages too, and the highest priority of those to come.
     Rules(MessageRules),
-    /// These messages, which have just been dropped, were cancelled.
-    NoteCancelled(Vec<Offset>),
+    /// These messages have just been dropped or settled because of a cancel.
+    NoteCancelled(Vec<CancelledMessage>),
     /// This held message waits for no delay or backoff any more.
     MakeDue(Offset),
 }
@@ -97,8 +97,11 @@ pub(crate) enum QueueChange {
 impl QueueChange {
     /// Whether it is a delivery or ack record. Clients seldom wait for these, so they may share a later fsync.
     pub(crate) fn is_routine(&self) -> bool {
-        use GroupChange::{AdvanceCursor, Deliver, Settle, Undeliver};
-        matches!(self, Self::Group { change: Deliver(_) | Undeliver(_) | Settle(_) | AdvanceCursor(_), .. })
+        use GroupChange::{AdvanceCursor, Deliver, HandBack, Settle, Undeliver};
+        matches!(
+            self,
+            Self::Group { change: Deliver(_) | Undeliver(_) | Settle(_) | HandBack(_) | AdvanceCursor(_), .. }
+        )
     }
 
     /// Whether it changes what may be delivered, in a way that the deliveries do not wait for by themselves.
@@ -156,4 +159,6 @@ pub(crate) enum GroupChange {
     },
     /// The keys' buckets that were last filled before this time are empty.
     ForgetRates(Time),
+    /// A member has answered the message's last delivery with a nack or a deferral.
+    HandBack(Offset),
 }

@@ -63,7 +63,7 @@ pub(crate) use self::segment::{
 pub(crate) use self::space::{DiskSpace, SpaceClaim, SpacePurpose};
 pub(crate) use self::spill_disk::{SpillDisk, remove_spilled};
 pub(crate) use self::spill_pressure::{SpillPressure, SpillShare};
-pub(crate) use self::store::{MessageEntry, MessageStore, NeedsBlockRead};
+pub(crate) use self::store::{MessageEntry, MessageStore, NeedsBlockRead, TagsRequest};
 pub(crate) use self::tags::BlockTags;
 pub(crate) use self::tail::tail_bytes_of;
 

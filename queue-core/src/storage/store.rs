@@ -38,6 +38,13 @@ impl MessageEntry {
 /// The block that holds this offset must be read first.
 pub(crate) struct NeedsBlockRead(pub Offset);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TagsRequest {
+    Sent,
+    /// The loader will try again.
+    Failed,
+}
+
 /// Locates a queue's messages. It does not know which are still held, so ask only for those that the ledger holds.
 #[derive(Default)]
 pub(crate) struct MessageStore {
@@ -53,8 +60,8 @@ pub(crate) struct MessageStore {
     requested: BTreeSet<Offset>,
     /// The tags of one block and its offsets, for the transaction in which a loader has brought them.
     pub loaded_tags: Option<Box<(RangeInclusive<Offset>, BlockTags)>>,
-    /// Whether the loader has been asked for tags. It is asked for one block's at a time.
-    pub awaits_tags: bool,
+    /// The offsets whose blocks' tags the loader has been asked for.
+    pub tags_requests: BTreeMap<Offset, TagsRequest>,
     has_new_garbage: bool,
     block_sizes: BlockSizes,
     oldest_time: Time,
@@ -186,6 +193,12 @@ impl MessageStore {
         }
         let (_, entries) = self.cached.range(..=offset).next_back()?;
         index_of(entries, offset).map(|index| &entries[index].1)
+    }
+
+    /// The request for the tags of the block with `offset`, if there is one.
+    pub(crate) fn tags_request(&self, offset: Offset) -> Option<TagsRequest> {
+        let block = self.stored_block_of(offset).map_or(offset..=offset, |block| block.offsets());
+        self.tags_requests.range(block).next().map(|(_, &request)| request)
     }
 
     /// A message's tags, if they are in memory.

@@ -3,7 +3,7 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use weir_core::{AdminError, MessageStatus};
+use weir_core::{AdminError, MessageStatus, QueuePublisher};
 use weir_model::*;
 
 use crate::admin::both_rigs;
@@ -62,6 +62,8 @@ fn it_is_too_late_once_a_group_has_started_and_the_other_groups_still_lose_the_j
     rig.settle(&mut worker, 1, Outcome::Ack);
     assert_eq!(cancel(&mut rig, "message-id", "q:0"), too_late("a worker has the message"));
     assert_eq!(cancel(&mut rig, "message-id", "q:1"), too_late("a worker has had the message"));
+    assert_eq!(rig.statuses(1), [MessageStatus::Cancelled, MessageStatus::Settled]);
+    assert!(matches!(rig.statuses(0)[..], [MessageStatus::Cancelled, MessageStatus::Held { .. }]));
     let mut other = rig.join("q", &[]);
     assert_eq!(rig.offsets(&mut other), NONE);
     rig.settle(&mut worker, 0, Outcome::Ack);
@@ -124,22 +126,76 @@ fn a_cancel_takes_what_was_published_before_it_in_its_batch_and_nothing_after() 
     assert_eq!(rig.offsets(&mut worker), [1]);
 }
 
-#[test]
-fn a_transaction_whose_cancel_is_too_late_is_refused() {
-    let mut rig = Rig::new();
-    rig.publish_job(&[("cancel-id", "there")]);
-    let prepares = |id| {
-        let mut publisher = rig.engine.publisher(Waker::noop().clone(), "test");
+/// A transaction with these addresses and cancel ids, as far as its check.
+fn prepared(rig: &Rig, publishes: &[(&str, &str)]) -> Result<QueuePublisher<()>, Refusal> {
+    let mut publisher = rig.engine.publisher(Waker::noop().clone(), "test");
+    for &(address, id) in publishes {
         publisher.push(
-            CANCEL,
+            address,
             Content::new(PropertyFormat::Mqtt, b"", b""),
             [("cancel-id", Value::Text(id))],
             (),
             rig.now,
         );
-        publisher.prepare(rig.now).is_ok()
-    };
-    assert_eq!(["there", "gone"].map(prepares), [true, false]);
+    }
+    publisher.prepare(rig.now).map(|()| publisher)
+}
+
+#[test]
+fn no_worker_gets_a_job_between_the_check_of_a_transaction_that_cancels_it_and_the_commit() {
+    let mut rig = Rig::new();
+    rig.publish_job(&[("cancel-id", "old")]);
+    let mut transaction = prepared(&rig, &[(CANCEL, "old"), ("$queue/q", "new")]).unwrap();
+    let mut worker = rig.worker(10);
+    assert_eq!(rig.offsets(&mut worker), NONE);
+    assert!(transaction.flush(rig.now).1.all(|((), result)| result.is_ok()));
+    assert_eq!(rig.offsets(&mut worker), [1]);
+}
+
+#[test]
+fn a_refused_transaction_cancels_nothing() {
+    let mut rig = Rig::with_queue(false, |queue| queue.max_messages = Some(Some(1)));
+    rig.publish_job(&[("cancel-id", "there")]);
+    rig.command("$queue/r", &[("cancel-id", "there")]).unwrap();
+    let (there, more, in_r) = ((CANCEL, "there"), ("$queue/q", "more"), ("$queue/r/$cancel", "there"));
+    for (publishes, reason) in [
+        (&[there, (CANCEL, "gone")][..], "too late"),
+        (&[there, more, more], "full"),
+        (&[in_r, more], "full"),
+        (&[there, in_r], "only one queue"),
+    ] {
+        assert!(prepared(&rig, publishes).err().unwrap().to_string().contains(reason), "{publishes:?}");
+    }
+    assert_eq!((rig.held("q"), rig.held("r")), (1, 1));
+}
+
+#[test]
+fn a_cancel_makes_room_for_the_publish_that_follows_it() {
+    for overflow in [Overflow::Refuse, Overflow::DropOldest] {
+        let mut rig =
+            Rig::with_queue(false, |queue| (queue.max_messages, queue.overflow) = (Some(Some(2)), Some(overflow)));
+        let id: &[_] = &[("cancel-id", "b")];
+        rig.publish_job(&[]);
+        rig.publish_job(id);
+        assert!(rig.receipts(&[(CANCEL, id), ("$queue/q", id)]).iter().all(Result::is_ok));
+        assert_eq!(rig.contents(), [0, 2]);
+        prepared(&rig, &[(CANCEL, "b"), ("$queue/q", "b")]).unwrap().flush(rig.now);
+        assert_eq!(rig.contents(), [0, 3]);
+    }
+}
+
+#[test]
+fn a_job_that_a_plain_consumer_has_nacked_is_cancelled_in_time_after_a_crash() {
+    for mut rig in both_rigs() {
+        rig.publish("$queue/q", 1);
+        let mut plain = rig.join("q", &[]);
+        assert_eq!(rig.offsets(&mut plain), [0]);
+        plain.window = 0;
+        rig.settle(&mut plain, 0, Outcome::Nack);
+        rig.publish("$queue/other", 30);
+        rig.crash();
+        assert_eq!(cancel(&mut rig, "message-id", "q:0"), Ok((1, 0)));
+    }
 }
 
 #[test]

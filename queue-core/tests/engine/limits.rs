@@ -201,3 +201,21 @@ fn a_retry_that_waits_for_the_rate_does_not_keep_the_loader_busy() {
     });
     assert!(polls.count() < 5);
 }
+
+#[test]
+fn a_hung_worker_does_not_come_to_hold_every_place() {
+    for is_per_key in [false, true] {
+        let mut rig = Rig::with_queue(false, |queue| match is_per_key {
+            true => queue.key_max_in_flight = Some(Some(2)),
+            false => queue.max_in_flight = Some(Some(2)),
+        });
+        let (mut hung, mut healthy) = (rig.worker(10), rig.worker(10));
+        let mut done = 0;
+        for _ in 0..20 {
+            rig.publish_keyed("a");
+            rig.offsets(&mut hung);
+            done += rig.work(&mut healthy, 9).len();
+        }
+        assert_eq!(done, 19);
+    }
+}

@@ -135,6 +135,7 @@ pub(super) async fn show_message(
         Ok(Json(MessageDetail {
             message_id: queue.name().message_id(Offset(at.offset)),
             message: stored.map(|stored| bodies.show(api, &queue, &stored)),
+            cancelled: queue.was_cancelled(Offset(at.offset), clock::now()),
             groups: statuses.into_iter().map(|status| convert::message_in_group(status, &api.engine)).collect(),
         }))
     })

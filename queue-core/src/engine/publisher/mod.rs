@@ -1,5 +1,6 @@
 //! A connection's publishes, gathered so that each queue is locked once per batch.
 
+mod cancels;
 mod copies;
 mod places;
 mod room;
@@ -11,17 +12,16 @@ use std::{mem, vec};
 
 use rustc_hash::FxHashMap;
 use weir_model::{
-    CancelTarget, Content, GroupCommand, MemoryLevel, Message, MessageTags, OptionSpelling, PublishAction,
-    PublishOptions, PublishReceipt, PublishTarget, QueueCommand, Refusal, Time, Value,
+    Content, GroupCommand, MemoryLevel, Message, MessageTags, OptionSpelling, PublishAction, PublishOptions,
+    PublishReceipt, PublishTarget, QueueCommand, Refusal, Time, Value,
 };
 
+use self::cancels::BatchCancels;
 use self::copies::FanOut;
 use self::places::{OffsetCallback, Placement, Receipts};
 use super::{EngineState, QueueRef};
 use crate::namespace::Namespace;
-use crate::queue::{
-    LeftOut, Queue, QueueServices, admit_messages, cancel_messages, miss_messages, run_commands, store_messages,
-};
+use crate::queue::{LeftOut, Queue, QueueServices, admit_messages, miss_messages, run_commands, store_messages};
 use crate::storage::{
     Lsn, MessageBytes, PublisherAllowance, QueueNumber, SpaceClaim, SpacePurpose, SpillShare, tail_bytes_of,
 };
@@ -81,18 +81,11 @@ struct QueueBatch {
     results: Vec<usize>,
     /// The commands, each with the index of its result.
     commands: Vec<(usize, GroupCommand)>,
-    cancels: Vec<BatchedCancel>,
+    cancels: BatchCancels,
     /// How many publishes a backlog misses for a full disk.
     missed: u64,
     /// Each with the number of the batch's messages that come before it.
     offset_requests: Vec<(usize, OffsetCallback)>,
-}
-
-struct BatchedCancel {
-    result: usize,
-    target: CancelTarget,
-    /// How many of the batch's messages come before it. It leaves the later ones alone.
-    earlier: usize,
 }
 
 impl<T> QueuePublisher<T> {
@@ -145,7 +138,7 @@ impl<T> QueuePublisher<T> {
                     match command {
                         QueueCommand::Group(command) => batch.commands.push((result, command)),
                         QueueCommand::Cancel(target) => {
-                            batch.cancels.push(BatchedCancel { result, target, earlier: batch.messages.len() });
+                            batch.cancels.add(result, target, batch.messages.len());
                         }
                     }
                     return Ok(());
@@ -233,11 +226,13 @@ impl<T> QueuePublisher<T> {
 
     /// Returns the last record that the queue reflects.
     fn carry_out(&mut self, batch: QueueBatch, exempt: &[usize], now: Time) -> Lsn {
-        let QueueBatch { queue, open, mut messages, results, commands, cancels, missed, offset_requests, .. } = batch;
+        let QueueBatch { queue, open, mut messages, results, commands, mut cancels, missed, offset_requests, .. } =
+            batch;
         let (stores, mut refused) = (!messages.is_empty() || missed > 0, Vec::new());
         let backlog = queue.spill_bytes.load(Relaxed);
         let applied = self.engine.transact(&queue, now, |groups, txn| {
             run_commands(groups, commands, txn, |index, refusal| refused.push((index, refusal)));
+            cancels.begin(groups, txn);
             let mut left_out = Vec::new();
             if stores {
                 miss_messages(missed, txn);
@@ -254,8 +249,8 @@ impl<T> QueuePublisher<T> {
                     self.receipts.give(result, || placement.receipt(index, txn));
                 }
             }
-            for BatchedCancel { result, target, earlier } in cancels {
-                match cancel_messages(groups, target, placement.offset_after(earlier), txn) {
+            for (result, outcome) in cancels.finish(&placement, groups, txn) {
+                match outcome {
                     Ok(receipt) => self.receipts.give(result, || Some(receipt)),
                     Err(refusal) => refused.push((result, refusal)),
                 }
@@ -391,7 +386,7 @@ impl<T> QueuePublisher<T> {
                 measured: (0, MessageBytes::default()),
                 results: Vec::new(),
                 commands: Vec::new(),
-                cancels: Vec::new(),
+                cancels: BatchCancels::default(),
                 missed: 0,
                 offset_requests: Vec::new(),
             });

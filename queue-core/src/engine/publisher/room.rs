@@ -2,15 +2,14 @@
 
 use std::mem;
 
-use weir_model::{CancelTarget, Message, Refusal, Time};
+use weir_model::{Message, Refusal, Time};
 
-use super::{BatchedCancel, MAX_COPIES, QueueBatch};
+use super::{MAX_COPIES, QueueBatch};
 use crate::engine::{EngineState, ForwardLimits, QueuePublisher, QueueRef};
 use crate::queue::{
-    Cancellation, Groups, Queue, QueueFill, QueueServices, QueueTxn, backlog_with, check_admission, check_command,
-    check_import,
+    Groups, Queue, QueueFill, QueueServices, QueueTxn, backlog_with, check_admission, check_command, check_import,
 };
-use crate::storage::{DiskSpace, MessageBytes, SpacePurpose};
+use crate::storage::{DiskSpace, MessageBytes, OffsetSet, SpacePurpose};
 
 impl<T> QueuePublisher<T> {
     /// Makes this a publisher of a dead letter's copies, which claim disk space as `limits` says.
@@ -50,20 +49,21 @@ impl<T> QueuePublisher<T> {
         }
     }
 
-    /// Whether every publish in the batch would succeed, where being unroutable is no failure. If so, the flush refuses
-    /// none for lack of room, even if others have filled a queue meanwhile. If not, [`abandon`](Self::abandon) it.
+    /// Whether every publish in the batch would succeed, where being unroutable is no failure. If so, its cancels have
+    /// taken effect and it must be flushed. That refuses none for lack of room, even if others have filled a queue
+    /// meanwhile. If not, [`abandon`](Self::abandon) it.
     pub fn prepare(&mut self, now: Time) -> Result<(), Refusal> {
         self.prepare_with(check_admission, now)
     }
 
     /// As [`prepare`](Self::prepare), for messages from another broker. They never push out older ones.
     pub fn prepare_import(&mut self, now: Time) -> Result<(), Refusal> {
-        self.prepare_with(check_import, now)
+        self.prepare_with(|groups, messages, _, txn| check_import(groups, messages, txn), now)
     }
 
     fn prepare_with(
         &mut self,
-        check_room: fn(&mut Groups, &[Message], &mut QueueTxn<'_>) -> Result<(), Refusal>,
+        check_room: fn(&mut Groups, &[Message], &OffsetSet, &mut QueueTxn<'_>) -> Result<(), Refusal>,
         now: Time,
     ) -> Result<(), Refusal> {
         self.claim_for_last();
@@ -71,11 +71,17 @@ impl<T> QueuePublisher<T> {
         if let Some(refusal) = refusals.find(|refusal| !matches!(refusal, Refusal::Unroutable(_))) {
             return Err(refusal.clone());
         }
-        for QueueBatch { queue, messages, commands, cancels, .. } in &self.batches {
-            let checked = self.engine.transact(queue, now, |groups, txn| {
+        // Only the queue's lock keeps a worker from taking a job that is to be cancelled. So the cancels are carried out
+        // with their check, which must then be the last that can fail.
+        let (cancelling, others): (Vec<_>, Vec<_>) = self.batches.iter_mut().partition(|it| !it.cancels.is_empty());
+        if cancelling.len() > 1 {
+            return Err(Refusal::BadCommand("a transaction can cancel in only one queue".into()));
+        }
+        for QueueBatch { queue, messages, commands, cancels, .. } in others.into_iter().chain(cancelling) {
+            let checked: Result<(), Refusal> = self.engine.transact(queue, now, |groups, txn| {
                 commands.iter().try_for_each(|(_, command)| check_command(command, &txn.contents.ledger).map(drop))?;
-                cancels.iter().try_for_each(|cancel| cancel.check(groups, messages, txn))?;
-                check_room(groups, messages, txn)
+                let freed = cancels.check(groups, messages, txn)?;
+                check_room(groups, messages, &freed, txn).map(|()| cancels.begin(groups, txn))
             });
             checked.inspect_err(|refusal| refusal.report_publish(&self.client))?;
         }
@@ -176,17 +182,6 @@ impl<T> QueuePublisher<T> {
         }
         let services = &self.engine.services;
         queue.lack_of_room(services, services.memory.last_level()).map_or(Ok(()), Err)
-    }
-}
-
-impl BatchedCancel {
-    /// Whether it would stop a message in time, if the batch with these `messages` were carried out now.
-    fn check(&self, groups: &Groups, messages: &[Message], txn: &QueueTxn<'_>) -> Result<(), Refusal> {
-        let plan = Cancellation::plan(groups, self.target, txn.contents.ledger.next_offset, txn)?;
-        let is_target = |message: &Message| message.tags().cancel_id.map(CancelTarget::Id) == Some(self.target);
-        plan.receipt()
-            .map(drop)
-            .or_else(|late| messages[..self.earlier].iter().any(is_target).then_some(()).ok_or(late))
     }
 }
 

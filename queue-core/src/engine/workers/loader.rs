@@ -14,6 +14,7 @@ use crate::queue::{Queue, QueueServices, resume_queue};
 use crate::state::QueueContents;
 use crate::storage::{
     Block, BlockEntries, BlockItems, BodyIndex, BodyReader, Disk, OffsetSet, QueueNumber, StorageError, StorageResult,
+    TagsRequest,
 };
 
 /// A block that cannot be read is never skipped. Its groups wait, and it is tried again after this long.
@@ -183,10 +184,17 @@ impl BlockLoader {
 
     /// The groups take what they need of the tags at once, so these are not cached.
     fn load_tags(&self, queue: &Arc<Queue>, request: Offset, now: Time) -> StorageResult<()> {
-        let loaded = self.read(queue, request, now, |location, disk| location.block.read_tags(disk))?;
+        let loaded = self.read(queue, request, now, |location, disk| location.block.read_tags(disk));
+        let loaded = loaded.inspect_err(|_| {
+            self.0.transact(queue, now, |groups, txn| {
+                txn.contents.store.tags_requests.insert(request, TagsRequest::Failed);
+                groups.dispatch(txn);
+            });
+        })?;
         let loaded = loaded.map_or((request..=request, Vec::new()), |(block, tags)| (block.offsets(), tags));
         self.0.transact(queue, now, |groups, txn| {
-            (txn.contents.store.loaded_tags, txn.contents.store.awaits_tags) = (Some(loaded.into()), false);
+            txn.contents.store.tags_requests.remove(&request);
+            txn.contents.store.loaded_tags = Some(loaded.into());
             groups.dispatch(txn);
             txn.contents.store.loaded_tags = None;
         });

@@ -81,7 +81,7 @@ impl Dispatcher {
         }
         // While the keys of a backlog are being read, the next turn may belong to one that has not been found yet.
         let sorted = self.ready.sort(txn);
-        if sorted.is_err() && self.ready.keyed.as_ref().is_some_and(|keyed| keyed.is_behind()) {
+        if sorted.is_err() && self.ready.keyed.as_ref().is_some_and(|keyed| keyed.is_behind(txn)) {
             return sorted;
         }
         let offered = self.offer_while_room(members, txn);
@@ -105,6 +105,7 @@ impl Dispatcher {
     }
 
     fn offer_while_room(&mut self, members: &mut Members, txn: &mut QueueTxn<'_>) -> Result<(), NotLoaded> {
+        members.prefers_idle = txn.effective.all.has_delivery_limits();
         self.limiter.count_places(members, txn);
         if !self.unanswered.is_empty() {
             self.offer_unanswered(members, txn)?;

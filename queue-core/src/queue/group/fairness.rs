@@ -12,7 +12,7 @@ use super::turn_length::TurnLength;
 use super::turns::Turns;
 use crate::queue::QueueTxn;
 use crate::queue::txn::NotLoaded;
-use crate::storage::OffsetSet;
+use crate::storage::{OffsetSet, TagsRequest};
 
 /// Each key's line takes memory, so later messages stay unsorted while a group has this many.
 const MAX_KEYS: usize = 250_000;
@@ -55,9 +55,14 @@ impl KeyedMessages {
         Ok(())
     }
 
-    /// Whether keys may be waiting of which the group knows nothing yet.
-    pub(super) fn is_behind(&self) -> bool {
+    /// Whether keys may be waiting of which the group will soon know. Those behind a block that cannot be read do not
+    /// count, so that the messages in front of it go out.
+    pub(super) fn is_behind(&self, txn: &QueueTxn<'_>) -> bool {
         self.unsorted.first_from(self.sorted_below).is_some()
+            && self
+                .unsorted
+                .first()
+                .is_some_and(|next| txn.contents.store.tags_request(next) != Some(TagsRequest::Failed))
     }
 
     pub(super) fn give_back(&mut self, key: FairnessKey, offset: Offset, retry: Redelivery) {

@@ -21,6 +21,9 @@ pub(crate) struct Members {
     last_key: MemberNumber,
     /// Whether any member has had a priority. If not, the first with room will do.
     ranked: bool,
+    /// Under a limit, the member that holds the fewest goes first. A hung one would otherwise come to hold all that the
+    /// limit allows.
+    pub(super) prefers_idle: bool,
     /// The one member that [is draining](Member::is_draining), if any.
     draining: Option<MemberNumber>,
     /// A single active consumer that gives way to one of a higher priority, and has yet to settle what it holds.
@@ -149,9 +152,10 @@ impl Members {
     ) -> Option<MemberNumber> {
         let mut able =
             self.rotation.iter().enumerate().filter(|&(_, &key)| self[key].room() > 0 && accepts(&self[key]));
-        if self.ranked {
+        if self.ranked || self.prefers_idle {
+            let held = |key: MemberNumber| self.prefers_idle.then(|| self[key].outstanding_count());
             let (index, _) =
-                able.min_by_key(|&(_, &key)| (Some(key) == avoided, Reverse(self[key].settings.priority)))?;
+                able.min_by_key(|&(_, &key)| (Some(key) == avoided, Reverse(self[key].settings.priority), held(key)))?;
             return self.dequeue(index);
         }
         let first = able.next()?;

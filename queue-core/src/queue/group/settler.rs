@@ -51,6 +51,9 @@ impl DeliverySettler<'_> {
         };
         let was_oldest = self.members[holder.member].in_flight.is_oldest(holder.receipt);
         self.members.end_settled_lease(offset, txn);
+        if !matches!(outcome, Outcome::Ack | Outcome::Reject(_)) {
+            txn.change_group(self.key, GroupChange::HandBack(offset));
+        }
         match outcome {
             Outcome::Ack => acks.push(offset),
             Outcome::Nack => self.nack(offset, holder.member, was_oldest, txn),

@@ -36,7 +36,7 @@ impl Silence {
     /// None for a member that holds only the job it is working on, or that has asked for more time. Also none under a
     /// limit, which a job that runs twice would pass.
     fn of(member: &Member, txn: &QueueTxn<'_>) -> Option<Self> {
-        let is_limited = txn.effective.all.per_group.is_any() || txn.effective.all.per_key.is_any();
+        let is_limited = txn.effective.all.has_delivery_limits();
         if !member.settings.stealing || is_limited || member.in_flight.len() < 2 || member.in_flight.has_extension() {
             return None;
         }

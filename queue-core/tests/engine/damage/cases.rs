@@ -352,3 +352,18 @@ fn a_copy_that_a_crash_left_ahead_is_put_back() {
     assert_eq!(survey(&disk, rig.now).unwrap().findings().faults, []);
     assert_eq!(files(&rig.on(&disk).unwrap().disk)["checkpoint-copy"], original);
 }
+
+#[test]
+fn the_jobs_in_front_of_damaged_tags_go_out_and_no_cancel_id_is_said_to_be_gone() {
+    let mut rig = Rig::with(tiny_storage);
+    (0..60).for_each(|_| rig.publish_job(&[("fairness-key", "a"), ("cancel-id", "all")]));
+    let disk = copy(&rig.disk);
+    let newest = files(&disk).into_keys().rfind(|name| name.starts_with("segment")).unwrap();
+    edit(&disk, &newest, |bytes| *bytes.iter_mut().nth_back(9).unwrap() ^= 1);
+    let mut rig = rig.on(&disk).unwrap();
+    let mut worker = rig.worker(100);
+    let delivered = rig.offsets(&mut worker);
+    assert!((40..60).contains(&delivered.len()) && delivered.iter().copied().eq(0..delivered.len() as u64));
+    let refusal = rig.command("$queue/q/$cancel", &[("cancel-id", "all")]).unwrap_err();
+    assert!(refusal.to_string().contains("cannot be read"), "{refusal}");
+}
