@@ -108,7 +108,7 @@ scalars! {
     rate_limit -> Option<Rate>, "a rate such as 20/s, 600/m, 1000/h or 5/10s, or none", |text| or_none(text, rate(text));
     max_priority -> Option<u8>, "a number from 0 to 255, or none", |text| or_none(text, number_in(text, 0..));
     route_name -> Option<String>, "a name of at most 255 bytes, or none", |text| {
-        or_none(text, (text.len() <= 255 && !matches!(text, "~" | "null")).then(|| text.to_owned()))
+        or_none(text, (text.len() <= 255 && !is_null(text)).then(|| text.to_owned()))
     };
     name -> String, "a name of 1 to 255 bytes", |text| {
         ((1..=255).contains(&text.len()) && !text.contains('\0')).then(|| text.to_owned())
@@ -131,15 +131,22 @@ values! {
     };
 }
 
+/// YAML's words for no value. Quotes make no difference here, so these cannot be told from text.
+pub(crate) fn is_null(text: &str) -> bool {
+    matches!(text, "~" | "null")
+}
+
 fn path(text: &str) -> Option<PathBuf> {
-    (!matches!(text, "" | "~" | "null")).then(|| text.into())
+    (!text.is_empty() && !is_null(text)).then(|| text.into())
 }
 
 /// A count for each period of up to a year. A unit alone stands for one of it.
 fn rate(text: &str) -> Option<Rate> {
     let (count, period) = text.split_once('/')?;
-    let period =
-        humantime::parse_duration(period).or_else(|_| humantime::parse_duration(&format!("1{period}"))).ok()?;
+    // humantime reads M as a month, which a slip of the shift key must not come to.
+    let period = Some(period.trim()).filter(|period| !period.contains('M'))?;
+    let one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
+    let period = humantime::parse_duration(&format!("{one}{period}")).ok()?;
     let is_in_range = (Duration::from_millis(1)..=Duration::from_hours(366 * 24)).contains(&period);
     (is_in_range && period.subsec_nanos() % 1_000_000 == 0)
         .then_some(Rate { count: number_in(count.trim(), 1..)?, period })

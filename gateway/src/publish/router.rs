@@ -88,7 +88,9 @@ impl PublishRouter {
                 RoutingState { is_stored, awaits_disk: is_stored, is_unroutable, reached_topic }
             }
         };
-        if wants_receipt && routing.awaits_disk {
+        // Which queues other clients have bound to a topic is not its publisher's to know.
+        let may_know = || !matches!(address, Address::Topic(topic) if !self.engine.stores_topic(topic));
+        if wants_receipt && routing.awaits_disk && may_know() {
             self.queues.ask_for_receipt();
         }
         Ok(routing)

@@ -67,6 +67,11 @@ fn a_patch_with_any_invalid_value_changes_nothing() {
         (json!({ "retry": { "factor": null } }), "factor"),
         (json!({ "retry": { "initial_backoff": "2m", "max_backoff": "1m" } }), "is below"),
         (json!({ "retention": "7d" }), "retention"),
+        (json!({ "rate_limit": 20 }), "rate_limit: expected a rate"),
+        (json!({ "rate_limit": "0/s" }), "rate_limit: expected a rate"),
+        (json!({ "rate_limit": "600/M" }), "rate_limit: expected a rate"),
+        (json!({ "per_key": { "rate_limit": "20/.5s" } }), "rate_limit: expected a rate"),
+        (json!({ "per_key": { "max_in_flight": 0 } }), "max_in_flight: expected a number"),
         (json!({ "overflow": "refuse" }), "a stream always drops"),
         (json!({ "type": "classic" }), "type"),
     ] {

@@ -13,8 +13,10 @@ pub(crate) async fn each_puback_of_a_batch_has_its_own_id(broker: &Broker) {
         let mut device = MqttClient::resume(broker, "device").await;
         device.subscribe("news", QoS::AtLeastOnce, &[]).await
     };
+    broker.run("queue create bound");
+    broker.run("binding create amq.topic bound private");
     let once: &Pairs = &[("dedup-id", "once")];
-    let batch: [(&str, &Pairs, Option<&str>); 11] = [
+    let batch: [(&str, &Pairs, Option<&str>); 12] = [
         ("$queue/a", &[], Some("message-id=a:0")),
         ("$queue/a/eu", once, Some("message-id=a:1")),
         ("$queue/a", &[], Some("message-id=a:2")),
@@ -23,6 +25,7 @@ pub(crate) async fn each_puback_of_a_batch_has_its_own_id(broker: &Broker) {
         ("$queue/a", &[("fairness-key", "")], None),
         ("nobody/listens", &[], Some("")),
         ("news", &[], Some("")),
+        ("private", &[], Some("")),
         ("sensors/1", &[], Some("message-id=readings:0")),
         ("$queue/a", &[], Some("message-id=a:3")),
         ("$queue/a", &[], Some("message-id=a:4")),

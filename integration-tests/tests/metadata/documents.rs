@@ -80,6 +80,10 @@ fn a_bad_document_changes_nothing_and_the_error_names_its_place() {
         ("users: [{ name: a }]", "no user who may administer"),
         ("schedules: [{ name: a, cron: 0 3, queue: a }]", "line 3: schedules[0].cron: expected five fields"),
         ("schedules: [{ name: a, cron: 0 3 31 4 *, queue: a }]", "line 3: schedules[0]: cron: no time ever"),
+        (
+            "schedules: [{ name: a, cron: 0 3 * * *, queue: a, key: null }]",
+            "line 3: schedules[0].key: expected a routing",
+        ),
         ("schedules: [{ name: a, vhost: b, cron: 0 3 * * *, queue: a }]", r#"schedules[0]: no virtual host "b""#),
         ("user: []", "line 3: unknown field `user`"),
         ("\tqueues: []", "line 3: found a tab"),

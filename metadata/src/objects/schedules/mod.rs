@@ -36,16 +36,20 @@ pub struct Schedule {
 mod schedule_scalars {
     use weir_model::{QUEUE_PREFIX, QueueName, QueueSource};
 
+    use crate::scalars::is_null;
+
     crate::scalars! {
         pub(super),
         label -> String, "text of 1 to 255 bytes, without control characters", |text| {
-            super::is_label(text).then(|| text.to_owned())
+            (super::is_label(text) && !is_null(text)).then(|| text.to_owned())
         };
         queue -> QueueName, "a queue's name of 1 to 255 bytes, without /, + or #, that does not start with $", |text| {
-            QueueSource::parse(&format!("{QUEUE_PREFIX}{text}")).ok().map(|it| it.queue).filter(|it| it.as_str() == text)
+            QueueSource::parse(&format!("{QUEUE_PREFIX}{text}")).ok().map(|it| it.queue).filter(|it| it.as_str() == text && !is_null(text))
         };
-        key -> String, "a routing key", |text| (!text.is_empty()).then(|| text.to_owned());
-        body -> String, "text of at most 16KiB", |text| (text.len() <= super::MAX_BODY_BYTES).then(|| text.to_owned());
+        key -> String, "a routing key", |text| (!text.is_empty() && !is_null(text)).then(|| text.to_owned());
+        body -> String, "text of at most 16KiB, other than null", |text| {
+            (text.len() <= super::MAX_BODY_BYTES && !is_null(text)).then(|| text.to_owned())
+        };
     }
 }
 
