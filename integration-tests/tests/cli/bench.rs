@@ -1,5 +1,6 @@
 //! `weir bench`: what it counts, and not how fast anything is.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Stdio;
 
@@ -40,6 +41,15 @@ fn every_protocol_moves_all_messages_and_leaves_none() {
         assert!(0 < latency("p50") && latency("p50") <= latency("max"), "{outcome}");
         wait_for_messages(&broker, 0);
     }
+}
+
+#[test]
+fn messages_get_each_of_the_fairness_keys() {
+    let broker = Broker::start();
+    broker.run(bench(&broker, "amqp", "--messages 100 --consumers 0 --fairness-keys 3"));
+    let messages = broker.json("queue browse bench --limit 100");
+    let keys = messages.as_array().unwrap().iter().map(|it| it["headers"][0]["value"].as_str().unwrap());
+    assert_eq!(BTreeSet::from_iter(keys), ["0", "1", "2"].into());
 }
 
 #[test]

@@ -215,8 +215,11 @@ async fn several_damaged_places_are_found_and_repaired_at_once() {
     let mut client = MqttClient::connect(&broker, "publisher").await;
     for number in 0..20 {
         client.publish("$queue/big", format!("<big {number}>{}", "x".repeat(1 << 20))).await;
+        // A first checkpoint that came late would leave too little for a second.
+        if let 8 | 19 = number {
+            wait_until("a checkpoint", || broker.metric("weir_checkpoints_total") >= Some(f64::from(number / 8)));
+        }
     }
-    wait_until("two checkpoints", || broker.metric("weir_checkpoints_total") >= Some(2.0));
     broker.stop();
     corrupt(&broker, "", "<big 1>");
     corrupt(&broker, "segment", "<big 9>");

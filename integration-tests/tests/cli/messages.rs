@@ -187,5 +187,5 @@ async fn jobs_are_cancelled_made_due_and_shown_as_limited() {
     broker.run("queue create unattended");
     broker.run("publish unattended job");
     broker.run("cancel unattended:0");
-    assert_row(&broker.run("message unattended:0"), &["State", "cancelled"]);
+    assert_row(&broker.run("message unattended:0"), &["State:", "cancelled"]);
 }

@@ -13,8 +13,6 @@ pub(crate) async fn each_puback_of_a_batch_has_its_own_id(broker: &Broker) {
         let mut device = MqttClient::resume(broker, "device").await;
         device.subscribe("news", QoS::AtLeastOnce, &[]).await
     };
-    broker.run("queue create bound");
-    broker.run("binding create amq.topic bound private");
     let once: &Pairs = &[("dedup-id", "once")];
     let batch: [(&str, &Pairs, Option<&str>); 12] = [
         ("$queue/a", &[], Some("message-id=a:0")),

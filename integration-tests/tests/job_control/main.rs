@@ -19,7 +19,10 @@ use weir_tests::Broker;
 use weir_tests::cluster::Cluster;
 
 /// Any failure makes a dead letter, so a job that comes again has not failed.
-const CONFIG: &str = "queue_manager: { max_delivery_count: 1 }\nqueues: [{ name: readings, topics: [sensors/#] }]";
+const CONFIG: &str = "
+queue_manager: { max_delivery_count: 1 }
+queues: [{ name: readings, topics: [sensors/#] }, { name: bound }]
+bindings: [{ source: amq.topic, destination: bound, routing_key: private }]";
 
 /// Runs each check on a broker of its own, and all of them on one follower. Each has its own queues.
 macro_rules! on_a_node_and_on_a_follower {
