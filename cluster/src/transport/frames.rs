@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use postcard::ser_flavors::Size;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -16,9 +17,11 @@ pub trait PeerSocket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> PeerSocket for S {}
 
 pub(crate) async fn send(to: &mut (impl AsyncWrite + Unpin), value: &impl Serialize) -> io::Result<()> {
-    let mut frame = postcard::to_io(value, vec![0; 4]).expect("frames are plain data");
-    let len = frame.len() as u32 - 4;
-    frame[..4].copy_from_slice(&len.to_be_bytes());
+    // A buffer that grows would copy a batch of records again.
+    let len = postcard::serialize_with_flavor(value, Size::default()).expect("frames are plain data");
+    let mut frame = Vec::with_capacity(4 + len);
+    frame.extend((len as u32).to_be_bytes());
+    postcard::to_io(value, &mut frame).expect("frames are plain data");
     to.write_all(&frame).await?;
     to.flush().await
 }

@@ -90,7 +90,7 @@ impl Outbox {
     /// Ends the open frame, which is then held until `lsn` commits.
     pub(super) fn seal(&mut self, frame: Frame, lsn: Lsn) {
         if !self.open.is_empty() {
-            let frame = frame.encode(&mem::take(&mut self.open));
+            let frame = frame.encode_and_clear(&mut self.open);
             self.hold(frame, lsn);
             self.shared = FxHashMap::default();
         }
@@ -104,7 +104,7 @@ impl Outbox {
     /// Sends what may go, and returns what the rest waits for first.
     pub(super) fn release(&mut self, committed: Lsn, stream: &mut FrameStream) -> Option<Lsn> {
         if !self.prompt.is_empty() {
-            stream.send(Frame::Items.encode(&mem::take(&mut self.prompt)));
+            stream.send(Frame::Items.encode_and_clear(&mut self.prompt));
         }
         while let Some((_, frame)) = self.held.pop_front_if(|(lsn, _)| *lsn <= committed) {
             (self.held_bytes, self.released) = (self.held_bytes - frame.len(), self.released + 1);

@@ -34,6 +34,8 @@ pub(super) struct UplinkWorker {
     /// A connection on which the leader has yet to accept the node.
     greeting: Option<PortEnd>,
     stream: FrameStream,
+    /// Empty between steps, and kept for its capacity.
+    items: Vec<u8>,
     /// Whether this epoch's leader has been sent the claims.
     has_rejoined: bool,
     has_said_goodbye: bool,
@@ -62,6 +64,7 @@ impl UplinkWorker {
             leader: 0,
             greeting: None,
             stream: FrameStream::default(),
+            items: Vec::new(),
             has_rejoined: false,
             has_said_goodbye: false,
             unacknowledged_bytes: 0,
@@ -202,21 +205,20 @@ impl UplinkWorker {
     }
 
     fn write(&mut self, is_leaving: bool) {
-        let mut items = Vec::new();
+        let items = &mut self.items;
         while self.stream.unacknowledged_bytes() < MAX_UNACKNOWLEDGED_BYTES
             && let Some(sender) = self.senders.pop_front()
         {
-            sender.put_unsent(&mut items);
+            sender.put_unsent(items);
             if items.len() >= FRAME_BYTES {
-                self.stream.send(Frame::Items.encode(&items));
-                items.clear();
+                self.stream.send(Frame::Items.encode_and_clear(items));
             }
         }
         if is_leaving && self.connections.is_empty() && !mem::replace(&mut self.has_said_goodbye, true) {
-            encode_item(&Upward::Goodbye, &mut items);
+            encode_item(&Upward::Goodbye, items);
         }
         if !items.is_empty() {
-            self.stream.send(Frame::Items.encode(&items));
+            self.stream.send(Frame::Items.encode_and_clear(items));
         }
     }
 

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::PortEnd;
+use super::port::KEPT_BYTES;
 
 /// Tells one engine of a cluster from the others. A later one has a higher epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -59,6 +60,14 @@ impl Frame {
             u32::try_from(frame.len() - 4).expect("a frame holds no more than a few messages of the largest size");
         frame[..4].copy_from_slice(&len.to_be_bytes());
         frame.into()
+    }
+
+    /// Empties `items`, which keeps its capacity for the next frame.
+    pub(crate) fn encode_and_clear(self, items: &mut Vec<u8>) -> Bytes {
+        let frame = self.encode(items);
+        items.clear();
+        items.shrink_to(KEPT_BYTES);
+        frame
     }
 
     /// Also returns the items.

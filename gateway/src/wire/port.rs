@@ -9,11 +9,13 @@ use bytes::{Buf, Bytes, BytesMut};
 use parking_lot::Mutex;
 
 /// A larger buffer is freed once it is empty.
-const KEPT_BYTES: usize = 1 << 20;
+pub(super) const KEPT_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 struct PortState {
+    /// A socket's bytes arrive in `received`. Within one process, frames arrive whole and are not copied.
     received: BytesMut,
+    whole_frames: VecDeque<Bytes>,
     has_heard: bool,
     unsent: VecDeque<Bytes>,
     is_closed: bool,
@@ -32,8 +34,7 @@ impl LinkPort {
     pub fn receive(&self, bytes: &[u8]) {
         let mut state = self.0.lock();
         state.received.extend_from_slice(bytes);
-        state.has_heard = true;
-        state.link.iter().for_each(Waker::wake_by_ref);
+        state.note_arrival();
     }
 
     /// Takes the bytes to send, in order. None once the connection is to be closed.
@@ -63,7 +64,9 @@ impl LinkPort {
                     is_closed = true;
                     break;
                 };
-                frames.iter().for_each(|frame| to.receive(frame));
+                let mut state = to.0.lock();
+                state.whole_frames.extend(frames);
+                state.note_arrival();
             }
         }
         if is_closed { Poll::Ready(()) } else { Poll::Pending }
@@ -85,7 +88,11 @@ impl PortEnd {
 
     /// The next frame that has arrived whole, without its length.
     pub(crate) fn next_frame(&self) -> Option<Bytes> {
-        let received = &mut self.0.lock().received;
+        let PortState { received, whole_frames, .. } = &mut *self.0.lock();
+        if let Some(mut frame) = whole_frames.pop_front() {
+            frame.advance(4);
+            return Some(frame);
+        }
         let len = u32::from_be_bytes(*received.first_chunk()?) as usize;
         if received.len() - 4 < len {
             return None;
@@ -111,6 +118,11 @@ impl PortEnd {
 }
 
 impl PortState {
+    fn note_arrival(&mut self) {
+        self.has_heard = true;
+        self.link.iter().for_each(Waker::wake_by_ref);
+    }
+
     fn close(&mut self) {
         self.is_closed = true;
         self.link.take().into_iter().chain(self.socket.take()).for_each(Waker::wake);
