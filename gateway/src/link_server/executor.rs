@@ -30,6 +30,8 @@ pub(super) struct Executor {
     pub timeouts: LinkTimeouts,
     pub table: LinkTable,
     pub nodes: BTreeMap<u64, ServedNode>,
+    /// For each node, the last incarnation that this leader has dropped.
+    pub dropped: BTreeMap<u64, u64>,
     pub new_ports: Vec<NewPort>,
     /// The connections of nodes that are refused, each with what must commit first.
     pub refusals: Vec<(Lsn, PortEnd)>,
@@ -69,6 +71,7 @@ impl Executor {
             epoch,
             timeouts,
             table,
+            dropped: BTreeMap::new(),
             new_ports: Vec::new(),
             refusals: Vec::new(),
             connections: FxHashMap::default(),

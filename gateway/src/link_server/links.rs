@@ -53,11 +53,15 @@ impl Executor {
 
     fn greet(&mut self, id: u64, port: PortEnd, hello: Hello, now: Time) {
         let is_known = self.nodes.get(&id).is_some_and(|node| node.incarnation == hello.incarnation);
+        // Such a node would count on from frames that the leader has forgotten, even if it has had no welcome. A hello
+        // can also be late, and so understate what its node has had.
+        let was_served =
+            hello.was_welcomed || hello.epoch == self.epoch || self.dropped.get(&id) == Some(&hello.incarnation);
         self.has_survivors |= hello.is_survivor;
         if hello.epoch > self.epoch {
             // The node has been with a later leader.
             return;
-        } else if !is_known && hello.was_welcomed {
+        } else if !is_known && was_served {
             return self.refuse(port);
         } else if !is_known {
             self.drop_node(id, Some("it has started again"), now);
@@ -80,6 +84,7 @@ impl Executor {
         if let Some(reason) = reason {
             tracing::warn!(node = id, reason, "giving up on the clients of a node");
         }
+        self.dropped.insert(id, node.incarnation);
         node.remove_from(&self.table, now);
         self.host.sessions.count_traffic(MqttTraffic::default(), node.report.traffic);
         for key in node.connections.into_values() {

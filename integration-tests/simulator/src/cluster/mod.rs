@@ -8,6 +8,8 @@
 mod faults;
 mod host;
 mod leader;
+#[cfg(test)]
+mod link_tests;
 mod machine;
 mod membership;
 mod network;
