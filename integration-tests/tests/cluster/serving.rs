@@ -93,6 +93,22 @@ async fn an_ack_behind_a_misdirected_publish_does_not_count() {
     assert_eq!(Client::connect(&cluster[2]).await.consume("jobs", &[]).await.next().await.text(), "failed");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn an_ack_behind_a_sound_publish_counts_although_a_later_frame_closes_the_channel() {
+    let cluster = Cluster::start();
+    let mut worker = Client::connect(&cluster[1]).await;
+    worker.declare("jobs").await;
+    let mut jobs = worker.consume("jobs", &[]).await;
+    worker.publish("jobs", "done").await;
+    worker.publish("jobs", "left").await;
+    let (done, _left) = (jobs.next().await, jobs.next().await);
+    worker.route(("amq.fanout", ""), Default::default(), "result").await;
+    worker.ack(&done).await;
+    worker.ack(&done).await;
+    while worker.notice().await != Notice::Closed(406) {}
+    assert_eq!(Client::connect(&cluster[2]).await.consume("jobs", &[]).await.next().await.text(), "left");
+}
+
 #[test]
 fn publishes_that_the_leader_has_yet_to_answer_count_towards_receive_maximum() {
     let cluster = Cluster::planned(3, "mqtt: { receive_maximum: 2 }").started();

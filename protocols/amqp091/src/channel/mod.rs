@@ -64,8 +64,7 @@ impl Channels {
         if method::follows_settlements(id) {
             self.open.values_mut().for_each(|channel| channel.consumers.send_settlements(cx.now));
         }
-        let handled = self.dispatch(frame, id, cx, out).map_err(|fault| fault.during(id));
-        handled.or_else(|fault| self.fail_channel(frame.channel, fault, cx, out))?;
+        self.dispatch(frame, id, cx, out).or_else(|fault| self.fail_channel(frame.channel, id, fault, cx, out))?;
         if self.request.is_some() { self.answer(cx, out) } else { Ok(()) }
     }
 
@@ -79,7 +78,7 @@ impl Channels {
         let Some(request @ PendingRequest { channel: number, id, .. }) = self.request.take() else { return Ok(()) };
         match self.open.get_mut(&number).map_or(Ok(None), |channel| channel.answer(request, cx, out)) {
             Ok(unanswered) => self.request = unanswered,
-            Err(fault) => self.fail_channel(number, fault.during(id), cx, out)?,
+            Err(fault) => self.fail_channel(number, id, fault, cx, out)?,
         }
         Ok(())
     }
@@ -88,15 +87,21 @@ impl Channels {
     fn fail_channel(
         &mut self,
         number: u16,
+        id: MethodId,
         fault: Exception,
         cx: &mut ConnectionContext,
         out: &mut Output,
     ) -> Result<()> {
         if !fault.is_channel_level() {
-            return Err(fault);
+            return Err(fault.during(id));
         }
         self.flush(cx, out);
-        self.fail(number, &fault, cx, out);
+        if cx.publisher.awaits_confirms() {
+            // The confirms so far, and the settlements that wait for them, would be lost with the channel.
+            self.request = Some(PendingRequest::failure(number, id, fault));
+        } else {
+            self.fail(number, &fault.during(id), cx, out);
+        }
         Ok(())
     }
 
