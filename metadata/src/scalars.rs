@@ -132,7 +132,7 @@ values! {
 }
 
 /// YAML's words for no value. Quotes make no difference here, so these cannot be told from text.
-pub(crate) fn is_null(text: &str) -> bool {
+fn is_null(text: &str) -> bool {
     matches!(text, "~" | "null")
 }
 

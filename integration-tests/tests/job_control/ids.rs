@@ -43,7 +43,7 @@ pub(crate) async fn each_puback_of_a_batch_has_its_own_id(broker: &Broker) {
     assert_eq!(answer_to(&mut client, "$queue/a", once).await, "message-id=a:1 duplicate=true");
 
     let mut worker = MqttClient::member(broker, "batch-worker", "$queue/a/#", &[("prefetch", "10")]).await;
-    for (id, body) in [("a:0", "0"), ("a:1", "1"), ("a:2", "2"), ("a:3", "9"), ("a:4", "10")] {
+    for (id, body) in [("a:0", "0"), ("a:1", "1"), ("a:2", "2"), ("a:3", "10"), ("a:4", "11")] {
         let job = worker.next().await;
         assert_eq!((property(&job, "message-id"), &job.payload[..]), (Some(id), body.as_bytes()));
     }

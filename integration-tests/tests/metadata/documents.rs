@@ -26,7 +26,7 @@ exchanges: [{ name: "null", vhost: "1.10", type: headers, delayed: true, alterna
 bindings:
   - { vhost: "1.10", source: "null", destination: log, arguments: { a: 1, b: "1", c: 1.5, d: { $binary: /w== }, name: [x] } }
 schedules:
-  - { name: "1", vhost: "1.10", cron: "0 3 29 2 *", timezone: Europe/Paris, queue: "2", key: "3", body: "null", headers: { n: 1.10 } }
+  - { name: "1", vhost: "1.10", cron: "0 3 29 2 *", timezone: Europe/Paris, queue: "2", key: "3", body: "null", content_type: null, headers: { n: 1.10 } }
 "#;
 
 #[tokio::test]
@@ -80,10 +80,6 @@ fn a_bad_document_changes_nothing_and_the_error_names_its_place() {
         ("users: [{ name: a }]", "no user who may administer"),
         ("schedules: [{ name: a, cron: 0 3, queue: a }]", "line 3: schedules[0].cron: expected five fields"),
         ("schedules: [{ name: a, cron: 0 3 31 4 *, queue: a }]", "line 3: schedules[0]: cron: no time ever"),
-        (
-            "schedules: [{ name: a, cron: 0 3 * * *, queue: a, key: null }]",
-            "line 3: schedules[0].key: expected a routing",
-        ),
         ("schedules: [{ name: a, vhost: b, cron: 0 3 * * *, queue: a }]", r#"schedules[0]: no virtual host "b""#),
         ("user: []", "line 3: unknown field `user`"),
         ("\tqueues: []", "line 3: found a tab"),

@@ -137,18 +137,22 @@ fn the_lines_survive_the_loss_of_most_of_their_messages() {
 }
 
 #[test]
-fn keys_that_lie_apart_on_disk_get_longer_turns() {
-    counting(|counter| {
-        let mut rig = Rig::with(|settings| {
-            let storage = &mut settings.storage;
-            (storage.tail_bytes, storage.block_bytes, storage.cache_bytes) = (20_000, 5000, 20_000);
+fn a_backlog_on_disk_is_not_read_again_for_each_job_however_its_keys_lie() {
+    let in_stretches: fn(u64) -> u64 = |index| index / 200;
+    let at_random: fn(u64) -> u64 = |index| DedupId::short(&index.to_string()) % 200;
+    for key_of in [in_stretches, at_random] {
+        counting(|counter| {
+            let mut rig = Rig::with(|settings| {
+                let storage = &mut settings.storage;
+                (storage.tail_bytes, storage.block_bytes, storage.cache_bytes) = (20_000, 5000, 20_000);
+            });
+            (0..6000).for_each(|index| rig.publish_job(&[("fairness-key", &key_of(index).to_string())]));
+            let mut worker = rig.worker(100);
+            assert_eq!(rig.work(&mut worker, usize::MAX).len(), 6000 * "job".len());
+            let reads = counter("weir_blocks_read_total");
+            assert!(reads < 600, "{reads} reads");
         });
-        "abcdefghijklmnopqrst".chars().for_each(|key| rig.publish_keyed(&key.to_string().repeat(200)));
-        let mut worker = rig.worker(100);
-        assert_eq!(rig.work(&mut worker, usize::MAX).len(), 4000);
-        let reads = counter("weir_blocks_read_total");
-        assert!(reads < 500, "{reads} reads");
-    });
+    }
 }
 
 proptest! {

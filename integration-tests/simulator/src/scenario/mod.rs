@@ -221,7 +221,7 @@ fn settings(features: Features, rng: &mut Rng) -> Settings {
     queues.retry = rng.pick(&[RetryPolicy::IMMEDIATE, RetryPolicy::BACKOFF]);
     (queues.per_group, queues.per_key) = (features.jobs.per_group, features.jobs.per_key);
     if features.jobs.has_fairness_keys {
-        // Every message is then over an eighth of a block, so a key's turn stays at one message.
+        // Every message is then over an eighth of a block, so a key's share of a round stays at one.
         settings.storage.block_bytes = settings.storage.block_bytes.min(160);
     }
 

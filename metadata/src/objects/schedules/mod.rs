@@ -14,6 +14,7 @@ pub use self::timetable::Timetable;
 use self::timetable::{CronText, ZoneName};
 use super::{Checked, Object, host_or_default, unless_default_host, without_nulls};
 use crate::key::{Key, Kind};
+use crate::scalars::text_if;
 
 const MAX_BODY_BYTES: usize = 16 << 10;
 const MAX_HEADER_BYTES: usize = 4 << 10;
@@ -36,21 +37,22 @@ pub struct Schedule {
 mod schedule_scalars {
     use weir_model::{QUEUE_PREFIX, QueueName, QueueSource};
 
-    use crate::scalars::is_null;
-
     crate::scalars! {
         pub(super),
         label -> String, "text of 1 to 255 bytes, without control characters", |text| {
-            (super::is_label(text) && !is_null(text)).then(|| text.to_owned())
+            super::is_label(text).then(|| text.to_owned())
         };
         queue -> QueueName, "a queue's name of 1 to 255 bytes, without /, + or #, that does not start with $", |text| {
-            QueueSource::parse(&format!("{QUEUE_PREFIX}{text}")).ok().map(|it| it.queue).filter(|it| it.as_str() == text && !is_null(text))
-        };
-        key -> String, "a routing key", |text| (!text.is_empty() && !is_null(text)).then(|| text.to_owned());
-        body -> String, "text of at most 16KiB, other than null", |text| {
-            (text.len() <= super::MAX_BODY_BYTES && !is_null(text)).then(|| text.to_owned())
+            QueueSource::parse(&format!("{QUEUE_PREFIX}{text}")).ok().map(|it| it.queue).filter(|it| it.as_str() == text)
         };
     }
+}
+
+// As options, these tell YAML's null from the text "null".
+crate::values! {
+    KeyText(String), |text| text_if(!text.is_empty(), text, "a routing key");
+    BodyText(String), |text| text_if(text.len() <= MAX_BODY_BYTES, text, "text of at most 16KiB");
+    ContentType(String), |text| text_if(is_label(text), text, "text of 1 to 255 bytes, without control characters");
 }
 
 fn is_label(text: &str) -> bool {
@@ -68,12 +70,9 @@ pub struct ScheduleSection {
     timezone: Option<ZoneName>,
     #[serde(deserialize_with = "schedule_scalars::queue")]
     queue: QueueName,
-    #[serde(default, deserialize_with = "schedule_scalars::key")]
-    key: Option<String>,
-    #[serde(default, deserialize_with = "schedule_scalars::body")]
-    body: String,
-    #[serde(default, deserialize_with = "schedule_scalars::label")]
-    content_type: Option<String>,
+    key: Option<KeyText>,
+    body: Option<BodyText>,
+    content_type: Option<ContentType>,
     headers: Option<BTreeMap<String, String>>,
 }
 
@@ -86,9 +85,9 @@ impl Checked for Schedule {
             virtual_host: host_or_default(section.vhost),
             timetable: Timetable::new(section.cron, section.timezone)?,
             queue: section.queue,
-            routing_key: section.key,
-            body: section.body,
-            content_type: section.content_type,
+            routing_key: section.key.map(|it| it.0),
+            body: section.body.map(|it| it.0).unwrap_or_default(),
+            content_type: section.content_type.map(|it| it.0),
             headers: section.headers.unwrap_or_default(),
         };
         check_address(&schedule.address()).map_err(|fault| format!("key: {fault}"))?;

@@ -8,7 +8,7 @@ use weir_model::{FairnessKey, Offset, Time};
 
 use super::limits::KeyRoom;
 use super::redeliveries::Redelivery;
-use super::turn_length::TurnLength;
+use super::round_share::RoundShare;
 use super::turns::Turns;
 use crate::queue::QueueTxn;
 use crate::queue::txn::NotLoaded;
@@ -30,7 +30,7 @@ pub(super) struct KeyedMessages {
     by_priority: BTreeMap<u8, Turns>,
     /// The keys that are parked for their rate limit, by when they have room again.
     resting: BTreeSet<(Time, FairnessKey)>,
-    turn_length: TurnLength,
+    share: RoundShare,
 }
 
 impl KeyedMessages {
@@ -88,17 +88,12 @@ impl KeyedMessages {
             }
             room == KeyRoom::Now
         };
-        self.by_priority.entry(priority).or_default().first(
-            unkeyed,
-            &self.waiting,
-            self.turn_length.messages(),
-            has_room,
-        )
+        self.by_priority.entry(priority).or_default().first(unkeyed, &self.waiting, self.share.messages(), has_room)
     }
 
     /// Call it with what [`first`](Self::first) has returned, before that is read.
     pub(super) fn observe(&mut self, offset: Offset, txn: &QueueTxn<'_>) {
-        self.turn_length.observe(offset, txn);
+        self.share.observe(offset, txn);
     }
 
     pub(super) fn take_first(&mut self, offset: Offset, priority: u8) {

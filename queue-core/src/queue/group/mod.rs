@@ -4,6 +4,7 @@
 //! among the redeliveries or the unanswered, set aside as oversized, in a member's outbox, under a lease, or marked
 //! dead.
 
+mod byte_queue;
 mod dispatcher;
 mod fairness;
 mod in_flight;
@@ -20,11 +21,11 @@ mod postponed;
 mod ready;
 mod redeliveries;
 pub(super) mod remote;
+mod round_share;
 pub(super) mod settings;
 pub(super) mod settler;
 mod stealer;
 pub(super) mod stream;
-mod turn_length;
 mod turns;
 mod unanswered;
 

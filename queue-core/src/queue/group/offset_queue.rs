@@ -1,19 +1,17 @@
 //! A first-in, first-out list of offsets that takes a few bytes for each at most.
 
-use std::collections::VecDeque;
 use std::mem;
 
 use weir_model::Offset;
 
-/// Two variable-length integers take no more than this.
-const MAX_RUN_BYTES: usize = 20;
+use super::byte_queue::ByteQueue;
 
 /// Holds the offsets as runs with a constant step. The offsets of a hot key are one run, and so are those of each of
 /// many keys that are published in turn.
 #[derive(Default)]
 pub(super) struct OffsetQueue {
     /// The runs between `front` and `back`, encoded.
-    closed: VecDeque<u8>,
+    closed: ByteQueue,
     /// The run that is being taken from, and the one that is being added to.
     front: OffsetRun,
     back: OffsetRun,
@@ -29,18 +27,14 @@ struct OffsetRun {
 
 impl OffsetRun {
     /// The step's lowest bit says whether a length follows, since most irregular runs have one offset.
-    fn write_to(self, bytes: &mut VecDeque<u8>) {
-        // Doubling would waste a third of the memory that a backlog of many keys takes.
-        if bytes.capacity() - bytes.len() < MAX_RUN_BYTES {
-            bytes.reserve_exact(MAX_RUN_BYTES + bytes.len() / 4);
-        }
+    fn write_to(self, bytes: &mut ByteQueue) {
         postcard::to_io(&(self.step << 1 | i64::from(self.len > 1)), &mut *bytes).expect("it is plain data");
         if self.len > 1 {
             postcard::to_io(&self.len, bytes).expect("it is plain data");
         }
     }
 
-    fn take_from(bytes: &mut VecDeque<u8>) -> Option<Self> {
+    fn take_from(bytes: &mut ByteQueue) -> Option<Self> {
         let (step, _): (i64, _) = postcard::from_io((&mut *bytes, &mut [])).ok()?;
         let len = if step & 1 == 0 { 1 } else { postcard::from_io((bytes, &mut [])).ok()?.0 };
         Some(Self { step: step >> 1, len })
@@ -101,7 +95,17 @@ mod tests {
         offsets[..2].iter().for_each(|&offset| queue.push(Offset(offset)));
         assert_eq!(queue.pop(), Some(Offset(6)));
         offsets[2..].iter().for_each(|&offset| queue.push(Offset(offset)));
-        assert!(queue.closed.len() < 20);
+        assert_eq!(queue.back.len, 9998);
         assert_eq!(Vec::from_iter(iter::from_fn(|| queue.pop()).map(|offset| offset.0)), offsets[1..]);
+    }
+
+    #[test]
+    fn irregular_steps_come_back_across_chunks() {
+        let (mut queue, offset) = (OffsetQueue::default(), |n: u64| Offset(n * n * 7919 % 1_000_003));
+        for round in 0..20 {
+            (0..300).for_each(|n| queue.push(offset(round * 300 + n)));
+            assert!((0..150).all(|n| queue.pop() == Some(offset(round * 150 + n))));
+        }
+        assert!(iter::from_fn(|| queue.pop()).eq((3000..6000).map(offset)) && queue.closed.is_empty());
     }
 }

@@ -1,11 +1,11 @@
 //! The order in which the fairness keys of one priority are served.
 //!
-//! Each key has a line of messages, and gets one turn in each round. The messages without a key count as one more line.
-//! A round goes by the lines' first offsets, so that it reads each block from disk once. A line that is new does not
-//! wait for the next round: new lines and the round take every other turn.
+//! Each key has a line of messages, and is served an equal [share](super::round_share) of each round. The messages
+//! without a key count as one more line. A round goes by offset, so that it reads each block from disk once. A line that
+//! is new does not wait for the next round: new lines and the round take every other turn.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{BinaryHeap, VecDeque};
 use std::{iter, mem};
 
 use foldhash::HashMap;
@@ -14,6 +14,9 @@ use weir_model::{FairnessKey, Offset};
 use super::offset_queue::OffsetQueue;
 use super::redeliveries::Redelivery;
 use crate::storage::OffsetSet;
+
+/// The list of newcomers keeps room for this many when they join a round.
+const KEPT_NEWCOMERS: usize = 1024;
 
 /// None stands for the messages without a key.
 type LineId = Option<FairnessKey>;
@@ -25,13 +28,26 @@ pub(super) struct Turns {
     has_unkeyed_line: bool,
     /// How many offsets the lines have, of messages that wait or that have gone.
     entries: u64,
-    /// The line that is being served, and how many messages have been taken from it.
-    turn: Option<(LineId, u32)>,
-    /// Served from the end.
-    round: Vec<(Offset, LineId)>,
-    next_round: Vec<(Offset, LineId)>,
-    newcomers: VecDeque<(Offset, LineId)>,
+    turn: Option<Turn>,
+    round: BinaryHeap<Reverse<Turn>>,
+    next_round: Vec<Reverse<Turn>>,
+    newcomers: VecDeque<Turn>,
     last_was_newcomer: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    /// The line's first offset when it was last looked at.
+    offset: Offset,
+    id: LineId,
+    /// How many messages the line has been served in this round.
+    taken: u32,
+}
+
+impl Turn {
+    fn new(id: LineId, offset: Offset) -> Self {
+        Self { offset, id, taken: 0 }
+    }
 }
 
 #[derive(Default)]
@@ -75,26 +91,26 @@ impl Turns {
     fn line_for(&mut self, key: FairnessKey, offset: Offset) -> &mut Line {
         self.entries += 1;
         self.lines.entry(key).or_insert_with(|| {
-            self.newcomers.push_back((offset, Some(key)));
+            self.newcomers.push_back(Turn::new(Some(key), offset));
             Line::default()
         })
     }
 
     /// The message whose turn it is. `unkeyed` is the first without a key, and `waiting` has those with one. A line
-    /// keeps its turn for `turn_length` messages, and is parked unless its key `has_room`.
+    /// is served `share` messages in a round, and is parked unless its key `has_room`.
     pub(super) fn first(
         &mut self,
         unkeyed: Option<Offset>,
         waiting: &OffsetSet,
-        turn_length: u32,
+        share: u32,
         mut has_room: impl FnMut(FairnessKey) -> bool,
     ) -> Option<(Offset, Redelivery)> {
         if let Some(offset) = unkeyed.filter(|_| !self.has_unkeyed_line) {
-            self.newcomers.push_back((offset, None));
+            self.newcomers.push_back(Turn::new(None, offset));
             self.has_unkeyed_line = true;
         }
         loop {
-            let (id, taken) = self.turn.take().or_else(|| Some((self.next_turn()?, 0)))?;
+            let turn @ Turn { id, taken, .. } = self.turn.take().or_else(|| self.next_turn())?;
             let first = match id {
                 Some(key) => self.first_of(key, waiting),
                 None => unkeyed.map(|offset| (offset, Redelivery::default())),
@@ -102,12 +118,15 @@ impl Turns {
             match (first, id) {
                 (None, Some(key)) => _ = self.lines.remove(&key),
                 (None, None) => self.has_unkeyed_line = false,
-                (Some((offset, _)), _) if taken >= turn_length => self.next_round.push((offset, id)),
+                (Some((offset, _)), _) if taken >= share => self.next_round.push(Reverse(Turn::new(id, offset))),
+                (Some((offset, _)), _) if taken > 0 && self.goes_after_another(offset) => {
+                    self.round.push(Reverse(Turn { offset, ..turn }));
+                }
                 (Some(_), Some(key)) if !has_room(key) => {
                     _ = self.lines.entry(key).and_modify(|it| it.is_parked = true)
                 }
                 (Some(_), _) => {
-                    self.turn = Some((id, taken));
+                    self.turn = Some(turn);
                     return first;
                 }
             }
@@ -116,7 +135,7 @@ impl Turns {
 
     /// Takes what [`first`](Self::first) has just returned.
     pub(super) fn take_first(&mut self) {
-        let Some((id, taken)) = &mut self.turn else { return };
+        let Some(Turn { id, taken, .. }) = &mut self.turn else { return };
         *taken += 1;
         if let Some(line) = id.and_then(|key| self.lines.get_mut(&key)) {
             line.pop();
@@ -137,22 +156,28 @@ impl Turns {
         }
     }
 
-    fn next_turn(&mut self) -> Option<LineId> {
+    /// A newcomer is served its whole share at once, since its messages lie behind all of the round's.
+    fn goes_after_another(&self, offset: Offset) -> bool {
+        !self.last_was_newcomer && self.round.peek().is_some_and(|Reverse(next)| next.offset < offset)
+    }
+
+    fn next_turn(&mut self) -> Option<Turn> {
         if self.round.is_empty() {
-            mem::swap(&mut self.round, &mut self.next_round);
-            self.round.extend(self.newcomers.drain(..));
-            self.round.sort_unstable_by_key(|&(offset, _)| Reverse(offset));
+            let mut round = mem::replace(&mut self.next_round, mem::take(&mut self.round).into_vec());
+            round.extend(self.newcomers.drain(..).map(Reverse));
+            self.newcomers.shrink_to(KEPT_NEWCOMERS);
+            self.round = round.into();
         }
         let newcomer = self.newcomers.pop_front_if(|_| !self.last_was_newcomer);
         self.last_was_newcomer = newcomer.is_some();
-        newcomer.or_else(|| self.round.pop()).map(|(_, id)| id)
+        newcomer.or_else(|| self.round.pop().map(|Reverse(turn)| turn))
     }
 
     /// The key may have room again.
     pub(super) fn wake(&mut self, key: FairnessKey) {
         if let Some(line) = self.lines.get_mut(&key).filter(|line| line.is_parked) {
             line.is_parked = false;
-            self.newcomers.push_back((line.peek().unwrap_or_default().0, Some(key)));
+            self.newcomers.push_back(Turn::new(Some(key), line.peek().unwrap_or_default().0));
         }
     }
 
@@ -178,9 +203,9 @@ impl Turns {
             line.peek().is_some()
         });
         let is_left = |id: LineId| id.is_none_or(|key| self.lines.contains_key(&key));
-        self.turn.take_if(|&mut (id, _)| !is_left(id));
-        self.round.retain(|&(_, id)| is_left(id));
-        self.next_round.retain(|&(_, id)| is_left(id));
-        self.newcomers.retain(|&(_, id)| is_left(id));
+        self.turn.take_if(|turn| !is_left(turn.id));
+        self.round.retain(|Reverse(turn)| is_left(turn.id));
+        self.next_round.retain(|Reverse(turn)| is_left(turn.id));
+        self.newcomers.retain(|turn| is_left(turn.id));
     }
 }

@@ -1,4 +1,4 @@
-//! How many messages a fairness key is served in one turn.
+//! How many messages a fairness key is served in one round.
 //!
 //! That is one, unless the keys' messages lie so far apart on disk that the group spends its time reading blocks of
 //! which it uses little.
@@ -15,7 +15,7 @@ const MANY_READS: u64 = 16;
 const WINDOW: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
-pub(super) struct TurnLength {
+pub(super) struct RoundShare {
     doublings: u32,
     since: Time,
     reads: u64,
@@ -24,7 +24,7 @@ pub(super) struct TurnLength {
     last_read: Option<Offset>,
 }
 
-impl TurnLength {
+impl RoundShare {
     pub(super) fn messages(&self) -> u32 {
         1 << self.doublings
     }
