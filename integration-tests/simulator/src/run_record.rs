@@ -138,6 +138,10 @@ pub(crate) fn count(count: Counter) {
     RUN_RECORD.with_borrow_mut(|record| record.counters.add(count));
 }
 
+pub(crate) fn has_counted(count: Counter) -> bool {
+    RUN_RECORD.with_borrow(|record| record.counters[count] > 0)
+}
+
 pub(crate) fn trace(fact: impl Hash) {
     RUN_RECORD.with_borrow_mut(|record| (record.elapsed_ms, fact).hash(&mut record.hasher));
 }

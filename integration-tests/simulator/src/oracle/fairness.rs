@@ -20,7 +20,9 @@ const MOST_JOBS: usize = 10;
 impl Oracle {
     pub(super) fn check_turns(&self) {
         let per_key = self.features.jobs.per_key;
-        if per_key.rate_limit.is_some() || per_key.max_in_flight.is_some() {
+        // A group goes on with the jobs in front of a block whose keys it cannot read.
+        let may_miss_keys = [Counter::FailedOther, Counter::DamageOnRead].into_iter().any(run_record::has_counted);
+        if per_key.rate_limit.is_some() || per_key.max_in_flight.is_some() || may_miss_keys {
             return;
         }
         let by_receipt = BTreeMap::from_iter(self.job_deliveries.iter().filter_map(|it| Some((it.receipt?, it))));
