@@ -54,6 +54,8 @@ impl MessageMetadata<'_> {
     }
 
     pub(crate) fn put(&self, notes: &mut Vec<u8>) {
+        // Most messages have a few short notes, which then take one allocation.
+        notes.reserve(32);
         postcard::to_io(self, notes).expect("notes are plain data");
     }
 

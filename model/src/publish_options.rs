@@ -1,6 +1,7 @@
 //! What a publisher can ask for a message: its order and its turn among others, a delay, a name to cancel it by, and
 //! that it be stored only once.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use crate::address::MAX_NAME_BYTES;
@@ -65,7 +66,7 @@ impl PublishOptions {
         let (mut options, mut names) = (Self::NONE, OptionNames::among_headers(NAMES));
         for option in headers.into_iter().filter(|(name, _)| counts(name)).filter_map(|it| names.recognise(it)) {
             match option.name {
-                "ordering-key" => options.ordering_key = Some(identifier(option)?),
+                "ordering-key" => options.ordering_key = Some(identifier(option)?.into()),
                 "dedup-id" => options.dedup_id = Some(DedupId::of(&identifier(option)?)),
                 "fairness-key" => options.tags.fairness_key = Some(FairnessKey::of(&identifier(option)?)),
                 "cancel-id" => options.tags.cancel_id = Some(CancelId::of(&identifier(option)?)),
@@ -140,10 +141,10 @@ fn deliver_at(option: NamedOption<'_>, now: Time, system: UnixTime) -> Result<Op
 }
 
 /// A number is the same as its digits, so that a key means the same on every protocol.
-pub(crate) fn identifier(option: NamedOption<'_>) -> Result<Box<str>, Refusal> {
+pub(crate) fn identifier(option: NamedOption<'_>) -> Result<Cow<'_, str>, Refusal> {
     let text = match option.value {
         Value::Integer(number) => Some(number.to_string().into()),
-        _ => option.text().filter(|text| (1..=MAX_NAME_BYTES).contains(&text.len())).map(Box::from),
+        _ => option.text().filter(|text| (1..=MAX_NAME_BYTES).contains(&text.len())).map(Cow::from),
     };
     text.ok_or_else(|| option.refuse("text of 1 to 255 bytes, or a whole number"))
 }

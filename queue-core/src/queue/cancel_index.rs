@@ -13,7 +13,7 @@ use crate::state::QueueContents;
 use crate::storage::{Disk, OffsetSet, StorageResult};
 
 /// A sorted list takes half the memory of a tree. Lists of this length are quick to sort, and few enough to search.
-const RUN_ENTRIES: usize = 1 << 16;
+const RUN_ENTRIES: usize = 1 << 18;
 
 type Entry = (CancelId, Offset);
 
@@ -107,5 +107,25 @@ impl CancelIndex {
             }
             most > 0 && !entries.is_empty()
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_is_found_in_the_runs_and_among_the_recent_until_its_messages_are_swept() {
+        let (ids, end) = (["a", "b", "c"].map(CancelId::of), RUN_ENTRIES as u64 + 2);
+        let (mut index, held) = (CancelIndex::default(), OffsetSet::all_of(Offset(0)..Offset(end)));
+        let entry =
+            |offset: u64| (ids[usize::from(offset.is_multiple_of(1000)) + usize::from(offset == 0)], Offset(offset));
+        index.add((0..end - 1).map(entry).collect(), &held);
+        index.add(vec![(ids[2], Offset(end - 1))], &held);
+        assert_eq!((index.runs.len(), index.recent.len()), (1, 1));
+        assert!(index.offsets_of(ids[1]).eq((1000..end).step_by(1000).map(Offset)));
+        assert!(index.offsets_of(ids[2]).eq([0, end - 1].map(Offset)));
+        index.sweep_if_sparse(&OffsetSet::all_of(Offset(0)..Offset(3)));
+        assert_eq!(ids.map(|id| index.offsets_of(id).count()), [2, 0, 1]);
     }
 }

@@ -106,14 +106,14 @@ fn a_cancel_id_finds_all_its_jobs_after_a_crash_without_reading_any() {
 #[test]
 fn cancel_ids_are_found_among_many_of_which_most_have_gone() {
     let mut rig = Rig::with_queue(false, |queue| {
-        (queue.max_messages, queue.overflow) = (Some(Some(10_000)), Some(Overflow::DropOldest));
+        (queue.max_messages, queue.overflow) = (Some(Some(1000)), Some(Overflow::DropOldest));
     });
-    for batch in 0..70 {
+    for batch in 0..10 {
         let ids = Vec::from_iter((0..1000).map(|index| (batch * 1000 + index).to_string()));
         let options = Vec::from_iter(ids.iter().map(|id| [("cancel-id", id.as_str())]));
         rig.receipts(&Vec::from_iter(options.iter().map(|options| ("$queue/q", &options[..]))));
     }
-    let results = ["59999", "60000", "65535", "69999"].map(|id| cancel(&mut rig, "cancel-id", id).is_ok());
+    let results = ["8999", "9000", "9500", "9999"].map(|id| cancel(&mut rig, "cancel-id", id).is_ok());
     assert_eq!(results, [false, true, true, true]);
 }
 
