@@ -53,9 +53,7 @@ export function message(queue, offset) {
         heading({ trail, title: name(message_id) }),
         letter && deadLetterPanel(queue, message, letter),
         (!letter || groups.length > 0) && panel({ title: "In each group" }, standingTable(queue, groups)),
-        message
-          ? [body(message), properties(message)]
-          : panel({ title: "Body" }, empty(gone)),
+        message ? [body(message), properties(message)] : panel({ title: "Body" }, empty(gone)),
       ];
     },
   });
