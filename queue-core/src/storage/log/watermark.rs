@@ -49,8 +49,8 @@ fn is_required(disk: &dyn Disk, names: &[String]) -> StorageResult<bool> {
 pub(crate) struct CommitWatermark {
     file: Box<dyn DiskFile>,
     salt: Salt,
-    /// The slot to write next. The other is intact.
-    slot: usize,
+    /// The slot to write next. The other is intact. None if a full disk has kept a torn slot from being replaced.
+    slot: Option<usize>,
 }
 
 impl CommitWatermark {
@@ -94,19 +94,22 @@ impl CommitWatermark {
     pub(super) fn open(disk: &dyn Disk, salt: Salt, last: Lsn) -> StorageResult<Self> {
         Self::introduce(disk, salt)?;
         // A torn slot must be whole on disk before the other is overwritten, or a power loss could leave neither.
-        if disk.read(WATERMARK_FILE)?.chunks(SLOT_BYTES).any(|slot| decode_slot(slot).is_err()) {
-            Self::replace(disk, salt, last).or_else(ignore_disk_full)?;
-        }
-        let slot = 1 - latest_slot(disk, &disk.names()?)?.0;
+        // Overwriting it in place would not do: it would look whole to the next start, and might not be on disk.
+        let is_torn = disk.read(WATERMARK_FILE)?.chunks(SLOT_BYTES).any(|slot| decode_slot(slot).is_err());
+        let mended = if is_torn { Self::replace(disk, salt, last) } else { Ok(()) };
+        let is_whole = mended.is_ok();
+        mended.or_else(ignore_disk_full)?;
+        let slot = is_whole.then_some(1 - latest_slot(disk, &disk.names()?)?.0);
         let mut watermark = Self { file: disk.open(WATERMARK_FILE).while_doing("open", WATERMARK_FILE)?, salt, slot };
         watermark.advance(last).map(|()| watermark)
     }
 
     /// The log must be fsynced as far as `last`. The log is complete without the watermark, so a full disk is ignored.
     pub(super) fn advance(&mut self, last: Lsn) -> StorageResult<()> {
-        let (content, position) = (encode_slot(self.salt, last), (self.slot * SLOT_BYTES) as u64);
+        let Some(slot) = self.slot else { return Ok(()) };
+        let (content, position) = (encode_slot(self.salt, last), (slot * SLOT_BYTES) as u64);
         let written = self.file.write_all_at(&content, position).while_doing("write", WATERMARK_FILE);
-        written.map(|()| self.slot = 1 - self.slot).or_else(ignore_disk_full)
+        written.map(|()| self.slot = Some(1 - slot)).or_else(ignore_disk_full)
     }
 }
 

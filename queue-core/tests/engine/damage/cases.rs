@@ -367,3 +367,16 @@ fn the_jobs_in_front_of_damaged_tags_go_out_and_no_cancel_id_is_said_to_be_gone(
     let refusal = rig.command("$queue/q/$cancel", &[("cancel-id", "all")]).unwrap_err();
     assert!(refusal.to_string().contains("cannot be read"), "{refusal}");
 }
+
+#[test]
+fn a_torn_watermark_that_cannot_be_replaced_is_not_overwritten() {
+    let rig = Rig::new();
+    let watermark_after_start = |room: u64| {
+        let disk = copy(&rig.disk);
+        edit(&disk, "committed", |bytes| bytes[12] ^= 1);
+        let torn = files(&disk).remove("committed").unwrap();
+        disk.set_capacity(Some(disk.used_bytes() + room));
+        Rig::open(disk, rig.settings.clone(), rig.now).ok().map(|it| files(&it.disk)["committed"] == torn)
+    };
+    assert_eq!([0, 1 << 30].map(watermark_after_start), [Some(true), Some(false)]);
+}
