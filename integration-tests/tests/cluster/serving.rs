@@ -109,6 +109,24 @@ async fn an_ack_behind_a_sound_publish_counts_although_a_later_frame_closes_the_
     assert_eq!(Client::connect(&cluster[2]).await.consume("jobs", &[]).await.next().await.text(), "left");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn an_ack_behind_a_slow_publish_counts_although_another_job_passes_the_ack_timeout() {
+    let cluster = Cluster::planned(3, "queue_manager: { ack_timeout: 1s }").started();
+    let leader = cluster.settle();
+    let mut worker = Client::connect(&cluster[leader]).await;
+    worker.declare("jobs").await;
+    worker.publish("jobs", "done").await;
+    worker.publish("jobs", "overdue").await;
+    let mut jobs = worker.consume("jobs", &[]).await;
+    let done = jobs.next().await;
+    cluster.network.set_latency(Duration::from_millis(700));
+    worker.route(("amq.fanout", ""), Default::default(), "result").await;
+    worker.ack(&done).await;
+    while worker.notice().await != Notice::Closed(406) {}
+    cluster.network.set_latency(Duration::ZERO);
+    assert_eq!(Client::connect(&cluster[leader]).await.consume("jobs", &[]).await.next().await.text(), "overdue");
+}
+
 #[test]
 fn publishes_that_the_leader_has_yet_to_answer_count_towards_receive_maximum() {
     let cluster = Cluster::planned(3, "mqtt: { receive_maximum: 2 }").started();

@@ -126,7 +126,7 @@ impl Connection {
     fn review_rights(&mut self, out: &mut Output) {
         match self.context.gateway.review_rights(self.context.now) {
             RightsChange::Unchanged => {}
-            RightsChange::Changed => self.channels.review_rights(&self.context, out),
+            RightsChange::Changed => self.channels.review_rights(&mut self.context, out),
             RightsChange::Revoked(reason) if self.phase == ConnectionPhase::Open => {
                 self.fail(&ReplyCode::ConnectionForced.because(reason), out);
             }
@@ -223,7 +223,7 @@ impl Connection {
             return Err(ReplyCode::ConnectionForced.because("missed heartbeats"));
         }
         self.channels.deliver(&self.context, out);
-        let ack_deadline = self.channels.enforce_ack_timeout(&self.context, out);
+        let ack_deadline = self.channels.enforce_ack_timeout(&mut self.context, out);
         let consumer_timeout_at = self.channels.consumer_timeout_at(self.last_heard);
         if consumer_timeout_at.is_some_and(|at| at <= now) {
             return Err(

@@ -35,6 +35,8 @@ const SMALL_MESSAGE_BYTES: u64 = 8 << 10;
 pub(crate) struct Channels {
     open: BTreeMap<u16, Box<Channel>>,
     turns: RoundRobin<u16>,
+    /// Those that Weir closes once the confirms so far have arrived. No frame is handled until then.
+    failing: BTreeMap<u16, Exception>,
     /// Those that Weir has closed. Their frames are discarded until the client answers.
     closing: BTreeSet<u16>,
     /// No other frame is handled until this is answered.
@@ -45,7 +47,7 @@ impl Channels {
     /// Whether a frame has to wait. Any method but a publish or a settlement waits for the confirms so far, since it
     /// could observe those publishes, or close the channel that they are for.
     pub(crate) fn must_wait(&mut self, frame: Frame<'_>, cx: &mut ConnectionContext, out: &mut Output) -> bool {
-        if self.request.is_some() {
+        if self.request.is_some() || !self.failing.is_empty() {
             return true;
         } else if frame.kind != FrameKind::Method || method::id(frame.payload).is_ok_and(method::is_batched) {
             return false;
@@ -95,14 +97,14 @@ impl Channels {
         if !fault.is_channel_level() {
             return Err(fault.during(id));
         }
-        self.flush(cx, out);
-        if cx.publisher.awaits_confirms() {
-            // The confirms so far, and the settlements that wait for them, would be lost with the channel.
-            self.request = Some(PendingRequest::failure(number, id, fault));
-        } else {
-            self.fail(number, &fault.during(id), cx, out);
-        }
+        self.fail(number, fault.during(id), cx, out);
         Ok(())
+    }
+
+    /// Closes a channel after the confirms so far. They, and the settlements that wait for them, would be lost with it.
+    fn fail(&mut self, number: u16, fault: Exception, cx: &mut ConnectionContext, out: &mut Output) {
+        self.failing.entry(number).or_insert(fault);
+        self.flush(cx, out);
     }
 
     fn dispatch(&mut self, frame: Frame<'_>, id: MethodId, cx: &mut ConnectionContext, out: &mut Output) -> Result<()> {
@@ -184,9 +186,17 @@ impl Channels {
     }
 
     fn write_confirms(&mut self, cx: &mut ConnectionContext, out: &mut Output) {
-        if !cx.publisher.awaits_confirms() {
-            return;
+        if cx.publisher.awaits_confirms() {
+            self.take_confirms(cx, out);
         }
+        while !cx.publisher.awaits_confirms()
+            && let Some((number, fault)) = self.failing.pop_first()
+        {
+            self.send_close(number, &fault, cx, out);
+        }
+    }
+
+    fn take_confirms(&mut self, cx: &mut ConnectionContext, out: &mut Output) {
         // The refusals that no confirm can carry.
         let mut faults = Vec::new();
         for confirm in cx.publisher.confirms() {
@@ -203,32 +213,35 @@ impl Channels {
             channel.publishing.confirms.send_acks(number, out);
             channel.consumers.release_settlements(channel.publishing.confirms.passed());
         }
-        faults.into_iter().for_each(|(number, fault)| self.fail(number, &fault, cx, out));
+        faults.into_iter().for_each(|(number, fault)| self.send_close(number, &fault, cx, out));
     }
 
     /// Applies settlements, and writes deliveries while `out` has room.
     pub(crate) fn deliver(&mut self, cx: &ConnectionContext, out: &mut Output) {
         let mut deliveries = Vec::new();
-        self.turns.serve(&mut self.open, |_, channel| channel.consumers.deliver(&mut deliveries, cx, out));
+        self.turns.serve(&mut self.open, |number, channel| {
+            !self.failing.contains_key(&number) && channel.consumers.deliver(&mut deliveries, cx, out)
+        });
     }
 
     /// Closes each channel that consumes what its user no longer may.
-    pub(crate) fn review_rights(&mut self, cx: &ConnectionContext, out: &mut Output) {
+    pub(crate) fn review_rights(&mut self, cx: &mut ConnectionContext, out: &mut Output) {
         let denied = self.open.iter().filter_map(|(&number, it)| Some((number, it.consumers.check_rights(cx).err()?)));
         for (number, fault) in Vec::from_iter(denied) {
-            self.fail(number, &fault, cx, out);
+            self.fail(number, fault, cx, out);
         }
     }
 
     /// Closes each channel that has kept a delivery past the `ack_timeout`, and returns when the next may have.
-    pub(crate) fn enforce_ack_timeout(&mut self, cx: &ConnectionContext, out: &mut Output) -> Option<Time> {
+    pub(crate) fn enforce_ack_timeout(&mut self, cx: &mut ConnectionContext, out: &mut Output) -> Option<Time> {
         loop {
-            let deadlines = self.open.iter().filter_map(|(&number, it)| Some((it.consumers.ack_deadline()?, number)));
+            let sound = self.open.iter().filter(|(number, _)| !self.failing.contains_key(number));
+            let deadlines = sound.filter_map(|(&number, it)| Some((it.consumers.ack_deadline()?, number)));
             let (deadline, number) = deadlines.min()?;
             if deadline > cx.now {
                 return Some(deadline);
             }
-            self.fail(number, &ReplyCode::PreconditionFailed.because(ACK_TIMED_OUT), cx, out);
+            self.fail(number, ReplyCode::PreconditionFailed.because(ACK_TIMED_OUT), cx, out);
         }
     }
 
@@ -247,11 +260,11 @@ impl Channels {
     }
 
     pub(crate) fn close_all(&mut self, leave_reason: LeaveReason, now: Time) {
-        self.request = None;
+        (self.request, self.failing) = Default::default();
         std::mem::take(&mut self.open).into_values().for_each(|channel| channel.consumers.close(leave_reason, now));
     }
 
-    fn fail(&mut self, number: u16, fault: &Exception, cx: &ConnectionContext, out: &mut Output) {
+    fn send_close(&mut self, number: u16, fault: &Exception, cx: &ConnectionContext, out: &mut Output) {
         if self.closing.insert(number) {
             tracing::warn!(client = ?cx.gateway.client(), channel = number, reason = %fault, "closing an AMQP 0.9.1 channel");
             self.close(number, LeaveReason::Lost, cx.now);

@@ -37,14 +37,6 @@ enum AwaitedAnswer {
     Consumer(PendingAnswer<ChannelConsumer>),
     /// The message of a `basic.get`, or `get-empty`.
     Message,
-    /// The frame has failed, and closes the channel.
-    Failure(Exception),
-}
-
-impl PendingRequest {
-    pub(super) fn failure(channel: u16, id: MethodId, fault: Exception) -> Self {
-        Self { channel, id, no_wait: false, awaited: AwaitedAnswer::Failure(fault) }
-    }
 }
 
 /// What an empty queue name stands for.
@@ -112,7 +104,6 @@ impl Channel {
                 }
             }
             AwaitedAnswer::Message if self.consumers.finish_fetch(cx, out) => return Ok(None),
-            AwaitedAnswer::Failure(fault) => return Err(fault),
             _ => return Ok(Some(request)),
         };
         if !request.no_wait {
