@@ -7,6 +7,7 @@ mod cluster;
 mod dlq;
 mod dlq_holders;
 mod document;
+mod envelope;
 mod group;
 mod import;
 mod job_control;

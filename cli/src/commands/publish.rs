@@ -15,8 +15,9 @@ use serde_json::json;
 use weir_api::{Encoding, Publish, Published};
 use weir_model::QUEUE_PREFIX;
 
+use super::QueueArg;
+use super::envelope::EnvelopeArgs;
 use super::message::MAX_BODY_BYTES;
-use super::{QueueArg, assignment};
 use crate::output::{self, counted};
 use crate::terminal::count_bar;
 use crate::{ApiClient, ExitStatus, OutputFormat};
@@ -33,15 +34,8 @@ pub struct PublishArgs {
     /// Publish each line that is not empty as a message of its own
     #[arg(long, conflicts_with = "dedup_id")]
     lines: bool,
-    /// The routing key, which groups' filters match
-    #[arg(short, long)]
-    key: Option<String>,
-    /// A header; may be repeated
-    #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = assignment)]
-    header: Vec<(String, String)>,
-    /// The body's media type, such as application/json
-    #[arg(long, value_name = "TYPE")]
-    content_type: Option<String>,
+    #[command(flatten)]
+    envelope: EnvelopeArgs,
     /// What ties a reply to its request
     #[arg(long, value_name = "ID")]
     correlation_id: Option<String>,
@@ -75,7 +69,7 @@ impl PublishArgs {
         let (queue, key) = self.destination()?;
         let envelope = Publish {
             key,
-            content_type: self.content_type.clone(),
+            content_type: self.envelope.content_type.clone(),
             correlation_id: self.correlation_id.clone(),
             headers: Some(self.headers()?),
             ..Publish::default()
@@ -110,9 +104,9 @@ impl PublishArgs {
 
     fn destination(&self) -> Result<(QueueArg, Option<String>)> {
         let Some((queue, key)) = self.queue.strip_prefix(QUEUE_PREFIX).and_then(|path| path.split_once('/')) else {
-            return Ok((self.queue.as_str().into(), self.key.clone()));
+            return Ok((self.queue.as_str().into(), self.envelope.key.clone()));
         };
-        ExitStatus::Usage.fail_if(self.key.is_some(), "the address has a key already, so drop --key")?;
+        ExitStatus::Usage.fail_if(self.envelope.key.is_some(), "the address has a key already, so drop --key")?;
         Ok((queue.into(), Some(key.to_owned())))
     }
 
@@ -125,13 +119,7 @@ impl PublishArgs {
             ("fairness-key", &self.fairness_key),
             ("cancel-id", &self.cancel_id),
         ];
-        let options = options.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value.clone()?)));
-        let mut headers = BTreeMap::new();
-        for (name, value) in self.header.iter().cloned().chain(options) {
-            ExitStatus::Usage.fail_if(headers.contains_key(&name), format!("the header {name:?} is given twice"))?;
-            headers.insert(name, value);
-        }
-        Ok(headers)
+        self.envelope.headers(options.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value.clone()?))))
     }
 
     fn input(&self) -> Result<Box<dyn BufRead>> {

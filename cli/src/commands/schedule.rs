@@ -1,14 +1,13 @@
 //! `weir schedule`.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use weir_api::{NewSchedule, Schedule};
 
-use super::{QUEUE, QueueArg, assignment};
+use super::envelope::EnvelopeArgs;
+use super::{QUEUE, QueueArg};
 use crate::output::{TableCell, TableRow, TextReport, none, row};
-use crate::{ApiClient, ApiPath, ExitStatus, OutputFormat};
+use crate::{ApiClient, ApiPath, OutputFormat};
 
 #[derive(Subcommand)]
 pub enum ScheduleCommand {
@@ -43,15 +42,8 @@ pub struct SetArgs {
     /// The time zone of the cron expression, such as Europe/Paris; UTC if left out
     #[arg(long, value_name = "ZONE")]
     timezone: Option<String>,
-    /// The routing key of each job
-    #[arg(short, long)]
-    key: Option<String>,
-    /// A header or a publisher option of each job; may be repeated
-    #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = assignment)]
-    header: Vec<(String, String)>,
-    /// The body's media type, such as application/json
-    #[arg(long, value_name = "TYPE")]
-    content_type: Option<String>,
+    #[command(flatten)]
+    envelope: EnvelopeArgs,
 }
 
 impl ScheduleCommand {
@@ -67,9 +59,8 @@ impl ScheduleCommand {
                 let schedule: Schedule = api.get(route.join(name))?;
                 out.show(&schedule, details(&schedule))
             }
-            Self::Set(SetArgs { name, cron, queue: QueueArg(queue), body, timezone, key, header, content_type }) => {
-                let headers = BTreeMap::from_iter(header.iter().cloned());
-                ExitStatus::Usage.fail_if(headers.len() < header.len(), "a header is given twice")?;
+            Self::Set(SetArgs { name, cron, queue: QueueArg(queue), body, timezone, envelope }) => {
+                let (headers, EnvelopeArgs { key, content_type, .. }) = (envelope.headers([])?, envelope);
                 let new = NewSchedule { cron, timezone, queue, key, body, content_type, headers: Some(headers) };
                 let schedule: Schedule = api.put(route.join(&name), &new)?;
                 out.tell(
