@@ -41,6 +41,10 @@ impl CronExpression {
         // A list of times such as `30 2,14` is kept through a change of daylight saving, as a single time is.
         let parser = CronParser::builder().year(Year::Disallowed).fixed_time_rule(FixedTimeRule::NoWildcard);
         match parser.sloppy_ranges(true).build().parse(&text) {
+            Ok(_) if has_overlong_step(&text) => Err(format!(
+                "bad cron expression {}: a step is longer than its field, and would restart with it",
+                QuotedText::from(given)
+            )),
             Ok(cron) => Ok(Self { text, cron }),
             Err(CronError::ComponentError(reason) | CronError::IllegalCharacters(reason)) => {
                 Err(format!("bad cron expression {}: {}", QuotedText::from(given), reason.trim_end_matches('.')))
@@ -48,6 +52,14 @@ impl CronExpression {
             Err(_) => Err(refusal(given, EXPECTED_CRON)),
         }
     }
+}
+
+/// `*/90` in the minutes would tick every hour, and not every 90 minutes.
+fn has_overlong_step(text: &str) -> bool {
+    // From the day of the week back to the second.
+    const FIELD_SIZES: [u32; 6] = [7, 12, 31, 24, 60, 60];
+    let step = |part: &str| part.split_once('/')?.1.parse::<u32>().ok();
+    text.rsplit(' ').zip(FIELD_SIZES).any(|(field, size)| field.split(',').filter_map(step).any(|step| step > size))
 }
 
 /// Its ticks are whole seconds.
@@ -93,4 +105,19 @@ impl Timetable {
 
 fn unix_time(local: ZonedDateTime) -> Option<UnixTime> {
     local.timestamp().as_millisecond().try_into().ok().map(UnixTime::from_ms)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_may_be_as_long_as_its_field_and_no_longer() {
+        for text in ["*/60 */60 */24 */31 */12 */7", "*/45 * * * *"] {
+            assert_eq!(CronExpression::parse(text).map(drop), Ok(()));
+        }
+        for text in ["*/90 * * * *", "0 1,*/36 * * *", "*/61 * * * * *", "0 0 * * */14"] {
+            assert!(CronExpression::parse(text).unwrap_err().contains("a step is longer"), "{text}");
+        }
+    }
 }
