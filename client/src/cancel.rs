@@ -17,8 +17,7 @@ pub struct Cancellation {
 impl Client {
     /// Removes the waiting and delayed jobs with this [`cancel_id`](crate::Publish::cancel_id) from a queue.
     ///
-    /// If the connection is lost before the answer, the cancel is resent. It is then too late for the jobs that it
-    /// removed the first time.
+    /// If the connection is lost before the answer, the cancel is resent. It takes effect only once.
     ///
     /// ```no_run
     /// # async fn example(client: weir_client::Client) -> Result<(), weir_client::Error> {
@@ -46,7 +45,11 @@ impl Client {
         syntax::check_topic("queue", topic.queue())?;
         syntax::check_topic("topic", &address)?;
         syntax::check_value(name, id)?;
-        match self.publishing()?.command(address, pairs([(name, id)])).await {
+        match self
+            .publishing()?
+            .command(address, pairs([(name, id), ("dedup-id", &uuid::Uuid::now_v7().to_string())]))
+            .await
+        {
             Ok(said) => {
                 let count = |name| find(&said, name).and_then(|text| text.parse().ok()).unwrap_or(0);
                 Ok(Cancellation { cancelled: count("cancelled"), was_too_late: count("too-late") > 0 })

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use crate::option_names::OptionNames;
-use crate::{CancelId, CommandVerb, DeliveryReceipt, Offset, Outcome, Refusal, Value, publish_options};
+use crate::value::NamedOption;
+use crate::{CancelId, CommandVerb, DedupId, DeliveryReceipt, Offset, Outcome, Refusal, Value, publish_options};
 
 #[derive(Debug)]
 pub enum QueueCommand {
     Group(GroupCommand),
-    Cancel(CancelTarget),
+    Cancel(CancelCommand),
 }
 
 /// A command about one message in one group.
@@ -28,12 +29,26 @@ pub enum CommandAction {
     Commit,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct CancelCommand {
+    pub target: CancelTarget,
+    /// If a cancel with this id has succeeded, this one gets the same answer and has no effect.
+    pub dedup_id: Option<DedupId>,
+}
+
 /// The messages that are to be cancelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CancelTarget {
     Offset(Offset),
     /// All that were published with this id.
     Id(CancelId),
+}
+
+impl CancelTarget {
+    /// Checks the id as a publish does.
+    pub fn with_id(cancel_id: Value<'_>) -> Result<Self, Refusal> {
+        Ok(Self::Id(CancelId::of(&publish_options::identifier(NamedOption { name: "cancel-id", value: cancel_id })?)))
+    }
 }
 
 impl QueueCommand {
@@ -49,11 +64,11 @@ impl QueueCommand {
             CommandVerb::Defer => &["message-id", "group-id", "receipt", "delay"],
             CommandVerb::Extend => &["message-id", "group-id", "receipt", "visibility-timeout"],
             CommandVerb::Commit => &["offset", "group-id"],
-            CommandVerb::Cancel => &["message-id", "cancel-id"],
+            CommandVerb::Cancel => &["message-id", "cancel-id", "dedup-id"],
         };
         let (position, mut names) = (known[0], OptionNames::new(known));
         let (mut offset, mut group, mut receipt, mut reason, mut duration) = (None, None, None, None, None);
-        let mut cancel_id = None;
+        let (mut by_cancel_id, mut dedup_id) = (None, None);
         for option in properties.into_iter().filter_map(|property| names.recognise(property)) {
             let text = || option.text().ok_or_else(|| option.refuse("text"));
             match option.name {
@@ -67,7 +82,8 @@ impl QueueCommand {
                 }
                 "delay" => duration = Some(publish_options::delay(option)?),
                 "visibility-timeout" => duration = Some(option.duration()?),
-                "cancel-id" => cancel_id = Some(CancelId::of(&publish_options::identifier(option)?)),
+                "cancel-id" => by_cancel_id = Some(CancelTarget::with_id(option.value)?),
+                "dedup-id" => dedup_id = Some(DedupId::of(&publish_options::identifier(option)?)),
                 _ => reason = Some(text()?.to_owned()),
             }
         }
@@ -83,8 +99,9 @@ impl QueueCommand {
             CommandVerb::Commit => CommandAction::Commit,
             CommandVerb::Extend => CommandAction::Extend(duration, receipt),
             CommandVerb::Cancel => {
-                let target = offset.map(CancelTarget::Offset).xor(cancel_id.map(CancelTarget::Id));
-                return target.map(Self::Cancel).ok_or_else(|| missing("message-id or cancel-id, and not both"));
+                let target = offset.map(CancelTarget::Offset).xor(by_cancel_id);
+                let target = target.ok_or_else(|| missing("message-id or cancel-id, and not both"))?;
+                return Ok(Self::Cancel(CancelCommand { target, dedup_id }));
             }
         };
         let offset = offset.ok_or_else(|| missing(position))?;

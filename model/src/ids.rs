@@ -41,7 +41,7 @@ impl DedupId {
 
 /// The hash of a `fairness-key`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct FairnessKey(#[serde(with = "postcard::fixint::le")] u64);
+pub struct FairnessKey(#[serde(with = "postcard::fixint::le")] pub(crate) u64);
 
 impl FairnessKey {
     pub fn of(text: &str) -> Self {
@@ -51,7 +51,7 @@ impl FairnessKey {
 
 /// The hash of a `cancel-id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct CancelId(#[serde(with = "postcard::fixint::le")] u64);
+pub struct CancelId(#[serde(with = "postcard::fixint::le")] pub(crate) u64);
 
 impl CancelId {
     pub fn of(text: &str) -> Self {

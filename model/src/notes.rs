@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::{PublishAction, PublishTarget};
 use crate::deaths::{DeathDetail, DeathRecord};
-use crate::ids::{CancelId, DedupId, FairnessKey, GroupNumber};
+use crate::ids::{DedupId, GroupNumber};
 use crate::{Offset, QueueName, Time, UnixTime};
 
 /// Stored with the message, one after another: add variants only at the end.
@@ -42,8 +42,6 @@ pub enum MessageMetadata<'a> {
         at: UnixTime,
         delay_ends: Time,
     },
-    FairnessKey(FairnessKey),
-    CancelId(CancelId),
 }
 
 impl MessageMetadata<'_> {
@@ -68,7 +66,6 @@ impl MessageMetadata<'_> {
                 | Self::NotBefore(_)
                 | Self::DeliverAt { .. }
                 | Self::DedupId(_)
-                | Self::CancelId(_)
                 | Self::OnlyFor(_)
                 | Self::ArrivesWhenDue
         )

@@ -36,7 +36,7 @@ impl<'a, 'k> OptionNames<'a, 'k> {
 
     /// The option that this property is, with or without an `x-` prefix.
     pub(crate) fn recognise(&mut self, (name, value): (&'a str, Value<'a>)) -> Option<NamedOption<'a>> {
-        let bare = name.strip_prefix("x-").unwrap_or(name);
+        let bare = option_name(name);
         if let Some(index) = self.known.iter().position(|&known| known == bare) {
             self.given |= 1 << index;
             return Some(NamedOption { name: self.known[index], value });
@@ -55,6 +55,11 @@ impl<'a, 'k> OptionNames<'a, 'k> {
         };
         Err(Refusal::BadOption { name: "option name", value: name.into(), expected: self.known[index] })
     }
+}
+
+/// The option that a header would be. Each may be written with `x-` in front.
+pub fn option_name(header: &str) -> &str {
+    header.strip_prefix("x-").unwrap_or(header)
 }
 
 /// A name without its case, its separators and a leading `x`, with which no option begins.

@@ -33,7 +33,7 @@ pub struct PublishOptions {
     deliver_at: Option<(UnixTime, Time)>,
     arrives_when_due: bool,
     dedup_id: Option<DedupId>,
-    tags: MessageTags,
+    pub(crate) tags: MessageTags,
     /// Notes of the further routing keys, as they are stored.
     more_keys: Option<Vec<u8>>,
 }
@@ -111,8 +111,6 @@ impl PublishOptions {
             MessageMetadata::ArrivesWhenDue.put(notes);
         }
         self.dedup_id.iter().for_each(|&id| MessageMetadata::DedupId(id).put(notes));
-        self.tags.fairness_key.iter().for_each(|&key| MessageMetadata::FairnessKey(key).put(notes));
-        self.tags.cancel_id.iter().for_each(|&id| MessageMetadata::CancelId(id).put(notes));
     }
 }
 

@@ -15,11 +15,14 @@ pub enum PublishReceipt {
         queue: QueueName,
         offset: Option<Offset>,
     },
-    /// A `$cancel` has stopped `count` messages before any group started them. For `too_late` others, one had.
-    Cancelled {
-        count: u64,
-        too_late: u64,
-    },
+    Cancelled(CancelOutcome),
+}
+
+/// A cancel has stopped `count` messages before any group started them. For `too_late` others, one had. It is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CancelOutcome {
+    pub count: u64,
+    pub too_late: u64,
 }
 
 impl PublishReceipt {
@@ -27,7 +30,7 @@ impl PublishReceipt {
         match self {
             Self::Stored { queue, offset } => Some(queue.message_id(*offset)),
             Self::Repeat { queue, offset } => offset.map(|offset| queue.message_id(offset)),
-            Self::Cancelled { .. } => None,
+            Self::Cancelled(_) => None,
         }
     }
 }

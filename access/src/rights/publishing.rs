@@ -6,7 +6,7 @@ use weir_core::QueueRef;
 use weir_exchanges::DotMatching;
 use weir_model::{
     CommandVerb, ExchangeRoute, PublishAction, PublishTarget, QUEUE_PREFIX, Refusal, ReplyAddress, Value,
-    is_command_address, is_queue_address,
+    is_command_address, is_queue_address, option_name,
 };
 
 use super::Rights;
@@ -179,10 +179,6 @@ impl Rights {
 /// Returns the queue's name in a `$queue/` address. A plain name is returned as it is.
 pub(super) fn queue_in(address: &str) -> &str {
     address.strip_prefix(QUEUE_PREFIX).map_or(address, |path| path.split('/').next().unwrap_or(path))
-}
-
-fn option_name(header: &str) -> &str {
-    header.strip_prefix("x-").unwrap_or(header)
 }
 
 fn group_of_command<'a>((name, value): (&str, Value<'a>)) -> Option<GroupScope<'a>> {

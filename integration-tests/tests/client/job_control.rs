@@ -65,6 +65,15 @@ async fn a_cancel_says_whether_it_was_too_late() {
 }
 
 #[tokio::test]
+async fn a_cancel_whose_answer_is_lost_is_not_too_late_for_what_it_removed() {
+    let harness = Harness::new().await;
+    soon(harness.client.publish(&Order(0)).cancel_id("a")).await.unwrap();
+    harness.proxy.lose_next_reply();
+    assert_eq!(counts(soon(harness.client.cancel("Order", "a")).await), (1, false));
+    assert_eq!(harness.proxy.logins().len(), 2);
+}
+
+#[tokio::test]
 async fn a_deferred_job_frees_its_worker_and_has_not_failed() {
     let (harness, mut jobs) = (Harness::with_config("queue_manager: { max_delivery_count: 1 }").await, Jobs::new());
     let failures = HandlerCalls::new();

@@ -1,10 +1,10 @@
 //! A proxy whose port stays the same while the broker restarts, and whose connections a test can count and cut.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 
 use rumqttc::v5::mqttbytes::v5::{Login, Packet};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy_bidirectional};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy, split};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
@@ -22,6 +22,8 @@ struct ProxyState {
     target: AtomicU16,
     /// Whether the proxy accepts connections. A change closes the existing ones.
     is_open: watch::Sender<bool>,
+    /// The broker's next bytes end their connection instead of reaching the client.
+    loses_reply: AtomicBool,
     /// One for each CONNECT so far.
     logins: watch::Sender<Vec<Option<Login>>>,
 }
@@ -60,6 +62,10 @@ impl Proxy {
         self.shared.is_open.send_replace(false);
     }
 
+    pub(crate) fn lose_next_reply(&self) {
+        self.shared.loses_reply.store(true, Ordering::SeqCst);
+    }
+
     pub(crate) fn logins(&self) -> Vec<Option<Login>> {
         self.shared.logins.borrow().clone()
     }
@@ -85,8 +91,24 @@ impl ProxyState {
         let mut broker = TcpStream::connect(("127.0.0.1", self.target.load(Ordering::SeqCst))).await?;
         broker.set_nodelay(true)?;
         broker.write_all(&connect).await?;
+        let ((mut from_client, mut to_client), (mut from_broker, mut to_broker)) = (split(client), broker.split());
+        let requests = async {
+            copy(&mut from_client, &mut to_broker).await?;
+            to_broker.shutdown().await?;
+            std::future::pending().await
+        };
+        let replies = async {
+            let mut bytes = Vec::with_capacity(1 << 16);
+            while from_broker.read_buf(&mut bytes).await? > 0 && !self.loses_reply.swap(false, Ordering::SeqCst) {
+                to_client.write_all(&bytes).await?;
+                to_client.flush().await?;
+                bytes.clear();
+            }
+            to_client.shutdown().await
+        };
         tokio::select! {
-            copied = copy_bidirectional(&mut client, &mut broker) => copied.map(drop),
+            ended = requests => ended,
+            ended = replies => ended,
             _ = is_open.changed() => Ok(()),
         }
     }

@@ -24,16 +24,16 @@ impl MessageBuffer {
     /// If not, [`take`](Self::take) the messages before pushing this one.
     #[inline]
     pub fn has_room_for(&self, key: &str, content: Content<'_>) -> bool {
-        self.bytes.len() + Message::size_of(key, &[], content) <= MAX_BYTES
+        self.bytes.len() + Message::size_of(key, 0, content) <= MAX_BYTES
     }
 
     /// Adds what [`Message::new`] would make.
     #[inline]
     pub fn push(&mut self, key: &str, content: Content<'_>) {
-        let notes = content.notes();
-        let size = Message::size_of(key, &notes, content);
+        let envelope = content.envelope();
+        let size = Message::size_of(key, envelope.len(), content);
         self.bytes.reserve(size);
-        Message::put(0, key, &notes, content, &mut self.bytes);
+        Message::put(key, &envelope, content, &mut self.bytes);
         self.sizes.push(size);
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Message;
-use crate::ids::{DedupId, GroupNumber, MessageTags, OrderingId};
+use crate::ids::{DedupId, GroupNumber, OrderingId};
 use crate::notes::{DeadLetterOrigin, MessageMetadata};
 use crate::{DeathRecord, ExchangeRoute, Time};
 
@@ -69,14 +69,6 @@ impl Message {
 
     pub fn ordering_id(&self) -> Option<OrderingId> {
         self.ordering_key().map(|key| OrderingId::new(key, self.tags().fairness_key))
-    }
-
-    pub fn tags(&self) -> MessageTags {
-        self.notes().fold(MessageTags::NONE, |tags, note| match note {
-            MessageMetadata::FairnessKey(key) => MessageTags { fairness_key: Some(key), ..tags },
-            MessageMetadata::CancelId(id) => MessageTags { cancel_id: Some(id), ..tags },
-            _ => tags,
-        })
     }
 
     /// When the delay ends, by the clocks at the time of the publish. The core adjusts it if the system clock is set.

@@ -3,6 +3,7 @@
 mod buffer;
 mod metadata;
 mod sharing;
+mod tags;
 
 use std::iter;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize, Serializer};
 pub use self::buffer::MessageBuffer;
 use self::sharing::OriginalBytes;
 use crate::notes::MessageMetadata;
-use crate::{ExchangeRoute, PublishOptions};
+use crate::{ExchangeRoute, MessageTags, PublishOptions};
 
 /// The protocol whose encoding a message's properties are in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr, Serialize, Deserialize)]
@@ -52,8 +53,8 @@ impl<'a> Content<'a> {
         Self { options, ..self }
     }
 
-    /// Encodes the notes for storage. Most messages have none, so this avoids the cost of a chain of iterators.
-    fn notes(&self) -> Vec<u8> {
+    /// Most messages have no notes, so this avoids the cost of a chain of iterators.
+    fn envelope(&self) -> Envelope {
         let mut notes = Vec::new();
         if let Some(ttl) = self.time_to_live {
             MessageMetadata::TimeToLive { ms: ttl.as_millis().try_into().unwrap_or(u64::MAX) }.put(&mut notes);
@@ -65,14 +66,29 @@ impl<'a> Content<'a> {
             MessageMetadata::Label(self.label).put(&mut notes);
         }
         self.options.put_notes(&mut notes);
-        notes
+        Envelope { flags: 0, tags: self.options.tags, notes }
+    }
+}
+
+/// What a head has besides the key and the lengths.
+struct Envelope {
+    flags: u8,
+    tags: MessageTags,
+    /// As they are stored.
+    notes: Vec<u8>,
+}
+
+impl Envelope {
+    fn len(&self) -> usize {
+        tags::len(self.tags.flags()) + self.notes.len()
     }
 }
 
 /// An immutable message, laid out as it is stored:
 ///
 /// ```text
-/// head:    format: u8 | flags: u8 | key length: u16 | notes length: u32 | properties length: u32 | key | notes
+/// head:    format: u8 | flags: u8 | key length: u16 | length of tags and notes: u32 | properties length: u32
+///          | key | tags | notes
 /// payload: properties | body
 /// ```
 ///
@@ -90,25 +106,27 @@ pub struct Message {
 const FIELD_BYTES: usize = 12;
 const FLAG_PLAIN: u8 = 1;
 const FLAG_KEPT: u8 = 2;
+const FLAG_FAIRNESS_KEY: u8 = 4;
+const FLAG_CANCEL_ID: u8 = 8;
 
 impl Message {
     /// Copies `content`, so that the message pins no read buffer. `key` is at most 65,535 bytes, as a topic is.
     pub fn new(key: &str, content: Content<'_>) -> Self {
-        Self::build(0, key, &content.notes(), content)
+        Self::build(key, &content.envelope(), content)
     }
 
     /// A message that comes through an exchange. Its routing key, of at most 255 bytes, gives it its key.
     pub fn routed(route: ExchangeRoute<'_>, content: Content<'_>) -> Self {
-        let mut notes = content.notes();
-        MessageMetadata::Route(route).put(&mut notes);
-        Self::build(0, &route.key(), &notes, content)
+        let mut envelope = content.envelope();
+        MessageMetadata::Route(route).put(&mut envelope.notes);
+        Self::build(&route.key(), &envelope, content)
     }
 
     pub fn plain(content: Content<'_>) -> Self {
-        Self::build(FLAG_PLAIN, "", &content.notes(), content)
+        Self::build("", &Envelope { flags: FLAG_PLAIN, ..content.envelope() }, content)
     }
 
-    /// The same content under another key and notes.
+    /// The same content and fairness key, under another key and notes. A cancel id names only the original.
     pub fn with_notes<'a>(&self, key: &str, notes: impl Iterator<Item = MessageMetadata<'a>>) -> Self {
         self.rebuilt(0, key, notes)
     }
@@ -125,44 +143,46 @@ impl Message {
     fn rebuilt<'a>(&self, flags: u8, key: &str, notes: impl Iterator<Item = MessageMetadata<'a>>) -> Self {
         let mut stored = Vec::new();
         notes.for_each(|note| note.put(&mut stored));
-        self.with_head(self.bytes[1] & FLAG_PLAIN | flags, key, &stored)
+        let tags = MessageTags { cancel_id: None, ..self.tags() };
+        self.with_head(key, &Envelope { flags: self.bytes[1] & FLAG_PLAIN | flags, tags, notes: stored })
     }
 
-    fn with_head(&self, flags: u8, key: &str, notes: &[u8]) -> Self {
+    fn with_head(&self, key: &str, envelope: &Envelope) -> Self {
         let content = Content::new(self.format(), self.properties(), self.body());
         if self.original.is_none() {
-            return Self::build(flags, key, notes, content);
+            return Self::build(key, envelope, content);
         }
         let mut head = Vec::new();
-        Self::put_head(flags, key, notes, content, &mut head);
+        Self::put_head(key, envelope, content, &mut head);
         self.sharing_under(&head)
     }
 
-    fn build(flags: u8, key: &str, notes: &[u8], content: Content<'_>) -> Self {
-        let mut bytes = Vec::with_capacity(Self::size_of(key, notes, content));
-        Self::put(flags, key, notes, content, &mut bytes);
+    fn build(key: &str, envelope: &Envelope, content: Content<'_>) -> Self {
+        let mut bytes = Vec::with_capacity(Self::size_of(key, envelope.len(), content));
+        Self::put(key, envelope, content, &mut bytes);
         Self { bytes: bytes.into(), original: None }
     }
 
-    fn size_of(key: &str, notes: &[u8], content: Content<'_>) -> usize {
-        FIELD_BYTES + key.len() + notes.len() + content.properties.len() + content.body.len()
+    fn size_of(key: &str, envelope_bytes: usize, content: Content<'_>) -> usize {
+        FIELD_BYTES + key.len() + envelope_bytes + content.properties.len() + content.body.len()
     }
 
     #[inline]
-    fn put(flags: u8, key: &str, notes: &[u8], content: Content<'_>, bytes: &mut Vec<u8>) {
-        Self::put_head(flags, key, notes, content, bytes);
+    fn put(key: &str, envelope: &Envelope, content: Content<'_>, bytes: &mut Vec<u8>) {
+        Self::put_head(key, envelope, content, bytes);
         bytes.extend_from_slice(content.properties);
         bytes.extend_from_slice(content.body);
     }
 
     #[inline]
-    fn put_head(flags: u8, key: &str, notes: &[u8], content: Content<'_>, bytes: &mut Vec<u8>) {
-        bytes.extend([content.format as u8, flags]);
+    fn put_head(key: &str, envelope: &Envelope, content: Content<'_>, bytes: &mut Vec<u8>) {
+        bytes.extend([content.format as u8, envelope.flags | envelope.tags.flags()]);
         bytes.put_u16_le(key.len().try_into().expect("a key fits a topic"));
-        bytes.put_u32_le(notes.len() as u32);
+        bytes.put_u32_le(envelope.len() as u32);
         bytes.put_u32_le(content.properties.len() as u32);
         bytes.extend_from_slice(key.as_bytes());
-        bytes.extend_from_slice(notes);
+        envelope.tags.put(bytes);
+        bytes.extend_from_slice(&envelope.notes);
     }
 
     pub fn format(&self) -> PropertyFormat {
@@ -228,7 +248,7 @@ impl Message {
     /// Whether the head is whole and well formed.
     fn has_valid_head(&self) -> bool {
         self.bytes.len() >= FIELD_BYTES
-            && self.notes_end() <= self.bytes.len()
+            && (self.tags_end()..=self.bytes.len()).contains(&self.notes_end())
             && PropertyFormat::from_repr(self.bytes[0]).is_some()
             && str::from_utf8(&self.bytes[FIELD_BYTES..self.key_end()]).is_ok()
             && self.decode_notes().all(|note| note.is_ok())
@@ -240,9 +260,14 @@ impl Message {
         Content { time_to_live: self.time_to_live(), priority: self.priority(), label: self.label(), ..content }
     }
 
+    #[inline]
+    pub fn tags(&self) -> MessageTags {
+        MessageTags::read(self.bytes[1], &self.bytes[self.key_end()..])
+    }
+
     /// Most messages have no notes, which lets the caller skip all lookups in them.
     pub fn has_notes(&self) -> bool {
-        self.length_at(4) > 0
+        self.length_at(4) > tags::len(self.bytes[1])
     }
 
     pub fn notes(&self) -> impl Iterator<Item = MessageMetadata<'_>> {
@@ -250,7 +275,7 @@ impl Message {
     }
 
     fn decode_notes(&self) -> impl Iterator<Item = postcard::Result<MessageMetadata<'_>>> {
-        let mut rest = if self.has_notes() { &self.bytes[self.key_end()..self.notes_end()] } else { &[] };
+        let mut rest = if self.has_notes() { &self.bytes[self.tags_end()..self.notes_end()] } else { &[] };
         iter::from_fn(move || {
             (!rest.is_empty()).then(|| {
                 let note;
@@ -262,6 +287,10 @@ impl Message {
 
     fn key_end(&self) -> usize {
         FIELD_BYTES + usize::from(u16::from_le_bytes(self.head_field(2)))
+    }
+
+    fn tags_end(&self) -> usize {
+        self.key_end() + tags::len(self.bytes[1])
     }
 
     fn notes_end(&self) -> usize {
@@ -312,6 +341,7 @@ impl Eq for Message {}
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{CancelId, FairnessKey};
 
     const CONTENT: Content<'_> = Content::new(PropertyFormat::Amqp10, b"head", b"body");
 
@@ -324,9 +354,37 @@ mod tests {
         assert_eq!(format!("{:?}", message.content()), format!("{content:?}"));
     }
 
+    fn tagged(tags: MessageTags, priority: u8) -> Message {
+        let mut options = PublishOptions::NONE;
+        options.tags = tags;
+        Message::new("eu", Content { priority, ..CONTENT.with_options(&options) })
+    }
+
+    #[test]
+    fn tags_are_no_notes_and_a_copy_with_other_notes_keeps_only_the_fairness_key() {
+        for fairness_key in [None, Some(FairnessKey::of("a"))] {
+            for (cancel_id, priority) in
+                [(None, 0), (None, 1), (Some(CancelId::of("b")), 0), (Some(CancelId::of("b")), 1)]
+            {
+                let message = tagged(MessageTags { fairness_key, cancel_id }, priority);
+                assert_eq!(message.tags(), MessageTags { fairness_key, cancel_id });
+                assert_eq!((message.has_notes(), message.priority()), (priority > 0, priority));
+                let copy = message.with_notes("eu", message.notes());
+                assert_eq!(copy, tagged(MessageTags { fairness_key, cancel_id: None }, priority));
+            }
+        }
+    }
+
+    #[test]
+    fn a_flag_without_its_tag_makes_no_message() {
+        let mut bytes = Message::new("eu", CONTENT).bytes.to_vec();
+        bytes[1] |= FLAG_CANCEL_ID;
+        assert!(Message::try_from(Bytes::from(bytes)).is_err());
+    }
+
     #[test]
     fn bytes_cut_short_of_the_body_are_no_message() {
-        let whole = Message::new("eu", CONTENT).bytes;
+        let whole = tagged(MessageTags { fairness_key: Some(FairnessKey::of("a")), cancel_id: None }, 1).bytes;
         for len in 0..=whole.len() {
             assert_eq!(Message::try_from(whole.slice(..len)).is_ok(), len >= whole.len() - CONTENT.body.len());
         }

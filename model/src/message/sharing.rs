@@ -52,7 +52,7 @@ impl Message {
     /// As [`Message::new`], with this message's properties and body in place of those of `content`. They are not
     /// copied if this message is shared.
     pub fn with_envelope(&self, key: &str, content: Content<'_>) -> Self {
-        self.with_head(0, key, &content.notes())
+        self.with_head(key, &content.envelope())
     }
 
     /// Whether both messages have the same properties and body. This is quick if they are at the same address.

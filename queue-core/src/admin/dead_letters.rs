@@ -189,8 +189,8 @@ fn restored(letter: &Message, queue: &QueueName, group: Option<GroupNumber>) -> 
     let key = route.map_or_else(|| letter.key().to_owned(), |route| route.key());
     let ordering_key = letter.dead_letter().and_then(|it| it.ordering_key);
     let notes = (letter.notes().filter(|note| {
-        use MessageMetadata::{Death, DeathDetail, FairnessKey, Priority};
-        matches!(note, Priority(_) | FairnessKey(_) | Death(_) | DeathDetail(_))
+        use MessageMetadata::{Death, DeathDetail, Priority};
+        matches!(note, Priority(_) | Death(_) | DeathDetail(_))
     }))
     .chain(route.or(letter.route()).map(MessageMetadata::Route))
     .chain(ordering_key.as_deref().map(MessageMetadata::OrderingKey))

@@ -1,6 +1,6 @@
 //! What an operator can do to a job that waits.
 
-use weir_model::{CancelTarget, Offset, PublishReceipt, Refusal, Time};
+use weir_model::{CancelOutcome, CancelTarget, Offset, Refusal, Time};
 
 use super::{AdminError, AdminResult, QueueAdmin};
 use crate::queue::{CancelCounts, cancel_messages, make_due};
@@ -9,9 +9,9 @@ use crate::storage::Lsn;
 impl QueueAdmin {
     /// As `$cancel`. A cancel that is too late for one group still takes the message from the others, so the record
     /// must commit before either result is told.
-    pub fn cancel(&self, target: CancelTarget, now: Time) -> (Result<PublishReceipt, Refusal>, Lsn) {
+    pub fn cancel(&self, target: CancelTarget, now: Time) -> (Result<CancelOutcome, Refusal>, Lsn) {
         self.txn(now, |groups, txn| {
-            (cancel_messages(groups, target, txn).and_then(CancelCounts::receipt), txn.contents.applied)
+            (cancel_messages(groups, target, txn).and_then(CancelCounts::outcome), txn.contents.applied)
         })
     }
 

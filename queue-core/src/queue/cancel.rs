@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Range};
 
-use weir_model::{CancelTarget, Mode, Offset, PublishReceipt, Refusal};
+use weir_model::{CancelOutcome, CancelTarget, Mode, Offset, Refusal};
 
 use super::{Group, Groups, QueueTxn};
 use crate::state::{CancelledMessage, QueueChange, REMEMBERED_CANCELS};
@@ -108,10 +108,10 @@ impl CancelPlan {
 
 impl CancelCounts {
     /// Fails if no message is stopped in time.
-    pub(crate) fn receipt(self) -> Result<PublishReceipt, Refusal> {
+    pub(crate) fn outcome(self) -> Result<CancelOutcome, Refusal> {
         let reason = match self {
             Self { in_time: count @ 1.., started, running } => {
-                return Ok(PublishReceipt::Cancelled { count, too_late: started + running });
+                return Ok(CancelOutcome { count, too_late: started + running });
             }
             Self { running: 1.., .. } => "a worker has the message",
             Self { started: 1.., .. } => "a worker has had the message",

@@ -240,9 +240,9 @@ impl QueueRepair {
             ledger.next_group.0 += lost_records;
             ledger.delayed = ledger.delayed.shared_with(&ledger.held);
             // A message that is rescued from a segment may have tags.
-            let marks = ledger.marks.get_or_insert_default();
-            (marks.keyed_below, marks.cancellable_below) = (known_below, known_below);
-            marks.made_due = marks.made_due.shared_with(&ledger.held);
+            let jobs = ledger.jobs.get_or_insert_default();
+            (jobs.keyed_below, jobs.cancellable_below) = (known_below, known_below);
+            jobs.made_due = jobs.made_due.shared_with(&ledger.held);
         }
         let (name, is_found) = (name.as_str().to_owned(), self.is_nameless || self.is_abandoned);
         QueueDamage {

@@ -107,9 +107,9 @@ impl ReplicaDigest {
         let Ledger { mode, arguments, settings, rules, next_offset, recent_ids, .. } = ledger;
         self.add(&(mode, arguments, settings, rules, next_offset, recent_ids));
         [&ledger.held, &ledger.unclaimed, &ledger.delayed].into_iter().for_each(|set| self.add_offsets(set));
-        if let Some(marks) = &ledger.marks {
-            self.add(&(marks.keyed_below, marks.cancellable_below, &marks.cancelled));
-            self.add_offsets(&marks.made_due);
+        if let Some(jobs) = &ledger.jobs {
+            self.add(&(jobs.keyed_below, jobs.cancellable_below, &jobs.cancelled, &jobs.cancel_outcomes));
+            self.add_offsets(&jobs.made_due);
         }
         for (key, progress) in &ledger.groups {
             let GroupProgress { id, mode, paused, committed, owed, pending, dead, failure_notes, .. } = &**progress;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use weir_model::QueueName;
 
 use super::failure_note::StoredGroupNotes;
-use super::job_marks::StoredJobState;
+use super::job_ledger::StoredJobState;
 use super::{CatalogHistory, GapCounts, Ledger, SharedBodies};
 use crate::namespace::Namespace;
 use crate::settings::MessageRules;

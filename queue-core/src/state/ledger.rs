@@ -13,7 +13,7 @@ use weir_model::{DeadLetterReason, GroupId, GroupNumber, Message, Mode, Offset, 
 
 use super::group_index::GroupIndex;
 use super::recent_ids::RecentIds;
-use super::{FailureNote, GapCounts, GroupChange, JobMarks, QueueChange, RateBuckets};
+use super::{FailureNote, GapCounts, GroupChange, JobLedger, QueueChange, RateBuckets};
 use crate::settings::{MessageRules, StoredSetting};
 use crate::storage::{BlockItem, BodyReference, Deadlines, MessageEntry, MessageStore, OffsetSet};
 
@@ -54,7 +54,7 @@ pub(crate) struct Ledger {
     pub gap: GapCounts,
     /// A checkpoint stores these after the queues.
     #[serde(skip)]
-    pub marks: Option<Box<JobMarks>>,
+    pub jobs: Option<Box<JobLedger>>,
     pub recent_ids: RecentIds,
     pub next_group: GroupNumber,
     /// Boxed, since a node of the tree has room for eleven and most queues have one.
@@ -140,7 +140,10 @@ impl Ledger {
             QueueChange::Gap(counts) => self.gap = *counts,
             QueueChange::DelayElapsed(offsets) => self.delayed.subtract(offsets),
             QueueChange::MakeDue(offset) => self.make_due(*offset),
-            QueueChange::NoteCancelled(offsets) => self.marks.get_or_insert_default().note_cancelled(offsets),
+            QueueChange::NoteCancelled(offsets) => self.jobs.get_or_insert_default().note_cancelled(offsets),
+            QueueChange::NoteCancelOutcome(id, outcome) => {
+                self.jobs.get_or_insert_default().note_outcome(*id, *outcome)
+            }
             QueueChange::ForgetIds(count) => self.recent_ids.forget_oldest(*count),
             QueueChange::BecomeStream => {
                 // A stream never forwards kept dead letters, so they become visible to its readers.
@@ -254,8 +257,8 @@ impl Ledger {
                 self.delayed.insert(offset);
             }
             message.dedup_id().inspect(|&id| self.recent_ids.add(id, offset, self.newest));
-            self.note_tags(offset, message.tags());
         }
+        self.note_tags(offset, message.tags());
         self.next_offset = offset.next();
         self.held.insert(offset);
         if message.is_kept() {
@@ -319,7 +322,7 @@ impl Ledger {
         if !is_wanted && self.held.remove(offset) {
             self.by_priority.values_mut().any(|level| level.remove(offset));
             self.reserved.remove(offset);
-            self.marks.iter_mut().for_each(|marks| _ = marks.made_due.remove(offset));
+            self.jobs.iter_mut().for_each(|jobs| _ = jobs.made_due.remove(offset));
             store.release(offset);
         }
     }
@@ -335,7 +338,7 @@ impl Ledger {
 
     fn release(&mut self, offsets: &OffsetSet, store: &mut MessageStore) {
         let sets = [&mut self.held, &mut self.unclaimed, &mut self.delayed, &mut self.reserved, &mut self.kept];
-        let made_due = self.marks.as_mut().map(|marks| &mut marks.made_due);
+        let made_due = self.jobs.as_mut().map(|jobs| &mut jobs.made_due);
         sets.into_iter().chain(self.by_priority.values_mut()).chain(made_due).for_each(|set| set.subtract(offsets));
         store.release_all(offsets);
     }

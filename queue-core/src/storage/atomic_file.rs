@@ -6,6 +6,7 @@
 //!
 //! The checksum is seeded with the version less one. So it covers the version, and is a plain CRC32C in version 1.
 
+use postcard::ser_flavors::Size;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -13,7 +14,11 @@ use super::{Disk, FileFormat, IoContext, StorageError, StorageResult};
 
 pub(crate) fn encode(format: FileFormat, value: &impl Serialize) -> Vec<u8> {
     let magic = format.magic();
-    let mut bytes = postcard::to_extend(value, [&magic[..], &[0; 4]].concat()).expect("it is plain data");
+    // A buffer that grew to the size of a large checkpoint would take twice that.
+    let len = postcard::serialize_with_flavor(value, Size::default()).expect("it is plain data");
+    let mut bytes = [&magic[..], &[0; 4]].concat();
+    bytes.reserve_exact(len);
+    postcard::to_io(value, &mut bytes).expect("it is plain data");
     let (header, body) = bytes.split_at_mut(magic.len() + 4);
     header[magic.len()..].copy_from_slice(&checksum(format.version, body).to_le_bytes());
     bytes

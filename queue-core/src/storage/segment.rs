@@ -7,8 +7,8 @@
 //! ```
 //!
 //! If the top bit of the queue is set, the entries are followed by [references](super::BodyReference) to shared bodies,
-//! and then by the length of those as a u32. If the next two bits are set, the block ends with its [tags](super::tags). All of
-//! that counts towards the length of the entries.
+//! and then by the length of those as a u32. If the next two bits are set, the block ends with its
+//! [tags](super::tags). All of that counts towards the length of the entries.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;

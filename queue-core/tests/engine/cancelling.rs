@@ -15,7 +15,7 @@ const CANCEL: &str = "$queue/q/$cancel";
 /// How many were cancelled, and for how many it was too late.
 fn cancel(rig: &mut Rig, name: &str, value: &str) -> Result<(u64, u64), String> {
     match rig.receipts(&[(CANCEL, &[(name, value)])]).remove(0) {
-        Ok(Some(PublishReceipt::Cancelled { count, too_late })) => Ok((count, too_late)),
+        Ok(Some(PublishReceipt::Cancelled(CancelOutcome { count, too_late }))) => Ok((count, too_late)),
         Ok(other) => panic!("{other:?}"),
         Err(refusal) => Err(refusal.to_string()),
     }
@@ -122,8 +122,23 @@ fn a_cancel_takes_what_was_published_before_it_in_its_batch_and_nothing_after() 
     let mut rig = Rig::new();
     let (mut worker, id): (_, &[_]) = (rig.worker(10), &[("cancel-id", "reminder")]);
     let results = rig.receipts(&[("$queue/q", id), (CANCEL, id), ("$queue/q", id)]);
-    assert_eq!(results[1], Ok(Some(PublishReceipt::Cancelled { count: 1, too_late: 0 })));
+    assert_eq!(results[1], Ok(Some(PublishReceipt::Cancelled(CancelOutcome { count: 1, too_late: 0 }))));
     assert_eq!(rig.offsets(&mut worker), [1]);
+}
+
+#[test]
+fn a_cancel_that_repeats_a_dedup_id_gets_the_first_answer_and_spares_newer_jobs() {
+    for mut rig in both_rigs() {
+        let (job, command): (&[_], &[_]) = (&[("cancel-id", "a")], &[("cancel-id", "a"), ("dedup-id", "once")]);
+        let answer = Ok(Some(PublishReceipt::Cancelled(CancelOutcome { count: 2, too_late: 0 })));
+        rig.publish_job(job);
+        let results = rig.receipts(&[("$queue/q", job), (CANCEL, command), ("$queue/q", job), (CANCEL, command)]);
+        assert_eq!([&results[1], &results[3]], [&answer; 2]);
+        rig.publish("$queue/other", 30);
+        rig.crash();
+        assert_eq!((rig.receipts(&[(CANCEL, command)]), rig.contents()), (vec![answer], vec![2]));
+        assert_eq!(cancel(&mut rig, "cancel-id", "a"), Ok((1, 0)));
+    }
 }
 
 /// A transaction with these addresses and cancel ids, as far as its check.

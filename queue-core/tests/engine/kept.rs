@@ -194,6 +194,19 @@ fn letters_for_a_transient_queue_wait_on_disk_while_memory_is_full() {
 }
 
 #[test]
+fn a_job_keeps_its_fairness_key_through_a_dead_letter_exchange() {
+    let mut rig = Rig::new();
+    route(&rig);
+    rig.declare("dead", &[]).unwrap();
+    rig.declare("q", &[EXPIRING, ("x-dead-letter-exchange", ""), ("x-dead-letter-routing-key", "dead")]).unwrap();
+    rig.publish_job(&[("fairness-key", "a"), ("cancel-id", "b")]);
+    pass(&mut rig, 2);
+    let mut reader = rig.join("dead", &[]);
+    let tags = rig.deliveries(&mut reader)[0].message().tags();
+    assert_eq!((tags.fairness_key, tags.cancel_id), (Some(weir_model::FairnessKey::of("a")), None));
+}
+
+#[test]
 fn a_watcher_sees_a_job_once_though_it_is_kept() {
     let (mut rig, _unbound) = keeping(false, &[EXPIRING]);
     let mut watcher = rig

@@ -5,7 +5,7 @@ use axum::extract::Request;
 use axum::response::NoContent;
 use weir_api::{Cancel, Cancellation};
 use weir_gateway::Address;
-use weir_model::{CancelTarget, CommandVerb, Offset, PublishReceipt, QueueCommand, Value};
+use weir_model::{CancelOutcome, CancelTarget, Offset, Value};
 
 use super::messages::OffsetPath;
 use super::publish::address_of;
@@ -22,10 +22,7 @@ pub(super) async fn cancel_by_id(api: ApiRequest, path: QueuePath, request: Requ
     let queue = path.name()?;
     api.gateway().await?.may_publish(Address::Queue(&address_of(&queue))).map_err(|refusal| api.refused(refusal))?;
     let Json(Cancel { cancel_id }) = receive(request, MAX_REQUEST_BYTES, &api).await?;
-    match QueueCommand::parse(CommandVerb::Cancel, queue.as_str(), [("cancel-id", Value::Text(&cancel_id))])? {
-        QueueCommand::Cancel(target) => cancel(&api, path, target).await,
-        QueueCommand::Group(_) => unreachable!("a cancel names no group"),
-    }
+    cancel(&api, path, CancelTarget::with_id(Value::Text(&cancel_id))?).await
 }
 
 /// Cancel a waiting or delayed message.
@@ -40,10 +37,9 @@ pub(super) async fn cancel_message(api: ApiRequest, path: QueuePath, at: OffsetP
 
 async fn cancel(api: &ApiRequest, path: QueuePath, target: CancelTarget) -> Reply<Cancellation> {
     // That it is too late must be on disk too, before the client hears it.
-    match api.change(move |api| Ok(path.find(api)?.cancel(target, clock::now()))).await?? {
-        PublishReceipt::Cancelled { count, too_late } => Ok(Json(Cancellation { cancelled: count, too_late })),
-        PublishReceipt::Stored { .. } | PublishReceipt::Repeat { .. } => unreachable!("a cancel stores nothing"),
-    }
+    let CancelOutcome { count, too_late } =
+        api.change(move |api| Ok(path.find(api)?.cancel(target, clock::now()))).await??;
+    Ok(Json(Cancellation { cancelled: count, too_late }))
 }
 
 /// End a message's delay or backoff now.

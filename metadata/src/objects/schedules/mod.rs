@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use weir_model::{
     OptionSpelling, PublishAction, PublishOptions, PublishTarget, QUEUE_PREFIX, QueueName, QuotedText, Time, UnixTime,
+    option_name,
 };
 
 pub use self::timetable::Timetable;
@@ -112,9 +113,7 @@ fn check_headers(headers: &BTreeMap<String, String>) -> Result<(), String> {
             _ if !is_label(name) => "needs a name of 1 to 255 bytes, without control characters",
             _ if value.contains('\0') => "has a NUL in its value",
             Schedule::NAME_HEADER | Schedule::TICK_HEADER => "is set by the schedule itself",
-            name if OPTIONS_OF_ONE_MESSAGE.contains(&name.strip_prefix("x-").unwrap_or(name)) => {
-                "cannot have the same value at every tick"
-            }
+            name if OPTIONS_OF_ONE_MESSAGE.contains(&option_name(name)) => "cannot have the same value at every tick",
             _ => continue,
         };
         return Err(format!("{} {fault}", QuotedText::from(name.as_str())));

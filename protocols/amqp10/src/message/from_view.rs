@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::hash::Hash;
 
 use uuid::Uuid;
-use weir_model::{HeaderValue, MessageView};
+use weir_model::{HeaderValue, MessageView, option_name};
 
 use crate::address::reply_from_view;
 use crate::codec::{Writer, descriptor};
@@ -25,7 +25,7 @@ pub(super) fn properties(view: &MessageView) -> Vec<u8> {
     let is_annotation = |(name, value): &&(String, _)| name.is_ascii() && (is_nested(value) || name.starts_with("x-"));
     let mut named = view.headers.iter().filter(is_annotation).peekable();
     if named.peek().is_some() {
-        let named = named.map(|(name, value)| (format!("x-{}", name.strip_prefix("x-").unwrap_or(name)), value));
+        let named = named.map(|(name, value)| (format!("x-{}", option_name(name)), value));
         to.described(descriptor::MESSAGE_ANNOTATIONS).map(|map| {
             for (name, value) in first_of_each_name(named) {
                 write_field(map.symbol(&name), value);

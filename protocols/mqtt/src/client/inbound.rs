@@ -6,7 +6,7 @@ use weir_gateway::{
     Address, Confirm, DropReason, FanOutPolicy, NO_LEADER, Output, PublishMode, PublishResult, PublishingSession,
     SessionPublisher,
 };
-use weir_model::{PublishReceipt, Refusal, Time, is_queue_address};
+use weir_model::{CancelOutcome, PublishReceipt, Refusal, Time, is_queue_address};
 
 use super::context::{ConnectionContext, PeerKind};
 use crate::bridge_properties::{self, DEDUP_ID};
@@ -219,7 +219,7 @@ fn put_receipt(buffer: &mut Vec<u8>, receipt: &PublishReceipt) {
     match receipt {
         PublishReceipt::Stored { .. } => {}
         PublishReceipt::Repeat { .. } => put("duplicate", "true"),
-        PublishReceipt::Cancelled { count, too_late } => {
+        PublishReceipt::Cancelled(CancelOutcome { count, too_late }) => {
             put("cancelled", &count.to_string());
             put("too-late", &too_late.to_string());
         }

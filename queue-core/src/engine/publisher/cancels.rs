@@ -5,32 +5,35 @@
 
 use std::collections::BTreeMap;
 
-use weir_model::{CancelTarget, Message, PublishReceipt, Refusal};
+use weir_model::{CancelCommand, CancelOutcome, CancelTarget, Message, Refusal};
 
 use super::places::Placement;
 use crate::queue::{CancelCounts, CancelPlan, Groups, QueueTxn, cancel_messages};
+use crate::state::QueueChange;
 use crate::storage::OffsetSet;
 
 #[derive(Default)]
-pub(super) struct BatchCancels(Vec<BatchedCancel>);
+pub(super) struct BatchCancels {
+    all: Vec<BatchedCancel>,
+    /// What each has done to the messages that the queue had, once they have [begun](Self::begin).
+    done: Vec<Result<CancelCounts, Refusal>>,
+}
 
 struct BatchedCancel {
     /// The index of its result.
     result: usize,
-    target: CancelTarget,
+    command: CancelCommand,
     /// How many of the batch's messages come before it.
     earlier: usize,
-    /// What it has done to the messages that the queue had.
-    done: Option<Result<CancelCounts, Refusal>>,
 }
 
 impl BatchCancels {
-    pub(super) fn add(&mut self, result: usize, target: CancelTarget, earlier: usize) {
-        self.0.push(BatchedCancel { result, target, earlier, done: None });
+    pub(super) fn add(&mut self, result: usize, command: CancelCommand, earlier: usize) {
+        self.all.push(BatchedCancel { result, command, earlier });
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.all.is_empty()
     }
 
     /// Fails unless each cancel would be in time for a message of the queue or one of the batch's `messages`. Returns
@@ -41,16 +44,13 @@ impl BatchCancels {
         messages: &[Message],
         txn: &QueueTxn<'_>,
     ) -> Result<OffsetSet, Refusal> {
-        let ids = messages
-            .iter()
-            .enumerate()
-            .filter(|_| !self.is_empty())
-            .filter_map(|(index, it)| Some((it.tags().cancel_id?, index)));
+        let ids = messages.iter().enumerate().filter_map(|(index, it)| Some((it.tags().cancel_id?, index)));
         let (first_with_id, mut freed) = (BTreeMap::from_iter(ids.rev()), OffsetSet::default());
-        for &BatchedCancel { target, earlier, .. } in &self.0 {
+        for cancel in self.all.iter().filter(|cancel| cancel.first_outcome(txn).is_none()) {
+            let (target, earlier) = (cancel.command.target, cancel.earlier);
             let plan = CancelPlan::new(groups, target, txn)?;
             if !matches!(target, CancelTarget::Id(id) if first_with_id.get(&id).is_some_and(|&index| index < earlier)) {
-                plan.counts().receipt()?;
+                plan.counts().outcome()?;
             }
             freed.absorb(plan.in_time);
         }
@@ -59,8 +59,11 @@ impl BatchCancels {
 
     /// Cancels among the messages that the queue has, unless that has been done.
     pub(super) fn begin(&mut self, groups: &mut Groups, txn: &mut QueueTxn<'_>) {
-        for BatchedCancel { target, done, .. } in &mut self.0 {
-            done.get_or_insert_with(|| cancel_messages(groups, *target, txn));
+        for cancel in &self.all[self.done.len()..] {
+            self.done.push(match cancel.first_outcome(txn) {
+                Some(_) => Ok(CancelCounts::default()),
+                None => cancel_messages(groups, cancel.command.target, txn),
+            });
         }
     }
 
@@ -70,17 +73,36 @@ impl BatchCancels {
         placement: &Placement,
         groups: &mut Groups,
         txn: &mut QueueTxn<'_>,
-    ) -> Vec<(usize, Result<PublishReceipt, Refusal>)> {
-        let finish = |cancel: BatchedCancel| {
-            let BatchedCancel { result, target, earlier, done } = cancel;
-            let own = placement.first..placement.offset_after(earlier);
-            let outcome = done.transpose().and_then(|counts| {
-                let plan =
-                    if own.is_empty() { CancelPlan::default() } else { CancelPlan::among(own, groups, target, txn) };
-                (counts.unwrap_or_default() + plan.carry_out(groups, txn)).receipt()
-            });
-            (result, outcome)
-        };
-        self.0.into_iter().map(finish).collect()
+    ) -> Vec<(usize, Result<CancelOutcome, Refusal>)> {
+        let cancels = self.all.into_iter().zip(self.done);
+        cancels
+            .map(|(cancel, done)| (cancel.result, done.and_then(|it| cancel.finish(it, placement, groups, txn))))
+            .collect()
+    }
+}
+
+impl BatchedCancel {
+    /// What it was answered the first time, if it is a repeat.
+    fn first_outcome(&self, txn: &QueueTxn<'_>) -> Option<CancelOutcome> {
+        txn.contents.ledger.outcome_of_cancel(self.command.dedup_id?)
+    }
+
+    fn finish(
+        &self,
+        mut counts: CancelCounts,
+        placement: &Placement,
+        groups: &mut Groups,
+        txn: &mut QueueTxn<'_>,
+    ) -> Result<CancelOutcome, Refusal> {
+        if let Some(outcome) = self.first_outcome(txn) {
+            return Ok(outcome);
+        }
+        let own = placement.first..placement.offset_after(self.earlier);
+        if !own.is_empty() {
+            counts = counts + CancelPlan::among(own, groups, self.command.target, txn).carry_out(groups, txn);
+        }
+        let outcome = counts.outcome()?;
+        self.command.dedup_id.into_iter().for_each(|id| txn.change(QueueChange::NoteCancelOutcome(id, outcome)));
+        Ok(outcome)
     }
 }

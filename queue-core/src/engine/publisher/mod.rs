@@ -137,9 +137,7 @@ impl<T> QueuePublisher<T> {
                     let (batch, result) = (&mut self.batches[batch], self.results.len() - 1);
                     match command {
                         QueueCommand::Group(command) => batch.commands.push((result, command)),
-                        QueueCommand::Cancel(target) => {
-                            batch.cancels.add(result, target, batch.messages.len());
-                        }
+                        QueueCommand::Cancel(command) => batch.cancels.add(result, command, batch.messages.len()),
                     }
                     return Ok(());
                 }
@@ -231,6 +229,8 @@ impl<T> QueuePublisher<T> {
         let (stores, mut refused) = (!messages.is_empty() || missed > 0, Vec::new());
         let backlog = queue.spill_bytes.load(Relaxed);
         let applied = self.engine.transact(&queue, now, |groups, txn| {
+            // A cancel is logged in several records. After a crash its repeat must find all of them, or none.
+            let _one_batch = (!cancels.is_empty()).then(|| self.engine.services.log.hold());
             run_commands(groups, commands, txn, |index, refusal| refused.push((index, refusal)));
             cancels.begin(groups, txn);
             let mut left_out = Vec::new();
@@ -251,7 +251,7 @@ impl<T> QueuePublisher<T> {
             }
             for (result, outcome) in cancels.finish(&placement, groups, txn) {
                 match outcome {
-                    Ok(receipt) => self.receipts.give(result, || Some(receipt)),
+                    Ok(outcome) => self.receipts.give(result, || Some(PublishReceipt::Cancelled(outcome))),
                     Err(refusal) => refused.push((result, refusal)),
                 }
             }

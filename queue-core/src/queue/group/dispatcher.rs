@@ -5,7 +5,7 @@ use std::time::Duration;
 use weir_model::{Filter, GroupNumber, Offset, Time};
 
 use super::keys::OrderingKeys;
-use super::limits::{DeliveryLimiter, KeyRoom};
+use super::limits::{DeliveryLimiter, KeyAvailability};
 use super::members::Members;
 use super::offer::UnassignedDelivery;
 use super::postponed::{Postponed, Postponement};
@@ -160,7 +160,7 @@ impl Dispatcher {
         members: &Members,
         txn: &QueueTxn<'_>,
     ) -> bool {
-        let limited = offer.fairness_key.filter(|&key| self.limiter.room_of(key, members, txn) != KeyRoom::Now);
+        let limited = offer.fairness_key.filter(|&key| self.limiter.room_of(key, members, txn) != KeyAvailability::Now);
         limited.inspect(|&key| self.ready.give_back(key, offer.offset(), retry)).is_some()
     }
 
@@ -177,6 +177,7 @@ impl Dispatcher {
         }
         while self.stream_filter.is_none()
             && let Some((offset, retry)) = self.retries.first().filter(|(_, retry)| !retry.is_unkeyed)
+            && txn.contents.ledger.keyed_below() > Offset(0)
         {
             let key = txn.fairness_key(offset)?;
             self.retries.remove(offset);
@@ -191,7 +192,7 @@ impl Dispatcher {
             None if !self.postponed.is_full() => {
                 let room_of = |key| match self.postponed.has_room_for(key) {
                     true => self.limiter.room_of(key, members, txn),
-                    false => KeyRoom::At(txn.now + POSTPONED_RECHECK),
+                    false => KeyAvailability::At(txn.now + POSTPONED_RECHECK),
                 };
                 self.ready.first(room_of, txn)
             }

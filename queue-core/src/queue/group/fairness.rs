@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use weir_model::{FairnessKey, Offset, Time};
 
-use super::limits::KeyRoom;
+use super::limits::KeyAvailability;
 use super::redeliveries::Redelivery;
 use super::round_share::RoundShare;
 use super::turns::Turns;
@@ -79,14 +79,14 @@ impl KeyedMessages {
         &mut self,
         priority: u8,
         unkeyed: Option<Offset>,
-        room_of: impl Fn(FairnessKey) -> KeyRoom,
+        room_of: impl Fn(FairnessKey) -> KeyAvailability,
     ) -> Option<(Offset, Redelivery)> {
         let has_room = |key| {
             let room = room_of(key);
-            if let KeyRoom::At(time) = room {
+            if let KeyAvailability::At(time) = room {
                 self.resting.insert((time, key));
             }
-            room == KeyRoom::Now
+            room == KeyAvailability::Now
         };
         self.by_priority.entry(priority).or_default().first(unkeyed, &self.waiting, self.share.messages(), has_room)
     }

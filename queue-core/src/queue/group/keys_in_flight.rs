@@ -1,46 +1,41 @@
 //! How many messages of each fairness key a group's members hold, under a lease or in an outbox.
 
-use std::collections::hash_map::Entry;
-
-use foldhash::HashMap;
 use rustc_hash::FxHashMap;
 use weir_model::{FairnessKey, Offset};
 
-#[derive(Default)]
-pub(crate) struct KeysInFlight(Option<Box<KeyCounts>>);
+use super::key_counts::KeyCounts;
 
 #[derive(Default)]
-struct KeyCounts {
+pub(crate) struct KeysInFlight(Option<Box<HeldKeys>>);
+
+#[derive(Default)]
+struct HeldKeys {
     keys: FxHashMap<Offset, FairnessKey>,
-    counts: HashMap<FairnessKey, u32>,
+    counts: KeyCounts,
     /// What has been removed since the last dispatch.
     freed: Vec<(Offset, FairnessKey)>,
 }
 
 impl KeysInFlight {
     pub(super) fn count(&self, key: FairnessKey) -> u32 {
-        self.0.as_ref().and_then(|it| it.counts.get(&key)).copied().unwrap_or(0)
+        self.0.as_ref().map_or(0, |it| it.counts.of(key))
     }
 
     pub(super) fn add(&mut self, offset: Offset, key: Option<FairnessKey>) {
         if let Some(key) = key
-            && let KeyCounts { keys, counts, .. } = &mut **self.0.get_or_insert_default()
+            && let HeldKeys { keys, counts, .. } = &mut **self.0.get_or_insert_default()
             && keys.insert(offset, key).is_none()
         {
-            *counts.entry(key).or_default() += 1;
+            counts.add(key);
         }
     }
 
     pub(super) fn remove(&mut self, offset: Offset) {
-        if let Some(KeyCounts { keys, counts, freed }) = self.0.as_deref_mut()
+        if let Some(HeldKeys { keys, counts, freed }) = self.0.as_deref_mut()
             && let Some(key) = keys.remove(&offset)
-            && let Entry::Occupied(mut count) = counts.entry(key)
         {
             freed.push((offset, key));
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-            }
+            counts.remove(key);
         }
     }
 

@@ -22,7 +22,7 @@ const MAX_KEY_BUCKETS: usize = 1_000_000;
 
 /// When a key's limits let it have another delivery.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum KeyRoom {
+pub(super) enum KeyAvailability {
     Now,
     At(Time),
     AfterSettlement,
@@ -63,24 +63,24 @@ impl DeliveryLimiter {
         self.places > 0 && wait.is_none()
     }
 
-    pub(super) fn room_of(&self, key: FairnessKey, members: &Members, txn: &QueueTxn<'_>) -> KeyRoom {
+    pub(super) fn room_of(&self, key: FairnessKey, members: &Members, txn: &QueueTxn<'_>) -> KeyAvailability {
         let DeliveryLimits { rate_limit, burst, max_in_flight } = txn.effective.all.per_key;
         if max_in_flight.is_some_and(|max| members.keys_in_flight.count(key) >= max) {
-            return KeyRoom::AfterSettlement;
+            return KeyAvailability::AfterSettlement;
         }
         let time = rate_limit.and_then(|rate| {
             let buckets = &self.buckets(txn)?.keys;
             let when_full = || (buckets.len() >= MAX_KEY_BUCKETS).then(|| txn.now + FORGET_GRAIN);
             buckets.get(&key).map(|bucket| bucket.has_room_at(rate, burst)).or_else(when_full)
         });
-        time.filter(|&time| time > txn.now).map_or(KeyRoom::Now, KeyRoom::At)
+        time.filter(|&time| time > txn.now).map_or(KeyAvailability::Now, KeyAvailability::At)
     }
 
     /// Whether a limit keeps a message with this key waiting.
     pub(super) fn holds_back(&self, key: Option<FairnessKey>, members: &Members, txn: &QueueTxn<'_>) -> bool {
         self.free_places(members, txn) == 0
             || self.group_waits_until(txn).is_some()
-            || key.is_some_and(|key| self.room_of(key, members, txn) != KeyRoom::Now)
+            || key.is_some_and(|key| self.room_of(key, members, txn) != KeyAvailability::Now)
     }
 
     /// Counts a delivery. Returns the record that must commit before it leaves.

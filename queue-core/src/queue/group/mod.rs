@@ -8,6 +8,7 @@ mod byte_queue;
 mod dispatcher;
 mod fairness;
 mod in_flight;
+mod key_counts;
 mod keys;
 mod keys_in_flight;
 mod leaving;

@@ -1,11 +1,10 @@
 //! The messages of a group that wait for a backoff, a deferral or a delay to end.
 
 use std::collections::BTreeMap;
-use std::collections::hash_map::Entry;
 
-use foldhash::HashMap;
 use weir_model::{FairnessKey, Offset, Time};
 
+use super::key_counts::KeyCounts;
 use crate::queue::MemberNumber;
 use crate::storage::OffsetSet;
 
@@ -15,7 +14,7 @@ const MAX_POSTPONED: usize = 200_000;
 #[derive(Default)]
 pub(super) struct Postponed {
     by_time: BTreeMap<(Time, Offset), Postponement>,
-    by_key: HashMap<FairnessKey, usize>,
+    by_key: KeyCounts,
 }
 
 #[derive(Clone, Copy)]
@@ -31,7 +30,8 @@ impl Postponed {
 
     /// A key may have as many as there is room left, so that keys whose jobs all fail leave some to the others.
     pub(super) fn has_room_for(&self, key: FairnessKey) -> bool {
-        self.by_key.get(&key).is_none_or(|&count| count + self.by_time.len() < MAX_POSTPONED)
+        let count = self.by_key.of(key) as usize;
+        count == 0 || count + self.by_time.len() < MAX_POSTPONED
     }
 
     pub(super) fn next_due(&self) -> Option<Time> {
@@ -41,17 +41,12 @@ impl Postponed {
     pub(super) fn insert(&mut self, due: Time, offset: Offset, postponement: Postponement) {
         self.remove(due, offset);
         self.by_time.insert((due, offset), postponement);
-        postponement.fairness_key.into_iter().for_each(|key| *self.by_key.entry(key).or_default() += 1);
+        postponement.fairness_key.into_iter().for_each(|key| self.by_key.add(key));
     }
 
     pub(super) fn remove(&mut self, due: Time, offset: Offset) -> Option<Postponement> {
         let removed = self.by_time.remove(&(due, offset))?;
-        if let Some(Entry::Occupied(mut count)) = removed.fairness_key.map(|key| self.by_key.entry(key)) {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-            }
-        }
+        removed.fairness_key.into_iter().for_each(|key| self.by_key.remove(key));
         Some(removed)
     }
 
@@ -80,10 +75,10 @@ mod tests {
             while postponed.has_room_for(key) {
                 postponed.insert(Time::default(), offsets.next().unwrap(), postponement);
             }
-            postponed.by_key[&key]
+            postponed.by_key.of(key)
         });
         assert_eq!((counts, postponed.is_full()), ([100_000, 50_000, 25_000], false));
         while postponed.pop_if(|_| true).is_some() {}
-        assert!(postponed.by_key.is_empty());
+        assert_eq!(["a", "b", "c"].map(|key| postponed.by_key.of(FairnessKey::of(key))), [0; 3]);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use weir_model::{FairnessKey, Offset};
 
 use super::fairness::KeyedMessages;
-use super::limits::KeyRoom;
+use super::limits::KeyAvailability;
 use super::redeliveries::Redelivery;
 use crate::queue::QueueTxn;
 use crate::queue::txn::NotLoaded;
@@ -62,7 +62,7 @@ impl ReadySet {
     /// The next to offer. It passes over the keys that have no room.
     pub(super) fn first(
         &mut self,
-        room_of: impl Fn(FairnessKey) -> KeyRoom,
+        room_of: impl Fn(FairnessKey) -> KeyAvailability,
         txn: &QueueTxn<'_>,
     ) -> Option<(Offset, Redelivery)> {
         self.by_priority.iter().rev().find_map(|(&priority, unkeyed)| {

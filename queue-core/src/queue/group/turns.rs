@@ -52,20 +52,27 @@ impl Turn {
 
 #[derive(Default)]
 struct Line {
-    /// Retries, and messages whose ordering key has become free. They go before the rest.
-    returned: VecDeque<(Offset, Redelivery)>,
+    /// They go before the rest. Few lines have any, and a group may have 250,000 lines.
+    returned: Option<Box<ReturnedMessages>>,
     rest: OffsetQueue,
     /// Its key is at a limit, so it gets no turn until it is [woken](Turns::wake).
     is_parked: bool,
 }
 
+/// Retries, and messages whose ordering key has become free.
+#[derive(Default)]
+struct ReturnedMessages(VecDeque<(Offset, Redelivery)>);
+
 impl Line {
     fn peek(&mut self) -> Option<(Offset, Redelivery)> {
-        self.returned.front().copied().or_else(|| Some((self.rest.peek()?, Redelivery::default())))
+        self.returned
+            .as_ref()
+            .and_then(|it| it.0.front().copied())
+            .or_else(|| Some((self.rest.peek()?, Redelivery::default())))
     }
 
     fn pop(&mut self) {
-        if self.returned.pop_front().is_none() {
+        if self.returned.as_mut().and_then(|it| it.0.pop_front()).is_none() {
             self.rest.pop();
         }
     }
@@ -85,7 +92,7 @@ impl Turns {
     }
 
     pub(super) fn give_back(&mut self, key: FairnessKey, offset: Offset, retry: Redelivery) {
-        self.line_for(key, offset).returned.push_back((offset, retry));
+        self.line_for(key, offset).returned.get_or_insert_default().0.push_back((offset, retry));
     }
 
     fn line_for(&mut self, key: FairnessKey, offset: Offset) -> &mut Line {
@@ -193,8 +200,10 @@ impl Turns {
     pub(super) fn compact(&mut self, waiting: &OffsetSet) {
         self.entries = 0;
         self.lines.retain(|_, line| {
-            line.returned.retain(|&(offset, _)| waiting.contains(offset));
-            self.entries += line.returned.len() as u64;
+            if let Some(ReturnedMessages(returned)) = line.returned.as_deref_mut() {
+                returned.retain(|&(offset, _)| waiting.contains(offset));
+                self.entries += returned.len() as u64;
+            }
             let mut rest = mem::take(&mut line.rest);
             for offset in iter::from_fn(|| rest.pop()).filter(|&offset| waiting.contains(offset)) {
                 line.rest.push(offset);

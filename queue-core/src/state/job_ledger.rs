@@ -3,22 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use weir_model::{GroupNumber, MessageTags, Offset, Time};
+use weir_model::{CancelOutcome, DedupId, GroupNumber, MessageTags, Offset, Time};
 
 use super::{Ledger, RateBuckets};
 use crate::storage::OffsetSet;
 
-/// A queue remembers this many of the messages that were last cancelled.
+/// A queue remembers this many of the messages that were last cancelled, and as many cancels that had a `dedup-id`.
 pub(crate) const REMEMBERED_CANCELS: usize = 10_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct JobMarks {
+pub(crate) struct JobLedger {
     /// No message from here on has a fairness key.
     pub keyed_below: Offset,
     /// No message from here on has a cancel id.
     pub cancellable_below: Offset,
     /// Oldest first.
     pub cancelled: VecDeque<CancelledMessage>,
+    pub cancel_outcomes: VecDeque<(DedupId, CancelOutcome)>,
     /// The held messages whose publisher's delay an operator has ended.
     pub made_due: OffsetSet,
 }
@@ -30,45 +31,55 @@ pub(crate) struct CancelledMessage {
     pub only_in: Option<GroupNumber>,
 }
 
-impl JobMarks {
+impl JobLedger {
     pub(super) fn note_cancelled(&mut self, messages: &[CancelledMessage]) {
         self.cancelled.extend(messages);
         self.cancelled.drain(..self.cancelled.len().saturating_sub(REMEMBERED_CANCELS));
+    }
+
+    pub(super) fn note_outcome(&mut self, id: DedupId, outcome: CancelOutcome) {
+        self.cancel_outcomes.drain(..self.cancel_outcomes.len().saturating_sub(REMEMBERED_CANCELS - 1));
+        self.cancel_outcomes.push_back((id, outcome));
     }
 }
 
 impl Ledger {
     pub(crate) fn keyed_below(&self) -> Offset {
-        self.marks.as_ref().map_or(Offset(0), |marks| marks.keyed_below)
+        self.jobs.as_ref().map_or(Offset(0), |jobs| jobs.keyed_below)
     }
 
     pub(crate) fn cancellable_below(&self) -> Offset {
-        self.marks.as_ref().map_or(Offset(0), |marks| marks.cancellable_below)
+        self.jobs.as_ref().map_or(Offset(0), |jobs| jobs.cancellable_below)
     }
 
     /// Whether it was cancelled in time, or else in `group`.
     pub(crate) fn was_cancelled(&self, offset: Offset, group: Option<GroupNumber>) -> bool {
-        let mut cancelled = self.marks.iter().flat_map(|marks| &marks.cancelled);
+        let mut cancelled = self.jobs.iter().flat_map(|jobs| &jobs.cancelled);
         cancelled.any(|it| it.offset == offset && (it.only_in.is_none() || it.only_in == group))
     }
 
+    /// What a recent cancel with this `dedup-id` was answered.
+    pub(crate) fn outcome_of_cancel(&self, id: DedupId) -> Option<CancelOutcome> {
+        self.jobs.as_ref()?.cancel_outcomes.iter().find(|&&(known, _)| known == id).map(|&(_, outcome)| outcome)
+    }
+
     pub(crate) fn was_made_due(&self, offset: Offset) -> bool {
-        self.marks.as_ref().is_some_and(|marks| marks.made_due.contains(offset))
+        self.jobs.as_ref().is_some_and(|jobs| jobs.made_due.contains(offset))
     }
 
     pub(super) fn note_tags(&mut self, offset: Offset, tags: MessageTags) {
         if tags.fairness_key.is_some() {
-            self.marks.get_or_insert_default().keyed_below = self.keyed_below().max(offset.next());
+            self.jobs.get_or_insert_default().keyed_below = self.keyed_below().max(offset.next());
         }
         if tags.cancel_id.is_some() {
-            self.marks.get_or_insert_default().cancellable_below = self.cancellable_below().max(offset.next());
+            self.jobs.get_or_insert_default().cancellable_below = self.cancellable_below().max(offset.next());
         }
     }
 
     /// Ends a message's delay, and its backoff in every group.
     pub(super) fn make_due(&mut self, offset: Offset) {
         self.delayed.remove(offset);
-        self.marks.get_or_insert_default().made_due.insert(offset);
+        self.jobs.get_or_insert_default().made_due.insert(offset);
         let attempts = self.groups.values_mut().filter_map(|progress| progress.pending.get_mut(&offset));
         attempts.for_each(|attempts| attempts.not_before = Time::default());
     }
@@ -77,7 +88,7 @@ impl Ledger {
 /// What a checkpoint stores of one queue's jobs after the ledgers, since a ledger's stored layout is fixed.
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredJobState {
-    marks: Option<Box<JobMarks>>,
+    jobs: Option<Box<JobLedger>>,
     rates: BTreeMap<GroupNumber, Box<RateBuckets>>,
     handed_back: BTreeMap<GroupNumber, BTreeSet<Offset>>,
     dedup_offsets: Vec<Offset>,
@@ -90,13 +101,12 @@ impl StoredJobState {
         let (rates, dedup_offsets) = (BTreeMap::from_iter(rates), ledger.recent_ids.offsets());
         let handed_back = ledger.groups.iter().filter(|(_, progress)| !progress.handed_back.is_empty());
         let handed_back = BTreeMap::from_iter(handed_back.map(|(&key, progress)| (key, progress.handed_back.clone())));
-        let is_any =
-            ledger.marks.is_some() || !rates.is_empty() || !handed_back.is_empty() || !dedup_offsets.is_empty();
-        is_any.then(|| Self { marks: ledger.marks.clone(), rates, handed_back, dedup_offsets })
+        let is_any = ledger.jobs.is_some() || !rates.is_empty() || !handed_back.is_empty() || !dedup_offsets.is_empty();
+        is_any.then(|| Self { jobs: ledger.jobs.clone(), rates, handed_back, dedup_offsets })
     }
 
     pub(super) fn restore(mut self, ledger: &mut Ledger) {
-        ledger.marks = self.marks;
+        ledger.jobs = self.jobs;
         for (key, progress) in &mut ledger.groups {
             progress.rates = self.rates.remove(key);
             progress.handed_back = self.handed_back.remove(key).unwrap_or_default();
