@@ -83,6 +83,7 @@ enum Command {
 
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
+    crate::node::memory::shorten_purge_delay();
     exit_on_panic();
     run().map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS)
 }

@@ -1,17 +1,14 @@
 //! The process's side of the memory budget: how much there is, and how much is in use.
 
 mod cgroup;
+mod heap;
 
 use std::path::Path;
 
-use accounting_allocator::AccountingAlloc;
 use anyhow::{Context, Result};
-use mimalloc::MiMalloc;
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
-/// The heap is counted because resident memory is a poor measure: an allocator keeps much of what is freed.
-#[global_allocator]
-static HEAP: AccountingAlloc<MiMalloc> = AccountingAlloc::with_allocator(MiMalloc);
+pub(crate) use self::heap::{shorten_purge_delay, used_bytes};
 
 /// By default the budget is half of what the process may use. The rest is for the allocator, sockets and page cache.
 pub(crate) fn budget(configured_bytes: Option<u64>) -> Result<u64> {
@@ -20,11 +17,6 @@ pub(crate) fn budget(configured_bytes: Option<u64>) -> Result<u64> {
     metrics::describe_gauge!("weir_memory_budget_bytes", "The most that the heap should take.");
     metrics::gauge!("weir_memory_budget_bytes").set(budget as f64);
     Ok(budget)
-}
-
-pub(crate) fn used_bytes() -> u64 {
-    let counts = HEAP.count().all_time;
-    counts.alloc.saturating_sub(counts.dealloc) as u64
 }
 
 pub(crate) fn resident_bytes() -> Option<u64> {
