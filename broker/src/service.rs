@@ -115,7 +115,8 @@ fn recover(node: &Node) -> Result<Arc<ServingEngine>> {
     let (clocks, read_at) = (clock::read(), Instant::now());
     let (engine, workers) = Engine::open(node.disk.clone(), node.local_settings.clone(), clocks)?;
     clock::attach(&engine, engine.started_at() + read_at.elapsed());
-    let serving = node.start(engine, workers, |_, sessions| Ok(("sessions", sessions)))?.serving;
+    let serving =
+        node.start(engine, workers, |_, log, sessions| Ok(vec![("log", log), ("sessions", sessions)]))?.serving;
     node.note_offered(node.last_file());
     node.set_serving(Some(serving.clone()));
     Ok(serving)

@@ -40,7 +40,7 @@ pub(crate) use self::metadata::{AUDIT, ChangeError, ChangeRequest, NodeFile, act
 use self::metadata::{FileOrigin, MetadataStore};
 pub(crate) use self::serving::ServingEngine;
 pub(crate) use self::workers::WorkerSpawner;
-use self::workers::{CHECKPOINTS, PASSWORDS, PausingWorker, WorkerThreads, password_threads};
+use self::workers::{CHECKPOINTS, NamedWorker, PASSWORDS, PausingWorker, WorkerThreads, password_threads};
 use crate::clock;
 use crate::config::Config;
 use crate::net::{Listener, OriginGuard, bridge_connector, gauge};
@@ -181,26 +181,26 @@ impl Node {
         }
     }
 
-    /// Starts an engine's protocol servers and threads. `for_clients` is given the worker for MQTT's sessions, and
-    /// returns the one to run in its place.
+    /// Starts an engine's protocol servers and threads. `for_clients` is given the workers for the log and for MQTT's
+    /// sessions, and returns those to run in their place.
     pub(crate) fn start(
         &self,
         engine: Engine,
         workers: Workers,
-        for_clients: impl FnOnce(&ServingEngine, Box<dyn Worker>) -> Result<(&'static str, Box<dyn Worker>)>,
+        for_clients: impl FnOnce(&ServingEngine, Box<dyn Worker>, Box<dyn Worker>) -> Result<Vec<NamedWorker>>,
     ) -> Result<EngineTasks> {
         let (serving, sessions) = ServingEngine::open(engine, self)?;
         let Workers { log, loaders, checkpoints, spills, timers, .. } = workers;
         let singles = [
-            ("log", log),
             (CHECKPOINTS, checkpoints),
             ("spills", spills),
             ("timers", timers),
             ("schedules", Box::new(serving.schedules.clone())),
-            for_clients(&serving, sessions)?,
         ];
         let loaders = loaders.into_iter().map(|loader| ("loader", loader));
-        let threads = self.spawner.start(clock::now, singles.into_iter().chain(loaders))?;
+        let threads = self
+            .spawner
+            .start(clock::now, for_clients(&serving, log, sessions)?.into_iter().chain(singles).chain(loaders))?;
         serving.engine.set_memory_budget(self.memory_budget, memory::used_bytes);
         let sys_topics = sys_topics::publish_forever(serving.mqtt_server.clone(), serving.backend.topics().clone());
         Ok(EngineTasks { serving: serving.into(), threads, sys_topics: tokio::spawn(sys_topics).abort_handle() })

@@ -15,6 +15,9 @@ use weir_model::Time;
 pub(super) const PASSWORDS: &str = "passwords";
 pub(super) const CHECKPOINTS: &str = "checkpoints";
 
+/// With the name of its thread.
+pub(crate) type NamedWorker = (&'static str, Box<dyn Worker>);
+
 /// They take only the time that others leave. Each argon2 hash needs 19 MiB or more, so there are at most four.
 pub(super) fn password_threads() -> usize {
     thread::available_parallelism().map_or(1, usize::from).min(4)
@@ -58,6 +61,19 @@ impl Worker for PausingWorker {
     }
 }
 
+/// Two workers that take turns on one thread.
+pub(super) struct WorkerPair(pub [Box<dyn Worker>; 2]);
+
+impl Worker for WorkerPair {
+    fn step(&mut self, now: Time, waker: &Waker) -> Result<WorkerProgress, StorageError> {
+        use WorkerProgress::{Busy, Idle};
+        Ok(match (self.0[0].step(now, waker)?, self.0[1].step(now, waker)?) {
+            (Idle { until: first }, Idle { until: second }) => Idle { until: Time::sooner(first, second) },
+            _ => Busy,
+        })
+    }
+}
+
 /// Starts worker threads. A worker that fails reports on the channel that [`WorkerSpawner::new`] returns.
 #[derive(Clone)]
 pub(crate) struct WorkerSpawner(mpsc::UnboundedSender<Error>);
@@ -78,7 +94,7 @@ impl WorkerSpawner {
     pub(crate) fn start(
         &self,
         clock: fn() -> Time,
-        workers: impl IntoIterator<Item = (&'static str, Box<dyn Worker>)>,
+        workers: impl IntoIterator<Item = NamedWorker>,
     ) -> Result<WorkerThreads> {
         let is_stopping = Arc::new(AtomicBool::new(false));
         let threads = workers.into_iter().map(|(name, mut worker)| {

@@ -14,7 +14,8 @@ use super::applied::{AppliedState, BatchAssembler};
 use super::{RaftLog, StateMachine};
 
 /// While this many batches wait for the network or the disks, the engine gathers its records into the next.
-const BATCHES_IN_FLIGHT: usize = 3;
+/// Two are enough to overlap a round trip with an fsync. With more, each batch is smaller and costs as much.
+const BATCHES_IN_FLIGHT: usize = 2;
 
 /// How far a replica has applied and checkpointed the log, whether it leads or follows.
 pub(super) struct ApplyProgress {

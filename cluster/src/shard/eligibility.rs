@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use openraft::Instant as _;
 use tokio::time::sleep;
 
+use super::replica::sole_voter;
 use super::{RaftReplica, membership};
 use crate::host::random;
 use crate::protocol::{IneligibleReason, MembershipRequest};
@@ -30,7 +31,7 @@ pub(super) async fn stand_while_unique(replica: &RaftReplica) -> Result<Infallib
     let nodes = || nodes_of(replica.membership().nodes().map(|(&id, _)| id));
     replica.shard.health.check_own_address(&nodes()).await?;
     replica.raft.runtime_config().elect(!replica.shard.is_retiring.load(Relaxed));
-    if replica.membership().voter_ids().eq([replica.id]) {
+    if sole_voter(&replica.membership()) == Some(replica.id) {
         replica.raft.trigger().elect(false).await.map_err(Error::raft)?;
     }
     let poll = async {

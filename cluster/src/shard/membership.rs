@@ -46,7 +46,7 @@ pub(super) async fn finish_joint_changes(replica: &RaftReplica) -> Infallible {
     loop {
         sleep(settings.heartbeat()).await;
         let _guard = replica.deciding.lock().await;
-        if replica.leads() && replica.membership().get_joint_config().len() > 1 {
+        if replica.leads() && replica.metrics().membership_config.membership().get_joint_config().len() > 1 {
             _ = timeout(settings.rpc_timeout(), commit(replica, MembershipChange::AddVoterIds([].into()))).await;
         }
     }

@@ -13,11 +13,12 @@ mod replica;
 mod verification;
 pub(crate) mod view;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::watch;
 use weir_core::{DefinitionObserver, Disk, StorageSettings, Worker};
 use weir_gateway::LinkServer;
@@ -112,18 +113,23 @@ impl Shard {
 
 /// Runs the replica's background tasks until it is to stop, and returns how to start the next.
 pub(crate) async fn run_tasks(replica: &RaftReplica) -> Result<StartMode, Error> {
-    let Err::<Infallible, _>(failure) = tokio::select! {
+    // The set polls only the tasks that have been woken.
+    let mut tasks = FuturesUnordered::from_iter([
+        view::keep_current(replica).boxed(),
+        compaction::run(replica).boxed(),
+        eligibility::stand_while_unique(replica).boxed(),
+        membership::seek_promotion(replica).map(Ok).boxed(),
+        membership::finish_joint_changes(replica).map(Ok).boxed(),
+        eligibility::hand_over_when_ineligible(replica).map(Ok).boxed(),
+        rejoin::when_damaged_or_superseded(replica).map(Ok).boxed(),
+        rejoin::when_out_of_room(replica).map(Ok).boxed(),
+        replica.shard.verifications.verify_periodically(replica).map(Ok).boxed(),
+    ]);
+    let failure = tokio::select! {
         next = replica.stopping() => return Ok(next),
-        failure = view::keep_current(replica) => failure,
-        failure = compaction::run(replica) => failure,
-        failure = eligibility::stand_while_unique(replica) => failure,
-        never = membership::seek_promotion(replica) => Ok(never),
-        never = membership::finish_joint_changes(replica) => Ok(never),
-        never = eligibility::hand_over_when_ineligible(replica) => Ok(never),
-        never = rejoin::when_damaged_or_superseded(replica) => Ok(never),
-        never = rejoin::when_out_of_room(replica) => Ok(never),
-        never = replica.shard.verifications.verify_periodically(replica) => Ok(never),
+        Some(Err(failure)) = tasks.next() => failure,
     };
+    drop(tasks);
     if matches!(failure, Error::Duplicate(_)) || !replica.log.damage.is_found() {
         return Err(failure);
     }

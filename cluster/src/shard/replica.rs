@@ -162,8 +162,13 @@ fn raft_config(settings: &ClusterSettings) -> Config {
 
 /// How long ago a quorum answered this leader. A sole voter is its own quorum.
 pub(super) fn since_quorum(metrics: &RaftMetrics) -> Option<Duration> {
-    let is_alone = metrics.membership_config.voter_ids().eq([metrics.id]);
+    let is_alone = sole_voter(metrics.membership_config.membership()) == Some(metrics.id);
     if is_alone { Some(Duration::ZERO) } else { metrics.last_quorum_acked.map(|at| at.elapsed()) }
+}
+
+pub(super) fn sole_voter(membership: &Membership) -> Option<ReplicaId> {
+    let mut voters = membership.get_joint_config().iter().flatten().copied();
+    voters.next().filter(|&first| voters.all(|voter| voter == first))
 }
 
 /// Whether the replica is among the voters that the membership is changing to, or has.
@@ -175,5 +180,5 @@ pub(super) fn stays_voter(membership: &Membership, id: ReplicaId) -> bool {
 pub(super) fn holds_the_only_copy(metrics: &RaftMetrics) -> bool {
     let membership = metrics.membership_config.membership();
     let is_awaited = |id| membership.get_node(&id).is_some_and(|config| !config.is_added);
-    membership.voter_ids().count() == 1 && membership.non_write_voter_ids().any(is_awaited)
+    sole_voter(membership).is_some() && membership.non_write_voter_ids().any(is_awaited)
 }

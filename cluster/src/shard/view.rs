@@ -44,7 +44,8 @@ fn view_of(replica: &RaftReplica, metrics: &RaftMetrics, has_caught_up: bool) ->
     let leader = metrics.current_leader.map(ReplicaId::node).filter(|_| silence.is_some_and(|it| it < 2 * timeout));
     let heard = metrics.heartbeat.iter().flatten().filter(|(_, at)| at.is_some_and(|at| at.elapsed() < 4 * timeout));
     let answering = heard.map(|(id, _)| id.node()).chain(leader.filter(|&leader| leader == id)).collect();
-    let is_voter = metrics.committed_membership_config.voter_ids().any(|voter| voter == replica.id);
+    let is_voter =
+        metrics.committed_membership_config.membership().get_joint_config().iter().any(|it| it.contains(&replica.id));
     let (is_stuck, awaits_copy) = (replica.machine.is_stuck(), is_voter && holds_the_only_copy(metrics));
     ReplicaStanding { leader, term: metrics.current_term, is_voter, has_caught_up, is_stuck, awaits_copy, answering }
 }

@@ -17,12 +17,22 @@ pub trait PeerSocket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> PeerSocket for S {}
 
 pub(crate) async fn send(to: &mut (impl AsyncWrite + Unpin), value: &impl Serialize) -> io::Result<()> {
+    send_through(&mut Vec::new(), to, value).await
+}
+
+/// As [`send`], for a series of large frames. Fresh memory for each would cost page faults.
+pub(super) async fn send_through(
+    frame: &mut Vec<u8>,
+    to: &mut (impl AsyncWrite + Unpin),
+    value: &impl Serialize,
+) -> io::Result<()> {
     // A buffer that grows would copy a batch of records again.
     let len = postcard::serialize_with_flavor(value, Size::default()).expect("frames are plain data");
-    let mut frame = Vec::with_capacity(4 + len);
+    frame.clear();
+    frame.reserve_exact(4 + len);
     frame.extend((len as u32).to_be_bytes());
-    postcard::to_io(value, &mut frame).expect("frames are plain data");
-    to.write_all(&frame).await?;
+    postcard::to_io(value, &mut *frame).expect("frames are plain data");
+    to.write_all(frame).await?;
     to.flush().await
 }
 

@@ -3,9 +3,10 @@
 use std::future::{pending, ready};
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::{self, BoxStream, FusedStream};
 use futures_util::{FutureExt, StreamExt};
 use openraft::RaftNetworkFactory;
 use openraft::async_runtime::watch::WatchReceiver;
@@ -18,10 +19,11 @@ use openraft::raft::{
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
+use super::frames::send_through;
 use super::snapshot::send_snapshot;
-use super::{PeerSocket, Transport, receive, send, within};
+use super::{PeerSocket, Transport, receive, within};
 use crate::ReplicaStanding;
 use crate::protocol::{AppendFrame, PeerRequest, RaftRequest};
 use crate::raft::{LogId, RaftLog, RaftTypes, ReplicaConfig, ReplicaId, Snapshot, SnapshotContents, Vote};
@@ -29,6 +31,9 @@ use crate::raft::{LogId, RaftLog, RaftTypes, ReplicaConfig, ReplicaId, Snapshot,
 /// openraft allows a heartbeat one interval, but still counts a late answer. A heartbeat is abandoned after this many
 /// intervals, which leaves half of the lease for a new connection.
 const HEARTBEAT_TIMEOUT_INTERVALS: u32 = 5;
+
+/// How long the news of a commit waits for entries to travel with.
+const COMMIT_NOTICE_DELAY: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
 pub(crate) struct RaftClientFactory {
@@ -61,6 +66,18 @@ fn unreachable(error: io::Error) -> RPCError<RaftTypes> {
     Unreachable::new(&error).into()
 }
 
+/// openraft makes a request without entries for each commit, which would double the calls under load. The next request
+/// tells of that commit too, so it takes its place if it comes soon. A heartbeat ends its stream, and does not wait.
+async fn next_append(
+    requests: &mut (impl FusedStream<Item = AppendEntriesRequest<RaftTypes>> + Unpin),
+) -> Option<AppendEntriesRequest<RaftTypes>> {
+    let request = requests.next().await?;
+    if !request.entries.is_empty() {
+        return Some(request);
+    }
+    timeout(COMMIT_NOTICE_DELAY, requests.next()).await.ok().flatten().or(Some(request))
+}
+
 impl RaftClient {
     async fn open(&self, request: RaftRequest) -> io::Result<Box<dyn PeerSocket>> {
         let (to, transport) = (self.id.node(), &self.local.transport);
@@ -88,7 +105,7 @@ impl RaftClient {
     /// Sends each request without waiting for the answer to the last, and passes the answers on as they come.
     async fn pipeline_appends(
         &self,
-        mut requests: impl futures_util::Stream<Item = AppendEntriesRequest<RaftTypes>> + Unpin,
+        requests: impl futures_util::Stream<Item = AppendEntriesRequest<RaftTypes>> + Unpin,
         answers: &mpsc::UnboundedSender<RpcResult<AppendResult<RaftTypes>>>,
         option: RPCOption,
     ) -> io::Result<()> {
@@ -103,17 +120,19 @@ impl RaftClient {
         };
         // A write may fail because of a refusal that has yet to be read, so the receiving side decides the outcome.
         let sending = async {
-            while let Some(request) = requests.next().await
+            let (mut requests, mut buffer) = (requests.fuse(), Vec::new());
+            while let Some(request) = next_append(&mut requests).await
                 && sent.send(timeout_of(&request)).is_ok()
-                && send(&mut writer, &AppendFrame { request, has_quorum: self.has_quorum() }).await.is_ok()
-            {
-            }
+                && send_through(&mut buffer, &mut writer, &AppendFrame { request, has_quorum: self.has_quorum() })
+                    .await
+                    .is_ok()
+            {}
             drop(sent);
             pending().await
         };
         let receiving = async {
-            while let Some(timeout) = unanswered.recv().await {
-                let answer: StreamAppendResult<RaftTypes> = within(timeout, receive(&mut reader)).await?;
+            while let Some(limit) = unanswered.recv().await {
+                let answer: StreamAppendResult<RaftTypes> = within(limit, receive(&mut reader)).await?;
                 let is_refusal = answer.is_err();
                 _ = answers.send(Ok(answer.map_err(Into::into)));
                 if is_refusal {

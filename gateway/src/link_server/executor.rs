@@ -47,6 +47,8 @@ pub(super) struct Executor {
     next_heartbeat: Time,
     /// The last position that the log was asked to wake it at.
     watched: Lsn,
+    /// The last that it has asked the log to commit. Asking again would wake its own thread, which also runs the log.
+    flushed: Lsn,
 }
 
 impl Executor {
@@ -82,6 +84,7 @@ impl Executor {
             has_survivors: false,
             next_heartbeat: now,
             watched: Lsn::default(),
+            flushed: Lsn::default(),
         })
     }
 
@@ -223,7 +226,10 @@ impl Executor {
             self.engine().wake_at(awaited, waker);
         }
         // Later frames are flushed too, without waiting for the first.
-        self.engine().flush();
+        let appended = self.engine().appended();
+        if mem::replace(&mut self.flushed, appended) != appended {
+            self.engine().flush();
+        }
         false
     }
 }

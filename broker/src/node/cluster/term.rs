@@ -14,6 +14,7 @@ use weir_gateway::LinkServer;
 use super::ClusterNode;
 use crate::clock;
 use crate::net::ShutdownSignal;
+use crate::node::workers::WorkerPair;
 use crate::node::{EngineTasks, ServingEngine, committed};
 
 /// How long a departing leader waits for its bridges to say goodbye.
@@ -84,10 +85,11 @@ impl ClusterNode {
         // The servers read their tables from the disk, which blocks.
         let start = move || {
             let mut links = None;
-            let tasks = node.start(engine, workers, |serving, sessions| {
+            let tasks = node.start(engine, workers, |serving, log, sessions| {
                 serving.connections.number_for_term(terms.0.term);
                 let server = LinkServer::open(serving.link_host(), sessions, terms, last_leader, clock::now())?;
-                Ok(("links", Box::new(links.insert(server).clone())))
+                // A leader's log only hands batches to Raft. A thread of its own would interrupt each step of the links.
+                Ok(vec![("links", Box::new(WorkerPair([Box::new(links.insert(server).clone()), log])))])
             })?;
             Ok((tasks, links.context("the link server has not started")?))
         };
