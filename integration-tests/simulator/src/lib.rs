@@ -82,12 +82,18 @@ fn observe(deployment: Deployment, seed: u64, keeps_history: bool) -> SeedOutcom
     }
 }
 
+impl SeedOutcome {
+    pub fn verdict(&self) -> String {
+        match &self.violation {
+            Some(Violation { check, detail }) => format!("seed {} fails the check {check:?}: {detail}", self.seed),
+            None => format!("seed {} passes, with the trace {:016x}", self.seed, self.trace),
+        }
+    }
+}
+
 impl fmt::Display for SeedOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.history.iter().try_for_each(|line| writeln!(f, "{line}"))?;
-        match &self.violation {
-            Some(Violation { check, detail }) => write!(f, "seed {} fails the check {check:?}: {detail}", self.seed),
-            None => write!(f, "seed {} passes, with the trace {:016x}", self.seed, self.trace),
-        }
+        f.write_str(&self.verdict())
     }
 }

@@ -1,4 +1,4 @@
-//! `simulate SEED` prints one seed's history. `simulate FIRST..END` runs a range, and stops at the first that fails.
+//! `simulate SEED` prints one seed's history. `simulate FIRST..END` runs a range, and names each that fails.
 //! With `cluster` in front, the seeds run on a cluster.
 
 use std::env;
@@ -12,7 +12,7 @@ use weir_simulator::{Counters, Deployment, replay, simulate};
 static HEAP: MiMalloc = MiMalloc;
 
 /// An interrupted range can be resumed from the last progress report.
-const REPORT_EVERY: u64 = 1000;
+const REPORT_EVERY: u64 = 500;
 
 fn main() -> ExitCode {
     let mut arguments = env::args().skip(1).peekable();
@@ -33,18 +33,18 @@ fn main() -> ExitCode {
 }
 
 fn run_all(deployment: Deployment, seeds: Range<u64>) -> bool {
-    let mut counters = Counters::default();
+    let (mut counters, mut failures) = (Counters::default(), 0);
     for seed in seeds.clone() {
         let outcome = simulate(deployment, seed);
         if outcome.violation.is_some() {
-            println!("{outcome}");
-            return false;
+            println!("{}", outcome.verdict());
+            failures += 1;
         }
         counters += &outcome.counters;
         if (seed + 1) % REPORT_EVERY == 0 || seed + 1 == seeds.end {
-            println!("seeds {}..{} pass", seeds.start, seed + 1);
+            println!("{failures} of the seeds {}..{} fail", seeds.start, seed + 1);
         }
     }
     print!("{counters}");
-    true
+    failures == 0
 }
