@@ -5,7 +5,7 @@ mod network;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::ops::{Index, IndexMut};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use serde_json::Value;
 
@@ -14,10 +14,11 @@ use crate::{Broker, wait_until, weir};
 
 pub const SECRET: &str = "0123456789abcdef0123456789abcdef";
 
-/// Lets one cluster run at a time. On two cores, several would starve each other into elections.
-pub fn alone() -> MutexGuard<'static, ()> {
-    static MACHINE: Mutex<()> = Mutex::new(());
-    MACHINE.lock().unwrap_or_else(PoisonError::into_inner)
+static MACHINE: RwLock<()> = RwLock::new(());
+
+/// Keeps other clusters from running. On two cores, they would starve one with the default timeout into elections.
+pub fn alone() -> RwLockWriteGuard<'static, ()> {
+    MACHINE.write().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub struct Cluster {
@@ -29,7 +30,9 @@ pub struct Cluster {
     election_timeout: Option<&'static str>,
     /// YAML that follows the keys of the `cluster` section.
     extra_config: String,
-    _alone: MutexGuard<'static, ()>,
+    /// It has one of these.
+    shared_machine: Option<RwLockReadGuard<'static, ()>>,
+    _whole_machine: Option<RwLockWriteGuard<'static, ()>>,
 }
 
 impl Cluster {
@@ -40,14 +43,25 @@ impl Cluster {
     /// Configures a cluster without starting a node. Its election timeout is longer than the default, because a busy
     /// machine can stall for that long.
     pub fn planned(size: u64, extra_config: &str) -> Self {
-        let (_alone, network) = (alone(), Network::default());
+        let (shared_machine, network) =
+            (Some(MACHINE.read().unwrap_or_else(PoisonError::into_inner)), Network::default());
         let addresses = (1..=size).map(|id| (id, network.add(id))).collect();
         let (nodes, running, election_timeout) = (BTreeMap::new(), BTreeSet::new(), Some("3s"));
-        Self { nodes, running, addresses, network, election_timeout, extra_config: extra_config.into(), _alone }
+        Self {
+            nodes,
+            running,
+            addresses,
+            network,
+            election_timeout,
+            extra_config: extra_config.into(),
+            shared_machine,
+            _whole_machine: None,
+        }
     }
 
-    pub fn with_default_timeout(self) -> Self {
-        Self { election_timeout: None, ..self }
+    pub fn with_default_timeout(mut self) -> Self {
+        self.shared_machine = None;
+        Self { election_timeout: None, _whole_machine: Some(alone()), ..self }
     }
 
     pub fn started(mut self) -> Self {
