@@ -21,6 +21,10 @@ use crate::workload::{Message, Resend, Subscription};
 use crate::{Counter, run_record};
 
 const RETRY_AFTER: Duration = Duration::from_millis(10);
+/// A client that keeps being disconnected backs off. Time passes while a cluster is busy, so an MQTT 3 client that
+/// resends to a full queue would otherwise keep it busy for ever.
+const QUICK_RECONNECTS: u32 = 200;
+const BACKOFF: Duration = Duration::from_millis(200);
 
 pub(crate) struct SimClient {
     name: String,
@@ -46,6 +50,8 @@ pub(crate) struct SimClient {
     /// The incarnation of the broker that may yet read a CONNECT from a connection that the client has given up.
     stray_connect: Option<usize>,
     idle_until: Time,
+    /// How often the broker has closed its connection.
+    disconnects: u32,
 }
 
 struct ConnectionState {
@@ -88,6 +94,7 @@ impl SimClient {
             leaves_for_good: false,
             stray_connect: None,
             idle_until: Time::default(),
+            disconnects: 0,
         }
     }
 
@@ -159,7 +166,8 @@ impl SimClient {
         let Some(has_read) = self.read(context) else {
             note!("{} is disconnected", self.name);
             abandoned.push(self.leave(true, context));
-            self.idle_until = context.now + RETRY_AFTER;
+            self.disconnects += 1;
+            self.idle_until = context.now + if self.disconnects < QUICK_RECONNECTS { RETRY_AFTER } else { BACKOFF };
             return true;
         };
         let has_sent = self.connection().is_ready
