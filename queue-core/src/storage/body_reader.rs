@@ -98,14 +98,19 @@ impl BodyReader {
         bodies.sort_unstable();
         let originals = self.read_originals(disk, &bodies)?;
         let entry = |item| match item {
-            BlockItem::Message(stored) => Ok(stored),
+            BlockItem::Message(stored) => StorageResult::Ok(stored),
             BlockItem::Reference(BodyReference { body, own_head, at, size, .. }) => {
                 let message = Message::from_original(originals[&body].clone(), own_head);
                 let message = message.filter(|it| it.size() as u64 == size.whole).ok_or_else(|| missing(body))?;
                 Ok(MessageEntry { message, at, lsn: Lsn::default() })
             }
         };
-        items.into_iter().map(|(offset, item)| Ok((offset, entry(item)?))).collect()
+        // `collect` would reuse the items' memory, which is twice what the entries need and the cache counts.
+        let mut entries = Vec::with_capacity(items.len());
+        for (offset, item) in items {
+            entries.push((offset, entry(item)?));
+        }
+        Ok(entries)
     }
 
     /// `bodies` are in order, so each block is read once.

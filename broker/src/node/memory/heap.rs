@@ -18,8 +18,9 @@ use mimalloc::MiMalloc;
 const MAX_UNREPORTED_BYTES: usize = 16 << 10;
 /// mimalloc's option `purge_delay`, which its crate does not name.
 const PURGE_DELAY_OPTION: mi_option_t = 15;
-/// With the default of a second, the buffers of one checkpoint are still resident when the next takes its own.
-const PURGE_DELAY_MS: c_long = 50;
+/// The default of a second keeps about 15 MiB more resident while a backlog is read. At 50 ms, page faults take some
+/// percent of a busy leader's time.
+const PURGE_DELAY_MS: c_long = 200;
 
 #[global_allocator]
 static HEAP: CountingAllocator = CountingAllocator;
