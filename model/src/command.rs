@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::option_names::OptionNames;
 use crate::value::NamedOption;
 use crate::{CancelId, CommandVerb, DedupId, DeliveryReceipt, Offset, Outcome, Refusal, Value, publish_options};
@@ -29,15 +31,16 @@ pub enum CommandAction {
     Commit,
 }
 
-#[derive(Clone, Copy, Debug)]
+/// It is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CancelCommand {
     pub target: CancelTarget,
-    /// If a cancel with this id has succeeded, this one gets the same answer and has no effect.
+    /// A repeat of the command with this id gets the same answer, and has no effect.
     pub dedup_id: Option<DedupId>,
 }
 
 /// The messages that are to be cancelled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CancelTarget {
     Offset(Offset),
     /// All that were published with this id.

@@ -18,7 +18,7 @@ pub enum PublishReceipt {
     Cancelled(CancelOutcome),
 }
 
-/// A cancel has stopped `count` messages before any group started them. For `too_late` others, one had. It is stored.
+/// A cancel has stopped `count` messages before any group started them. For `too_late` others, one had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CancelOutcome {
     pub count: u64,

@@ -3,7 +3,8 @@
 use weir_model::{CancelOutcome, CancelTarget, Offset, Refusal, Time};
 
 use super::{AdminError, AdminResult, QueueAdmin};
-use crate::queue::{CancelCounts, cancel_messages, make_due};
+use crate::queue::{cancel_messages, make_due};
+use crate::state::CancelCounts;
 use crate::storage::Lsn;
 
 impl QueueAdmin {

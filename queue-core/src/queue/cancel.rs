@@ -5,7 +5,7 @@ use std::ops::{Add, Range};
 use weir_model::{CancelOutcome, CancelTarget, Mode, Offset, Refusal};
 
 use super::{Group, Groups, QueueTxn};
-use crate::state::{CancelledMessage, QueueChange, REMEMBERED_CANCELS};
+use crate::state::{CancelCounts, CancelledMessage, QueueChange, REMEMBERED_CANCELS};
 use crate::storage::OffsetSet;
 
 /// What a cancel would do.
@@ -19,14 +19,6 @@ pub(crate) struct CancelPlan {
     running: OffsetSet,
     /// The message has been cancelled before.
     is_repeat: bool,
-}
-
-/// How many messages a cancel has found in each state of a [`CancelPlan`].
-#[derive(Clone, Copy, Default)]
-pub(crate) struct CancelCounts {
-    in_time: u64,
-    started: u64,
-    running: u64,
 }
 
 impl CancelPlan {

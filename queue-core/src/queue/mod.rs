@@ -44,7 +44,7 @@ pub(crate) use self::admission::{
 };
 pub use self::backlog::{BacklogReport, WARNING_FULLNESS};
 pub(crate) use self::backlog::{WARNING_INTERVAL, acknowledge_missed, backlog_report, cap_backlog, miss_messages};
-pub(crate) use self::cancel::{CancelCounts, CancelPlan, cancel_messages};
+pub(crate) use self::cancel::{CancelPlan, cancel_messages};
 use self::cancel_index::CancelIndex;
 pub(crate) use self::command::{check_command, run_commands};
 pub(crate) use self::dead_letter::{DeadLetterMove, ForwardAttempt, ForwardFailure, NewDeadLetter, SUBSCRIBERS};

@@ -108,7 +108,7 @@ impl ReplicaDigest {
         self.add(&(mode, arguments, settings, rules, next_offset, recent_ids));
         [&ledger.held, &ledger.unclaimed, &ledger.delayed].into_iter().for_each(|set| self.add_offsets(set));
         if let Some(jobs) = &ledger.jobs {
-            self.add(&(jobs.keyed_below, jobs.cancellable_below, &jobs.cancelled, &jobs.cancel_outcomes));
+            self.add(&(jobs.keyed_below, jobs.cancellable_below, &jobs.cancelled, &jobs.past_cancels));
             self.add_offsets(&jobs.made_due);
         }
         for (key, progress) in &ledger.groups {

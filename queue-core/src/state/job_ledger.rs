@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use weir_model::{CancelOutcome, DedupId, GroupNumber, MessageTags, Offset, Time};
+use weir_model::{CancelCommand, GroupNumber, MessageTags, Offset, Time};
 
 use super::{Ledger, RateBuckets};
 use crate::storage::OffsetSet;
@@ -19,7 +19,8 @@ pub(crate) struct JobLedger {
     pub cancellable_below: Offset,
     /// Oldest first.
     pub cancelled: VecDeque<CancelledMessage>,
-    pub cancel_outcomes: VecDeque<(DedupId, CancelOutcome)>,
+    /// The cancels that had a `dedup-id`, oldest first.
+    pub past_cancels: VecDeque<PastCancel>,
     /// The held messages whose publisher's delay an operator has ended.
     pub made_due: OffsetSet,
 }
@@ -31,15 +32,30 @@ pub(crate) struct CancelledMessage {
     pub only_in: Option<GroupNumber>,
 }
 
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct PastCancel {
+    pub command: CancelCommand,
+    pub at: Time,
+    pub counts: CancelCounts,
+}
+
+/// How many messages a cancel has found that no group had started, that one had had, and that one was working on.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct CancelCounts {
+    pub in_time: u64,
+    pub started: u64,
+    pub running: u64,
+}
+
 impl JobLedger {
     pub(super) fn note_cancelled(&mut self, messages: &[CancelledMessage]) {
         self.cancelled.extend(messages);
         self.cancelled.drain(..self.cancelled.len().saturating_sub(REMEMBERED_CANCELS));
     }
 
-    pub(super) fn note_outcome(&mut self, id: DedupId, outcome: CancelOutcome) {
-        self.cancel_outcomes.drain(..self.cancel_outcomes.len().saturating_sub(REMEMBERED_CANCELS - 1));
-        self.cancel_outcomes.push_back((id, outcome));
+    pub(super) fn note_cancel(&mut self, cancel: PastCancel) {
+        self.past_cancels.drain(..self.past_cancels.len().saturating_sub(REMEMBERED_CANCELS - 1));
+        self.past_cancels.push_back(cancel);
     }
 }
 
@@ -58,9 +74,11 @@ impl Ledger {
         cancelled.any(|it| it.offset == offset && (it.only_in.is_none() || it.only_in == group))
     }
 
-    /// What a recent cancel with this `dedup-id` was answered.
-    pub(crate) fn outcome_of_cancel(&self, id: DedupId) -> Option<CancelOutcome> {
-        self.jobs.as_ref()?.cancel_outcomes.iter().find(|&&(known, _)| known == id).map(|&(_, outcome)| outcome)
+    /// What the same command has found, if it has a `dedup-id` and was carried out after `since`.
+    pub(crate) fn counts_of_past(&self, command: CancelCommand, since: Time) -> Option<CancelCounts> {
+        let jobs = command.dedup_id.and(self.jobs.as_ref())?;
+        let mut recent = jobs.past_cancels.iter().rev().take_while(|past| past.at > since);
+        recent.find(|past| past.command == command).map(|past| past.counts)
     }
 
     pub(crate) fn was_made_due(&self, offset: Offset) -> bool {

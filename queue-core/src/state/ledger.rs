@@ -141,9 +141,7 @@ impl Ledger {
             QueueChange::DelayElapsed(offsets) => self.delayed.subtract(offsets),
             QueueChange::MakeDue(offset) => self.make_due(*offset),
             QueueChange::NoteCancelled(offsets) => self.jobs.get_or_insert_default().note_cancelled(offsets),
-            QueueChange::NoteCancelOutcome(id, outcome) => {
-                self.jobs.get_or_insert_default().note_outcome(*id, *outcome)
-            }
+            QueueChange::NoteCancel(cancel) => self.jobs.get_or_insert_default().note_cancel(*cancel),
             QueueChange::ForgetIds(count) => self.recent_ids.forget_oldest(*count),
             QueueChange::BecomeStream => {
                 // A stream never forwards kept dead letters, so they become visible to its readers.

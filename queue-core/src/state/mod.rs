@@ -33,7 +33,7 @@ pub(crate) use self::filter_index::FilterIndex;
 pub(crate) use self::flush::{CheckpointInput, SegmentFlush, body_block_bytes, min_shared_bytes};
 pub(crate) use self::gap::GapCounts;
 pub(crate) use self::history::CatalogHistory;
-pub(crate) use self::job_ledger::{CancelledMessage, JobLedger, REMEMBERED_CANCELS};
+pub(crate) use self::job_ledger::{CancelCounts, CancelledMessage, JobLedger, PastCancel, REMEMBERED_CANCELS};
 pub(crate) use self::ledger::{DeliveryAttempts, GroupProgress, Ledger, PendingDeadLetter};
 pub(crate) use self::pins::SegmentPins;
 pub(crate) use self::rate_buckets::{LeakyBucket, RATE_SLACK, RateBuckets};

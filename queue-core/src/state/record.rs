@@ -4,11 +4,9 @@
 //! same state on recovery as it did live.
 
 use serde::{Deserialize, Serialize};
-use weir_model::{
-    CancelOutcome, DedupId, FairnessKey, GroupId, GroupNumber, Message, Mode, Offset, QueueArguments, QueueName, Time,
-};
+use weir_model::{FairnessKey, GroupId, GroupNumber, Message, Mode, Offset, QueueArguments, QueueName, Time};
 
-use super::{CancelledMessage, FailureNote, GapCounts, LeakyBucket, PendingDeadLetter};
+use super::{CancelledMessage, FailureNote, GapCounts, LeakyBucket, PastCancel, PendingDeadLetter};
 use crate::namespace::Namespace;
 use crate::settings::{MessageRules, StoredSetting};
 use crate::storage::{OffsetSet, QueueNumber};
@@ -94,8 +92,8 @@ pub(crate) enum QueueChange {
     NoteCancelled(Vec<CancelledMessage>),
     /// This held message waits for no delay or backoff any more.
     MakeDue(Offset),
-    /// What the cancel with this `dedup-id` has been answered.
-    NoteCancelOutcome(DedupId, CancelOutcome),
+    /// A cancel with a `dedup-id` has been carried out.
+    NoteCancel(PastCancel),
 }
 
 impl QueueChange {

@@ -141,6 +141,29 @@ fn a_cancel_that_repeats_a_dedup_id_gets_the_first_answer_and_spares_newer_jobs(
     }
 }
 
+#[test]
+fn a_resent_cancel_that_was_too_late_spares_the_job_that_followed_it() {
+    let mut rig = Rig::new();
+    rig.publish_job(&[]);
+    let moved: [(_, &[_]); 2] =
+        [(CANCEL, &[("cancel-id", "a"), ("dedup-id", "1")]), ("$queue/q", &[("cancel-id", "a"), ("dedup-id", "2")])];
+    for _ in 0..2 {
+        assert!(matches!(rig.receipts(&moved)[..], [Err(Refusal::TooLate(_)), Ok(_)]));
+    }
+    assert_eq!(rig.contents(), [0, 1]);
+}
+
+#[test]
+fn a_dedup_id_makes_no_repeat_of_a_cancel_with_another_target_or_after_the_window() {
+    let mut rig = Rig::with(|settings| settings.defaults.dedup_window = Duration::from_secs(10));
+    for (id, wait) in [("a", 0), ("b", 0), ("a", 11)] {
+        rig.wait(wait);
+        rig.publish_job(&[("cancel-id", id)]);
+        rig.command(CANCEL, &[("cancel-id", id), ("dedup-id", "same")]).unwrap();
+        assert_eq!(rig.held("q"), 0, "{id}");
+    }
+}
+
 /// A transaction with these addresses and cancel ids, as far as its check.
 fn prepared(rig: &Rig, publishes: &[(&str, &str)]) -> Result<QueuePublisher<()>, Refusal> {
     let mut publisher = rig.engine.publisher(Waker::noop().clone(), "test");

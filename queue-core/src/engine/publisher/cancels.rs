@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use weir_model::{CancelCommand, CancelOutcome, CancelTarget, Message, Refusal};
 
 use super::places::Placement;
-use crate::queue::{CancelCounts, CancelPlan, Groups, QueueTxn, cancel_messages};
-use crate::state::QueueChange;
+use crate::queue::{CancelPlan, Groups, QueueTxn, cancel_messages};
+use crate::state::{CancelCounts, PastCancel, QueueChange};
 use crate::storage::OffsetSet;
 
 #[derive(Default)]
@@ -46,7 +46,11 @@ impl BatchCancels {
     ) -> Result<OffsetSet, Refusal> {
         let ids = messages.iter().enumerate().filter_map(|(index, it)| Some((it.tags().cancel_id?, index)));
         let (first_with_id, mut freed) = (BTreeMap::from_iter(ids.rev()), OffsetSet::default());
-        for cancel in self.all.iter().filter(|cancel| cancel.first_outcome(txn).is_none()) {
+        for cancel in &self.all {
+            if let Some(counts) = cancel.first_counts(txn) {
+                counts.outcome()?;
+                continue;
+            }
             let (target, earlier) = (cancel.command.target, cancel.earlier);
             let plan = CancelPlan::new(groups, target, txn)?;
             if !matches!(target, CancelTarget::Id(id) if first_with_id.get(&id).is_some_and(|&index| index < earlier)) {
@@ -60,7 +64,7 @@ impl BatchCancels {
     /// Cancels among the messages that the queue has, unless that has been done.
     pub(super) fn begin(&mut self, groups: &mut Groups, txn: &mut QueueTxn<'_>) {
         for cancel in &self.all[self.done.len()..] {
-            self.done.push(match cancel.first_outcome(txn) {
+            self.done.push(match cancel.first_counts(txn) {
                 Some(_) => Ok(CancelCounts::default()),
                 None => cancel_messages(groups, cancel.command.target, txn),
             });
@@ -82,9 +86,9 @@ impl BatchCancels {
 }
 
 impl BatchedCancel {
-    /// What it was answered the first time, if it is a repeat.
-    fn first_outcome(&self, txn: &QueueTxn<'_>) -> Option<CancelOutcome> {
-        txn.contents.ledger.outcome_of_cancel(self.command.dedup_id?)
+    /// What it found the first time, if it is a repeat.
+    fn first_counts(&self, txn: &QueueTxn<'_>) -> Option<CancelCounts> {
+        txn.contents.ledger.counts_of_past(self.command, txn.now.before(txn.effective.all.dedup_window))
     }
 
     fn finish(
@@ -94,15 +98,17 @@ impl BatchedCancel {
         groups: &mut Groups,
         txn: &mut QueueTxn<'_>,
     ) -> Result<CancelOutcome, Refusal> {
-        if let Some(outcome) = self.first_outcome(txn) {
-            return Ok(outcome);
+        if let Some(counts) = self.first_counts(txn) {
+            return counts.outcome();
         }
         let own = placement.first..placement.offset_after(self.earlier);
         if !own.is_empty() {
             counts = counts + CancelPlan::among(own, groups, self.command.target, txn).carry_out(groups, txn);
         }
-        let outcome = counts.outcome()?;
-        self.command.dedup_id.into_iter().for_each(|id| txn.change(QueueChange::NoteCancelOutcome(id, outcome)));
-        Ok(outcome)
+        // One that is too late is noted too. Its repeat would otherwise take a job that was published after it.
+        if self.command.dedup_id.is_some() {
+            txn.change(QueueChange::NoteCancel(PastCancel { command: self.command, at: txn.now, counts }));
+        }
+        counts.outcome()
     }
 }
