@@ -37,6 +37,7 @@ impl ServedPublisher {
         &mut self,
         mut batch: &[u8],
         mut session: Option<&mut ClientSession>,
+        has_own_session: bool,
         now: Time,
     ) -> Published {
         let mut ids = BTreeSet::new();
@@ -44,6 +45,10 @@ impl ServedPublisher {
             let item;
             (item, batch) = postcard::take_from_bytes(batch).unwrap_or((BatchItem::Refused(UNREADABLE), &[]));
             match (item, session.as_deref_mut()) {
+                // The connection that has taken the session is sent these again, and would not know them as repeats.
+                (item, Some(_)) if !has_own_session && item.has_id_in_session() => {
+                    self.0.reply(Some(PublishResult::Refused(Refusal::Unavailable).into()));
+                }
                 (BatchItem::Publish(wire, PublishKind::InSession { id, dedup_id }), Some(session)) => {
                     ids.extend(id);
                     self.0.publish(

@@ -82,14 +82,14 @@ impl ServedSession {
         result
     }
 
-    /// Runs `act` on the session that the client's publishes belong to.
+    /// Runs `act` on the session that the client's publishes belong to, and tells it whether that is still its own.
     pub(super) fn with_any<T>(
         &mut self,
         gateway: &Gateway,
         host: &LinkHost,
-        mut act: impl FnMut(&mut ClientSession) -> T,
+        mut act: impl FnMut(&mut ClientSession, bool) -> T,
     ) -> T {
-        self.with(|session, _| act(session)).unwrap_or_else(|| act(self.throwaway(gateway, host)))
+        self.with(|session, _| act(session, true)).unwrap_or_else(|| act(self.throwaway(gateway, host), false))
     }
 
     fn throwaway(&mut self, gateway: &Gateway, host: &LinkHost) -> &mut ClientSession {

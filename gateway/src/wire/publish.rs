@@ -20,6 +20,17 @@ pub(crate) enum BatchItem<'a> {
     Release(u16),
 }
 
+impl BatchItem<'_> {
+    /// Whether it reads or changes the ids by which a session knows a repeat.
+    pub(crate) fn has_id_in_session(&self) -> bool {
+        match self {
+            Self::Publish(_, PublishKind::InSession { id, dedup_id }) => id.is_some() || dedup_id.is_some(),
+            Self::Release(_) => true,
+            Self::Publish(..) | Self::Refused(_) | Self::Reply => false,
+        }
+    }
+}
+
 /// Which method the protocol has called.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum PublishKind {

@@ -140,6 +140,31 @@ fn publishes_that_the_leader_has_yet_to_answer_count_towards_receive_maximum() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_publish_at_qos_2_that_reaches_the_leader_after_its_resend_is_stored_once() {
+    const CONNECT: &[u8] = b"\x10\x0d\0\x04MQTT\x04\0\0\0\0\x01c";
+    const PUBLISH: &[u8] = b"\x34\x0c\0\x08$queue/q\0\x01";
+    let cluster = Cluster::start();
+    let leader = cluster.settle();
+    let node = cluster.others(leader)[0];
+    let exchange = |mut socket: &TcpStream, packet: &[u8], expected: [u8; 4]| {
+        let mut reply = [0; 4];
+        socket.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+        socket.write_all(packet).and_then(|()| socket.read_exact(&mut reply)).unwrap();
+        assert_eq!(reply, expected);
+    };
+    let [mut old, new] = [node, leader].map(|id| TcpStream::connect(("127.0.0.1", cluster[id].mqtt_port())).unwrap());
+    exchange(&old, CONNECT, [0x20, 2, 0, 0]);
+    cluster.network.cut(node, leader);
+    old.write_all(PUBLISH).unwrap();
+    exchange(&new, CONNECT, [0x20, 2, 1, 0]);
+    exchange(&new, PUBLISH, [0x50, 2, 0, 1]);
+    cluster.network.heal();
+    // This one crosses the same link, behind the old connection's.
+    MqttClient::connect(&cluster[node], "other").await.publish("$queue/q", "later").await;
+    assert_eq!(cluster.json(leader, "queue show q")["messages"], 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn all_durable_state_outlives_the_leader() {
     let mut cluster = Cluster::planned(3, "queue_manager: { max_delivery_count: 1 }").started();
     let leader = cluster.settle();

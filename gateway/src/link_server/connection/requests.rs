@@ -115,14 +115,14 @@ impl ServedConnection {
         if publisher.as_mut().is_some_and(|publisher| publisher.must_pause()) {
             return Some(batch);
         }
-        let mut publish = |mut session: Option<&mut _>| {
+        let mut publish = |mut session: Option<&mut _>, has_own_session| {
             let publisher =
                 publisher.get_or_insert_with(|| ServedPublisher::new(gateway, session.as_deref_mut()).into());
-            publisher.publish(&batch, session, now)
+            publisher.publish(&batch, session, has_own_session, now)
         };
         let published = match session {
-            Some(served) => served.with_any(gateway, turn.host, |session| publish(Some(session))),
-            None => publish(None),
+            Some(served) => served.with_any(gateway, turn.host, |session, is_own| publish(Some(session), is_own)),
+            None => publish(None, false),
         };
         let rest = batch.slice(batch.len() - published.left..);
         turn.answer(Answer::Published(published));
