@@ -153,11 +153,13 @@ impl Executor {
         // Those that have had no turn come first in the next step. Subscribers get what has just been published in this
         // one, so that it is logged with the publisher's answer.
         woken.rotate_left(executed);
+        let mut may_have_taken_over = false;
         for key in woken.into_iter().chain(self.schedule.take_woken()) {
             self.give_turn(key, now, |connection, turn| {
                 connection.schedule.begin_turn();
                 if connection.awaits_client_id() {
                     connection.execute(turn);
+                    may_have_taken_over |= !connection.awaits_client_id();
                 }
                 connection.poll(turn);
                 if connection.has_work() {
@@ -165,7 +167,23 @@ impl Executor {
                 }
             });
         }
+        if may_have_taken_over {
+            self.poll_woken(now);
+        }
         Ok(progress)
+    }
+
+    /// Tells a connection that has just lost its client id, in the commit of the takeover. Its node would otherwise
+    /// claim the session from the next leader, which would publish its will again.
+    fn poll_woken(&mut self, now: Time) {
+        for key in self.schedule.take_woken() {
+            self.give_turn(key, now, |connection, turn| {
+                connection.schedule.begin_turn();
+                connection.poll(turn);
+                // It may have been woken for its requests too.
+                connection.schedule.waker.wake_by_ref();
+            });
+        }
     }
 
     /// Wakes the connections whose deadline has come, or whose node has room again.

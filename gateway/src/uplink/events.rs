@@ -11,7 +11,9 @@ use weir_model::{Message, Time};
 use super::connection::{ConnectionState, RemoteConnection, Unanswered};
 use super::consumer::{note_lease_change, note_settlement};
 use super::session::SessionInbox;
-use crate::wire::{Answer, ConsumerClaim, Event, Joined, MemberRequest, Request, SessionRequest, Settlement};
+use crate::wire::{
+    Answer, ConsumerClaim, Event, Joined, MemberRequest, Request, SessionEvent, SessionRequest, Settlement,
+};
 
 /// The messages on ordinary topics in the frame that is being read, by their numbers.
 pub(super) type FrameMessages = FxHashMap<u32, Arc<[Message]>>;
@@ -58,11 +60,12 @@ impl RemoteConnection {
             Event::ClosedByOperator => self.is_closed_by_operator.store(true, Relaxed),
             Event::ReportWanted => self.is_report_wanted.store(true, Relaxed),
             Event::Session(event) => {
-                let Some((inbox, claim)) = state.session.as_mut().zip(state.claim.session.as_mut()) else {
-                    return true;
-                };
-                inbox.add(claim, event, messages, now);
-                state.claim.session.take_if(|_| inbox.end.is_some());
+                let has_ended = matches!(event, SessionEvent::Ended(_));
+                if let Some((inbox, claim)) = state.session.as_mut().zip(state.claim.session.as_mut()) {
+                    inbox.add(claim, event, messages, now);
+                }
+                // This holds for a client that has left too, or the next leader would publish its will again.
+                state.claim.session.take_if(|_| has_ended);
             }
         }
         self.waker.wake_by_ref();

@@ -6,7 +6,8 @@ use std::thread;
 use weir_simulator::Deployment::{self, Cluster, SingleNode};
 use weir_simulator::{Counter, Counters, replay, simulate};
 
-const SEEDS: [(Deployment, Range<u64>); 2] = [(SingleNode, 0..400), (Cluster, 0..60)];
+/// In cluster seed 86,061 a leader hands over after a takeover, before it has heard that the old connection has closed.
+const SEEDS: [(Deployment, Range<u64>); 3] = [(SingleNode, 0..400), (Cluster, 0..60), (Cluster, 86_061..86_062)];
 
 #[test]
 fn fixed_seeds_pass_and_meet_every_fault() {
