@@ -14,6 +14,11 @@ impl KeyCounts {
         self.0.get(&key).copied().unwrap_or(0)
     }
 
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn add(&mut self, key: FairnessKey) {
         *self.0.entry(key).or_default() += 1;
     }

@@ -79,6 +79,6 @@ mod tests {
         });
         assert_eq!((counts, postponed.is_full()), ([100_000, 50_000, 25_000], false));
         while postponed.pop_if(|_| true).is_some() {}
-        assert_eq!(["a", "b", "c"].map(|key| postponed.by_key.of(FairnessKey::of(key))), [0; 3]);
+        assert!(postponed.by_key.is_empty());
     }
 }
