@@ -1,8 +1,15 @@
 //! Cancelling jobs that have not started.
 
+use std::time::Duration;
+
+use tokio::time::timeout;
+
 use crate::envelope::{MESSAGE_ID, find, pairs};
 use crate::naming::QueueTopic;
 use crate::{Client, Error, RefusalKind, syntax};
+
+/// A queue remembers a cancel for its `dedup_window`, five minutes by default. A later resend would take effect again.
+const RESEND_FOR: Duration = Duration::from_secs(60);
 
 /// What a cancel has achieved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +24,8 @@ pub struct Cancellation {
 impl Client {
     /// Removes the waiting and delayed jobs with this [`cancel_id`](crate::Publish::cancel_id) from a queue.
     ///
-    /// If the connection is lost before the answer, the cancel is resent. It takes effect only once.
+    /// If the connection is lost before the answer, the cancel is resent, and takes effect only once. The call fails
+    /// after the client's timeout or a minute, whichever is sooner.
     ///
     /// ```no_run
     /// # async fn example(client: weir_client::Client) -> Result<(), weir_client::Error> {
@@ -45,11 +53,10 @@ impl Client {
         syntax::check_topic("queue", topic.queue())?;
         syntax::check_topic("topic", &address)?;
         syntax::check_value(name, id)?;
-        match self
-            .publishing()?
-            .command(address, pairs([(name, id), ("dedup-id", &uuid::Uuid::now_v7().to_string())]))
-            .await
-        {
+        let (link, properties) =
+            (self.publishing()?, pairs([(name, id), ("dedup-id", &uuid::Uuid::now_v7().to_string())]));
+        let answer = timeout(RESEND_FOR, link.command(address, properties)).await;
+        match answer.unwrap_or_else(|_| Err(Error::Unavailable("timed out".into()))) {
             Ok(said) => {
                 let count = |name| find(&said, name).and_then(|text| text.parse().ok()).unwrap_or(0);
                 Ok(Cancellation { cancelled: count("cancelled"), was_too_late: count("too-late") > 0 })
