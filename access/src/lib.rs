@@ -13,6 +13,7 @@ mod regex_permissions;
 mod remote_client;
 mod rights;
 mod rule;
+mod sign_in;
 mod summary;
 mod token;
 
@@ -28,5 +29,6 @@ pub use regex_permissions::{RegexPermissions, TopicPermissions};
 pub use remote_client::RemoteClient;
 pub use rights::{ConsumePermit, ReceiveRights, Rights, RightsChange};
 pub use rule::{Right, Rule, RuleEffect};
+pub use sign_in::{NewSignIn, SignIns};
 pub use summary::LoginSummary;
 pub use token::TokenKeys;

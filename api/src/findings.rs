@@ -13,7 +13,7 @@ pub struct Finding {
     pub queue: Option<String>,
     /// The group's `id`.
     pub group: Option<String>,
-    /// An MQTT client id, the `client` of a connection, or the name of a bridge or a schedule.
+    /// An MQTT client id, the `client` of a connection, the name of a bridge or a schedule, or a node's id.
     pub client: Option<String>,
     /// The messages that wait for it, or that it holds.
     pub messages: Option<u64>,
@@ -49,10 +49,22 @@ pub enum FindingKind {
     BridgeHeldUp,
     /// A schedule whose job is refused.
     ScheduleRefused,
+    /// Messages that no group of their queue is to get.
+    NoMatchingGroup,
+    /// A paused group, or a group or queue whose oldest message has waited for a minute.
+    BacklogWaiting,
+    /// A queue that has dead letters.
+    DeadLetters,
+    /// A member of the cluster that does not answer, or whose replica is unsound.
+    NodeInTrouble,
+    /// The disk is nearly full, or failing.
+    DiskSpace,
+    /// The memory budget is nearly used up.
+    MemoryShort,
 }
 
 impl FindingKind {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 14] = [
         Self::SessionBehind,
         Self::SlowSubscriber,
         Self::AbandonedQueue,
@@ -61,6 +73,12 @@ impl FindingKind {
         Self::FileDiffers,
         Self::BridgeHeldUp,
         Self::ScheduleRefused,
+        Self::NoMatchingGroup,
+        Self::BacklogWaiting,
+        Self::DeadLetters,
+        Self::NodeInTrouble,
+        Self::DiskSpace,
+        Self::MemoryShort,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -73,6 +91,12 @@ impl FindingKind {
             Self::FileDiffers => "file_differs",
             Self::BridgeHeldUp => "bridge_held_up",
             Self::ScheduleRefused => "schedule_refused",
+            Self::NoMatchingGroup => "no_matching_group",
+            Self::BacklogWaiting => "backlog_waiting",
+            Self::DeadLetters => "dead_letters",
+            Self::NodeInTrouble => "node_in_trouble",
+            Self::DiskSpace => "disk_space",
+            Self::MemoryShort => "memory_short",
         }
     }
 }
@@ -80,6 +104,8 @@ impl FindingKind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
+    /// Work is waiting or has failed, and nobody else is harmed by that.
+    Notice,
     #[default]
     Warning,
     /// Messages are being refused, dropped or timed out because of it, or are about to be.
@@ -87,10 +113,11 @@ pub enum Severity {
 }
 
 impl Severity {
-    pub const ALL: [Self; 2] = [Self::Warning, Self::Critical];
+    pub const ALL: [Self; 3] = [Self::Notice, Self::Warning, Self::Critical];
 
     pub fn as_str(self) -> &'static str {
         match self {
+            Self::Notice => "notice",
             Self::Warning => "warning",
             Self::Critical => "critical",
         }

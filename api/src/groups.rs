@@ -19,6 +19,9 @@ pub struct Group {
     pub members: u64,
     /// The messages that are due and not settled, pending ones included.
     pub lag: u64,
+    /// Those of them that its filter has yet to examine, as after a restart or a seek. They may not be for it.
+    #[serde(default)]
+    pub unfiltered: u64,
     pub pending: u64,
     pub delayed: u64,
     pub oldest_waiting_age_ms: Option<u64>,
@@ -93,29 +96,47 @@ pub struct MessageInGroup {
     pub until_at: Option<Timestamp>,
     /// The offset of the earlier message with the same ordering key.
     pub blocked_by: Option<u64>,
+    /// Where its dead letter is in the `.dlq` queue, while it is there.
     pub dead_letter_offset: Option<u64>,
+    /// The `message-id` of its dead letter, or of the message that a redrive has made of that.
+    pub became: Option<String>,
+    /// Why it was given up, removed or skipped.
+    pub reason: Option<String>,
+    /// 0 if the count is no longer known.
     pub delivery_count: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "kebab-case")]
 #[schema(as = StandingState)]
 pub enum MessageState {
     #[default]
     Waiting,
     /// It waits, and the group or its fairness key is at a `rate_limit` or a `max_in_flight`.
-    #[serde(rename = "rate-limited")]
     RateLimited,
     Delayed,
     Blocked,
     Held,
+    /// A member has acknowledged it.
     Settled,
     Dead,
+    /// Its dead letter has been sent back as a new message.
+    Redriven,
+    /// It was given up without a dead letter, or its dead letter was discarded.
+    Discarded,
+    /// A seek has moved the group past it.
+    Skipped,
     /// It is a dead letter that waits in this queue for a route or for room.
     Kept,
-    /// It is not for this group.
+    /// The group's filter does not match it.
     Filtered,
-    /// It went, as by a purge or by retention, before the group had it.
+    /// It was redriven to another group, or was a kept dead letter.
+    NotForGroup,
+    /// It had left the queue when the group was created.
+    BeforeGroup,
+    /// It went, as by a purge or by retention, before the group had finished it.
     Removed,
     Cancelled,
+    /// The group will not get it, and the broker no longer knows why.
+    Unknown,
 }

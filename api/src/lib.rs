@@ -8,11 +8,14 @@ mod cluster;
 pub mod escape;
 mod findings;
 mod groups;
+mod history;
 mod imports;
+mod login;
 mod messages;
 mod metadata;
 mod queues;
 mod schedules;
+mod topics;
 pub mod transport;
 
 use std::collections::BTreeMap;
@@ -28,11 +31,14 @@ pub use self::clients::*;
 pub use self::cluster::*;
 pub use self::findings::*;
 pub use self::groups::*;
+pub use self::history::*;
 pub use self::imports::*;
+pub use self::login::*;
 pub use self::messages::*;
 pub use self::metadata::*;
 pub use self::queues::*;
 pub use self::schedules::*;
+pub use self::topics::*;
 
 /// Every route is under this path.
 pub const PREFIX: &str = "/api/v1";
@@ -58,6 +64,17 @@ impl<T> Page<T> {
     pub fn filter_map<U>(self, convert: impl FnMut(T) -> Option<U>) -> Page<U> {
         Page { items: self.items.into_iter().filter_map(convert).collect(), next: self.next, total: self.total }
     }
+}
+
+/// What an action would do if it were carried out now.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Impact {
+    /// How many messages would be lost for good.
+    pub destroyed: u64,
+    /// That and all else that would happen, as sentences for people.
+    pub effects: Vec<String>,
+    /// For a seek, where the position is now. For a purge, the `until` that spares later messages.
+    pub offset: Option<u64>,
 }
 
 /// The body of every reply with a status of 400 or more.
@@ -86,6 +103,9 @@ pub struct ErrorDetail {
 pub struct BrokerStatus {
     pub version: String,
     pub started_at: Timestamp,
+    /// The broker's clock.
+    #[serde(default)]
+    pub now: Timestamp,
     /// In a cluster: the leader, whose process and disk these figures are of.
     pub node_id: Option<u64>,
     pub virtual_hosts: Vec<String>,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use weir_model::EventKind;
 
 use super::{MessageInGroup, Protocol, Timestamp};
 
@@ -64,7 +65,7 @@ pub struct MessagePage {
     pub items: Vec<Message>,
     /// The `cursor` for the rest. Only a null here ends the list: a page may be short, or even empty.
     pub next: Option<String>,
-    /// How many messages the queue holds.
+    /// How many messages the whole list has.
     pub total: u64,
     /// The offset of the next message to be stored. After the last page, give it as `from` to follow the queue.
     pub end: u64,
@@ -80,6 +81,27 @@ pub struct MessageDetail {
     #[serde(default)]
     pub cancelled: bool,
     pub groups: Vec<MessageInGroup>,
+    /// What the broker remembers of it, oldest first.
+    #[serde(default)]
+    pub events: Vec<MessageEvent>,
+    /// Whether those are all its events. Older ones are forgotten, and all are at a restart or a change of leader.
+    #[serde(default)]
+    pub complete: bool,
+}
+
+/// One step in a message's story.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct MessageEvent {
+    pub at: Timestamp,
+    #[schema(value_type = String, example = "nacked")]
+    pub kind: EventKind,
+    /// Null if it concerns the whole queue, or the group has been deleted.
+    pub group: Option<String>,
+    /// The `client` of the member.
+    pub worker: Option<String>,
+    pub reason: Option<String>,
+    /// The `message-id` of the message that it became, or came from.
+    pub other: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]

@@ -1,5 +1,7 @@
 //! Queues and their settings.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
@@ -29,6 +31,9 @@ pub struct Queue {
     pub name: String,
     pub vhost: String,
     pub r#type: Mode,
+    /// Whether a client has declared it with the type `quorum`.
+    #[serde(default)]
+    pub quorum: bool,
     pub durable: bool,
     pub exclusive: bool,
     pub messages: u64,
@@ -42,7 +47,7 @@ pub struct Queue {
     /// The largest lag among its groups.
     pub lag: u64,
     pub pending: u64,
-    /// The messages in its `.dlq` queue.
+    /// The messages in its `.dlq` queue. A `.dlq` queue whose own queue has been deleted counts its messages here.
     pub dead_letters: u64,
     /// Those of its own `messages` that are dead letters, and wait for a route or for room.
     pub kept_dead_letters: u64,
@@ -74,6 +79,9 @@ pub struct QueueDetail {
     pub configured: Vec<String>,
     /// Each setting that has a value, with where that comes from.
     pub sources: Vec<SettingInEffect>,
+    /// The keys that have no effect on the queue as it is now, each with the reason.
+    #[serde(default)]
+    pub without_effect: BTreeMap<String, String>,
     /// What a client has declared it with. Null if none has.
     pub arguments: Option<Settings>,
     pub auto_delete: bool,
@@ -110,6 +118,9 @@ pub struct DeadLetterQueue {
     pub name: String,
     /// All that it holds, which may include the dead letters of other queues.
     pub messages: u64,
+    /// Those that are dead letters of the queue that was asked about.
+    #[serde(default)]
+    pub dead_letters: u64,
 }
 
 /// The keys and values of a `queues` entry in the configuration file, but for those that say which queue it is.

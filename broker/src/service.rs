@@ -16,9 +16,7 @@ use crate::clock;
 use crate::config::{Config, ConfigSource, ListenerProtocol};
 use crate::http;
 use crate::net::{self, Acceptor, Listener, ServerTls, ShutdownSignal};
-use crate::node::{
-    ClusterNode, Node, PeerServer, ServicePhase, ServingEngine, WorkerSpawner, check_named_files, committed,
-};
+use crate::node::{ClusterNode, Node, PeerServer, ServicePhase, ServingEngine, WorkerSpawner, check_named_files};
 use crate::reload::Reloader;
 use crate::telemetry::{self, MetricsExporter, logging, readiness, systemd};
 
@@ -138,7 +136,7 @@ async fn shut_down(node: &Arc<Node>, stopping: &StopSignals) -> Result<()> {
         } else if let Some(serving) = node.serving() {
             serving.stopping.send_replace(true);
             serving.stopping.closed().await;
-            committed(&serving.engine, serving.engine.appended()).await;
+            serving.finish().await;
         }
         spawn_blocking(move || disk.sync_watermark()).await
     };

@@ -49,6 +49,11 @@ impl QueueName {
         self.0.ends_with(DEAD_LETTER_SUFFIX)
     }
 
+    /// The name of the queue whose `.dlq` this is.
+    pub fn dead_letter_origin(&self) -> Option<&str> {
+        self.0.strip_suffix(DEAD_LETTER_SUFFIX)
+    }
+
     pub fn dead_letter_queue(&self) -> Self {
         Self(format!("{}{DEAD_LETTER_SUFFIX}", self.0).into())
     }

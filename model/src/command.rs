@@ -32,7 +32,7 @@ pub enum CommandAction {
 }
 
 /// It is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CancelCommand {
     pub target: CancelTarget,
     /// A repeat of the command with this id gets the same answer, and has no effect.
@@ -40,7 +40,7 @@ pub struct CancelCommand {
 }
 
 /// The messages that are to be cancelled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum CancelTarget {
     Offset(Offset),
     /// All that were published with this id.

@@ -50,7 +50,7 @@ impl FairnessKey {
 }
 
 /// The hash of a `cancel-id`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CancelId(#[serde(with = "postcard::fixint::le")] pub(crate) u64);
 
 impl CancelId {

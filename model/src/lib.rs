@@ -8,6 +8,7 @@ mod bridge;
 mod command;
 mod deaths;
 mod delivery;
+mod event;
 mod filter;
 mod ids;
 mod limits;
@@ -38,6 +39,7 @@ pub use bridge::{BridgeAddress, BridgeProtocol, BridgeRoute, BridgeSettings, Bri
 pub use command::{CancelCommand, CancelTarget, CommandAction, GroupCommand, QueueCommand};
 pub use deaths::{DeathDetail, DeathRecord, XDeathReason, is_cycle, record_death};
 pub use delivery::{AckToken, Delivery, DeliveryOrigin, DeliveryReceipt, ORIGINAL_PREFIX, Outcome};
+pub use event::EventKind;
 pub use filter::{Filter, filter_covers, filters_overlap};
 pub use ids::{CancelId, DedupId, FairnessKey, GroupNumber, MessageTags, Offset, OrderingId};
 pub use limits::Limits;

@@ -23,7 +23,7 @@ mod testing;
 
 pub use admin::{
     Admin, AdminError, Backup, DeadLetterBatchResult, DeadLetterReport, DeadLetterSelection, ExpectedDrop, MessagePage,
-    NewGroup, QueueAdmin, StoredMessage, VerifySummary, verify,
+    MessageStatusReport, MessageStory, NewGroup, QueueAdmin, StoredMessage, StoryEvent, VerifySummary, verify,
 };
 pub use clock::{CLOCK_TOLERANCE, ClockReadings, Uptime};
 pub use engine::{
@@ -31,9 +31,9 @@ pub use engine::{
     PublishResults, QueueConsumer, QueuePublisher, QueueRef, RemovedMessages, Table, Worker, WorkerProgress, Workers,
 };
 pub use queue::{
-    BacklogReport, ConsumerReport, DeclaredQueue, GroupReport, HeldDelivery, Holdup, LeaseChange, MemberClaim,
-    MemberReport, MemoryBudget, MessageStatus, MessageStatusReport, MessageTotals, NEARLY_FULL, NEGLECT_TIME,
-    OldestMessage, PendingReport, QueueFill, QueueReport, RATE_WINDOW, SettingsReport, SilenceSymptom, SilentConsumer,
+    BacklogReport, ConsumerReport, DeclaredQueue, GroupImpact, GroupReport, HeldDelivery, Holdup, LeaseChange,
+    MemberClaim, MemberReport, MemoryBudget, MessageStatus, MessageTotals, NEARLY_FULL, NEGLECT_TIME, OldestMessage,
+    PendingReport, PurgeImpact, QueueFill, QueueReport, RATE_WINDOW, SettingsReport, SilenceSymptom, SilentConsumer,
     UnattendedBacklog, WARNING_FULLNESS, is_large_backlog,
 };
 pub use repair::{DamageReport, DamageScan, DamagedQueueKind, FileDamage, LOST_AND_FOUND, OffsetRanges, QueueDamage};
@@ -41,7 +41,9 @@ pub use settings::{
     DeadLetterStrategy, DeliveryLimits, PlainConsumerSettings, Policy, PolicySelector, PolicyTarget, QueueOverrides,
     QueueSettings, Rate, RetryPolicy, SettingSource, Settings, StorageSettings, VirtualHostSettings,
 };
-pub use state::{DefinitionChange, DefinitionObserver, EDITED_ROW, METADATA_TABLE, QueueDefinition};
+pub use state::{
+    DefinitionChange, DefinitionObserver, EDITED_ROW, HISTORY_TABLE, LOGINS_TABLE, METADATA_TABLE, QueueDefinition,
+};
 pub use storage::{CHECKPOINT_FILE, Disk, DiskFile, FileDisk, Lsn, StorageError};
 #[cfg(feature = "testing")]
 pub use testing::MemoryDisk;

@@ -3,16 +3,16 @@
 use data_encoding::BASE64;
 use serde_json::Value;
 use weir_api::{
-    DeadLetter, Encoding, Group, GroupTotals, Header, Message, MessageInGroup, MessageState, Protocol, Queue,
-    QueueTotals, Timestamp,
+    DeadLetter, Encoding, Group, GroupTotals, Header, Message, MessageEvent, MessageInGroup, MessageState, Protocol,
+    Queue, QueueTotals, Timestamp,
 };
 use weir_core::{
     AdminError, Engine, GroupReport, MessageStatus, MessageStatusReport, MessageTotals, OldestMessage, QueueAdmin,
-    QueueReport, StoredMessage,
+    QueueReport, StoredMessage, StoryEvent,
 };
 use weir_model::{HeaderValue, MessageView, PropertyFormat, QueueName, Time};
 
-use super::error::Result;
+use super::error::{ApiError, Result};
 
 pub(super) fn queue(queue: &QueueAdmin, virtual_host: &str, now: Time) -> Queue {
     let report = queue.report(now);
@@ -22,6 +22,7 @@ pub(super) fn queue(queue: &QueueAdmin, virtual_host: &str, now: Time) -> Queue 
         name: report.name.as_str().to_owned(),
         vhost: virtual_host.to_owned(),
         r#type: report.mode.into(),
+        quorum: queue.arguments(now).quorum,
         durable: report.durable,
         exclusive: report.exclusive,
         messages: report.messages,
@@ -46,8 +47,12 @@ pub(super) fn largest_lag(queue: &QueueReport) -> u64 {
     queue.groups.iter().map(|group| group.lag).max().unwrap_or(0)
 }
 
+/// A `.dlq` whose own queue has been deleted counts for itself, or its letters would be in no sum.
 pub(super) fn dead_letter_count(queue: &QueueAdmin, now: Time) -> u64 {
-    queue.dead_letter_queue().map_or(0, |dlq| dlq.message_count(now))
+    queue
+        .dead_letter_queue()
+        .or_else(|| queue.is_orphaned().then(|| queue.clone()))
+        .map_or(0, |dlq| dlq.message_count(now))
 }
 
 pub(super) fn group_of(queue: &QueueAdmin, id: &str, now: Time) -> Result<Group> {
@@ -67,6 +72,7 @@ pub(super) fn group(queue: &QueueName, report: GroupReport, now: Time) -> Group 
         paused: report.paused,
         members: report.members,
         lag: report.lag,
+        unfiltered: report.unfiltered,
         pending: report.pending,
         delayed: report.delayed,
         oldest_waiting_age_ms: age_ms(report.oldest, now),
@@ -85,10 +91,7 @@ pub(super) fn ms_between(earlier: Time, later: Time) -> u64 {
 }
 
 pub(super) fn message(queue: &QueueName, stored: &StoredMessage, view: MessageView, max_body: usize) -> Message {
-    let (body, encoding) = match str::from_utf8(&view.body) {
-        Ok(text) => (text[..text.floor_char_boundary(max_body)].to_owned(), Encoding::Text),
-        Err(_) => (BASE64.encode(&view.body[..view.body.len().min(max_body)]), Encoding::Base64),
-    };
+    let (body, encoding) = encode_body(&view.body, false, max_body);
     Message {
         offset: stored.offset.0,
         message_id: queue.message_id(stored.offset),
@@ -106,7 +109,7 @@ pub(super) fn message(queue: &QueueName, stored: &StoredMessage, view: MessageVi
         content_type: view.content_type,
         correlation_id: view.correlation_id.and_then(|id| Some(id.to_id_text()?.into_owned())),
         reply_to: view.reply_to,
-        headers: view.headers.into_iter().map(|(name, value)| Header { name, value: text(&value) }).collect(),
+        headers: headers(view.headers),
         ordering_key: stored.message.ordering_key().map(str::to_owned),
         deliver_at: stored.deliver_at.map(Timestamp),
         kept: stored.message.is_kept(),
@@ -120,10 +123,44 @@ pub(super) fn message(queue: &QueueName, stored: &StoredMessage, view: MessageVi
     }
 }
 
+/// A body as JSON has it, with at most `max_bytes` of it. One that `is_cut` already may end within a character.
+pub(super) fn encode_body(body: &[u8], is_cut: bool, max_bytes: usize) -> (String, Encoding) {
+    let text = str::from_utf8(body).or_else(|error| match error.error_len() {
+        None if is_cut => str::from_utf8(&body[..error.valid_up_to()]),
+        _ => Err(error),
+    });
+    match text {
+        Ok(text) => (text[..text.floor_char_boundary(max_bytes)].to_owned(), Encoding::Text),
+        Err(_) => (BASE64.encode(&body[..body.len().min(max_bytes)]), Encoding::Base64),
+    }
+}
+
+/// Base64 may be broken into lines, as the `base64` command writes it.
+pub(super) fn decode_body(mut body: String, encoding: Option<Encoding>) -> Result<Vec<u8>> {
+    if encoding != Some(Encoding::Base64) {
+        return Ok(body.into_bytes());
+    }
+    body.retain(|character| !character.is_ascii_whitespace());
+    BASE64
+        .decode(body.as_bytes())
+        .map_err(|error| ApiError::bad_request(format_args!("the body is not base64: {error}")))
+}
+
+pub(super) fn headers(headers: Vec<(String, HeaderValue)>) -> Vec<Header> {
+    headers.into_iter().map(|(name, value)| Header { name, value: text(&value) }).collect()
+}
+
+pub(super) fn event(event: StoryEvent, engine: &Engine) -> MessageEvent {
+    let StoryEvent { at, kind, group, worker, reason, other, .. } = event;
+    let other = other.map(|(queue, offset)| queue.message_id(offset));
+    MessageEvent { at: Timestamp(engine.system_time(at)), kind, group, worker, reason, other }
+}
+
 pub(super) fn message_in_group(report: MessageStatusReport, engine: &Engine) -> MessageInGroup {
-    let MessageStatusReport { group, status, deliveries, .. } = report;
-    let shown = |time| Timestamp(engine.system_time(time));
-    let plain = |state| MessageInGroup { group, state, delivery_count: deliveries, ..MessageInGroup::default() };
+    let MessageStatusReport { group, status, deliveries, reason, became } = report;
+    let (became, shown) =
+        (became.map(|(queue, offset)| queue.message_id(offset)), |it| Timestamp(engine.system_time(it)));
+    let plain = |state| MessageInGroup { group, state, delivery_count: deliveries, reason, became, ..<_>::default() };
     match status {
         MessageStatus::Waiting => plain(MessageState::Waiting),
         MessageStatus::RateLimited => plain(MessageState::RateLimited),
@@ -139,9 +176,15 @@ pub(super) fn message_in_group(report: MessageStatusReport, engine: &Engine) -> 
             MessageInGroup { dead_letter_offset: letter.map(|it| it.0), ..plain(MessageState::Dead) }
         }
         MessageStatus::Kept => plain(MessageState::Kept),
+        MessageStatus::Redriven => plain(MessageState::Redriven),
+        MessageStatus::Discarded => plain(MessageState::Discarded),
+        MessageStatus::Skipped => plain(MessageState::Skipped),
         MessageStatus::Filtered => plain(MessageState::Filtered),
+        MessageStatus::NotForGroup => plain(MessageState::NotForGroup),
+        MessageStatus::BeforeGroup => plain(MessageState::BeforeGroup),
         MessageStatus::Removed => plain(MessageState::Removed),
         MessageStatus::Cancelled => plain(MessageState::Cancelled),
+        MessageStatus::Unknown => plain(MessageState::Unknown),
     }
 }
 

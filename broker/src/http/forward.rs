@@ -15,7 +15,7 @@ use weir_api::PREFIX;
 use weir_cluster::{ClusterChangeError, ForwardedRequest};
 
 use super::error::{ApiError, Result};
-use super::login::is_management;
+use super::login::{is_management, is_signing_in_or_out};
 use crate::node::{ClusterNode, LeaderRoute};
 
 /// How long a request waits for a leader. This is enough for an election.
@@ -27,12 +27,18 @@ pub(super) async fn to_leader(
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    if !needs_engine(request.uri().path()) {
+    let is_sign_in = is_signing_in_or_out(request.method(), request.uri().path());
+    if !is_sign_in && !needs_engine(request.uri().path()) {
         return Ok(next.run(request).await);
     }
     let forwarded = ForwardedRequest::Http { address: peer.address, certified_name: peer.certified_name };
-    let route = timeout(LEADER_TIME, member.route_to_leader(forwarded)).await;
-    match route.map_err(|_| ClusterChangeError::NoLeader)? {
+    let route = match timeout(LEADER_TIME, member.route_to_leader(forwarded)).await {
+        Ok(route) => route,
+        // An operator must be able to sign in to see why there is no leader.
+        Err(_) if is_sign_in => return Ok(next.run(request).await),
+        Err(_) => return Err(ClusterChangeError::NoLeader.into()),
+    };
+    match route {
         LeaderRoute::Local(serving) => tokio::select! {
             response = next.run(request) => Ok(response),
             () = serving.ended() => Err(ApiError::leader_lost()),
@@ -56,5 +62,6 @@ fn needs_engine(path: &str) -> bool {
     if is_management(path) {
         return path.strip_prefix("/api/health/checks/").is_none_or(|check| check == "alarms");
     }
-    path.strip_prefix(PREFIX).is_some_and(|route| !matches!(route.split('/').nth(1), Some("cluster" | "openapi.json")))
+    path.strip_prefix(PREFIX)
+        .is_some_and(|route| !matches!(route.split('/').nth(1), Some("cluster" | "login" | "openapi.json")))
 }

@@ -9,17 +9,21 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::{Extension, Router};
 use data_encoding::BASE64;
-use tokio::time::timeout_at;
+use tokio::time::{timeout, timeout_at};
 use weir_access::{AdminLevel, Authenticator, Credentials, LoginError, Principal, RemoteClient};
 use weir_api::PREFIX;
 use weir_metadata::objects::admin_word;
 use weir_model::QuotedText;
 
+use super::cookie;
 use super::error::{ApiError, Result};
+use crate::clock;
 use crate::node::{AUDIT, Node};
 
 /// How long after its start a cluster's node waits for its replica to be read.
 const READING_TIME: Duration = Duration::from_secs(5);
+/// How long a follower waits to hear of a sign-in that the leader may just have answered.
+const REPLICATION_TIME: Duration = Duration::from_secs(1);
 
 /// The minimum admin level for a request, so that a new route cannot be left open. A route that needs more checks that
 /// itself, because several spellings of a path may reach it.
@@ -28,6 +32,7 @@ fn least_level(method: &Method, path: &str) -> AdminLevel {
     match route.as_deref() {
         // It has its own levels, as a user's tags give them.
         None if is_management(path) => AdminLevel::None,
+        Some(["", "login"]) => AdminLevel::None,
         // The route checks the right to publish instead.
         Some(["", "queues", _, "messages" | "cancel"]) if method == Method::POST => AdminLevel::None,
         Some(_) if !method.is_safe() => AdminLevel::Full,
@@ -49,6 +54,7 @@ fn has_only_counts(route: &[&str]) -> bool {
         [
             "",
             "status"
+                | "history"
                 | "groups"
                 | "connections"
                 | "sessions"
@@ -60,7 +66,8 @@ fn has_only_counts(route: &[&str]) -> bool {
                 | "openapi.json"
         ] | ["", "queues" | "policies"]
             | ["", "queues" | "policies", _]
-            | ["", "queues", _, "groups" | "dead-letter-queues", ..]
+            | ["", "queues", _, "groups" | "history" | "dead-letter-queues", ..]
+            | ["", "queues" | "exchanges" | "bindings", _, "impact"]
             | ["", "cluster", "members", _, "drain"]
     )
 }
@@ -77,8 +84,17 @@ pub(super) fn protect(routes: Router, node: &Arc<Node>, hosts: HostAccess) -> Ro
     let check = async |state: State<(Arc<Node>, HostAccess)>, Extension(peer), mut request: Request, next: Next| {
         let State((node, hosts)) = state;
         users_known(&node).await?;
-        let principal = log_in(&node.authenticator, &peer, request.headers()).await?;
         let (method, uri) = (request.method().clone(), request.uri().clone());
+        if is_signing_in_or_out(&method, uri.path()) {
+            return Ok(next.run(request).await);
+        }
+        let principal = match resume_sign_in(&node, &peer, request.headers()).await {
+            Some(principal) => {
+                request.extensions_mut().insert(SignedIn);
+                principal
+            }
+            None => log_in(&node.authenticator, &peer, request.headers()).await?,
+        };
         let level = least_level(&method, uri.path());
         check_level(&principal, level)?;
         if hosts == HostAccess::Every {
@@ -94,6 +110,33 @@ pub(super) fn protect(routes: Router, node: &Arc<Node>, hosts: HostAccess) -> Ro
         Ok::<Response, ApiError>(response)
     };
     routes.layer(from_fn_with_state((node.clone(), hosts), check))
+}
+
+/// Marks a request whose user is known by the cookie of a sign-in.
+#[derive(Clone, Copy)]
+pub(super) struct SignedIn;
+
+pub(super) fn is_signing_in_or_out(method: &Method, path: &str) -> bool {
+    path.strip_prefix(PREFIX) == Some("/login") && !method.is_safe()
+}
+
+async fn resume_sign_in(node: &Node, peer: &RemoteClient, headers: &HeaderMap) -> Option<Principal> {
+    let (token, sign_ins) = (cookie::token(headers)?, node.metadata.sign_ins());
+    if node.cluster.is_some() && node.serving().is_none() {
+        _ = timeout(REPLICATION_TIME, node.metadata.wait_for(|_| sign_ins.has(&token))).await;
+    }
+    sign_ins.resume(&token, &node.authenticator, peer, clock::system())
+}
+
+/// A browser answers a challenge with its own prompt, even to a script's request. A page that has a form for signing in
+/// says so with this header.
+pub(super) async fn spare_scripts_the_prompt(request: Request, next: Next) -> Response {
+    let is_script = request.headers().contains_key("x-requested-with");
+    let mut response = next.run(request).await;
+    if is_script {
+        response.headers_mut().remove(header::WWW_AUTHENTICATE);
+    }
+    response
 }
 
 /// Who makes a change, for the log.
@@ -115,7 +158,15 @@ async fn log_in(authenticator: &Authenticator, peer: &RemoteClient, headers: &He
     let given = credentials(headers).unwrap_or_default();
     let mut parts = given.splitn(2, |&byte| byte == b':');
     let [name, password] = [(); 2].map(|()| parts.next().unwrap_or_default());
-    authenticator.log_in(peer, Credentials { name, password }).await.map_err(|denial| {
+    check_credentials(authenticator, peer, Credentials { name, password }).await
+}
+
+pub(super) async fn check_credentials(
+    authenticator: &Authenticator,
+    peer: &RemoteClient,
+    credentials: Credentials<'_>,
+) -> Result<Principal> {
+    authenticator.log_in(peer, credentials).await.map_err(|denial| {
         // A browser always tries without credentials first, so that is not logged.
         if denial != LoginError::Anonymous {
             tracing::warn!(peer = %peer.address, reason = %denial, "HTTP login refused");

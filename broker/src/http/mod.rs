@@ -4,6 +4,7 @@ mod backup;
 mod changes;
 mod context;
 mod convert;
+mod cookie;
 mod dashboard;
 mod differences;
 mod error;
@@ -48,7 +49,7 @@ pub(crate) fn api(node: &Arc<Node>) -> Router {
     let both = Router::new().nest_service(PREFIX, api).route("/api/{*path}", management);
     let forwarded = |api: Router, member| api.layer(from_fn_with_state(member, forward::to_leader));
     let both = ClusterNode::of(node).into_iter().fold(login::protect(both, node, HostAccess::Any), forwarded);
-    both.layer(from_fn(management::reshape))
+    both.layer(from_fn(management::reshape)).layer(from_fn(login::spare_scripts_the_prompt))
 }
 
 /// All routes. The probes are open to anybody.
@@ -56,7 +57,7 @@ pub(crate) fn all_routes(api: Router, node: Arc<Node>, metrics: MetricsExporter)
     let scrape = async move || ([(header::CONTENT_TYPE, PROMETHEUS_TEXT)], metrics.scrape().await);
     // The metrics show something of every virtual host.
     let metrics = login::protect(Router::new().route("/metrics", get(scrape)), &node, HostAccess::Every);
-    let for_browsers = api.merge(login::protect(dashboard::routes(), &node, HostAccess::Any));
+    let for_browsers = api.merge(dashboard::routes());
     let guarded = for_browsers.layer(from_fn_with_state(node.guard.clone(), refuse_foreign_pages));
     let ready = async move || readiness::check(&node).await.map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason));
     Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).merge(metrics).merge(guarded)

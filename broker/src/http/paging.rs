@@ -38,6 +38,10 @@ impl PageQuery {
         }
     }
 
+    pub(super) fn cursor(&self) -> Option<&str> {
+        self.cursor.as_deref()
+    }
+
     /// For a list in the order of offsets, whose cursor is the offset to go on from.
     pub(super) fn offset(&self) -> Result<Option<Offset>> {
         self.cursor.as_deref().map(|cursor| cursor.parse().map(Offset).map_err(|_| bad_cursor())).transpose()
@@ -70,6 +74,6 @@ fn decode(cursor: &str) -> Result<(u64, String, String)> {
     json.and_then(|json| serde_json::from_slice(&json).ok()).ok_or_else(bad_cursor)
 }
 
-fn bad_cursor() -> ApiError {
+pub(super) fn bad_cursor() -> ApiError {
     ApiError::bad_request("the cursor is not the `next` of a page of this list")
 }

@@ -173,11 +173,14 @@ impl Node {
         FileOrigin { node, members: members.map(|member| member.id).collect() }
     }
 
-    /// Wakes the connections whenever their rights may have changed.
+    /// Wakes the connections whenever their rights may have changed, and ends the sign-ins of users who have lost all.
     pub(crate) async fn review_connections(self: Arc<Self>) {
         loop {
             self.metadata.rights_changed().await;
-            self.serving().inspect(|serving| serving.connections.wake_all());
+            let Some(serving) = self.serving() else { continue };
+            serving.connections.wake_all();
+            let ended = self.metadata.sign_ins().orphaned(&self.authenticator);
+            serving.logins.remove(ended.iter().map(String::as_str), clock::now());
         }
     }
 
@@ -196,6 +199,7 @@ impl Node {
             ("spills", spills),
             ("timers", timers),
             ("schedules", Box::new(serving.schedules.clone())),
+            ("history", Box::new(serving.history.clone())),
         ];
         let loaders = loaders.into_iter().map(|loader| ("loader", loader));
         let threads = self

@@ -7,9 +7,11 @@ use anyhow::{Context, Result};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use weir_cluster::Cluster;
-use weir_core::{Engine, Worker};
+use weir_core::{Engine, LOGINS_TABLE, Table, Worker};
 use weir_gateway::{BrokerServices, LinkHost};
+use weir_history::History;
 use weir_metadata::{Key, Kind};
+use weir_model::QueueName;
 use weir_schedules::Schedules;
 
 use super::client_server::{ClientBackend, ClientServer, view_readers};
@@ -27,6 +29,9 @@ pub(crate) struct ServingEngine {
     pub editor: MetadataEditor,
     pub mqtt_server: weir_mqtt::Server,
     pub schedules: Schedules,
+    pub history: History,
+    /// The table of sign-ins.
+    pub logins: Table,
     /// Tells the bridges to close.
     pub stopping: watch::Sender<bool>,
     pub(super) has_ended: watch::Sender<bool>,
@@ -61,8 +66,10 @@ impl ServingEngine {
         engine.follow_settings(clock::now());
         editor.exclusively(|metadata| editor.follow_bridges(metadata));
         let serving = Self {
+            history: History::open(&engine, node.memory_budget, clock::now())?,
+            logins: engine.open_table(&QueueName::new(LOGINS_TABLE).expect("a valid name"), clock::now())?.0,
             engine,
-            connections: Arc::default(),
+            connections: ConnectionRegistry::numbered_from(clock::now()).into(),
             large_permits: LargeMessagePermits::default(),
             mqtt_server,
             schedules,
@@ -80,6 +87,13 @@ impl ServingEngine {
         let applied = spawn_blocking(move || self.editor.apply_file(&file, &origin)).await;
         committed(&engine, applied.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?).await;
         Ok(())
+    }
+
+    /// Saves the history, and waits until all that has been logged is on disk. Call it before a clean stop.
+    pub(crate) async fn finish(&self) {
+        let history = self.history.clone();
+        _ = spawn_blocking(move || history.finish(clock::now())).await;
+        committed(&self.engine, self.engine.appended()).await;
     }
 
     /// Waits until nothing more will commit.

@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args, Subcommand};
 use serde::Serialize;
-use weir_api::{DeadLetterProgress, MAX_LIMIT, Message, Queue, Selection};
+use weir_api::{DeadLetterProgress, MAX_LIMIT, Message, MessagePage, Queue, Selection};
 
 use super::dlq_holders::{behind_exchanges, holders, is_own_dlq, letters_in, one_holder};
 use super::message::{self, MessageViewArgs, body_text, preview};
@@ -83,7 +83,8 @@ impl DlqCommand {
                 )
             }
             Self::List { queue: Some(queue), group, from, holder, limit } => {
-                let kept = about_kept(&api.get(queue.route())?);
+                // The queue may have been deleted, and have left its dead letters behind.
+                let kept = api.get(queue.route()).ok().as_ref().and_then(about_kept);
                 let what = if kept.is_some() { "dead letters in its .dlq queue" } else { "dead letters" };
                 let if_empty = none(what, group.is_some() || from.is_some());
                 let all = Vec::from_iter(holders(api, &queue)?.into_iter().map(|it| it.name));
@@ -100,7 +101,7 @@ impl DlqCommand {
                 out.show(&letters, report)
             }
             Self::Show { queue, offset, holder, view } => {
-                view.show(api, out, &QueueArg(one_holder(api, &queue, holder)?), offset)
+                view.show_dead_letter(api, out, &QueueArg(one_holder(api, &queue, holder)?), offset)
             }
             Self::Redrive(chosen) => chosen.located(api)?.apply(&REDRIVE, api, out),
             Self::Discard { chosen, kept, confirmation } => {
@@ -199,23 +200,22 @@ impl DeadLetterArgs {
     }
 
     fn count(&self, api: &ApiClient) -> Result<u64> {
-        let queue: Queue = api.get(self.queue.route())?;
-        let held = match &self.holder {
-            Some(holder) => api.get::<Queue>(holder.route())?.messages,
-            None if self.kept => queue.kept_dead_letters,
-            None => queue.dead_letters,
+        let held = if self.kept {
+            api.get::<Queue>(self.queue.route())?.kept_dead_letters
+        } else {
+            let route = self.queue.route().join("dead-letters").with("limit", 1).with("max_body", 0);
+            let route =
+                route.with_some("in", self.holder.as_ref().map(|it| &it.0)).with_some("group", self.group.as_ref());
+            api.get::<MessagePage>(route)?.total
         };
         Ok(if self.all { held } else { self.offsets().len() as u64 })
     }
 
     fn describe(&self, api: &ApiClient) -> Result<String> {
-        let letters = match (&self.holder, self.count(api)?) {
-            (Some(holder), count) if self.all => {
-                format!("the dead letters of {} among the {count} in {holder}", self.queue)
-            }
-            (_, count) => format!("{} of {}", counted(count, "dead letter"), self.queue),
-        };
+        let holder = self.holder.as_ref().map(|holder| format!(" in {holder}")).unwrap_or_default();
+        let letters = format!("{} of {}{holder}", counted(self.count(api)?, "dead letter"), self.queue);
         Ok(match &self.group {
+            Some(group) if self.all && !self.kept => format!("{letters} that {group:?} failed"),
             Some(group) => format!("those that {group:?} failed among {letters}"),
             None => letters,
         })
@@ -236,7 +236,7 @@ impl DeadLetterArgs {
     /// The first batch fixes the end offset, so a message that is dead-lettered again meanwhile is not taken twice.
     fn in_batches(&self, action: &ActionWords, api: &ApiClient) -> Result<DeadLetterTotals> {
         let total = self.count(api)?;
-        let bar = count_bar(action.doing, (self.group.is_none() && self.holder.is_none()).then_some(total));
+        let bar = count_bar(action.doing, Some(total));
         let mut selection = Selection {
             offsets: (!self.all).then(|| self.offsets.clone()),
             all: self.all.then_some(true),

@@ -1,25 +1,19 @@
 //! Follows a queue's dead-letter exchange, to find the queues that hold its dead letters.
 
 use std::collections::{BTreeMap, HashSet};
-use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use weir_api::{DeadLetterQueue, Queue};
 
+use super::QueueArg;
 use super::dlq::SUFFIX;
-use super::{QueueArg, message};
 use crate::output::{TableRow, row};
 use crate::{ApiClient, ApiPath, ExitStatus};
 
 /// The queues that hold some dead letter of `queue`, its `.dlq` first.
 pub(super) fn holders(api: &ApiClient, queue: &QueueArg) -> Result<Vec<DeadLetterQueue>> {
-    let mut holders = Vec::new();
-    for holder in api.all::<DeadLetterQueue>(queue.route().join("dead-letter-queues"))? {
-        let first = || message::page(api, NonZeroUsize::MIN, letters_in(queue, &holder.name).with("max_body", 0));
-        if holder.messages > 0 && (is_own_dlq(queue, &holder.name) || !first()?.0.is_empty()) {
-            holders.push(holder);
-        }
-    }
+    let mut holders: Vec<DeadLetterQueue> = api.all(queue.route().join("dead-letter-queues"))?;
+    holders.retain(|holder| holder.dead_letters > 0);
     Ok(holders)
 }
 

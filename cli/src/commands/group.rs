@@ -9,8 +9,8 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use weir_api::{Group, GroupMember, Mode, NewGroup, PendingDelivery, Seek};
 
-use super::{POSITION, QUEUE, QueueArg, mode_parser};
-use crate::output::{HumanAge, TableRow, TextReport, counted, none, row};
+use super::{POSITION, QUEUE, QueueArg, impact, mode_parser};
+use crate::output::{HumanAge, TableRow, TextReport, none, row};
 use crate::terminal::count_bar;
 use crate::{ApiClient, ApiPath, Confirmation, OutputFormat};
 
@@ -89,11 +89,6 @@ impl GroupArgs {
     fn route(&self) -> ApiPath {
         self.queue.route().join("groups").join(&self.group)
     }
-
-    /// Describes the group in a confirmation prompt.
-    fn with_lag(&self, api: &ApiClient) -> Result<String> {
-        Ok(format!("{self}, which is {} behind", counted(api.get::<Group>(self.route())?.lag, "message")))
-    }
 }
 
 impl fmt::Display for GroupArgs {
@@ -123,15 +118,19 @@ impl GroupCommand {
             Self::Pause(id) => out.tell(&api.trigger::<Group>(id.route().join("pause"))?, format!("Paused {id}.")),
             Self::Resume(id) => out.tell(&api.trigger::<Group>(id.route().join("resume"))?, format!("Resumed {id}.")),
             Self::Seek { group: id, position, confirmation } => {
-                confirmation.ask(format!("skip or repeat messages for {}", id.with_lag(api)?))?;
-                let group: Group = api.post(id.route().join("seek"), &Seek { to: position })?;
+                let route = id.route().join("impact").with("action", "seek").with("to", &position);
+                let offset = impact::confirm(&confirmation, format!("move {id}"), api, route)?.offset;
+                // A position such as `next` moves on while the question is open.
+                let to = offset.map_or(position, |offset| offset.to_string());
+                let group: Group = api.post(id.route().join("seek"), &Seek { to })?;
                 out.tell(&group, format!("Moved {id}. Its lag is {}.", group.lag))
             }
             Self::Wait { group: id, timeout } => {
                 out.tell(&caught_up(api, &id, timeout)?, format!("The lag of {id} is 0."))
             }
             Self::Delete { group: id, confirmation } => {
-                confirmation.ask(format!("delete {}", id.with_lag(api)?))?;
+                let route = id.route().join("impact").with("action", "delete");
+                impact::confirm(&confirmation, format!("delete {id}"), api, route)?;
                 api.delete::<()>(id.route())?;
                 out.done(format!("Deleted {id}."))
             }

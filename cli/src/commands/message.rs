@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 use data_encoding::BASE64;
-use weir_api::{DeadLetter, Encoding, Header, Message, MessageDetail, MessageInGroup, MessageState};
+use weir_api::{DeadLetter, Encoding, Header, Message, MessageDetail, MessageEvent, MessageInGroup, MessageState};
 
 use super::QueueArg;
 use crate::output::{self, HumanAge, TableRow, TextReport, row};
@@ -34,7 +34,7 @@ pub(super) fn message_id(given: &str) -> Result<(QueueArg, u64), &'static str> {
 
 impl MessageArgs {
     pub(super) fn run(self, api: &ApiClient, out: OutputFormat) -> Result<()> {
-        self.view.show(api, out, &self.id.0, self.id.1)
+        self.view.show(&self.view.fetch(api, out, &self.id.0, self.id.1)?, out)
     }
 }
 
@@ -46,15 +46,28 @@ pub struct MessageViewArgs {
 }
 
 impl MessageViewArgs {
-    pub(super) fn show(&self, api: &ApiClient, out: OutputFormat, queue: &QueueArg, offset: u64) -> Result<()> {
+    /// A dead letter that has gone is not found, whatever is known of its story.
+    pub(super) fn show_dead_letter(
+        &self,
+        api: &ApiClient,
+        out: OutputFormat,
+        queue: &QueueArg,
+        offset: u64,
+    ) -> Result<()> {
+        let detail = self.fetch(api, out, queue, offset)?;
+        if detail.message.is_none() { Err(gone(&detail)) } else { self.show(&detail, out) }
+    }
+
+    fn fetch(&self, api: &ApiClient, out: OutputFormat, queue: &QueueArg, offset: u64) -> Result<MessageDetail> {
         let whole = (self.body || out == OutputFormat::Json).then_some(MAX_BODY_BYTES);
-        let detail: MessageDetail =
-            api.get(queue.route().join("messages").join(offset).with_some("max_body", whole))?;
-        let gone = format!("the queue no longer holds {}", detail.message_id);
+        api.get(queue.route().join("messages").join(offset).with_some("max_body", whole))
+    }
+
+    fn show(&self, detail: &MessageDetail, out: OutputFormat) -> Result<()> {
         let report = match &detail.message {
             Some(message) if self.body => return print_body(message),
-            None if self.body || (detail.groups.is_empty() && !detail.cancelled) => {
-                return Err(ExitStatus::NotFound.because(gone));
+            None if self.body || (detail.groups.is_empty() && detail.events.is_empty() && !detail.cancelled) => {
+                return Err(gone(detail));
             }
             Some(message) => describe(message),
             None if detail.cancelled => {
@@ -64,8 +77,14 @@ impl MessageViewArgs {
         };
         let has_died = detail.groups.iter().any(|entry| entry.dead_letter_offset.is_some());
         let hint = has_died.then_some("Why it failed: weir dlq show QUEUE DEAD_LETTER");
-        out.show(&detail, report.section("In each group", detail.groups.iter().map(group_state_row)).remark(hint))
+        let forgotten = (!detail.complete).then_some("The broker no longer knows all that has happened to it.");
+        let report = report.section("In each group", detail.groups.iter().map(group_state_row));
+        out.show(detail, report.section("Story", detail.events.iter().map(event_row)).remark(forgotten).remark(hint))
     }
+}
+
+fn gone(detail: &MessageDetail) -> anyhow::Error {
+    ExitStatus::NotFound.because(format!("the queue no longer holds {}", detail.message_id))
 }
 
 fn print_body(message: &Message) -> Result<()> {
@@ -119,16 +138,30 @@ fn group_state_row(entry: &MessageInGroup) -> TableRow {
     let detail = match entry.state {
         MessageState::Blocked => entry.blocked_by.map(|offset| format!("behind offset {offset}")),
         MessageState::RateLimited => Some("waits for a limit of the group or of its fairness key".to_owned()),
-        MessageState::Dead => entry.dead_letter_offset.map(|offset| format!("dead letter {offset}")),
-        _ => entry.until_at.map(|end| format!("until {end}")),
+        MessageState::Dead if entry.dead_letter_offset.is_some() => {
+            entry.dead_letter_offset.map(|offset| format!("dead letter {offset}"))
+        }
+        MessageState::Unknown => Some("the group will not get it, and the broker no longer knows why".to_owned()),
+        _ if entry.became.is_some() => entry.became.as_ref().map(|id| format!("became {id}")),
+        _ => entry.until_at.map(|end| format!("until {end}")).or_else(|| entry.reason.clone()),
     };
     row![
         "Group" => entry.group,
         "State" => entry.state,
         "Holder" => entry.holder,
-        // The count is forgotten once a message is settled or dead.
         "Deliveries" => Some(entry.delivery_count).filter(|&count| count > 0),
         "Detail" => detail,
+    ]
+}
+
+fn event_row(event: &MessageEvent) -> TableRow {
+    row![
+        "Time" => event.at,
+        "Event" => event.kind.to_string(),
+        "Group" => event.group,
+        "Worker" => event.worker,
+        "Reason" => event.reason,
+        "Other message" => event.other,
     ]
 }
 

@@ -9,6 +9,7 @@ mod dlq_holders;
 mod document;
 mod envelope;
 mod group;
+mod impact;
 mod import;
 mod job_control;
 mod message;

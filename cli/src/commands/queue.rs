@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use clap::Subcommand;
 use weir_api::{Group, Mode, NewQueue, Queue, QueueDetail, RemovedCount};
 
-use super::{POSITION, QUEUE, QueueArg, assignment, dlq, group, message, mode_parser, settings};
+use super::{POSITION, QUEUE, QueueArg, assignment, dlq, group, impact, message, mode_parser, settings};
 use crate::output::{HumanAge, TableCell, TableRow, TextReport, counted, none, row};
 use crate::terminal::spinner;
 use crate::{ApiClient, ApiPath, Confirmation, OutputFormat};
@@ -112,25 +112,24 @@ impl QueueCommand {
                 out.show(&messages, TextReport::list(&messages, message::row, "No messages.").remark(more))
             }
             Self::Purge { queue, confirmation } => {
-                confirmation.ask(format!("purge the queue {queue}, which holds {}", held(api, &queue)?))?;
-                let purged: RemovedCount = spinner("Purging", || api.trigger(queue.route().join("purge")))?;
+                let route = queue.route().join("impact").with("action", "purge");
+                let until = impact::confirm(&confirmation, format!("purge the queue {queue}"), api, route)?.offset;
+                let route = queue.route().join("purge").with_some("until", until);
+                let purged: RemovedCount = spinner("Purging", || api.trigger(route))?;
                 let report =
                     TextReport::new().line(format!("Removed {} from {queue}.", counted(purged.removed, "message")));
                 // The purge has succeeded, so a failure of this second request is ignored.
                 out.show(&purged, report.remark(api.get(queue.route()).ok().as_ref().and_then(dlq::about_kept)))
             }
             Self::Delete { queue, if_unused, if_empty, confirmation } => {
-                confirmation.ask(format!("delete the queue {queue}, which holds {}", held(api, &queue)?))?;
+                let route = queue.route().join("impact").with("action", "delete");
+                impact::confirm(&confirmation, format!("delete the queue {queue}"), api, route)?;
                 let route = queue.route().with("if_unused", if_unused).with("if_empty", if_empty);
                 let deleted: RemovedCount = spinner("Deleting", || api.delete(route))?;
                 out.tell(&deleted, format!("Deleted the queue {queue} and {}.", counted(deleted.removed, "message")))
             }
         }
     }
-}
-
-fn held(api: &ApiClient, queue: &QueueArg) -> Result<String> {
-    Ok(counted(api.get::<Queue>(queue.route())?.messages, "message"))
 }
 
 fn row(queue: &Queue) -> TableRow {

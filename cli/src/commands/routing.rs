@@ -5,7 +5,7 @@ use clap::Subcommand;
 use serde_json::json;
 use weir_api::{Binding, DestinationType, Exchange, NewBinding, NewExchange};
 
-use super::{QueueArg, assignment};
+use super::{QueueArg, assignment, impact};
 use crate::output::{TableRow, none, row};
 use crate::{ApiClient, ApiPath, Confirmation, OutputFormat};
 
@@ -61,7 +61,8 @@ impl ExchangeCommand {
                 out.tell(&created, format!("Created the exchange {:?}.", created.name))
             }
             Self::Delete { exchange, confirmation } => {
-                confirmation.ask(format!("delete the exchange {exchange:?} and its bindings"))?;
+                let action = format!("delete the exchange {exchange:?}");
+                impact::confirm(&confirmation, action, api, route.clone().join(&exchange).join("impact"))?;
                 api.delete::<()>(route.join(&exchange))?;
                 out.done(format!("Deleted the exchange {exchange:?}."))
             }
@@ -141,7 +142,12 @@ impl BindingCommand {
                 out.tell(&created, format!("Created the binding {}.", created.id))
             }
             Self::Delete { id, confirmation } => {
-                confirmation.ask(format!("delete the binding {id}"))?;
+                impact::confirm(
+                    &confirmation,
+                    format!("delete the binding {id}"),
+                    api,
+                    route.clone().join(&id).join("impact"),
+                )?;
                 api.delete::<()>(route.join(&id))?;
                 out.done(format!("Deleted the binding {id}."))
             }

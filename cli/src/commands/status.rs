@@ -21,9 +21,7 @@ pub(super) fn run(api: &ApiClient, out: OutputFormat) -> Result<()> {
     let failing = dlq::queues_with_dead_letters(api, WORST)?;
     let unread = queues_without_groups(api)?;
     let is_new = status.queues == 0 && status.findings.is_empty() && status.bridges.is_empty();
-    let report = summary(&status, &api.url)
-        .remark((!status.disk.accepting).then_some("The disk is full or failing: publishes are refused."));
-    let report = with_findings(report, &status)
+    let report = with_findings(summary(&status, &api.url), &status)
         .section("Bridges", status.bridges.iter().map(bridge::bridge_row))
         .section("Furthest behind (weir group show QUEUE GROUP)", behind.iter().map(group::row))
         .section("Waiting for a first consumer (weir queue browse QUEUE)", unread.iter().map(backlog_row))

@@ -21,7 +21,7 @@ pub(crate) fn act(broker: &FuzzBroker, choices: &mut ChoiceReader<'_>) {
         4 => _ = queue.pause_group(&group, !choices.one_in(2), now),
         5 => _ = StartPosition::parse(&position).map(|to| queue.seek_group(&group, to, now)),
         6 => _ = queue.delete_group(&group, now),
-        7 => _ = queue.trace(Offset(choices.number()), now),
+        7 => _ = queue.story(Offset(choices.number()), now),
         _ => _ = broker.mqtt.delete_session(choices.pick(&["g-0", "g-3", "g-4"]), |_| true, now),
     }
 }

@@ -60,7 +60,8 @@ fn a_confirmation_prompt_accepts_only_yes() {
     for keys in ["\n", "no\n", "\x04"] {
         let (status, screen) = at_terminal(&broker, "queue purge orders", keys);
         assert_eq!(status, NOT_CONFIRMED);
-        assert!(screen.contains("This will purge the queue \"orders\", which holds 2 messages. Go ahead? [y/N]"));
+        let prompt = "This will purge the queue \"orders\". It destroys 2 messages. Go ahead? [y/N]";
+        assert!(screen.contains(prompt), "{screen}");
     }
     let (status, screen) = at_terminal(&broker, "queue purge orders", "y\n");
     assert_eq!(status, 0);

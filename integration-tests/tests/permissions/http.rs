@@ -46,8 +46,8 @@ fn broker() -> Broker {
 fn every_route_requires_its_admin_level() {
     let broker = broker();
     let document = json(&broker, "viewer", "GET /api/v1/openapi.json");
-    let mut requests = vec!["GET /".to_owned(), "GET /dashboard/main.js".into(), "GET /metrics".into()];
-    for (path, methods) in document["paths"].as_object().unwrap() {
+    let mut requests = vec!["GET /metrics".to_owned()];
+    for (path, methods) in document["paths"].as_object().unwrap().iter().filter(|(path, _)| *path != "/login") {
         let path: Vec<_> = path.split('/').map(|part| if part.starts_with('{') { "9999" } else { part }).collect();
         let request = |method: &String| format!("{} /api/v1{}", method.to_uppercase(), path.join("/"));
         requests.extend(methods.as_object().unwrap().keys().map(request));
@@ -59,8 +59,8 @@ fn every_route_requires_its_admin_level() {
         let only_reads =
             request.starts_with("GET") && !["backup", "export", "metadata"].iter().any(|it| request.ends_with(it));
         assert_eq!(status("viewer") == 403, !only_reads, "{request}");
-        let shows_more_than_counts =
-            ["/messages", "/dead-letters", "/users", "/roles", "/schedules"].iter().any(|it| request.contains(it));
+        let private = ["/messages", "/dead-letters", "/users", "/roles", "/schedules", "/topics"];
+        let shows_more_than_counts = private.iter().any(|it| request.contains(it));
         assert_eq!(status("watcher") == 403, !only_reads || shows_more_than_counts, "{request}");
         // These two show only what is in the user's virtual hosts.
         let spans_hosts = request.contains("/connections") || request == "GET /api/v1/vhosts";
@@ -71,7 +71,43 @@ fn every_route_requires_its_admin_level() {
     for path in ["backup/", "%62ackup", "/backup", "./backup", "queues/../backup", "backup?vhost=shop"] {
         assert!([403, 404].contains(&ask(&broker, "viewer", &format!("GET /api/v1/{path}")).0), "{path}");
     }
-    assert_eq!(["healthz", "readyz"].map(|probe| ask(&broker, "", &format!("GET /{probe}")).0), [200, 200]);
+    let open = ["healthz", "readyz", "", "dashboard/main.js"];
+    assert_eq!(open.map(|path| ask(&broker, "", &format!("GET /{path}")).0), [200; 4]);
+}
+
+#[test]
+fn a_sign_in_is_for_administrators_and_ends_with_its_user() {
+    let mut broker = broker();
+    let sign_in = |broker: &Broker, name: &str, password: &str| {
+        ask_with(
+            broker,
+            "",
+            "POST /api/v1/login",
+            &serde_json::json!({ "name": name, "password": password }).to_string(),
+        )
+    };
+    let refused = [("viewer", "wrong"), ("", ""), ("worker", PASSWORD)].map(|(name, it)| sign_in(&broker, name, it));
+    assert_eq!(refused.each_ref().map(|(status, _)| *status), [401, 401, 403]);
+    assert!(refused.iter().all(|(_, response)| !response.contains("set-cookie")));
+    assert_eq!(json(&broker, "worker", "GET /api/v1/login")["admin"], "none");
+
+    let (_, response) = sign_in(&broker, "viewer", PASSWORD);
+    let (cookie, attributes) = response.split_once("set-cookie: ").unwrap().1.split_once(';').unwrap();
+    assert!(attributes.starts_with(" HttpOnly; SameSite=Strict; Max-Age=43200\r\n"), "{attributes}");
+    broker.restart();
+    let status = |request: &str, header: &str| {
+        let mut socket = TcpStream::connect(("127.0.0.1", broker.http_port())).unwrap();
+        write!(socket, "{request} HTTP/1.0\r\nCookie: theme=dark; {cookie}\r\n{header}\r\n").unwrap();
+        std::io::read_to_string(socket).unwrap()[9..12].to_owned()
+    };
+    assert_eq!([status("GET /api/v1/status", ""), status("DELETE /api/v1/queues/q", "")], ["200", "403"]);
+    assert_eq!(status("GET /api/v1/status", "Origin: https://elsewhere.example\r\n"), "403");
+    let token = cookie.split_once('=').unwrap().1;
+    assert!(!broker.log().contains(token) && !ask(&broker, "root", "GET /api/v1/backup").1.contains(token));
+    assert_eq!(ask_with(&broker, "root", "PATCH /api/v1/users/viewer", r#"{"disabled":true}"#).0, 200);
+    assert_eq!(status("GET /api/v1/status", ""), "401");
+    assert_eq!(ask_with(&broker, "root", "PATCH /api/v1/users/viewer", r#"{"disabled":false}"#).0, 200);
+    assert_eq!(status("GET /api/v1/status", ""), "401");
 }
 
 #[test]

@@ -50,7 +50,12 @@ async fn each_group_has_its_own_numbers_until_its_queue_is_deleted() {
     wait_until("the oldest message to age", || age() > earlier);
 
     client.delete("jobs").await;
-    assert!(!broker.get("/metrics").1.contains(r#"queue="jobs""#));
+    let page = broker.get("/metrics").1;
+    // Its dead letter is still there, and needs attention.
+    let mut left = page.lines().filter(|line| line.contains(r#"queue="jobs""#));
+    assert!(left.all(|line| line.starts_with(r#"weir_finding_messages{kind="dead_letters""#)), "{page}");
+    client.delete("jobs.dlq").await;
+    wait_until("the finding to end", || !broker.get("/metrics").1.contains(r#"queue="jobs"#));
 }
 
 #[tokio::test]

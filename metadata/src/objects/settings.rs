@@ -308,7 +308,8 @@ fn rate_or_null(rate: Option<Rate>) -> Value {
 }
 
 fn size(bytes: u64) -> Value {
-    in_largest_unit(bytes, [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")]).unwrap_or(bytes.into())
+    let units = [(1 << 30, "GiB"), (1_000_000_000, "GB"), (1 << 20, "MiB"), (1_000_000, "MB"), (1 << 10, "KiB")];
+    in_largest_unit(bytes, units).unwrap_or(bytes.into())
 }
 
 /// humantime alone would write 90 days as months, days, hours, minutes and seconds.

@@ -11,7 +11,7 @@ use weir_model::{
 use crate::codec::properties::{
     self, CONTENT_TYPE, CORRELATION_DATA, MESSAGE_EXPIRY, PropertyValue, RESPONSE_TOPIC, SUBSCRIPTION_ID, USER_PROPERTY,
 };
-use crate::codec::{MAX_FIELD_BYTES, Properties, Publish, is_legal, is_topic_name, legal_text};
+use crate::codec::{MAX_FIELD_BYTES, Properties, Publish, is_legal, is_legal_topic_name, legal_text};
 
 /// Another protocol's headers stop being converted once they take this much, since text can be far longer.
 pub(crate) const MAX_CONVERTED_BYTES: usize = 1 << 20;
@@ -145,9 +145,7 @@ fn properties_of(view: &MessageView) -> Vec<u8> {
     match view.reply_to.as_deref().filter(|address| !address.is_empty()).map(ReplyAddress::topic_of_address).as_deref()
     {
         None => {}
-        Some(topic) if is_topic_name(topic) && legal_text(topic) == topic => {
-            put(RESPONSE_TOPIC, PropertyValue::Text(topic))
-        }
+        Some(topic) if is_legal_topic_name(topic) => put(RESPONSE_TOPIC, PropertyValue::Text(topic)),
         Some(address) => put(USER_PROPERTY, PropertyValue::Pair("reply-to", address)),
     }
     if let Some(ttl) = view.time_to_live {

@@ -16,6 +16,8 @@ use crate::storage::{
 const PAGE_BYTES: usize = 4 << 20;
 /// How many messages are copied under the queue's lock at a time.
 const TURN_MESSAGES: usize = 1024;
+/// One report reads no more than this many pages for the lag of filtered stream groups. The next goes on from there.
+const EXAMINED_PAGES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct StoredMessage {
@@ -90,6 +92,26 @@ impl QueueAdmin {
     pub fn locate(&self, position: StartPosition, now: Time) -> StorageResult<Offset> {
         let resolved = self.txn(now, |_, txn| resolve_start(position, &txn.contents.ledger, &txn.services.clock, now));
         resolved.or_else(|time| self.first_stored_at(time, now))
+    }
+
+    /// Where the newest `count` messages start.
+    pub fn start_of_newest(&self, count: u64, now: Time) -> Offset {
+        self.txn(now, |_, txn| txn.contents.ledger.held.first_of_last(count).unwrap_or(txn.contents.ledger.next_offset))
+    }
+
+    /// Has the filters of stream groups examine some of the messages that they have not seen, and returns whether there
+    /// were any. This blocks.
+    pub(super) fn examine_backlog(&self, first: Option<Offset>, now: Time) -> bool {
+        let mut next = first;
+        for _ in 0..EXAMINED_PAGES {
+            let Some(start) = next else { break };
+            let Ok(page) = self.browse(start..Offset(u64::MAX), TURN_MESSAGES, now) else { break };
+            next = self.txn(now, |groups, _| {
+                groups.examine(start..page.next, page.messages.iter().map(|it| (it.offset, it.message.key())));
+                groups.first_unexamined().filter(|_| !page.is_last)
+            });
+        }
+        first.is_some()
     }
 
     /// The first offset from which every message was stored at `time` or later. This blocks.

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use weir_model::{
-    DEFAULT_GROUP, ExchangeRoute, GroupNumber, Message, MessageMetadata, Mode, Offset, QueueName, QuotedText, Refusal,
-    Time, XDeathReason,
+    DEFAULT_GROUP, EventKind, ExchangeRoute, GroupNumber, Message, MessageMetadata, Mode, Offset, QueueName,
+    QuotedText, Refusal, Time, XDeathReason,
 };
 
 use super::{AdminResult, MessagePage, QueueAdmin, StoredMessage};
-use crate::queue::{LeftOut, admit_messages, store_messages};
+use crate::queue::{Event, LeftOut, admit_messages, store_messages};
 use crate::state::Ledger;
 use crate::storage::{DiskSpace, Lsn, OffsetSet, SpacePurpose, StorageResult};
 
@@ -73,14 +73,18 @@ impl QueueAdmin {
         let _stored_and_removed_together = self.engine.services.log.hold();
         let mut returned = OffsetSet::default();
         for letter in letters {
-            match self.send_back(&letter.message, now) {
-                Ok(()) => returned.insert(letter.offset),
+            match self.send_back(&letter, now) {
+                Ok((queue, offset)) => {
+                    let redriven = Event::new(EventKind::Redriven).linked_to(queue.as_str(), offset);
+                    self.txn(now, |_, txn| txn.note(redriven, [letter.offset]));
+                    returned.insert(letter.offset);
+                }
                 Err(refusal) => (handled.skipped, handled.reason) = (handled.skipped + 1, Some(refusal.to_string())),
             }
         }
         handled.done = returned.len();
         handled.lsn = self.txn(now, |groups, txn| {
-            groups.remove(returned.shared_with(&txn.contents.ledger.held), txn);
+            groups.remove(returned.shared_with(&txn.contents.ledger.held), None, txn);
             txn.contents.applied
         });
         self.engine.services.counters.redriven.increment(handled.done);
@@ -106,10 +110,38 @@ impl QueueAdmin {
         let (letters, handled) = self.select(selection, now)?;
         let offsets: OffsetSet = letters.iter().map(|letter| letter.offset).collect();
         Ok(self.txn(now, |groups, txn| {
-            let done = groups.remove(offsets.shared_with(among(&txn.contents.ledger)), txn);
+            let done =
+                groups.remove(offsets.shared_with(among(&txn.contents.ledger)), Event::new(EventKind::Discarded), txn);
             txn.report_dropped(done, "discarded");
             DeadLetterBatchResult { done, lsn: txn.contents.applied, ..handled }
         }))
+    }
+
+    /// How many of the queue's messages `selection` includes, whatever their offsets, and the first within its offsets.
+    /// This blocks, and reads the messages that have come since the last call.
+    pub fn find_dead_letters(
+        &self,
+        selection: &DeadLetterSelection<'_>,
+        now: Time,
+    ) -> StorageResult<(u64, Option<Offset>)> {
+        let (mut found, end) =
+            self.txn(now, |_, txn| (txn.contents.ledger.held.clone(), txn.contents.ledger.next_offset));
+        if selection.origin.is_some() || selection.group.is_some() {
+            let mut index = self.queue.dead_letter_index.lock();
+            let index = index.get_or_insert_default();
+            while index.next < end {
+                let page = self.browse(index.next..end, BATCH_MESSAGES, now)?;
+                let letters = page.messages.iter().filter_map(|stored| Some((stored.offset, stored.dead_letter()?)));
+                letters.for_each(|(offset, letter)| index.add(offset, letter.queue, letter.group));
+                index.next = page.next;
+                if page.is_last {
+                    break;
+                }
+            }
+            self.txn(now, |_, txn| index.retain(&txn.contents.ledger.held));
+            found = index.matching(selection.origin, selection.group);
+        }
+        Ok((found.len(), found.first_from(selection.offsets.start).filter(|&first| first < selection.offsets.end)))
     }
 
     /// The groups that have a dead letter of this queue's message in its `.dlq`, and where.
@@ -145,8 +177,10 @@ impl QueueAdmin {
         Ok((messages, handled))
     }
 
-    /// Stores a dead letter in its source queue. It is for every group if none failed it, as when it expired.
-    fn send_back(&self, letter: &Message, now: Time) -> Result<(), Refusal> {
+    /// Stores a dead letter in its source queue, and returns where. It is for every group if none failed it, as when it
+    /// expired.
+    fn send_back(&self, stored: &StoredMessage, now: Time) -> Result<(QueueName, Offset), Refusal> {
+        let (letter, original) = (&stored.message, stored.message.dead_letter().map(|origin| origin.offset));
         let (queue, group) = match (letter.dead_letter(), letter.deaths().into_iter().next()) {
             (Some(origin), _) => (origin.queue, Some(origin.group)),
             (None, Some(death)) => {
@@ -166,7 +200,8 @@ impl QueueAdmin {
                 let classic = ledger.find_shown(id).filter(|key| ledger.groups[key].mode == Mode::Classic);
                 classic.ok_or_else(|| Refusal::Conflict(format!("the group {} no longer exists", QuotedText::from(id))))
             };
-            let mut messages = vec![restored(letter, &queue, group.as_deref().map(find).transpose()?)];
+            let (group, offset) = (group.as_deref().map(find).transpose()?, ledger.next_offset);
+            let mut messages = vec![restored(letter, &queue, group)];
             let mut admitted = Ok(());
             let note_refusal = |_, why| {
                 if let LeftOut::Refused(refusal) = why {
@@ -175,7 +210,12 @@ impl QueueAdmin {
             };
             admit_messages(groups, &mut messages, txn, |_| false, note_refusal);
             store_messages(groups, messages, txn);
-            admitted
+            admitted?;
+            let (from, from_offset) = original.map_or((self.name(), stored.offset), |offset| (&queue, offset));
+            let event = |kind| Event { group, ..Event::new(kind) };
+            txn.note(event(EventKind::RedrivenFrom).linked_to(from.as_str(), from_offset), [offset]);
+            txn.note(event(EventKind::Redriven).linked_to(queue.as_str(), offset), original);
+            Ok((queue.clone(), offset))
         })
     }
 }

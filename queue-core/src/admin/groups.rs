@@ -1,11 +1,11 @@
 //! Lets an operator inspect, create, pause, seek and delete groups.
 
-use weir_model::{GroupId, GroupNumber, Mode, Offset, StartPosition, Time};
+use weir_model::{GroupId, GroupNumber, Mode, Offset, Refusal, StartPosition, Time};
 
-use super::{AdminError, AdminResult, QueueAdmin, StoredMessage};
+use super::{AdminError, AdminResult, QueueAdmin};
 use crate::queue::{
-    Groups, MemberReport, MessageStatus, MessageStatusReport, PendingReport, QueueTxn, member_reports,
-    message_statuses, pending_reports,
+    GroupImpact, Groups, MemberReport, PendingReport, QueueTxn, deletion_impact, member_reports, pending_reports,
+    seek_impact,
 };
 use crate::storage::Lsn;
 
@@ -25,7 +25,7 @@ impl QueueAdmin {
     /// Returns the group's id. This blocks if it starts at a time.
     pub fn create_group(&self, new: NewGroup<'_>, now: Time) -> AdminResult<(String, Lsn)> {
         let id = GroupId::parse(new.name, new.filter)?;
-        let start = new.start.map(|start| self.locate(start, now)).transpose()?;
+        let start = new.start.map(|start| self.locate_for_group(start, now)).transpose()?;
         let _with_its_start = self.engine.services.log.hold();
         self.txn(now, |groups, txn| {
             let group = groups.create(id.clone(), new.mode, txn)?;
@@ -51,7 +51,7 @@ impl QueueAdmin {
     /// The group goes on with every held message from `to`, and is done with those before. This blocks if `to` is a
     /// time.
     pub fn seek_group(&self, id: &str, to: StartPosition, now: Time) -> AdminResult<Lsn> {
-        let to = self.locate(to, now)?;
+        let to = self.locate_for_group(to, now)?;
         self.with_group(id, now, |groups, key, txn| groups[key].seek(to, true, txn))
     }
 
@@ -67,22 +67,26 @@ impl QueueAdmin {
         })
     }
 
-    /// A message, if it is still held, and its status in each group. This blocks, and may read the whole `.dlq`.
-    pub fn trace(&self, offset: Offset, now: Time) -> AdminResult<(Option<StoredMessage>, Vec<MessageStatusReport>)> {
-        let stored = self.stored(offset, now)?;
-        let reports = self.txn(now, |groups, txn| {
-            let message = stored.as_ref().map(|stored| &stored.message);
-            (offset < txn.contents.ledger.next_offset).then(|| message_statuses(groups, offset, message, txn))
-        });
-        let mut reports = reports.ok_or(AdminError::NoSuchMessage(offset))?;
-        if reports.iter().any(|report| report.status == MessageStatus::Settled) {
-            for (group, letter) in self.dead_letters_of(offset, now)? {
-                let settled = reports.iter_mut().find(|it| it.group == group && it.status == MessageStatus::Settled);
-                settled.into_iter().for_each(|report| report.status = MessageStatus::Dead { letter: Some(letter) });
+    /// Where a seek to `to` would put the group, and what it would do. This blocks if `to` is a time.
+    pub fn seek_impact(&self, id: &str, to: StartPosition, now: Time) -> AdminResult<(Offset, GroupImpact)> {
+        let to = self.locate_for_group(to, now)?;
+        self.with_group(id, now, |groups, key, txn| (to, seek_impact(groups, key, to, txn)))
+    }
+
+    pub fn group_deletion_impact(&self, id: &str, now: Time) -> AdminResult<GroupImpact> {
+        self.with_group(id, now, |groups, key, txn| deletion_impact(groups, key, txn))
+    }
+
+    /// An offset beyond the end is most likely a Unix time, and would make the group skip everything.
+    fn locate_for_group(&self, position: StartPosition, now: Time) -> AdminResult<Offset> {
+        match (position, self.locate(position, now)?) {
+            (StartPosition::Offset(asked), end) if asked > end => {
+                Err(AdminError::Refused(Refusal::BadCommand(format!(
+                    "the queue has only reached the offset {end}, not {asked}; write a Unix time as timestamp=<ms>"
+                ))))
             }
+            (_, offset) => Ok(offset),
         }
-        reports.sort_by(|a, b| a.group.cmp(&b.group));
-        Ok((stored.map(|stored| StoredMessage::new(offset, stored, &self.engine.services.clock)), reports))
     }
 
     fn with_group<T>(

@@ -3,7 +3,7 @@
 use weir_model::{CancelOutcome, CancelTarget, Offset, Refusal, Time};
 
 use super::{AdminError, AdminResult, QueueAdmin};
-use crate::queue::{cancel_messages, make_due};
+use crate::queue::{CancelPlan, cancel_messages, make_due};
 use crate::state::CancelCounts;
 use crate::storage::Lsn;
 
@@ -14,6 +14,12 @@ impl QueueAdmin {
         self.txn(now, |groups, txn| {
             (cancel_messages(groups, target, txn).and_then(CancelCounts::outcome), txn.contents.applied)
         })
+    }
+
+    /// How many messages a cancel would remove in time, and for how many it would be too late.
+    pub fn cancel_impact(&self, target: CancelTarget, now: Time) -> Result<CancelOutcome, Refusal> {
+        let counts = self.txn(now, |groups, txn| CancelPlan::new(groups, target, txn))?.counts();
+        Ok(CancelOutcome { count: counts.in_time, too_late: counts.started + counts.running })
     }
 
     /// Whether it is one of the latest messages that were cancelled in time.

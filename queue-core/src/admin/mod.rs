@@ -9,6 +9,7 @@ mod dead_letters;
 mod groups;
 mod jobs;
 mod settings;
+mod story;
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -20,10 +21,12 @@ pub use self::browse::{DeadLetterReport, MessagePage, StoredMessage};
 pub use self::dead_letters::{DeadLetterBatchResult, DeadLetterSelection};
 pub use self::groups::NewGroup;
 pub use self::settings::ExpectedDrop;
+pub use self::story::{MessageStatusReport, MessageStory, StoryEvent};
 use crate::engine::{Engine, EngineState, QueueTemplate, RemovedMessages};
 use crate::namespace::Namespace;
 use crate::queue::{
-    Groups, Holdup, OldestMessage, Queue, QueueReport, QueueTxn, queue_report, silent_consumers, suspect_backlogs,
+    Groups, Holdup, MessageTotals, OldestMessage, PurgeImpact, Queue, QueueReport, QueueTxn, purge_impact,
+    queue_report, silent_consumers, suspect_backlogs,
 };
 use crate::settings::QueueOverrides;
 use crate::storage::{Lsn, StorageError};
@@ -84,6 +87,11 @@ impl Admin {
         self.engine.catalog.find(&self.host, name).map(|queue| self.handle(queue))
     }
 
+    /// The sum of the totals of the queues that have been deleted.
+    pub fn deleted_totals(&self) -> MessageTotals {
+        self.engine.catalog.deleted_totals(&self.host)
+    }
+
     /// Creates a durable queue. A client's first declaration can still set its arguments.
     pub fn create_queue(
         &self,
@@ -136,9 +144,21 @@ impl QueueAdmin {
         self.sibling(&self.name().dead_letter_queue()).ok()
     }
 
-    /// This blocks only if an oldest message has changed and is not in memory.
+    /// Whether it is the `.dlq` of a queue that does not exist.
+    pub fn is_orphaned(&self) -> bool {
+        self.name()
+            .dead_letter_origin()
+            .is_some_and(|origin| self.engine.catalog.find(&self.queue.host, origin).is_err())
+    }
+
+    /// This blocks only if an oldest message has changed and is not in memory, or a filtered stream group has a backlog
+    /// from before a restart or a seek.
     pub fn report(&self, now: Time) -> QueueReport {
-        let mut report = self.txn(now, |groups, txn| queue_report(groups, txn));
+        let (mut report, unexamined) =
+            self.txn(now, |groups, txn| (queue_report(groups, txn), groups.first_unexamined()));
+        if self.examine_backlog(unexamined, now) {
+            report = self.txn(now, queue_report);
+        }
         report.groups.sort_by(|a, b| a.id.cmp(&b.id));
         let all_oldest = report.groups.iter_mut().flat_map(|group| &mut group.oldest).chain(&mut report.oldest);
         let mut known = self.queue.oldest_on_disk.lock();
@@ -180,9 +200,26 @@ impl QueueAdmin {
         self.txn(now, |_, txn| txn.contents.ledger.kept.len())
     }
 
+    /// How many of those no group is to get, in a classic queue that has groups, and the first of them.
+    pub fn unwanted(&self, now: Time) -> Option<(u64, Offset)> {
+        self.txn(now, |_, txn| {
+            let unwanted = txn.contents.ledger.unwanted();
+            Some((unwanted.len(), unwanted.first()?))
+        })
+    }
+
     /// As [`Engine::purge`](crate::Engine::purge).
     pub fn purge(&self, now: Time) -> RemovedMessages {
-        self.engine.purge(&self.queue, now)
+        self.engine.purge(&self.queue, None, now)
+    }
+
+    /// Like `purge`, but spares the messages from `end` on.
+    pub fn purge_below(&self, end: Offset, now: Time) -> RemovedMessages {
+        self.engine.purge(&self.queue, Some(end), now)
+    }
+
+    pub fn purge_impact(&self, now: Time) -> PurgeImpact {
+        self.txn(now, |groups, txn| purge_impact(groups, txn))
     }
 
     /// As [`Engine::delete`](crate::Engine::delete).

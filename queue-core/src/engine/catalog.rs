@@ -9,7 +9,7 @@ use weir_model::{Mode, PublishAction, PublishTarget, QueueArguments, QueueName, 
 
 use super::{EngineState, QueueRef};
 use crate::namespace::Namespace;
-use crate::queue::{ExclusiveOwner, Groups, Queue, QueueServices, QueueTxn, delete_queue};
+use crate::queue::{ExclusiveOwner, Groups, MessageTotals, Queue, QueueServices, QueueTxn, delete_queue};
 use crate::settings::Settings;
 use crate::state::{CatalogHistory, LogRecord, QueueContents, QueueSpec};
 use crate::storage::Lsn;
@@ -23,6 +23,7 @@ pub(crate) struct Catalog {
 struct CatalogEntries {
     hosts: BTreeMap<Namespace, BTreeMap<QueueName, Arc<Queue>>>,
     history: CatalogHistory,
+    deleted_totals: BTreeMap<Namespace, MessageTotals>,
 }
 
 impl CatalogEntries {
@@ -44,7 +45,7 @@ impl Catalog {
         for queue in queues {
             hosts.entry(queue.host.clone()).or_default().insert(queue.name.clone(), queue.clone());
         }
-        let entries = RwLock::new(CatalogEntries { hosts, history });
+        let entries = RwLock::new(CatalogEntries { hosts, history, deleted_totals: BTreeMap::new() });
         Self { entries, services }
     }
 
@@ -85,6 +86,10 @@ impl Catalog {
     /// The queues of every namespace.
     pub(crate) fn all(&self) -> Vec<Arc<Queue>> {
         self.entries.read().hosts.values().flat_map(BTreeMap::values).cloned().collect()
+    }
+
+    pub(crate) fn deleted_totals(&self, host: &Namespace) -> MessageTotals {
+        self.entries.read().deleted_totals.get(host).copied().unwrap_or_default()
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -133,7 +138,7 @@ impl Catalog {
 
     /// A queue that the configuration lists is created as configured, and `template` is ignored.
     fn create(&self, host: &Namespace, name: &QueueName, template: QueueTemplate<'_>, now: Time) -> Arc<Queue> {
-        let CatalogEntries { hosts, history } = &mut *self.entries.write();
+        let CatalogEntries { hosts, history, .. } = &mut *self.entries.write();
         let queue = hosts.entry(host.clone()).or_default().entry(name.clone()).or_insert_with(|| {
             let settings = self.settings();
             let configured = settings.entry(host, name.as_str()).map(|own| QueueTemplate::with_mode(own.mode));
@@ -176,6 +181,7 @@ impl Catalog {
                 return Err(Refusal::NoSuchQueue(queue.name.as_str().into()));
             }
             let checked = check(groups, txn)?;
+            *entries.deleted_totals.entry(queue.host.clone()).or_default() += groups.totals_with(*txn.totals);
             delete_queue(groups, txn);
             entries.hosts.get_mut(&queue.host).and_then(|queues| queues.remove(&queue.name));
             if queue.is_logged {

@@ -59,24 +59,29 @@ impl<'a> TxnRunner<'a> {
             let attempt = self.forward(&letter, dead.at_least_once, source);
             (letter, attempt)
         });
-        let stuck = match attempt {
-            Some((_, ForwardAttempt { obstacle: None, .. })) => None,
-            Some(attempt) if dead.at_least_once || dead.letter.is_none() => Some(attempt),
-            Some(attempt) if dead.may_wait && attempt.1.obstacle.is_some_and(ForwardFailure::is_temporary) => {
-                Some(attempt)
+        let (attempt, stuck) = match attempt {
+            Some((_, attempt @ ForwardAttempt { obstacle: None, .. })) => (attempt, None),
+            Some((letter, attempt))
+                if dead.at_least_once
+                    || dead.letter.is_none()
+                    || (dead.may_wait && attempt.obstacle.is_some_and(ForwardFailure::is_temporary)) =>
+            {
+                (attempt, Some(letter))
             }
-            _ => {
+            other => {
                 let dlq = engine.catalog.ensure(&source.host, &source.name.dead_letter_queue(), now);
-                self.transact(&dlq, |groups, txn| store_messages(groups, vec![dead.for_dlq()], txn));
-                None
+                let mut attempt = other.map(|(_, attempt)| attempt).unwrap_or_default();
+                self.transact(&dlq, |groups, txn| {
+                    attempt.stored_in.push((dlq.clone(), txn.contents.ledger.next_offset));
+                    store_messages(groups, vec![dead.for_dlq()], txn);
+                });
+                (attempt, None)
             }
         };
         if stuck.is_none() {
             engine.services.counters.dead_lettered.increment(1);
         }
-        if stuck.is_some() || dead.source.is_some() {
-            self.transact(source, |groups, txn| dead.finish(stuck.as_ref(), groups, txn));
-        }
+        self.transact(source, |groups, txn| dead.finish(&attempt, stuck.as_ref(), groups, txn));
     }
 
     fn resend(&mut self, resend: &DeadLetterResend, source: &Arc<Queue>) {
@@ -95,7 +100,7 @@ impl<'a> TxnRunner<'a> {
     fn forward(&mut self, letter: &Message, heeds_limits: bool, source: &Arc<Queue>) -> ForwardAttempt {
         let Self { engine, now, .. } = *self;
         let revision = engine.services.route_revision();
-        let mut attempt = ForwardAttempt { stored_in: Vec::new(), told_subscribers: false, obstacle: None, revision };
+        let mut attempt = ForwardAttempt { revision, ..ForwardAttempt::default() };
         let Some(DeadLetterRoute { mut queues, topic }) = route(letter, &source.host, engine, now) else {
             return ForwardAttempt { obstacle: Some(ForwardFailure::NoRouter), ..attempt };
         };
@@ -134,8 +139,8 @@ impl<'a> TxnRunner<'a> {
                 if lacks_room || (heeds_limits && !has_room_for_dead_letter(groups, &copy, txn)) {
                     attempt.obstacle.get_or_insert(ForwardFailure::NoRoomIn(target.key));
                 } else {
+                    attempt.stored_in.push((target.clone(), txn.contents.ledger.next_offset));
                     store_messages(groups, vec![copy], txn);
-                    attempt.stored_in.push(target.clone());
                 }
             });
         }

@@ -54,6 +54,8 @@ pub struct Engine {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RemovedMessages {
     pub messages: u64,
+    /// The messages that members had, and that went with their queue.
+    pub in_flight: u64,
     pub lsn: Lsn,
 }
 
@@ -149,6 +151,7 @@ impl Engine {
     /// Gives the process a memory budget, and a way to learn the bytes in use. Call it once at most.
     pub fn set_memory_budget(&self, bytes: u64, meter: impl Fn() -> u64 + Send + Sync + 'static) {
         self.state.services.memory.set(bytes, Box::new(meter));
+        self.state.services.event_budget.limit_to((bytes / 32) as usize);
     }
 
     /// The memory level, which is always ample if there is no budget.
@@ -164,6 +167,11 @@ impl Engine {
     /// False while the disk is below its reserve or checkpoints keep failing. Publishes are then refused.
     pub fn has_disk_space(&self) -> bool {
         self.state.services.can_store()
+    }
+
+    /// Whether the disk is so near its reserve that publishes will soon be refused, or are.
+    pub fn is_disk_tight(&self) -> bool {
+        self.state.services.space.is_tight()
     }
 
     /// Whether an exchange or a binding can be stored. These may use the reserve, because dead letters that fill the
@@ -277,7 +285,7 @@ impl Engine {
 
     /// Drops a queue's messages for every group, except those that are in flight.
     pub fn purge(&self, source: &QueueSource, now: Time) -> Result<RemovedMessages, Refusal> {
-        Ok(self.state.purge(&self.queue(source)?.0, now))
+        Ok(self.state.purge(&self.queue(source)?.0, None, now))
     }
 
     /// Deletes a queue with its messages and groups. Its consumers [find out](QueueConsumer::is_deleted).

@@ -84,6 +84,7 @@ impl Engine {
             space: backend.space,
             clock,
             memory: MemoryBudget::default(),
+            event_budget: Arc::default(),
             limits: settings.limits.clone(),
             settings: RwLock::new(settings.clone().into()),
             definitions: OnceLock::new(),

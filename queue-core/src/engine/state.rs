@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use weir_model::{DeleteConditions, Mode, QuotedText, Refusal, Time};
+use weir_model::{DeleteConditions, Mode, Offset, QuotedText, Refusal, Time};
 
 use super::backend::DataFiles;
 use super::catalog::Catalog;
@@ -90,9 +90,10 @@ impl EngineState {
         })
     }
 
-    pub(crate) fn purge(&self, queue: &Arc<Queue>, now: Time) -> RemovedMessages {
+    pub(crate) fn purge(&self, queue: &Arc<Queue>, end: Option<Offset>, now: Time) -> RemovedMessages {
         self.transact(queue, now, |groups, txn| RemovedMessages {
-            messages: purge_queue(groups, txn),
+            messages: purge_queue(groups, end.unwrap_or(txn.contents.ledger.next_offset), txn),
+            in_flight: 0,
             lsn: txn.contents.applied,
         })
     }
@@ -105,15 +106,16 @@ impl EngineState {
     ) -> Result<RemovedMessages, Refusal> {
         let refuse =
             |state| Err(Refusal::Conflict(format!("the queue {} is {state}", QuotedText::from(queue.name.as_str()))));
-        let (messages, lsn) = self.catalog.delete(queue, self, now, |groups, txn| match groups.waiting(txn) {
-            _ if only.unused && groups.has_members() => refuse("in use"),
-            1.. if only.empty => refuse("not empty"),
-            waiting => Ok(waiting),
-        })?;
+        let ((messages, in_flight), lsn) =
+            self.catalog.delete(queue, self, now, |groups, txn| match groups.waiting(txn) {
+                _ if only.unused && groups.has_members() => refuse("in use"),
+                1.. if only.empty => refuse("not empty"),
+                waiting => Ok((waiting, txn.contents.ledger.held.len() - waiting)),
+            })?;
         if !queue.is_transient && !queue.host.is_internal() {
             tracing::info!(target: "weir_core::queue", queue = ?queue.name, messages, "deleted a queue");
         }
-        Ok(RemovedMessages { messages, lsn })
+        Ok(RemovedMessages { messages, in_flight, lsn })
     }
 
     pub(crate) fn router(&self) -> Option<Arc<dyn DeadLetterRouter>> {

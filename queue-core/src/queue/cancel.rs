@@ -2,9 +2,9 @@
 
 use std::ops::{Add, Range};
 
-use weir_model::{CancelOutcome, CancelTarget, Mode, Offset, Refusal};
+use weir_model::{CancelOutcome, CancelTarget, EventKind, Mode, Offset, Refusal};
 
-use super::{Group, Groups, QueueTxn};
+use super::{Event, Group, Groups, QueueTxn};
 use crate::state::{CancelCounts, CancelledMessage, QueueChange, REMEMBERED_CANCELS};
 use crate::storage::OffsetSet;
 
@@ -83,6 +83,7 @@ impl CancelPlan {
                     .map(|offset| CancelledMessage { offset, only_in: Some(key) }),
             );
             if !waiting.is_empty() {
+                txn.note_set(Event::in_group(EventKind::Cancelled, key), &waiting);
                 group.forget(&waiting, txn);
                 group.settler().finish(waiting.iter().collect(), txn);
                 group.dispatch(txn);
@@ -90,7 +91,7 @@ impl CancelPlan {
         }
         dropped.absorb(in_time);
         txn.count_dropped(dropped.len(), "cancelled");
-        groups.remove(dropped, txn);
+        groups.remove(dropped, Event::new(EventKind::Cancelled), txn);
         if !noted.is_empty() {
             txn.change(QueueChange::NoteCancelled(noted));
         }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use weir_model::{CommandAction, GroupCommand, GroupNumber, Mode, Outcome, QuotedText, Refusal};
+use weir_model::{CommandAction, EventKind, GroupCommand, GroupNumber, Mode, Outcome, QuotedText, Refusal};
 
-use super::{Groups, QueueTxn};
+use super::{Event, Groups, QueueTxn};
 use crate::state::{GroupChange, Ledger};
 
 /// The group that a command acts on, or None if its message is settled already. Fails if it cannot be carried out now.
@@ -60,7 +60,13 @@ pub(crate) fn run_commands<T>(
         let Ok(Some(key)) = checked else { continue };
         let (group, offset) = (&mut groups[key], command.offset);
         match command.order {
-            CommandAction::Commit => txn.change_group(key, GroupChange::Commit(offset.next())),
+            CommandAction::Commit => {
+                txn.note_range(
+                    Event::in_group(EventKind::Acknowledged, key),
+                    txn.progress(key).committed..offset.next(),
+                );
+                txn.change_group(key, GroupChange::Commit(offset.next()));
+            }
             CommandAction::Extend(length, receipt) => {
                 group.members.extend(offset, receipt, length, txn);
                 // The member may have been draining, which it now must not.
@@ -71,8 +77,7 @@ pub(crate) fn run_commands<T>(
                 if matches!(outcome, Outcome::Defer(_)) {
                     group.members.note_deferral(offset, receipt);
                 }
-                command.reason.into_iter().for_each(|reason| group.settler().explain(offset, receipt, reason, txn));
-                group.settler().settle(offset, receipt, outcome, acks.entry(key).or_default(), txn);
+                group.settler().settle(offset, receipt, (outcome, command.reason), acks.entry(key).or_default(), txn);
             }
         }
     }

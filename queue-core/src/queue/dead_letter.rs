@@ -6,12 +6,12 @@
 use std::sync::Arc;
 
 use weir_model::{
-    DeadLetterOrigin, DeathDetail, DeathRecord, ExchangeRoute, GroupNumber, Message, MessageMetadata, Mode, Offset,
-    QUEUE_PREFIX, QueueName, UnixTime, XDeathReason, record_death,
+    DeadLetterOrigin, DeathDetail, DeathRecord, EventKind, ExchangeRoute, GroupNumber, Message, MessageMetadata, Mode,
+    Offset, QUEUE_PREFIX, QueueName, UnixTime, XDeathReason, record_death,
 };
 
 use super::kept::{keep_letter, may_keep};
-use super::{DeadLetterResend, Groups, Queue, QueueTxn};
+use super::{DeadLetterResend, Event, Groups, Queue, QueueTxn};
 use crate::storage::{DiskSpace, QueueNumber, SpaceClaim};
 
 /// A dead letter that the engine is to move once the queue is unlocked.
@@ -30,9 +30,10 @@ pub(crate) struct NewDeadLetter {
     pub at_least_once: bool,
     /// Where a group's dead letter came from. If this is set, the `.dlq` takes the letter when no exchange does.
     pub letter: Option<DeadLetterOrigin>,
-    /// The group that marked the message dead, and its offset, to settle after the move. None if the queue has dropped
-    /// it.
-    pub source: Option<(GroupNumber, Offset)>,
+    /// None for a publish that the queue has refused.
+    offset: Option<Offset>,
+    /// The group that marked the message dead, and settles it after the move. None if the queue has dropped it.
+    group: Option<GroupNumber>,
     /// Disk space for the one extra copy that exists until a checkpoint, whether the letter moves or stays.
     _room: SpaceClaim,
 }
@@ -51,13 +52,18 @@ impl NewDeadLetter {
             may_wait: txn.contents.ledger.mode == Mode::Classic,
             at_least_once: txn.dead_letters_at_least_once(),
             letter: None,
-            source: None,
+            offset: None,
+            group: None,
         }
     }
 
-    /// For a message that a group has marked dead at `offset`.
-    pub(super) fn given_up_by(self, group: GroupNumber, offset: Offset, letter: Option<DeadLetterOrigin>) -> Self {
-        Self { letter, source: Some((group, offset)), ..self }
+    pub(super) fn stored_at(self, offset: Offset) -> Self {
+        Self { offset: Some(offset), ..self }
+    }
+
+    /// For a message that a group has marked dead.
+    pub(super) fn given_up_by(self, group: GroupNumber, letter: Option<DeadLetterOrigin>) -> Self {
+        Self { letter, group: Some(group), ..self }
     }
 
     /// Sends off a message that the queue itself gives up on. Call it before the drop.
@@ -66,21 +72,25 @@ impl NewDeadLetter {
         txn.send_dead_letter(DeadLetterMove::First(self));
     }
 
-    /// Finishes the move in the source queue. A letter that is `stuck` is kept there or dropped.
+    /// Finishes the move in the source queue. The letter for an exchange, if it is `stuck`, is kept there or dropped.
     pub(crate) fn finish(
         &self,
-        stuck: Option<&(Message, ForwardAttempt)>,
+        attempt: &ForwardAttempt,
+        stuck: Option<&Message>,
         groups: &mut Groups,
         txn: &mut QueueTxn<'_>,
     ) {
-        if let Some((letter, attempt @ ForwardAttempt { obstacle: Some(obstacle), .. })) = stuck {
-            if self.may_wait && may_keep(txn, *obstacle) {
-                keep_letter(txn, letter, attempt);
+        let reason = self.letter.as_ref().map_or(self.reason.as_str(), |letter| letter.cause.reason());
+        let moved = Event { group: self.group, ..Event::new(EventKind::DeadLettered).because(reason) };
+        attempt.note_receivers(moved, self.offset, txn);
+        if let Some((letter, obstacle)) = stuck.zip(attempt.obstacle) {
+            if self.may_wait && may_keep(txn, obstacle) {
+                keep_letter(txn, letter, attempt, Event { kind: EventKind::Kept, ..moved }, self.offset);
             } else {
-                txn.report_dropped(1, obstacle.label());
+                attempt.drop_letter(obstacle, self.group, self.offset, txn);
             }
         }
-        let Some((group, offset)) = self.source else { return };
+        let Some((group, offset)) = self.group.zip(self.offset) else { return };
         let Some(group) = groups.get(group) else { return };
         group.settler().finish(vec![offset], txn);
         txn.tick_by(group.expiry(txn));
@@ -160,9 +170,10 @@ impl ForwardFailure {
 }
 
 /// The result of one attempt to forward a dead letter from its exchange to queues.
+#[derive(Default)]
 pub(crate) struct ForwardAttempt {
-    /// The queues that took the letter this time.
-    pub stored_in: Vec<Arc<Queue>>,
+    /// The queues that took the letter this time, with its offset in each.
+    pub stored_in: Vec<(Arc<Queue>, Offset)>,
     pub told_subscribers: bool,
     pub obstacle: Option<ForwardFailure>,
     /// The revision of the routes from before the letter was routed.
@@ -172,11 +183,31 @@ pub(crate) struct ForwardAttempt {
 impl ForwardAttempt {
     /// The [`receivers`](Self::receivers), by the keys that [`ForwardFailure::NoRoomIn`] uses.
     pub(super) fn had_room(&self, source: &Queue) -> impl Iterator<Item = QueueNumber> {
-        self.stored_in.iter().map(|queue| queue.key).chain(self.told_subscribers.then_some(source.key))
+        self.stored_in.iter().map(|(queue, _)| queue.key).chain(self.told_subscribers.then_some(source.key))
     }
 
     /// Who took the letter this time.
     pub(crate) fn receivers(&self) -> impl Iterator<Item = &str> {
-        self.stored_in.iter().map(|queue| queue.name.as_str()).chain(self.told_subscribers.then_some(SUBSCRIBERS))
+        self.stored_in.iter().map(|(queue, _)| queue.name.as_str()).chain(self.told_subscribers.then_some(SUBSCRIBERS))
+    }
+
+    /// Notes in the story of the message at `offset` where its letter has gone.
+    pub(super) fn note_receivers(&self, moved: Event<'_>, offset: Option<Offset>, txn: &mut QueueTxn<'_>) {
+        let copies = self.stored_in.iter().map(|(queue, at)| moved.linked_to(queue.name.as_str(), *at));
+        self.told_subscribers.then_some(moved).into_iter().chain(copies).for_each(|event| txn.note(event, offset));
+    }
+
+    /// Gives up on those who have not got the letter.
+    pub(super) fn drop_letter(
+        &self,
+        obstacle: ForwardFailure,
+        group: Option<GroupNumber>,
+        offset: Option<Offset>,
+        txn: &mut QueueTxn<'_>,
+    ) {
+        txn.report_dropped(1, obstacle.label());
+        if self.receivers().next().is_none() {
+            txn.note(Event { group, ..Event::new(EventKind::Discarded).because(obstacle.label()) }, offset);
+        }
     }
 }

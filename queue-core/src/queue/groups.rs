@@ -1,16 +1,18 @@
 //! The groups of one queue: creating and deleting them, and members joining and leaving.
 
 use std::collections::BTreeMap;
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
 
 use weir_model::{
-    AckToken, DEFAULT_GROUP, DeliveryOrigin, Filter, GroupId, GroupNumber, JoinRequest, LeaveReason, Mode, Offset,
-    Outcome, QuotedText, Refusal, StartPosition, Time,
+    AckToken, DEFAULT_GROUP, DeliveryOrigin, EventKind, Filter, GroupId, GroupNumber, JoinRequest, LeaveReason, Mode,
+    Offset, Outcome, QuotedText, Refusal, StartPosition, Time,
 };
 
 use super::group::settings::MemberSettings;
-use super::{DeclaredQueue, Group, Member, MemberClaim, MemberNumber, MessageTotals, PollSignal, QueueTxn, note_use};
+use super::{
+    DeclaredQueue, Event, Group, Member, MemberClaim, MemberNumber, MessageTotals, PollSignal, QueueTxn, note_use,
+};
 use crate::state::{FilterIndex, GroupChange, Ledger, QueueChange};
 use crate::storage::OffsetSet;
 
@@ -36,7 +38,7 @@ pub(crate) struct MemberHandle {
 
 impl Groups {
     pub(crate) fn of(ledger: &Ledger, now: Time) -> Self {
-        let all = ledger.groups.iter().map(|(&key, progress)| (key, Box::new(Group::of(key, progress))));
+        let all = ledger.groups.iter().map(|(&key, progress)| (key, Box::new(Group::of(key, progress, ledger))));
         let mut all = BTreeMap::from_iter(all);
         all.values_mut().for_each(|group| group.last_attended = now);
         let mut filters = FilterIndex::default();
@@ -45,7 +47,7 @@ impl Groups {
     }
 
     /// The queue's `own` totals, with those of its groups.
-    pub(super) fn totals_with(&self, mut own: MessageTotals) -> MessageTotals {
+    pub(crate) fn totals_with(&self, mut own: MessageTotals) -> MessageTotals {
         self.iter().for_each(|group| own += group.totals);
         own
     }
@@ -70,7 +72,14 @@ impl Groups {
         }
         let (mut first_matches, mut offset) = (BTreeMap::new(), first);
         while let Some(stored) = txn.contents.store.get(offset) {
-            let mut matched = |key| _ = first_matches.entry(key).or_insert(offset);
+            let mut matched = |key| {
+                first_matches.entry(key).or_insert(offset);
+                self.all
+                    .get_mut(&key)
+                    .and_then(|group| group.matches.as_mut())
+                    .into_iter()
+                    .for_each(|it| it.add(offset));
+            };
             stored.message.only_for().into_iter().for_each(&mut matched);
             self.filters.each_match(stored.message.key(), matched);
             offset = offset.next();
@@ -83,6 +92,22 @@ impl Groups {
         }
         // The other stream groups commit what they have passed over at a tick.
         txn.tick_by(txn.now + txn.effective.all.auto_commit_interval);
+    }
+
+    /// The first message that some stream group's filter has yet to examine.
+    pub(crate) fn first_unexamined(&self) -> Option<Offset> {
+        self.iter().filter_map(|group| group.matches.as_ref()?.unexamined.first()).min()
+    }
+
+    /// Runs the stream groups' filters over the routing keys of all held messages in `range`.
+    pub(crate) fn examine<'a>(&mut self, range: Range<Offset>, keys: impl Iterator<Item = (Offset, &'a str)>) {
+        let (mut matching, none) = (BTreeMap::<_, OffsetSet>::new(), OffsetSet::default());
+        for (offset, key) in keys {
+            self.filters.each_match(key, |group| matching.entry(group).or_default().insert(offset));
+        }
+        for (key, group) in &mut self.all {
+            group.matches.iter_mut().for_each(|it| it.examine(range.clone(), matching.get(key).unwrap_or(&none)));
+        }
     }
 
     /// Removes every group, and wakes their members.
@@ -178,7 +203,7 @@ impl Groups {
             if !named && mode == Mode::Classic && !txn.queue.is_backlog {
                 txn.change_group(key, GroupChange::LacksWorkers(true));
             }
-            Group::of(key, txn.progress(key))
+            Group::of(key, txn.progress(key), &txn.contents.ledger)
         };
         self.filters.insert(&filter, group.key);
         Ok(self.all.entry(group.key).or_insert(group.into()))
@@ -214,11 +239,18 @@ impl Groups {
         Ok(())
     }
 
-    /// Takes held messages from every group and from the queue, and returns how many they were.
-    pub(crate) fn remove(&mut self, dropped: OffsetSet, txn: &mut QueueTxn<'_>) -> u64 {
+    /// Takes held messages from every group and from the queue, and returns how many they were. `why` goes into their
+    /// stories.
+    pub(crate) fn remove<'a>(
+        &mut self,
+        dropped: OffsetSet,
+        why: impl Into<Option<Event<'a>>>,
+        txn: &mut QueueTxn<'_>,
+    ) -> u64 {
         let count = dropped.len();
         if count > 0 {
             let owing = Vec::from_iter(txn.contents.ledger.owing().map(|(&key, _)| key));
+            why.into().into_iter().for_each(|why| note_removal(why, &dropped, &owing, txn));
             owing.iter().for_each(|&key| self[key].forget(&dropped, txn));
             txn.change(QueueChange::Drop(dropped));
             // Members may have room again, and keys may be free.
@@ -257,6 +289,8 @@ impl Groups {
         self.filters.remove(filter, key);
         *txn.totals += group.totals;
         if !group.is_private() {
+            let owed = txn.progress(key).owed.clone();
+            txn.note_set(Event::in_group(EventKind::Skipped, key).because(reason), &owed);
             txn.change_and_count(QueueChange::DeleteGroup { group: key }, reason);
         }
     }
@@ -302,6 +336,17 @@ impl Groups {
         let consumers = counted.map(|group| group.members.active_members()).sum();
         DeclaredQueue { messages, consumers, lsn: txn.contents.applied }
     }
+}
+
+/// Notes the event in each group that loses a message by it, since another group may have settled that message.
+fn note_removal(why: Event<'_>, dropped: &OffsetSet, owing: &[GroupNumber], txn: &mut QueueTxn<'_>) {
+    let mut unowed = dropped.clone();
+    for &key in owing {
+        let lost = dropped.shared_with(&txn.progress(key).owed);
+        txn.note_set(Event { group: Some(key), ..why }, &lost);
+        unowed.subtract(&lost);
+    }
+    txn.note_set(why, &unowed);
 }
 
 impl Index<GroupNumber> for Groups {

@@ -1,14 +1,15 @@
 //! Builds an operator's reports on a queue, its groups and single messages.
 
-use weir_model::{Message, Mode, Offset};
+use weir_model::{GroupNumber, Message, Mode, Offset};
 
 use super::{
-    Group, GroupReport, Groups, Member, MemberReport, MessageStatus, MessageStatusReport, OldestMessage, PendingReport,
-    QueueReport, QueueTxn,
+    Group, GroupReport, Groups, Member, MemberReport, MessageStatus, OldestMessage, PendingReport, QueueReport,
+    QueueTxn,
 };
 use crate::state::GroupProgress;
 
-pub(crate) fn queue_report(groups: &Groups, txn: &mut QueueTxn<'_>) -> QueueReport {
+pub(crate) fn queue_report(groups: &mut Groups, txn: &mut QueueTxn<'_>) -> QueueReport {
+    groups.iter_mut().for_each(|group| group.follow_position(txn));
     let size = txn.contents.store.size_of_held(&txn.contents.ledger.held);
     let ledger = &txn.contents.ledger;
     QueueReport {
@@ -30,20 +31,38 @@ pub(crate) fn queue_report(groups: &Groups, txn: &mut QueueTxn<'_>) -> QueueRepo
     }
 }
 
+/// What the queue's state says about one message in one group.
+pub(crate) struct GroupStanding {
+    pub key: GroupNumber,
+    pub id: String,
+    pub deliveries: u32,
+    /// None if the group is done with the message, and only its events can say how.
+    pub status: Option<MessageStatus>,
+    /// The status of a message of which it is certain that it has had no event in the group.
+    pub if_untouched: MessageStatus,
+    pub is_stream: bool,
+}
+
 /// `message` is what the queue holds at `offset`, if anything.
-pub(crate) fn message_statuses(
+pub(crate) fn group_standings(
     groups: &Groups,
     offset: Offset,
     message: Option<&Message>,
     txn: &QueueTxn<'_>,
-) -> Vec<MessageStatusReport> {
-    let all = txn.contents.ledger.groups.iter();
-    all.map(|(&key, progress)| MessageStatusReport {
-        group: progress.id.to_string(),
-        status: message_status(&groups[key], offset, message, txn),
-        deliveries: progress.attempts(offset).deliveries,
-    })
-    .collect()
+) -> Vec<GroupStanding> {
+    let standing = |key: GroupNumber, progress: &GroupProgress| {
+        let (group, is_stream) = (&groups[key], progress.mode == Mode::Stream);
+        let if_untouched = match progress.id.filter.pattern() {
+            // A reader can choose where it starts, which is no event.
+            _ if is_stream => MessageStatus::Unknown,
+            _ if offset < group.known_from && message.is_none() => MessageStatus::BeforeGroup,
+            Some(_) => MessageStatus::Filtered,
+            None => MessageStatus::Unknown,
+        };
+        let (status, deliveries) = (message_status(group, offset, message, txn), progress.attempts(offset).deliveries);
+        GroupStanding { key, id: progress.id.to_string(), deliveries, status, if_untouched, is_stream }
+    };
+    txn.contents.ledger.groups.iter().map(|(&key, progress)| standing(key, progress)).collect()
 }
 
 pub(super) fn oldest(offset: Offset, txn: &QueueTxn<'_>) -> OldestMessage {
@@ -53,12 +72,14 @@ pub(super) fn oldest(offset: Offset, txn: &QueueTxn<'_>) -> OldestMessage {
 fn group_report(group: &Group, progress: &GroupProgress, txn: &QueueTxn<'_>) -> GroupReport {
     let ledger = &txn.contents.ledger;
     let delayed = ledger.delayed.shared_with(&progress.owed).len();
-    let (lag, first) = match progress.mode {
-        Mode::Classic => (progress.owed.len() - delayed, progress.owed.first_outside(&ledger.delayed)),
+    let (lag, first, unfiltered) = match progress.mode {
+        Mode::Classic => {
+            let unfiltered = progress.owed.within(progress.unfiltered.clone()).len();
+            (progress.owed.len() - delayed, progress.owed.first_outside(&ledger.delayed), unfiltered)
+        }
         Mode::Stream => {
-            let position = group.position(txn);
-            let ahead = position..=ledger.next_offset;
-            (ledger.held.count_in(ahead.clone()) - ledger.kept.count_in(ahead), ledger.held.first_from(position))
+            let unread = group.unread(txn);
+            (unread.len(), unread.first(), group.matches.as_ref().map_or(0, |matches| matches.unexamined.len()))
         }
     };
     GroupReport {
@@ -70,6 +91,7 @@ fn group_report(group: &Group, progress: &GroupProgress, txn: &QueueTxn<'_>) -> 
         paused: progress.paused,
         members: group.members.active_members(),
         lag,
+        unfiltered: unfiltered.min(lag),
         oldest: first.map(|offset| oldest(offset, txn)),
         pending: group.members.pending_count(),
         delayed,
@@ -107,38 +129,48 @@ pub(crate) fn pending_reports(group: &Group, from: Offset, limit: usize, txn: &Q
     leases.into_iter().map(report).collect()
 }
 
-fn message_status(group: &Group, offset: Offset, message: Option<&Message>, txn: &QueueTxn<'_>) -> MessageStatus {
-    let progress = txn.progress(group.key);
-    let is_for_others = |message: &Message| match message.only_for() {
-        Some(only) => only != group.key,
-        None => !progress.id.filter.matches(message.key()),
-    };
+fn message_status(
+    group: &Group,
+    offset: Offset,
+    message: Option<&Message>,
+    txn: &QueueTxn<'_>,
+) -> Option<MessageStatus> {
+    let (progress, ledger) = (txn.progress(group.key), &txn.contents.ledger);
     let is_due = match progress.mode {
         Mode::Classic => progress.owed.contains(offset),
-        Mode::Stream => txn.contents.ledger.held.contains(offset) && offset >= group.position(txn),
+        Mode::Stream => offset >= group.position(txn),
     };
-    let is_limited = message.is_some_and(|message| group.is_limited(message, txn));
-    let waiting = if is_limited { MessageStatus::RateLimited } else { MessageStatus::Waiting };
-    if txn.contents.ledger.kept.contains(offset) {
+    let only_for = message.and_then(Message::only_for);
+    Some(if ledger.kept.contains(offset) {
         MessageStatus::Kept
-    } else if txn.contents.ledger.was_cancelled(offset, Some(group.key)) {
+    } else if ledger.was_cancelled(offset, Some(group.key)) {
         MessageStatus::Cancelled
-    } else if message.is_some_and(is_for_others) {
+    } else if only_for.is_some_and(|only| only != group.key) {
+        MessageStatus::NotForGroup
+    } else if only_for.is_none() && message.is_some_and(|message| !progress.id.filter.matches(message.key())) {
         MessageStatus::Filtered
     } else if progress.dead.contains_key(&offset) {
         MessageStatus::Dead { letter: None }
     } else if let Some(held) = pending_reports(group, offset, 1, txn).pop().filter(|held| held.offset == offset) {
         MessageStatus::Held { by: held.holder, until: held.expires }
-    } else if !is_due {
-        if offset < progress.delivered_below { MessageStatus::Settled } else { MessageStatus::Removed }
-    } else if let Some(message) = message.filter(|_| progress.mode == Mode::Classic) {
-        let until = progress.attempts(offset).not_before.max(txn.delay_end(offset, message).unwrap_or_default());
-        match message.ordering_id().and_then(|key| group.dispatcher.keys.head_of(key)) {
-            Some(head) if head < offset => MessageStatus::Blocked { by: head },
-            _ if until > txn.now => MessageStatus::Delayed { until },
-            _ => waiting,
-        }
+    } else if is_due && ledger.held.contains(offset) {
+        message.map_or(MessageStatus::Waiting, |message| waiting_status(group, offset, message, txn))
+    } else if is_due && offset >= progress.delivered_below {
+        // A stream group has yet to reach the place where it was.
+        MessageStatus::Removed
     } else {
-        waiting
+        return None;
+    })
+}
+
+fn waiting_status(group: &Group, offset: Offset, message: &Message, txn: &QueueTxn<'_>) -> MessageStatus {
+    let is_classic = group.stream.is_none();
+    let backoff_end = txn.progress(group.key).attempts(offset).not_before;
+    let until = backoff_end.max(txn.delay_end(offset, message).unwrap_or_default());
+    match message.ordering_id().and_then(|key| group.dispatcher.keys.head_of(key)) {
+        Some(head) if is_classic && head < offset => MessageStatus::Blocked { by: head },
+        _ if is_classic && until > txn.now => MessageStatus::Delayed { until },
+        _ if group.is_limited(message, txn) => MessageStatus::RateLimited,
+        _ => MessageStatus::Waiting,
     }
 }

@@ -7,9 +7,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use weir_model::{Message, Mode, Offset, Time};
+use weir_model::{EventKind, Message, Mode, Offset, Time};
 
-use super::{DeadLetterMove, ForwardAttempt, ForwardFailure, QueueTxn};
+use super::{DeadLetterMove, Event, ForwardAttempt, ForwardFailure, QueueTxn};
 use crate::state::QueueChange;
 use crate::storage::{OffsetSet, QueueNumber};
 
@@ -112,8 +112,16 @@ pub(super) fn may_keep(txn: &QueueTxn<'_>, obstacle: ForwardFailure) -> bool {
     ledger.mode == Mode::Classic && !ledger.deleted && (obstacle.is_temporary() || txn.dead_letters_at_least_once())
 }
 
-pub(super) fn keep_letter(txn: &mut QueueTxn<'_>, letter: &Message, attempt: &ForwardAttempt) {
+/// `kept` goes into the story of the message that was at `former`.
+pub(super) fn keep_letter(
+    txn: &mut QueueTxn<'_>,
+    letter: &Message,
+    attempt: &ForwardAttempt,
+    kept: Event<'_>,
+    former: Option<Offset>,
+) {
     let (offset, now) = (txn.contents.ledger.next_offset, txn.now);
+    txn.note(kept.linked_to(txn.queue.name.as_str(), offset), former);
     txn.store(vec![letter.kept(attempt.receivers())]);
     txn.services.counters.kept.increment((!letter.is_kept()).into());
     txn.tick_by(now + LOOK_EVERY);
@@ -167,11 +175,15 @@ impl DeadLetterResend {
     }
 
     fn settle(&self, attempt: &ForwardAttempt, txn: &mut QueueTxn<'_>) {
+        let offset = Some(self.offset);
+        attempt.note_receivers(Event::new(EventKind::DeadLettered), offset, txn);
         match attempt.obstacle {
             None => txn.services.counters.dead_lettered.increment(1),
-            Some(obstacle) if !may_keep(txn, obstacle) => txn.report_dropped(1, obstacle.label()),
+            Some(obstacle) if !may_keep(txn, obstacle) => attempt.drop_letter(obstacle, None, offset, txn),
             // The letter is stored again with the names of its receivers, so that they get it only once.
-            Some(_) if attempt.receivers().next().is_some() => keep_letter(txn, &self.letter, attempt),
+            Some(_) if attempt.receivers().next().is_some() => {
+                keep_letter(txn, &self.letter, attempt, Event::new(EventKind::Kept), offset)
+            }
             Some(_) => return txn.runtime.resending.get_or_insert_default().note_failure(self.offset, attempt),
         }
         txn.change(QueueChange::Drop(OffsetSet::from_iter([self.offset])));

@@ -10,13 +10,16 @@ mod cancel;
 mod cancel_index;
 mod command;
 mod dead_letter;
+mod dead_letter_index;
 mod dedup;
 mod delay;
+mod events;
 mod expected_drops;
 mod expiry;
 mod group;
 mod groups;
 mod holdups;
+mod impact;
 mod inspect;
 mod kept;
 mod limit;
@@ -48,7 +51,9 @@ pub(crate) use self::cancel::{CancelPlan, cancel_messages};
 use self::cancel_index::CancelIndex;
 pub(crate) use self::command::{check_command, run_commands};
 pub(crate) use self::dead_letter::{DeadLetterMove, ForwardAttempt, ForwardFailure, NewDeadLetter, SUBSCRIBERS};
+pub(crate) use self::dead_letter_index::DeadLetterIndex;
 pub(crate) use self::delay::make_due;
+pub(crate) use self::events::{Event, EventBudget, EventsCopy};
 pub(crate) use self::expected_drops::DropEstimate;
 pub(crate) use self::group::Group;
 pub(crate) use self::group::member::{Member, MemberNumber, MemberStatus, PollSignal, effective_window};
@@ -59,7 +64,9 @@ pub use self::holdups::{
     Holdup, NEARLY_FULL, NEGLECT_TIME, SilenceSymptom, SilentConsumer, UnattendedBacklog, is_large_backlog,
 };
 pub(crate) use self::holdups::{silent_consumers, suspect_backlogs};
-pub(crate) use self::inspect::{member_reports, message_statuses, pending_reports, queue_report};
+pub use self::impact::{GroupImpact, PurgeImpact};
+pub(crate) use self::impact::{deletion_impact, purge_impact, seek_impact};
+pub(crate) use self::inspect::{GroupStanding, group_standings, member_reports, pending_reports, queue_report};
 pub(crate) use self::kept::DeadLetterResend;
 pub use self::memory::MemoryBudget;
 pub(crate) use self::operations::{
@@ -67,8 +74,8 @@ pub(crate) use self::operations::{
 };
 pub use self::rates::RATE_WINDOW;
 pub use self::report::{
-    ConsumerReport, DeclaredQueue, GroupReport, MemberReport, MessageStatus, MessageStatusReport, MessageTotals,
-    OldestMessage, PendingReport, QueueFill, QueueReport, SettingsReport,
+    ConsumerReport, DeclaredQueue, GroupReport, MemberReport, MessageStatus, MessageTotals, OldestMessage,
+    PendingReport, QueueFill, QueueReport, SettingsReport,
 };
 pub(crate) use self::retention::purge_queue;
 pub(crate) use self::services::QueueServices;
@@ -107,6 +114,8 @@ pub(crate) struct Queue {
     pub owner: Option<Mutex<ExclusiveOwner>>,
     /// The times of the oldest messages that the last report had to read, so that the next need not.
     pub oldest_on_disk: Mutex<BTreeMap<Offset, Time>>,
+    /// Built when an operator first looks for dead letters in the queue.
+    pub dead_letter_index: Mutex<Option<Box<DeadLetterIndex>>>,
     /// What the queue's messages added to the pressure on checkpoints or spills after the last transaction. It leaves
     /// out shared payloads, which are counted once for all queues.
     pub tail_bytes: AtomicU64,
@@ -152,6 +161,7 @@ impl Queue {
             is_logged: contents.is_logged,
             owner: owner.map(Mutex::new),
             oldest_on_disk: Mutex::default(),
+            dead_letter_index: Mutex::default(),
             tail_bytes: 0.into(),
             spill_bytes: 0.into(),
             next_offset: contents.ledger.next_offset.0.into(),

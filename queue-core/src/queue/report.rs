@@ -44,8 +44,10 @@ pub struct GroupReport {
     pub named: bool,
     pub paused: bool,
     pub members: u64,
-    /// The messages that are due and not settled, pending ones included. A stream group's filter is not applied.
+    /// The messages that are due and not settled, pending ones included.
     pub lag: u64,
+    /// Those of them that the group's filter has yet to examine, as after a restart or a seek.
+    pub unfiltered: u64,
     /// The first of the messages that count as lag.
     pub oldest: Option<OldestMessage>,
     pub pending: u64,
@@ -79,7 +81,7 @@ macro_rules! totals {
         }
 
         impl MessageTotals {
-            pub(super) fn since(self, earlier: Self) -> Self {
+            pub fn since(self, earlier: Self) -> Self {
                 Self { $($name: self.$name.saturating_sub(earlier.$name),)* }
             }
         }
@@ -149,15 +151,7 @@ pub struct PendingReport {
     pub failures: u32,
 }
 
-/// The status of one message in one group.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MessageStatusReport {
-    pub group: String,
-    pub status: MessageStatus,
-    /// The count is known only until the message is settled.
-    pub deliveries: u32,
-}
-
+/// Where one message stands in one group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MessageStatus {
     Waiting,
@@ -175,21 +169,31 @@ pub enum MessageStatus {
         by: String,
         until: Option<Time>,
     },
-    /// Settled or removed. Settled messages are not remembered one by one, so the two look alike once later ones have
-    /// gone out.
+    /// A member has acknowledged it.
     Settled,
-    /// Dead-lettered, with its offset in `<name>.dlq` unless the move is still under way.
+    /// Dead-lettered, with its offset in `<name>.dlq` if it is there now.
     Dead {
         letter: Option<Offset>,
     },
     /// It is a dead letter that waits in this queue for a route or for room, and is for no group.
     Kept,
-    /// It is not for this group: the filter passes over it, or it was redriven to another.
+    /// Its dead letter has been sent back as a new message.
+    Redriven,
+    /// The group gave it up and no dead letter was stored, or an operator has discarded that.
+    Discarded,
+    /// A seek has moved the group past it.
+    Skipped,
+    /// The group's filter does not match it.
     Filtered,
-    /// It was never delivered to the group, and will not be.
+    /// It was redriven to another group, or is a dead letter that the queue kept.
+    NotForGroup,
+    /// It had left the queue when the group was created.
+    BeforeGroup,
+    /// It was purged or dropped before the group had finished it.
     Removed,
-    /// It is one of the messages that were last cancelled.
     Cancelled,
+    /// The group will not get it, and nothing says why any more.
+    Unknown,
 }
 
 /// A queue as its `default` group sees it.

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use weir_model::{Offset, Overflow, Time, XDeathReason};
+use weir_model::{EventKind, Offset, Overflow, Time, XDeathReason};
 
 use super::backlog::{count_missed, first_unsent, warn_of_limit};
 use super::limit::{QueueLimit, QueueSize, measure_load};
-use super::{Groups, NewDeadLetter, QueueTxn};
+use super::{Event, Groups, NewDeadLetter, QueueTxn};
 use crate::state::Ledger;
 use crate::storage::{MessageBytes, OffsetSet};
 
@@ -60,14 +60,14 @@ pub(super) fn drop_aged(groups: &mut Groups, txn: &mut QueueTxn<'_>) {
     }
 }
 
-/// Drops every message that is neither in flight nor a kept dead letter, and returns the count.
-pub(crate) fn purge_queue(groups: &mut Groups, txn: &mut QueueTxn<'_>) -> u64 {
-    drop_messages(
-        groups,
-        held_below(txn.contents.ledger.next_offset, groups.in_flight(txn), txn),
-        DropReason::Purge,
-        txn,
-    )
+/// Drops the [`purgeable`] messages, and returns the count.
+pub(crate) fn purge_queue(groups: &mut Groups, end: Offset, txn: &mut QueueTxn<'_>) -> u64 {
+    drop_messages(groups, purgeable(groups, end, txn), DropReason::Purge, txn)
+}
+
+/// The messages below `end` that are neither in flight nor kept dead letters.
+pub(super) fn purgeable(groups: &Groups, end: Offset, txn: &QueueTxn<'_>) -> OffsetSet {
+    held_below(end, groups.in_flight(txn), txn)
 }
 
 /// The held messages below `end`, except those that are `spared`, kept dead letters, and what a backlog has sent.
@@ -95,7 +95,7 @@ pub(super) fn drop_messages(
     if let Some(death) = death.filter(|_| txn.effective.has_dead_letter_exchange()) {
         let on_disk = dropped.iter().find(|&offset| {
             let message = txn.fetch(offset).map(|stored| stored.message.clone());
-            message.map(|message| NewDeadLetter::new(message, death, txn).send(txn)).is_none()
+            message.map(|message| NewDeadLetter::new(message, death, txn).stored_at(offset).send(txn)).is_none()
         });
         dropped = on_disk.map_or(dropped.clone(), |offset| dropped.within(Offset(0)..offset));
     } else if txn.queue.is_backlog && matches!(reason, DropReason::TimeToLive | DropReason::Purge) {
@@ -105,7 +105,7 @@ pub(super) fn drop_messages(
         count_missed(dropped.len(), txn);
         txn.report_dropped(txn.contents.ledger.count_wanted(&dropped), label);
     }
-    groups.remove(dropped, txn)
+    groups.remove(dropped, Event::new(EventKind::Removed).because(label), txn)
 }
 
 /// Whether a message that was stored at `stored` is too old, and was kept only because it was in flight.

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Mutex, RwLock};
 use weir_model::{Limits, MemoryLevel, Refusal, Time};
 
-use super::MemoryBudget;
+use super::{EventBudget, MemoryBudget};
 use crate::clock::Clock;
 use crate::counters::EngineCounters;
 use crate::settings::Settings;
@@ -20,6 +20,7 @@ pub(crate) struct QueueServices {
     pub space: Arc<DiskSpace>,
     pub clock: Clock,
     pub memory: MemoryBudget,
+    pub event_budget: Arc<EventBudget>,
     pub limits: Limits,
     pub settings: RwLock<Arc<Settings>>,
     /// No other lock is taken under this one.

@@ -4,10 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Duration;
 
-use weir_model::{DeliveryReceipt, FairnessKey, GroupNumber, Message, Mode, Offset, Time};
+use weir_model::{DeliveryReceipt, EventKind, FairnessKey, GroupNumber, Message, Mode, Offset, Time};
 
 use super::backlog::BacklogRuntime;
 use super::cancel_index::CancelIndex;
+use super::events::{Event, EventLog};
 use super::kept::DeadLetterResendSchedule;
 use super::rates::RateMeter;
 use super::spill::{count_backlog, holds_dead_letters};
@@ -51,6 +52,7 @@ pub(super) struct QueueRuntime {
     pub backlog: BacklogRuntime,
     pub rates: RateMeter,
     pub cancel_index: Option<Box<CancelIndex>>,
+    pub events: Option<Box<EventLog>>,
 }
 
 impl QueueRuntime {
@@ -90,6 +92,7 @@ impl QueueTxn<'_> {
         if !queue.is_backlog {
             runtime.rates.advance(now, || groups.totals_with(*totals));
         }
+        runtime.events.iter_mut().for_each(|events| events.follow_budget());
         let effects = TxnEffects::default();
         let mut txn = QueueTxn { queue, services, contents, effective, totals, now, runtime, effects };
         let result = act(groups, &mut txn);
@@ -144,12 +147,15 @@ impl QueueTxn<'_> {
 
     pub(crate) fn store(&mut self, messages: Vec<Message>) {
         let ledger = &self.contents.ledger;
-        let offsets = (ledger.next_offset.0..).map(Offset);
+        let first = ledger.next_offset;
+        let stored = Event::new(EventKind::Stored).because(messages.first().filter(|it| it.is_kept()).map(|_| "kept"));
+        let offsets = (first.0..).map(Offset);
         let ids = Vec::from_iter(
             messages.iter().zip(offsets).filter_map(|(it, offset)| Some((it.tags().cancel_id?, offset))),
         );
         // Seeking needs times in order, and neither two threads nor two runs of the broker share a clock exactly.
-        self.change(QueueChange::Store { first: ledger.next_offset, at: self.now.max(ledger.newest), messages });
+        self.change(QueueChange::Store { first, at: self.now.max(ledger.newest), messages });
+        self.note_range(stored, first..self.contents.ledger.next_offset);
         if !ids.is_empty() {
             self.runtime.cancel_index.get_or_insert_default().add(ids, &self.contents.ledger.held);
         }

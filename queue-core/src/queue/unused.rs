@@ -5,9 +5,9 @@
 
 use std::time::Duration;
 
-use weir_model::{Mode, Time};
+use weir_model::{EventKind, Mode, Time};
 
-use super::{Group, Groups, QueueTxn};
+use super::{Event, Group, Groups, QueueTxn};
 use crate::storage::OffsetSet;
 
 /// A group that had members for this long is no mere look, and they get as long to come back.
@@ -100,6 +100,6 @@ pub(super) fn drop_for_unused_groups(groups: &mut Groups, txn: &mut QueueTxn<'_>
             );
         }
     }
-    let count = groups.remove(dropped, txn);
+    let count = groups.remove(dropped, Event::new(EventKind::Removed).because("group-unused"), txn);
     txn.count_dropped(count, "group-unused");
 }

@@ -6,7 +6,9 @@ use weir_model::{QueueName, Time};
 
 use crate::clock::is_clock_table;
 use crate::namespace::Namespace;
-use crate::state::{Checkpoint, EDITED_ROW, Ledger, METADATA_TABLE, TableContents, has_data, recover};
+use crate::state::{
+    Checkpoint, EDITED_ROW, HISTORY_TABLE, LOGINS_TABLE, Ledger, METADATA_TABLE, TableContents, has_data, recover,
+};
 use crate::storage::{
     CHECKPOINT_FILE, COPY_FILE, Disk, FileFormat, IoContext, LOG_FILES, Lsn, MEMBER_FILE, SEGMENT_FILES, StorageResult,
     WATERMARK_FILE, atomic_file,
@@ -74,11 +76,12 @@ impl DirectoryUse {
 }
 
 /// Whether no client or operator has left anything. Every start makes the tables, records the clock, and stores what
-/// the configuration file says.
+/// the configuration file says. Charts and sign-ins are not worth keeping either.
 fn is_unused(checkpoint: &Checkpoint, disk: &dyn Disk) -> StorageResult<bool> {
+    let is_incidental = |table: &QueueName| [METADATA_TABLE, HISTORY_TABLE, LOGINS_TABLE].contains(&table.as_str());
     let is_bare = |host: &Namespace, name: &QueueName, ledger: &Ledger| {
         is_clock_table(host, name)
-            || (host.as_str() == Namespace::TABLES && (ledger.held.is_empty() || name.as_str() == METADATA_TABLE))
+            || (host.as_str() == Namespace::TABLES && (ledger.held.is_empty() || is_incidental(name)))
     };
     if !checkpoint.queues.iter().all(|queue| is_bare(&queue.host, &queue.name, &queue.ledger)) {
         return Ok(false);

@@ -18,6 +18,10 @@ use crate::storage::{Block, BlockEntries, Disk, Lsn, OffsetSet, QueueNumber, Sto
 pub const METADATA_TABLE: &str = "metadata";
 /// The key of a row there, which says that the table has more than a file would give it again.
 pub const EDITED_ROW: &str = "edited";
+/// The table that has the samples for the dashboard's charts.
+pub const HISTORY_TABLE: &str = "history";
+/// The table that has the operators who are signed in.
+pub const LOGINS_TABLE: &str = "logins";
 
 /// It is called under the core's locks, so it must only note what it is told.
 pub trait DefinitionObserver: Send + Sync {

@@ -1,6 +1,6 @@
 //! What a ledger knows of fairness keys, cancel ids, and jobs that were cancelled or made due.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use weir_model::{CancelCommand, GroupNumber, MessageTags, Offset, Time};
@@ -21,6 +21,9 @@ pub(crate) struct JobLedger {
     pub cancelled: VecDeque<CancelledMessage>,
     /// The cancels that had a `dedup-id`, oldest first.
     pub past_cancels: VecDeque<PastCancel>,
+    /// The last of those for each command.
+    #[serde(skip)]
+    last_cancels: HashMap<CancelCommand, (Time, CancelCounts)>,
     /// The held messages whose publisher's delay an operator has ended.
     pub made_due: OffsetSet,
 }
@@ -54,7 +57,13 @@ impl JobLedger {
     }
 
     pub(super) fn note_cancel(&mut self, cancel: PastCancel) {
-        self.past_cancels.drain(..self.past_cancels.len().saturating_sub(REMEMBERED_CANCELS - 1));
+        if self.past_cancels.len() >= REMEMBERED_CANCELS
+            && let Some(oldest) = self.past_cancels.pop_front()
+            && self.last_cancels.get(&oldest.command).is_some_and(|&(at, _)| at == oldest.at)
+        {
+            self.last_cancels.remove(&oldest.command);
+        }
+        self.last_cancels.insert(cancel.command, (cancel.at, cancel.counts));
         self.past_cancels.push_back(cancel);
     }
 }
@@ -77,8 +86,7 @@ impl Ledger {
     /// What the same command has found, if it has a `dedup-id` and was carried out after `since`.
     pub(crate) fn counts_of_past(&self, command: CancelCommand, since: Time) -> Option<CancelCounts> {
         let jobs = command.dedup_id.and(self.jobs.as_ref())?;
-        let mut recent = jobs.past_cancels.iter().rev().take_while(|past| past.at > since);
-        recent.find(|past| past.command == command).map(|past| past.counts)
+        jobs.last_cancels.get(&command).filter(|&&(at, _)| at > since).map(|&(_, counts)| counts)
     }
 
     pub(crate) fn was_made_due(&self, offset: Offset) -> bool {
@@ -124,6 +132,9 @@ impl StoredJobState {
     }
 
     pub(super) fn restore(mut self, ledger: &mut Ledger) {
+        if let Some(jobs) = &mut self.jobs {
+            jobs.last_cancels = jobs.past_cancels.iter().map(|past| (past.command, (past.at, past.counts))).collect();
+        }
         ledger.jobs = self.jobs;
         for (key, progress) in &mut ledger.groups {
             progress.rates = self.rates.remove(key);

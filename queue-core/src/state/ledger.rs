@@ -229,6 +229,14 @@ impl Ledger {
             || (offset < group.delivered_below && !group.owed.contains(offset) && !self.unclaimed.contains(offset))
     }
 
+    /// The messages that wait for a group although the queue has classic ones, because none of those is to get them.
+    pub(crate) fn unwanted(&self) -> OffsetSet {
+        let has_groups = self.mode == Mode::Classic && self.groups.values().any(|it| it.mode == Mode::Classic);
+        let mut unwanted = if has_groups { self.unclaimed.clone() } else { OffsetSet::default() };
+        self.owing().for_each(|(_, progress)| unwanted.subtract(&progress.owed));
+        unwanted
+    }
+
     /// How many of these held messages were still to be worked on.
     pub(crate) fn count_wanted(&self, offsets: &OffsetSet) -> u64 {
         if self.mode == Mode::Classic {
@@ -290,7 +298,7 @@ impl Ledger {
     }
 
     /// The held messages from `first` on that any group may have.
-    fn open_from(&self, first: Offset) -> OffsetSet {
+    pub(crate) fn open_from(&self, first: Offset) -> OffsetSet {
         let mut open = self.held.within(first..self.next_offset);
         open.subtract(&self.reserved);
         open

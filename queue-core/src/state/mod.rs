@@ -26,7 +26,9 @@ mod shared_record;
 
 pub(crate) use self::checkpoint::{BlocksBySegment, Checkpoint, QueueCheckpoint};
 pub(crate) use self::contents::QueueContents;
-pub use self::definitions::{DefinitionChange, DefinitionObserver, EDITED_ROW, METADATA_TABLE, QueueDefinition};
+pub use self::definitions::{
+    DefinitionChange, DefinitionObserver, EDITED_ROW, HISTORY_TABLE, LOGINS_TABLE, METADATA_TABLE, QueueDefinition,
+};
 pub(crate) use self::definitions::{DefinitionFeed, TableContents};
 pub(crate) use self::failure_note::{FailureKind, FailureNote};
 pub(crate) use self::filter_index::FilterIndex;

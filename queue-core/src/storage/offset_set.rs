@@ -206,6 +206,36 @@ impl OffsetSet {
         })
     }
 
+    /// The unbroken runs of offsets, in order.
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = Range<Offset>> {
+        let in_words = self.words_from(Offset(0)).flat_map(|(base, mut word)| {
+            iter::from_fn(move || {
+                let start = word.trailing_zeros();
+                let end = start + word.checked_shr(start)?.trailing_ones();
+                word &= u64::MAX.unbounded_shl(end);
+                Some(Offset(base + u64::from(start))..Offset(base + u64::from(end)))
+            })
+        });
+        let mut in_words = in_words.peekable();
+        iter::from_fn(move || {
+            let mut range = in_words.next()?;
+            while let Some(next) = in_words.next_if(|next| next.start == range.end) {
+                range.end = next.end;
+            }
+            Some(range)
+        })
+    }
+
+    /// The lowest of the `count` highest offsets.
+    pub(crate) fn first_of_last(&self, count: u64) -> Option<Offset> {
+        let mut after = 0;
+        let (index, _) = self.chunks.iter().rfind(|(_, chunk)| {
+            after += chunk.len();
+            after >= count.min(self.len)
+        })?;
+        self.iter_from(Offset(index * CHUNK_BITS)).nth(after.saturating_sub(count) as usize)
+    }
+
     pub(crate) fn count_in(&self, range: RangeInclusive<Offset>) -> u64 {
         let Offset(last) = *range.end();
         let words = self.words_from(*range.start()).take_while(|&(base, _)| base <= last);
@@ -321,6 +351,9 @@ mod tests {
                 prop_assert_eq!(set.first_from(high), tree.range(high..).next().copied());
                 prop_assert!(set.iter_from(low).eq(tree.range(low..).copied()));
                 prop_assert_eq!(set.last(), tree.last().copied());
+                prop_assert_eq!(set.first_of_last(len + 1), tree.iter().rev().take(len as usize + 1).next_back().copied());
+                prop_assert!(set.ranges().flat_map(|range| range.start.0..range.end.0).eq(tree.iter().map(|it| it.0)));
+                prop_assert!(set.ranges().all(|range| !tree.contains(&range.end)));
                 let (mut rest, part) = (set.clone(), set.within(low..high));
                 rest.subtract(&part);
                 prop_assert_eq!(&part, &tree.range(low..high).copied().collect());

@@ -21,6 +21,7 @@ mod subscriber;
 mod subscription;
 mod topics;
 mod tree;
+mod watch;
 
 pub use buffer::{STALL_TIMEOUT, SubscriberOverflow};
 pub use delivery::{DeliveryAttributes, OwnedTopicDelivery, TopicDelivery};
@@ -34,3 +35,4 @@ pub use run::{MessageRun, weight};
 pub use subscriber::{LagGauge, SubscribeError, TopicSubscriber};
 pub use subscription::{Qos, SubscriptionTerms, split_share};
 pub use topics::{TopicStats, Topics};
+pub use watch::{SeenMessage, WatchReport};

@@ -4,6 +4,7 @@
 //! that order, however many messages it matches, and skips each branch that it does not.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter;
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use weir_model::{Content, MemoryLevel, Message, Offset, QueueName, Refusal, Time
 
 use crate::delivery::{DeliveryAttributes, TopicDelivery};
 use crate::subscription::{Qos, SYSTEM_PREFIX, SubscriptionTerms};
+use crate::watch::SeenMessage;
 
 pub const DEFAULT_RETAINED_BYTES: usize = 512 << 20;
 /// About what the maps take for one message.
@@ -25,6 +27,8 @@ const SEPARATOR: &str = "\0";
 const PAST_BRANCH: &str = "\x01";
 /// How far a new subscription looks for its first message.
 const PROBE_STEPS: usize = 16;
+/// How far a search for an operator looks in one turn.
+const PAGE_STEPS: usize = 4096;
 
 pub(crate) struct RetainedStore {
     table: Table,
@@ -167,6 +171,35 @@ impl RetainedStore {
             self.save(keys, now);
         }
         count
+    }
+
+    pub(crate) fn page(
+        &self,
+        filter: &str,
+        cursor: &str,
+        limit: usize,
+        now: Time,
+    ) -> (Vec<SeenMessage>, Option<String>) {
+        let cursor = RetainedCursor { from: cursor.to_owned(), ..RetainedCursor::default() };
+        let attributes = SubscriptionTerms::from(Qos::ExactlyOnce).attributes(true);
+        let (mut scan, mut found) = (RetainedScan { attributes, version: u64::MAX, cursor }, Vec::new());
+        let mut take = |offer @ TopicDelivery { message, attributes, since }: TopicDelivery<'_>| {
+            let (has_room, size) = (found.len() < limit, message.body().len());
+            if has_room && offer.time_left(now).is_none_or(|left| !left.is_zero()) {
+                found.push(SeenMessage {
+                    message: message.clone(),
+                    size,
+                    qos: attributes.qos,
+                    retain: true,
+                    at: since,
+                });
+            }
+            has_room
+        };
+        // The lock is released between the turns, so that publishers do not wait for a long search.
+        let mut turns = iter::repeat_with(|| self.resume(filter, &mut scan, &mut { PAGE_STEPS }, &mut take));
+        let stop = turns.find(|stop| *stop != ScanStop::OutOfSteps);
+        (found, (stop == Some(ScanStop::Declined)).then_some(scan.cursor.from))
     }
 
     /// For a subscription that is already in place. None if it is soon clear that nothing matches.

@@ -12,6 +12,7 @@ use crate::dropped::{DropCounters, DropReason};
 use crate::retained::RetainedStore;
 use crate::room::SubscriberRoom;
 use crate::tree::SubscriptionTree;
+use crate::watch::{SeenMessage, Watches};
 
 /// Counts across all topics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,6 +37,7 @@ pub(crate) struct TopicsState {
     pub retained: RetainedStore,
     pub subscriptions: AtomicUsize,
     pub totals: Arc<BufferTotals>,
+    pub watches: Watches,
 }
 
 impl Topics {
@@ -50,6 +52,7 @@ impl Topics {
             retained: RetainedStore::open(engine, now)?,
             subscriptions: AtomicUsize::default(),
             totals: BufferTotals { dropped: DropCounters::new(), holders: AtomicUsize::default() }.into(),
+            watches: Watches::default(),
         })))
     }
 
@@ -60,6 +63,12 @@ impl Topics {
 
     pub fn is_retained(&self, topic: &str) -> bool {
         self.0.retained.has(topic)
+    }
+
+    /// Up to `limit` of the retained messages that match `filter`, and the `cursor` for the rest if there are more. The
+    /// first page has an empty cursor.
+    pub fn retained(&self, filter: &str, cursor: &str, limit: usize, now: Time) -> (Vec<SeenMessage>, Option<String>) {
+        self.0.retained.page(filter, cursor, limit, now)
     }
 
     /// Removes a topic's retained message, if it has one. The disk need not have room.

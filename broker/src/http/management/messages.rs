@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use axum::response::Response;
-use data_encoding::BASE64;
+use data_encoding::{BASE64, BASE64_MIME};
 use serde_json::{Value, json};
 use weir_amqp091::BasicMessage;
 use weir_gateway::Consumer;
@@ -38,7 +38,7 @@ fn read_message(fields: Fields<'_>, exchange: &str) -> Result<BasicMessage, Stri
     let payload = fields.required("payload")?.as_bytes();
     let body = match fields.required("payload_encoding")? {
         "string" => payload.to_vec(),
-        "base64" => BASE64.decode(payload).map_err(|error| format!("the payload is not base64: {error}"))?,
+        "base64" => BASE64_MIME.decode(payload).map_err(|error| format!("the payload is not base64: {error}"))?,
         _ => return Err("payload_encoding must be string or base64".into()),
     };
     Ok(BasicMessage {

@@ -6,6 +6,9 @@ use std::ops::Range;
 use std::task::Poll;
 
 use axum::Json;
+use axum::extract::{FromRequestParts, Query};
+use serde::Deserialize;
+use utoipa::IntoParams;
 use weir_api::{DeadLetterProgress, DeadLetterQueue, Page, Selection};
 use weir_core::{AdminError, DeadLetterBatchResult, DeadLetterSelection, Lsn, QueueAdmin};
 use weir_model::{Offset, PublishTarget, QueueName, Time};
@@ -15,18 +18,31 @@ use crate::clock;
 
 type DeadLetterAction = fn(&QueueAdmin, &DeadLetterSelection<'_>, Time) -> Result<DeadLetterBatchResult, AdminError>;
 
+#[derive(Deserialize, FromRequestParts, IntoParams)]
+#[from_request(via(Query))]
+#[into_params(parameter_in = Query)]
+pub(super) struct GroupQuery {
+    /// Count only the dead letters that the group with this id failed.
+    group: Option<String>,
+}
+
 /// List the queues in which a queue's dead letters can end up.
 ///
 /// These are its `.dlq` if that exists, and then those that its dead-letter exchange leads to.
 #[utoipa::path(get, path = "/queues/{queue}/dead-letter-queues", tag = "dead letters",
-    params(QueuePath, VirtualHostQuery, PageQuery),
+    params(QueuePath, VirtualHostQuery, GroupQuery, PageQuery),
     responses((status = OK, description = "A page of queues.", body = Page<DeadLetterQueue>)))]
-pub(super) async fn list_holders(api: ApiRequest, path: QueuePath, paging: PageQuery) -> PageReply<DeadLetterQueue> {
+pub(super) async fn list_holders(
+    api: ApiRequest,
+    path: QueuePath,
+    GroupQuery { group }: GroupQuery,
+    paging: PageQuery,
+) -> PageReply<DeadLetterQueue> {
     api.blocking(move |api| {
-        let (queue, now) = (path.find(api)?, clock::now());
-        let (dlq, exchanges) = (queue.name().dead_letter_queue(), api.serving.backend.exchanges());
+        let (origin, now) = (path.name()?, clock::now());
+        let (dlq, exchanges) = (origin.dead_letter_queue(), api.serving.backend.exchanges());
         let mut names = BTreeSet::from([dlq.clone()]);
-        match queue.dead_letter_route(now) {
+        match source_of(api, &origin)?.and_then(|queue| queue.dead_letter_route(now)) {
             Some((exchange, key)) if exchange.is_empty() => {
                 names.extend(key.and_then(|key| QueueName::new(PublishTarget::parse(&key).ok()?.queue).ok()));
             }
@@ -41,25 +57,36 @@ pub(super) async fn list_holders(api: ApiRequest, path: QueuePath, paging: PageQ
             None => {}
         }
         let admin = api.engine.admin();
-        let holders =
-            names.iter().filter(|name| *name != queue.name()).filter_map(|name| admin.queue(name.as_str()).ok());
+        let holders = names.iter().filter(|name| **name != origin).filter_map(|name| admin.queue(name.as_str()).ok());
         let page = paging.page(holders.collect(), |it| ((*it.name() != dlq).into(), it.name().as_str(), ""))?;
         Ok(Json(page.filter_map(|it| {
-            Some(DeadLetterQueue { name: it.name().as_str().to_owned(), messages: it.message_count(now) })
+            let (origin, all) = (Some(&origin).filter(|_| *it.name() != dlq), Offset(0)..Offset(u64::MAX));
+            let selection = DeadLetterSelection { origin, group: group.as_deref(), ..DeadLetterSelection::new(all) };
+            let (dead_letters, _) = it.find_dead_letters(&selection, now).ok()?;
+            Some(DeadLetterQueue { name: it.name().as_str().to_owned(), messages: it.message_count(now), dead_letters })
         })))
     })
     .await
 }
 
+/// None if the queue has been deleted, and has left its `.dlq` behind.
+fn source_of(api: &ApiRequest, queue: &QueueName) -> Result<Option<QueueAdmin>> {
+    let admin = api.engine.admin();
+    let or_orphan = |missing| admin.queue(queue.dead_letter_queue().as_str()).map(|_| None).map_err(|_| missing);
+    Ok(admin.queue(queue.as_str()).map(Some).or_else(or_orphan)?)
+}
+
 /// The queue that holds dead letters of `queue`, and the origin that tells those from any others there.
 pub(super) fn holder_of(
     api: &ApiRequest,
-    queue: &QueueAdmin,
+    queue: &QueueName,
     named: Option<&str>,
 ) -> Result<Option<(QueueAdmin, Option<QueueName>)>> {
-    match named.filter(|&name| name != queue.name().dead_letter_queue().as_str()) {
-        Some(name) => Ok(Some((api.engine.admin().queue(name)?, Some(queue.name().clone())))),
-        None => Ok(queue.dead_letter_queue().map(|dlq| (dlq, None))),
+    let (admin, dlq) = (api.engine.admin(), queue.dead_letter_queue());
+    source_of(api, queue)?;
+    match named.filter(|&name| name != dlq.as_str()) {
+        Some(name) => Ok(Some((admin.queue(name)?, Some(queue.clone())))),
+        None => Ok(admin.queue(dlq.as_str()).ok().map(|dlq| (dlq, None))),
     }
 }
 
@@ -96,10 +123,10 @@ async fn apply(
     if selection.limit == Some(0) {
         return Err(ApiError::bad_request("limit must be at least 1"));
     }
-    let queue = path.find(api)?;
+    let queue = path.name()?;
     let found = match (selection.kept, selection.r#in.as_deref()) {
         (Some(true), Some(_)) => return Err(ApiError::bad_request("kept dead letters are in the queue itself")),
-        (Some(true), None) => Some((queue.clone(), None)),
+        (Some(true), None) => Some((path.find(api)?, None)),
         (_, named) => holder_of(api, &queue, named)?,
     };
     let Some((holder, origin)) = found else { return Ok(DeadLetterProgress::default()) };
@@ -133,7 +160,7 @@ async fn apply(
         }
         poll_fn(|cx| if api.engine.admin().is_behind(cx.waker()) { Poll::Pending } else { Poll::Ready(()) }).await;
     }
-    tracing::info!(queue = ?queue.name(), done = progress.done, skipped = progress.skipped, "{did} dead letters");
+    tracing::info!(?queue, done = progress.done, skipped = progress.skipped, "{did} dead letters");
     api.commit(lsn).await;
     Ok(DeadLetterProgress { next: ranges.last().map(|rest| rest.start), ..progress })
 }

@@ -136,14 +136,16 @@ pub(super) async fn create_binding(api: ApiRequest, Json(new): Json<NewBinding>)
 #[utoipa::path(delete, path = "/bindings/{id}", tag = "exchanges", params(("id" = String, Path), VirtualHostQuery),
     responses((status = NO_CONTENT, description = "It is deleted.")))]
 pub(super) async fn delete_binding(api: ApiRequest, Path(id): Path<String>) -> Result<NoContent> {
-    let wanted = u64::from_str_radix(&id, 16).ok();
-    let find = move |api: &ApiRequest| {
-        api.serving.backend.exchanges().bindings(&api.engine).into_iter().find(|it| Some(it.id()) == wanted)
-    };
-    let unknown = || ApiError::not_found("no-such-binding", format_args!("no binding {}", QuotedText::from(&*id)));
-    let binding = api.blocking(find).await.ok_or_else(unknown)?;
+    let binding = api.blocking(move |api| find_binding(api, &id)).await?;
     let lsn = api.serving.backend.exchanges().remove(&api.engine, &binding, clock::now())?;
     tracing::info!(exchange = ?binding.source(), destination = ?destination(&binding).0, "deleted a binding");
     api.commit(lsn).await;
     Ok(NoContent)
+}
+
+/// This blocks.
+pub(super) fn find_binding(api: &ApiRequest, id: &str) -> Result<BindingRef> {
+    let wanted = u64::from_str_radix(id, 16).ok();
+    let found = api.serving.backend.exchanges().bindings(&api.engine).into_iter().find(|it| Some(it.id()) == wanted);
+    found.ok_or_else(|| ApiError::not_found("no-such-binding", format_args!("no binding {}", QuotedText::from(id))))
 }

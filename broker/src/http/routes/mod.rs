@@ -9,8 +9,11 @@ mod documents;
 mod exchanges;
 mod group_control;
 mod groups;
+mod history;
+mod impact;
 mod imports;
 mod job_control;
+mod login;
 mod messages;
 mod policies;
 mod publish;
@@ -20,6 +23,7 @@ mod roles;
 mod schedules;
 mod sessions;
 mod status;
+mod topics;
 mod users;
 mod virtual_hosts;
 
@@ -44,6 +48,14 @@ type PageReply<T> = Reply<Page<T>>;
 pub(super) fn all() -> OpenApiRouter<Arc<Node>> {
     OpenApiRouter::new()
         .routes(routes!(status::show_status))
+        .routes(routes!(login::show_login, login::sign_in, login::sign_out))
+        .routes(routes!(history::show_history))
+        .routes(routes!(history::show_queue_history))
+        .routes(routes!(history::show_group_history))
+        .routes(routes!(impact::of_queue))
+        .routes(routes!(impact::of_group))
+        .routes(routes!(impact::of_exchange))
+        .routes(routes!(impact::of_binding))
         .routes(routes!(queues::list_queues, queues::create_queue))
         .routes(routes!(queues::show_queue, queues::delete_queue))
         .routes(routes!(queue_settings::change_settings))
@@ -70,6 +82,9 @@ pub(super) fn all() -> OpenApiRouter<Arc<Node>> {
         .routes(routes!(bridges::list_bridges))
         .routes(routes!(sessions::list_sessions, sessions::delete_sessions))
         .routes(routes!(sessions::delete_session))
+        .routes(routes!(topics::watch_topics))
+        .routes(routes!(topics::list_retained, topics::delete_retained))
+        .routes(routes!(topics::publish_to_topic))
         .routes(routes!(exchanges::list_exchanges, exchanges::create_exchange))
         .routes(routes!(exchanges::delete_exchange))
         .routes(routes!(exchanges::list_bindings, exchanges::create_binding))

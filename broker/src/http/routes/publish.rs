@@ -5,11 +5,10 @@ use axum::body::HttpBody;
 use axum::extract::{FromRequestParts, Query, Request};
 use axum::http::{StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, NoContent, Response};
-use data_encoding::BASE64;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Deserialize;
 use utoipa::IntoParams;
-use weir_api::{Encoding, Publish, Published};
+use weir_api::{Publish, Published};
 use weir_gateway::{Address, PublishResult};
 use weir_model::{
     Content, PropertyFormat, PublishReceipt, QUEUE_PREFIX, QueueName, QueueSource, QuotedText, Refusal, Value,
@@ -18,6 +17,7 @@ use weir_model::{
 
 use super::{ApiError, ApiRequest, QueuePath, Result, VirtualHostQuery};
 use crate::clock;
+use crate::http::convert;
 use crate::http::extract::{max_publish_bytes, receive};
 
 /// A queue's name may have characters that a header cannot.
@@ -58,12 +58,7 @@ pub(super) async fn publish(
     }
     let Json::<Publish>(message) = receive(request, max_request_bytes, &api).await?;
     let address = address(&queue, message.key.as_deref().unwrap_or_default())?;
-    let body = match message.encoding.unwrap_or_default() {
-        Encoding::Text => message.body.into_bytes(),
-        Encoding::Base64 => BASE64
-            .decode(message.body.as_bytes())
-            .map_err(|error| ApiError::bad_request(format_args!("the body is not base64: {error}")))?,
-    };
+    let body = convert::decode_body(message.body, message.encoding)?;
     let headers = || message.headers.iter().flatten().map(|(name, value)| (name.as_str(), value.as_str()));
     let correlation_id = message.correlation_id.as_deref().map(str::as_bytes);
     let properties = weir_mqtt::compose_properties(message.content_type.as_deref(), correlation_id, headers())?;

@@ -5,7 +5,7 @@ use serde_json::Value;
 use weir_api::{Mode, QueueDetail, SettingInEffect, Settings};
 use weir_core::{ExpectedDrop, PlainConsumerSettings, QueueAdmin, QueueOverrides, SettingSource, SettingsReport};
 use weir_metadata::objects::{Queue, settings};
-use weir_model::Overflow;
+use weir_model::{DEFAULT_GROUP, Overflow, QueueType};
 
 use super::{ApiError, ApiRequest, QueuePath, Reply, VirtualHostQuery};
 use crate::clock;
@@ -53,13 +53,23 @@ pub(super) async fn change_settings(
 }
 
 pub(super) fn detail(api: &ApiRequest, queue: &QueueAdmin) -> QueueDetail {
-    let mut report = queue.settings(clock::now());
+    let (mut report, groups) = (queue.settings(clock::now()), queue.report(clock::now()).groups);
     let queue = convert::queue(queue, api.engine.virtual_host(), clock::now());
     // A stream drops its oldest and goes by its retention alone, whatever it inherits.
     if queue.r#type == Mode::Stream {
         (report.in_effect.overflow, report.in_effect.message_ttl) = (Overflow::DropOldest, None);
     }
+    let has_only_plain = report.arguments.is_some() && groups.iter().all(|it| !it.named && it.id == DEFAULT_GROUP);
+    if has_only_plain {
+        report.in_effect.delivery_limit = report.for_plain_consumers.delivery_limit;
+    }
+    let has_mode = |mode: Mode| queue.r#type == mode || groups.iter().any(|group| Mode::from(group.mode) == mode);
+    let consumers =
+        Consumers { has_only_plain, has_classic: has_mode(Mode::Classic), has_stream: has_mode(Mode::Stream) };
+    let keys = settings::flat(&QueueOverrides::all_of(&report.in_effect)).into_keys();
+    let without_effect = keys.filter_map(|key| Some((key.into(), why_without_effect(key, &report, consumers)?.into())));
     QueueDetail {
+        without_effect: without_effect.collect(),
         queue,
         settings: Settings(settings::in_effect(&report.in_effect)),
         own_settings: Settings(settings::written(&report.set_by(&SettingSource::Api))),
@@ -88,6 +98,38 @@ fn sources(report: &SettingsReport) -> Vec<SettingInEffect> {
         Some(SettingInEffect { key: key.to_owned(), value, source: shown, policy, plain_consumers })
     };
     settings::flat(&QueueOverrides::all_of(&report.in_effect)).into_iter().filter_map(in_effect).collect()
+}
+
+/// Who consumes a queue, or is expected to.
+#[derive(Clone, Copy)]
+struct Consumers {
+    has_only_plain: bool,
+    has_classic: bool,
+    has_stream: bool,
+}
+
+fn why_without_effect(key: &str, report: &SettingsReport, consumers: Consumers) -> Option<&'static str> {
+    const OF_LEASES: [&str; 7] =
+        ["visibility_", "max_delivery_", "delivery_", "retry.", "steal_", "consumer_", "per_key."];
+    let settings = &report.in_effect;
+    Some(match key {
+        "message_ttl" | "overflow" if report.queue_type == QueueType::Stream => "a stream goes by its retention alone",
+        _ if !consumers.has_classic && OF_LEASES.iter().any(|start| key.starts_with(start)) => {
+            "the queue has no classic group"
+        }
+        "auto_commit_interval" if !consumers.has_stream => "the queue has no stream group",
+        "max_delivery_count" if settings.delivery_limit.is_some() => "delivery_limit takes its place",
+        "consumer_timeout" | "default_prefetch" if consumers.has_only_plain => "it is not for plain AMQP consumers",
+        _ if consumers.has_only_plain && !applies_to_plain(key, report.for_plain_consumers) => {
+            "plain AMQP consumers get it only if it is set for the queue"
+        }
+        "dead_letter_routing_key" | "dead_letter_strategy" | "dead_letter_refused"
+            if settings.dead_letter_exchange.is_none() =>
+        {
+            "the queue has no dead_letter_exchange"
+        }
+        _ => return None,
+    })
 }
 
 fn applies_to_plain(key: &str, plain: PlainConsumerSettings) -> bool {

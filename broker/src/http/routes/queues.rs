@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 use weir_api::{NewQueue, Page, Queue, QueueDetail, RemovedCount};
 use weir_core::{QueueAdmin, QueueOverrides};
 use weir_metadata::objects::settings;
-use weir_model::DeleteConditions;
+use weir_model::{DeleteConditions, Offset};
 
 use super::queue_settings::detail;
 use super::{ApiError, ApiRequest, Created, PageQuery, PageReply, QueuePath, Reply, SearchQuery, VirtualHostQuery};
@@ -84,13 +84,26 @@ pub(super) async fn show_queue(api: ApiRequest, path: QueuePath) -> Reply<QueueD
     api.blocking(move |api| Ok(Json(detail(api, &path.find(api)?)))).await
 }
 
+/// A mistyped bound must not purge everything, so these are all that may be given.
+#[derive(Deserialize, FromRequestParts, IntoParams)]
+#[from_request(via(Query))]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PurgeQuery {
+    /// Only the messages below this offset.
+    until: Option<u64>,
+    #[param(ignore)]
+    #[serde(rename = "vhost")]
+    _vhost: Option<String>,
+}
+
 /// Drop a queue's messages, except those that are out with a member and the dead letters that it keeps.
-#[utoipa::path(post, path = "/queues/{queue}/purge", tag = "queues", params(QueuePath, VirtualHostQuery),
+#[utoipa::path(post, path = "/queues/{queue}/purge", tag = "queues", params(QueuePath, VirtualHostQuery, PurgeQuery),
     responses((status = OK, description = "They are gone.", body = RemovedCount)))]
-pub(super) async fn purge_queue(api: ApiRequest, path: QueuePath) -> Reply<RemovedCount> {
+pub(super) async fn purge_queue(api: ApiRequest, path: QueuePath, query: PurgeQuery) -> Reply<RemovedCount> {
     let purged = api.change(move |api| {
         let queue = path.find(api)?;
-        let removed = queue.purge(clock::now());
+        let removed = queue.purge_below(Offset(query.until.unwrap_or(u64::MAX)), clock::now());
         tracing::info!(queue = ?queue.name(), messages = removed.messages, "purged a queue");
         Ok((RemovedCount { removed: removed.messages }, removed.lsn))
     });
@@ -122,7 +135,7 @@ pub(super) async fn delete_queue(api: ApiRequest, path: QueuePath, conditions: D
         DeleteConditions { unused: conditions.if_unused == Some(true), empty: conditions.if_empty == Some(true) };
     let deleted = api.change(move |api| {
         let removed = path.find(api)?.delete(only, clock::now())?;
-        Ok((RemovedCount { removed: removed.messages }, removed.lsn))
+        Ok((RemovedCount { removed: removed.messages + removed.in_flight }, removed.lsn))
     });
     deleted.await.map(Json)
 }

@@ -23,6 +23,7 @@ pub(super) async fn show_status(api: ApiRequest) -> Reply<BrokerStatus> {
         let mut status = BrokerStatus {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             started_at: Timestamp(api.node.started_at),
+            now: Timestamp(clock::system()),
             node_id: api.node.cluster.as_ref().map(Cluster::id),
             virtual_hosts: names.filter(|name| api.principal.may_use_virtual_host(name)).collect(),
             listeners: api.node.listeners.clone(),

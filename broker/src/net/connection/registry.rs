@@ -22,7 +22,8 @@ use weir_model::Time;
 
 use crate::net::limiter::ConnectionPermit;
 
-const IDS_PER_TERM: u64 = 1_000_000_000;
+/// No broker accepts this many connections a millisecond for long. Ids stay below 2^53, so JavaScript can hold them.
+const IDS_PER_MS: u64 = 1000;
 
 #[derive(Default)]
 pub(crate) struct ConnectionRegistry {
@@ -70,6 +71,11 @@ pub(crate) fn gauge(protocol: Protocol) -> Gauge {
 }
 
 impl ConnectionRegistry {
+    /// Keeps the ids above those of earlier runs and leaders, so that an operator's old list closes nobody else.
+    pub(crate) fn numbered_from(start: Time) -> Self {
+        Self { last_id: (start.as_ms() * IDS_PER_MS).into(), ..Self::default() }
+    }
+
     /// Adds a connection. `waker` is woken when an operator closes it.
     pub(crate) fn register(
         self: &Arc<Self>,
@@ -86,11 +92,6 @@ impl ConnectionRegistry {
     /// For the leader to list the connections of every node.
     pub(crate) fn directory(self: &Arc<Self>) -> Box<dyn ConnectionDirectory> {
         Box::new(RemoteConnections(self.clone()))
-    }
-
-    /// Keeps the ids apart from those of other terms, so that an operator's old list closes nobody else.
-    pub(crate) fn number_for_term(&self, term: u64) {
-        self.last_id.store(term * IDS_PER_TERM, Relaxed);
     }
 
     fn next_id(&self) -> u64 {

@@ -15,7 +15,7 @@ use super::ClusterNode;
 use crate::clock;
 use crate::net::ShutdownSignal;
 use crate::node::workers::WorkerPair;
-use crate::node::{EngineTasks, ServingEngine, committed};
+use crate::node::{EngineTasks, ServingEngine};
 
 /// How long a departing leader waits for its bridges to say goodbye.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
@@ -86,7 +86,6 @@ impl ClusterNode {
         let start = move || {
             let mut links = None;
             let tasks = node.start(engine, workers, |serving, log, sessions| {
-                serving.connections.number_for_term(terms.0.term);
                 let server = LinkServer::open(serving.link_host(), sessions, terms, last_leader, clock::now())?;
                 // A leader's log only hands batches to Raft. A thread of its own would interrupt each step of the links.
                 Ok(vec![("links", Box::new(WorkerPair([Box::new(links.insert(server).clone()), log])))])
@@ -103,5 +102,5 @@ async fn wind_down(serving: &ServingEngine, links: &LinkServer) {
     serving.connections.emptied().await;
     _ = timeout(CLOSE_TIMEOUT, serving.stopping.closed()).await;
     poll_fn(|cx| links.poll_finish(cx.waker())).await;
-    committed(&serving.engine, serving.engine.appended()).await;
+    serving.finish().await;
 }

@@ -2,9 +2,11 @@
 //!
 //! To add a kind, give it a variant of `FindingKind`, and offer its findings to the list in [`collect`].
 
+mod backlogs;
 mod bridges;
 mod files;
 mod list;
+mod node;
 mod queues;
 mod schedules;
 mod sessions;
@@ -47,8 +49,11 @@ impl Node {
 fn collect(node: &Node) -> FindingList {
     let mut list = FindingList::default();
     if let Some(serving) = node.serving() {
-        let huge_bytes = node.memory_budget.min(node.disk.available_bytes().unwrap_or(u64::MAX)) / 2;
+        let free_bytes = node.disk.available_bytes().ok();
+        let huge_bytes = node.memory_budget.min(free_bytes.unwrap_or(u64::MAX)) / 2;
         let (backlog_settings, now) = (serving.engine.settings().session_queues.clone(), clock::now());
+        node::offer_resources(&serving.engine, free_bytes, now, &mut list);
+        node.cluster.iter().for_each(|cluster| node::offer_members(&cluster.local_status(), &mut list));
         queues::offer(&serving.engine, huge_bytes, now, &mut list);
         sessions::offer(&serving.mqtt_server, &backlog_settings, huge_bytes, now, &mut list);
         subscribers::offer(&serving.connections, now, &mut list);

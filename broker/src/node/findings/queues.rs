@@ -5,8 +5,8 @@ use weir_cli::output::counted;
 use weir_core::{Engine, Holdup, SilenceSymptom, SilentConsumer, UnattendedBacklog};
 use weir_model::{QuotedText, Time};
 
-use super::FindingList;
 use super::wording::{age, backlog, command, percent, queue_in};
+use super::{FindingList, backlogs};
 
 /// The queue that a finding is about.
 #[derive(Clone, Copy)]
@@ -19,7 +19,9 @@ pub(super) fn offer(engine: &Engine, huge_bytes: u64, now: Time, list: &mut Find
     for host in engine.virtual_hosts() {
         for admin in host.admin().queues() {
             let queue = QueueInHost { host: host.virtual_host(), name: admin.name().as_str() };
-            for holdup in admin.holdups(huge_bytes, now) {
+            let holdups = admin.holdups(huge_bytes, now);
+            backlogs::offer(queue.host, &admin, &holdups, now, list);
+            for holdup in holdups {
                 match holdup {
                     Holdup::Backlog(it) => list.offer(of_backlog(queue, &it, now), |f| describe_backlog(queue, &it, f)),
                     Holdup::Consumer(it) => {

@@ -8,10 +8,10 @@ use std::task::Waker;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
-use weir_access::Authenticator;
-use weir_core::{DefinitionChange, DefinitionObserver, StorageError, Worker, WorkerProgress};
+use weir_access::{Authenticator, SignIns};
+use weir_core::{DefinitionChange, DefinitionObserver, LOGINS_TABLE, StorageError, Worker, WorkerProgress};
 use weir_metadata::{Key, Kind, Snapshot, SnapshotBuilder};
-use weir_model::Time;
+use weir_model::{QueueName, Time};
 
 /// Folds what the core reports into snapshots, and keeps the logins in step with them. Clones share it.
 #[derive(Clone)]
@@ -24,6 +24,7 @@ struct StoreState {
     /// None until the node has read its data.
     current: watch::Sender<Option<Snapshot>>,
     authenticator: Authenticator,
+    sign_ins: SignIns,
     rights_changed: Notify,
     last_source: AtomicU64,
 }
@@ -50,6 +51,7 @@ impl MetadataStore {
             builder: Mutex::default(),
             current: watch::Sender::new((!has_data).then(Snapshot::default)),
             authenticator,
+            sign_ins: SignIns::default(),
             rights_changed: Notify::new(),
             last_source: AtomicU64::default(),
         }))
@@ -63,6 +65,11 @@ impl MetadataStore {
     /// This never blocks. It has every change that the API has answered, but may lack a client's latest declaration.
     pub(crate) fn current(&self) -> Snapshot {
         self.0.current.borrow().clone().unwrap_or_default()
+    }
+
+    /// Every node knows them, since any node answers for the cluster's state.
+    pub(crate) fn sign_ins(&self) -> &SignIns {
+        &self.0.sign_ins
     }
 
     /// With all that has been logged. This blocks.
@@ -100,7 +107,7 @@ impl LockedStore<'_> {
     pub(super) fn latest(&mut self) -> Snapshot {
         let Self(store, builder) = self;
         let mut inbox = store.inbox.lock();
-        let (replaces, changes) = (mem::take(&mut inbox.replaces), mem::take(&mut inbox.changes));
+        let (replaces, mut changes) = (mem::take(&mut inbox.replaces), mem::take(&mut inbox.changes));
         drop(inbox);
         let before = builder.snapshot().clone();
         if changes.is_empty() && !replaces {
@@ -108,6 +115,7 @@ impl LockedStore<'_> {
         } else if replaces {
             **builder = SnapshotBuilder::default();
         }
+        follow_sign_ins(&store.sign_ins, &mut changes, replaces);
         let changed = changes.into_iter().filter_map(|change| builder.apply(change));
         let mut changed = BTreeSet::from_iter(changed.filter(|key| key.kind.is_access()));
         let after = builder.snapshot().clone();
@@ -120,6 +128,21 @@ impl LockedStore<'_> {
         }
         store.current.send_replace(Some(after.clone()));
         after
+    }
+}
+
+/// Takes the rows of sign-ins out of `changes`. They are no part of a snapshot, which can be exported.
+fn follow_sign_ins(sign_ins: &SignIns, changes: &mut Vec<DefinitionChange>, replaces: bool) {
+    let (fresh, is_sign_in) = (SignIns::default(), |table: &QueueName| table.as_str() == LOGINS_TABLE);
+    changes.retain(|change| match change {
+        DefinitionChange::Row { table, key, row } if is_sign_in(table) => {
+            if replaces { &fresh } else { sign_ins }.set_row(key, row.as_ref());
+            false
+        }
+        _ => true,
+    });
+    if replaces {
+        sign_ins.replace(fresh);
     }
 }
 
@@ -143,7 +166,7 @@ impl Worker for MetadataStore {
 
 impl DefinitionObserver for StoreObserver {
     fn watches(&self, table: &str) -> bool {
-        SnapshotBuilder::reads(table)
+        SnapshotBuilder::reads(table) || table == LOGINS_TABLE
     }
 
     fn replace(&self, all: Vec<DefinitionChange>) {

@@ -12,7 +12,7 @@ pub(super) fn render(list: &FindingList, page: &mut MetricsPage) {
         let series = |severity: Severity| labels(&[("kind", kind.as_str()), ("severity", severity.as_str())]);
         Severity::ALL.map(|severity| (series(severity), list.count(kind, severity)))
     });
-    page.family("weir_findings", "Sessions, subscribers, queues, groups and consumers that hold things up.", counts);
+    page.family("weir_findings", "What needs an operator's attention.", counts);
 
     // Two consumers can have the same name, and a scrape must not have a series twice.
     let mut worst = BTreeMap::<_, u64>::new();

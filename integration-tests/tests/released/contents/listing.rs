@@ -72,7 +72,8 @@ fn groups(api: Api, copy: &str) {
     assert_eq!(of("chores", &["id", "named"]), json!([["named", true], ["unnamed", false]]));
     assert_eq!(of("events", &["id", "mode", "committed_offset"]), json!([["readers", "stream", 3]]));
 
-    let states = ["settled", "dead", "settled", "waiting", "waiting", "settled", "waiting", "waiting"];
+    // The log says that a group is done with a message, and not how that came about.
+    let states = ["unknown", "dead", "unknown", "waiting", "waiting", "unknown", "waiting", "waiting"];
     for (offset, state) in states.into_iter().enumerate() {
         let message = api.get(&format!("/queues/orders-{copy}/messages/{offset}")).ok();
         assert_has(&message["groups"][3], json!({ "group": "workers", "state": state }));

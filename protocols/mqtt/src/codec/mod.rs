@@ -20,6 +20,7 @@ pub use properties::Properties;
 pub use reason::{ProtocolError, ReasonCode};
 pub use server_packet::ServerPacket;
 pub use weir_gateway::Qos;
+pub use wire::is_legal_topic_name;
 pub(crate) use wire::{MAX_FIELD_BYTES, MAX_PACKET_BYTES, is_legal, is_topic_name, legal_text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -141,6 +141,11 @@ pub(crate) fn legal_text(text: &str) -> Cow<'_, str> {
     text.into()
 }
 
+/// Whether text from outside MQTT can serve as a topic name, unchanged.
+pub fn is_legal_topic_name(text: &str) -> bool {
+    is_topic_name(text) && legal_text(text) == text
+}
+
 /// Whether a legal string can be published to.
 pub(crate) fn is_topic_name(text: &str) -> bool {
     !text.is_empty() && !text.bytes().any(|byte| matches!(byte, b'+' | b'#'))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_model::{Filter, GroupNumber, Offset, Time};
+use weir_model::{EventKind, Filter, GroupNumber, Offset, Time};
 
 use super::keys::OrderingKeys;
 use super::limits::{DeliveryLimiter, KeyAvailability};
@@ -15,7 +15,7 @@ use super::unanswered::Unanswered;
 use crate::queue::expiry::deliver_by;
 use crate::queue::retention::{EXPIRY_GRAIN, outlived_max_age};
 use crate::queue::txn::NotLoaded;
-use crate::queue::{MemberNumber, QueueTxn};
+use crate::queue::{Event, MemberNumber, QueueTxn};
 use crate::state::{DeliveryAttempts, FailureKind, GroupChange, Ledger};
 use crate::storage::OffsetSet;
 
@@ -287,6 +287,7 @@ impl Dispatcher {
         }
         let below = on_disk.unwrap_or(unfiltered.end);
         if below > unfiltered.start {
+            txn.note_set(Event::in_group(EventKind::Filtered, self.key), &misses);
             txn.change_group(self.key, GroupChange::FilterBacklog { below, misses });
         }
         on_disk.map_or(Ok(()), |offset| Err(txn.load(offset)))

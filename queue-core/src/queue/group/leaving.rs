@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use weir_model::{LeaveReason, Offset, Time};
+use weir_model::{EventKind, LeaveReason, Offset, Time};
 
 use super::settings::MemberSettings;
 use super::settler::DeliverySettler;
-use crate::queue::{MemberNumber, QueueTxn};
+use crate::queue::{Event, MemberNumber, QueueTxn};
 use crate::state::{DeliveryAttempts, FailureKind, GroupChange};
 
 /// Some libraries nack their buffer just before they say that they are leaving. This is how long before.
@@ -54,7 +54,10 @@ impl DeliverySettler<'_> {
         if leave_reason == LeaveReason::Left {
             self.begin_leaving(key, txn);
         }
-        for offset in Vec::from_iter(self.members[key].in_flight.offsets()) {
+        let (member, held) = (&self.members[key], Vec::from_iter(self.members[key].in_flight.offsets()));
+        let kind = if leave_reason == LeaveReason::Lost { EventKind::WorkerLost } else { EventKind::Returned };
+        txn.note(Event::in_group(kind, self.key).by(&member.client), held.iter().copied());
+        for offset in held {
             self.members.end_lease(offset, txn);
             if leave_reason == LeaveReason::BrokerStopping {
                 self.dispatcher.retry(offset, Some(key), txn);

@@ -7,6 +7,7 @@
 mod byte_queue;
 mod dispatcher;
 mod fairness;
+mod filter_matches;
 mod in_flight;
 mod key_counts;
 mod keys;
@@ -33,11 +34,12 @@ mod unanswered;
 use std::collections::BTreeSet;
 
 use weir_model::{
-    AckToken, Delivery, DeliveryCredit, Filter, GroupNumber, JoinRequest, LeaveReason, Message, Mode, Offset, Outcome,
-    Refusal, SettleMode, Time,
+    AckToken, Delivery, DeliveryCredit, EventKind, Filter, GroupNumber, JoinRequest, LeaveReason, Message, Mode,
+    Offset, Outcome, Refusal, SettleMode, Time,
 };
 
 use self::dispatcher::Dispatcher;
+use self::filter_matches::FilterMatches;
 use self::keys_in_flight::KeysInFlight;
 use self::members::{LeaseHolder, Members};
 use self::remote::LeaseChange;
@@ -45,8 +47,8 @@ use self::settler::DeliverySettler;
 use self::stealer::WorkStealer;
 use self::stream::StreamPosition;
 use super::unused::{Attendance, watch_the_disk};
-use super::{Member, MemberNumber, MemberStatus, MessageTotals, QueueTxn};
-use crate::state::{GroupChange, GroupProgress, QueueChange};
+use super::{Event, Member, MemberNumber, MemberStatus, MessageTotals, QueueTxn};
+use crate::state::{GroupChange, GroupProgress, Ledger, QueueChange};
 use crate::storage::{Lsn, OffsetSet};
 
 /// The consumers that share a queue's messages. Each message goes to one of them.
@@ -57,6 +59,10 @@ pub(crate) struct Group {
     pub(super) dispatcher: Dispatcher,
     /// Set for a stream group, which has no leases, steals nothing and makes no dead letters.
     pub(super) stream: Option<StreamPosition>,
+    /// Set for a stream group that has a filter, and is not private.
+    pub(super) matches: Option<Box<FilterMatches>>,
+    /// The queue's next offset when the group was created, or the broker started.
+    pub(super) known_from: Offset,
     stealer: WorkStealer,
     pub(super) attendance: Attendance,
     /// Messages that are marked dead, and whose move to the dead-letter queue has not begun.
@@ -67,10 +73,12 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    pub(crate) fn of(key: GroupNumber, progress: &GroupProgress) -> Self {
+    pub(crate) fn of(key: GroupNumber, progress: &GroupProgress, ledger: &Ledger) -> Self {
         let mut group = Self::new(key, (progress.mode == Mode::Stream).then(|| progress.id.filter.clone()), false);
         group.unsent_dead.extend(progress.dead.keys());
-        group.dispatcher.paused = progress.paused;
+        (group.dispatcher.paused, group.known_from) = (progress.paused, ledger.next_offset);
+        let has_matches = progress.mode == Mode::Stream && progress.id.filter.pattern().is_some();
+        group.matches = has_matches.then(|| FilterMatches::new(ledger.next_offset).into());
         group
     }
 
@@ -92,6 +100,32 @@ impl Group {
     pub(crate) fn position(&self, txn: &QueueTxn<'_>) -> Offset {
         let acked = self.stream.as_ref().and_then(|it| it.acknowledged_below(&self.members, &self.dispatcher, txn));
         acked.unwrap_or(txn.progress(self.key).committed)
+    }
+
+    /// The messages that a stream group has yet to finish.
+    pub(super) fn unread(&self, txn: &QueueTxn<'_>) -> OffsetSet {
+        let unread = txn.contents.ledger.open_from(self.position(txn));
+        self.matches.as_ref().map(|matches| matches.narrow(&unread)).unwrap_or(unread)
+    }
+
+    /// Brings what is known of a stream group's filter up to its position.
+    pub(super) fn follow_position(&mut self, txn: &QueueTxn<'_>) {
+        if let Some(mut matches) = self.matches.take() {
+            matches.follow(self.position(txn), &txn.contents.ledger.held);
+            self.matches = Some(matches);
+        }
+    }
+
+    /// The messages that a seek would skip, and those that it would go back to.
+    pub(super) fn passed_by_seek(&self, to: Offset, txn: &QueueTxn<'_>) -> (OffsetSet, OffsetSet) {
+        let (progress, mut repeated) = (txn.progress(self.key), txn.contents.ledger.open_from(to));
+        if self.stream.is_some() {
+            return (self.unread(txn).within(Offset(0)..to), repeated.within(to..self.position(txn)));
+        }
+        let mut skipped = progress.owed.within(Offset(0)..to);
+        progress.dead.keys().for_each(|&offset| _ = skipped.remove(offset));
+        repeated.subtract(&progress.owed);
+        (skipped, repeated)
     }
 
     /// Fills the members' outboxes. Call it after anything that may have freed a member or a message.
@@ -129,13 +163,17 @@ impl Group {
         member.unanswered = member.unanswered.saturating_sub(answers.len());
         if self.stream.is_some() {
             self.totals.acknowledged += if member.settings.watches { 0 } else { answers.len() as u64 };
-            answers.for_each(|(ack_token, _)| _ = member.in_flight.remove(ack_token.receipt, txn.now));
+            let now = txn.now;
+            let read =
+                answers.filter_map(|(token, _)| member.in_flight.remove(token.receipt, now).map(|_| token.offset));
+            let read = Vec::from_iter(read);
+            self.note_acknowledged(read, txn);
         } else {
             let (mut settler, mut acks) = (self.settler(), Vec::with_capacity(answers.len()));
             for (AckToken { offset, receipt }, outcome) in answers {
                 settler.members.note_activity(LeaseHolder { member: key, receipt }, txn);
                 if !settler.members[key].take_deferred(receipt) {
-                    settler.settle(offset, Some(receipt), outcome, &mut acks, txn);
+                    settler.settle(offset, Some(receipt), (outcome, None), &mut acks, txn);
                 }
             }
             if settler.members[key].settings.settling == SettleMode::ByProtocol {
@@ -145,6 +183,13 @@ impl Group {
             }
         }
         self.members.enqueue(key);
+    }
+
+    /// A private cursor is no group to an operator, so it has no part in a story.
+    fn note_acknowledged(&self, offsets: impl IntoIterator<Item = Offset>, txn: &mut QueueTxn<'_>) {
+        if !self.is_private() {
+            txn.note(Event::in_group(EventKind::Acknowledged, self.key), offsets);
+        }
     }
 
     /// Lets go of messages that the queue is about to drop. A stream group checks each message as it offers it.
@@ -263,6 +308,7 @@ impl Group {
         if let Some(stream) = &mut self.stream {
             stream.commit_if_due(&self.members, &self.dispatcher, txn);
         }
+        self.follow_position(txn);
         self.start_idling(txn);
         let next_commit = self.stream.as_ref().and_then(|stream| stream.next_commit);
         txn.tick_by(Time::sooner(next_commit, self.dispatcher.next_postponed()));
@@ -321,6 +367,10 @@ impl Group {
             self.totals.delivered += deliveries.len() as u64;
             self.totals.redelivered += deliveries.iter().filter(|delivery| delivery.count > 1).count() as u64;
         }
+        if !self.is_private() {
+            let delivered = Event::in_group(EventKind::Delivered, self.key).by(&self.members[key].client);
+            txn.note(delivered, deliveries.iter().map(Delivery::offset));
+        }
         if self.stream.is_some() {
             return self.hand_over_to_reader(key, deliveries, txn);
         }
@@ -341,6 +391,7 @@ impl Group {
         let member = &mut self.members[key];
         if member.settings.settles_on_collection() {
             self.totals.acknowledged += if member.settings.watches { 0 } else { deliveries.len() as u64 };
+            self.note_acknowledged(deliveries.iter().map(Delivery::offset), txn);
         } else {
             member.unanswered += deliveries.len();
             deliveries.iter().for_each(|delivery| member.in_flight.push(delivery.ack_token, txn.now));
@@ -389,9 +440,12 @@ impl Group {
     /// Takes back every delivery in flight, as a restart would, and continues from `to`. See [`GroupChange::Seek`] for
     /// `settles`.
     pub(crate) fn seek(&mut self, to: Offset, settles: bool, txn: &mut QueueTxn<'_>) -> Lsn {
+        let (skipped, repeated) = self.passed_by_seek(to, txn);
+        txn.note_set(Event::in_group(EventKind::Skipped, self.key).because("seek"), &skipped);
+        txn.note_set(Event::in_group(EventKind::Rewound, self.key), &repeated);
         let change = if self.stream.is_some() { GroupChange::Commit(to) } else { GroupChange::Seek { to, settles } };
         txn.change_and_count(QueueChange::Group { group: self.key, change }, "seek");
-        let fresh = Self::of(self.key, txn.progress(self.key));
+        let fresh = Self::of(self.key, txn.progress(self.key), &txn.contents.ledger);
         (self.dispatcher, self.stream, self.stealer) = (fresh.dispatcher, fresh.stream, fresh.stealer);
         self.dispatcher.cursor = to;
         self.members.leases.clear();

@@ -8,11 +8,13 @@ use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use weir_model::{AckToken, DeliveryReceipt, FairnessKey, LeaveReason, Offset, OrderingId, SettleMode, Time};
+use weir_model::{
+    AckToken, DeliveryReceipt, EventKind, FairnessKey, LeaveReason, Offset, OrderingId, SettleMode, Time,
+};
 
 use super::Group;
 use super::redeliveries::Redelivery;
-use crate::queue::{Member, MemberNumber, QueueTxn};
+use crate::queue::{Event, Member, MemberNumber, QueueTxn};
 use crate::state::{DeliveryAttempts, GroupChange};
 
 /// What a member had from an earlier leader, as its node remembers it.
@@ -71,6 +73,10 @@ impl Member {
 impl Group {
     /// Takes back deliveries that the client has not seen, as if they had never been made.
     pub(crate) fn take_back_unseen(&mut self, key: MemberNumber, unseen: Vec<AckToken>, txn: &mut QueueTxn<'_>) {
+        if !self.is_private() {
+            let returned = Event::in_group(EventKind::Returned, self.key).by(&self.members[key].client);
+            txn.note(returned.because("its client never got it"), unseen.iter().map(|token| token.offset));
+        }
         let mut uncounted = Vec::new();
         for AckToken { offset, receipt } in unseen {
             let member = &mut self.members[key];

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use weir_model::{
-    AckToken, DeadLetterOrigin, DeadLetterReason, DeliveryReceipt, GroupNumber, Offset, Outcome, XDeathReason,
-    delay_end,
+    AckToken, DeadLetterOrigin, DeadLetterReason, DeliveryReceipt, EventKind, GroupNumber, Offset, Outcome,
+    XDeathReason, delay_end,
 };
 
 use super::dispatcher::Dispatcher;
@@ -16,7 +16,7 @@ use super::settings::MemberSettings;
 use crate::queue::retention::EXPIRY_GRAIN;
 use crate::queue::spill::holds_dead_letters;
 use crate::queue::unused::watch_the_disk;
-use crate::queue::{DeadLetterMove, MemberNumber, MessageTotals, NewDeadLetter, QueueTxn};
+use crate::queue::{DeadLetterMove, Event, MemberNumber, MessageTotals, NewDeadLetter, QueueTxn};
 use crate::state::{FailureKind, FailureNote, GroupChange, PendingDeadLetter};
 use crate::storage::SpacePurpose;
 
@@ -37,18 +37,21 @@ pub(crate) struct DeliverySettler<'a> {
 }
 
 impl DeliverySettler<'_> {
-    /// Applies an outcome. One without a receipt is about the current delivery.
+    /// Applies an outcome, with the reason that a command gives for it. One without a receipt is about the current delivery.
     pub(crate) fn settle(
         &mut self,
         offset: Offset,
         receipt: Option<DeliveryReceipt>,
-        outcome: Outcome,
+        (outcome, reason): (Outcome, Option<String>),
         acks: &mut Acks,
         txn: &mut QueueTxn<'_>,
     ) {
         let Some(holder) = self.members.current(offset, receipt) else {
             return self.settle_late(offset, outcome, acks, txn);
         };
+        if outcome != Outcome::Ack {
+            self.explain(offset, holder.member, (&outcome, reason), txn);
+        }
         let was_oldest = self.members[holder.member].in_flight.is_oldest(holder.receipt);
         self.members.end_settled_lease(offset, txn);
         if !matches!(outcome, Outcome::Ack | Outcome::Reject(_)) {
@@ -81,16 +84,25 @@ impl DeliverySettler<'_> {
         }
     }
 
-    /// Keeps the reason of a nack for the dead letter that the message may become. Call it before settling.
-    pub(crate) fn explain(
+    /// Notes an answer that is no ack in the message's story. A nack's reason is also kept for the dead letter that the
+    /// message may become.
+    fn explain(
         &mut self,
         offset: Offset,
-        receipt: Option<DeliveryReceipt>,
-        reason: String,
+        member: MemberNumber,
+        (outcome, reason): (&Outcome, Option<String>),
         txn: &mut QueueTxn<'_>,
     ) {
-        if self.members.current(offset, receipt).is_some() {
-            let note = FailureNote { kind: FailureKind::Nacked, reason: Some(shortened(reason)) };
+        let reason = reason.map(shortened);
+        let (kind, said) = match outcome {
+            Outcome::Ack => return,
+            Outcome::Nack | Outcome::Postpone(_) | Outcome::Release => (EventKind::Nacked, reason.clone()),
+            Outcome::Defer(_) => (EventKind::Deferred, reason.clone()),
+            Outcome::Reject(own) => (EventKind::Rejected, own.clone().map(shortened).or_else(|| reason.clone())),
+        };
+        txn.note(Event::in_group(kind, self.key).by(&self.members[member].client).because(said.as_deref()), [offset]);
+        if reason.is_some() {
+            let note = FailureNote { kind: FailureKind::Nacked, reason };
             txn.change_group(self.key, GroupChange::NoteFailure(offset, note));
         }
     }
@@ -119,6 +131,7 @@ impl DeliverySettler<'_> {
 
     pub(crate) fn record_acks(&mut self, acks: Acks, txn: &mut QueueTxn<'_>) {
         let owed = txn.progress(self.key).owed.len();
+        txn.note(Event::in_group(EventKind::Acknowledged, self.key), acks.iter().copied());
         self.finish(acks, txn);
         // Both copies of a stolen message may have been acknowledged.
         let acknowledged = owed - txn.progress(self.key).owed.len();
@@ -193,6 +206,7 @@ impl DeliverySettler<'_> {
             let (queue, client) = (&txn.queue.name, &member.client);
             tracing::warn!(?queue, %offset, ?client, ?cause, "discarded a dead letter that was rejected");
         }
+        txn.note(Event::in_group(EventKind::Discarded, self.key).because(cause.reason()), [offset]);
         match cause {
             DeadLetterReason::Rejected(_) => txn.services.counters.discarded.increment(1),
             DeadLetterReason::MaxDeliveries | DeadLetterReason::MaxDeliveriesAfter(_) => {
@@ -236,7 +250,7 @@ impl DeliverySettler<'_> {
                 cause,
                 ordering_key: message.ordering_key().map(str::to_owned),
             });
-            let dead = NewDeadLetter::new(message, reason, txn).given_up_by(self.key, offset, letter);
+            let dead = NewDeadLetter::new(message, reason, txn).stored_at(offset).given_up_by(self.key, letter);
             txn.send_dead_letter(DeadLetterMove::First(dead));
         }
     }
@@ -251,6 +265,7 @@ impl DeliverySettler<'_> {
             let member = &self.members[key];
             let kind = if receipt <= member.suspect_through { FailureKind::Suspect } else { FailureKind::TimedOut };
             let was_oldest = member.in_flight.is_oldest(receipt);
+            txn.note(Event::in_group(EventKind::TimedOut, self.key).by(&member.client), [offset]);
             self.members.end_lease(offset, txn);
             self.fail_unless_leaving(offset, key, kind, was_oldest, txn);
         }

@@ -6,12 +6,12 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
-use weir_model::{Offset, Time};
+use weir_model::{EventKind, Offset, Time};
 
 use super::dispatcher::Dispatcher;
 use super::members::Members;
 use super::offer::UnassignedDelivery;
-use crate::queue::{Member, MemberNumber, QueueTxn};
+use crate::queue::{Event, Member, MemberNumber, QueueTxn};
 
 /// While a member is stalled, the group looks for idle ones this many times in each `steal_interval`.
 const CHECKS_PER_INTERVAL: u32 = 5;
@@ -123,6 +123,8 @@ impl WorkStealer {
         // The lease moves only if the thief can have the message now. One on disk is read for the next check.
         let Ok(offer) = UnassignedDelivery::new(offset, dispatcher.classic_key(), true, txn) else { return false };
         let Some(thief) = members.pick(None, |member| may_steal(member) && offer.fits(member)) else { return false };
+        let stolen = dispatcher.classic_key().map(|key| Event::in_group(EventKind::Stolen, key));
+        stolen.into_iter().for_each(|stolen| txn.note(stolen.by(&members[victim].client), [offset]));
         members.end_stolen_lease(offset, txn);
         self.stolen.insert(offset);
         members[thief].has_risked_a_duplicate = !is_hung;

@@ -3,10 +3,12 @@
 mod backup;
 mod groups;
 mod holdups;
+mod impact;
 mod policies;
 mod redrive;
 mod reports;
 mod settings;
+mod stories;
 
 use weir_core::*;
 use weir_model::*;
@@ -54,6 +56,12 @@ impl Rig {
 
     pub(crate) fn statuses(&mut self, offset: u64) -> Vec<MessageStatus> {
         self.run();
-        self.admin("q").trace(Offset(offset), self.now).unwrap().1.into_iter().map(|report| report.status).collect()
+        self.admin("q")
+            .story(Offset(offset), self.now)
+            .unwrap()
+            .groups
+            .into_iter()
+            .map(|report| report.status)
+            .collect()
     }
 }

@@ -138,7 +138,7 @@ fn a_message_has_a_fate_in_each_group() {
         assert_eq!(rig.statuses(4), [delayed.clone(), delayed]);
         assert_eq!(rig.statuses(24), [MessageStatus::Filtered, MessageStatus::Waiting]);
         rig.admin("q").purge(rig.now);
-        assert_eq!(rig.statuses(24), [MessageStatus::Removed, MessageStatus::Removed]);
-        assert!(matches!(rig.admin("q").trace(Offset(25), rig.now), Err(AdminError::NoSuchMessage(_))));
+        assert_eq!(rig.statuses(24), [MessageStatus::Filtered, MessageStatus::Removed]);
+        assert!(matches!(rig.admin("q").story(Offset(25), rig.now), Err(AdminError::NoSuchMessage(_))));
     }
 }

@@ -1,13 +1,11 @@
-//! The dashboard: the files of `broker/dashboard`, embedded in the binary, and the charts that they ask for.
-
-mod chart;
+//! The dashboard: the files of `broker/dashboard`, embedded in the binary. They hold no data, so they need no login.
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Path};
+use axum::extract::Path;
 use axum::http::{HeaderName, StatusCode, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::get;
 use include_dir::{Dir, include_dir};
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/dashboard");
@@ -28,7 +26,6 @@ pub(crate) fn routes() -> Router {
     Router::new()
         .route("/", get(async || file("index.html")))
         .route("/dashboard/{*path}", get(async |Path(path): Path<String>| file(&path)))
-        .route("/dashboard/chart", post(chart::draw).layer(DefaultBodyLimit::max(chart::MAX_REQUEST_BYTES)))
         .layer(map_response(async |response: Response| (HEADERS, response)))
 }
 

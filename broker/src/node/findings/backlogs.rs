@@ -1,0 +1,105 @@
+//! Findings about work that waits or has failed: backlogs, dead letters, and messages that no group is to get.
+
+use std::time::Duration;
+
+use weir_api::{Finding, FindingKind, Severity};
+use weir_cli::output::counted;
+use weir_core::{GroupReport, Holdup, OldestMessage, QueueAdmin, QueueReport};
+use weir_model::{Mode, QuotedText, Time};
+
+use super::FindingList;
+use super::wording::{age, command, queue_in};
+
+/// A burst is worked off sooner than this.
+const WAITING_TIME: Duration = Duration::from_secs(60);
+
+/// `holdups` have been reported already, and are graver.
+pub(super) fn offer(host: &str, queue: &QueueAdmin, holdups: &[Holdup], now: Time, list: &mut FindingList) {
+    let report = queue.report(now);
+    offer_dead_letters(host, &report, list);
+    offer_unwanted(host, queue, list, now);
+    let is_reported = |group: Option<&str>| {
+        let is_about = |about: Option<&str>| about.is_none() || about == group;
+        holdups.iter().any(|it| matches!(it, Holdup::Backlog(backlog) if is_about(backlog.group.as_deref())))
+    };
+    let waited = |oldest: Option<OldestMessage>| Some(now.since(oldest?.since?));
+    for group in report.groups.iter().filter(|group| !is_reported(Some(&group.id))) {
+        if group.paused || waited(group.oldest) >= Some(WAITING_TIME) {
+            let finding = notice(FindingKind::BacklogWaiting, host, report.name.as_str(), group.lag);
+            let age_ms = waited(group.oldest).map(|age| age.as_millis() as u64);
+            list.offer(Finding { group: Some(group.id.clone()), age_ms, ..finding }, |finding| {
+                describe_group(host, report.name.as_str(), group, finding);
+            });
+        }
+    }
+    // Messages are meant to wait in a stream, in a `.dlq`, and for a dead-letter exchange that ends their delay.
+    let is_work = report.mode == Mode::Classic && !report.name.holds_dead_letters();
+    let due = report.messages - report.delayed - report.kept_dead_letters;
+    if is_work
+        && report.groups.is_empty()
+        && due > 0
+        && let Some(waited) = waited(report.oldest).filter(|&waited| waited >= WAITING_TIME)
+        && !is_reported(None)
+        && queue.dead_letter_route(now).is_none()
+    {
+        let (name, age_ms) = (report.name.as_str(), Some(waited.as_millis() as u64));
+        list.offer(Finding { age_ms, ..notice(FindingKind::BacklogWaiting, host, name, due) }, |finding| {
+            let (queue, held, age) = (queue_in(host, name), counted(due, "message"), age(finding));
+            finding.summary = format!("The queue {queue} has no consumer, and holds {held}. One has waited for {age}.");
+            finding.advice = "Start a consumer. To see them:".into();
+            finding.command = command(host, "queue browse", &[name]);
+        });
+    }
+}
+
+fn notice(kind: FindingKind, host: &str, queue: &str, messages: u64) -> Finding {
+    let (vhost, queue) = (Some(host.to_owned()), Some(queue.to_owned()));
+    Finding { kind, severity: Severity::Notice, vhost, queue, messages: Some(messages), ..Finding::default() }
+}
+
+fn describe_group(host: &str, queue: &str, group: &GroupReport, finding: &mut Finding) {
+    let (state, advice, subcommand) = match group {
+        GroupReport { paused: true, .. } => ("is paused", "To let it go on:", "group resume"),
+        GroupReport { members: 0, .. } => ("has no members", "Start its consumers. To watch it:", "group show"),
+        _ => ("is behind", "Add consumers, or find out what slows them:", "group show"),
+    };
+    let (id, lag) = (QuotedText::from(group.id.as_str()), counted(group.lag, "message"));
+    finding.summary = format!("The group {id} of {} {state}, with {lag} to do.", queue_in(host, queue));
+    if finding.age_ms.is_some() {
+        finding.summary += &format!(" One has waited for {}.", age(finding));
+    }
+    (finding.advice, finding.command) = (advice.into(), command(host, subcommand, &[queue, &group.id]));
+}
+
+/// A `.dlq` queue speaks for itself, so it is found even if its own queue has been deleted.
+fn offer_dead_letters(host: &str, report: &QueueReport, list: &mut FindingList) {
+    if let Some(origin) = report.name.dead_letter_origin().filter(|_| report.messages > 0) {
+        list.offer(notice(FindingKind::DeadLetters, host, origin, report.messages), |finding| {
+            let letters = counted(report.messages, "dead letter");
+            finding.summary = format!("The queue {} has {letters}.", queue_in(host, origin));
+            finding.advice = "Redrive or discard them. To see why they failed:".into();
+            finding.command = command(host, "dlq list", &[origin]);
+        });
+    }
+    let (name, kept) = (report.name.as_str(), report.kept_dead_letters);
+    if kept > 0 {
+        let finding = Finding { severity: Severity::Warning, ..notice(FindingKind::DeadLetters, host, name, kept) };
+        list.offer(finding, |finding| {
+            let (queue, letters) = (queue_in(host, name), counted(kept, "dead letter"));
+            finding.summary = format!("The queue {queue} keeps {letters}, for lack of a route or of room.");
+            finding.advice = "Bind a queue with room to its dead-letter exchange. To see that exchange:".into();
+            finding.command = command(host, "queue show", &[name]);
+        });
+    }
+}
+
+fn offer_unwanted(host: &str, queue: &QueueAdmin, list: &mut FindingList, now: Time) {
+    let (Some((count, first)), name) = (queue.unwanted(now), queue.name().as_str()) else { return };
+    let finding = Finding { severity: Severity::Warning, ..notice(FindingKind::NoMatchingGroup, host, name, count) };
+    list.offer(finding, |finding| {
+        let (queue_name, held) = (queue_in(host, name), counted(count, "message"));
+        finding.summary = format!("The queue {queue_name} holds {held} that none of its groups will take.");
+        finding.advice = "Add a group whose filter matches their keys, or cancel them. To see the first:".into();
+        finding.command = command(host, "message", &[&queue.name().message_id(first)]);
+    });
+}

@@ -1,0 +1,52 @@
+//! What the engine's reports say about a virtual host, its queues and their groups at one moment.
+
+use weir_core::{Engine, GroupReport, MessageTotals, OldestMessage, QueueReport};
+use weir_model::{Mode, Time};
+
+use crate::span::{Counts, Levels};
+use crate::store::Subject;
+
+/// Passes the totals and levels of each subject in a virtual host to `record`. This blocks.
+pub(crate) fn sample(host: &Engine, now: Time, mut record: impl FnMut(Subject<'_>, Counts, Levels)) {
+    let (admin, whole) = (host.admin(), Subject { virtual_host: host.virtual_host(), queue: None, group: None });
+    // These are read first, so that a queue that is deleted meanwhile is not counted twice.
+    let (mut totals, mut levels) = (admin.deleted_totals(), Levels::default());
+    for report in admin.queues().into_iter().map(|queue| queue.report(now)) {
+        let (queue, own) = (Some(report.name.as_str()), levels_of_queue(&report));
+        record(Subject { queue, ..whole }, counts(report.totals), own);
+        for group in &report.groups {
+            record(Subject { queue, group: Some(&group.id), ..whole }, counts(group.totals), levels_of_group(group));
+            levels.lag += group.lag;
+        }
+        totals += report.totals;
+        (levels.messages, levels.pending) = (levels.messages + own.messages, levels.pending + own.pending);
+        if !report.name.holds_dead_letters() {
+            levels.waiting_since = levels.waiting_since.into_iter().chain(own.waiting_since).min();
+        }
+    }
+    record(whole, counts(totals), levels);
+}
+
+fn counts(MessageTotals { stored, delivered, acknowledged, failed, dead_lettered, .. }: MessageTotals) -> Counts {
+    [stored, delivered, acknowledged, failed, dead_lettered]
+}
+
+/// A queue is as far behind as its slowest group. Without groups, the messages of a classic queue wait for the first.
+fn levels_of_queue(queue: &QueueReport) -> Levels {
+    let groups = || queue.groups.iter().map(levels_of_group);
+    let unclaimed = queue.oldest.filter(|_| queue.mode == Mode::Classic && queue.groups.is_empty());
+    Levels {
+        messages: queue.messages,
+        lag: groups().map(|group| group.lag).max().unwrap_or(0),
+        pending: groups().map(|group| group.pending).sum(),
+        waiting_since: groups().filter_map(|group| group.waiting_since).min().or(seconds(unclaimed)),
+    }
+}
+
+fn levels_of_group(&GroupReport { lag, delayed, pending, oldest, .. }: &GroupReport) -> Levels {
+    Levels { messages: lag + delayed, lag, pending, waiting_since: seconds(oldest) }
+}
+
+fn seconds(oldest: Option<OldestMessage>) -> Option<u64> {
+    Some(oldest?.since?.as_ms() / 1000)
+}
