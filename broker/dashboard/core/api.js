@@ -2,12 +2,23 @@
 
 import { here } from "./place.js";
 
-const READ_TIMEOUT_MS = 5000;
+const READ_TIMEOUT_MS = 10_000;
+/** With the second, the broker does not have the browser prompt for a password. */
+const HEADERS = { "content-type": "application/json", "x-requested-with": "dashboard" };
 
 /** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
 
 /** The broker did not answer, or is not serving. */
-export class Unreachable extends Error {}
+export class Unreachable extends Error {
+  /**
+   * @param {string} message
+   * @param {string} [code]
+   */
+  constructor(message, code) {
+    super(message);
+    this.code = code;
+  }
+}
 
 /** The request cannot be carried out, and the message says why. */
 export class Refusal extends Error {
@@ -24,11 +35,17 @@ export class Refusal extends Error {
 }
 
 /**
+ * A browser would resolve `.` and `..` as directories however they are encoded, so the API takes a NUL before a name.
+ * @param {string | number} name
+ */
+const segment = (name) => encodeURIComponent(/^\.\.?$/.test(String(name)) ? `\0${name}` : name);
+
+/**
  * A template tag that encodes each name in a path.
  * @param {TemplateStringsArray} parts
  * @param {(string | number)[]} names
  */
-export const path = (parts, ...names) => String.raw(parts, ...names.map(encodeURIComponent));
+export const path = (parts, ...names) => String.raw(parts, ...names.map(segment));
 
 /**
  * @template Reply
@@ -40,15 +57,14 @@ export const get = (route, query = {}) => call(route, query, { signal: AbortSign
 
 /**
  * @template Reply
- * @param {"POST" | "PATCH" | "DELETE"} method
+ * @param {"POST" | "PUT" | "PATCH" | "DELETE"} method
  * @param {string} route
  * @param {object} [body]
  * @param {Query} query
  * @returns {Promise<Reply>}
  */
 export function send(method, route, body, query = {}) {
-  const content = body && { body: JSON.stringify(body), headers: { "content-type": "application/json" } };
-  return call(route, query, { method, ...content });
+  return call(route, query, { method, body: body && JSON.stringify(body) });
 }
 
 /**
@@ -57,17 +73,13 @@ export function send(method, route, body, query = {}) {
  * @param {RequestInit} request
  */
 async function call(route, query, request) {
-  // A browser resolves these as directories, encoded or not, and would reach some other route.
-  if (route.split("/").some((name) => name === "." || name === "..")) {
-    throw new Refusal(400, "A browser cannot ask for a name that is only dots.");
-  }
   const given = Object.entries({ vhost: here().vhost, ...query }).filter(([, value]) => (value ?? "") !== "");
   const search = new URLSearchParams(given.map(([name, value]) => [name, String(value)]));
   const { response, text } = await exchange(`api/v1${route}?${search}`, request);
   const reply = response.headers.get("content-type")?.includes("json") ? JSON.parse(text) : undefined;
   if (response.ok) return reply;
   const message = reply?.error?.message ?? `The answer had status ${response.status}.`;
-  if ([502, 503, 504].includes(response.status)) throw new Unreachable(message);
+  if ([502, 503, 504].includes(response.status)) throw new Unreachable(message, reply?.error?.code);
   throw new Refusal(response.status, message, reply?.error?.code);
 }
 
@@ -77,7 +89,7 @@ async function call(route, query, request) {
  */
 async function exchange(url, request) {
   try {
-    const response = await fetch(url, { cache: "no-store", ...request });
+    const response = await fetch(url, { cache: "no-store", headers: HEADERS, ...request });
     return { response, text: await response.text() };
   } catch {
     throw new Unreachable(`No answer from ${location.host}.`);

@@ -6,6 +6,8 @@
 /** @type {WeakMap<Node, { key: string, props: Props }>} */
 const described = new WeakMap();
 
+const SVG = "http://www.w3.org/2000/svg";
+
 /** @type {(tag: string, props?: Props, ...children: Child[]) => Tag} */
 export const h = (tag, props = {}, ...children) => ({ tag, props, children });
 
@@ -19,7 +21,7 @@ export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(
 export function patch(parent, children) {
   const unused = new Map([...parent.childNodes].map((node) => [described.get(node)?.key, node]));
   const pairs = flatten(children, "").map(({ key, child }) => {
-    const node = unused.get(key) ?? (typeof child === "string" ? new Text() : document.createElement(child.tag));
+    const node = unused.get(key) ?? create(child, parent);
     unused.delete(key);
     return { key, child, node };
   });
@@ -30,6 +32,13 @@ export function patch(parent, children) {
     else if (node.nodeValue !== child) node.nodeValue = child;
     described.set(node, { key, props: typeof child === "string" ? {} : child.props });
   }
+}
+
+/** @type {(child: Tag | string, parent: Element) => ChildNode} */
+function create(child, parent) {
+  if (typeof child === "string") return new Text();
+  const isSvg = child.tag === "svg" || parent.namespaceURI === SVG;
+  return isSvg ? document.createElementNS(SVG, child.tag) : document.createElement(child.tag);
 }
 
 /**
@@ -70,15 +79,13 @@ function arrange(parent, nodes) {
  */
 function update(element, { props, children }) {
   const before = described.get(element)?.props ?? {};
-  if (!props.paint) patch(element, children);
+  patch(element, children);
   for (const name of Object.keys({ ...before, ...props })) {
     // A click changes these two behind the description's back.
     const isLive = name === "checked" || name === "indeterminate";
     if (isLive || name.startsWith("on")) Reflect.set(element, name, props[name] ?? null);
     else if (props[name] !== before[name]) set(element, name, props[name]);
   }
-  // Its size is known only once its ancestors have their attributes too.
-  if (props.paint) queueMicrotask(() => props.paint?.(element));
 }
 
 /**
@@ -87,7 +94,7 @@ function update(element, { props, children }) {
  * @param {unknown} value
  */
 function set(element, name, value) {
-  if (name === "key" || name === "paint") return;
+  if (name === "key") return;
   if (name === "value") {
     if (element !== document.activeElement) Reflect.set(element, name, value ?? "");
   } else if (name === "style") {

@@ -1,13 +1,29 @@
 // Numbers, sizes and times as people read them.
 
+import { now } from "./clock.js";
+
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const TENTHS = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
+const TWO_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 /** @param {number} value */
 export const count = (value) => WHOLE.format(value);
 
 /** @param {number} value */
-export const rate = (value) => `${(value < 10 ? TENTHS : WHOLE).format(value)}/s`;
+export const compact = (value) => COMPACT.format(value);
+
+/** @param {number} value */
+export const rate = (value) => `${(value < 10 ? TWO_DIGITS : WHOLE).format(value)}/s`;
+
+/**
+ * In the browser's time zone, and with the date unless that is today.
+ * @param {number} ms
+ */
+export function localTime(ms) {
+  const isToday = new Date(ms).toDateString() === new Date(now()).toDateString();
+  return new Date(ms).toLocaleString(undefined, { dateStyle: isToday ? undefined : "medium", timeStyle: "medium" });
+}
 
 /** @type {(value: number, noun: string) => string} */
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
@@ -32,7 +48,7 @@ export function duration(ms) {
 
 /** @param {string} timestamp */
 export function relative(timestamp) {
-  const ahead = Date.parse(timestamp) - Date.now();
+  const ahead = Date.parse(timestamp) - now();
   if (Math.abs(ahead) < 1000) return "now";
   return ahead > 0 ? `in ${duration(ahead)}` : `${duration(-ahead)} ago`;
 }

@@ -4,8 +4,6 @@
 export interface Props {
   /** Identifies an element among its siblings. */
   key?: string | number;
-  /** Is handed an element whose children it manages itself. */
-  paint?: (element: HTMLElement) => void;
   [name: string]: unknown;
 }
 

@@ -2,6 +2,7 @@
 
 export type Mode = "classic" | "stream";
 export type Protocol = "mqtt" | "amqp091" | "amqp10";
+export type Owner = "file" | "changed" | "api" | "built_in";
 export type Settings = { [key: string]: string | number | boolean | null | string[] | Settings };
 
 export interface Page<Item> {
@@ -10,9 +11,53 @@ export interface Page<Item> {
   total: number;
 }
 
+export interface Login {
+  user: string | null;
+  admin: "none" | "monitor" | "read-only" | "full";
+  virtual_hosts: string[];
+  has_every_host: boolean;
+  administers_everything: boolean;
+  signed_in: boolean;
+  has_users: boolean;
+  clustered: boolean;
+  now: string;
+}
+
+export interface Impact {
+  effects: string[];
+  offset?: number;
+}
+
+export interface Finding {
+  kind: string;
+  severity: "notice" | "warning" | "critical";
+  vhost: string | null;
+  queue: string | null;
+  group: string | null;
+  client: string | null;
+  summary: string;
+  advice: string;
+  command: string | null;
+}
+
+export interface History {
+  step_ms: number;
+  points: HistoryPoint[];
+}
+
+export interface HistoryPoint
+  extends Record<"stored" | "delivered" | "acknowledged" | "failed" | "dead_lettered", number>,
+    Record<"messages" | "lag" | "pending", number> {
+  at: string;
+  oldest_age_ms: number | null;
+}
+
 export interface Status {
   version: string;
   started_at: string;
+  now: string;
+  findings: Finding[];
+  findings_omitted: number;
   node_id: number | null;
   virtual_hosts: string[];
   listeners: Record<string, string[]>;
@@ -43,12 +88,14 @@ export interface ClusterMember {
   lag: number | null;
   silence_ms: number | null;
   answering: boolean | null;
+  problem: string | null;
   replica: "same" | "differs" | "damaged" | null;
 }
 
 export interface Queue {
   name: string;
   type: Mode;
+  quorum: boolean;
   durable: boolean;
   exclusive: boolean;
   messages: number;
@@ -62,6 +109,8 @@ export interface Queue {
   pending: number;
   dead_letters: number;
   kept_dead_letters: number;
+  dead_letter_exchange: string | null;
+  dead_letter_routing_key: string | null;
   totals: Record<"stored" | "acknowledged" | "dead_lettered", number>;
 }
 
@@ -69,6 +118,9 @@ export interface QueueDetail extends Queue {
   settings: Settings;
   own_settings: Settings;
   configured: string[];
+  without_effect: Record<string, string>;
+  arguments: Settings | null;
+  policies: string[];
   sources: { key: string; source: "default" | "policy" | "argument" | "api" | "file"; policy: string | null }[];
 }
 
@@ -80,6 +132,7 @@ export interface Group {
   paused: boolean;
   members: number;
   lag: number;
+  unfiltered: number;
   pending: number;
   delayed: number;
   oldest_waiting_age_ms: number | null;
@@ -121,6 +174,7 @@ export interface Message {
   ordering_key: string | null;
   deliver_at: string | null;
   dead_letter: DeadLetter | null;
+  kept: boolean;
 }
 
 export interface DeadLetter {
@@ -147,12 +201,19 @@ export interface Standing {
     | "cancelled"
     | "dead"
     | "kept"
+    | "redriven"
+    | "discarded"
+    | "skipped"
     | "filtered"
+    | "not-for-group"
+    | "before-group"
+    | "unknown"
     | "removed";
   holder: string | null;
   until_at: string | null;
   blocked_by: number | null;
-  dead_letter_offset: number | null;
+  became: string | null;
+  reason: string | null;
   delivery_count: number;
 }
 
@@ -166,11 +227,29 @@ export interface MessageDetail {
   message: Message | null;
   cancelled: boolean;
   groups: Standing[];
+  events: MessageEvent[];
+  complete: boolean;
+}
+
+export interface MessageEvent {
+  at: string;
+  kind: string;
+  group: string | null;
+  worker: string | null;
+  reason: string | null;
+  other: string | null;
+}
+
+export interface Holder {
+  name: string;
+  dead_letters: number;
 }
 
 export interface Selection {
   offsets?: number[];
   all?: boolean;
+  kept?: boolean;
+  in?: string;
   group?: string;
   from?: number;
   until?: number;
@@ -227,4 +306,85 @@ export interface Binding {
   destination_type: "queue" | "exchange";
   routing_key: string;
   arguments: Record<string, unknown>;
+}
+
+export interface TopicMessage extends Pick<Message, "size" | "body" | "encoding" | "truncated" | "headers"> {
+  topic: string;
+  published_at: string;
+  qos: number;
+  retain: boolean;
+  number: number | null;
+}
+
+export interface LiveTopics {
+  since: string;
+  matched: number;
+  items: TopicMessage[];
+}
+
+export interface Bridge {
+  name: string;
+  connected: boolean;
+  since: string;
+  url: string;
+  problem: string | null;
+  lag: number;
+  oldest_age_ms: number | null;
+  missed: number;
+  sent: number;
+  received: number;
+  refused: number;
+}
+
+export interface Schedule {
+  name: string;
+  cron: string;
+  timezone: string;
+  queue: string;
+  key: string | null;
+  body: string;
+  content_type: string | null;
+  headers: Record<string, string>;
+  last_tick: string | null;
+  next_tick: string | null;
+  last_error: string | null;
+  owner: Owner;
+}
+
+export interface Policy {
+  name: string;
+  pattern: string;
+  apply_to: string | null;
+  priority: number;
+  settings: Settings;
+  queues: number;
+  owner: Owner;
+}
+
+export interface VirtualHost {
+  name: string;
+  queues: number;
+  messages: number;
+  owner: Owner;
+}
+
+export interface Role {
+  name: string;
+  admin: string | null;
+  virtual_hosts: string[] | null;
+  client_ids: string[] | null;
+  permissions: Record<string, string | string[]>[];
+  regex_permissions: object[] | null;
+  topic_permissions: object[];
+  mosquitto_acl: string[] | null;
+  tags: string[];
+  loopback_only: boolean;
+  owner: Owner;
+}
+
+export interface User extends Role {
+  disabled: boolean;
+  has_password: boolean;
+  roles: string[];
+  effective_admin: string;
 }

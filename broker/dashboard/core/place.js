@@ -1,13 +1,14 @@
 // The address after `#`: a path of percent-encoded names, and a query that holds the virtual host and any filters.
 
+import { login } from "./login.js";
 import { refresh } from "./view.js";
 
-const DEFAULT_VHOST = "/";
+const defaultVhost = () => (login?.virtual_hosts.includes("/") ? "/" : (login?.virtual_hosts[0] ?? "/"));
 
 export function here() {
   const [, path = "", search] = /^#?\/?([^?]*)\??(.*)$/s.exec(location.hash) ?? [];
   const query = new URLSearchParams(search);
-  return { path: path.split("/").map(decode), query, vhost: query.get("vhost") ?? DEFAULT_VHOST };
+  return { path: path.split("/").map(decode), query, vhost: query.get("vhost") ?? defaultVhost() };
 }
 
 /** @param {string} name */
@@ -20,7 +21,9 @@ export const parameter = (name) => here().query.get(name) ?? "";
  */
 export function href(path, query = {}) {
   const given = Object.entries({ vhost: here().vhost, ...query });
-  const needed = given.filter(([name, value]) => value !== "" && !(name === "vhost" && value === DEFAULT_VHOST));
+  const needed = given.filter(
+    ([name, value]) => value !== "" && !(name === "vhost" && value === "/" && defaultVhost() === "/"),
+  );
   return `#/${path.map(encodeURIComponent).join("/")}${needed.length ? `?${new URLSearchParams(needed)}` : ""}`;
 }
 
@@ -28,13 +31,12 @@ export function href(path, query = {}) {
 export const go = (path, query) => location.assign(href(path, query));
 
 /**
- * Changes a filter without adding to the browser's history.
- * @param {string} name
- * @param {string} value
+ * Changes filters without adding to the browser's history.
+ * @param {Record<string, string>} changes
  */
-export function setParameter(name, value) {
+export function setParameters(changes) {
   const { path, query } = here();
-  history.replaceState(null, "", href(path, { ...Object.fromEntries(query), [name]: value }));
+  history.replaceState(null, "", href(path, { ...Object.fromEntries(query), ...changes }));
   refresh();
 }
 

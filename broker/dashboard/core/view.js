@@ -11,7 +11,7 @@
  *   section: string,
  *   needsNoLeader?: boolean,
  *   load(): Promise<Data>,
- *   render(data: Data, status: Status): Child,
+ *   render(data: Data, status: Status, isStale: boolean): Child,
  * }} View
  */
 
@@ -22,8 +22,14 @@
  */
 export const defineView = (view) => view;
 
-/** Loads and renders now, without waiting for the next second. */
-export const refresh = () => dispatchEvent(new Event("weir:refresh"));
+/**
+ * Loads and renders now, without waiting for the next second.
+ * @returns {Promise<void>}
+ */
+export const refresh = () => new Promise((detail) => dispatchEvent(new CustomEvent("weir:refresh", { detail })));
+
+/** Asks the broker again who the user is. */
+export const checkLogin = () => dispatchEvent(new Event("weir:login"));
 
 /** Renders what is already loaded. */
 export const redraw = () => dispatchEvent(new Event("weir:redraw"));

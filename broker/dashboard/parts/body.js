@@ -7,9 +7,10 @@ import { size, visible } from "../core/format.js";
 import { muted } from "./text.js";
 
 export const PREVIEW_BYTES = 160;
+export const ENCODINGS = Object.entries({ text: "Text", base64: "Base64" });
 const MAX_INDENT = 32;
 
-/** @param {Message} message */
+/** @param {Pick<Message, "size" | "encoding" | "body" | "truncated">} message */
 export function bodyPreview(message) {
   if (message.size === 0) return muted("empty");
   if (message.encoding === "base64") return muted(`${size(message.size)} of binary data`);

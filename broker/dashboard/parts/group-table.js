@@ -4,31 +4,27 @@
 /** @import { Group } from "../core/model.js" */
 /** @import { Column } from "./table.js" */
 
-import { duration, plural } from "../core/format.js";
 import { table } from "./table.js";
 import { age, amount, badge, groupLink, queueLink } from "./text.js";
 
 const BEHIND_AFTER_MS = 60_000;
 
-/**
- * `trouble` says what an operator should know, if anything.
- * @param {Group} group
- * @returns {{ tone: import("./text.js").Tone, word: string, trouble?: string }}
- */
-export function condition({ paused, members, lag, oldest_waiting_age_ms: waited }) {
-  const owed = plural(lag, "message");
-  if (paused) return { tone: "warn", word: "paused", trouble: `is paused, with ${owed} to do` };
-  if (lag === 0) return members ? { tone: "good", word: "caught up" } : { tone: "plain", word: "idle" };
-  if (members === 0) return { tone: "bad", word: "no members", trouble: `has ${owed} to do and no members` };
-  if (waited === null || waited < BEHIND_AFTER_MS) return { tone: "info", word: "working" };
-  return { tone: "warn", word: "behind", trouble: `has ${owed} to do, and one has waited ${duration(waited)}` };
+/** @type {(group: Group) => Child} */
+function condition({ paused, members, lag, oldest_waiting_age_ms: waited }) {
+  if (paused) return badge("warn", "paused");
+  if (lag === 0) return members ? badge("good", "caught up") : badge("plain", "idle");
+  if (members === 0) return badge("bad", "no members");
+  return waited === null || waited < BEHIND_AFTER_MS ? badge("info", "working") : badge("warn", "behind");
 }
 
 /** @param {Group} group */
-export function groupBadges(group) {
-  const { tone, word } = condition(group);
-  return [badge(tone, word), group.mode === "stream" && badge("plain", "stream")];
-}
+export const groupBadges = (group) => [condition(group), group.mode === "stream" && badge("plain", "stream")];
+
+/**
+ * Messages that the filter has yet to examine may not be for the group.
+ * @param {Group} group
+ */
+export const lagOf = ({ lag, unfiltered }) => [unfiltered > 0 && "up to ", amount(lag)];
 
 /**
  * @param {Group[]} groups
@@ -44,7 +40,7 @@ export function groupTable(groups, { ifEmpty, withQueue }) {
       ["Group", (group) => groupLink(group.queue, group.id), "wide"],
       ...queueColumn,
       ["State", groupBadges],
-      ["Lag", (group) => amount(group.lag), "number"],
+      ["Lag", lagOf, "number"],
       ["Oldest waiting", (group) => age(group.oldest_waiting_age_ms), "number"],
       ["Pending", (group) => amount(group.pending), "number"],
       ["Members", (group) => amount(group.members), "number"],

@@ -7,13 +7,13 @@
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count } from "../core/format.js";
-import { parameter, setParameter } from "../core/place.js";
+import { parameter, setParameters } from "../core/place.js";
 import { refresh } from "../core/view.js";
 import { button, chooser, input } from "./controls.js";
 
 export const PAGE_SIZE = 50;
 
-/** @template {Page<unknown>} Reply */
+/** @template {Omit<Page<unknown>, "total"> & { total?: number }} Reply */
 export class Listing {
   #route;
   #filters = "";
@@ -26,13 +26,19 @@ export class Listing {
   }
 
   /**
-   * Other filters start again at the first page.
+   * Other filters start again at the first page, and a page that has been emptied gives way to the one before.
    * @param {Query} filters
    * @returns {Promise<Reply>}
    */
-  load(filters = {}) {
+  async load(filters = {}) {
     if (this.#filters !== JSON.stringify(filters)) [this.#filters, this.#trail] = [JSON.stringify(filters), []];
-    return get(this.#route, { ...filters, limit: PAGE_SIZE, cursor: this.#trail.at(-1) });
+    for (;;) {
+      const trail = this.#trail;
+      /** @type {Reply} */
+      const page = await get(this.#route, { ...filters, limit: PAGE_SIZE, cursor: trail.at(-1) });
+      if (page.items.length > 0 || page.next !== null || trail.length === 0) return page;
+      if (this.#trail === trail) this.#trail = trail.slice(0, -1);
+    }
   }
 
   /** @param {Reply} page */
@@ -46,7 +52,12 @@ export class Listing {
     return h(
       "footer",
       { class: "pager" },
-      h("span", { class: "muted" }, `Page ${count(trail.length + 1)} · ${count(total)} in all`),
+      h(
+        "span",
+        { class: "muted" },
+        `Page ${count(trail.length + 1)}`,
+        total !== undefined && ` · ${count(total)} in all`,
+      ),
       button("Previous", turnTo(trail.slice(0, -1)), { off: trail.length === 0 }),
       // Until the next page has loaded, `next` is the cursor that was just followed.
       button("Next", turnTo([...trail, next ?? ""]), { off: next === null || next === trail.at(-1) }),
@@ -56,7 +67,7 @@ export class Listing {
 
 /** @param {string} label */
 export function searchBox(label) {
-  const oninput = (/** @type {{ target: HTMLInputElement }} */ event) => setParameter("search", event.target.value);
+  const oninput = (/** @type {{ target: HTMLInputElement }} */ event) => setParameters({ search: event.target.value });
   const value = parameter("search");
   return input("search", { type: "search", placeholder: label, "aria-label": label, value, oninput });
 }
@@ -65,7 +76,7 @@ export function searchBox(label) {
  * @param {Options} orders
  * @param {string} chosen
  */
-export const sortChooser = (orders, chosen) => chooser("Sort by", orders, chosen, (by) => setParameter("sort", by));
+export const sortChooser = (orders, chosen) => chooser("Sort by", orders, chosen, (sort) => setParameters({ sort }));
 
 /**
  * @param {string} plural

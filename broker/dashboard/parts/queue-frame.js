@@ -1,34 +1,52 @@
 // The heading and tabs that a queue's pages share.
 
 /** @import { Child } from "../core/markup.js" */
-/** @import { Queue, QueueDetail } from "../core/model.js" */
+/** @import { Holder, Impact, Page, Queue, QueueDetail } from "../core/model.js" */
 
 import { get, path, send } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count, plural } from "../core/format.js";
+import { may } from "../core/login.js";
 import { go, href } from "../core/place.js";
-import { button } from "./controls.js";
-import { confirmThen } from "./feedback.js";
+import { actionButton } from "./actions.js";
+import { field, input } from "./controls.js";
+import { ask, confirmThen } from "./dialog.js";
 import { heading } from "./panels.js";
 import { badge, link, name } from "./text.js";
-import { trafficOfQueue } from "./traffic.js";
 
-/** @param {string} name */
+/** @typedef {QueueDetail & { letters: number }} FramedQueue `letters` includes those behind a dead-letter exchange. */
+
+/**
+ * The queues that may hold a queue's dead letters, and how many they do.
+ * @param {string} queue
+ * @param {string} [group]
+ */
+export async function loadHolders(queue, group) {
+  /** @type {Page<Holder>} */
+  const { items } = await get(path`/queues/${queue}/dead-letter-queues`, { group });
+  return { holders: items, letters: items.reduce((sum, holder) => sum + holder.dead_letters, 0) };
+}
+
+/** @type {(name: string) => Promise<FramedQueue>} */
 export async function loadQueue(name) {
   /** @type {QueueDetail} */
   const queue = await get(path`/queues/${name}`);
-  return { ...queue, traffic: trafficOfQueue(queue) };
+  return {
+    ...queue,
+    letters: queue.dead_letter_exchange === null ? queue.dead_letters : (await loadHolders(name)).letters,
+  };
 }
 
 /** @param {Queue} queue */
-export const queueBadges = ({ type, durable, exclusive }) => [
+export const queueBadges = ({ type, quorum, durable, exclusive }) => [
   type === "stream" && badge("info", "stream"),
+  quorum && badge("info", "quorum"),
   !durable && badge("plain", "transient"),
   exclusive && badge("plain", "exclusive"),
 ];
 
 /**
- * @param {Queue} queue
+ * @param {FramedQueue} queue
  * @param {string} current The last part of the tab's path.
  * @param {Child[]} content
  */
@@ -38,16 +56,18 @@ export function queueFrame(queue, current, ...content) {
     const address = href(["queues", queue.name, page].filter(Boolean));
     return h("a", { class: "tab", href: address, "aria-current": page === current && "page" }, label);
   };
+  const letters = queue.letters + queue.kept_dead_letters;
   const tabs = [
     tab("", "Summary"),
-    tab("messages", "Messages"),
-    tab("dead-letters", "Dead letters", queue.dead_letters > 0 && [" ", badge("bad", count(queue.dead_letters))]),
-    tab("publish", "Publish"),
+    may.readMessages() && tab("messages", "Messages"),
+    may.readMessages() && tab("dead-letters", "Dead letters", letters > 0 && [" ", badge("bad", count(letters))]),
+    may.change() && tab("publish", "Publish"),
     tab("settings", "Settings"),
   ];
   const actions = [
-    button("Purge", () => purge(queue), { kind: "danger" }),
-    button("Delete", () => remove(queue), { kind: "danger" }),
+    queue.type === "classic" && actionButton("Cancel jobs", () => cancel(queue.name)),
+    actionButton("Purge", () => purge(queue.name), { kind: "danger" }),
+    actionButton("Delete", () => remove(queue.name), { kind: "danger" }),
   ];
   return [
     heading({ trail: [link("Queues", ["queues"])], title: name(queue.name), badges: queueBadges(queue), actions }),
@@ -56,24 +76,43 @@ export function queueFrame(queue, current, ...content) {
   ];
 }
 
-/** @param {Queue} queue */
+/** @type {(queue: string, query: Record<string, string>) => Promise<Impact>} */
+const impact = (queue, query) => get(path`/queues/${queue}/impact`, query);
+
+/** @param {string} queue */
 function purge(queue) {
-  const consequence = `It holds ${plural(queue.messages, "message")}. Those that are purged cannot be brought back.`;
-  confirmThen("Purge", name(queue.name), consequence, async () => {
+  const preview = () => impact(queue, { action: "purge" });
+  confirmThen("Purge", name(queue), preview, async (_, { shown }) => {
     /** @type {{ removed: number }} */
-    const { removed } = await send("POST", path`/queues/${queue.name}/purge`);
-    const kept = queue.kept_dead_letters > 0 ? " Dead letters that wait for a route with room stay." : "";
-    return `Purged ${plural(removed, "message")}.${kept}`;
+    const { removed } = await send("POST", path`/queues/${queue}/purge`, undefined, { until: shown.offset });
+    return removed > 0 ? `Purged ${plural(removed, "message")}.` : { warning: "There was nothing to purge." };
   });
 }
 
-/** @param {Queue} queue */
+/** @param {string} queue */
 function remove(queue) {
-  const lost = `${plural(queue.messages, "message")} and ${plural(queue.groups, "group")}`;
-  const consequence = `Its ${lost} go with it, for good. It has ${plural(queue.consumers, "consumer")}.`;
-  confirmThen("Delete", name(queue.name), consequence, async () => {
-    await send("DELETE", path`/queues/${queue.name}`);
+  const preview = () => impact(queue, { action: "delete" });
+  confirmThen("Delete", name(queue), preview, async () => {
+    /** @type {{ removed: number }} */
+    const { removed } = await send("DELETE", path`/queues/${queue}`);
     go(["queues"]);
-    return `Deleted ${queue.name}.`;
+    return `Deleted ${queue} and ${plural(removed, "message")}.`;
+  });
+}
+
+/** @param {string} queue */
+function cancel(queue) {
+  const content = field(
+    "Cancel id",
+    input("id", { required: true }),
+    "The cancel-id that the jobs were published with.",
+  );
+  const preview = async (/** @type {import("./controls.js").Fields} */ fields) =>
+    fields("id") ? impact(queue, { action: "cancel", cancel_id: fields("id") }) : undefined;
+  ask({ title: "Cancel jobs", content, verb: "Cancel them", destroys: true, preview }, async (fields) => {
+    /** @type {{ cancelled: number, too_late: number }} */
+    const { cancelled, too_late } = await send("POST", path`/queues/${queue}/cancel`, { cancel_id: fields("id") });
+    const done = `Cancelled ${plural(cancelled, "job")}.`;
+    return too_late > 0 ? { warning: `${done} It was too late for ${count(too_late)}.` } : done;
   });
 }

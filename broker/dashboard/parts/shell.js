@@ -1,77 +1,102 @@
-// What surrounds every view: the navigation, and the banners that say when something is wrong.
+// What surrounds every view: the navigation, who is signed in, and the banners that say when something is wrong.
 
-/** @import { Refusal } from "../core/api.js" */
+/** @import { Refusal, Unreachable } from "../core/api.js" */
 /** @import { Child } from "../core/markup.js" */
 /** @import { Status } from "../core/model.js" */
 
+import { send } from "../core/api.js";
+import { now } from "../core/clock.js";
 import { byId, h } from "../core/dom.js";
-import { duration, size, visible } from "../core/format.js";
+import { duration, localTime, size, visible } from "../core/format.js";
+import { login, may } from "../core/login.js";
 import { go, here, href } from "../core/place.js";
+import { checkLogin } from "../core/view.js";
+import { act, actionButton } from "./actions.js";
 import { chooser, form, input } from "./controls.js";
-import { toast } from "./feedback.js";
-import { link } from "./text.js";
+import { badge, link, name } from "./text.js";
 import { themeButton } from "./theme.js";
+import { toast } from "./toast.js";
 
-const SECTIONS = Object.entries({
-  "": "Overview",
-  queues: "Queues",
-  groups: "Groups",
-  connections: "Connections",
-  sessions: "Sessions",
-  exchanges: "Exchanges",
-  publish: "Publish",
-  cluster: "Cluster",
-});
+/** @type {[path: string, label: string, isOffered?: () => boolean][]} */
+const SECTIONS = [
+  ["", "Overview"],
+  ["queues", "Queues"],
+  ["groups", "Groups"],
+  ["schedules", "Schedules", may.readMessages],
+  ["exchanges", "Exchanges"],
+  ["topics", "Topics", () => may.useMqtt() && may.readMessages()],
+  ["publish", "Publish", may.change],
+  ["connections", "Connections"],
+  ["sessions", "Sessions", may.useMqtt],
+  ["bridges", "Bridges", may.useMqtt],
+  ["policies", "Policies"],
+  ["users", "Users", may.seeUsers],
+  ["virtual-hosts", "Virtual hosts"],
+  ["cluster", "Cluster", may.seeCluster],
+];
+
+export const brand = () => h("span", { class: "brand" }, h("img", { src: "dashboard/icon.svg", alt: "" }), "Weir");
 
 /**
  * @param {{
- *   place: string, section: string, content: Child, status?: Status, refusal?: Refusal,
- *   outage?: { cause: Error, since: number },
+ *   place: string, section?: string, content: Child, status?: Status, refusal?: Refusal, outage?: Unreachable,
+ *   answeredAt: number,
  * }} state
  */
-export function shell({ place, section, content, status, refusal, outage }) {
+export function shell({ place, section = "", content, status, refusal, outage, answeredAt }) {
   const page = h("div", { key: place, class: outage ? "page stale" : "page" }, content);
   return [
     h("button", { type: "button", class: "skip", onclick: () => byId("content").focus() }, "Skip to content"),
-    topBar(section, status),
-    outage && outageBanner(outage.cause, outage.since),
-    status?.disk.accepting === false && banner("The disk is nearly full, so publishes are refused."),
+    topBar(section),
+    outage && outageBanner(outage, answeredAt),
+    !outage && status?.disk.accepting === false && banner("The disk is full or failing, so publishes are refused."),
     h("main", { id: "content", tabindex: "-1" }, refusal && refusalNotice(refusal), page),
     status && footer(status),
   ];
 }
 
-/**
- * @param {string} section
- * @param {Status} [status]
- */
-function topBar(section, status) {
-  const isClustered = section === "cluster" || Boolean(status?.node_id);
-  const links = SECTIONS.filter(([path]) => path !== "cluster" || isClustered).map(([path, label]) =>
-    h("a", { href: href([path]), "aria-current": path === section && "page" }, label),
+/** @param {string} section */
+function topBar(section) {
+  const links = SECTIONS.filter(([, , isOffered = may.look]) => isOffered()).map(([path, label]) =>
+    h("a", { key: path, href: href([path]), "aria-current": path === section && "page" }, label),
   );
+  const tools = [vhostChooser(section), may.readMessages() && messageFinder(), user(), themeButton()];
   return h(
     "header",
     { class: "top" },
-    h("span", { class: "brand" }, h("img", { src: "dashboard/icon.svg", alt: "" }), "Weir"),
+    brand(),
+    h("div", { class: "actions" }, tools),
     h("nav", { "aria-label": "Sections" }, links),
-    h("div", { class: "actions" }, vhostChooser(section, status?.virtual_hosts ?? []), messageFinder(), themeButton()),
   );
 }
 
-/**
- * @param {string} section
- * @param {string[]} vhosts
- */
-function vhostChooser(section, vhosts) {
+/** @param {string} section */
+function vhostChooser(section) {
+  const [{ vhost }, allowed] = [here(), login?.virtual_hosts ?? []];
   /** @type {import("./controls.js").Options} */
-  const options = vhosts.map((vhost) => [vhost, visible(vhost)]);
-  return vhosts.length > 1 && chooser("Virtual host", options, here().vhost, (vhost) => go([section], { vhost }));
+  const options = [...new Set([vhost, ...allowed])].sort().map((each) => [each, visible(each)]);
+  const choose = (/** @type {string} */ vhost) => go([section === "none" ? "" : section], { vhost });
+  return login && (options.length > 1 || vhost !== "/") && chooser("Virtual host", options, vhost, choose);
+}
+
+function user() {
+  if (!login?.has_users) return null;
+  if (login.user === null) return link("Sign in", ["sign-in"]);
+  const signOut = async () => {
+    await send("DELETE", "/login");
+    checkLogin();
+    return "Signed out.";
+  };
+  return [
+    h("span", { class: "user" }, name(login.user), " ", login.admin !== "full" && badge("plain", login.admin)),
+    login.signed_in && actionButton("Sign out", () => act(signOut), { isAllowed: may.look }),
+  ];
 }
 
 function messageFinder() {
   const find = (/** @type {import("./controls.js").Fields} */ fields) => {
-    const [, queue, offset] = /^(.+):(\d+)$/.exec(fields("id").trim()) ?? [];
+    // Spaces around an id are from pasting it, unless they are the whole of the queue's name.
+    const [, queue, offset] = /^\s*(\S.*):(\d+)\s*$/s.exec(fields("id")) ?? /^(\s+):(\d+)\s*$/.exec(fields("id")) ?? [];
     if (queue && offset) go(["queues", queue, "messages", offset]);
     else toast("bad", "A message id is a queue and an offset, such as orders:42.");
   };
@@ -79,19 +104,24 @@ function messageFinder() {
   return form(find, { role: "search" }, box);
 }
 
-/** @type {(headline: string, detail?: string) => Child} */
-const banner = (headline, detail) => h("p", { class: "banner", role: "alert" }, h("b", {}, headline), " ", detail);
+/** @type {(headline: string, ...detail: Child[]) => Child} */
+const banner = (headline, ...detail) => h("p", { class: "banner", role: "alert" }, h("b", {}, headline), " ", detail);
 
-/** @type {(cause: Error, since: number) => Child} */
-function outageBanner(cause, since) {
-  const detail = `${cause.message} Nothing here has been updated since ${new Date(since).toLocaleTimeString()}.`;
-  return banner("The broker is unreachable.", `${detail} Trying again…`);
+/** @type {(outage: Unreachable, answeredAt: number) => Child} */
+function outageBanner({ code, message }, answeredAt) {
+  const age = answeredAt > 0 && `What you see is from ${localTime(answeredAt)}. `;
+  if (code !== "no-leader") return banner("The broker is unreachable.", `${message} `, age, "Trying again…");
+  return banner(
+    "The cluster has no leader, and serves no client.",
+    age,
+    may.seeCluster() && link("Show the nodes", ["cluster"]),
+  );
 }
 
 /** @param {Refusal} refusal */
-function refusalNotice({ status, message }) {
-  // The virtual host may be what is missing.
-  const wayOut = status === 404 && link("Go to the overview", [], { vhost: "" });
+function refusalNotice({ message }) {
+  // The virtual host may be what is missing or forbidden.
+  const wayOut = link("Go to the overview", [], { vhost: "" });
   return h("p", { class: "notice bad", role: "alert" }, h("span", {}, visible(message)), wayOut);
 }
 
@@ -99,7 +129,7 @@ function refusalNotice({ status, message }) {
 function footer({ version, started_at, node_id, memory_bytes, disk, listeners }) {
   const notes = [
     node_id ? `Weir ${version} on node ${node_id}, the leader` : `Weir ${version}`,
-    `up ${duration(Date.now() - Date.parse(started_at))}`,
+    `up ${duration(now() - Date.parse(started_at))}`,
     `${size(memory_bytes)} of memory`,
     `${size(disk.used_bytes)} on disk, ${size(disk.free_bytes)} free`,
     ...Object.entries(listeners).map(([listener, addresses]) => `${listener} ${addresses[0]}`),

@@ -5,8 +5,8 @@
 import { get, send } from "../core/api.js";
 import { count, duration } from "../core/format.js";
 import { defineView } from "../core/view.js";
-import { button } from "../parts/controls.js";
-import { confirmThen } from "../parts/feedback.js";
+import { actionButton } from "../parts/actions.js";
+import { confirmThen } from "../parts/dialog.js";
 import { heading, panel, tiles } from "../parts/panels.js";
 import { table } from "../parts/table.js";
 import { amount, badge, name, none } from "../parts/text.js";
@@ -20,11 +20,15 @@ export function cluster() {
     section: "cluster",
     needsNoLeader: true,
     load: () => /** @type {Promise<Cluster>} */ (get("/cluster")),
-    render: (cluster) => [
-      heading({ title: "Cluster", badges: cluster.leader === null && badge("bad", "No leader") }),
-      figures(cluster),
-      panel({ title: "Members" }, memberTable(cluster.members)),
-    ],
+    render(latest, _, isStale) {
+      // A node that was up when the page last heard may be the very one that has gone.
+      const members = latest.members.map((member) => (isStale ? { ...member, answering: null } : member));
+      return [
+        heading({ title: "Cluster", badges: latest.leader === null && badge("bad", "No leader") }),
+        !isStale && figures(latest),
+        panel({ title: "Members" }, memberTable(members)),
+      ];
+    },
   });
 }
 
@@ -59,9 +63,9 @@ function memberTable(members) {
 }
 
 /** @param {ClusterMember} member */
-function state({ answering, silence_ms }) {
-  if (answering === null) return none();
-  if (answering) return badge("good", "Up");
+function state({ answering, silence_ms, problem }) {
+  if (answering === null) return badge("plain", "Unknown");
+  if (answering) return problem ? [badge("warn", "Cannot lead"), " ", problem] : badge("good", "Up");
   return badge("bad", silence_ms === null ? "Silent" : `Silent for ${duration(silence_ms)}`);
 }
 
@@ -77,5 +81,7 @@ function leadButton({ id, role, answering }) {
       await send("POST", "/cluster/transfer-leader", { to: id });
       return `Node ${id} leads.`;
     });
-  return role === "follower" && answering && button("Make leader", transfer, { label: `Make node ${id} the leader` });
+  return (
+    role === "follower" && answering && actionButton("Make leader", transfer, { label: `Make node ${id} the leader` })
+  );
 }

@@ -6,8 +6,8 @@ import { path, send } from "../core/api.js";
 import { count, PROTOCOLS } from "../core/format.js";
 import { parameter } from "../core/place.js";
 import { defineView } from "../core/view.js";
-import { button } from "../parts/controls.js";
-import { confirmThen } from "../parts/feedback.js";
+import { actionButton } from "../parts/actions.js";
+import { confirmThen } from "../parts/dialog.js";
 import { Listing, nothingFound, searchBox } from "../parts/listing.js";
 import { heading, listPanel } from "../parts/panels.js";
 import { table } from "../parts/table.js";
@@ -59,5 +59,5 @@ function closeButton({ id, client, peer }) {
         return `Disconnected ${who}.`;
       },
     );
-  return button("Disconnect", close, { kind: "danger", label: `Disconnect ${who}` });
+  return actionButton("Disconnect", close, { kind: "danger", label: `Disconnect ${who}` });
 }

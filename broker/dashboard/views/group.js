@@ -3,18 +3,30 @@
 /** @import { Group, Member, Page, Pending } from "../core/model.js" */
 
 import { get, path, send } from "../core/api.js";
-import { h } from "../core/dom.js";
 import { count, duration, plural } from "../core/format.js";
 import { go } from "../core/place.js";
 import { defineView } from "../core/view.js";
-import { button, field, input } from "../parts/controls.js";
-import { act, ask, confirmThen } from "../parts/feedback.js";
-import { groupBadges } from "../parts/group-table.js";
+import { act, actionButton } from "../parts/actions.js";
+import { ask, confirmThen } from "../parts/dialog.js";
+import { groupBadges, lagOf } from "../parts/group-table.js";
 import { Listing } from "../parts/listing.js";
 import { heading, panel, tiles } from "../parts/panels.js";
+import { positionFields, positionOf } from "../parts/position.js";
+import { loadHolders } from "../parts/queue-frame.js";
 import { table } from "../parts/table.js";
-import { age, amount, badge, clientLink, link, messageLink, muted, name, POSITIONS, queueLink } from "../parts/text.js";
-import { trafficOfGroup, trafficPanel } from "../parts/traffic.js";
+import {
+  age,
+  amount,
+  badge,
+  clientLink,
+  deadLettersLink,
+  link,
+  messageLink,
+  muted,
+  name,
+  queueLink,
+} from "../parts/text.js";
+import { Traffic } from "../parts/traffic.js";
 
 /** @param {{ queue: string, id: string }} group */
 const routeOf = ({ queue, id }) => path`/queues/${queue}/groups/${id}`;
@@ -29,40 +41,42 @@ export function group(queue, id) {
   const memberList = new Listing(`${route}/members`);
   /** @type {Listing<Page<Pending>>} */
   const pendingList = new Listing(`${route}/pending`);
+  const traffic = new Traffic(`${route}/history`, { isGroup: true });
   return defineView({
     title: `${id} on ${queue}`,
     section: "groups",
     async load() {
-      /** @type {[Group, Page<Member>, Page<Pending>]} */
-      const [group, members, pending] = await Promise.all([get(route), memberList.load(), pendingList.load()]);
-      return { group, members, pending, traffic: trafficOfGroup(group) };
+      /** @type {Promise<Group>} */
+      const group = get(route);
+      return Promise.all([group, memberList.load(), pendingList.load(), traffic.load(), loadHolders(queue, id)]);
     },
-    render: ({ group, members, pending, traffic }) => [
+    render: ([group, members, pending, history, { letters }]) => [
       heading({
         trail: [link("Queues", ["queues"]), queueLink(queue)],
         title: name(id),
         badges: groupBadges(group),
         actions: actions(group),
       }),
-      figures(group),
-      trafficPanel(traffic),
+      figures(group, letters),
+      traffic.panel(history),
       panel({ title: "Members" }, memberTable(members.items), memberList.pager(members)),
       panel({ title: "Pending deliveries" }, pendingTable(queue, pending.items), pendingList.pager(pending)),
     ],
   });
 }
 
-/** @param {Group} group */
-function figures({ queue, id, mode, lag, delayed, pending, members, totals, ...group }) {
-  const buried = `${count(totals.dead_lettered)} dead-lettered`;
-  const deadLetters = link(buried, ["queues", queue, "dead-letters"], { group: id });
-  const committed = group.committed_offset === null ? muted("none") : String(group.committed_offset);
+/** @type {(group: Group, letters: number) => import("../core/markup.js").Child} */
+function figures(group, letters) {
+  const { queue, id, delayed, totals, committed_offset } = group;
+  const deadLetters = deadLettersLink(amount(letters, "bad"), queue, { group: id });
+  const sinceStart = `${plural(totals.failed, "failure")} since the broker started`;
+  const committed = committed_offset === null ? muted("none") : String(committed_offset);
   return tiles([
-    ["Lag", count(lag), delayed > 0 ? `and ${count(delayed)} delayed` : "due and not settled"],
+    ["Lag", lagOf(group), delayed > 0 ? `and ${count(delayed)} delayed` : "due and not settled"],
     ["Oldest waiting", age(group.oldest_waiting_age_ms)],
-    ["Pending", count(pending), `with ${plural(members, "member")}`],
-    ["Redelivered", amount(totals.redelivered), totals.stolen > 0 && `and ${count(totals.stolen)} stolen`],
-    mode === "stream" ? ["Committed offset", committed] : ["Failures", amount(totals.failed, "warn"), deadLetters],
+    ["Pending", count(group.pending), `with ${plural(group.members, "member")}`],
+    ["Redelivered", amount(totals.redelivered), `and ${count(totals.stolen)} stolen, since the broker started`],
+    group.mode === "stream" ? ["Committed offset", committed] : ["Dead letters", deadLetters, sinceStart],
   ]);
 }
 
@@ -106,29 +120,36 @@ function actions(group) {
     return group.paused ? `Resumed ${group.id}.` : `Paused ${group.id}. Its members get nothing new.`;
   };
   return [
-    button(group.paused ? "Resume" : "Pause", () => act(toggle), { kind: group.paused ? "primary" : undefined }),
-    button("Seek", () => seek(group)),
-    button("Delete", () => remove(group), { kind: "danger" }),
+    actionButton(group.paused ? "Resume" : "Pause", () => act(toggle), { kind: group.paused ? "primary" : undefined }),
+    actionButton("Seek", () => seek(group)),
+    actionButton("Delete", () => remove(group), { kind: "danger" }),
   ];
 }
 
 /** @param {Group} group */
 function seek(group) {
-  const content = [
-    h("p", {}, "The group skips every message before this position, and is given those from it on."),
-    field("Position", input("to", { required: true }), `One of ${POSITIONS}.`),
-  ];
-  ask({ title: ["Seek ", name(group.id)], content, verb: "Seek", destroys: true }, async (fields) => {
+  /** @type {import("../parts/dialog.js").Question["preview"]} */
+  const preview = async (fields) =>
+    positionOf(fields) ? get(`${routeOf(group)}/impact`, { action: "seek", to: positionOf(fields) }) : undefined;
+  const question = {
+    title: ["Seek ", name(group.id)],
+    content: positionFields("Move to"),
+    verb: "Seek",
+    destroys: true,
+    preview,
+  };
+  // The end of the queue moves on, so the group goes to the offset that was shown.
+  ask(question, async (_, { shown }) => {
     /** @type {Group} */
-    const { lag } = await send("POST", `${routeOf(group)}/seek`, { to: fields("to").trim() });
-    return `Moved ${group.id}. Its lag is ${count(lag)}.`;
+    const { lag } = await send("POST", `${routeOf(group)}/seek`, { to: String(shown.offset) });
+    return `Moved ${group.id} to the offset ${shown.offset}. Its lag is ${count(lag)}.`;
   });
 }
 
 /** @param {Group} group */
 function remove(group) {
-  const consequence = `Its progress is forgotten, with the ${plural(group.lag, "message")} that it has yet to settle.`;
-  confirmThen("Delete", name(group.id), consequence, async () => {
+  const preview = () => get(`${routeOf(group)}/impact`, { action: "delete" });
+  confirmThen("Delete", name(group.id), preview, async () => {
     await send("DELETE", routeOf(group));
     go(["queues", group.queue]);
     return `Deleted ${group.id}.`;

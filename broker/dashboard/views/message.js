@@ -1,37 +1,24 @@
 // One message: what has become of it in each group, its body and its properties.
 
 /** @import { Child } from "../core/markup.js" */
-/** @import { DeadLetter, Message, MessageDetail, Standing } from "../core/model.js" */
+/** @import { DeadLetter, Message, MessageDetail } from "../core/model.js" */
 
-import { get, path } from "../core/api.js";
+import { get, path, send } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { count, PROTOCOLS, size } from "../core/format.js";
+import { localTime, PROTOCOLS, size } from "../core/format.js";
 import { go } from "../core/place.js";
 import { defineView, redraw } from "../core/view.js";
+import { act, actionButton } from "../parts/actions.js";
 import { bodyBytes, bodyText, indentJson } from "../parts/body.js";
 import { button } from "../parts/controls.js";
-import { act } from "../parts/feedback.js";
+import { confirmThen } from "../parts/dialog.js";
 import { empty, facts, heading, panel } from "../parts/panels.js";
-import { discard, redrive } from "../parts/redrive.js";
-import { table } from "../parts/table.js";
-import { badge, clientLink, groupLink, link, messageLink, muted, name, queueLink, time } from "../parts/text.js";
+import { askToDiscard, redrive } from "../parts/redrive.js";
+import { standingsPanel, storyPanel } from "../parts/story.js";
+import { badge, groupLink, link, messageLink, muted, name, queueLink, time } from "../parts/text.js";
 
 const SHOWN_BYTES = 64 * 1024;
-
-/** @type {Record<Standing["state"], import("../parts/text.js").Tone>} */
-const TONES = {
-  waiting: "plain",
-  delayed: "plain",
-  blocked: "warn",
-  "rate-limited": "warn",
-  held: "info",
-  settled: "good",
-  cancelled: "plain",
-  dead: "bad",
-  kept: "bad",
-  filtered: "plain",
-  removed: "plain",
-};
+const NOT_STARTED = ["waiting", "delayed", "blocked", "rate-limited"];
 
 /**
  * @param {string} queue
@@ -45,59 +32,54 @@ export function message(queue, offset) {
     title: `${queue}:${offset}`,
     section: "queues",
     load: () => read(SHOWN_BYTES),
-    render({ message_id, message, cancelled, groups }) {
+    render(detail) {
+      const { message_id, message, cancelled, groups } = detail;
       const trail = [link("Queues", ["queues"]), queueLink(queue), link("Messages", ["queues", queue, "messages"])];
       const letter = message?.dead_letter;
       const gone = cancelled ? "This message was cancelled." : "The queue no longer holds this message.";
       return [
-        heading({ trail, title: name(message_id) }),
+        heading({ trail, title: name(message_id), actions: message && !letter && jobActions(queue, message, detail) }),
         letter && deadLetterPanel(queue, message, letter),
-        (!letter || groups.length > 0) && panel({ title: "In each group" }, standingTable(queue, groups)),
+        (!letter || groups.length > 0) && standingsPanel(queue, detail),
+        storyPanel(queue, detail),
         message ? [body(message), properties(message)] : panel({ title: "Body" }, empty(gone)),
       ];
     },
   });
 }
 
-/**
- * @param {string} queue
- * @param {Standing[]} standings
- */
-function standingTable(queue, standings) {
-  return table(standings, {
-    key: (standing) => standing.group,
-    ifEmpty: "The queue has no groups.",
-    columns: [
-      ["Group", (standing) => groupLink(queue, standing.group), "wide"],
-      ["State", ({ state }) => badge(TONES[state], state)],
-      ["Detail", (standing) => explain(queue, standing), "wide"],
-      ["Deliveries", ({ delivery_count }) => (delivery_count ? count(delivery_count) : muted("–")), "number"],
-    ],
-  });
-}
-
-/** @type {(queue: string, standing: Standing) => Child} */
-function explain(queue, { state, holder, until_at, blocked_by, dead_letter_offset }) {
-  if (holder !== null) return ["Held by ", clientLink(holder), until_at && ["; the lease ends ", time(until_at)]];
-  if (blocked_by !== null) return ["Behind ", messageLink(queue, blocked_by), ", which has the same ordering key"];
-  if (dead_letter_offset !== null) return ["See why in ", messageLink(`${queue}.dlq`, dead_letter_offset)];
-  if (until_at !== null) return ["Due ", time(until_at)];
-  if (state === "rate-limited") return "It waits for a limit of the group or of its fairness key";
-  if (state === "cancelled") return "It was cancelled before it started";
-  if (state === "kept") return "It is a dead letter that waits for a route with room";
-  if (state === "removed") return "It was purged or dropped before the group had it";
-  return state === "filtered" ? "Its key does not match the group's filter" : null;
+/** @type {(queue: string, message: Message, detail: MessageDetail) => Child} */
+function jobActions(queue, { message_id, offset, deliver_at }, { groups }) {
+  const route = path`/queues/${queue}/messages/${offset}`;
+  const makeDue = () => send("POST", `${route}/make-due`).then(() => `${message_id} is due now.`);
+  const cancel = () =>
+    confirmThen(
+      "Cancel the job",
+      name(message_id),
+      "It destroys 1 message. No group that is waiting for it will get it.",
+      async () => {
+        await send("POST", `${route}/cancel`);
+        return `Cancelled ${message_id}.`;
+      },
+    );
+  const isDelayed = groups.length > 0 ? groups.some(({ state }) => state === "delayed") : deliver_at !== null;
+  const waits = groups.length === 0 || groups.some(({ state }) => NOT_STARTED.includes(state));
+  return [
+    isDelayed && actionButton("Make due", () => act(makeDue)),
+    waits && actionButton("Cancel the job", cancel, { kind: "danger" }),
+  ];
 }
 
 /** @type {(holder: string, message: Message, letter: DeadLetter) => Child} */
-function deadLetterPanel(holder, { message_id, offset: at }, { reason, detail, queue, group, offset }) {
-  const selection = { offsets: [at] };
-  const leave = () => go(["queues", queue, "dead-letters"]);
-  // A dead-letter exchange can route it to any queue, and there the offset would select some other dead letter.
-  const tools = holder === `${queue}.dlq` && [
-    button("Redrive", () => act(() => redrive(queue, selection, leave)), { kind: "primary" }),
-    button("Discard", () => discard(queue, selection, name(message_id), leave), { kind: "danger" }),
-  ];
+function deadLetterPanel(holder, { message_id, offset: at, kept }, { reason, detail, queue, group, offset }) {
+  const selection = { offsets: [at], in: holder };
+  const leave = () => go(["queues", queue, "dead-letters"], { in: holder });
+  // A message that is back in the queue where it once failed is a job again.
+  const tools = holder !== queue &&
+    !kept && [
+      actionButton("Redrive", () => act(() => redrive(queue, selection, leave)), { kind: "primary" }),
+      actionButton("Discard", () => askToDiscard(queue, selection, name(message_id), leave), { kind: "danger" }),
+    ];
   return panel(
     { title: "Why it failed", tools },
     facts([
@@ -143,7 +125,7 @@ function save({ message_id, message }) {
 /** @param {Message} message */
 function properties(message) {
   const verbatim = (/** @type {string | null} */ text) => text !== null && h("span", { class: "verbatim" }, text);
-  const when = (/** @type {string | null} */ at) => at && [at, " ", muted("(", time(at), ")")];
+  const when = (/** @type {string | null} */ at) => at && [localTime(Date.parse(at)), " ", muted("(", time(at), ")")];
   const headers = facts(message.headers.map((header) => [name(header.name), verbatim(header.value)]));
   const known = facts([
     ["Stored", when(message.stored_at)],

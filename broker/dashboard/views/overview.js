@@ -1,58 +1,50 @@
 // The first page: how much there is to do, what needs attention, and which groups are furthest behind.
 
-/** @import { Group, Page, Queue, Status } from "../core/model.js" */
+/** @import { Group, Page, Status } from "../core/model.js" */
 
 import { get } from "../core/api.js";
 import { count, plural } from "../core/format.js";
 import { defineView } from "../core/view.js";
+import { findingsPanel } from "../parts/findings.js";
 import { groupTable } from "../parts/group-table.js";
 import { heading, panel, tiles } from "../parts/panels.js";
 import { amount, link } from "../parts/text.js";
-import { trafficOfBroker, trafficPanel } from "../parts/traffic.js";
-import { attention } from "./attention.js";
+import { Traffic } from "../parts/traffic.js";
 import { welcome } from "./welcome.js";
 
-/** How many of the worst are searched for trouble. */
-const EXAMINED = 50;
 const SHOWN_GROUPS = 8;
-/** Each of the three lists costs the broker a pass over all queues. */
-const EXAMINE_EVERY_MS = 3000;
+/** The list costs the broker a pass over all queues. */
+const LIST_EVERY_MS = 3000;
 
 export function overview() {
-  /** @type {Awaited<ReturnType<typeof examine>> | undefined} */
+  const traffic = new Traffic("/history");
+  /** @type {{ groups: Page<Group>, at: number } | undefined} */
   let latest;
+  async function loadGroups() {
+    if (!latest || performance.now() - latest.at >= LIST_EVERY_MS) {
+      latest = { groups: await get("/groups", { sort: "lag", limit: SHOWN_GROUPS }), at: performance.now() };
+    }
+    return latest.groups.items;
+  }
   return defineView({
     title: "Overview",
     section: "",
-    async load() {
-      if (!latest || performance.now() - latest.at >= EXAMINE_EVERY_MS) latest = await examine();
-      return latest;
-    },
-    render(worst, status) {
-      if (status.queues === 0) return welcome(status);
+    load: () => Promise.all([loadGroups(), traffic.load()]),
+    render([groups, history], status, isStale) {
+      if (status.queues === 0) return [status.findings.length > 0 && findingsPanel(status, isStale), welcome(status)];
       const ifEmpty = "No groups yet. A group appears with its first consumer.";
       return [
         heading({ title: "Overview" }),
         figures(status),
-        attention(worst),
-        trafficPanel(trafficOfBroker(status)),
+        findingsPanel(status, isStale),
+        traffic.panel(history),
         panel(
           { title: "Groups by lag", tools: link("All groups", ["groups"]) },
-          groupTable(worst.groups.slice(0, SHOWN_GROUPS), { ifEmpty, withQueue: true }),
+          groupTable(groups, { ifEmpty, withQueue: true }),
         ),
       ];
     },
   });
-}
-
-async function examine() {
-  /** @type {[Page<Group>, Page<Queue>, Page<Queue>]} */
-  const [groups, failing, fullest] = await Promise.all([
-    get("/groups", { sort: "lag", limit: EXAMINED }),
-    get("/queues", { sort: "dead_letters", limit: EXAMINED }),
-    get("/queues", { sort: "messages", limit: EXAMINED }),
-  ]);
-  return { groups: groups.items, failing: failing.items, fullest: fullest.items, at: performance.now() };
 }
 
 /** @param {Status} status */

@@ -6,13 +6,14 @@ import { send } from "../core/api.js";
 import { size } from "../core/format.js";
 import { go, parameter } from "../core/place.js";
 import { defineView } from "../core/view.js";
-import { button, field, input, select } from "../parts/controls.js";
-import { ask } from "../parts/feedback.js";
+import { actionButton } from "../parts/actions.js";
+import { field, input, select } from "../parts/controls.js";
+import { ask } from "../parts/dialog.js";
 import { Listing, nothingFound, searchBox, sortChooser } from "../parts/listing.js";
 import { heading, listPanel } from "../parts/panels.js";
 import { queueBadges } from "../parts/queue-frame.js";
 import { table } from "../parts/table.js";
-import { age, amount, link, muted, queueLink } from "../parts/text.js";
+import { age, amount, deadLettersLink, muted, queueLink } from "../parts/text.js";
 
 const ORDERS = Object.entries({ name: "Name", messages: "Messages", lag: "Lag", dead_letters: "Dead letters" });
 const TYPES = Object.entries({ classic: "Classic: keeps a message until it is settled", stream: "Stream: a log" });
@@ -26,7 +27,7 @@ export function queues() {
     section: "queues",
     load: () => listing.load({ search: parameter("search"), sort: order() }),
     render: (page) => [
-      heading({ title: "Queues", actions: button("New queue", create, { kind: "primary" }) }),
+      heading({ title: "Queues", actions: actionButton("New queue", create, { kind: "primary" }) }),
       listPanel(
         "Queues",
         [searchBox("Search queues"), sortChooser(ORDERS, order())],
@@ -57,8 +58,11 @@ function queueTable(rows) {
 }
 
 /** @param {Queue} queue */
-function deadLetters({ name, dead_letters }) {
-  return dead_letters ? link(amount(dead_letters, "bad"), ["queues", name, "dead-letters"]) : amount(0);
+function deadLetters({ name, dead_letters, kept_dead_letters, dead_letter_exchange }) {
+  const letters = dead_letters + kept_dead_letters;
+  // A `.dlq` counts its own messages once its queue has been deleted.
+  if (letters > 0) return deadLettersLink(amount(letters, "bad"), name.replace(/\.dlq$/, ""));
+  return dead_letter_exchange === null ? amount(0) : deadLettersLink("by exchange", name);
 }
 
 function create() {

@@ -2,13 +2,13 @@
 
 /** @import { Page, Session } from "../core/model.js" */
 
-import { path, send } from "../core/api.js";
+import { get, path, send } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count, plural } from "../core/format.js";
 import { parameter } from "../core/place.js";
 import { defineView } from "../core/view.js";
-import { button } from "../parts/controls.js";
-import { confirmThen } from "../parts/feedback.js";
+import { actionButton } from "../parts/actions.js";
+import { confirmThen } from "../parts/dialog.js";
 import { Listing, nothingFound, searchBox } from "../parts/listing.js";
 import { heading, listPanel } from "../parts/panels.js";
 import { table } from "../parts/table.js";
@@ -22,7 +22,7 @@ export function sessions() {
   return defineView({
     title: "MQTT sessions",
     section: "sessions",
-    load: () => listing.load({ search: parameter("search") }),
+    load: () => listing.load({ search: parameter("search"), vhost: "/" }),
     render: (page) => [
       heading({ title: "MQTT sessions" }),
       listPanel("Sessions", searchBox("Search sessions"), sessionTable(page.items), listing.pager(page)),
@@ -61,12 +61,19 @@ function expiry({ connected, expires_at }) {
 }
 
 /** @param {Session} session */
-function deleteButton({ client_id, backlog }) {
-  const consequence = `Its subscriptions and the ${plural(backlog, "message")} kept for it are lost.`;
+function deleteButton({ client_id }) {
+  async function consequence() {
+    /** @type {Page<Session>} */
+    const { items } = await get("/sessions", { pattern: client_id, limit: 1000, vhost: "/" });
+    const session = items.find((each) => each.client_id === client_id);
+    if (!session) throw new Error("The session no longer exists.");
+    const lost = `${plural(session.backlog, "message")} and ${plural(session.subscriptions.length, "subscription")}`;
+    return { effects: [`It destroys ${lost}.`, ...(session.connected ? ["It disconnects the client."] : [])] };
+  }
   const remove = () =>
     confirmThen("Delete", ["the session of ", name(client_id)], consequence, async () => {
-      await send("DELETE", path`/sessions/${client_id}`);
+      await send("DELETE", path`/sessions/${client_id}`, undefined, { vhost: "/" });
       return `Deleted the session of ${client_id}.`;
     });
-  return button("Delete", remove, { kind: "danger", label: `Delete ${client_id}` });
+  return actionButton("Delete", remove, { kind: "danger", label: `Delete ${client_id}` });
 }

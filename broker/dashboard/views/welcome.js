@@ -4,34 +4,39 @@
 
 import { h } from "../core/dom.js";
 import { visible } from "../core/format.js";
+import { login, may } from "../core/login.js";
 import { here } from "../core/place.js";
+import { act } from "../parts/actions.js";
 import { button } from "../parts/controls.js";
-import { act } from "../parts/feedback.js";
 import { link } from "../parts/text.js";
 
 /** @param {Status} status */
 export function welcome(status) {
-  const { vhost } = here();
-  const publishHere = link("publish a message from here", ["publish"]);
+  const [{ vhost }, address] = [here(), status.listeners.mqtt?.[0]];
+  const publishHere = may.change() && h("p", {}, "Or ", link("publish a message from here", ["publish"]), ".");
   const advice =
-    vhost === "/"
+    vhost === "/" && address
       ? [
           h("p", {}, "Start a worker and give it a job. This page changes as soon as you do."),
-          h("ol", {}, commands(status)),
-          h("p", {}, "Or ", publishHere, "."),
+          login?.user && h("p", {}, "Set WEIR_PASSWORD to your password first."),
+          h("ol", {}, commands(address)),
         ]
-      : h("p", {}, `Connect an AMQP client to the virtual host ${visible(vhost)}, or `, publishHere, ".");
-  return h("section", { class: "welcome" }, h("h1", {}, "No queues yet"), advice);
+      : h("p", {}, `A queue appears when a client first uses it in the virtual host ${visible(vhost)}.`);
+  return h("section", { class: "welcome" }, h("h1", {}, "No queues yet"), advice, publishHere);
 }
 
-/** @param {Status} status */
-function commands({ listeners }) {
-  const port = listeners.mqtt?.[0]?.split(":").at(-1);
+/** @param {string} text */
+const shellWord = (text) => (/^[\w.@-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+
+/** @param {string} address */
+function commands(address) {
   const host = location.hostname === "localhost" ? "" : `-h ${location.hostname.replace(/[[\]]/g, "")} `;
+  const user = login?.user ? ` -u ${shellWord(login.user)} -P "$WEIR_PASSWORD"` : "";
+  const broker = `${host}-p ${address.split(":").at(-1)}${user}`;
   const options = "-D subscribe user-property consumer-group workers -D subscribe user-property ack-mode auto";
   return [
-    step("Start a worker", `mosquitto_sub ${host}-p ${port} -t '$queue/orders/#' -q 1 \\\n  ${options}`),
-    step("In another terminal, publish a job", `mosquitto_pub ${host}-p ${port} -t '$queue/orders' -q 1 -m 'order 1'`),
+    step("Start a worker", `mosquitto_sub ${broker} -t '$queue/orders/#' -q 1 \\\n  ${options}`),
+    step("In another terminal, publish a job", `mosquitto_pub ${broker} -t '$queue/orders' -q 1 -m 'order 1'`),
   ];
 }
 

@@ -1,13 +1,11 @@
 // Each action reaches the broker, as what the page reads back shows.
 
-import { button, confirm, follow, see, seeFigure, withDashboard } from "./browser.js";
+import { button, confirm, follow, row, see, seeFigure, withDashboard } from "./browser.js";
 
 await withDashboard(async (page) => {
-  const row = (/** @type {RegExp} */ name) => page.getByRole("row", { name });
-
   await follow(page, "Connections");
   await confirm(page, "Disconnect worker");
-  await row(/^worker/).waitFor({ state: "detached" });
+  await row(page, /^worker/).waitFor({ state: "detached" });
   await follow(page, "Sessions");
   await confirm(page, "Delete device");
   await see(page, "No MQTT client has asked to keep its session.");
@@ -15,7 +13,7 @@ await withDashboard(async (page) => {
   await confirm(page, "Unbind orders from events");
   await see(page, "No bindings.");
   await confirm(page, "Delete events");
-  await row(/^events/).waitFor({ state: "detached" });
+  await row(page, /^events/).waitFor({ state: "detached" });
 
   await page.goto("#/queues/orders/dead-letters");
   await confirm(page, "Discard orders:0");
@@ -26,10 +24,10 @@ await withDashboard(async (page) => {
   await see(page, "No dead letters.");
 
   await follow(page, "Settings");
-  await confirm(page, "Change retention.max_messages", { Value: "70" });
-  await row(/^retention.max_messages.* 70 this queue/).waitFor();
-  await confirm(page, "Change retention.max_messages", { Value: "" });
-  await row(/^retention.max_messages.* not set default/).waitFor();
+  await confirm(page, "Change retention.max_messages", { retention: "70" });
+  await row(page, /^retention.max_messages.* 70 this queue/).waitFor();
+  await confirm(page, "Change retention.max_messages", { retention: "" });
+  await row(page, /^retention.max_messages.* not set default/).waitFor();
 
   await follow(page, "Summary");
   await confirm(page, "New group", { Name: "audit" });
@@ -40,7 +38,7 @@ await withDashboard(async (page) => {
   await follow(page, "billing");
   await page.getByRole("heading", { name: "billing" }).waitFor();
   await seeFigure(page, "Lag", 3);
-  await confirm(page, "Seek", { Position: "next" });
+  await confirm(page, "Seek", { "Move to": "next" });
   await seeFigure(page, "Lag", 0);
 
   await page.goto("#/queues/orders/publish");

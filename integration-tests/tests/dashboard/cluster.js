@@ -1,11 +1,25 @@
-// Node 1 leads, node 3 is down, and the page is node 2's.
+// Node 1 leads, node 3 is down, and the page is node 2's. Then node 1 goes too.
 
-import { confirm, follow, see, withDashboard } from "./browser.js";
+import assert from "node:assert/strict";
+import { ask } from "./broker.js";
+import { button, confirm, follow, region, row, see, signIn, withDashboard } from "./browser.js";
 
 await withDashboard(async (page) => {
-  await follow(page, "Cluster");
+  await see(region(page, "Needs attention"), /Node 3 .* If one more node fails, the cluster stops./);
+  await follow(page, "Show the cluster");
   await see(page, "2 of 3");
-  await page.getByRole("row", { name: /^3 .* Silent/ }).waitFor();
+  await row(page, /^3 .* Silent/).waitFor();
   await confirm(page, "Make node 2 the leader");
-  await page.getByRole("row", { name: /^2 .* Leader/ }).waitFor();
+  await row(page, /^2 .* Leader/).waitFor();
+
+  await ask("kill 1");
+  await see(page, "No leader");
+  await follow(page, "Overview");
+  await page.reload();
+  await see(page, "The cluster has no leader");
+  await button(page, "Sign out").click();
+  await signIn(page, "operator");
+  await follow(page, "Cluster");
+  await row(page, /^1 .* Unknown/).waitFor();
+  assert.equal(await page.getByText("Up", { exact: true }).count(), 0);
 });

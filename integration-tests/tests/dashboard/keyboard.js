@@ -21,6 +21,7 @@ await withDashboard(async (page) => {
   /** @param {Locator} control */
   async function press(control) {
     await tabTo(control);
+    await control.and(page.locator(":not([aria-disabled])")).waitFor();
     await keyboard.press("Enter");
   }
 

@@ -18,7 +18,7 @@ await withDashboard(async (page) => {
     assert.equal(await page.locator("img:not(.brand img), [onerror]").count(), 0);
   }
 
-  await shows("Needs attention", markup);
+  await see(page.getByRole("region", { name: "Needs attention" }), "<img src=x onerror=alert(1)>");
   await shows("Groups by lag", markup, 2);
   await follow(page, "Groups");
   await shows("Groups", markup, 2);
@@ -29,6 +29,7 @@ await withDashboard(async (page) => {
 
   await follow(page, `${markup}:1`);
   await shows("In each group", markup, 2);
+  await shows("Story", markup, 2);
   await shows("Properties", markup, 2);
   await shows("Headers", markup);
   assert.equal(await page.getByRole("region", { name: "Headers" }).locator("dd").innerText(), twoLines);
@@ -61,7 +62,7 @@ await withDashboard(async (page) => {
     .getByRole("dialog", { name: `Delete ${queue}?` })
     .getByRole("button", { name: "Delete" })
     .click();
-  await see(page, `Deleted ${queue}.`);
+  await see(page, `Deleted ${queue} and 0 messages.`);
 
   // Should a view ever try to parse a string, the browser refuses.
   const other = await page.context().browser()?.newPage();

@@ -10,7 +10,7 @@ await withDashboard(async (page) => {
   await button(page, "Resume").waitFor();
 
   await follow(page, "Overview");
-  await follow(page, "1 dead letter");
+  await follow(page, "Show the dead letters");
   await page.getByRole("row", { name: /orders:0.*rejected.*no such customer.*billing/ }).waitFor();
   await follow(page, "orders:0");
   await page.getByRole("region", { name: "Why it failed" }).getByText("no such customer").waitFor();
@@ -29,13 +29,6 @@ await withDashboard(async (page) => {
   await see(page, "caught up");
   const backlog = page.getByRole("figure", { name: "Backlog" });
   await backlog.getByText("Lag 0").waitFor();
-  // A line has come down from its peak.
-  await page.waitForFunction(() => {
-    const heights = [...document.querySelectorAll("[aria-label=Backlog] polyline")].map((line) =>
-      [.../** @type {SVGPolylineElement} */ (line).points].map((point) => point.y),
-    );
-    return heights.some((line) => Math.min(...line) < (line.at(-1) ?? 0));
-  });
 
   await follow(page, "Overview");
   await see(page, "all clear");

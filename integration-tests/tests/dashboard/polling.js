@@ -50,9 +50,10 @@ await withDashboard(async (page) => {
     await page.clock.runFor(100);
   }
   const urls = await answered();
-  const lists = urls.filter((url) => !url.includes("/status"));
-  const rounds = urls.length - lists.length;
+  const [rounds = 0, lists = 0] = ["/status", "/groups"].map(
+    (route) => urls.filter((url) => url.includes(route)).length,
+  );
   assert.ok(rounds >= 2 && rounds <= 9, `${rounds} rounds in under 9 seconds`);
-  assert.ok(lists.length <= 9, `${lists.length} lists in under 9 seconds`);
-  for (const url of lists) assert.match(url, /limit=50\b/);
+  assert.ok(lists <= 3 && urls.length - rounds <= 9, `${urls} in under 9 seconds`);
+  for (const url of urls.filter((each) => each.includes("/groups"))) assert.match(url, /limit=8\b/);
 });

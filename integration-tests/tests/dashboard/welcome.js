@@ -8,10 +8,11 @@ import { see, withDashboard } from "./browser.js";
 await withDashboard(async (page) => {
   await see(page, "No queues yet");
   const [subscribe, publish = ""] = await page.locator("pre").allInnerTexts();
-  const worker = spawn(`exec ${subscribe}`, { shell: true });
+  const env = { ...process.env, WEIR_PASSWORD: "sesame" };
+  const worker = spawn(`exec ${subscribe}`, { shell: true, env });
   try {
     await page.getByRole("row", { name: /workers orders caught up/ }).waitFor();
-    execSync(publish);
+    execSync(publish, { env });
     const [job] = await once(worker.stdout, "data", { signal: AbortSignal.timeout(20_000) });
     assert.match(String(job), /^order 1/);
   } finally {
