@@ -29,6 +29,18 @@ struct SignIn {
     /// A new password ends the sign-in.
     password: Option<String>,
     expires_at: UnixTime,
+    #[serde(skip)]
+    standing: Standing,
+}
+
+/// What this node has done while there was no leader must not be undone by the table.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Standing {
+    #[default]
+    Stored,
+    Unstored,
+    /// It has been ended, and its row may still be there.
+    Ended,
 }
 
 /// A sign-in, and the change to the table that makes it valid.
@@ -50,7 +62,8 @@ impl SignIns {
     pub fn begin(&self, principal: &Principal, now: UnixTime) -> Option<NewSignIn> {
         let latest = UnixTime::from_ms(now.as_ms() + LIFETIME.as_millis() as u64);
         let expires_at = principal.expires_at.map_or(latest, |expiry| expiry.min(latest));
-        let sign_in = SignIn { user: principal.stored_name()?, password: password_digest(principal), expires_at };
+        let (user, password) = (principal.stored_name()?, password_digest(principal));
+        let sign_in = SignIn { user, password, expires_at, standing: Standing::Stored };
         let mut secret = [0; 32];
         getrandom::fill(&mut secret).expect("the system has random numbers");
         let (token, body) = (BASE64URL_NOPAD.encode(&secret), serde_json::to_vec(&sign_in).expect("it is plain data"));
@@ -75,20 +88,56 @@ impl SignIns {
 
     /// Takes a row of the table, or its removal.
     pub fn set_row(&self, key: &str, row: Option<&Message>) {
-        match row.and_then(|row| serde_json::from_slice(row.body()).ok()) {
-            Some(sign_in) => self.0.write().insert(key.to_owned(), sign_in),
-            None => self.0.write().remove(key),
+        let mut all = self.0.write();
+        match row.and_then(SignIn::of_row) {
+            Some(_) if all.get(key).is_some_and(|known| known.standing == Standing::Ended) => None,
+            Some(sign_in) => all.insert(key.to_owned(), sign_in),
+            None => all.remove(key),
         };
     }
 
-    pub fn replace(&self, others: Self) {
-        *self.0.write() = others.0.into_inner();
+    /// Takes all the rows of the table.
+    pub fn replace(&self, rows: Self) {
+        let mut all = self.0.write();
+        let own = std::mem::replace(&mut *all, rows.0.into_inner());
+        all.extend(own.into_iter().filter(|(_, sign_in)| sign_in.standing != Standing::Stored));
     }
 
-    /// The keys of the rows whose users are gone or disabled. They must not become valid again with their users.
-    pub fn orphaned(&self, users: &Authenticator) -> Vec<String> {
-        let has_user = |sign_in: &SignIn| users.principal_of(Some(&sign_in.user)).is_some_and(|it| it.is_valid());
-        self.0.read().iter().filter(|(_, sign_in)| !has_user(sign_in)).map(|(key, _)| key.clone()).collect()
+    /// Makes a sign-in valid on this node, whether or not its row gets stored.
+    pub fn add(&self, row: &Message) {
+        let sign_in =
+            SignIn::of_row(row).map(|it| (row.key().to_owned(), SignIn { standing: Standing::Unstored, ..it }));
+        self.0.write().extend(sign_in);
+    }
+
+    /// Ends a sign-in on this node. Returns whether that is new, and leaves a row to remove.
+    pub fn end(&self, key: &str) -> bool {
+        let mut all = self.0.write();
+        let before = all.get_mut(key).map(|sign_in| std::mem::replace(&mut sign_in.standing, Standing::Ended));
+        if before == Some(Standing::Unstored) {
+            all.remove(key);
+        }
+        before == Some(Standing::Stored)
+    }
+
+    /// Ends the sign-ins of users who are gone, are disabled or have new passwords. They must not become valid again if
+    /// that is undone. Returns whether there were any.
+    pub fn end_orphans(&self, users: &Authenticator) -> bool {
+        let orphans = self.keys_where(|sign_in| {
+            let user = users.principal_of(Some(&sign_in.user));
+            !user.is_some_and(|user| user.is_valid() && password_digest(&user) == sign_in.password)
+        });
+        orphans.iter().for_each(|key| _ = self.end(key));
+        !orphans.is_empty()
+    }
+
+    /// The keys of the rows that have yet to be removed.
+    pub fn ended(&self) -> Vec<String> {
+        self.keys_where(|sign_in| sign_in.standing == Standing::Ended)
+    }
+
+    fn keys_where(&self, is_wanted: impl Fn(&SignIn) -> bool) -> Vec<String> {
+        self.0.read().iter().filter(|(_, sign_in)| is_wanted(sign_in)).map(|(key, _)| key.clone()).collect()
     }
 
     pub fn has(&self, token: &str) -> bool {
@@ -98,10 +147,17 @@ impl SignIns {
     /// The user who has signed in with `token`, if that user could still log in from there with the same password.
     pub fn resume(&self, token: &str, users: &Authenticator, peer: &RemoteClient, now: UnixTime) -> Option<Principal> {
         let all = self.0.read();
-        let sign_in = all.get(&Self::key_of(token)).filter(|sign_in| sign_in.expires_at > now)?;
+        let sign_in =
+            all.get(&Self::key_of(token)).filter(|it| it.expires_at > now && it.standing != Standing::Ended)?;
         let principal = users.principal_of(Some(&sign_in.user)).filter(|it| it.user().is_some())?;
         let is_valid = principal.may_log_in_from(peer) && password_digest(&principal) == sign_in.password;
         is_valid.then(|| Principal { expires_at: Some(sign_in.expires_at), ..principal })
+    }
+}
+
+impl SignIn {
+    fn of_row(row: &Message) -> Option<Self> {
+        serde_json::from_slice(row.body()).ok()
     }
 }
 

@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 use weir_core::{Engine, HISTORY_TABLE, StorageError, Table, Worker, WorkerProgress};
 use weir_model::{QueueName, Time};
 
-use crate::sample::sample;
+use crate::sample::{Subject, sample};
 use crate::span::{self, Point, SAMPLE_INTERVAL};
-use crate::store::{SeriesStore, Subject};
+use crate::store::SeriesStore;
 
 const INTERVAL: u64 = SAMPLE_INTERVAL.as_secs();
-const MAX_BUDGET: u64 = 14 << 20;
+const MAX_BUDGET: u64 = 12 << 20;
 /// For each further this many queues and groups, a pass comes an interval later, so sampling takes little of a core.
 const SUBJECTS_PER_INTERVAL: u64 = 25_000;
 /// One pass saves no more than about this, so that no commit is held up for long.
@@ -77,14 +77,14 @@ impl Recorder {
     fn pass(&mut self, end: u64, now: Time) {
         let (time, mut subjects) = (self.sampled_until..end, 0);
         for host in self.engine.virtual_hosts() {
-            sample(&host, now, |subject, mut totals, levels| {
+            sample(&host, now, |subject, mut taken| {
                 // A queue that is deleted during a pass is missing from its host's totals until the next.
                 if subject.queue.is_none()
                     && let Some(series) = self.store.series(subject)
                 {
-                    totals = array::from_fn(|kind| totals[kind].max(series.totals[kind]));
+                    taken.totals = array::from_fn(|kind| taken.totals[kind].max(series.totals[kind]));
                 }
-                self.store.record(subject, time.clone(), totals, levels);
+                self.store.record(subject, time.clone(), taken);
                 subjects += 1;
             });
         }

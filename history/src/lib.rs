@@ -20,5 +20,5 @@ mod span;
 mod store;
 
 pub use self::history::History;
+pub use self::sample::Subject;
 pub use self::span::{Point, RETENTION, SAMPLE_INTERVAL};
-pub use self::store::Subject;

@@ -1,21 +1,40 @@
 //! What the engine's reports say about a virtual host, its queues and their groups at one moment.
 
+use serde::Serialize;
 use weir_core::{Engine, GroupReport, MessageTotals, OldestMessage, QueueReport};
 use weir_model::{Mode, Time};
 
+use crate::series::Incarnation;
 use crate::span::{Counts, Levels};
-use crate::store::Subject;
 
-/// Passes the totals and levels of each subject in a virtual host to `record`. This blocks.
-pub(crate) fn sample(host: &Engine, now: Time, mut record: impl FnMut(Subject<'_>, Counts, Levels)) {
+/// What a series is about: a virtual host, one of its queues, or a group of that.
+#[derive(Clone, Copy, Serialize)]
+pub struct Subject<'a> {
+    pub virtual_host: &'a str,
+    pub queue: Option<&'a str>,
+    pub group: Option<&'a str>,
+}
+
+#[derive(Default)]
+pub(crate) struct Sample {
+    pub incarnation: Incarnation,
+    pub totals: Counts,
+    pub levels: Levels,
+}
+
+/// Passes a sample of each subject in a virtual host to `record`. This blocks.
+pub(crate) fn sample(host: &Engine, now: Time, mut record: impl FnMut(Subject<'_>, Sample)) {
     let (admin, whole) = (host.admin(), Subject { virtual_host: host.virtual_host(), queue: None, group: None });
     // These are read first, so that a queue that is deleted meanwhile is not counted twice.
     let (mut totals, mut levels) = (admin.deleted_totals(), Levels::default());
     for report in admin.queues().into_iter().map(|queue| queue.report(now)) {
         let (queue, own) = (Some(report.name.as_str()), levels_of_queue(&report));
-        record(Subject { queue, ..whole }, counts(report.totals), own);
+        let incarnation = [report.number as u32, 0];
+        record(Subject { queue, ..whole }, Sample { incarnation, totals: counts(report.totals), levels: own });
         for group in &report.groups {
-            record(Subject { queue, group: Some(&group.id), ..whole }, counts(group.totals), levels_of_group(group));
+            let incarnation = [report.number as u32, group.number as u32];
+            let sample = Sample { incarnation, totals: counts(group.totals), levels: levels_of_group(group) };
+            record(Subject { queue, group: Some(&group.id), ..whole }, sample);
             levels.lag += group.lag;
         }
         totals += report.totals;
@@ -24,7 +43,7 @@ pub(crate) fn sample(host: &Engine, now: Time, mut record: impl FnMut(Subject<'_
             levels.waiting_since = levels.waiting_since.into_iter().chain(own.waiting_since).min();
         }
     }
-    record(whole, counts(totals), levels);
+    record(whole, Sample { totals: counts(totals), levels, ..Sample::default() });
 }
 
 fn counts(MessageTotals { stored, delivered, acknowledged, failed, dead_lettered, .. }: MessageTotals) -> Counts {

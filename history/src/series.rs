@@ -11,6 +11,9 @@ pub(crate) const LEAST_BYTES: usize = 128;
 /// Enough for a week at the full resolution.
 pub(crate) const MOST_BYTES: usize = 32 << 10;
 
+/// The numbers of a queue and a group, which tell them from earlier ones with the same names.
+pub(crate) type Incarnation = [u32; 2];
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Series {
     /// All but the last span, oldest first. Each has its times relative to the one before, which keeps them short.
@@ -20,6 +23,8 @@ pub(crate) struct Series {
     /// The subject's totals at the last sample. They start from zero with each engine.
     #[serde(skip)]
     pub totals: Counts,
+    #[serde(skip)]
+    pub incarnation: Option<Incarnation>,
     #[serde(skip)]
     pub is_sampled: bool,
 }
@@ -57,11 +62,10 @@ impl Series {
         earlier.chain([self.last])
     }
 
-    /// What has happened since the last sample. Totals fall if a queue is deleted and created again in between.
+    /// What has happened since the last sample.
     pub(crate) fn counts_until(&mut self, totals: Counts) -> Counts {
         let before = std::mem::replace(&mut self.totals, totals);
-        let has_restarted = iter::zip(totals, before).any(|(now, before)| now < before);
-        if has_restarted { totals } else { array::from_fn(|kind| totals[kind] - before[kind]) }
+        array::from_fn(|kind| totals[kind].saturating_sub(before[kind]))
     }
 
     /// Returns whether there is anything new to save. That a quiet span has gone on is not, since it is taken to last

@@ -4,25 +4,17 @@ use std::collections::BTreeMap;
 use std::iter;
 use std::ops::Range;
 
-use serde::Serialize;
 use weir_model::{Content, Message, PropertyFormat};
 
+use crate::sample::{Sample, Subject};
 use crate::series::{LEAST_BYTES, MOST_BYTES, Series};
-use crate::span::{Counts, Levels, SAMPLE_INTERVAL, Span};
+use crate::span::{Counts, SAMPLE_INTERVAL, Span};
 
 const ROWS: usize = 256;
 /// A row that keeps changing is saved this often, in seconds. A crash loses the samples since then.
 const SAVE_INTERVAL: u64 = 60;
 /// About what a series takes apart from its name and its spans.
 const SERIES_BYTES: usize = size_of::<Series>() + 64;
-
-/// What a series is about: a virtual host, one of its queues, or a group of that.
-#[derive(Clone, Copy, Serialize)]
-pub struct Subject<'a> {
-    pub virtual_host: &'a str,
-    pub queue: Option<&'a str>,
-    pub group: Option<&'a str>,
-}
 
 pub(crate) struct SeriesStore {
     rows: Vec<Row>,
@@ -70,20 +62,24 @@ impl SeriesStore {
     }
 
     /// A subject gets a series when it first has something to record.
-    pub(crate) fn record(&mut self, subject: Subject<'_>, time: Range<u64>, totals: Counts, levels: Levels) {
-        let (row, key) = subject.place();
+    pub(crate) fn record(&mut self, subject: Subject<'_>, time: Range<u64>, sample: Sample) {
+        let ((row, key), Sample { incarnation, totals, levels }) = (subject.place(), sample);
         let (row, Range { start, end }) = (&mut self.rows[row], time);
         if let Some(series) = row.series.get_mut(&key[..]) {
-            let counts = series.counts_until(totals);
-            row.has_changed |= series.add(Span { start, end, counts, levels }, self.allowance);
-            series.is_sampled = true;
-            return;
+            if *series.incarnation.get_or_insert(incarnation) == incarnation {
+                let counts = series.counts_until(totals);
+                row.has_changed |= series.add(Span { start, end, counts, levels }, self.allowance);
+                series.is_sampled = true;
+                return;
+            }
+            row.series.remove(&key[..]);
+            row.has_changed = true;
         }
         if (totals, levels) == Default::default() {
             return;
         }
-        // Most of the rest is for the spans of those that have a series already.
-        if subject.queue.is_some() && self.overhead + SERIES_BYTES + key.len() > self.budget / 2 {
+        // The rest is for the spans of those that have a series already.
+        if subject.queue.is_some() && self.overhead + SERIES_BYTES + key.len() > self.budget / 3 * 2 {
             self.has_room = false;
             return;
         }
@@ -97,6 +93,7 @@ impl SeriesStore {
             series.add(span, self.allowance);
         }
         (series.totals, series.is_sampled, row.has_changed) = (totals, true, true);
+        series.incarnation = Some(incarnation);
         self.overhead += SERIES_BYTES + key.len();
         row.series.insert(key.into(), series.into());
     }
@@ -141,6 +138,7 @@ impl SeriesStore {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::span::Levels;
 
     const BUDGET: usize = 256 << 10;
 
@@ -155,7 +153,11 @@ mod tests {
             for queue in 0..queues {
                 let stored = if queue < busy { pass * 1000 } else { 1 };
                 let levels = Levels { messages: stored, ..Levels::default() };
-                store.record(of(&queue.to_string()), pass * 5..pass * 5 + 5, [stored, 0, 0, 0, 0], levels);
+                store.record(
+                    of(&queue.to_string()),
+                    pass * 5..pass * 5 + 5,
+                    Sample { totals: [stored, 0, 0, 0, 0], levels, ..Sample::default() },
+                );
             }
             store.end_pass();
             let spans: usize = store.rows.iter().flat_map(|row| row.series.values()).map(|it| it.bytes()).sum();

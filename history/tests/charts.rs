@@ -107,6 +107,19 @@ fn a_deleted_queue_is_forgotten_and_its_messages_still_count_for_its_host() {
 }
 
 #[test]
+fn a_queue_that_replaces_another_between_two_samples_starts_afresh() {
+    let mut rig = Rig::open(MemoryDisk::default(), START);
+    rig.publish("$queue/q", 20);
+    rig.wait(31);
+    rig.engine.admin().queue("q").unwrap().delete(DeleteConditions::default(), rig.now).unwrap();
+    rig.publish("$queue/q", 30);
+    rig.wait(5);
+    let points =
+        Vec::from_iter(rig.points(QUEUE).iter().map(|(second, point)| (*second, point.messages, point.rates[0])));
+    assert_eq!(points, [(30, 0, 0.0), (35, 30, 6.0)]);
+}
+
+#[test]
 fn a_broker_in_which_nothing_happens_writes_nothing() {
     let mut rig = Rig::open(MemoryDisk::default(), START);
     rig.publish("$queue/q", 1);

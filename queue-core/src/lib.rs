@@ -31,10 +31,10 @@ pub use engine::{
     PublishResults, QueueConsumer, QueuePublisher, QueueRef, RemovedMessages, Table, Worker, WorkerProgress, Workers,
 };
 pub use queue::{
-    BacklogReport, ConsumerReport, DeclaredQueue, GroupImpact, GroupReport, HeldDelivery, Holdup, LeaseChange,
-    MemberClaim, MemberReport, MemoryBudget, MessageStatus, MessageTotals, NEARLY_FULL, NEGLECT_TIME, OldestMessage,
-    PendingReport, PurgeImpact, QueueFill, QueueReport, RATE_WINDOW, SettingsReport, SilenceSymptom, SilentConsumer,
-    UnattendedBacklog, WARNING_FULLNESS, is_large_backlog,
+    BacklogReport, CancelImpact, ConsumerReport, DeclaredQueue, GroupImpact, GroupReport, HeldDelivery, Holdup,
+    LeaseChange, MemberClaim, MemberReport, MemoryBudget, MessageStatus, MessageTotals, NEARLY_FULL, NEGLECT_TIME,
+    OldestMessage, PendingReport, PurgeImpact, QueueFill, QueueReport, RATE_WINDOW, SettingsReport, SilenceSymptom,
+    SilentConsumer, UnattendedBacklog, WARNING_FULLNESS, is_large_backlog,
 };
 pub use repair::{DamageReport, DamageScan, DamagedQueueKind, FileDamage, LOST_AND_FOUND, OffsetRanges, QueueDamage};
 pub use settings::{

@@ -22,13 +22,16 @@ import { toast } from "./toast.js";
  */
 /**
  * `shown` is the preview that the operator has agreed to. `insist` has the parameters that override a refusal which
- * the operator has read.
- * @typedef {(fields: Fields, agreed: { shown: Impact, insist: Record<string, boolean> }) => Promise<Outcome>} Work
+ * the operator has read. `isEdited` says whether a field differs from how the dialog opened.
+ * @typedef {{ shown: Impact, insist: Record<string, boolean>, isEdited: (field: string) => boolean }} Agreed
+ * @typedef {(fields: Fields, agreed: Agreed) => Promise<Outcome>} Work
  */
 
 /** @type {Record<string, string>} */
 const OVERRIDES = { "would-drop-messages": "confirm", "last-administrator": "force" };
 const PREVIEW_EVERY_MS = 1000;
+/** How long a refusal's count of the messages that a change drops is taken to hold. */
+const COUNT_HOLDS_MS = 3000;
 
 class Dialog {
   #element = document.body.appendChild(document.createElement("dialog"));
@@ -40,6 +43,9 @@ class Dialog {
   /** @type {Record<string, boolean>} */
   #insist = {};
   #failure = "";
+  #failedAt = 0;
+  /** @type {Fields} */
+  #untouched = () => "";
   #previewFailure = "";
   #isReadable = true;
 
@@ -50,7 +56,7 @@ class Dialog {
   constructor(question, work) {
     this.#question = question;
     this.#work = work;
-    const load = async () => question.preview?.(fieldsOf(/** @type {HTMLFormElement} */ (this.#element.firstChild)));
+    const load = async () => question.preview?.(this.#fields());
     this.#previews = new Poller(PREVIEW_EVERY_MS, load, (result) => {
       this.#shown = result.status === "fulfilled" ? result.value : undefined;
       this.#previewFailure = result.status === "rejected" ? String(result.reason.message) : "";
@@ -74,7 +80,12 @@ class Dialog {
     if (this.#question.destroys) this.#giveTimeToRead();
     this.#draw();
     this.#element.showModal();
+    this.#untouched = this.#fields();
     this.#askAgain();
+  }
+
+  #fields() {
+    return fieldsOf(/** @type {HTMLFormElement} */ (this.#element.firstChild));
   }
 
   /** Whatever the operator has been told was about other values. */
@@ -99,13 +110,32 @@ class Dialog {
   /** @param {Fields} fields */
   #submit(fields) {
     if (!this.#isReady()) return;
-    const agreed = { shown: this.#shown ?? { effects: [] }, insist: this.#insist };
+    const isEdited = (/** @type {string} */ name) => fields(name) !== this.#untouched(name);
+    const agreed = { shown: this.#shown ?? { effects: [] }, insist: this.#insist, isEdited };
     const work = async () => {
-      const outcome = await this.#work(fields, agreed);
+      const outcome = await (agreed.insist.confirm ? this.#dropAsShown(fields, agreed) : this.#work(fields, agreed));
       this.#element.close();
       return outcome;
     };
     act(work, (error) => this.#fail(error));
+  }
+
+  /**
+   * An old count is fetched again first, and shown to the operator if it has changed.
+   * @param {Fields} fields
+   * @param {Agreed} agreed
+   */
+  async #dropAsShown(fields, agreed) {
+    const warning = this.#failure;
+    if (performance.now() - this.#failedAt > COUNT_HOLDS_MS) {
+      try {
+        return await this.#work(fields, { ...agreed, insist: { ...agreed.insist, confirm: false } });
+      } catch (error) {
+        if (explain(error) !== warning) throw error;
+      }
+    }
+    const outcome = await this.#work(fields, agreed);
+    return typeof outcome === "string" ? `${outcome} ${warning.replace("this would drop", "This drops")}.` : outcome;
   }
 
   /** @param {unknown} error */
@@ -116,7 +146,7 @@ class Dialog {
       this.#insist = { ...this.#insist, [override]: true };
       this.#giveTimeToRead();
     }
-    this.#failure = explain(error);
+    [this.#failure, this.#failedAt] = [explain(error), performance.now()];
     this.#draw();
   }
 

@@ -9,8 +9,8 @@ import { count, plural } from "../core/format.js";
 import { may } from "../core/login.js";
 import { go, href } from "../core/place.js";
 import { actionButton } from "./actions.js";
-import { field, input } from "./controls.js";
-import { ask, confirmThen } from "./dialog.js";
+import { askToCancelById } from "./cancel.js";
+import { confirmThen } from "./dialog.js";
 import { heading } from "./panels.js";
 import { badge, link, name } from "./text.js";
 
@@ -65,7 +65,7 @@ export function queueFrame(queue, current, ...content) {
     tab("settings", "Settings"),
   ];
   const actions = [
-    queue.type === "classic" && actionButton("Cancel jobs", () => cancel(queue.name)),
+    queue.type === "classic" && actionButton("Cancel jobs", () => askToCancelById(queue.name)),
     actionButton("Purge", () => purge(queue.name), { kind: "danger" }),
     actionButton("Delete", () => remove(queue.name), { kind: "danger" }),
   ];
@@ -97,22 +97,5 @@ function remove(queue) {
     const { removed } = await send("DELETE", path`/queues/${queue}`);
     go(["queues"]);
     return `Deleted ${queue} and ${plural(removed, "message")}.`;
-  });
-}
-
-/** @param {string} queue */
-function cancel(queue) {
-  const content = field(
-    "Cancel id",
-    input("id", { required: true }),
-    "The cancel-id that the jobs were published with.",
-  );
-  const preview = async (/** @type {import("./controls.js").Fields} */ fields) =>
-    fields("id") ? impact(queue, { action: "cancel", cancel_id: fields("id") }) : undefined;
-  ask({ title: "Cancel jobs", content, verb: "Cancel them", destroys: true, preview }, async (fields) => {
-    /** @type {{ cancelled: number, too_late: number }} */
-    const { cancelled, too_late } = await send("POST", path`/queues/${queue}/cancel`, { cancel_id: fields("id") });
-    const done = `Cancelled ${plural(cancelled, "job")}.`;
-    return too_late > 0 ? { warning: `${done} It was too late for ${count(too_late)}.` } : done;
   });
 }

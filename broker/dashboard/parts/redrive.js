@@ -20,7 +20,11 @@ export const redrive = (queue, selection, then) => workThrough("redrive", queue,
 /** @type {(queue: string, selection: Selection, subject: Child) => void} */
 export function askToRedrive(queue, selection, subject) {
   const preview = () =>
-    previewOf(queue, selection, (letters) => `It sends ${letters} back, each to the group that failed it.`);
+    previewOf(
+      queue,
+      selection,
+      (letters) => `It sends ${letters} back, each to the group that failed it, if that still exists.`,
+    );
   ask({ title: ["Redrive ", subject, "?"], verb: "Redrive", preview }, (_, { shown }) =>
     redrive(queue, { ...selection, until: shown.offset }),
   );

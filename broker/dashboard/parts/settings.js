@@ -2,6 +2,9 @@
 
 /** @import { Settings } from "../core/model.js" */
 
+/** Stands for the empty text, such as the default exchange's name. An empty field means no value at all. */
+const EMPTY = '""';
+
 /**
  * @param {Settings} settings
  * @returns {[key: string, value: string][]} Without the keys that have no value.
@@ -10,7 +13,7 @@ export function flatten(settings, prefix = "") {
   return Object.entries(settings).flatMap(([key, value]) => {
     if (value === null) return [];
     const isSection = typeof value === "object" && !Array.isArray(value);
-    return isSection ? flatten(value, `${prefix}${key}.`) : [[prefix + key, String(value)]];
+    return isSection ? flatten(value, `${prefix}${key}.`) : [[prefix + key, value === "" ? EMPTY : String(value)]];
   });
 }
 
@@ -23,7 +26,8 @@ export function nest(pairs) {
   const settings = Object.create(null);
   for (const [key, typed] of pairs) {
     const [text, [, section, name = key] = []] = [typed.trim(), /^([^.]*)\.(.*)$/s.exec(key) ?? []];
-    const value = key === "topics" && text ? text.split(",").map((filter) => filter.trim()) : text || null;
+    const single = text === EMPTY ? "" : text || null;
+    const value = key === "topics" && text ? text.split(",").map((filter) => filter.trim()) : single;
     if (section === undefined) settings[name] = value;
     else settings[section] = Object.assign({}, settings[section], { [name]: value });
   }
@@ -51,7 +55,7 @@ export const MEANINGS = {
   dedup_max_ids: "How many of them are remembered at most.",
   message_ttl: "A message expires this long after it arrived.",
   expires: "The queue is deleted after this long without a consumer.",
-  dead_letter_exchange: "The exchange that dead letters go to.",
+  dead_letter_exchange: 'The exchange that dead letters go to. Write "" for the default exchange.',
   dead_letter_routing_key: "The routing key that they get.",
   dead_letter_strategy: "at-least-once keeps a dead letter until it has a route with room.",
   dead_letter_refused: "Whether a publish that a full queue refuses becomes a dead letter.",

@@ -24,7 +24,7 @@ const STATES = {
   kept: ["bad", "It is a dead letter that waits for a route with room"],
   redriven: ["info", "Its dead letter was sent back as a new message"],
   discarded: ["bad", "It was discarded, and never done"],
-  skipped: ["warn", "A seek moved the group past it"],
+  skipped: ["warn", "The group started after it, or a seek moved the group past it"],
   cancelled: ["plain", "It was cancelled"],
   removed: ["warn", "It was removed before the group had finished it"],
   filtered: ["plain", "Its key does not match the group's filter"],

@@ -116,5 +116,5 @@ function backlogNote(points, { from, step, times }) {
   const began = (times[first] ?? 0) - (points[first]?.oldest_age_ms ?? 0);
   const mayBeOlder = first === 0 && (times[0] ?? 0) - from <= 2 * step;
   const time = h("time", { datetime: new Date(began).toISOString() }, localTime(began));
-  return muted("Messages have been waiting since ", time, mayBeOlder && " or earlier");
+  return muted("Messages have been waiting since ", time, mayBeOlder && " or earlier", ".");
 }

@@ -10,8 +10,8 @@ import { go } from "../core/place.js";
 import { defineView, redraw } from "../core/view.js";
 import { act, actionButton } from "../parts/actions.js";
 import { bodyBytes, bodyText, indentJson } from "../parts/body.js";
+import { askToCancel } from "../parts/cancel.js";
 import { button } from "../parts/controls.js";
-import { confirmThen } from "../parts/dialog.js";
 import { empty, facts, heading, panel } from "../parts/panels.js";
 import { askToDiscard, redrive } from "../parts/redrive.js";
 import { standingsPanel, storyPanel } from "../parts/story.js";
@@ -52,21 +52,11 @@ export function message(queue, offset) {
 function jobActions(queue, { message_id, offset, deliver_at }, { groups }) {
   const route = path`/queues/${queue}/messages/${offset}`;
   const makeDue = () => send("POST", `${route}/make-due`).then(() => `${message_id} is due now.`);
-  const cancel = () =>
-    confirmThen(
-      "Cancel the job",
-      name(message_id),
-      "It destroys 1 message. No group that is waiting for it will get it.",
-      async () => {
-        await send("POST", `${route}/cancel`);
-        return `Cancelled ${message_id}.`;
-      },
-    );
   const isDelayed = groups.length > 0 ? groups.some(({ state }) => state === "delayed") : deliver_at !== null;
   const waits = groups.length === 0 || groups.some(({ state }) => NOT_STARTED.includes(state));
   return [
     isDelayed && actionButton("Make due", () => act(makeDue)),
-    waits && actionButton("Cancel the job", cancel, { kind: "danger" }),
+    waits && actionButton("Cancel the job", () => askToCancel(queue, offset), { kind: "danger" }),
   ];
 }
 

@@ -10,7 +10,7 @@ import { actionButton } from "../parts/actions.js";
 import { field, input, pairsOf, pairsText, sideBySide, textArea } from "../parts/controls.js";
 import { ask, confirmThen } from "../parts/dialog.js";
 import { Listing } from "../parts/listing.js";
-import { nameField, nameWithOwner, refuseExisting } from "../parts/named.js";
+import { nameField, nameWithOwner, save } from "../parts/named.js";
 import { heading, panel } from "../parts/panels.js";
 import { flatten, nest } from "../parts/settings.js";
 import { table } from "../parts/table.js";
@@ -97,17 +97,12 @@ function edit(policy) {
   ];
   ask(
     { title: policy ? ["Edit ", name(policy.name)] : "New policy", content, verb: "Save" },
-    async (fields, { insist }) => {
+    async (fields, agreed) => {
       const route = path`/policies/${policy?.name ?? fields("name")}`;
-      if (!policy) await refuseExisting(route);
       const settings = nest(Object.entries(pairsOf(fields("settings"))));
+      const keys = { pattern: fields("pattern"), priority: Number(fields("priority")), settings };
       /** @type {Policy} */
-      const saved = await send(
-        "PUT",
-        route,
-        { pattern: fields("pattern"), priority: Number(fields("priority")), settings },
-        insist,
-      );
+      const saved = await save(route, { keys, isNew: !policy }, agreed);
       return `Saved ${saved.name}. It applies to ${plural(saved.queues, "queue")}.`;
     },
   );

@@ -9,7 +9,7 @@ import { actionButton } from "../parts/actions.js";
 import { field, given, input, pairsOf, pairsText, sideBySide, textArea } from "../parts/controls.js";
 import { ask, confirmThen } from "../parts/dialog.js";
 import { Listing } from "../parts/listing.js";
-import { nameField, nameWithOwner, refuseExisting } from "../parts/named.js";
+import { nameField, nameWithOwner, save } from "../parts/named.js";
 import { heading, panel } from "../parts/panels.js";
 import { table } from "../parts/table.js";
 import { badge, code, muted, name, none, queueLink, time } from "../parts/text.js";
@@ -81,12 +81,15 @@ function edit(schedule) {
       textArea("headers", 2, { placeholder: "name: value", value: pairsText(Object.entries(schedule?.headers ?? {})) }),
     ),
   ];
-  ask({ title: schedule ? ["Edit ", name(schedule.name)] : "New schedule", content, verb: "Save" }, async (fields) => {
-    const route = path`/schedules/${schedule?.name ?? fields("name")}`;
-    if (!schedule) await refuseExisting(route);
-    const keys = given(fields, "cron", "timezone", "queue", "key", "body", "content_type");
-    /** @type {Schedule} */
-    const saved = await send("PUT", route, { ...keys, headers: pairsOf(fields("headers")) });
-    return `Saved ${saved.name}.`;
-  });
+  ask(
+    { title: schedule ? ["Edit ", name(schedule.name)] : "New schedule", content, verb: "Save" },
+    async (fields, agreed) => {
+      const route = path`/schedules/${schedule?.name ?? fields("name")}`;
+      const headers = agreed.isEdited("headers") ? pairsOf(fields("headers")) : {};
+      const keys = given(fields, "cron", "timezone", "queue", "key", "body", "content_type");
+      /** @type {Schedule} */
+      const saved = await save(route, { keys: { ...keys, headers }, isNew: !schedule }, agreed);
+      return `Saved ${saved.name}.`;
+    },
+  );
 }

@@ -118,7 +118,7 @@ function publish() {
     field("Topic", input("topic", { required: true })),
     field("Body", textArea("body", 4)),
     field("Encoding", select(ENCODINGS, { name: "encoding" })),
-    checkBox("retain", "Retain it for later subscribers"),
+    checkBox("retain", "Retain it for later subscribers. With an empty body, this removes the retained message"),
   ];
   ask({ title: "Publish to a topic", content, verb: "Publish" }, async (fields) => {
     const message = {
@@ -129,6 +129,8 @@ function publish() {
     };
     /** @type {{ routed: boolean }} */
     const { routed } = await send("POST", "/topics/messages", message, { vhost: "/" });
+    if (message.retain && message.body === "")
+      return `Removed the retained message of ${message.topic}, if it had one.`;
     return routed
       ? `Published to ${message.topic}.`
       : { warning: `Nobody subscribes to ${message.topic}, so nobody got it.` };

@@ -10,7 +10,7 @@ import { act, actionButton } from "../parts/actions.js";
 import { field, input, linesOf, textArea } from "../parts/controls.js";
 import { ask, confirmThen } from "../parts/dialog.js";
 import { Listing, nothingFound, searchBox } from "../parts/listing.js";
-import { nameField, nameWithOwner, refuseExisting } from "../parts/named.js";
+import { nameField, nameWithOwner, save } from "../parts/named.js";
 import { heading, listPanel, panel } from "../parts/panels.js";
 import { permissionFields, permissionSummary, permissionsOf } from "../parts/permissions.js";
 import { table } from "../parts/table.js";
@@ -100,10 +100,11 @@ function editUser(user) {
     : login?.has_users
       ? "New user"
       : "First user: all clients must then log in";
-  ask({ title, content, verb: "Save" }, async (fields, { insist }) => {
+  ask({ title, content, verb: "Save" }, async (fields, { insist, isEdited }) => {
     const roles = linesOf(fields("roles")).map((role) => role.trim());
     const keys = { ...permissionsOf(fields, user), roles, password: fields("password") || undefined };
-    if (user) await send("PATCH", path`/users/${user.name}`, keys, insist);
+    const edited = Object.fromEntries(Object.entries(keys).filter(([key]) => isEdited(key)));
+    if (user) await send("PATCH", path`/users/${user.name}`, edited, insist);
     else await send("POST", "/users", { name: fields("name"), ...keys }, insist);
     checkLogin();
     return `Saved ${user?.name ?? fields("name")}.`;
@@ -139,11 +140,10 @@ function roleButtons(role) {
 /** @param {Role} [role] */
 function editRole(role) {
   const title = role ? ["Edit the role ", name(role.name)] : "New role";
-  ask({ title, content: [nameField(role), permissionFields(role)], verb: "Save" }, async (fields, { insist }) => {
-    // The whole role is replaced, so the keys that have no field go back as they came.
-    const { owner, name = fields("name"), ...unedited } = role ?? {};
-    if (!owner) await refuseExisting(path`/roles/${name}`);
-    await send("PUT", path`/roles/${name}`, { ...unedited, ...permissionsOf(fields, role) }, insist);
+  ask({ title, content: [nameField(role), permissionFields(role)], verb: "Save" }, async (fields, agreed) => {
+    // The whole role is replaced, so the keys that have no field must go back too.
+    const { owner, name = fields("name"), ...others } = role ?? {};
+    await save(path`/roles/${name}`, { keys: { ...others, ...permissionsOf(fields, role) }, isNew: !owner }, agreed);
     return `Saved the role ${name}.`;
   });
 }

@@ -5,11 +5,12 @@ use std::time::Duration;
 use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Request, State};
+use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use weir_access::RemoteClient;
 use weir_api::PREFIX;
 use weir_cluster::{ClusterChangeError, ForwardedRequest};
@@ -31,13 +32,42 @@ pub(super) async fn to_leader(
     if !is_sign_in && !needs_engine(request.uri().path()) {
         return Ok(next.run(request).await);
     }
-    let forwarded = ForwardedRequest::Http { address: peer.address, certified_name: peer.certified_name };
-    let route = match timeout(LEADER_TIME, member.route_to_leader(forwarded)).await {
-        Ok(route) => route,
+    match timeout(LEADER_TIME, route_for(&member, &peer)).await {
+        Ok(route) => send(member, route, request, next).await,
         // An operator must be able to sign in to see why there is no leader.
-        Err(_) if is_sign_in => return Ok(next.run(request).await),
-        Err(_) => return Err(ClusterChangeError::NoLeader.into()),
-    };
+        Err(_) if is_sign_in => {
+            let (head, body) = request.into_parts();
+            let response = next.clone().run(Request::from_parts(head.clone(), body)).await;
+            if response.extensions().get::<RepeatForLeader>().is_some() {
+                tokio::spawn(repeat(member, peer, head, next));
+            }
+            Ok(response)
+        }
+        Err(_) => Err(ClusterChangeError::NoLeader.into()),
+    }
+}
+
+/// Marks the answer to a request without a body, which the next leader must get too.
+#[derive(Clone, Copy)]
+pub(super) struct RepeatForLeader;
+
+async fn repeat(member: ClusterNode, peer: RemoteClient, head: Parts, next: Next) {
+    loop {
+        let (route, request) = (route_for(&member, &peer).await, Request::from_parts(head.clone(), Body::empty()));
+        if send(member.clone(), route, request, next.clone()).await.is_ok_and(|it| !it.status().is_server_error()) {
+            return;
+        }
+        sleep(LEADER_TIME).await;
+    }
+}
+
+async fn route_for(member: &ClusterNode, peer: &RemoteClient) -> LeaderRoute {
+    member
+        .route_to_leader(ForwardedRequest::Http { address: peer.address, certified_name: peer.certified_name.clone() })
+        .await
+}
+
+async fn send(member: ClusterNode, route: LeaderRoute, request: Request, next: Next) -> Result<Response> {
     match route {
         LeaderRoute::Local(serving) => tokio::select! {
             response = next.run(request) => Ok(response),

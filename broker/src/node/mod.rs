@@ -5,6 +5,7 @@
 mod bridges;
 mod client_server;
 mod cluster;
+mod dead_letter_routes;
 mod findings;
 pub(crate) mod memory;
 mod metadata;
@@ -173,13 +174,13 @@ impl Node {
         FileOrigin { node, members: members.map(|member| member.id).collect() }
     }
 
-    /// Wakes the connections whenever their rights may have changed, and ends the sign-ins of users who have lost all.
+    /// Wakes the connections whenever their rights may have changed, and removes the rows of ended sign-ins.
     pub(crate) async fn review_connections(self: Arc<Self>) {
         loop {
             self.metadata.rights_changed().await;
             let Some(serving) = self.serving() else { continue };
             serving.connections.wake_all();
-            let ended = self.metadata.sign_ins().orphaned(&self.authenticator);
+            let ended = self.metadata.sign_ins().ended();
             serving.logins.remove(ended.iter().map(String::as_str), clock::now());
         }
     }

@@ -200,22 +200,25 @@ impl DeadLetterArgs {
     }
 
     fn count(&self, api: &ApiClient) -> Result<u64> {
-        let held = if self.kept {
-            api.get::<Queue>(self.queue.route())?.kept_dead_letters
-        } else {
-            let route = self.queue.route().join("dead-letters").with("limit", 1).with("max_body", 0);
-            let route =
-                route.with_some("in", self.holder.as_ref().map(|it| &it.0)).with_some("group", self.group.as_ref());
-            api.get::<MessagePage>(route)?.total
+        let list = self.queue.route().join(if self.kept { "messages" } else { "dead-letters" }).with("max_body", 0);
+        let list = list.with_some("in", self.holder.as_ref().map(|it| &it.0));
+        let list = list.with_some("group", self.group.as_ref().filter(|_| !self.kept));
+        let is_there = |offset| -> Result<u64> {
+            let page: MessagePage = api.get(list.clone().with("from", offset).with("limit", 1))?;
+            Ok(page.items.iter().any(|it| it.offset == offset && (it.kept || !self.kept)).into())
         };
-        Ok(if self.all { held } else { self.offsets().len() as u64 })
+        match (self.all, self.kept) {
+            (false, _) => self.offsets().into_iter().map(is_there).sum(),
+            (true, true) => Ok(api.get::<Queue>(self.queue.route())?.kept_dead_letters),
+            (true, false) => Ok(api.get::<MessagePage>(list.with("limit", 1))?.total),
+        }
     }
 
     fn describe(&self, api: &ApiClient) -> Result<String> {
         let holder = self.holder.as_ref().map(|holder| format!(" in {holder}")).unwrap_or_default();
         let letters = format!("{} of {}{holder}", counted(self.count(api)?, "dead letter"), self.queue);
         Ok(match &self.group {
-            Some(group) if self.all && !self.kept => format!("{letters} that {group:?} failed"),
+            Some(group) if !self.kept => format!("{letters} that {group:?} failed"),
             Some(group) => format!("those that {group:?} failed among {letters}"),
             None => letters,
         })

@@ -64,7 +64,11 @@ impl SessionCommand {
                 out.list(&sessions, session_row, none("sessions", is_filtered))
             }
             Self::Delete { client_id: Some(client_id), confirmation, .. } => {
-                confirmation.ask(format!("delete the session {client_id:?} and the messages kept for it"))?;
+                let similar = api.all::<Session>(ApiPath::to("sessions").with("search", &client_id))?;
+                if let Some(session) = similar.iter().find(|session| session.client_id == client_id) {
+                    let messages = counted(session.backlog, "message");
+                    confirmation.ask(format!("delete the session {client_id:?} and {messages}"))?;
+                }
                 api.delete::<()>(ApiPath::to("sessions").join(&client_id))?;
                 out.done(format!("Deleted the session {client_id:?}."))
             }

@@ -29,6 +29,7 @@ async fn a_watch_sees_what_is_published_and_is_no_subscriber() {
     }
     let seen = api.get(live).ok();
     assert_eq!((&seen["matched"], seen["items"].as_array().unwrap().len()), (&json!(151), 100));
+    assert_eq!(seen["items"][0]["number"], 151);
     (1..16).for_each(|filter| _ = api.get(&format!("/topics/live?filter={filter}")).ok());
     api.get("/topics/live").fails(409, "too-many");
     api.get("/topics/live?filter=$queue/orders").fails(400, "bad-request");
@@ -55,6 +56,7 @@ async fn retained_messages_are_published_listed_and_removed() {
 
     api.delete("/topics/retained?topic=a/2").ok();
     api.delete("/topics/retained?topic=a/2").fails(404, "no-such-message");
+    api.delete("/topics/retained?topic=$SYS/broker/version").fails(400, "bad-request");
     broker.restart();
     assert_eq!(Api::of(&broker).column("/topics/retained", "topic"), ["a/1", "a/3", "a/3/deep", "b/1"]);
 }

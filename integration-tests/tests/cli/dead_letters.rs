@@ -53,7 +53,7 @@ async fn dead_letters_are_chosen_by_offset_or_by_group() {
     assert_eq!(broker.run("dlq list orders --from next"), "No dead letters match.\n");
 
     broker.fails(USAGE, "dlq redrive orders");
-    assert!(broker.fails(NOT_CONFIRMED, "dlq discard orders 0 4 4").contains("discard 2 dead letters"));
+    assert!(broker.fails(NOT_CONFIRMED, "dlq discard orders 0 4 4 77").contains("discard 2 dead letters"));
     assert_eq!(broker.json("dlq discard orders 0 4 4 --yes")["done"], 2);
     assert!(broker.fails(NOT_FOUND, "dlq redrive orders 0").contains("1 of the offsets"));
     assert_eq!(broker.json("dlq redrive orders --all --group shipping")["done"], 2);

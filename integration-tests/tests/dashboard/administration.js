@@ -16,14 +16,16 @@ await withDashboard(async (page) => {
   await confirm(page, "New role", { Name: "worker", Rules: '{"allow": "consume", "queues": ["orders"]}' });
   await confirm(page, "Edit the role worker", { "Admin level": "monitor" });
   await confirm(page, "New user", { Name: "ada", Password: "secret", Roles: "worker" });
-  await confirm(page, "Edit ada", { "MQTT client ids": "ada-*" });
+  let dialog = await open(page, "Edit ada", { "MQTT client ids": "ada-*" });
+  await api("PATCH", "/users/ada", { virtual_hosts: [] });
+  await agree(dialog);
   await confirm(page, "Disable ada");
   await row(page, /^ada ?disabled monitor worker/).waitFor();
-  const { client_ids, has_password } = await api("GET", "/users/ada");
-  assert.deepEqual([client_ids, has_password], [["ada-*"], true]);
+  const { client_ids, has_password, virtual_hosts } = await api("GET", "/users/ada");
+  assert.deepEqual([client_ids, has_password, virtual_hosts], [["ada-*"], true, []]);
   await confirm(page, "Delete ada");
   await confirm(page, "Delete the role worker");
-  let dialog = await open(page, "Delete operator");
+  dialog = await open(page, "Delete operator");
   await button(dialog, "Delete").click();
   await button(dialog, "Delete anyway").waitFor();
 
@@ -47,6 +49,10 @@ await withDashboard(async (page) => {
   await seeOutcome(page, "good", "It applies to 1 queue.");
   await confirm(page, "Edit short", { Priority: "5" });
   await row(page, /^short ord\* .*retention.max_messages: 1 5 1/).waitFor();
+  await confirm(page, "Edit short", { Settings: 'dead_letter_exchange: ""\ndead_letter_routing_key: later' });
+  await see(page, 'dead_letter_exchange: ""');
+  await confirm(page, "Edit short", { Priority: "6" });
+  assert.equal((await api("GET", "/policies/short")).settings.dead_letter_exchange, "");
   await confirm(page, "Delete short");
 
   await follow(page, "Exchanges");
@@ -64,15 +70,24 @@ await withDashboard(async (page) => {
   await button(dialog, "Save").click();
   await see(dialog, "That name is taken.");
   await page.keyboard.press("Escape");
-  await confirm(page, "Edit nightly", { Cron: "0 4 * * *" });
-  await row(page, /^nightly 0 4 .* reports/).waitFor();
   assert.deepEqual((await api("GET", "/schedules/nightly")).headers, { kind: "full" });
+  dialog = await open(page, "Edit nightly", { Cron: "0 4 * * *" });
+  const job = { queue: "reports", body: "a\r\nb", headers: { "x:y": " v" } };
+  await api("PUT", "/schedules/nightly", { cron: "0 3 * * *", ...job });
+  await agree(dialog);
+  await row(page, /^nightly 0 4 .* reports/).waitFor();
+  const { queue, body, headers } = await api("GET", "/schedules/nightly");
+  assert.deepEqual({ queue, body, headers }, job);
   await confirm(page, "Delete nightly");
 
   await page.goto("#/queues/later/messages/0");
   await button(page, "Make due").click();
   await seeOutcome(page, "good", "later:0 is due now.");
   assert.equal((await api("GET", "/queues/later")).delayed, 0);
+  dialog = await open(page, "Cancel the job");
+  await see(dialog, "It destroys 1 message.");
+  await agree(dialog);
+  await seeOutcome(page, "good", "Cancelled later:0.");
 
   await follow(page, "Topics");
   await page.getByLabel("Topic filter").fill("sensors/#/heat");

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { createInterface } from "node:readline";
+import { setTimeout } from "node:timers/promises";
 
 export const broker = { url: process.env.WEIR_URL ?? assert.fail("the scripts are run by main.rs") };
 
@@ -57,4 +58,13 @@ export async function withDeadLetters(queue, count) {
   await createQueue(queue, { max_delivery_count: 3 });
   await publish(queue, count);
   await work(queue, "reject", count);
+}
+
+/** @param {() => Promise<boolean>} holds */
+export async function until(holds) {
+  const deadline = Date.now() + 30_000;
+  while (!(await holds())) {
+    assert.ok(Date.now() < deadline, `in vain: ${holds}`);
+    await setTimeout(50);
+  }
 }

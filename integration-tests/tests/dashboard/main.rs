@@ -214,8 +214,13 @@ fn cluster_with_users() -> Cluster {
 
 fn browse_follower(cluster: &mut Cluster, script: &str) {
     run(script, url_of(&cluster[2]), &[], |command| {
-        cluster.kill(command.strip_prefix("kill ").unwrap().parse().unwrap());
-        url_of(&cluster[2])
+        let (verb, id) = command.split_once(' ').map(|(verb, id)| (verb, id.parse().unwrap())).unwrap();
+        if verb == "kill" {
+            cluster.kill(id);
+            return url_of(&cluster[2]);
+        }
+        cluster.run(id);
+        url_of(&cluster[id])
     });
 }
 

@@ -1,7 +1,19 @@
 // A change touches only its own key and warns before it drops messages, and a queue shows the settings that it has.
 
 import { api, publish, work } from "./broker.js";
-import { agree, button, confirm, follow, open, region, row, see, seeFigure, withDashboard } from "./browser.js";
+import {
+  agree,
+  button,
+  confirm,
+  follow,
+  open,
+  region,
+  row,
+  see,
+  seeFigure,
+  seeOutcome,
+  withDashboard,
+} from "./browser.js";
 
 await publish("orders", 5);
 await api("PUT", "/api/exchanges/%2F/dlx", { type: "fanout", durable: true });
@@ -30,12 +42,24 @@ await withDashboard(async (page) => {
   await dialog.getByLabel("retention").fill("3");
   await button(dialog, "Save").click();
   await see(dialog, "this would drop 2 messages");
+  await publish("orders", 4);
+  await page.evaluate(() => Object.assign(performance, { now: () => Date.now() }));
+  await button(dialog, "Save anyway").click();
+  await see(dialog, "this would drop 6 messages");
   await agree(dialog);
+  await seeOutcome(page, "good", "This drops 6 messages");
   await follow(page, "Summary");
   await seeFigure(page, "Messages", 3);
 
   await confirm(page, "Change limits", { rate_limit: "20/s", "per_key.max_in_flight": "4" });
   await see(region(page, "Limits on deliveries"), "20/s");
+
+  await follow(page, "Overview");
+  await see(region(page, "Needs attention"), /"failed" has no consumer, and holds 4 messages. It gets dead letters/);
+  await page.goto("#/queues/legacy/groups/default");
+  await see(await open(page, "Delete"), "It leaves up to 2 dead letters with no group to go back to.");
+  await page.goto("#/queues/failed");
+  await see(await open(page, "Delete"), 'where dead letters go, such as those of the queue "legacy"');
 
   await page.goto("#/queues/legacy");
   for (const fact of ["Typequorum", "Message TTL1h", "Dead letters go todlx", "Delivery limit20"]) {

@@ -7,7 +7,7 @@ use weir_tests::mqtt::MqttClient;
 use weir_tests::{Broker, wait_until};
 
 use crate::clients::mqtt5;
-use crate::users::{PASSWORD, config, may, user};
+use crate::users::{HASH, PASSWORD, config, may, user};
 
 /// The status and the whole response. `who` is a name, or a name and a password with a colon between.
 fn ask(broker: &Broker, who: &str, request: &str) -> (u16, String) {
@@ -92,14 +92,10 @@ fn a_sign_in_is_for_administrators_and_ends_with_its_user() {
     assert_eq!(json(&broker, "worker", "GET /api/v1/login")["admin"], "none");
 
     let (_, response) = sign_in(&broker, "viewer", PASSWORD);
-    let (cookie, attributes) = response.split_once("set-cookie: ").unwrap().1.split_once(';').unwrap();
+    let (cookie, attributes) = cookie_of(&response);
     assert!(attributes.starts_with(" HttpOnly; SameSite=Strict; Max-Age=43200\r\n"), "{attributes}");
     broker.restart();
-    let status = |request: &str, header: &str| {
-        let mut socket = TcpStream::connect(("127.0.0.1", broker.http_port())).unwrap();
-        write!(socket, "{request} HTTP/1.0\r\nCookie: theme=dark; {cookie}\r\n{header}\r\n").unwrap();
-        std::io::read_to_string(socket).unwrap()[9..12].to_owned()
-    };
+    let status = |request: &str, header: &str| status_with(&broker, cookie, request, header);
     assert_eq!([status("GET /api/v1/status", ""), status("DELETE /api/v1/queues/q", "")], ["200", "403"]);
     assert_eq!(status("GET /api/v1/status", "Origin: https://elsewhere.example\r\n"), "403");
     let token = cookie.split_once('=').unwrap().1;
@@ -108,6 +104,31 @@ fn a_sign_in_is_for_administrators_and_ends_with_its_user() {
     assert_eq!(status("GET /api/v1/status", ""), "401");
     assert_eq!(ask_with(&broker, "root", "PATCH /api/v1/users/viewer", r#"{"disabled":false}"#).0, 200);
     assert_eq!(status("GET /api/v1/status", ""), "401");
+}
+
+#[test]
+fn a_sign_in_stays_ended_when_the_old_password_comes_back() {
+    let broker = broker();
+    let login = serde_json::json!({ "name": "viewer", "password": PASSWORD }).to_string();
+    let (_, response) = ask_with(&broker, "", "POST /api/v1/login", &login);
+    let cookie = cookie_of(&response).0;
+    assert_eq!(status_with(&broker, cookie, "GET /api/v1/status", ""), "200");
+    assert_eq!(ask_with(&broker, "root", "PATCH /api/v1/users/viewer", r#"{"password":"another"}"#).0, 200);
+    assert_eq!(ask(&broker, "viewer", "GET /api/v1/status").0, 401);
+    ask_with(&broker, "root", "PATCH /api/v1/users/viewer", &serde_json::json!({ "password_hash": *HASH }).to_string());
+    assert_eq!(ask(&broker, "viewer", "GET /api/v1/status").0, 200);
+    assert_eq!(status_with(&broker, cookie, "GET /api/v1/status", ""), "401");
+}
+
+/// The cookie that a response sets, and what follows it.
+fn cookie_of(response: &str) -> (&str, &str) {
+    response.split_once("set-cookie: ").unwrap().1.split_once(';').unwrap()
+}
+
+fn status_with(broker: &Broker, cookie: &str, request: &str, header: &str) -> String {
+    let mut socket = TcpStream::connect(("127.0.0.1", broker.http_port())).unwrap();
+    write!(socket, "{request} HTTP/1.0\r\nCookie: theme=dark; {cookie}\r\n{header}\r\n").unwrap();
+    std::io::read_to_string(socket).unwrap()[9..12].to_owned()
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 pub(crate) const PASSWORD: &str = "open-sesame";
 pub(crate) const OPEN_METRICS: &str = "allow_anonymous: true\nanonymous: { admin: read-only }\n";
-static HASH: LazyLock<String> = LazyLock::new(|| hash(PASSWORD));
+pub(crate) static HASH: LazyLock<String> = LazyLock::new(|| hash(PASSWORD));
 
 pub(crate) fn hash(password: &str) -> String {
     weir_access::hash_password(password.as_bytes()).unwrap()

@@ -11,7 +11,7 @@ use weir_model::{
 use crate::codec::properties::{
     self, CONTENT_TYPE, CORRELATION_DATA, MESSAGE_EXPIRY, PropertyValue, RESPONSE_TOPIC, SUBSCRIPTION_ID, USER_PROPERTY,
 };
-use crate::codec::{MAX_FIELD_BYTES, Properties, Publish, is_legal, is_legal_topic_name, legal_text};
+use crate::codec::{MAX_FIELD_BYTES, Properties, Publish, is_legal, is_legal_topic_name};
 
 /// Another protocol's headers stop being converted once they take this much, since text can be far longer.
 pub(crate) const MAX_CONVERTED_BYTES: usize = 1 << 20;

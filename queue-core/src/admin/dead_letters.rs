@@ -8,7 +8,7 @@ use weir_model::{
 };
 
 use super::{AdminResult, MessagePage, QueueAdmin, StoredMessage};
-use crate::queue::{Event, LeftOut, admit_messages, store_messages};
+use crate::queue::{DeadLetterIndex, Event, LeftOut, admit_messages, store_messages};
 use crate::state::Ledger;
 use crate::storage::{DiskSpace, Lsn, OffsetSet, SpacePurpose, StorageResult};
 
@@ -124,40 +124,55 @@ impl QueueAdmin {
         selection: &DeadLetterSelection<'_>,
         now: Time,
     ) -> StorageResult<(u64, Option<Offset>)> {
-        let (mut found, end) =
-            self.txn(now, |_, txn| (txn.contents.ledger.held.clone(), txn.contents.ledger.next_offset));
-        if selection.origin.is_some() || selection.group.is_some() {
-            let mut index = self.queue.dead_letter_index.lock();
-            let index = index.get_or_insert_default();
-            while index.next < end {
-                let page = self.browse(index.next..end, BATCH_MESSAGES, now)?;
-                let letters = page.messages.iter().filter_map(|stored| Some((stored.offset, stored.dead_letter()?)));
-                letters.for_each(|(offset, letter)| index.add(offset, letter.queue, letter.group));
-                index.next = page.next;
-                if page.is_last {
-                    break;
-                }
-            }
-            self.txn(now, |_, txn| index.retain(&txn.contents.ledger.held));
-            found = index.matching(selection.origin, selection.group);
-        }
+        let found = match (selection.origin, selection.group) {
+            (None, None) => self.txn(now, |_, txn| txn.contents.ledger.held.clone()),
+            (origin, group) => self.ask_index(now, |index| index.matching(origin, group))?,
+        };
         Ok((found.len(), found.first_from(selection.offsets.start).filter(|&first| first < selection.offsets.end)))
     }
 
     /// The groups that have a dead letter of this queue's message in its `.dlq`, and where.
     pub(super) fn dead_letters_of(&self, offset: Offset, now: Time) -> StorageResult<Vec<(String, Offset)>> {
-        let Some(dlq) = self.dead_letter_queue() else { return Ok(Vec::new()) };
-        let (mut rest, mut found) = (Offset(0)..dlq.txn(now, |_, txn| txn.contents.ledger.next_offset), Vec::new());
+        let (Some(dlq), mut found) = (self.dead_letter_queue(), Vec::new()) else { return Ok(Vec::new()) };
+        for block in dlq.ask_index(now, |index| index.blocks_with(offset))? {
+            dlq.read_each(block, now, |stored| {
+                let letter = stored.message.dead_letter().filter(|it| it.offset == offset && it.queue == *self.name());
+                found.extend(letter.map(|letter| (letter.group, stored.offset)));
+            })?;
+        }
+        Ok(found)
+    }
+
+    /// Brings the index up to date first.
+    fn ask_index<T>(&self, now: Time, ask: impl FnOnce(&DeadLetterIndex) -> T) -> StorageResult<T> {
+        let (end, mut index) =
+            (self.txn(now, |_, txn| txn.contents.ledger.next_offset), self.queue.dead_letter_index.lock());
+        let index = index.get_or_insert_default();
+        if index.next < end {
+            index.next = self.read_each(index.next..end, now, |stored| {
+                if let Some(letter) = stored.dead_letter() {
+                    index.add(stored.offset, letter.queue, letter.group, letter.offset);
+                }
+            })?;
+        }
+        self.txn(now, |_, txn| index.retain(&txn.contents.ledger.held));
+        Ok(ask(index))
+    }
+
+    /// Returns where it has stopped, which is before the messages that are not committed yet.
+    fn read_each(
+        &self,
+        mut range: Range<Offset>,
+        now: Time,
+        mut take: impl FnMut(&StoredMessage),
+    ) -> StorageResult<Offset> {
         loop {
-            let page = dlq.browse(rest.clone(), BATCH_MESSAGES, now)?;
-            found.extend(page.messages.iter().filter_map(|stored| {
-                let letter = stored.message.dead_letter()?;
-                (letter.offset == offset && letter.queue == *self.name()).then_some((letter.group, stored.offset))
-            }));
+            let page = self.browse(range.clone(), BATCH_MESSAGES, now)?;
+            page.messages.iter().for_each(&mut take);
             if page.is_last {
-                return Ok(found);
+                return Ok(page.next);
             }
-            rest.start = page.next;
+            range.start = page.next;
         }
     }
 

@@ -3,7 +3,7 @@
 use weir_model::{CancelOutcome, CancelTarget, Offset, Refusal, Time};
 
 use super::{AdminError, AdminResult, QueueAdmin};
-use crate::queue::{CancelPlan, cancel_messages, make_due};
+use crate::queue::{CancelImpact, CancelPlan, cancel_messages, make_due};
 use crate::state::CancelCounts;
 use crate::storage::Lsn;
 
@@ -16,10 +16,8 @@ impl QueueAdmin {
         })
     }
 
-    /// How many messages a cancel would remove in time, and for how many it would be too late.
-    pub fn cancel_impact(&self, target: CancelTarget, now: Time) -> Result<CancelOutcome, Refusal> {
-        let counts = self.txn(now, |groups, txn| CancelPlan::new(groups, target, txn))?.counts();
-        Ok(CancelOutcome { count: counts.in_time, too_late: counts.started + counts.running })
+    pub fn cancel_impact(&self, target: CancelTarget, now: Time) -> Result<CancelImpact, Refusal> {
+        Ok(self.txn(now, |groups, txn| CancelPlan::new(groups, target, txn))?.impact())
     }
 
     /// Whether it is one of the latest messages that were cancelled in time.

@@ -73,7 +73,7 @@ impl StoryEvent {
 }
 
 impl QueueAdmin {
-    /// This blocks. If the events do not tell, it reads the whole `.dlq`.
+    /// This blocks. If the events do not tell, it looks in the `.dlq`.
     pub fn story(&self, offset: Offset, now: Time) -> AdminResult<MessageStory> {
         let stored = self.stored(offset, now)?;
         let seen = self.txn(now, |groups, txn| {
@@ -113,7 +113,12 @@ impl QueueAdmin {
                 EventKind::DeadLettered | EventKind::Kept => kind == EventKind::Kept,
                 _ => false,
             };
-            for event in later.into_iter().filter(is_told).map(|event| StoryEvent { key, ..event }) {
+            // A purge or a limit of the `.dlq` throws the letter away, as a discard does.
+            let told = |event: StoryEvent| match event.kind {
+                EventKind::Removed if is_own => StoryEvent { key, kind: EventKind::Discarded, ..event },
+                _ => StoryEvent { key, ..event },
+            };
+            for event in later.into_iter().map(told).filter(is_told) {
                 if !events.iter().any(|it| (it.kind, &it.other, it.key) == (event.kind, &event.other, key)) {
                     links.extend([&event].into_iter().filter(is_letter).cloned());
                     events.push(event);
@@ -173,7 +178,7 @@ fn report_of(standing: GroupStanding, events: &[StoryEvent], is_complete: bool) 
     let deliveries = if standing.deliveries == 0 && is_complete { delivered } else { standing.deliveries };
     let mut last = own().rfind(|event| event.outcome().is_some()).filter(|_| standing.status.is_none());
     // The queue makes one dead letter of a message that it takes from all its groups.
-    if last.is_some_and(|event| event.kind == EventKind::Removed) {
+    if last.is_some_and(|event| event.kind == EventKind::Removed) || standing.status == Some(MessageStatus::Removed) {
         last = events.iter().rfind(|event| event.key.is_none() && event.outcome().is_some()).or(last);
     }
     let is_reserved = |event: &StoryEvent| match event.kind {

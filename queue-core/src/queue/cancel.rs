@@ -4,7 +4,7 @@ use std::ops::{Add, Range};
 
 use weir_model::{CancelOutcome, CancelTarget, EventKind, Mode, Offset, Refusal};
 
-use super::{Event, Group, Groups, QueueTxn};
+use super::{CancelImpact, Event, Group, Groups, QueueTxn};
 use crate::state::{CancelCounts, CancelledMessage, QueueChange, REMEMBERED_CANCELS};
 use crate::storage::OffsetSet;
 
@@ -67,6 +67,11 @@ impl CancelPlan {
         CancelCounts { in_time, started: self.started.len(), running: self.running.len() }
     }
 
+    pub(crate) fn impact(&self) -> CancelImpact {
+        let (started, running) = (self.started.len(), self.running.len());
+        CancelImpact { destroyed: self.in_time.len() + started, started, running }
+    }
+
     pub(crate) fn carry_out(self, groups: &mut Groups, txn: &mut QueueTxn<'_>) -> CancelCounts {
         let counts = self.counts();
         let Self { in_time, started: mut dropped, running, .. } = self;
@@ -106,8 +111,8 @@ impl CancelCounts {
             Self { in_time: count @ 1.., started, running } => {
                 return Ok(CancelOutcome { count, too_late: started + running });
             }
-            Self { running: 1.., .. } => "a worker has the message",
-            Self { started: 1.., .. } => "a worker has had the message",
+            Self { running: 1.., .. } => "a worker has the message, and only the other groups lose it",
+            Self { started: 1.., .. } => "a group has had the message, and only the others lose it",
             _ => "no such message is waiting",
         };
         Err(Refusal::TooLate(reason.into()))

@@ -1,4 +1,4 @@
-//! What an operator's purge, seek or deletion of a group would do to the messages.
+//! What an operator's purge, cancel, seek or deletion of a group would do to the messages.
 
 use weir_model::{GroupNumber, Mode, Offset};
 
@@ -15,6 +15,16 @@ pub struct PurgeImpact {
     pub kept: u64,
     /// A purge that ends here spares the messages that are stored meanwhile.
     pub end: Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CancelImpact {
+    /// The messages that leave the queue.
+    pub destroyed: u64,
+    /// Those of them that a group has settled, or has delivered without an answer.
+    pub started: u64,
+    /// The messages that stay for the groups that are working on them. The other groups lose them.
+    pub running: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -12,7 +12,11 @@ pub(crate) fn queue_report(groups: &mut Groups, txn: &mut QueueTxn<'_>) -> Queue
     groups.iter_mut().for_each(|group| group.follow_position(txn));
     let size = txn.contents.store.size_of_held(&txn.contents.ledger.held);
     let ledger = &txn.contents.ledger;
+    let expiry = ledger.held.first().and_then(|first| ledger.expiry_of(txn.contents.store.get(first)?));
     QueueReport {
+        number: txn.queue.key.0,
+        forwards_oldest_on_expiry: (expiry.is_some() || ledger.message_rules().ttl.is_some())
+            && txn.effective.all.dead_letter_exchange.is_some(),
         name: txn.queue.name.clone(),
         mode: ledger.mode,
         durable: !txn.queue.is_transient,
@@ -53,9 +57,9 @@ pub(crate) fn group_standings(
     let standing = |key: GroupNumber, progress: &GroupProgress| {
         let (group, is_stream) = (&groups[key], progress.mode == Mode::Stream);
         let if_untouched = match progress.id.filter.pattern() {
+            _ if offset < group.known_from && message.is_none() => MessageStatus::BeforeGroup,
             // A reader can choose where it starts, which is no event.
             _ if is_stream => MessageStatus::Unknown,
-            _ if offset < group.known_from && message.is_none() => MessageStatus::BeforeGroup,
             Some(_) => MessageStatus::Filtered,
             None => MessageStatus::Unknown,
         };
@@ -83,6 +87,7 @@ fn group_report(group: &Group, progress: &GroupProgress, txn: &QueueTxn<'_>) -> 
         }
     };
     GroupReport {
+        number: group.key.0,
         id: progress.id.to_string(),
         name: progress.id.name.to_string(),
         filter: progress.id.filter.pattern().map(str::to_owned),
@@ -155,8 +160,11 @@ fn message_status(
         MessageStatus::Held { by: held.holder, until: held.expires }
     } else if is_due && ledger.held.contains(offset) {
         message.map_or(MessageStatus::Waiting, |message| waiting_status(group, offset, message, txn))
-    } else if is_due && offset >= progress.delivered_below {
-        // A stream group has yet to reach the place where it was.
+    } else if is_due
+        && offset >= progress.delivered_below.max(group.known_from)
+        && progress.id.filter.pattern().is_none()
+    {
+        // A stream group has yet to reach the place where it was. Whether a filter would have matched is not known.
         MessageStatus::Removed
     } else {
         return None;

@@ -64,7 +64,7 @@ pub use self::holdups::{
     Holdup, NEARLY_FULL, NEGLECT_TIME, SilenceSymptom, SilentConsumer, UnattendedBacklog, is_large_backlog,
 };
 pub(crate) use self::holdups::{silent_consumers, suspect_backlogs};
-pub use self::impact::{GroupImpact, PurgeImpact};
+pub use self::impact::{CancelImpact, GroupImpact, PurgeImpact};
 pub(crate) use self::impact::{deletion_impact, purge_impact, seek_impact};
 pub(crate) use self::inspect::{GroupStanding, group_standings, member_reports, pending_reports, queue_report};
 pub(crate) use self::kept::DeadLetterResend;

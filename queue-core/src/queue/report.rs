@@ -11,6 +11,8 @@ use crate::storage::Lsn;
 
 #[derive(Clone, Debug)]
 pub struct QueueReport {
+    /// Tells it from an earlier queue of the same name.
+    pub number: u64,
     pub name: QueueName,
     pub mode: Mode,
     pub durable: bool,
@@ -23,6 +25,8 @@ pub struct QueueReport {
     /// Those of its messages that are dead letters, and wait here for a route or for room.
     pub kept_dead_letters: u64,
     pub oldest: Option<OldestMessage>,
+    /// Whether that message will expire, and then go to a dead-letter exchange.
+    pub forwards_oldest_on_expiry: bool,
     pub next_offset: Offset,
     /// Private cursors count here, though they are not among the groups.
     pub consumers: u64,
@@ -36,6 +40,8 @@ pub struct QueueReport {
 
 #[derive(Clone, Debug)]
 pub struct GroupReport {
+    /// Tells it from an earlier group of the same queue and id.
+    pub number: u64,
     /// `workers`, or `workers@eu/#`.
     pub id: String,
     pub name: String,

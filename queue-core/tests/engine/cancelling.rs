@@ -60,8 +60,14 @@ fn it_is_too_late_once_a_group_has_started_and_the_other_groups_still_lose_the_j
     rig.publish("$queue/q", 2);
     assert_eq!(rig.offsets(&mut worker), [0, 1]);
     rig.settle(&mut worker, 1, Outcome::Ack);
-    assert_eq!(cancel(&mut rig, "message-id", "q:0"), too_late("a worker has the message"));
-    assert_eq!(cancel(&mut rig, "message-id", "q:1"), too_late("a worker has had the message"));
+    assert_eq!(
+        cancel(&mut rig, "message-id", "q:0"),
+        too_late("a worker has the message, and only the other groups lose it")
+    );
+    assert_eq!(
+        cancel(&mut rig, "message-id", "q:1"),
+        too_late("a group has had the message, and only the others lose it")
+    );
     assert_eq!(rig.statuses(1), [MessageStatus::Cancelled, MessageStatus::Settled]);
     assert!(matches!(rig.statuses(0)[..], [MessageStatus::Cancelled, MessageStatus::Held { .. }]));
     let mut other = rig.join("q", &[]);
@@ -78,7 +84,10 @@ fn it_is_too_late_for_a_job_whose_worker_never_answered_and_that_is_not_tried_ag
     rig.publish("$queue/q", 1);
     assert_eq!(rig.offsets(&mut worker), [0]);
     rig.lose(worker);
-    assert_eq!(cancel(&mut rig, "message-id", "q:0"), too_late("a worker has had the message"));
+    assert_eq!(
+        cancel(&mut rig, "message-id", "q:0"),
+        too_late("a group has had the message, and only the others lose it")
+    );
     assert_eq!(rig.admin("q").message_count(rig.now), 0);
 }
 

@@ -3,6 +3,7 @@
 //! A subscriber would change what it looks at: a publish would count as routed, and its publisher would stop waiting
 //! for slower subscribers.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -15,7 +16,6 @@ use crate::{PublishMode, Qos, Topics};
 const MAX_WATCHES: usize = 16;
 /// A watch ends when nobody has asked for it for this long.
 const WATCH_LIFE: Duration = Duration::from_secs(10);
-/// A watch copies no more than this many messages each second, and keeps as many.
 const KEPT_MESSAGES: usize = 100;
 /// Of each body. Larger properties are left out.
 const KEPT_BYTES: usize = 2048;
@@ -38,7 +38,7 @@ pub struct WatchReport {
     pub since: Time,
     /// How many messages have matched.
     pub matched: u64,
-    /// Some of the latest, oldest first, each with its number among those.
+    /// The latest, oldest first, each with its number among those.
     pub messages: VecDeque<(u64, SeenMessage)>,
 }
 
@@ -89,20 +89,18 @@ impl Watches {
         let mut watches = self.by_filter.lock();
         watches.retain(|_, watch| watch.ends > now);
         self.is_any.store(!watches.is_empty(), Relaxed);
+        let seen = LazyCell::new(|| {
+            let properties = if content.properties.len() > KEPT_BYTES { &[] } else { content.properties };
+            let cut = Content::new(content.format, properties, &content.body[..content.body.len().min(KEPT_BYTES)]);
+            let message = Message::new(&topic[..topic.floor_char_boundary(KEPT_BYTES)], cut);
+            SeenMessage { message, size: content.body.len(), qos, retain, at: now }
+        });
         for Watch { report, .. } in watches.values_mut().filter(|watch| watch.filter.matches_topic(topic)) {
             report.matched += 1;
             if report.messages.len() == KEPT_MESSAGES {
-                report.messages.pop_front_if(|(_, oldest)| now.since(oldest.at) >= Duration::from_secs(1));
+                report.messages.pop_front();
             }
-            if report.messages.len() < KEPT_MESSAGES {
-                let properties = if content.properties.len() > KEPT_BYTES { &[] } else { content.properties };
-                let cut = Content::new(content.format, properties, &content.body[..content.body.len().min(KEPT_BYTES)]);
-                let message = Message::new(&topic[..topic.floor_char_boundary(KEPT_BYTES)], cut);
-                report.messages.push_back((
-                    report.matched,
-                    SeenMessage { message, size: content.body.len(), qos, retain, at: now },
-                ));
-            }
+            report.messages.push_back((report.matched, seen.clone()));
         }
     }
 }

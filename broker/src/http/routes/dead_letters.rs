@@ -11,7 +11,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use weir_api::{DeadLetterProgress, DeadLetterQueue, Page, Selection};
 use weir_core::{AdminError, DeadLetterBatchResult, DeadLetterSelection, Lsn, QueueAdmin};
-use weir_model::{Offset, PublishTarget, QueueName, Time};
+use weir_model::{Offset, QueueName, Time};
 
 use super::{ApiError, ApiRequest, PageQuery, PageReply, QueuePath, Reply, Result, VirtualHostQuery};
 use crate::clock;
@@ -39,34 +39,33 @@ pub(super) async fn list_holders(
     paging: PageQuery,
 ) -> PageReply<DeadLetterQueue> {
     api.blocking(move |api| {
-        let (origin, now) = (path.name()?, clock::now());
-        let (dlq, exchanges) = (origin.dead_letter_queue(), api.serving.backend.exchanges());
-        let mut names = BTreeSet::from([dlq.clone()]);
-        match source_of(api, &origin)?.and_then(|queue| queue.dead_letter_route(now)) {
-            Some((exchange, key)) if exchange.is_empty() => {
-                names.extend(key.and_then(|key| QueueName::new(PublishTarget::parse(&key).ok()?.queue).ok()));
-            }
-            Some((exchange, key)) => {
-                names.extend(
-                    exchanges
-                        .reachable_queues(&api.engine, &exchange, key.as_deref())
-                        .iter()
-                        .map(|it| it.name().clone()),
-                );
-            }
-            None => {}
-        }
-        let admin = api.engine.admin();
-        let holders = names.iter().filter(|name| **name != origin).filter_map(|name| admin.queue(name.as_str()).ok());
-        let page = paging.page(holders.collect(), |it| ((*it.name() != dlq).into(), it.name().as_str(), ""))?;
+        let origin = path.name()?;
+        let (dlq, holders) = (origin.dead_letter_queue(), holders_of(api, &origin, source_of(api, &origin)?.as_ref()));
+        let page = paging.page(holders, |it| ((*it.name() != dlq).into(), it.name().as_str(), ""))?;
         Ok(Json(page.filter_map(|it| {
-            let (origin, all) = (Some(&origin).filter(|_| *it.name() != dlq), Offset(0)..Offset(u64::MAX));
-            let selection = DeadLetterSelection { origin, group: group.as_deref(), ..DeadLetterSelection::new(all) };
-            let (dead_letters, _) = it.find_dead_letters(&selection, now).ok()?;
-            Some(DeadLetterQueue { name: it.name().as_str().to_owned(), messages: it.message_count(now), dead_letters })
+            let (dead_letters, messages) =
+                (count_letters(&it, &origin, group.as_deref())?, it.message_count(clock::now()));
+            Some(DeadLetterQueue { name: it.name().as_str().to_owned(), messages, dead_letters })
         })))
     })
     .await
+}
+
+/// The queues in which the dead letters of `origin` can end up. `source` is that queue, unless it has been deleted.
+pub(super) fn holders_of(api: &ApiRequest, origin: &QueueName, source: Option<&QueueAdmin>) -> Vec<QueueAdmin> {
+    let mut names = BTreeSet::from([origin.dead_letter_queue()]);
+    if let Some(route) = source.and_then(|queue| queue.dead_letter_route(clock::now())) {
+        names.extend(api.serving.dead_letter_targets(&api.engine, route));
+    }
+    let admin = api.engine.admin();
+    names.iter().filter(|name| *name != origin).filter_map(|name| admin.queue(name.as_str()).ok()).collect()
+}
+
+/// None if `holder` cannot be read. This blocks.
+pub(super) fn count_letters(holder: &QueueAdmin, origin: &QueueName, group: Option<&str>) -> Option<u64> {
+    let origin = Some(origin).filter(|origin| *holder.name() != origin.dead_letter_queue());
+    let selection = DeadLetterSelection { origin, group, ..DeadLetterSelection::new(Offset(0)..Offset(u64::MAX)) };
+    Some(holder.find_dead_letters(&selection, clock::now()).ok()?.0)
 }
 
 /// None if the queue has been deleted, and has left its `.dlq` behind.

@@ -6,10 +6,11 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use weir_api::Impact;
 use weir_cli::output::counted;
-use weir_core::{GroupImpact, PurgeImpact, QueueAdmin};
+use weir_core::{CancelImpact, GroupImpact, PurgeImpact, QueueAdmin};
 use weir_exchanges::{BindingDestination, BindingRef};
-use weir_model::{CancelOutcome, CancelTarget, Mode, QuotedText, StartPosition, Value};
+use weir_model::{CancelTarget, DEFAULT_GROUP, Mode, Offset, QueueName, QuotedText, StartPosition, Value};
 
+use super::dead_letters::{count_letters, holders_of};
 use super::exchanges::find_binding;
 use super::{ApiError, ApiRequest, GroupPath, PathName, QueuePath, Reply, VirtualHostQuery};
 use crate::clock;
@@ -34,6 +35,8 @@ pub(super) struct QueueActionQuery {
     action: QueueAction,
     /// The `cancel-id` of a cancel.
     cancel_id: Option<String>,
+    /// The message of a cancel, in place of `cancel_id`.
+    offset: Option<u64>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -59,13 +62,13 @@ pub(super) struct GroupActionQuery {
 pub(super) async fn of_queue(api: ApiRequest, path: QueuePath, query: QueueActionQuery) -> Reply<Impact> {
     api.blocking(move |api| {
         let queue = path.find(api)?;
-        Ok(Json(match (query.action, query.cancel_id) {
-            (QueueAction::Purge, None) => purging(&queue),
-            (QueueAction::Delete, None) => deleting(api, &queue),
-            (QueueAction::Cancel, Some(id)) => {
-                cancelling(queue.cancel_impact(CancelTarget::with_id(Value::Text(&id))?, clock::now())?)
-            }
-            _ => return Err(ApiError::bad_request("give `cancel_id` for a cancel, and only for a cancel")),
+        let cancel = |target| queue.cancel_impact(target, clock::now()).map(cancelling);
+        Ok(Json(match (query.action, query.cancel_id, query.offset) {
+            (QueueAction::Purge, None, None) => purging(&queue),
+            (QueueAction::Delete, None, None) => deleting(api, &queue),
+            (QueueAction::Cancel, Some(id), None) => cancel(CancelTarget::with_id(Value::Text(&id))?)?,
+            (QueueAction::Cancel, None, Some(offset)) => cancel(CancelTarget::Offset(Offset(offset)))?,
+            _ => return Err(ApiError::bad_request("give `cancel_id` or `offset` for a cancel, and only for a cancel")),
         }))
     })
     .await
@@ -84,16 +87,21 @@ fn purging(queue: &QueueAdmin) -> Impact {
     Impact { destroyed: removed, effects: effects.into_iter().flatten().collect(), offset: Some(end.0) }
 }
 
-fn cancelling(CancelOutcome { count, too_late }: CancelOutcome) -> Impact {
-    let late = some(too_late, "message").map(|late| format!("It is too late for {late} that a worker has had."));
-    Impact { destroyed: count, effects: [destroys(count)].into_iter().chain(late).collect(), offset: None }
+fn cancelling(CancelImpact { destroyed, started, running }: CancelImpact) -> Impact {
+    let effects = [
+        Some(destroys(destroyed)),
+        (started > 0).then(|| format!("For {started} of them it is too late in a group that has had them already.")),
+        some(running, "message")
+            .map(|it| format!("It is too late for {it} that workers have now. Only the other groups lose those.")),
+    ];
+    Impact { destroyed, effects: effects.into_iter().flatten().collect(), offset: None }
 }
 
 fn deleting(api: &ApiRequest, queue: &QueueAdmin) -> Impact {
     let (report, name) = (queue.report(clock::now()), queue.name().as_str());
     let mut bindings = api.serving.backend.exchanges().bindings(&api.engine);
     bindings.retain(|binding| binding.destination() == BindingDestination::Queue(name));
-    let letters = queue.dead_letter_queue().map_or(0, |dlq| dlq.message_count(clock::now()));
+    let origins = api.serving.dead_letter_origins(&api.engine, clock::now()).remove(queue.name()).unwrap_or_default();
     let schedules = api.serving.schedules.reports().into_iter().map(|report| report.schedule);
     let schedules = schedules.filter(|it| it.virtual_host == api.engine.virtual_host() && it.queue == *queue.name());
     let effects = [
@@ -102,10 +110,10 @@ fn deleting(api: &ApiRequest, queue: &QueueAdmin) -> Impact {
         some(report.consumers, "consumer").map(|consumers| format!("It ends the subscriptions of {consumers}.")),
         some(bindings.len() as u64, "binding").map(|bindings| format!("It removes {bindings} to the queue.")),
         emptied_exchanges(api, &bindings),
-        some(letters, "dead letter")
-            .map(|it| format!("It leaves {it} in the .dlq queue, with no group to go back to.")),
-        listed("schedule", schedules.map(|it| it.name.clone()))
-            .map(|it| format!("It leaves {it} storing jobs under this name.")),
+        stranded_letters(api, queue, None),
+        listed("queue", origins.iter().map(QueueName::as_str))
+            .map(|it| format!("It takes away where dead letters go, such as those of {it}.")),
+        some(schedules.count() as u64, "schedule").map(|it| format!("It leaves {it} storing jobs under this name.")),
     ];
     Impact { destroyed: report.messages, effects: effects.into_iter().flatten().collect(), offset: None }
 }
@@ -135,6 +143,7 @@ pub(super) async fn of_group(api: ApiRequest, path: GroupPath, query: GroupActio
             (is_classic && skipped > 0).then(|| destroys(destroyed)),
             some(repeated, "message").map(|it| format!("It gives the group {at_most}{it} that it is past already.")),
             some(pending, "message").map(|it| format!("It takes back {it} that members have now.")),
+            offset.is_none().then(|| stranded_letters(api, &queue, Some(path.id()))).flatten(),
             some(group.members, "member")
                 .filter(|_| offset.is_none())
                 .map(|it| format!("It is refused while the group has {it}.")),
@@ -183,6 +192,18 @@ pub(super) async fn of_binding(api: ApiRequest, Path(id): Path<String>) -> Reply
         Ok(Json(Impact { effects, ..Impact::default() }))
     })
     .await
+}
+
+/// A letter that went through an exchange names no group. A redrive gives it to the plain consumers, unless it expired.
+fn stranded_letters(api: &ApiRequest, queue: &QueueAdmin, group: Option<&str>) -> Option<String> {
+    let (name, holders) = (queue.name(), holders_of(api, queue.name(), Some(queue)));
+    let (dlq, others): (Vec<_>, _) = holders.iter().partition(|holder| *holder.name() == name.dead_letter_queue());
+    let count =
+        |holders: Vec<_>, group| holders.into_iter().filter_map(|it| count_letters(it, name, group)).sum::<u64>();
+    let routed = if group.is_none_or(|group| group == DEFAULT_GROUP) { count(others, None) } else { 0 };
+    let at_most = if group.is_some() && routed > 0 { "up to " } else { "" };
+    let letters = some(count(dlq, group) + routed, "dead letter");
+    letters.map(|it| format!("It leaves {at_most}{it} with no group to go back to."))
 }
 
 /// The auto-delete exchanges that have no other bindings than these.

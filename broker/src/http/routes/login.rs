@@ -15,6 +15,7 @@ use weir_model::Message;
 use super::{ApiError, Result};
 use crate::clock;
 use crate::http::cookie;
+use crate::http::forward::RepeatForLeader;
 use crate::http::login::{SignedIn, actor, check_credentials, check_level};
 use crate::node::{AUDIT, Node, committed};
 
@@ -60,6 +61,8 @@ pub(super) async fn sign_in(
     let now = clock::system();
     let NewSignIn { token, expires_at, row, ended } = (node.metadata.sign_ins().begin(&principal, now))
         .ok_or_else(|| ApiError::bad_request("an anonymous client needs no sign-in"))?;
+    ended.iter().for_each(|key| _ = node.metadata.sign_ins().end(key));
+    node.metadata.sign_ins().add(&row);
     store(&node, Some(row), ended).await;
     audit(&principal, peer.address, "signed in");
     Ok((cookie::set(&headers, &token, expires_at.as_ms().saturating_sub(now.as_ms()) / 1000), NoContent)
@@ -75,26 +78,31 @@ pub(super) async fn sign_out(
     Extension(peer): Extension<RemoteClient>,
     headers: HeaderMap,
 ) -> Response {
-    let sign_ins = node.metadata.sign_ins();
+    let (sign_ins, mut response) =
+        (node.metadata.sign_ins(), (cookie::set(&headers, "", 0), NoContent).into_response());
     if let Some(token) = cookie::token(&headers).filter(|token| sign_ins.has(token)) {
         let principal = sign_ins.resume(&token, &node.authenticator, &peer, clock::system());
-        store(&node, None, vec![SignIns::key_of(&token)]).await;
+        let key = SignIns::key_of(&token);
+        let has_row = sign_ins.end(&key);
+        if !store(&node, None, vec![key]).await && has_row {
+            response.extensions_mut().insert(RepeatForLeader);
+        }
         principal.inspect(|principal| audit(principal, peer.address, "signed out"));
     }
-    (cookie::set(&headers, "", 0), NoContent).into_response()
+    response
 }
 
 fn audit(principal: &Principal, peer: SocketAddr, did: &str) {
     tracing::info!(target: AUDIT, by = actor(principal), %peer, "{did}");
 }
 
-/// Without a leader nothing can be stored, so the change holds on this node alone. So it does while the disk is full,
-/// when an operator must still be able to sign in.
-async fn store(node: &Node, row: Option<Message>, ended: Vec<String>) {
-    ended.iter().for_each(|key| node.metadata.sign_ins().set_row(key, None));
-    row.iter().for_each(|row| node.metadata.sign_ins().set_row(row.key(), Some(row)));
-    if let Some(serving) = node.serving().filter(|serving| serving.engine.has_disk_space() || row.is_none()) {
-        let lsn = serving.logins.write(Vec::from_iter(row), ended.iter().map(String::as_str), clock::now());
-        committed(&serving.engine, lsn).await;
-    }
+/// Returns false if nothing can be stored: without a leader, or a new row while the disk is full. An operator must still
+/// be able to sign in then, so the change holds on this node alone.
+async fn store(node: &Node, row: Option<Message>, ended: Vec<String>) -> bool {
+    let Some(serving) = node.serving().filter(|serving| serving.engine.has_disk_space() || row.is_none()) else {
+        return false;
+    };
+    let lsn = serving.logins.write(Vec::from_iter(row), ended.iter().map(String::as_str), clock::now());
+    committed(&serving.engine, lsn).await;
+    true
 }

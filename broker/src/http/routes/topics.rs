@@ -88,6 +88,7 @@ pub(super) struct TopicQuery {
     responses((status = NO_CONTENT, description = "It is removed.")))]
 pub(super) async fn delete_retained(api: ApiRequest, TopicQuery { topic }: TopicQuery) -> Result<NoContent> {
     let topics = api.in_host("/")?.serving.backend.topics().clone();
+    weir_topics::check_topic(&topic)?;
     if !topics.is_retained(&topic) {
         let topic = QuotedText::from(topic.as_str());
         return Err(ApiError::not_found("no-such-message", format_args!("the topic {topic} has no retained message")));

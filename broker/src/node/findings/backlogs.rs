@@ -5,7 +5,7 @@ use std::time::Duration;
 use weir_api::{Finding, FindingKind, Severity};
 use weir_cli::output::counted;
 use weir_core::{GroupReport, Holdup, OldestMessage, QueueAdmin, QueueReport};
-use weir_model::{Mode, QuotedText, Time};
+use weir_model::{Mode, QueueName, QuotedText, Time};
 
 use super::FindingList;
 use super::wording::{age, command, queue_in};
@@ -13,43 +13,70 @@ use super::wording::{age, command, queue_in};
 /// A burst is worked off sooner than this.
 const WAITING_TIME: Duration = Duration::from_secs(60);
 
-/// `holdups` have been reported already, and are graver.
-pub(super) fn offer(host: &str, queue: &QueueAdmin, holdups: &[Holdup], now: Time, list: &mut FindingList) {
+/// `origin` is a queue whose dead letters come here. `holdups` have been reported already, and are graver.
+pub(super) fn offer(
+    host: &str,
+    queue: &QueueAdmin,
+    origin: Option<&QueueName>,
+    holdups: &[Holdup],
+    now: Time,
+    list: &mut FindingList,
+) {
     let report = queue.report(now);
     offer_dead_letters(host, &report, list);
     offer_unwanted(host, queue, list, now);
     let is_reported = |group: Option<&str>| {
-        let is_about = |about: Option<&str>| about.is_none() || about == group;
-        holdups.iter().any(|it| matches!(it, Holdup::Backlog(backlog) if is_about(backlog.group.as_deref())))
+        holdups.iter().any(|holdup| match holdup {
+            Holdup::Backlog(backlog) => backlog.group.is_none() || backlog.group.as_deref() == group,
+            Holdup::Consumer(consumer) => Some(consumer.group.as_str()) == group,
+        })
     };
-    let waited = |oldest: Option<OldestMessage>| Some(now.since(oldest?.since?));
     for group in report.groups.iter().filter(|group| !is_reported(Some(&group.id))) {
-        if group.paused || waited(group.oldest) >= Some(WAITING_TIME) {
+        if group.paused || waited(group.oldest, now) >= Some(WAITING_TIME) {
             let finding = notice(FindingKind::BacklogWaiting, host, report.name.as_str(), group.lag);
-            let age_ms = waited(group.oldest).map(|age| age.as_millis() as u64);
+            let age_ms = waited(group.oldest, now).map(|age| age.as_millis() as u64);
             list.offer(Finding { group: Some(group.id.clone()), age_ms, ..finding }, |finding| {
                 describe_group(host, report.name.as_str(), group, finding);
             });
         }
     }
-    // Messages are meant to wait in a stream, in a `.dlq`, and for a dead-letter exchange that ends their delay.
-    let is_work = report.mode == Mode::Classic && !report.name.holds_dead_letters();
-    let due = report.messages - report.delayed - report.kept_dead_letters;
-    if is_work
-        && report.groups.is_empty()
-        && due > 0
-        && let Some(waited) = waited(report.oldest).filter(|&waited| waited >= WAITING_TIME)
-        && !is_reported(None)
-        && queue.dead_letter_route(now).is_none()
-    {
-        let (name, age_ms) = (report.name.as_str(), Some(waited.as_millis() as u64));
-        list.offer(Finding { age_ms, ..notice(FindingKind::BacklogWaiting, host, name, due) }, |finding| {
-            let (queue, held, age) = (queue_in(host, name), counted(due, "message"), age(finding));
-            finding.summary = format!("The queue {queue} has no consumer, and holds {held}. One has waited for {age}.");
-            finding.advice = "Start a consumer. To see them:".into();
-            finding.command = command(host, "queue browse", &[name]);
-        });
+    if !is_reported(None) {
+        offer_without_groups(host, &report, origin, list, now);
     }
+}
+
+fn offer_without_groups(
+    host: &str,
+    report: &QueueReport,
+    origin: Option<&QueueName>,
+    list: &mut FindingList,
+    now: Time,
+) {
+    // Messages are meant to wait in a stream, in a `.dlq`, and for the expiry that ends a delay before a retry.
+    let is_work =
+        report.mode == Mode::Classic && !report.name.holds_dead_letters() && !report.forwards_oldest_on_expiry;
+    let (name, due) = (report.name.as_str(), report.messages - report.delayed - report.kept_dead_letters);
+    let Some(waited) = waited(report.oldest, now).filter(|_| is_work && report.groups.is_empty() && due > 0) else {
+        return;
+    };
+    if origin.is_none() && waited < WAITING_TIME {
+        return;
+    }
+    let finding =
+        Finding { age_ms: Some(waited.as_millis() as u64), ..notice(FindingKind::BacklogWaiting, host, name, due) };
+    list.offer(finding, |finding| {
+        let (queue, held) = (queue_in(host, name), counted(due, "message"));
+        let (rest, advice) = match origin.map(|origin| QuotedText::from(origin.as_str())) {
+            Some(origin) => (format!("It gets dead letters, such as those of {origin}"), "Redrive or discard them."),
+            None => (format!("One has waited for {}", age(finding)), "Start a consumer."),
+        };
+        finding.summary = format!("The queue {queue} has no consumer, and holds {held}. {rest}.");
+        (finding.advice, finding.command) = (format!("{advice} To see them:"), command(host, "queue browse", &[name]));
+    });
+}
+
+fn waited(oldest: Option<OldestMessage>, now: Time) -> Option<Duration> {
+    Some(now.since(oldest?.since?))
 }
 
 fn notice(kind: FindingKind, host: &str, queue: &str, messages: u64) -> Finding {
@@ -99,7 +126,7 @@ fn offer_unwanted(host: &str, queue: &QueueAdmin, list: &mut FindingList, now: T
     list.offer(finding, |finding| {
         let (queue_name, held) = (queue_in(host, name), counted(count, "message"));
         finding.summary = format!("The queue {queue_name} holds {held} that none of its groups will take.");
-        finding.advice = "Add a group whose filter matches their keys, or cancel them. To see the first:".into();
+        finding.advice = "Add a group that takes them, seek one back, or cancel them. To see the first:".into();
         finding.command = command(host, "message", &[&queue.name().message_id(first)]);
     });
 }

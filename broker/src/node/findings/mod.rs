@@ -54,7 +54,7 @@ fn collect(node: &Node) -> FindingList {
         let (backlog_settings, now) = (serving.engine.settings().session_queues.clone(), clock::now());
         node::offer_resources(&serving.engine, free_bytes, now, &mut list);
         node.cluster.iter().for_each(|cluster| node::offer_members(&cluster.local_status(), &mut list));
-        queues::offer(&serving.engine, huge_bytes, now, &mut list);
+        queues::offer(&serving, huge_bytes, now, &mut list);
         sessions::offer(&serving.mqtt_server, &backlog_settings, huge_bytes, now, &mut list);
         subscribers::offer(&serving.connections, now, &mut list);
         bridges::offer(&serving.bridge_reports(now), &mut list);

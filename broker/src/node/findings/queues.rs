@@ -2,11 +2,12 @@
 
 use weir_api::{Finding, FindingKind, Severity};
 use weir_cli::output::counted;
-use weir_core::{Engine, Holdup, SilenceSymptom, SilentConsumer, UnattendedBacklog};
+use weir_core::{Holdup, SilenceSymptom, SilentConsumer, UnattendedBacklog};
 use weir_model::{QuotedText, Time};
 
 use super::wording::{age, backlog, command, percent, queue_in};
 use super::{FindingList, backlogs};
+use crate::node::ServingEngine;
 
 /// The queue that a finding is about.
 #[derive(Clone, Copy)]
@@ -15,12 +16,14 @@ struct QueueInHost<'a> {
     name: &'a str,
 }
 
-pub(super) fn offer(engine: &Engine, huge_bytes: u64, now: Time, list: &mut FindingList) {
-    for host in engine.virtual_hosts() {
+pub(super) fn offer(serving: &ServingEngine, huge_bytes: u64, now: Time, list: &mut FindingList) {
+    for host in serving.engine.virtual_hosts() {
+        let origins = serving.dead_letter_origins(&host, now);
         for admin in host.admin().queues() {
             let queue = QueueInHost { host: host.virtual_host(), name: admin.name().as_str() };
             let holdups = admin.holdups(huge_bytes, now);
-            backlogs::offer(queue.host, &admin, &holdups, now, list);
+            let origin = origins.get(admin.name()).and_then(|origins| origins.first());
+            backlogs::offer(queue.host, &admin, origin, &holdups, now, list);
             for holdup in holdups {
                 match holdup {
                     Holdup::Backlog(it) => list.offer(of_backlog(queue, &it, now), |f| describe_backlog(queue, &it, f)),

@@ -123,8 +123,12 @@ impl LockedStore<'_> {
             changed.extend(before.access_keys().cloned());
             changed.retain(|key| before.text(key) != after.text(key));
         }
-        if after.is_initialised() && update_logins(&store.authenticator, (&before, &after), &changed) {
-            store.rights_changed.notify_one();
+        if after.is_initialised() {
+            let concerns_connections = update_logins(&store.authenticator, (&before, &after), &changed);
+            let ends_sign_ins = !changed.is_empty() && store.sign_ins.end_orphans(&store.authenticator);
+            if concerns_connections || ends_sign_ins {
+                store.rights_changed.notify_one();
+            }
         }
         store.current.send_replace(Some(after.clone()));
         after

@@ -76,7 +76,8 @@ impl Group {
     pub(crate) fn of(key: GroupNumber, progress: &GroupProgress, ledger: &Ledger) -> Self {
         let mut group = Self::new(key, (progress.mode == Mode::Stream).then(|| progress.id.filter.clone()), false);
         group.unsent_dead.extend(progress.dead.keys());
-        (group.dispatcher.paused, group.known_from) = (progress.paused, ledger.next_offset);
+        let first_to_read = ledger.held.first().filter(|_| progress.mode == Mode::Stream);
+        (group.dispatcher.paused, group.known_from) = (progress.paused, first_to_read.unwrap_or(ledger.next_offset));
         let has_matches = progress.mode == Mode::Stream && progress.id.filter.pattern().is_some();
         group.matches = has_matches.then(|| FilterMatches::new(ledger.next_offset).into());
         group
@@ -441,7 +442,10 @@ impl Group {
     /// `settles`.
     pub(crate) fn seek(&mut self, to: Offset, settles: bool, txn: &mut QueueTxn<'_>) -> Lsn {
         let (skipped, repeated) = self.passed_by_seek(to, txn);
-        txn.note_set(Event::in_group(EventKind::Skipped, self.key).because("seek"), &skipped);
+        txn.note_set(
+            Event::in_group(EventKind::Skipped, self.key).because(if settles { "seek" } else { "start" }),
+            &skipped,
+        );
         txn.note_set(Event::in_group(EventKind::Rewound, self.key), &repeated);
         let change = if self.stream.is_some() { GroupChange::Commit(to) } else { GroupChange::Seek { to, settles } };
         txn.change_and_count(QueueChange::Group { group: self.key, change }, "seek");

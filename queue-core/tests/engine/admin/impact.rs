@@ -82,3 +82,18 @@ fn dead_letters_are_counted_by_group_as_they_come_and_go() {
         assert_eq!(count(&rig), (2, Some(Offset(3))));
     }
 }
+
+#[test]
+fn a_cancel_that_is_too_late_says_what_it_destroys_all_the_same() {
+    let mut rig = Rig::new();
+    let mut worker = rig.worker(1);
+    rig.create_group("audit", |_| {}).unwrap();
+    (0..3).for_each(|_| _ = rig.send("$queue/q", b"job", &[("cancel-id", "k")]).unwrap());
+    rig.offsets(&mut worker);
+    rig.settle(&mut worker, 0, Outcome::Ack);
+    rig.offsets(&mut worker);
+    let (queue, target) = (rig.admin("q"), CancelTarget::with_id(Value::Text("k")).unwrap());
+    assert_eq!(queue.cancel_impact(target, rig.now), Ok(CancelImpact { destroyed: 2, started: 1, running: 1 }));
+    queue.cancel(target, rig.now).0.unwrap();
+    assert_eq!(rig.contents(), [1]);
+}

@@ -107,6 +107,40 @@ fn a_commit_settles_only_what_a_stream_group_has_read() {
 }
 
 #[test]
+fn a_purge_of_a_stream_is_blamed_only_for_what_a_group_was_to_get() {
+    let mut rig = Rig::with_queue(false, |own| own.mode = Some(Mode::Stream));
+    rig.create_group("all", |_| {}).unwrap();
+    rig.create_group("europe", |new| new.filter = Some("eu/#")).unwrap();
+    rig.publish("$queue/q/us", 1);
+    rig.admin("q").purge(rig.now);
+    rig.create_group("late", |_| {}).unwrap();
+    assert_eq!(rig.statuses(0), [Removed, Unknown, BeforeGroup]);
+    assert_eq!(rig.story("q", 0).groups[0].reason.as_deref(), Some("purge"));
+}
+
+#[test]
+fn a_dead_letter_is_found_among_many_and_its_purge_is_told() {
+    let mut rig = Rig::new();
+    let mut worker = rig.worker(600);
+    rig.publish("$queue/q", 601);
+    rig.offsets(&mut worker);
+    (0..600).rev().for_each(|offset| rig.settle(&mut worker, offset, Outcome::Reject(None)));
+    rig.crash();
+    let letters = [0, 343, 344, 599].map(|offset| match rig.statuses(offset)[..] {
+        [Dead { letter: Some(letter) }] => rig.story("q.dlq", letter.0).message.unwrap().dead_letter().unwrap().offset,
+        _ => None,
+    });
+    assert_eq!(letters, [0, 343, 344, 599].map(|offset| Some(Offset(offset))));
+
+    let mut worker = rig.worker(1);
+    rig.offsets(&mut worker);
+    rig.settle(&mut worker, 600, Outcome::Reject(None));
+    rig.run();
+    rig.admin("q.dlq").purge(rig.now);
+    assert_eq!((rig.statuses(600), rig.told(600).pop().unwrap()), (vec![Discarded], "discarded purge".into()));
+}
+
+#[test]
 fn a_busy_queue_forgets_its_old_acks_and_not_its_failures() {
     let mut rig = Rig::new();
     rig.engine.set_memory_budget(64 << 10, || 0);
