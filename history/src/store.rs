@@ -19,6 +19,7 @@ const SERIES_BYTES: usize = size_of::<Series>() + 64;
 pub(crate) struct SeriesStore {
     rows: Vec<Row>,
     budget: usize,
+    count: usize,
     /// The memory of all series, apart from their spans.
     overhead: usize,
     /// The most that one series may take for its spans.
@@ -51,7 +52,8 @@ impl SeriesStore {
                 row.series = postcard::from_bytes(message.body()).unwrap_or_default();
             }
         }
-        let mut store = Self { rows, budget, overhead: 0, allowance: LEAST_BYTES, had_room: None, has_room: true };
+        let mut store =
+            Self { rows, budget, count: 0, overhead: 0, allowance: LEAST_BYTES, had_room: None, has_room: true };
         store.share_budget();
         store
     }
@@ -78,8 +80,8 @@ impl SeriesStore {
         if (totals, levels) == Default::default() {
             return;
         }
-        // The rest is for the spans of those that have a series already.
-        if subject.queue.is_some() && self.overhead + SERIES_BYTES + key.len() > self.budget / 3 * 2 {
+        let overhead = self.overhead + SERIES_BYTES + key.len();
+        if subject.queue.is_some() && overhead + (self.count + 1) * LEAST_BYTES > self.budget {
             self.has_room = false;
             return;
         }
@@ -94,7 +96,7 @@ impl SeriesStore {
         }
         (series.totals, series.is_sampled, row.has_changed) = (totals, true, true);
         series.incarnation = Some(incarnation);
-        self.overhead += SERIES_BYTES + key.len();
+        (self.overhead, self.count) = (overhead, self.count + 1);
         row.series.insert(key.into(), series.into());
     }
 
@@ -114,6 +116,7 @@ impl SeriesStore {
         let all = || self.rows.iter().flat_map(|row| &row.series);
         self.overhead = all().map(|(key, _)| SERIES_BYTES + key.len()).sum();
         let sizes = Vec::from_iter(all().map(|(_, series)| 2 * series.bytes().max(LEAST_BYTES / 2)));
+        self.count = sizes.len();
         let fits = |&allowance: &usize| {
             self.overhead + sizes.iter().map(|&size| size.min(allowance)).sum::<usize>() <= self.budget
         };
