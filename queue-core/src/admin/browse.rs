@@ -6,7 +6,6 @@ use std::ops::Range;
 use weir_model::{DeadLetterOrigin, DeathRecord, Message, Offset, QueueName, StartPosition, Time, UnixTime};
 
 use super::QueueAdmin;
-use crate::clock::Clock;
 use crate::queue::{QueueTxn, resolve_start};
 use crate::storage::{
     Block, BlockEntries, BodyIndex, BodyReader, MessageEntry, NeedsBlockRead, OffsetSet, StorageResult,
@@ -23,7 +22,7 @@ const EXAMINED_PAGES: usize = 64;
 pub struct StoredMessage {
     pub offset: Offset,
     pub stored_at: UnixTime,
-    /// When its delay is over.
+    /// When its delay is over. None if it has none, or has been made due.
     pub deliver_at: Option<UnixTime>,
     pub message: Message,
 }
@@ -49,11 +48,6 @@ pub struct MessagePage {
 }
 
 impl StoredMessage {
-    pub(super) fn new(offset: Offset, MessageEntry { message, at, .. }: MessageEntry, clock: &Clock) -> Self {
-        let deliver_at = clock.due(&message).map(|due| clock.system_time(due));
-        Self { offset, stored_at: clock.system_time(at), deliver_at, message }
-    }
-
     pub fn dead_letter(&self) -> Option<DeadLetterReport> {
         if let Some(DeadLetterOrigin { queue, group, offset, cause, .. }) = self.message.dead_letter() {
             let (reason, group, offset) = (cause.reason(), Some(group), Some(offset));
@@ -142,8 +136,25 @@ impl QueueAdmin {
                     return Ok(MessagePage { next: offset, ..page });
                 }
                 (page.next, bytes) = (offset.next(), bytes + stored.message.size());
-                page.messages.push(StoredMessage::new(offset, stored, &self.engine.services.clock));
+                page.messages.push(self.describe(offset, stored, now));
             }
+        }
+    }
+
+    pub(super) fn describe(
+        &self,
+        offset: Offset,
+        MessageEntry { message, at, .. }: MessageEntry,
+        now: Time,
+    ) -> StoredMessage {
+        let clock = &self.engine.services.clock;
+        // Most messages have no delay, and need no lock.
+        let due = clock.due(&message).and_then(|_| self.txn(now, |_, txn| txn.delay_end(offset, &message)));
+        StoredMessage {
+            offset,
+            stored_at: clock.system_time(at),
+            deliver_at: due.map(|due| clock.system_time(due)),
+            message,
         }
     }
 

@@ -93,7 +93,7 @@ impl QueueAdmin {
         }
         let mut groups = Vec::from_iter(standings.into_iter().map(|it| report_of(it, &events, is_complete)));
         self.find_letters(offset, &mut groups, now)?;
-        let message = stored.map(|stored| StoredMessage::new(offset, stored, &self.engine.services.clock));
+        let message = stored.map(|stored| self.describe(offset, stored, now));
         Ok(MessageStory { message, events, is_complete, groups })
     }
 

@@ -192,7 +192,7 @@ impl QueueTxn<'_> {
     }
 
     /// When the delay that its publisher gave a message is over, unless an operator has ended it.
-    pub(super) fn delay_end(&self, offset: Offset, message: &Message) -> Option<Time> {
+    pub(crate) fn delay_end(&self, offset: Offset, message: &Message) -> Option<Time> {
         self.services.clock.due(message).filter(|_| !self.contents.ledger.was_made_due(offset))
     }
 

@@ -275,6 +275,9 @@ fn a_job_that_is_made_due_goes_out_at_once_and_stays_due_after_a_crash() {
                 rig.crash();
                 worker = rig.worker(10);
             }
+            rig.run();
+            let shown = rig.admin("q").browse(Offset(1)..Offset(5), 9, rig.now).unwrap().messages;
+            assert_eq!(Vec::from_iter(shown.iter().map(|it| it.deliver_at.is_some())), [false, false, false, true]);
             assert_eq!(rig.work(&mut worker, 99), "job".repeat(4));
             assert!(matches!(rig.statuses(4)[..], [MessageStatus::Delayed { .. }]));
             let again = [1, 9].map(|offset| rig.admin("q").make_due(Offset(offset), rig.now));
