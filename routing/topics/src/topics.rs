@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::RwLock;
 use weir_core::{Engine, StorageError};
-use weir_model::{MemoryUse, Time};
+use weir_model::{Filter, MemoryUse, Refusal, Time};
 
 use crate::buffer::{BufferTotals, SubscriberBuffers};
 use crate::dropped::{DropCounters, DropReason};
 use crate::retained::RetainedStore;
 use crate::room::SubscriberRoom;
 use crate::tree::SubscriptionTree;
-use crate::watch::{SeenMessage, Watches};
+use crate::watch::{SeenMessage, WatchReport, Watches};
 
 /// Counts across all topics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,6 +59,11 @@ impl Topics {
     /// Sets the memory that retained messages may take. Past it, a message that would add to them is not retained.
     pub fn limit_retained(&self, bytes: usize) {
         self.0.retained.set_limit(bytes);
+    }
+
+    /// What has been published under `filter`. The first call starts the watch, and each keeps it going for a while.
+    pub fn watch(&self, filter: Filter, now: Time) -> Result<WatchReport, Refusal> {
+        self.0.watches.report(filter, now)
     }
 
     pub fn is_retained(&self, topic: &str) -> bool {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use weir_model::{Content, Filter, Message, Refusal, Time};
 
-use crate::{PublishMode, Qos, Topics};
+use crate::subscription::Qos;
 
 const MAX_WATCHES: usize = 16;
 /// A watch ends when nobody has asked for it for this long.
@@ -54,10 +54,9 @@ struct Watch {
     report: WatchReport,
 }
 
-impl Topics {
-    /// What has been published under `filter`. The first call starts the watch, and each keeps it going for a while.
-    pub fn watch(&self, filter: Filter, now: Time) -> Result<WatchReport, Refusal> {
-        let (mut watches, text) = (self.0.watches.by_filter.lock(), filter.pattern().unwrap_or("#"));
+impl Watches {
+    pub(crate) fn report(&self, filter: Filter, now: Time) -> Result<WatchReport, Refusal> {
+        let (mut watches, text) = (self.by_filter.lock(), filter.pattern().unwrap_or("#"));
         watches.retain(|_, watch| watch.ends > now);
         if watches.len() >= MAX_WATCHES && !watches.contains_key(text) {
             return Err(Refusal::TooMany { what: "filters that are being watched", limit: MAX_WATCHES });
@@ -65,27 +64,19 @@ impl Topics {
         let report = WatchReport { since: now, ..WatchReport::default() };
         let watch = watches.entry(text.into()).or_insert(Watch { filter, ends: now, report });
         watch.ends = now + WATCH_LIFE;
-        self.0.watches.is_any.store(true, Relaxed);
+        self.is_any.store(true, Relaxed);
         Ok(watch.report.clone())
     }
-}
 
-impl Watches {
     #[inline]
-    pub(crate) fn offer(&self, topic: &str, content: Content<'_>, mode: PublishMode, now: Time) {
+    pub(crate) fn offer(&self, topic: &str, content: Content<'_>, qos: Qos, retain: bool, now: Time) {
         if self.is_any.load(Relaxed) {
-            self.offer_to_each(topic, content, mode, now);
+            self.offer_to_each(topic, content, qos, retain, now);
         }
     }
 
     #[cold]
-    fn offer_to_each(
-        &self,
-        topic: &str,
-        content: Content<'_>,
-        PublishMode { qos, retain, .. }: PublishMode,
-        now: Time,
-    ) {
+    fn offer_to_each(&self, topic: &str, content: Content<'_>, qos: Qos, retain: bool, now: Time) {
         let mut watches = self.by_filter.lock();
         watches.retain(|_, watch| watch.ends > now);
         self.is_any.store(!watches.is_empty(), Relaxed);

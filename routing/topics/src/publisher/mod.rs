@@ -270,7 +270,7 @@ impl TopicPublisher {
         self.start_run(topic, mode, queues, now);
         self.topics.count_dropped(DropReason::Denied, self.matches.withheld);
         if mode.fan_out != FanOutPolicy::OnlyStored {
-            self.topics.0.watches.offer(topic, content, mode, now);
+            self.topics.0.watches.offer(topic, content, mode.qos, mode.retain, now);
         }
         self.skip_backlogs_if_full(publish, queues, now);
         if self.batch.is_full() {
