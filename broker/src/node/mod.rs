@@ -12,6 +12,7 @@ mod metadata;
 mod serving;
 mod sys_topics;
 mod token_keys;
+mod worker_pool;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use anyhow::{Context, Error, Result};
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
@@ -40,6 +42,7 @@ use self::findings::FindingsCache;
 pub(crate) use self::metadata::{AUDIT, ChangeError, ChangeRequest, NodeFile, action_of};
 use self::metadata::{FileOrigin, MetadataStore};
 pub(crate) use self::serving::ServingEngine;
+use self::worker_pool::{PooledWorkers, WorkerPool};
 pub(crate) use self::workers::WorkerSpawner;
 use self::workers::{CHECKPOINTS, NamedWorker, PASSWORDS, PausingWorker, WorkerThreads, password_threads};
 use crate::clock;
@@ -65,6 +68,8 @@ pub(crate) struct Node {
     /// Has the keys for tokens read again.
     keys_wanted: Notify,
     spawner: WorkerSpawner,
+    /// Only on a cluster's node. A single node has one engine for good, and saves the pool's extra step in each wake-up.
+    pool: Option<WorkerPool>,
     /// The `limits` and `storage` of every engine. Its other settings come from the metadata.
     pub local_settings: Settings,
     /// The last file that was read, and whether it has been offered.
@@ -84,6 +89,7 @@ pub(crate) enum ServicePhase {
 pub(crate) struct EngineTasks {
     pub serving: Arc<ServingEngine>,
     threads: WorkerThreads,
+    pooled: Option<PooledWorkers>,
     sys_topics: AbortHandle,
 }
 
@@ -122,6 +128,7 @@ impl Node {
             started: Instant::now(),
             listeners: bound.iter().map(|it| (it.kind.name.to_owned(), it.addresses.clone())).collect(),
             memory_budget,
+            pool: cluster.as_ref().map(|_| WorkerPool::new(spawner.clone())).transpose()?,
             cluster,
             uplink,
             disk,
@@ -195,20 +202,26 @@ impl Node {
     ) -> Result<EngineTasks> {
         let (serving, sessions) = ServingEngine::open(engine, self)?;
         let Workers { log, loaders, checkpoints, spills, timers, .. } = workers;
-        let singles = [
-            (CHECKPOINTS, checkpoints),
+        // Clients wait for the first of these, and the checkpointer's thread has a priority of its own.
+        let mut dedicated = for_clients(&serving, log, sessions)?;
+        dedicated.push((CHECKPOINTS, checkpoints));
+        let mut occasional = vec![
             ("spills", spills),
             ("timers", timers),
             ("schedules", Box::new(serving.schedules.clone())),
             ("history", Box::new(serving.history.clone())),
         ];
-        let loaders = loaders.into_iter().map(|loader| ("loader", loader));
-        let threads = self
-            .spawner
-            .start(clock::now, for_clients(&serving, log, sessions)?.into_iter().chain(singles).chain(loaders))?;
+        occasional.extend(loaders.into_iter().map(|loader| ("loader", loader)));
+        let pooled = self.pool.as_ref().map(|pool| pool.start(clock::now, occasional.drain(..)));
+        let threads = self.spawner.start(clock::now, dedicated.into_iter().chain(occasional))?;
         serving.engine.set_memory_budget(self.memory_budget, memory::used_bytes);
         let sys_topics = sys_topics::publish_forever(serving.mqtt_server.clone(), serving.backend.topics().clone());
-        Ok(EngineTasks { serving: serving.into(), threads, sys_topics: tokio::spawn(sys_topics).abort_handle() })
+        Ok(EngineTasks {
+            serving: serving.into(),
+            threads,
+            pooled,
+            sys_topics: tokio::spawn(sys_topics).abort_handle(),
+        })
     }
 
     /// Sets the engine that operators reach. Its bridges begin to connect.
@@ -223,7 +236,7 @@ impl EngineTasks {
     async fn end(self) {
         self.serving.has_ended.send_replace(true);
         self.sys_topics.abort();
-        self.threads.stop().await;
+        tokio::join!(self.threads.stop(), OptionFuture::from(self.pooled.map(PooledWorkers::stop)));
     }
 }
 

@@ -98,17 +98,19 @@ impl WorkerSpawner {
     ) -> Result<WorkerThreads> {
         let is_stopping = Arc::new(AtomicBool::new(false));
         let threads = workers.into_iter().map(|(name, mut worker)| {
-            let (report, is_stopping) = (self.0.clone(), is_stopping.clone());
+            let (spawner, is_stopping) = (self.clone(), is_stopping.clone());
             let body = move || {
                 // On Linux this affects only the calling thread. Lowering a priority cannot fail.
                 let _ = rustix::process::nice(niceness(name));
-                if let Err(error) = run(&mut *worker, clock, &is_stopping) {
-                    let _ = report.send(Error::from(error).context(format!("the {name} worker failed")));
-                }
+                run(&mut *worker, clock, &is_stopping).unwrap_or_else(|error| spawner.report(name, error));
             };
             thread::Builder::new().name(name.to_owned()).spawn(body).context("cannot start a thread")
         });
         Ok(WorkerThreads { threads: threads.collect::<Result<_>>()?, is_stopping })
+    }
+
+    pub(super) fn report(&self, worker: &str, error: StorageError) {
+        _ = self.0.send(Error::from(error).context(format!("the {worker} worker failed")));
     }
 }
 
@@ -142,10 +144,10 @@ impl Wake for ThreadWaker {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
-    struct Steps<F>(F);
+    pub(crate) struct Steps<F>(pub F);
 
     impl<F: FnMut(Time, &Waker) -> Result<WorkerProgress, StorageError> + Send> Worker for Steps<F> {
         fn step(&mut self, now: Time, waker: &Waker) -> Result<WorkerProgress, StorageError> {
@@ -153,10 +155,9 @@ mod tests {
         }
     }
 
-    #[test]
-    fn a_worker_is_stepped_after_a_wake_and_at_its_deadline_until_it_fails() {
+    pub(crate) fn fails_after_a_deadline_and_a_wake() -> Box<dyn Worker> {
         let mut steps = 0;
-        let mut worker = Steps(move |now: Time, waker: &Waker| {
+        Box::new(Steps(move |now: Time, waker: &Waker| {
             steps += 1;
             match steps {
                 1 => Ok(WorkerProgress::Busy),
@@ -167,9 +168,15 @@ mod tests {
                 }
                 _ => Err(StorageError::Sync { file: "log".into(), cause: std::io::Error::other("the disk is gone") }),
             }
-        });
+        }))
+    }
+
+    #[test]
+    fn a_worker_is_stepped_after_a_wake_and_at_its_deadline_until_it_fails() {
         assert_eq!(
-            run(&mut worker, crate::clock::steady, &false.into()).unwrap_err().to_string(),
+            run(&mut *fails_after_a_deadline_and_a_wake(), crate::clock::steady, &false.into())
+                .unwrap_err()
+                .to_string(),
             "cannot sync log: the disk is gone"
         );
     }

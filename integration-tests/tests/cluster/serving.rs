@@ -284,3 +284,17 @@ async fn peers_can_use_tls_and_need_the_secret_all_the_same() {
     cluster[3].wait_for_log("its secret differs");
     assert!(!cluster.is_ready(3) && !cluster[leader].log().contains(SECRET));
 }
+
+#[test]
+fn an_idle_leader_gives_back_the_threads_that_have_read_a_backlog() {
+    let cluster = Cluster::start();
+    let leader = cluster.settle();
+    cluster.bench(leader, "--queues 4 --consumers 0 --messages 2000 --size 16KiB");
+    assert_eq!(cluster.bench(leader, "--queues 4 --publishers 0 --messages 2000 --size 16KiB")["delivered"], 2000);
+    let threads_named = |names: &[&str]| {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", cluster[leader].pid())).unwrap();
+        let all = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("comm")).ok());
+        all.filter(|name| names.contains(&name.trim())).count()
+    };
+    wait_until("one thread to be left", || threads_named(&["pool", "loader", "timers", "spills", "history"]) == 1);
+}
