@@ -238,7 +238,8 @@ impl DeadLetterArgs {
 
     /// The first batch fixes the end offset, so a message that is dead-lettered again meanwhile is not taken twice.
     fn in_batches(&self, action: &ActionWords, api: &ApiClient) -> Result<DeadLetterTotals> {
-        let total = self.count(api)?;
+        // Counting the offsets that are still there would take a request for each.
+        let total = if self.all { self.count(api)? } else { self.offsets().len() as u64 };
         let bar = count_bar(action.doing, Some(total));
         let mut selection = Selection {
             offsets: (!self.all).then(|| self.offsets.clone()),

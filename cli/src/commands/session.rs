@@ -65,10 +65,8 @@ impl SessionCommand {
             }
             Self::Delete { client_id: Some(client_id), confirmation, .. } => {
                 let similar = api.all::<Session>(ApiPath::to("sessions").with("search", &client_id))?;
-                if let Some(session) = similar.iter().find(|session| session.client_id == client_id) {
-                    let messages = counted(session.backlog, "message");
-                    confirmation.ask(format!("delete the session {client_id:?} and {messages}"))?;
-                }
+                let backlog = similar.iter().find(|it| it.client_id == client_id).map_or(0, |it| it.backlog);
+                confirmation.ask(format!("delete the session {client_id:?} and {}", counted(backlog, "message")))?;
                 api.delete::<()>(ApiPath::to("sessions").join(&client_id))?;
                 out.done(format!("Deleted the session {client_id:?}."))
             }
