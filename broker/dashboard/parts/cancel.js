@@ -3,15 +3,13 @@
 /** @import { Outcome } from "./actions.js" */
 /** @import { Fields } from "./controls.js" */
 
-import { get, path, Refusal, send } from "../core/api.js";
+import { path, Refusal, send } from "../core/api.js";
 import { count, plural } from "../core/format.js";
 import { explain } from "./actions.js";
 import { field, input } from "./controls.js";
 import { ask, confirmThen } from "./dialog.js";
+import { impact } from "./impact.js";
 import { name } from "./text.js";
-
-/** @type {(queue: string, target: { cancel_id: string } | { offset: number }) => Promise<import("../core/model.js").Impact>} */
-const impact = (queue, target) => get(path`/queues/${queue}/impact`, { action: "cancel", ...target });
 
 /**
  * A cancel that is too late has still taken the job from the groups that were waiting for it.
@@ -30,7 +28,7 @@ export function askToCancelById(queue) {
     "The cancel-id that the jobs were published with.",
   );
   const preview = async (/** @type {Fields} */ fields) =>
-    fields("id") ? impact(queue, { cancel_id: fields("id") }) : undefined;
+    fields("id") ? impact(queue, { action: "cancel", cancel_id: fields("id") }) : undefined;
   const describe = (/** @type {{ cancelled: number, too_late: number }} */ { cancelled, too_late }) => {
     const done = `Cancelled ${plural(cancelled, "job")}.`;
     return too_late > 0 ? { warning: `${done} It was too late for ${count(too_late)}.` } : done;
@@ -46,7 +44,7 @@ export function askToCancel(queue, offset) {
   confirmThen(
     "Cancel the job",
     name(id),
-    () => impact(queue, { offset }),
+    () => impact(queue, { action: "cancel", offset }),
     () => send("POST", path`/queues/${queue}/messages/${offset}/cancel`).then(() => `Cancelled ${id}.`, ifTooLate),
   );
 }

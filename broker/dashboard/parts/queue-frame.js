@@ -1,7 +1,7 @@
 // The heading and tabs that a queue's pages share.
 
 /** @import { Child } from "../core/markup.js" */
-/** @import { Holder, Impact, Page, Queue, QueueDetail } from "../core/model.js" */
+/** @import { Holder, Page, Queue, QueueDetail } from "../core/model.js" */
 
 import { get, path, send } from "../core/api.js";
 import { h } from "../core/dom.js";
@@ -11,6 +11,7 @@ import { go, href } from "../core/place.js";
 import { actionButton } from "./actions.js";
 import { askToCancelById } from "./cancel.js";
 import { confirmThen } from "./dialog.js";
+import { impact } from "./impact.js";
 import { heading } from "./panels.js";
 import { badge, link, name } from "./text.js";
 
@@ -75,9 +76,6 @@ export function queueFrame(queue, current, ...content) {
     content,
   ];
 }
-
-/** @type {(queue: string, query: Record<string, string>) => Promise<Impact>} */
-const impact = (queue, query) => get(path`/queues/${queue}/impact`, query);
 
 /** @param {string} queue */
 function purge(queue) {
