@@ -30,12 +30,12 @@ struct SignIn {
     password: Option<String>,
     expires_at: UnixTime,
     #[serde(skip)]
-    standing: Standing,
+    row_state: RowState,
 }
 
 /// What this node has done while there was no leader must not be undone by the table.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Standing {
+enum RowState {
     #[default]
     Stored,
     Unstored,
@@ -63,7 +63,7 @@ impl SignIns {
         let latest = UnixTime::from_ms(now.as_ms() + LIFETIME.as_millis() as u64);
         let expires_at = principal.expires_at.map_or(latest, |expiry| expiry.min(latest));
         let (user, password) = (principal.stored_name()?, password_digest(principal));
-        let sign_in = SignIn { user, password, expires_at, standing: Standing::Stored };
+        let sign_in = SignIn { user, password, expires_at, row_state: RowState::Stored };
         let mut secret = [0; 32];
         getrandom::fill(&mut secret).expect("the system has random numbers");
         let (token, body) = (BASE64URL_NOPAD.encode(&secret), serde_json::to_vec(&sign_in).expect("it is plain data"));
@@ -90,7 +90,7 @@ impl SignIns {
     pub fn set_row(&self, key: &str, row: Option<&Message>) {
         let mut all = self.0.write();
         match row.and_then(SignIn::of_row) {
-            Some(_) if all.get(key).is_some_and(|known| known.standing == Standing::Ended) => None,
+            Some(_) if all.get(key).is_some_and(|known| known.row_state == RowState::Ended) => None,
             Some(sign_in) => all.insert(key.to_owned(), sign_in),
             None => all.remove(key),
         };
@@ -100,24 +100,24 @@ impl SignIns {
     pub fn replace(&self, rows: Self) {
         let mut all = self.0.write();
         let own = std::mem::replace(&mut *all, rows.0.into_inner());
-        all.extend(own.into_iter().filter(|(_, sign_in)| sign_in.standing != Standing::Stored));
+        all.extend(own.into_iter().filter(|(_, sign_in)| sign_in.row_state != RowState::Stored));
     }
 
     /// Makes a sign-in valid on this node, whether or not its row gets stored.
     pub fn add(&self, row: &Message) {
         let sign_in =
-            SignIn::of_row(row).map(|it| (row.key().to_owned(), SignIn { standing: Standing::Unstored, ..it }));
+            SignIn::of_row(row).map(|it| (row.key().to_owned(), SignIn { row_state: RowState::Unstored, ..it }));
         self.0.write().extend(sign_in);
     }
 
     /// Ends a sign-in on this node. Returns whether that is new, and leaves a row to remove.
     pub fn end(&self, key: &str) -> bool {
         let mut all = self.0.write();
-        let before = all.get_mut(key).map(|sign_in| std::mem::replace(&mut sign_in.standing, Standing::Ended));
-        if before == Some(Standing::Unstored) {
+        let before = all.get_mut(key).map(|sign_in| std::mem::replace(&mut sign_in.row_state, RowState::Ended));
+        if before == Some(RowState::Unstored) {
             all.remove(key);
         }
-        before == Some(Standing::Stored)
+        before == Some(RowState::Stored)
     }
 
     /// Ends the sign-ins of users who are gone, are disabled or have new passwords. They must not become valid again if
@@ -133,7 +133,7 @@ impl SignIns {
 
     /// The keys of the rows that have yet to be removed.
     pub fn ended(&self) -> Vec<String> {
-        self.keys_where(|sign_in| sign_in.standing == Standing::Ended)
+        self.keys_where(|sign_in| sign_in.row_state == RowState::Ended)
     }
 
     fn keys_where(&self, is_wanted: impl Fn(&SignIn) -> bool) -> Vec<String> {
@@ -148,7 +148,7 @@ impl SignIns {
     pub fn resume(&self, token: &str, users: &Authenticator, peer: &RemoteClient, now: UnixTime) -> Option<Principal> {
         let all = self.0.read();
         let sign_in =
-            all.get(&Self::key_of(token)).filter(|it| it.expires_at > now && it.standing != Standing::Ended)?;
+            all.get(&Self::key_of(token)).filter(|it| it.expires_at > now && it.row_state != RowState::Ended)?;
         let principal = users.principal_of(Some(&sign_in.user)).filter(|it| it.user().is_some())?;
         let is_valid = principal.may_log_in_from(peer) && password_digest(&principal) == sign_in.password;
         is_valid.then(|| Principal { expires_at: Some(sign_in.expires_at), ..principal })

@@ -9,7 +9,7 @@ use super::Timestamp;
 pub struct History {
     /// The time that each point covers.
     pub step_ms: u64,
-    /// Oldest first. A step without samples has no point, as before the first message or while the broker was down.
+    /// Oldest first. There is none before the first message, nor for an outage unless nothing was happening.
     pub points: Vec<HistoryPoint>,
 }
 

@@ -29,7 +29,7 @@ pub struct LiveTopics {
     pub since: Timestamp,
     /// How many messages have matched since then.
     pub matched: u64,
-    /// Up to 100 of the latest, newest first. Beyond 100 a second, messages are only counted.
+    /// Up to 100 of the latest, newest first.
     pub items: Vec<TopicMessage>,
 }
 

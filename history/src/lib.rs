@@ -9,8 +9,8 @@
 //! |---|---|
 //! | `span` | What happened over a stretch of time, and how spans become the points of a chart |
 //! | `series` | One subject's spans, encoded, and merged as they age |
-//! | `store` | All series, their budget, and the rows in which they are saved |
 //! | `sample` | What the engine's reports say about each subject |
+//! | `store` | All series, their budget, and the rows in which they are saved |
 //! | `history` | The worker that samples and saves |
 
 mod history;

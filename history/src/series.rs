@@ -4,7 +4,7 @@ use std::{array, iter};
 
 use serde::{Deserialize, Serialize};
 
-use crate::span::{Counts, Levels, RETENTION, SAMPLE_INTERVAL, Span};
+use crate::span::{Counts, Gauges, RETENTION, SAMPLE_INTERVAL, Span};
 
 /// What a series may always take. One span of the largest numbers is smaller.
 pub(crate) const LEAST_BYTES: usize = 128;
@@ -29,7 +29,7 @@ pub(crate) struct Series {
     pub is_sampled: bool,
 }
 
-/// The gap before a span, its length, its counts, and its levels with the oldest message's age at its end.
+/// The gap before a span, its length, its counts, and its gauges with the oldest message's age at its end.
 type EncodedSpan = (u64, u64, Counts, [u64; 3], Option<u64>);
 
 /// How long a span of this age may become, at the full resolution.
@@ -56,8 +56,8 @@ impl Series {
             let ((gap, length, counts, [messages, lag, pending], age), rest): (EncodedSpan, _) =
                 postcard::take_from_bytes(bytes).ok()?;
             (bytes, end) = (rest, end + gap + length);
-            let levels = Levels { messages, lag, pending, waiting_since: age.map(|age| end - age) };
-            Some(Span { start: end - length, end, counts, levels })
+            let gauges = Gauges { messages, lag, pending, waiting_since: age.map(|age| end - age) };
+            Some(Span { start: end - length, end, counts, gauges })
         });
         earlier.chain([self.last])
     }
@@ -72,7 +72,7 @@ impl Series {
     /// until the next one starts.
     pub(crate) fn add(&mut self, mut span: Span, allowance: usize) -> bool {
         if self.last.is_quiet() {
-            let is_same = span.is_quiet() && span.levels == self.last.levels;
+            let is_same = span.is_quiet() && span.gauges == self.last.gauges;
             self.last.end = self.last.end.max(if is_same { span.end } else { span.start });
             if is_same {
                 return false;
@@ -115,7 +115,7 @@ impl Series {
     }
 
     fn append(&mut self, span: &Span) {
-        let Span { start, end, counts, levels: Levels { messages, lag, pending, .. } } = *span;
+        let Span { start, end, counts, gauges: Gauges { messages, lag, pending, .. } } = *span;
         let encoded: EncodedSpan =
             (start - self.earlier_end, end - start, counts, [messages, lag, pending], span.age_at(end));
         postcard::to_io(&encoded, &mut self.earlier).expect("it is plain data");
@@ -134,7 +134,7 @@ mod tests {
     fn busy_for(seconds: u64, allowance: usize) -> Series {
         let span = |start: u64| {
             let lag = if start == START + seconds - 86_400 { 5000 } else { start % 7 };
-            Span { start, end: start + 5, counts: [10, 0, 0, 0, 0], levels: Levels { lag, ..Levels::default() } }
+            Span { start, end: start + 5, counts: [10, 0, 0, 0, 0], gauges: Gauges { lag, ..Gauges::default() } }
         };
         let mut series = Series::starting_with(span(START));
         for start in (START + 5..START + seconds).step_by(5) {
@@ -151,7 +151,7 @@ mod tests {
         let first = series.spans().next().unwrap().start;
         assert!((end - WEEK - 7200..=end - WEEK).contains(&first));
         assert_eq!(series.spans().map(|span| span.counts[0]).sum::<u64>(), 2 * (end - first));
-        let peak = series.spans().find(|span| span.levels.lag == 5000).unwrap();
+        let peak = series.spans().find(|span| span.gauges.lag == 5000).unwrap();
         assert!(peak.start <= end - 86_400 && peak.end - peak.start <= 3600, "{peak:?}");
     }
 
@@ -160,7 +160,7 @@ mod tests {
         for allowance in [LEAST_BYTES, 1024] {
             let series = busy_for(2 * 86_400, allowance);
             assert_eq!(series.spans().map(|span| span.counts[0]).sum::<u64>(), 4 * 86_400);
-            assert_eq!(series.spans().map(|span| span.levels.lag).max(), Some(5000));
+            assert_eq!(series.spans().map(|span| span.gauges.lag).max(), Some(5000));
         }
     }
 }

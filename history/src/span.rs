@@ -16,7 +16,7 @@ pub(crate) type Counts = [u64; 5];
 
 /// The highest values that a span has seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Levels {
+pub(crate) struct Gauges {
     pub messages: u64,
     pub lag: u64,
     pub pending: u64,
@@ -29,7 +29,7 @@ pub(crate) struct Span {
     pub start: u64,
     pub end: u64,
     pub counts: Counts,
-    pub levels: Levels,
+    pub gauges: Gauges,
 }
 
 /// One step of a chart.
@@ -53,8 +53,8 @@ impl Span {
 
     /// Takes in the span that follows.
     pub(crate) fn merge(&mut self, later: &Self) {
-        let (mine, theirs, end) = (self.levels, later.levels, self.end.max(later.end));
-        self.levels = Levels {
+        let (mine, theirs, end) = (self.gauges, later.gauges, self.end.max(later.end));
+        self.gauges = Gauges {
             messages: mine.messages.max(theirs.messages),
             lag: mine.lag.max(theirs.lag),
             pending: mine.pending.max(theirs.pending),
@@ -64,7 +64,7 @@ impl Span {
     }
 
     pub(crate) fn age_at(&self, time: u64) -> Option<u64> {
-        self.levels.waiting_since.map(|since| time.saturating_sub(since))
+        self.gauges.waiting_since.map(|since| time.saturating_sub(since))
     }
 }
 
@@ -80,9 +80,9 @@ pub(crate) fn points(spans: impl Iterator<Item = Span>, range: Range<u64>, step:
             *point = Point {
                 at: Time::from_ms(until * 1000),
                 rates: array::from_fn(|kind| point.rates[kind] + span.counts[kind] as f64 * share),
-                messages: point.messages.max(span.levels.messages),
-                lag: point.lag.max(span.levels.lag),
-                pending: point.pending.max(span.levels.pending),
+                messages: point.messages.max(span.gauges.messages),
+                lag: point.lag.max(span.gauges.lag),
+                pending: point.pending.max(span.gauges.pending),
                 oldest_age: point.oldest_age.max(span.age_at(until).map(Duration::from_secs)),
             };
             (*seconds, start) = (*seconds + until - start, until);

@@ -65,19 +65,19 @@ impl SeriesStore {
 
     /// A subject gets a series when it first has something to record.
     pub(crate) fn record(&mut self, subject: Subject<'_>, time: Range<u64>, sample: Sample) {
-        let ((row, key), Sample { incarnation, totals, levels }) = (subject.place(), sample);
+        let ((row, key), Sample { incarnation, totals, gauges }) = (subject.place(), sample);
         let (row, Range { start, end }) = (&mut self.rows[row], time);
         if let Some(series) = row.series.get_mut(&key[..]) {
             if *series.incarnation.get_or_insert(incarnation) == incarnation {
                 let counts = series.counts_until(totals);
-                row.has_changed |= series.add(Span { start, end, counts, levels }, self.allowance);
+                row.has_changed |= series.add(Span { start, end, counts, gauges }, self.allowance);
                 series.is_sampled = true;
                 return;
             }
             row.series.remove(&key[..]);
             row.has_changed = true;
         }
-        if (totals, levels) == Default::default() {
+        if (totals, gauges) == Default::default() {
             return;
         }
         let overhead = self.overhead + SERIES_BYTES + key.len();
@@ -87,7 +87,7 @@ impl SeriesStore {
         }
         // Of a subject that has been passed over, it is not known when its messages came.
         let counts = if self.had_room == Some(false) { Counts::default() } else { totals };
-        let span = Span { start, end, counts, levels };
+        let span = Span { start, end, counts, gauges };
         let mut series = Series::starting_with(span);
         if self.had_room == Some(true) {
             let start = start.saturating_sub(SAMPLE_INTERVAL.as_secs());
@@ -141,7 +141,7 @@ impl SeriesStore {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::span::Levels;
+    use crate::span::Gauges;
 
     const BUDGET: usize = 256 << 10;
 
@@ -155,11 +155,11 @@ mod tests {
         for pass in 1..=120 {
             for queue in 0..queues {
                 let stored = if queue < busy { pass * 1000 } else { 1 };
-                let levels = Levels { messages: stored, ..Levels::default() };
+                let gauges = Gauges { messages: stored, ..Gauges::default() };
                 store.record(
                     of(&queue.to_string()),
                     pass * 5..pass * 5 + 5,
-                    Sample { totals: [stored, 0, 0, 0, 0], levels, ..Sample::default() },
+                    Sample { totals: [stored, 0, 0, 0, 0], gauges, ..Sample::default() },
                 );
             }
             store.end_pass();

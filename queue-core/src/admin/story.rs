@@ -4,7 +4,7 @@
 use weir_model::{EventKind, GroupNumber, Offset, QueueName, Time};
 
 use super::{AdminError, AdminResult, QueueAdmin, StoredMessage};
-use crate::queue::{Event, EventsCopy, GroupStanding, MessageStatus, group_standings};
+use crate::queue::{Event, EventsCopy, GroupMessageState, MessageStatus, message_states};
 
 /// A kept dead letter is stored again each time that some of its receivers take it.
 const MAX_LINKS: usize = 8;
@@ -79,19 +79,19 @@ impl QueueAdmin {
         let seen = self.txn(now, |groups, txn| {
             let message = stored.as_ref().map(|stored| &stored.message);
             let exists = offset < txn.contents.ledger.next_offset;
-            exists.then(|| (group_standings(groups, offset, message, txn), txn.copy_events()))
+            exists.then(|| (message_states(groups, offset, message, txn), txn.copy_events()))
         });
-        let (mut standings, copy) = seen.ok_or(AdminError::NoSuchMessage(offset))?;
-        standings.sort_by(|a, b| a.id.cmp(&b.id));
+        let (mut states, copy) = seen.ok_or(AdminError::NoSuchMessage(offset))?;
+        states.sort_by(|a, b| a.id.cmp(&b.id));
         let (mut events, is_complete) = events_of(&copy, offset);
-        for standing in standings.iter().filter(|standing| standing.is_stream) {
-            forget_commits_of_unread(&mut events, standing.key);
+        for state in states.iter().filter(|state| state.is_stream) {
+            forget_commits_of_unread(&mut events, state.key);
         }
         self.follow_letters(&mut events, now);
         for event in &mut events {
-            event.group = standings.iter().find(|it| Some(it.key) == event.key).map(|it| it.id.clone());
+            event.group = states.iter().find(|it| Some(it.key) == event.key).map(|it| it.id.clone());
         }
-        let mut groups = Vec::from_iter(standings.into_iter().map(|it| report_of(it, &events, is_complete)));
+        let mut groups = Vec::from_iter(states.into_iter().map(|it| report_of(it, &events, is_complete)));
         self.find_letters(offset, &mut groups, now)?;
         let message = stored.map(|stored| self.describe(offset, stored, now));
         Ok(MessageStory { message, events, is_complete, groups })
@@ -172,27 +172,27 @@ fn forget_commits_of_unread(events: &mut Vec<StoryEvent>, group: GroupNumber) {
     });
 }
 
-fn report_of(standing: GroupStanding, events: &[StoryEvent], is_complete: bool) -> MessageStatusReport {
-    let own = || events.iter().filter(|event| event.key == Some(standing.key));
+fn report_of(state: GroupMessageState, events: &[StoryEvent], is_complete: bool) -> MessageStatusReport {
+    let own = || events.iter().filter(|event| event.key == Some(state.key));
     let delivered = own().filter(|event| event.kind == EventKind::Delivered).count() as u32;
-    let deliveries = if standing.deliveries == 0 && is_complete { delivered } else { standing.deliveries };
-    let mut last = own().rfind(|event| event.outcome().is_some()).filter(|_| standing.status.is_none());
+    let deliveries = if state.deliveries == 0 && is_complete { delivered } else { state.deliveries };
+    let mut last = own().rfind(|event| event.outcome().is_some()).filter(|_| state.status.is_none());
     // The queue makes one dead letter of a message that it takes from all its groups.
-    if last.is_some_and(|event| event.kind == EventKind::Removed) || standing.status == Some(MessageStatus::Removed) {
+    if last.is_some_and(|event| event.kind == EventKind::Removed) || state.status == Some(MessageStatus::Removed) {
         last = events.iter().rfind(|event| event.key.is_none() && event.outcome().is_some()).or(last);
     }
     let is_reserved = |event: &StoryEvent| match event.kind {
-        EventKind::RedrivenFrom => event.key.is_some_and(|only_for| only_for != standing.key),
+        EventKind::RedrivenFrom => event.key.is_some_and(|only_for| only_for != state.key),
         kind => kind == EventKind::Stored && event.reason.is_some(),
     };
     let untouched = match own().next() {
         _ if events.iter().any(is_reserved) => MessageStatus::NotForGroup,
-        None if is_complete => standing.if_untouched,
+        None if is_complete => state.if_untouched,
         _ => MessageStatus::Unknown,
     };
     MessageStatusReport {
-        group: standing.id,
-        status: standing.status.or_else(|| last?.outcome()).unwrap_or(untouched),
+        group: state.id,
+        status: state.status.or_else(|| last?.outcome()).unwrap_or(untouched),
         deliveries,
         reason: last.and_then(|event| event.reason.clone()),
         became: last.and_then(|event| event.other.clone()),

@@ -16,7 +16,7 @@ pub(crate) fn queue_report(groups: &mut Groups, txn: &mut QueueTxn<'_>) -> Queue
     QueueReport {
         number: txn.queue.key.0,
         forwards_oldest_on_expiry: (expiry.is_some() || ledger.message_rules().ttl.is_some())
-            && txn.effective.all.dead_letter_exchange.is_some(),
+            && txn.effective.has_dead_letter_exchange(),
         name: txn.queue.name.clone(),
         mode: ledger.mode,
         durable: !txn.queue.is_transient,
@@ -36,7 +36,7 @@ pub(crate) fn queue_report(groups: &mut Groups, txn: &mut QueueTxn<'_>) -> Queue
 }
 
 /// What the queue's state says about one message in one group.
-pub(crate) struct GroupStanding {
+pub(crate) struct GroupMessageState {
     pub key: GroupNumber,
     pub id: String,
     pub deliveries: u32,
@@ -48,13 +48,13 @@ pub(crate) struct GroupStanding {
 }
 
 /// `message` is what the queue holds at `offset`, if anything.
-pub(crate) fn group_standings(
+pub(crate) fn message_states(
     groups: &Groups,
     offset: Offset,
     message: Option<&Message>,
     txn: &QueueTxn<'_>,
-) -> Vec<GroupStanding> {
-    let standing = |key: GroupNumber, progress: &GroupProgress| {
+) -> Vec<GroupMessageState> {
+    let state = |key: GroupNumber, progress: &GroupProgress| {
         let (group, is_stream) = (&groups[key], progress.mode == Mode::Stream);
         let if_untouched = match progress.id.filter.pattern() {
             _ if offset < group.known_from && message.is_none() => MessageStatus::BeforeGroup,
@@ -64,9 +64,9 @@ pub(crate) fn group_standings(
             None => MessageStatus::Unknown,
         };
         let (status, deliveries) = (message_status(group, offset, message, txn), progress.attempts(offset).deliveries);
-        GroupStanding { key, id: progress.id.to_string(), deliveries, status, if_untouched, is_stream }
+        GroupMessageState { key, id: progress.id.to_string(), deliveries, status, if_untouched, is_stream }
     };
-    txn.contents.ledger.groups.iter().map(|(&key, progress)| standing(key, progress)).collect()
+    txn.contents.ledger.groups.iter().map(|(&key, progress)| state(key, progress)).collect()
 }
 
 pub(super) fn oldest(offset: Offset, txn: &QueueTxn<'_>) -> OldestMessage {

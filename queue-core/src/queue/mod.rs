@@ -66,7 +66,7 @@ pub use self::holdups::{
 pub(crate) use self::holdups::{silent_consumers, suspect_backlogs};
 pub use self::impact::{CancelImpact, GroupImpact, PurgeImpact};
 pub(crate) use self::impact::{deletion_impact, purge_impact, seek_impact};
-pub(crate) use self::inspect::{GroupStanding, group_standings, member_reports, pending_reports, queue_report};
+pub(crate) use self::inspect::{GroupMessageState, member_reports, message_states, pending_reports, queue_report};
 pub(crate) use self::kept::DeadLetterResend;
 pub use self::memory::MemoryBudget;
 pub(crate) use self::operations::{

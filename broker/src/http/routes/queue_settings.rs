@@ -65,7 +65,7 @@ pub(super) fn detail(api: &ApiRequest, queue: &QueueAdmin) -> QueueDetail {
     }
     let has_mode = |mode: Mode| queue.r#type == mode || groups.iter().any(|group| Mode::from(group.mode) == mode);
     let consumers =
-        Consumers { has_only_plain, has_classic: has_mode(Mode::Classic), has_stream: has_mode(Mode::Stream) };
+        ConsumerKinds { has_only_plain, has_classic: has_mode(Mode::Classic), has_stream: has_mode(Mode::Stream) };
     let keys = settings::flat(&QueueOverrides::all_of(&report.in_effect)).into_keys();
     let without_effect = keys.filter_map(|key| Some((key.into(), why_without_effect(key, &report, consumers)?.into())));
     QueueDetail {
@@ -102,13 +102,13 @@ fn sources(report: &SettingsReport) -> Vec<SettingInEffect> {
 
 /// Who consumes a queue, or is expected to.
 #[derive(Clone, Copy)]
-struct Consumers {
+struct ConsumerKinds {
     has_only_plain: bool,
     has_classic: bool,
     has_stream: bool,
 }
 
-fn why_without_effect(key: &str, report: &SettingsReport, consumers: Consumers) -> Option<&'static str> {
+fn why_without_effect(key: &str, report: &SettingsReport, consumers: ConsumerKinds) -> Option<&'static str> {
     const OF_LEASES: [&str; 7] =
         ["visibility_", "max_delivery_", "delivery_", "retry.", "steal_", "consumer_", "per_key."];
     let settings = &report.in_effect;

@@ -61,7 +61,7 @@ pub(crate) struct Group {
     pub(super) stream: Option<StreamPosition>,
     /// Set for a stream group that has a filter, and is not private.
     pub(super) matches: Option<Box<FilterMatches>>,
-    /// The queue's next offset when the group was created, or the broker started.
+    /// The queue's next offset when the group was created, or the broker started. For a stream group, its first.
     pub(super) known_from: Offset,
     stealer: WorkStealer,
     pub(super) attendance: Attendance,
